@@ -1,0 +1,1 @@
+"""Real brokers on loopback, with sample flows and workers."""

@@ -1,0 +1,61 @@
+"""Child processes that listen on loopback and do not outlive their owner."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from bqflow_widget.errors import BrokerUnavailable
+
+LOOPBACK = "127.0.0.1"
+# Brokers take settings from many variables, so only these are passed on.
+_INHERITED = ("PATH", "HOME", "SYSTEMROOT", "TMPDIR", "TEMP")
+_START_SECONDS = 60
+
+
+def free_ports(number: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(number)]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+@contextmanager
+def running(
+    command: Sequence[str | Path],
+    *,
+    ports: Sequence[int] = (),
+    env: Mapping[str, str] | None = None,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs `command` in an empty folder, and yields once it listens on all `ports`."""
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    with tempfile.TemporaryDirectory(prefix="bqflow-") as folder:
+        log = Path(folder) / "output.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env={**inherited, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not all(map(_listening, ports)):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    said = log.read_text(errors="replace")[-2000:]
+                    raise BrokerUnavailable(f"{Path(command[0]).name} did not start:\n{said}")
+                time.sleep(0.02)
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0

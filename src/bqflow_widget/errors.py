@@ -1,0 +1,64 @@
+"""Every error says what happened and what to try."""
+
+from typing import Any
+
+
+class BqflowError(Exception):
+    """The base of every error that bqflow raises."""
+
+
+class InvalidInput(BqflowError, ValueError):
+    """An argument, a pasted text or a file cannot be used."""
+
+
+class JobNotFound(BqflowError):
+    """The broker says that it has no such job."""
+
+
+class AuthError(BqflowError):
+    """The broker refused the credentials, or wants some."""
+
+
+class BrokerUnavailable(BqflowError):
+    """The broker could not be reached, or gave no usable answer in time."""
+
+
+class MalformedReply(BrokerUnavailable):
+    """Something answered, but not in the way that the broker does."""
+
+
+class BrokerError(BqflowError):
+    """The broker understood a request and answered that it failed."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+        """The broker's own words."""
+
+
+class Cancelled(BqflowError):
+    """The caller's `cancel` event was set before the work finished."""
+
+
+class MissingDependency(BqflowError, ImportError):
+    """An optional package or program is not installed."""
+
+
+class ActionRefused(BqflowError):
+    """A write was not sent, or the broker declined it. Nothing changed."""
+
+
+class ConfirmationRequired(ActionRefused):
+    """The action needs `confirm=True`; `preview` says what it will do."""
+
+    def __init__(self, message: str, preview: Any = None) -> None:
+        super().__init__(message)
+        self.preview = preview
+
+
+class TargetMismatch(ActionRefused):
+    """The TCP port could not be proved to belong to the broker at the URL."""
+
+
+class OutcomeUnknown(BqflowError):
+    """A write was sent and its reply was lost: it may or may not have happened."""

@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.bunqueue import RUNTIMES, driven_bunqueue
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """Keeps tests from the user's broker settings and recent roots."""
+    monkeypatch.delenv("BQFLOW_URL", raising=False)
+    monkeypatch.delenv("BQFLOW_TOKEN", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture(params=list(RUNTIMES))
+def bunqueue(request):
+    """A new, empty broker of each supported version, at its default settings."""
+    with driven_bunqueue(request.param) as driver:
+        yield driver
+
+
+@pytest.fixture
+def latest_bunqueue():
+    """For tests that do not depend on the broker's version."""
+    with driven_bunqueue() as driver:
+        yield driver
