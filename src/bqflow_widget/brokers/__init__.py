@@ -1,0 +1,1 @@
+"""Reading from brokers: one small protocol, and a folder for each broker."""

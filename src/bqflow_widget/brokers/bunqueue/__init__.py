@@ -1,0 +1,1 @@
+"""Bunqueue, over HTTP and TCP. Its wire shapes end here."""

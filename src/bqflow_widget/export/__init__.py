@@ -1,0 +1,1 @@
+"""Files, pictures and tables made from a flow."""

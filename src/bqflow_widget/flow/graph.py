@@ -1,0 +1,96 @@
+"""The links of a snapshot, indexed both ways."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from bqflow_widget.flow.job import GHOSTS, Job
+from bqflow_widget.flow.snapshot import Snapshot
+
+
+class Edge(NamedTuple):
+    """`child` points from parent to child; `dependency` from prerequisite to waiter."""
+
+    source: str
+    target: str
+    kind: Literal["child", "dependency"]
+
+
+class Graph:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.jobs: Mapping[str, Job] = snapshot.jobs
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        """One edge for each linked pair, however many times the broker records the link."""
+        jobs = self.jobs
+        family: dict[tuple[str, str], None] = {}
+        for key, job in jobs.items():
+            for child in job.children:
+                if child in jobs:
+                    family[key, child] = None
+            if job.parent in jobs:
+                family[job.parent, key] = None
+        others = {
+            (needed, key): None
+            for key, job in jobs.items()
+            for needed in job.depends_on
+            if (key, needed) not in family and needed in jobs
+        }
+        return (
+            *[Edge(parent, child, "child") for parent, child in family],
+            *[Edge(needed, waiter, "dependency") for needed, waiter in others],
+        )
+
+    @cached_property
+    def before(self) -> Mapping[str, list[str]]:
+        """For each job that has any: its children and its other prerequisites."""
+        return _index((later, earlier) for earlier, later in self._in_running_order())
+
+    @cached_property
+    def after(self) -> Mapping[str, list[str]]:
+        """For each job that has any: its parent and its other waiters."""
+        return _index(self._in_running_order())
+
+    @cached_property
+    def last_jobs(self) -> tuple[Job, ...]:
+        """The jobs that nothing runs after. Where a cycle leaves none, the root."""
+        after = self.after
+        last = tuple(job for key, job in self.jobs.items() if key not in after)
+        return last or (self.jobs[self.snapshot.root],)
+
+    def unmet(self, job: Job) -> list[str]:
+        """What the job depends on that has not succeeded, or was not read."""
+        jobs = self.jobs
+        return [
+            key
+            for key in dict.fromkeys(job.depends_on)
+            if key not in jobs or not jobs[key].succeeded
+        ]
+
+    def _in_running_order(self) -> Iterator[tuple[str, str]]:
+        for source, target, kind in self.edges:
+            yield (target, source) if kind == "child" else (source, target)
+
+
+def choose_root(jobs: Mapping[str, Job]) -> str:
+    """The top parent, or the first step of a chain: the same from whichever member."""
+
+    def present(key: str | None) -> bool:
+        return key in jobs and jobs[key].state not in GHOSTS
+
+    def rank(job: Job) -> tuple[bool, bool, str]:
+        return not job.children, any(map(present, job.depends_on)), job.key
+
+    readable = [job for job in jobs.values() if job.state not in GHOSTS]
+    tops = [job for job in readable if not present(job.parent)]
+    return min(tops or readable or jobs.values(), key=rank).key
+
+
+def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    index: defaultdict[str, list[str]] = defaultdict(list)
+    for key, value in pairs:
+        index[key].append(value)
+    return dict(index)

@@ -1,0 +1,101 @@
+"""Everything that was read about one flow. All else is computed from it."""
+
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from bqflow_widget.flow.job import Job, LogLine, Value
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Finding(Value):
+    """Something that is wrong with the graph, or worth knowing about it."""
+
+    code: str
+    severity: Severity
+    message: str
+    keys: tuple[str, ...] = ()
+
+
+class Rules(Value):
+    """How a kind of broker behaves, as far as the verdict needs to know."""
+
+    blocked_lifetime: timedelta | None = None
+    """The broker deletes a job that is still blocked this long after its creation."""
+    lifetime_note: str = ""
+    """When that holds."""
+    can_detach_failed: bool = False
+    """A failed child can be detached, so that its parent runs without it."""
+    can_resume: bool = False
+    """We offer to resume a paused queue."""
+    missing_advice: str = ""
+    stranded_advice: str = ""
+
+
+class Source(Value):
+    """Where a flow was read. It never holds credentials."""
+
+    kind: str
+    """The broker's product name, for display."""
+    address: str
+    rules: Rules = Rules()
+
+
+class Worker(Value):
+    """A worker that the broker believes to be alive."""
+
+    id: str
+    name: str = ""
+
+
+class QueueFacts(Value):
+    """The state of a queue that holds a blocker. None always means "could not be seen"."""
+
+    paused: bool | None = None
+    workers: tuple[Worker, ...] | None = None
+    ready: int | None = None
+    active: int | None = None
+    rate_limit: str | None = None
+    """The rate limit in words, if there is one."""
+    rate_limited: bool = False
+    concurrency: int | None = None
+    stall_after: timedelta | None = None
+    """An active job with no heartbeat for this long is stalled."""
+    unseen: tuple[str, ...] = ()
+    """Sentences that say what could not be seen, and why."""
+
+
+class JobFacts(Value):
+    """What costs too much to learn about every job, and is learnt for a few blockers."""
+
+    ahead: int | None = None
+    """About how many jobs a worker will take first."""
+    lost: bool = False
+    """The job exists, but is in none of its queue's lists."""
+    lease_lost: bool = False
+    """The job is active, but no worker holds its lease."""
+    stall_after: timedelta | None = None
+    """Replaces the queue's setting."""
+
+
+class Facts(Value):
+    queues: dict[str, QueueFacts] = Field(default_factory=dict)
+    jobs: dict[str, JobFacts] = Field(default_factory=dict)
+
+
+class Snapshot(Value):
+    source: Source
+    captured_at: AwareDatetime
+    """By the broker's clock, where that differs from ours."""
+    root: str
+    start: str
+    """The job that was asked for."""
+    jobs: dict[str, Job]
+    facts: Facts = Facts()
+    logs: dict[str, tuple[LogLine, ...]] = Field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+    """Findings that only the reader could make, such as a bound that it hit."""
+    open_ended: bool = False
+    """Jobs that run after the last ones here may have been missed."""

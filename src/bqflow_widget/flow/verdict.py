@@ -1,0 +1,82 @@
+"""The answer to "why is this flow not finished?", as values."""
+
+from typing import Literal, get_args
+
+from pydantic import AwareDatetime
+
+from bqflow_widget.flow.job import Value
+
+Status = Literal["failed", "stuck", "unknown", "running", "done"]
+Cause = Literal[
+    "failed",
+    "missing",
+    "lost",
+    "stranded",
+    "cycle",
+    "will-fail",
+    "paused",
+    "no-worker",
+    "stalled",
+    "unknown",
+    "rate-limited",
+    "concurrency",
+    "backlog",
+    "backoff",
+    "delayed",
+    "active",
+]
+STATUSES_WORST_FIRST: tuple[Status, ...] = get_args(Status)
+CAUSES_WORST_FIRST: tuple[Cause, ...] = get_args(Cause)
+
+
+class Remedy(Value):
+    """A thing to do. With an `action`, that method of `broker.job(key)` does it."""
+
+    text: str
+    action: str | None = None
+    key: str | None = None
+    ready: bool = True
+    """False while the remedies before it must take effect first."""
+
+
+class Blocker(Value):
+    """Jobs that hold the flow up for one reason."""
+
+    cause: Cause
+    keys: tuple[str, ...]
+    message: str
+    needs_person: bool
+    detail: str = ""
+    """What sets the group apart within its cause: the error with its ids masked, or the queue."""
+    evidence: tuple[str, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Blocker({self.cause}: {self.message})"
+
+
+class Verdict(Value):
+    status: Status
+    summary: str
+    """The headline, then the counts and the time left."""
+    headline: str
+    counts: dict[str, int]
+    blockers: tuple[Blocker, ...] = ()
+    """Worst first."""
+    expires_at: AwareDatetime | None = None
+    """When the broker will delete the first of the blocked jobs."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.status.upper()}  {self.summary}"]
+        for blocker in self.blockers[:_BLOCKERS_SHOWN]:
+            lines += ["", f"{blocker.cause}: {blocker.message}"]
+            lines += [f"  - {fact}" for fact in blocker.evidence]
+            lines += [f"  {n}. {remedy.text}" for n, remedy in enumerate(blocker.remedies, 1)]
+        if len(self.blockers) > _BLOCKERS_SHOWN:
+            lines += ["", f"and {len(self.blockers) - _BLOCKERS_SHOWN:,} more in .blockers"]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+_BLOCKERS_SHOWN = 10
