@@ -1,0 +1,98 @@
+"""The record of every write and every refusal."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+from typing import Literal, overload
+
+from pydantic import AwareDatetime
+
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.wording import clock, one_line, printable
+
+Outcome = Literal["done", "refused", "partial", "unknown"]
+
+_ROWS_SHOWN = 200
+_EMPTY = "No write has been made or refused on this connection."
+
+
+class ActionEntry(Value):
+    """One write that was asked for. It holds no job data and no credentials."""
+
+    at: AwareDatetime
+    broker: str
+    action: str
+    """The name of the method."""
+    target: str
+    """A job's key, or the name of a queue or another thing."""
+    arguments: str = ""
+    outcome: Outcome
+    """`partial`: some of its steps were made. `unknown`: a reply was lost."""
+    message: str
+    state_before: str | None = None
+    state_after: str | None = None
+
+    @property
+    def call(self) -> str:
+        return f"{self.action}({self.arguments})"
+
+    def __str__(self) -> str:
+        what = f"{self.outcome:<7}  {self.call}  {one_line(self.target)}"
+        return printable(f"{clock(self.at)}  {what}: {one_line(self.message, 1000)}")
+
+    __repr__ = __str__
+
+
+class ActionRecord(Sequence[ActionEntry]):
+    """What a connection wrote or refused to write, oldest first. It grows as you work."""
+
+    def __init__(self, entries: list[ActionEntry]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> ActionEntry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ActionEntry]: ...
+    def __getitem__(self, index: int | slice) -> ActionEntry | list[ActionEntry]:
+        return self._entries[index]
+
+    def to_json(self) -> list[dict[str, str | None]]:
+        """The entries as plain values, fit for `json.dumps` or a data frame."""
+        return [entry.model_dump(mode="json") for entry in self]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the entries to a JSON file, and gives its path."""
+        try:
+            file = Path(path).expanduser()
+            file.write_text(json.dumps(self.to_json(), indent=2) + "\n", encoding="utf-8")
+        except (OSError, TypeError, ValueError) as error:
+            raise InvalidInput(f"Cannot save the record to {path!r}: {error}.") from error
+        return file
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self)) or _EMPTY
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return f"<p>{_EMPTY}</p>"
+        hidden = len(self) - _ROWS_SHOWN
+        caption = f"<caption>{hidden:,} earlier entries are not shown</caption>" * (hidden > 0)
+        head = _row("th", ["Time", "Outcome", "Action", "Target", "What happened"])
+        rows = [
+            _row("td", [clock(entry.at), entry.outcome, entry.call, entry.target, entry.message])
+            for entry in self[-_ROWS_SHOWN:]
+        ]
+        # The classes keep MathJax from typesetting what stands between two dollar signs.
+        table = '<table class="bq-record tex2jax_ignore mathjax_ignore">'
+        return f"{table}{caption}<thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+def _row(tag: str, cells: Iterable[str]) -> str:
+    inner = (f'<{tag} style="text-align:left">{escape(printable(cell))}</{tag}>' for cell in cells)
+    return f"<tr>{''.join(inner)}</tr>"
