@@ -1,0 +1,1 @@
+"""Turns what a user wrote into a checked plan of new jobs, for any broker. No I/O."""
