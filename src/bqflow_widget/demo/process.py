@@ -14,7 +14,7 @@ from bqflow_widget.errors import BrokerUnavailable
 LOOPBACK = "127.0.0.1"
 # Brokers take settings from many variables, so only these are passed on.
 _INHERITED = ("PATH", "HOME", "SYSTEMROOT", "TMPDIR", "TEMP")
-_START_SECONDS = 60
+_START_SECONDS = 120
 
 
 def free_ports(number: int) -> list[int]:
@@ -28,9 +28,13 @@ def running(
     command: Sequence[str | Path],
     *,
     ports: Sequence[int] = (),
+    says: str = "",
     env: Mapping[str, str] | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs `command` in an empty folder, and yields once it listens on all `ports`."""
+    """Runs `command` in an empty folder, and yields once it is ready.
+
+    That is when it listens on all `ports` and has printed `says`.
+    """
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     with tempfile.TemporaryDirectory(prefix="bqflow-") as folder:
         log = Path(folder) / "output.log"
@@ -45,7 +49,7 @@ def running(
             )
         try:
             deadline = time.monotonic() + _START_SECONDS
-            while not all(map(_listening, ports)):
+            while not (all(map(_listening, ports)) and says.encode() in log.read_bytes()):
                 if process.poll() is not None or time.monotonic() > deadline:
                     said = log.read_text(errors="replace")[-2000:]
                     raise BrokerUnavailable(f"{Path(command[0]).name} did not start:\n{said}")

@@ -1,0 +1,58 @@
+// Adds the samples to a Bunqueue and works on them, with the official client.
+// The argument is the broker's TCP port.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
+import { handle } from "./handlers.mjs";
+import { large, small, workers } from "./samples.mjs";
+
+const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
+const producer = new FlowProducer({ connection });
+const pool = new TcpConnectionPool(connection);
+
+async function send(command) {
+  const reply = await pool.send(command);
+  if (!reply.ok) throw new Error(`${command.cmd}: ${reply.error}`);
+  return reply;
+}
+
+/** The broker takes a dependency between siblings, but FlowProducer cannot write one. */
+function plan({ name, queueName, data, opts, children = [] }, after, parent) {
+  const { jobId: id, attempts, backoff } = opts;
+  const childrenIds = children.map((child) => child.opts.jobId);
+  const input = {
+    name,
+    data: {
+      ...data,
+      ...(parent && { __parentId: parent.id, __parentQueue: parent.queue }),
+      ...(children.length > 0 && { __childrenIds: childrenIds }),
+    },
+    maxAttempts: attempts,
+    backoff,
+    parentId: parent?.id,
+    childrenIds,
+    dependsOn: [...childrenIds, ...(after[id] ?? [])],
+  };
+  const own = { id, queue: queueName, input };
+  return [own, ...children.flatMap((child) => plan(child, after, own))];
+}
+
+async function add({ flow, chain, after, pause, remove, settles = {} }) {
+  if (pause) await send({ cmd: "Pause", queue: pause });
+  if (chain) await producer.addChain(chain);
+  else if (after) await send({ cmd: "PUSHF", jobs: plan(flow, after) });
+  else await producer.add(flow);
+  if (remove) await send({ cmd: "Cancel", id: remove });
+  for (const [id, state] of Object.entries(settles)) {
+    while ((await send({ cmd: "GetState", id })).state !== state) await sleep(50);
+  }
+}
+
+for (const [queue, concurrency] of Object.entries(workers)) {
+  const options = { connection, concurrency, batchSize: concurrency, pollTimeout: 1000 };
+  new Worker(queue, handle, options).on("error", console.error);
+}
+// The large flow goes first, so that its load does not show in the others' timelines.
+await add(large);
+await Promise.all(small.map(add));
+console.log("samples ready");

@@ -1,0 +1,208 @@
+// The sample flows, as FlowProducer takes them. Nothing here is particular to one broker.
+// `settles` names the states in which a sample comes to rest; the demo opens once they hold.
+
+const HOUR = 3_600_000;
+const range = (length) => Array.from({ length }, (_, index) => index);
+
+function job(jobId, name, queueName, { data = {}, children, ...opts } = {}) {
+  return { name, queueName, data, opts: { jobId, attempts: 1, ...opts }, children };
+}
+
+/** `after` maps a job to the siblings that it waits for, where the broker can express that. */
+function order(number, gateway) {
+  const data = { order: number };
+  const id = (step) => `${step}-${number}`;
+  return {
+    flow: job(id("order"), "fulfil-order", "orders", {
+      data: { ...data, items: [{ sku: "KB-204", quantity: 1 }] },
+      children: [
+        job(id("charge"), "charge", "payments", {
+          data: { ...data, cents: 8900, currency: "EUR", gateway },
+          attempts: 3,
+          backoff: 100,
+        }),
+        job(id("ship"), "ship", "shipping", {
+          data,
+          children: [job(id("label"), "shipping-label", "shipping", { data })],
+        }),
+        job(id("notify"), "notify", "notifications", {
+          data: { ...data, email: `customer-${number}@example.com` },
+        }),
+      ],
+    }),
+    after: { [id("notify")]: [id("charge")] },
+    settles:
+      gateway === "primary"
+        ? { [id("order")]: "completed" }
+        : { [id("charge")]: "failed", [id("ship")]: "completed" },
+  };
+}
+
+function nightlyRun(day, { orders, refundsSchema }) {
+  const id = (step) => `etl-${day}-${step}`;
+  const extract = (table, data, opts) =>
+    job(id(table), `extract-${table}`, "etl", { data: { table, ...data }, ...opts });
+  return job(`etl-${day}`, "publish-dashboard", "etl", {
+    children: [
+      job(id("sales"), "join-sales", "etl", {
+        children: [
+          extract("orders", { rows: orders }),
+          extract("customers", { rows: 15_000, locked: true }, { attempts: 3, backoff: 150 }),
+        ],
+      }),
+      extract("refunds", { rows: 9_000, schema: refundsSchema }),
+    ],
+  });
+}
+
+/** 10,000 jobs: the report, 99 regions, and 100 shops in each. */
+export const large = {
+  flow: job("report", "monthly-report", "reports", {
+    children: range(99).map((region) =>
+      job(`region-${region}`, "region", "regions", {
+        data: { region },
+        children: range(100).map((shop) =>
+          job(`fetch-${region}-${shop}`, "fetch", "fetch", {
+            data: { region, shop },
+            attempts: 3,
+            backoff: 50,
+          }),
+        ),
+      }),
+    ),
+  }),
+  settles: Object.fromEntries([
+    ["fetch-87-93", "failed"],
+    ...range(100).flatMap((shop) => (shop === 93 ? [] : [[`fetch-87-${shop}`, "completed"]])),
+    ...range(99).flatMap((region) => (region === 87 ? [] : [[`region-${region}`, "completed"]])),
+  ]),
+};
+
+export const small = [
+  order(1042, "primary"),
+  order(1043, "backup"),
+  order(1044, "backup"),
+  order(1045, "backup"),
+  {
+    chain: [
+      job("import-download", "download", "imports", { data: { file: "prices.csv" } }),
+      job("import-parse", "parse", "imports", { data: { delimiter: "," } }),
+      job("import-load", "load", "imports"),
+      job("import-index", "index", "imports"),
+    ],
+    settles: { "import-parse": "failed" },
+  },
+  {
+    flow: job("newsletter", "close-campaign", "campaigns", {
+      children: [1, 2, 3].map((batch) =>
+        job(`newsletter-${batch}`, "send-batch", "mail", { data: { batch } }),
+      ),
+    }),
+    pause: "mail",
+  },
+  {
+    flow: job("video", "publish-video", "media", {
+      children: [
+        job("video-poster", "poster", "media"),
+        job("video-transcode", "transcode", "gpu", { data: { height: 1080 } }),
+      ],
+    }),
+    settles: { "video-poster": "completed" },
+  },
+  {
+    flow: job("trial", "close-trial", "campaigns", {
+      children: [job("trial-reminder", "remind", "notifications", { delay: 2 * HOUR })],
+    }),
+  },
+  {
+    flow: job("release", "release", "builds", {
+      children: [
+        job("release-package", "package", "builds", {
+          children: ["x64", "arm64"].map((target) =>
+            job(`release-${target}`, "compile", "builds", {
+              data: { target },
+              failParentOnFailure: true,
+            }),
+          ),
+        }),
+        job("release-notes", "write-notes", "builds"),
+      ],
+    }),
+    settles: {
+      "release-package": "failed",
+      "release-x64": "completed",
+      "release-notes": "completed",
+    },
+  },
+  {
+    flow: job("invoice", "send-invoice", "orders", {
+      children: [
+        job("invoice-totals", "add-up", "orders"),
+        job("invoice-pdf", "render-pdf", "media", { delay: HOUR }),
+      ],
+    }),
+    remove: "invoice-pdf",
+    settles: { "invoice-totals": "completed" },
+  },
+  {
+    // Bunqueue forgets the removed child when it tolerates the other one's failure.
+    flow: job("backup", "seal-backup", "backups", {
+      children: [
+        job("backup-database", "dump", "backups", { removeOnComplete: true, priority: 1 }),
+        job("backup-archive", "copy-archive", "backups", { ignoreDependencyOnFailure: true }),
+      ],
+    }),
+    settles: { "backup-archive": "failed" },
+  },
+  {
+    flow: job("gallery", "publish-gallery", "media", {
+      children: ["beach.jpg", "forest.jpg", "scan.tiff"].map((file, index) =>
+        job(`gallery-${index + 1}`, "thumbnail", "media", {
+          data: { file },
+          ignoreDependencyOnFailure: true,
+        }),
+      ),
+    }),
+    settles: { gallery: "completed" },
+  },
+  {
+    flow: nightlyRun("monday", { orders: 30_000, refundsSchema: 1 }),
+    settles: { "etl-monday": "completed" },
+  },
+  {
+    flow: nightlyRun("tuesday", { orders: 160_000, refundsSchema: 2 }),
+    settles: { "etl-tuesday-sales": "completed", "etl-tuesday-refunds": "failed" },
+  },
+  {
+    // Two pages at a time, about four seconds each: some 40 minutes of work.
+    flow: job("crawl", "build-index", "search", {
+      children: range(24).map((site) =>
+        job(`site-${site}`, "index-site", "search", {
+          children: range(50).map((page) =>
+            job(`page-${site}-${page}`, "crawl-page", "crawler", { data: { site, page } }),
+          ),
+        }),
+      ),
+    }),
+  },
+];
+
+/** The concurrency of each queue's worker. Nothing serves "gpu". */
+export const workers = {
+  backups: 1,
+  builds: 2,
+  campaigns: 1,
+  crawler: 2,
+  etl: 4,
+  fetch: 200,
+  imports: 1,
+  mail: 1,
+  media: 2,
+  notifications: 2,
+  orders: 2,
+  payments: 4,
+  regions: 50,
+  reports: 1,
+  search: 1,
+  shipping: 4,
+};
