@@ -9,6 +9,7 @@ import traitlets
 
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.folding import Folded
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget.runner import Runner, Work, explain
@@ -29,6 +30,9 @@ class Session(traitlets.HasTraits):
     flow = traitlets.Instance(Flow, allow_none=True)
     selected = traitlets.Unicode(None, allow_none=True)
     tool = traitlets.Enum(TOOLS, default_value="explore")
+    folded = traitlets.Instance(
+        Folded, allow_none=True, help="The graph's nodes as they are drawn."
+    )
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
 

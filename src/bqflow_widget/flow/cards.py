@@ -1,0 +1,96 @@
+"""What each node of a folded view says, on the canvas and in pictures alike."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bqflow_widget.flow.folding import Node, name_pattern
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.look import STATES, Tone, shown_state
+from bqflow_widget.flow.wording import count, one_line, span
+
+_WIDTH = 60
+_LONGEST_WHOLE_ID = 14
+
+
+class Card(NamedTuple):
+    title: str
+    badge: str
+    """Beside the title, and never cut: how many siblings a group stands for."""
+    subtitle: str
+    status: str
+    tone: Tone
+    counts: Mapping[str, int]
+    """Jobs by state, the most urgent first."""
+    description: str
+    """All of it in a sentence, for tooltips and screen readers."""
+
+
+def card_of(node: Node, jobs: Mapping[str, Job]) -> Card:
+    return _group_card(node, jobs) if node.is_group else job_card(jobs[node.id])
+
+
+def job_card(job: Job) -> Card:
+    state = shown_state(job)
+    look = STATES[state]
+    short_id = job.id if len(job.id) <= _LONGEST_WHOLE_ID else "…" + job.id[-6:]
+    status = _joined(look.word, _measure(job))
+    title = one_line(job.label, _WIDTH)
+    return Card(
+        title=title,
+        badge="",
+        subtitle=_joined(job.queue, short_id if job.label != job.id else ""),
+        status=f"{look.symbol} {status}",
+        tone=look.tone,
+        counts={state: 1},
+        description=_joined(title, status, job.queue and f"queue {job.queue}", f"id {job.id}"),
+    )
+
+
+def _measure(job: Job) -> str:
+    if job.completed_before_removal:
+        return "removed"
+    if job.duration is not None:
+        return span(job.duration)
+    if job.state == "active" and job.progress:
+        return f"{job.progress:.0f}%"
+    if job.attempts and job.state != "completed":
+        return f"tried {job.attempts} of {job.max_attempts}"
+    return ""
+
+
+def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
+    found = Counter(shown_state(jobs[key]) for key in node.members)
+    counts = {state: found[state] for state in STATES if state in found}
+    heads = [jobs[key] for key in node.heads]
+    if len(heads) > 1:
+        title, badge = _common_name(heads), f"×{len(heads):,}"
+    else:
+        title, badge = heads[0].label, f"+{len(node.members) - 1:,}"
+    queues = {jobs[key].queue for key in node.members} - {""}
+    where = count(len(queues), "queue") if len(queues) > 1 else "".join(queues)
+    size = count(len(node.members), "job")
+    words = [f"{number:,} {STATES[state].word}" for state, number in counts.items()]
+    worst = STATES[next(iter(counts))]
+    symbols = "  ".join(f"{STATES[state].symbol} {number:,}" for state, number in counts.items())
+    title = one_line(title, _WIDTH)
+    return Card(
+        title=title,
+        badge=badge,
+        subtitle=_joined(size, where),
+        status=f"{worst.symbol} {words[0]}" if len(counts) == 1 else symbols,
+        tone=worst.tone,
+        counts=counts,
+        description=f"Group {title} {badge}, {size}: {', '.join(words)}",
+    )
+
+
+def _common_name(jobs: list[Job]) -> str:
+    names = {job.label for job in jobs}
+    if len(names) > 1:
+        names = set(map(name_pattern, names))
+    return names.pop() if len(names) == 1 else "other jobs"
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(one_line(part, _WIDTH) for part in parts if part)
