@@ -5,7 +5,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -48,18 +48,27 @@ def running(
                 stderr=output,
             )
         try:
-            deadline = time.monotonic() + _START_SECONDS
-            while not (all(map(_listening, ports)) and says.encode() in log.read_bytes()):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    said = log.read_text(errors="replace")[-2000:]
-                    raise BrokerUnavailable(f"{Path(command[0]).name} did not start:\n{said}")
-                time.sleep(0.02)
+            if not wait_until(
+                lambda: all(map(listening, ports)) and says.encode() in log.read_bytes(), process
+            ):
+                said = log.read_text(errors="replace")[-2000:]
+                raise BrokerUnavailable(f"{Path(command[0]).name} did not start:\n{said}")
             yield process
         finally:
             process.kill()
             process.wait()
 
 
-def _listening(port: int) -> bool:
+def wait_until(ready: Callable[[], bool], process: subprocess.Popen[bytes]) -> bool:
+    """False if the process ended, or took too long, before it was ready."""
+    deadline = time.monotonic() + _START_SECONDS
+    while not ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0

@@ -1,0 +1,46 @@
+"""What the scripts share: a virtual environment that holds a lock file's packages and bqflow."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*command, advice, **options):
+    """Runs a set-up step, and ends the script with `advice` if it fails."""
+    words = [str(word) for word in command]
+    if subprocess.run(words, cwd=ROOT, **options).returncode:
+        sys.exit(f"`{shlex.join(words)}` failed. {advice}")
+
+
+def activate(name, lock):
+    """Brings the environment `name` up to date, puts it first on PATH and gives its Python."""
+    if sys.version_info < (3, 11):  # noqa: UP036 (any python3 may run this)
+        script = f"scripts/{Path(sys.argv[0]).name}"
+        sys.exit(f"bqflow needs Python 3.11 or later. Name one: python3.11 {script}")
+    folder = ROOT / name
+    python = folder / "bin/python"
+    # An editable install holds the checkout's path, so it is made again after a move.
+    inputs = (ROOT / lock).read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(folder)
+    digest = hashlib.sha256(inputs).hexdigest()
+    stamp = folder / "installed-from"
+    if not (python.exists() and stamp.exists() and stamp.read_text() == digest):
+        print(f"Installing {lock} into {name}; this takes a minute, once.", flush=True)
+        if not (python.exists() and python.with_name("pip").exists()):
+            advice = "On Debian and Ubuntu, install the package python3-venv."
+            run(sys.executable, "-m", "venv", folder, advice=advice)
+        install = [python, "-m", "pip", "install", "--quiet", "--no-deps"]
+        advice = "Check that pip can reach its package index."
+        run(*install, "--require-hashes", "--requirement", lock, advice=advice)
+        run(*install, "--editable", ".", advice=advice)
+        stamp.write_text(digest)
+    os.environ["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH", "")])
+    return python
+
+
+def activate_dev():
+    return activate(".venv", "requirements/dev.txt")
