@@ -13,6 +13,7 @@ from bqflow_widget.errors import (
     BqflowError,
     BrokerError,
     BrokerUnavailable,
+    InvalidInput,
     OutcomeUnknown,
 )
 from bqflow_widget.flow.wording import count, one_line, printable
@@ -33,6 +34,8 @@ class Write:
         self.state_after: str | None = None
         self.commands_made = 0
         self.in_flight = False
+        self.entry: ActionEntry | None = None
+        """Set once it is over."""
 
     def send(self, command: Callable[[], T], find_out: Callable[[], T | None] | None = None) -> T:
         """Calls `command`, once. Connect first: any failure to get a reply here is a lost reply.
@@ -43,7 +46,7 @@ class Write:
         self.in_flight = True
         try:
             result = command()
-        except (ActionRefused, AuthError):
+        except (ActionRefused, AuthError, InvalidInput):
             self.in_flight = False
             raise
         except BrokerError as error:
@@ -104,19 +107,18 @@ class Guard:
         self._note(write, "done", write.message)
 
     def _note(self, write: Write, outcome: Outcome, message: str) -> None:
-        self._entries.append(
-            ActionEntry(
-                at=datetime.now(UTC),
-                broker=self._address,
-                action=write.action,
-                target=printable(write.target),
-                arguments=printable(write.arguments),
-                outcome=outcome,
-                message=printable(message),
-                state_before=write.state_before,
-                state_after=write.state_after,
-            )
+        write.entry = ActionEntry(
+            at=datetime.now(UTC),
+            broker=self._address,
+            action=write.action,
+            target=printable(write.target),
+            arguments=printable(write.arguments),
+            outcome=outcome,
+            message=printable(message),
+            state_before=write.state_before,
+            state_after=write.state_after,
         )
+        self._entries.append(write.entry)
 
 
 def _stopped_by(error: BaseException) -> str:

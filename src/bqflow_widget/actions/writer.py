@@ -11,7 +11,7 @@ been checked for type and JSON form, and are, by action:
     change_priority  priority, lifo (a bool or None)
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -119,3 +119,9 @@ class JobQueries(Protocol):
     def failed_children_values(self, job: Job) -> dict[str, str]: ...
 
     def ignored_children_failures(self, job: Job) -> dict[str, str]: ...
+
+    def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
+        """Entered for a wait, since `removeOnComplete` deletes a job with its result.
+
+        The function is called if the job disappears. It gives `(result,)` if it completed.
+        """

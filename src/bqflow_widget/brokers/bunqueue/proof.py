@@ -1,0 +1,112 @@
+"""The TCP connection for writes, proved to lead to the same jobs as the URL."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
+from bqflow_widget.errors import (
+    ActionRefused,
+    AuthError,
+    BqflowError,
+    BrokerError,
+    BrokerUnavailable,
+    MalformedReply,
+    TargetMismatch,
+)
+
+NEEDS_TCP = (
+    "Writes go to the broker's TCP port, which is never guessed. "
+    "Connect with tcp=, such as tcp=6789."
+)
+_INTERNAL_ERROR = "Internal server error"
+
+
+class _WritingTcp(Tcp):
+    """Its errors tell a command that surely did nothing from one that may have."""
+
+    def call(self, cmd: str, **fields: Any) -> Reply:
+        try:
+            return super().call(cmd, **fields)
+        except NotSent as error:
+            raise ActionRefused(f"{error} Nothing was sent: try again.") from None
+        except BrokerError as error:
+            # On PostgreSQL, this may come after the commit.
+            if error.reason == _INTERNAL_ERROR:
+                raise BrokerUnavailable(f"The broker failed while it ran {cmd}.") from None
+            raise
+
+
+class ProvenConnection:
+    """A proof belongs to one socket, so each new socket is proved before it is handed out."""
+
+    def __init__(self, backend: BunqueueBackend) -> None:
+        self._backend = backend
+        self._lock = threading.RLock()
+        self._tcp: Tcp | None = None
+
+    @contextmanager
+    def connection(self) -> Iterator[Tcp]:
+        """A socket that answered a moment ago, for this thread alone.
+
+        The same thread may enter again, and gets a new socket if the first was lost.
+        """
+        if self._backend.settings.tcp is None:
+            raise ActionRefused(NEEDS_TCP)
+        with self._lock:
+            tcp = self._tcp
+            if tcp is None or not _answers(tcp):
+                self.close()
+                tcp = self._tcp = self._proved()
+            yield tcp
+
+    def close(self) -> None:
+        tcp, self._tcp = self._tcp, None
+        if tcp:
+            tcp.close()
+
+    def _proved(self) -> Tcp:
+        try:
+            tcp = _WritingTcp(self._backend.settings)
+        except MalformedReply as error:
+            raise TargetMismatch(f"Nothing was written. {error}") from None
+        try:
+            self._prove(tcp)
+        except BaseException:
+            tcp.close()
+            raise
+        return tcp
+
+    def _prove(self, tcp: Tcp) -> None:
+        """No reply names the broker, so a worker of no queue is added here and looked for there."""
+        url = self._backend.settings.url
+        nonce = f"bqflow-proof-{secrets.token_hex(16)}"
+        try:
+            worker = tcp.call("RegisterWorker", name=nonce, queues=[])["data"]["workerId"]
+            workers = self._backend.http.request("/workers")["data"]["workers"]
+            same = any(listed["name"] == nonce for listed in workers)
+            tcp.call("UnregisterWorker", workerId=worker)
+        except AuthError:
+            raise
+        except (BqflowError, KeyError, TypeError) as error:
+            why = error if isinstance(error, BqflowError) else "A reply had an unknown form."
+            raise TargetMismatch(
+                f"Nothing was written, because the TCP port {tcp.address} could not be proved "
+                f"to belong to the broker at {url}. {why}"
+            ) from None
+        if not same:
+            raise TargetMismatch(
+                f"Nothing was written: the TCP port {tcp.address} belongs to another broker than "
+                f"{url}. Check tcp= and the URL."
+            )
+
+
+def _answers(tcp: Tcp) -> bool:
+    """A socket that died while idle would otherwise make the next write's outcome unknown."""
+    with suppress(BrokerUnavailable):
+        tcp.call_many([{"cmd": "Ping"}])
+    return not tcp.closed
