@@ -36,6 +36,18 @@ class BrokerError(BqflowError):
         """The broker's own words."""
 
 
+class JobFailed(BqflowError):
+    """The job that was waited for failed; `job` is as it was last read."""
+
+    def __init__(self, message: str, job: Any = None) -> None:
+        super().__init__(message)
+        self.job = job
+
+
+class WaitTimeout(BqflowError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
 class Cancelled(BqflowError):
     """The caller's `cancel` event was set before the work finished."""
 

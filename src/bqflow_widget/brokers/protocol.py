@@ -15,6 +15,7 @@ class Event(NamedTuple):
     kind: str
     """Such as "active", "completed" or "failed", with no prefix."""
     key: str
+    """Empty if the event is about a queue or a worker."""
     at: datetime
     error: str | None = None
 

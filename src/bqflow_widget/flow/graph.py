@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from bqflow_widget.flow.cycles import find_cycles
 from bqflow_widget.flow.job import GHOSTS, Job
 from bqflow_widget.flow.snapshot import Snapshot
 
@@ -17,10 +18,17 @@ class Edge(NamedTuple):
     kind: Literal["child", "dependency"]
 
 
+class _Doubt(NamedTuple):
+    held_by_others: bool
+    removes: bool
+    children: frozenset[str]
+
+
 class Graph:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.jobs: Mapping[str, Job] = snapshot.jobs
+        self._doubts: dict[str, _Doubt] = {}
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
@@ -31,7 +39,7 @@ class Graph:
             for child in job.children:
                 if child in jobs:
                     family[key, child] = None
-            if job.parent in jobs:
+            if job.parent and job.parent in jobs:
                 family[job.parent, key] = None
         others = {
             (needed, key): None
@@ -61,6 +69,30 @@ class Graph:
         last = tuple(job for key, job in self.jobs.items() if key not in after)
         return last or (self.jobs[self.snapshot.root],)
 
+    @cached_property
+    def cycles(self) -> list[tuple[str, ...]]:
+        """Groups of jobs that wait for each other."""
+        return find_cycles(self.before, self.after)
+
+    def may_have_succeeded(self, gone: Job, waiter: Job) -> bool:
+        """Whether a job that left no result may yet have been removed for completing."""
+        if not self.snapshot.source.rules.removal_hides_success:
+            return False
+        if waiter.key not in self._doubts:
+            needed = [self.jobs[key] for key in waiter.depends_on if key in self.jobs]
+            self._doubts[waiter.key] = _Doubt(
+                # With nothing else unmet, a success would have released the waiter.
+                held_by_others=any(not j.succeeded and j.state != "missing" for j in needed),
+                removes=any(
+                    j.completed_before_removal or j.options.get("removeOnComplete")
+                    for j in (waiter, *needed)
+                ),
+                children=frozenset(waiter.children),
+            )
+        doubt = self._doubts[waiter.key]
+        # Only a child leaves its result behind, and only if it returned one.
+        return doubt.held_by_others and (doubt.removes or gone.key not in doubt.children)
+
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""
         jobs = self.jobs
@@ -79,7 +111,7 @@ def choose_root(jobs: Mapping[str, Job]) -> str:
     """The top parent, or the first step of a chain: the same from whichever member."""
 
     def present(key: str | None) -> bool:
-        return key in jobs and jobs[key].state not in GHOSTS
+        return key is not None and key in jobs and jobs[key].state not in GHOSTS
 
     def rank(job: Job) -> tuple[bool, bool, str]:
         return not job.children, any(map(present, job.depends_on)), job.key
@@ -87,6 +119,27 @@ def choose_root(jobs: Mapping[str, Job]) -> str:
     readable = [job for job in jobs.values() if job.state not in GHOSTS]
     tops = [job for job in readable if not present(job.parent)]
     return min(tops or readable or jobs.values(), key=rank).key
+
+
+def connected(jobs: Mapping[str, Job]) -> Iterator[dict[str, Job]]:
+    """The separate flows among these jobs."""
+    neighbours: defaultdict[str, list[str]] = defaultdict(list)
+    for key, job in jobs.items():
+        for other in (job.parent, *job.children, *job.depends_on):
+            if other and other in jobs:
+                neighbours[key].append(other)
+                neighbours[other].append(key)
+    placed: set[str] = set()
+    for first, job in jobs.items():
+        if first in placed or job.state in GHOSTS:
+            continue
+        placed.add(first)
+        members = [first]
+        for key in members:
+            new = [other for other in dict.fromkeys(neighbours[key]) if other not in placed]
+            placed.update(new)
+            members += new
+        yield {key: jobs[key] for key in members}
 
 
 def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

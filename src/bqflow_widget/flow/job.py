@@ -26,6 +26,7 @@ ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "n
 
 BLOCKED: State = "waiting-children"
 READY: frozenset[State] = frozenset({"waiting", "prioritized"})
+PENDING: frozenset[State] = READY | {"delayed", "active"}
 FINISHED: frozenset[State] = frozenset({"completed", "failed"})
 GHOSTS: frozenset[State] = frozenset({"missing", "unavailable"})
 

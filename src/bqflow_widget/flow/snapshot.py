@@ -30,6 +30,8 @@ class Rules(Value):
     """A failed child can be detached, so that its parent runs without it."""
     can_resume: bool = False
     """We offer to resume a paused queue."""
+    removal_hides_success: bool = False
+    """A job that was removed when it completed can look just like one that was cancelled."""
     missing_advice: str = ""
     stranded_advice: str = ""
 
@@ -48,6 +50,8 @@ class Worker(Value):
 
     id: str
     name: str = ""
+    last_seen: AwareDatetime | None = None
+    """None if the worker is known to be connected now."""
 
 
 class QueueFacts(Value):
@@ -99,3 +103,5 @@ class Snapshot(Value):
     """Findings that only the reader could make, such as a bound that it hit."""
     open_ended: bool = False
     """Jobs that run after the last ones here may have been missed."""
+    unsettled: tuple[str, ...] = ()
+    """Jobs that kept changing while they were read, and so may disagree with their neighbours."""

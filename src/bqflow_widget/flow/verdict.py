@@ -8,12 +8,12 @@ from bqflow_widget.flow.job import Value
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
 Cause = Literal[
+    "will-fail",
     "failed",
     "missing",
     "lost",
     "stranded",
     "cycle",
-    "will-fail",
     "paused",
     "no-worker",
     "stalled",
@@ -27,6 +27,8 @@ Cause = Literal[
 ]
 STATUSES_WORST_FIRST: tuple[Status, ...] = get_args(Status)
 CAUSES_WORST_FIRST: tuple[Cause, ...] = get_args(Cause)
+MOST_ACTIONS = 10
+"""A blocker of more jobs than this names an action for only so many of them."""
 
 
 class Remedy(Value):
@@ -37,6 +39,8 @@ class Remedy(Value):
     key: str | None = None
     ready: bool = True
     """False while the remedies before it must take effect first."""
+    alternative: bool = False
+    """It is done instead of the remedies before it, not after them."""
 
 
 class Blocker(Value):

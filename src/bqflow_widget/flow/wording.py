@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from bqflow_widget.flow.job import Job
 
@@ -56,7 +56,7 @@ def span(length: timedelta) -> str:
 
 
 def clock(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%d %H:%M:%S UTC")
+    return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def named(job: Job) -> str:
@@ -80,7 +80,9 @@ def some_jobs(jobs: Sequence[Job], most: int = 3) -> str:
 
 def count_states(jobs: Iterable[Job]) -> dict[str, int]:
     """Jobs by state. One that was removed after it succeeded counts as completed."""
-    counts = Counter("completed" if job.completed_before_removal else job.state for job in jobs)
+    counts: Counter[str] = Counter(
+        "completed" if job.completed_before_removal else job.state for job in jobs
+    )
     return {state: counts[state] for state in _STATE_WORDS if state in counts}
 
 

@@ -1,0 +1,144 @@
+"""Chooses and sets up a connection from what the user gave."""
+
+import os
+import re
+import ssl
+from os import PathLike
+from typing import get_args
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.bunqueue import BunqueueBroker
+from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.wording import one_line
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
+_HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]+", re.ASCII)
+_LAST_PORT = 65_535
+
+
+def connect(
+    url: str | None = None,
+    *,
+    tcp: int | str | None = None,
+    token: str | None = None,
+    writable: bool = False,
+    timeout: float = 10,
+    ca: str | PathLike[str] | None = None,
+    storage: Storage | None = None,
+    tcp_tls: bool | None = None,
+    requests_per_minute: int | None = None,
+    prefix: str | None = None,
+) -> Broker:
+    """A connection to Bunqueue (`http://`, `https://`) or BullMQ (`redis://`, `rediss://`).
+
+    Nothing is sent until it is used, and nothing is changed unless it is `writable`.
+    The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
+    each request. `ca` is the file of a private certificate authority.
+
+    Bunqueue only: `tcp` is its TCP port or "host:port", which writes need; `tcp_tls` says
+    whether that port uses TLS, if it differs from the URL; `storage` is "memory", "sqlite" or
+    "postgres"; `requests_per_minute` replaces the default budget of 2,000.
+
+    BullMQ only: `prefix` is the key prefix, "bull" by default.
+    """
+    if not isinstance(writable, bool):
+        raise InvalidInput("writable must be True or False.")
+    given = os.environ.get("BQFLOW_URL", "").strip() or None if url is None else url
+    address = "" if given is None else clean_text(given, "The URL")
+    scheme = match[1].lower() if (match := _SCHEME.match(address)) else ""
+    limit = seconds(timeout, "timeout")
+    if scheme in ("redis", "rediss"):
+        _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
+        _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
+        from bqflow_widget.api.bullmq import connect_bullmq
+
+        return connect_bullmq(address, prefix=prefix, writable=writable, timeout=limit, ca=ca)
+    if scheme not in ("", "http", "https"):
+        raise InvalidInput(
+            f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
+            "port for Bunqueue, or redis:// or rediss:// for BullMQ."
+        )
+    if not address:
+        # Only a pinned flow can be read, and every other call says what is missing.
+        return BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
+    _refuse_for("Bunqueue", prefix=prefix)
+    if storage not in (None, *get_args(Storage)):
+        raise InvalidInput('storage must be "memory", "sqlite" or "postgres", or be left out.')
+    parts = _split(address if scheme else f"http://{address}", "The URL")
+    secure = parts.scheme == "https"
+    tcp_secure = tcp is not None and (secure if tcp_tls is None else tcp_tls)
+    trust = _trust(ca) if secure or tcp_secure else None
+    budget = REQUESTS_PER_MINUTE if requests_per_minute is None else requests_per_minute
+    bearer, login = _credentials(token, parts)
+    settings = Settings(
+        url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}",
+        tcp=None if tcp is None else _tcp_address(tcp, parts.hostname or ""),
+        token=bearer,
+        basic_auth=login,
+        timeout=limit,
+        tls=trust if secure else None,
+        tcp_tls=trust if tcp_secure else None,
+        storage=storage,
+        requests_per_minute=whole_number(budget, "requests_per_minute", 10**7),
+    )
+    return BunqueueBroker(BunqueueBackend(settings), writable=writable)
+
+
+def _refuse_for(kind: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InvalidInput(f"{name}= does not apply to {kind}, which this URL is for.")
+
+
+def _split(url: str, what: str) -> SplitResult:
+    """The text is never quoted in an error, since a password may be anywhere in a broken URL."""
+    try:
+        parts = urlsplit(url)
+        sound = parts.port != 0 and _HOST.fullmatch(parts.hostname or "")
+    except ValueError:
+        sound = None
+    if not sound or "@" in parts.path or not re.fullmatch(r"[!-~]*", parts.path):
+        raise InvalidInput(
+            f"{what} has no valid host and port. Write it like localhost:6790, and "
+            "percent-encode any / ? # or @ in a password."
+        )
+    return parts
+
+
+def _tcp_address(tcp: object, url_host: str) -> tuple[str, int]:
+    text = clean_text(tcp, "tcp") if isinstance(tcp, str) else None
+    if text is None or re.fullmatch(r":?[0-9]{1,9}", text):
+        port = tcp if text is None else int(text.lstrip(":"))
+        return url_host, whole_number(port, "The TCP port", _LAST_PORT)
+    parts = _split(text if "://" in text else f"tcp://{text}", "tcp")
+    if parts.port is None:
+        raise InvalidInput('tcp must be a port such as 6789, or "host:port". It is never guessed.')
+    return parts.hostname or url_host, parts.port
+
+
+def _credentials(token: str | None, url: SplitResult) -> tuple[str | None, tuple[str, str] | None]:
+    given = os.environ.get("BQFLOW_TOKEN", "").strip() if token is None else token
+    bearer = re.sub(r"(?i)\Abearer\s+", "", clean_text(given, "The token")) if given else None
+    if bearer and not re.fullmatch(r"[ -~]+", bearer):
+        raise InvalidInput("The token has a character that HTTP cannot send. Copy it again.")
+    if url.username is None:
+        return bearer, None
+    if bearer:
+        raise InvalidInput(
+            "The URL has a user name, and there is a token too (token= or BQFLOW_TOKEN). "
+            "A request can carry only one of them."
+        )
+    return None, (unquote(url.username), unquote(url.password or ""))
+
+
+def _trust(ca: str | PathLike[str] | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca and os.path.expanduser(ca))  # noqa: PTH111
+    except (OSError, TypeError, ValueError) as error:
+        raise InvalidInput(
+            f"ca= must name a PEM file with the authority's certificate ({one_line(str(error))})."
+        ) from None

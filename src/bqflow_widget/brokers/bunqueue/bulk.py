@@ -1,0 +1,140 @@
+"""Fetches many jobs in few requests. An id does not tell its queue, so samples must."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step, parse_job
+from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.job import Job, missing_job, unavailable_job
+
+# Single reads for HTTP and for TCP: how many are cheaper than listings, and how many at most.
+_CHEAP_SINGLES = {False: 24, True: 300}
+_MOST_SINGLES = {False: 600, True: 4000}
+_SAMPLES_BEFORE_LISTING = 3
+_LARGEST_BATCH = 10_000
+
+
+class BulkReads:
+    def __init__(self, requests: Requests, listings: Listings, payloads: bool) -> None:
+        self.chain_steps: set[str] = set()
+        self._requests = requests
+        self._listings = listings
+        self._payloads = payloads
+        self._listed: dict[str, Raw] = {}
+        self._singles = 0
+        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self._sweeps: Counter[str] = Counter()
+        self._results: dict[str, dict[str, Any]] = {}
+
+    def parse(self, raw: Any, job_id: str) -> Job:
+        job = parse_job(raw, job_id, payloads=self._payloads)
+        if job.problem is None and is_chain_step(raw):
+            self.chain_steps.add(job_id)
+        return job
+
+    def keep(self, page: Iterable[Raw]) -> None:
+        """Holds listed jobs until they are asked for."""
+        self._listed.update((raw["id"], raw) for raw in page)
+
+    def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        self._results.clear()
+        found: dict[str, Job] = {}
+        self._take_listed(list(wanted.keys()), found)
+        order = _spread([key for key in wanted if key not in found])
+        while order := [key for key in order if key not in found]:
+            on_tcp = self._requests.on_tcp
+            if self._singles >= _MOST_SINGLES[on_tcp]:
+                reason = "it was not read, to spare the broker: tcp= allows more single reads"
+                found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
+            elif self._requests.down or self._singles + len(order) <= _CHEAP_SINGLES[on_tcp]:
+                self._read_singly(order, wanted, found)
+            else:
+                self._read_singly(order[: 10 if on_tcp else 1], wanted, found)
+                self._sweep_sampled_queues(wanted, found)
+        return found
+
+    def _take_listed(self, keys: Iterable[str], found: dict[str, Job]) -> None:
+        for key in keys:
+            if (raw := self._listed.pop(key, None)) is not None:
+                found[key] = self.parse(raw, key)
+
+    def _read_singly(
+        self, keys: list[str], wanted: Mapping[str, Job | None], found: dict[str, Job]
+    ) -> None:
+        self._singles += len(keys)
+        for key, raw in self._requests.jobs(keys).items():
+            if isinstance(raw, BqflowError):
+                found[key] = unavailable_job(key, key, "unreadable", str(raw))
+            elif raw is None:
+                self._explain_absence(key, wanted, found)
+            else:
+                job = found[key] = self.parse(raw, key)
+                if job.created_at:
+                    self._samples[job.queue].append(job.created_at.timestamp() * 1000)
+
+    def _sweep_sampled_queues(
+        self, wanted: Mapping[str, Job | None], found: dict[str, Job]
+    ) -> None:
+        for queue, times in list(self._samples.items()):
+            # A queue that is sampled again after its sweep must earn the next with twice as many.
+            if len(times) < _SAMPLES_BEFORE_LISTING << self._sweeps[queue]:
+                continue
+            del self._samples[queue]
+            self._sweeps[queue] += 1
+            window = Window(min(times) - 0.5, max(times) + 0.5)
+            expected = len(wanted) - len(found)
+            most = _LARGEST_BATCH + 2 * expected
+            for state, size in self._listings.counts(queue).items():
+                scan = self._listings.scan(queue, state, size, window, most=most, expected=expected)
+                for page in scan:
+                    self.keep(page)
+                    self._take_listed([raw["id"] for raw in page if raw["id"] in wanted], found)
+                    self._requests.task.report("Reading jobs", len(found), len(wanted))
+
+    def _explain_absence(
+        self, key: str, wanted: Mapping[str, Job | None], found: dict[str, Job]
+    ) -> None:
+        """A parent keeps the result of a child that was removed when it completed."""
+        found[key] = missing_job(key, key)
+        parent = wanted[key]
+        if parent is None or parent.state == "completed" or key not in parent.children:
+            return
+        if parent.key not in self._results:
+            try:
+                values = self._children_values(parent.key)
+            except FAILED_READ as error:
+                reason = f"it is gone, and whether it succeeded could not be read. {error}"
+                found[key] = unavailable_job(key, key, "unreadable", reason)
+                return
+            # A bare id marks a removed child, which saves reading its removed siblings.
+            for sibling in values.keys() & wanted.keys() - found.keys():
+                found[sibling] = self._removed_after_success(sibling, values[sibling])
+            self._results[parent.key] = {name.rpartition(":")[2]: values[name] for name in values}
+        if key in self._results[parent.key]:
+            found[key] = self._removed_after_success(key, self._results[parent.key][key])
+
+    def _children_values(self, key: str) -> dict[str, Any]:
+        return self._requests.ask(
+            {"cmd": "GetChildrenValues", "id": key},
+            lambda: job_path(key, "/children"),
+            lambda reply: dict(as_json_data(reply["data"]["values"])),
+        )
+
+    def _removed_after_success(self, key: str, result: Any) -> Job:
+        payload = {"result": result, "has_result": True} if self._payloads else {}
+        return missing_job(key, key).model_copy(
+            update={"completed_before_removal": True, "has_payloads": self._payloads, **payload}
+        )
+
+
+def _spread(keys: list[str]) -> list[str]:
+    """Reorders keys so that the first few are fair samples: both ends, then all over."""
+    if len(keys) <= _SAMPLES_BEFORE_LISTING:
+        return keys
+    inner = sorted(range(1, len(keys) - 1), key=lambda n: n * 0.6180339887 % 1)
+    return [keys[0], keys[-1], *[keys[n] for n in inner]]

@@ -1,0 +1,86 @@
+"""MessagePack as Bunqueue's JavaScript means it."""
+
+import math
+import struct
+from typing import Any
+
+import msgpack
+
+from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES
+from bqflow_widget.errors import InvalidInput, MalformedReply
+
+HEADER = struct.Struct(">I")
+_EXACT_IN_A_FLOAT = 2**53
+_UNDEFINED = object()
+
+
+def encode(command: Reply) -> bytes:
+    try:
+        body: bytes = msgpack.packb(_without_64_bit_integers(command))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"This cannot be sent to the broker: {error}") from None
+    if len(body) > MAX_REPLY_BYTES:
+        raise InvalidInput(f"The request is over the broker's {MAX_REPLY_BYTES >> 20} MiB limit.")
+    return HEADER.pack(len(body)) + body
+
+
+def decode(body: bytes | bytearray) -> Reply:
+    """As in JSON, a key whose value is `undefined` is left out."""
+    pending = 0
+
+    def extension(code: int, data: bytes) -> object:
+        nonlocal pending
+        pending += 1
+        return _UNDEFINED
+
+    def mapping(value: dict[Any, Any]) -> dict[Any, Any]:
+        nonlocal pending
+        if pending:
+            for key in [key for key, item in value.items() if item is _UNDEFINED]:
+                del value[key]
+                pending -= 1
+        return value
+
+    try:
+        reply = msgpack.unpackb(
+            body, ext_hook=extension, object_hook=mapping, unicode_errors="replace", timestamp=3
+        )
+    except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
+        reply = None
+    if not isinstance(reply, dict):
+        raise MalformedReply("A frame from the TCP port is not a Bunqueue reply.")
+    return reply
+
+
+def as_json_data(value: Any) -> Any:
+    """The value as HTTP would have given it: a large integer arrives here as a float."""
+    kind = type(value)
+    if kind is dict:
+        return {str(key): as_json_data(item) for key, item in value.items()}
+    if kind is list:
+        return [as_json_data(item) for item in value]
+    if kind is float:
+        if value.is_integer() and abs(value) <= _EXACT_IN_A_FLOAT:
+            return int(value)
+        return value if math.isfinite(value) else None
+    if kind is bytes:
+        return {"type": "Buffer", "data": list(value)}
+    if hasattr(value, "isoformat"):
+        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return None if value is _UNDEFINED else value
+
+
+def _without_64_bit_integers(value: Any) -> Any:
+    """The broker would store one as a BigInt, and then answer 500 for that job over HTTP."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return {key: _without_64_bit_integers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_64_bit_integers(item) for item in value]
+    if isinstance(value, int) and not -(2**31) <= value < 2**31:
+        if abs(value) > _EXACT_IN_A_FLOAT:
+            raise ValueError("an integer beyond 2^53 would lose digits. Send it as a string.")
+        return float(value)
+    return value

@@ -1,0 +1,123 @@
+"""Reads queues by the page. They are sorted by creation time, and a flow's jobs sit together."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.wire import STATES, Raw
+
+SHORT_PAGE = 250
+_LONG_PAGE = 2000
+_PAGE_BYTES = 8 * 2**20
+_OVERLAP = 10
+_FAILED_PAGES_TOLERATED = 40
+_REWINDS_TOLERATED = 5
+# Listed in this order, a job that moves on meanwhile is seen twice rather than never.
+_LISTED_STATES = (*STATES[:2], "paused", *STATES[2:])
+
+
+class Window(NamedTuple):
+    """Creation times in epoch milliseconds, both ends included."""
+
+    first: float = -math.inf
+    last: float = math.inf
+
+
+class Listings:
+    def __init__(self, requests: Requests) -> None:
+        self.gaps = 0
+        """How often jobs were, or may have been, passed over."""
+        self.positions: dict[str, int] = {}
+        """Where each waiting job stood in its queue's listing."""
+        self._requests = requests
+        self._failed_pages = 0
+
+    def counts(self, queue: str) -> dict[str, int]:
+        """The states that hold jobs. A paused queue has its ready jobs under `paused`."""
+        try:
+            counts = self._requests.ask(
+                {"cmd": "GetJobCounts", "queue": queue},
+                lambda: queue_path(queue, "/counts"),
+                lambda reply: {name: int(reply["counts"].get(name, 0)) for name in _LISTED_STATES},
+            )
+        except FAILED_READ:
+            self.gaps += 1
+            return {}
+        return {state: number for state, number in counts.items() if number > 0}
+
+    def scan(
+        self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0
+    ) -> Iterator[list[Raw]]:
+        """Pages that cover `window`, of about `most` jobs in all. `size` is the state's count."""
+        try:
+            start = 0 if size <= expected + SHORT_PAGE else self.seek(queue, state, size, window)
+        except FAILED_READ:
+            self.gaps += 1
+            return
+        read = 0
+        for page in self._pages(queue, state, start, max(SHORT_PAGE, min(expected, size))):
+            yield page
+            read += len(page)
+            if page[-1]["createdAt"] > window.last:
+                return
+            if read >= most and start + read < size:
+                self.gaps += 1
+                return
+
+    def seek(self, queue: str, state: str, size: int, window: Window) -> int:
+        """An offset at, or less than a short page before, the window's first job."""
+        low, high = 0, size if window.first > -math.inf else 0
+        while high - low > SHORT_PAGE // 2:
+            middle = (low + high) // 2
+            page = self._requests.listing(queue, state, middle, 1)
+            if page and page[0]["createdAt"] < window.first:
+                low = middle
+            else:
+                high = middle
+        return low
+
+    def _pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[Raw]]:
+        seen: set[str] = set()
+        overlap = rewinds = 0
+        limit += 1  # A page that is not full shows that the listing has ended.
+        while True:
+            limit = max(1, min(limit, _LONG_PAGE, _PAGE_BYTES // self._requests.bytes_per_job))
+            page = self._page(queue, state, offset - overlap, limit + overlap)
+            if page is None:
+                if self._requests.down or self._failed_pages > _FAILED_PAGES_TOLERATED:
+                    self.gaps += 1
+                    return
+                # One job can spoil every page that holds it: close in on it, and step over.
+                self.gaps += limit == 1
+                offset, limit, overlap = offset + (limit == 1), limit // 2, 0
+                continue
+            if overlap and not (page and page[0]["id"] in seen):
+                # Earlier jobs have left this state, and the rest moved up past our offset.
+                rewinds += 1
+                if rewinds <= _REWINDS_TOLERATED:
+                    offset = max(0, offset - overlap - limit)
+                    overlap = min(overlap, offset)
+                    continue
+                self.gaps += 1
+            if new := [raw for raw in page if raw["id"] not in seen]:
+                seen.update(raw["id"] for raw in new)
+                yield new
+            if len(page) < limit + overlap:
+                return
+            offset, overlap, limit = offset + limit, min(_OVERLAP, limit // 10), limit * 2
+
+    def _page(self, queue: str, state: str, offset: int, limit: int) -> list[Raw] | None:
+        try:
+            page = self._requests.listing(queue, state, offset, limit)
+        except FAILED_READ:
+            self._failed_pages += 1
+            return None
+        if state == "waiting":
+            self.positions.update((raw["id"], n) for n, raw in enumerate(page, offset))
+        elif state == "paused":
+            for raw in page:
+                if raw.get("state") == "paused":
+                    raw["state"] = "prioritized" if raw.get("priority") else "waiting"
+        return page

@@ -1,0 +1,28 @@
+"""Where a Bunqueue broker is, and how to speak to it."""
+
+import ssl
+from dataclasses import dataclass, field
+from typing import Literal
+
+Storage = Literal["memory", "sqlite", "postgres"]
+
+REQUESTS_PER_MINUTE = 2_000
+"""A fifth of the broker's default limit, which all of its HTTP clients share."""
+MAX_REPLY_BYTES = 64 * 2**20
+"""The broker's own limit for a TCP frame."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str
+    """With no credentials, query or final slash."""
+    tcp: tuple[str, int] | None = None
+    token: str | None = field(default=None, repr=False)
+    basic_auth: tuple[str, str] | None = field(default=None, repr=False)
+    """For a reverse proxy in front of the broker."""
+    timeout: float = 10
+    tls: ssl.SSLContext | None = None
+    """What to trust; set if the URL is https."""
+    tcp_tls: ssl.SSLContext | None = None
+    storage: Storage | None = None
+    requests_per_minute: int = REQUESTS_PER_MINUTE

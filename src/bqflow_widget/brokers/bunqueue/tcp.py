@@ -1,0 +1,156 @@
+"""One socket to Bunqueue's TCP port."""
+
+import itertools
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue import frames
+from bqflow_widget.brokers.bunqueue.replies import Reply, ReplyTooLarge, refusal
+from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
+from bqflow_widget.errors import AuthError, BrokerUnavailable, InvalidInput, MalformedReply
+from bqflow_widget.flow.wording import one_line
+
+
+class NotSent(BrokerUnavailable):
+    """The socket was already closed, so the broker cannot have seen the command."""
+
+
+class Tcp:
+    """It never reconnects: after any fault it is `closed`, and a new one must be made.
+
+    Threads may share it. Making one connects and logs in.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.tcp is None:
+            raise InvalidInput("This needs the broker's TCP port. Connect with tcp=, such as 6789.")
+        self.address = "{}:{}".format(*settings.tcp)
+        self.closed = False
+        self.received = 0
+        """Bytes, over the socket's life."""
+        self._timeout = settings.timeout
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._buffer = bytearray()
+        self._socket = self._connect(settings.tcp, settings.tcp_tls)
+        try:
+            self._greet(settings.token)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, cmd: str, **fields: Any) -> Reply:
+        """The reply as JSON data. `ok: false` raises `BrokerError`."""
+        (reply,) = self.call_many([{"cmd": cmd, **fields}])
+        if reply.get("ok") is not True:
+            raise refusal(reply, cmd)
+        with self._closing_on_fault():
+            data: Reply = frames.as_json_data(reply)
+        return data
+
+    def call_many(self, commands: Sequence[Reply]) -> list[Reply]:
+        """Pipelines a few hundred commands at most. Gives the replies in order, refusals too."""
+        with self._lock:
+            ids = [str(next(self._numbers)) for _ in commands]
+            sent = b"".join(
+                frames.encode({**command, "reqId": request})
+                for command, request in zip(commands, ids, strict=True)
+            )
+            if self.closed:
+                raise NotSent(f"The TCP connection to {self.address} is closed.")
+            with self._closing_on_fault():
+                deadline = time.monotonic() + self._timeout
+                self._socket.settimeout(self._timeout)
+                self._socket.sendall(sent)
+                replies = self._collect(set(ids), deadline)
+        return [replies[request] for request in ids]
+
+    def close(self) -> None:
+        self.closed = True
+        self._socket.close()
+
+    def _connect(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> socket.socket:
+        try:
+            plain = socket.create_connection(address, self._timeout)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return tls.wrap_socket(plain, server_hostname=address[0]) if tls else plain
+        except (OSError, UnicodeError) as error:
+            hint = "ca= and tcp_tls=" if isinstance(error, ssl.SSLError) else "tcp="
+            raise BrokerUnavailable(
+                f"Could not connect to the TCP port {self.address} ({one_line(str(error))}). "
+                f"Check {hint}, and that the broker is up."
+            ) from None
+
+    def _greet(self, token: str | None) -> None:
+        # A broker with no tokens refuses every one, so only the next reply tells.
+        if token:
+            self.call_many([{"cmd": "Auth", "token": token}])
+        (hello,) = self.call_many([{"cmd": "Hello", "protocolVersion": 3}])
+        if hello.get("error") == "Not authenticated":
+            problem = "refused the token" if token else "wants a token"
+            raise AuthError(f"The TCP port {self.address} {problem}. Check token= or BQFLOW_TOKEN.")
+        if hello.get("server") != "bunqueue":
+            raise self._not_a_broker()
+
+    def _collect(self, awaited: set[str], deadline: float) -> dict[str, Reply]:
+        replies = {}
+        while awaited:
+            (size,) = frames.HEADER.unpack(header := self._read(frames.HEADER.size, deadline))
+            if size > MAX_REPLY_BYTES:
+                raise self._not_a_broker() if header == b"HTTP" else ReplyTooLarge()
+            reply = frames.decode(self._read(size, deadline))
+            request = reply.get("reqId")
+            if isinstance(request, str) and request in awaited:
+                awaited.remove(request)
+                replies[request] = reply
+            elif reply.get("type") != "event":
+                said = one_line(str(reply.get("error", "no reason given")))
+                raise MalformedReply(f"The TCP port {self.address} answered out of turn: {said}")
+        return replies
+
+    def _read(self, size: int, deadline: float) -> bytearray:
+        while len(self._buffer) < size:
+            left = deadline - time.monotonic()
+            if left <= 0:
+                raise TimeoutError
+            self._socket.settimeout(left)
+            chunk = self._socket.recv(2**18)
+            if not chunk:
+                raise ConnectionError("closed by the other end")
+            self._buffer += chunk
+        data = self._buffer[:size]
+        del self._buffer[:size]
+        self.received += size
+        return data
+
+    @contextmanager
+    def _closing_on_fault(self) -> Iterator[None]:
+        """An interrupt counts too: the rest of its reply would be taken for the next one's."""
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise BrokerUnavailable(
+                    f"The TCP port {self.address} did not answer within {self._timeout:g} s. "
+                    "Check that the broker is running and that tcp= is its TCP port."
+                ) from None
+            if isinstance(error, OSError):
+                raise BrokerUnavailable(
+                    f"The TCP connection to {self.address} was lost ({one_line(str(error))}). "
+                    "Try again; if it stays so, check that tcp= is the broker's TCP port."
+                ) from None
+            if isinstance(error, RecursionError):
+                raise MalformedReply("The broker's reply is nested too deeply to read.") from None
+            raise
+
+    def _not_a_broker(self) -> MalformedReply:
+        return MalformedReply(
+            f"{self.address} is not Bunqueue's TCP port. If it is the HTTP port, the two are "
+            "swapped: by default the URL has 6790, and tcp= is 6789."
+        )

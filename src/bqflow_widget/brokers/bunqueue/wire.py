@@ -1,0 +1,152 @@
+"""Turns Bunqueue's job snapshots into `Job` values, strictly."""
+
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.flow.job import Job, LogLine, Policy, unavailable_job
+from bqflow_widget.flow.wording import one_line
+
+Raw = dict[str, Any]
+
+CHAIN_MARK = "__flowParentId"
+"""In the data of every step of a chain or tree, the first included."""
+LINK_KEYS = frozenset(
+    {"__parentId", "__parentQueue", "__childrenIds", "__flowParentIds", CHAIN_MARK}
+)
+STATES = ("waiting-children", "delayed", "prioritized", "waiting", "active", "failed", "completed")
+"""In the order that jobs pass through them."""
+
+_MAX_TIMELINE = 20
+_POLICIES: tuple[Policy, ...] = get_args(Policy)
+_OPTIONS_UNSET_IF_FALSE = (
+    *("backoffConfig", "lifo", "removeOnComplete", "removeOnFail", "durable", "ttl", "timeout"),
+    *("tags", "repeat", "uniqueKey", "customId", "groupId", "keepLogs", "sizeLimit"),
+    "stallTimeout",
+)
+_OPTION_DEFAULTS = (("backoff", 1000), ("stackTraceLimit", 10))
+
+
+def parse_job(raw: Any, job_id: str, *, payloads: bool = True) -> Job:
+    """The job, or an `unavailable` one that says what is wrong with the snapshot."""
+    fault = _fault(raw, job_id)
+    if fault is None:
+        try:
+            return Job.model_validate(_fields(raw, job_id, payloads))
+        except ValidationError as error:
+            first = error.errors()[0]
+            fault = f"its {str(first['loc'][0]).replace('_', ' ')} is not valid ({first['msg']})"
+        except (TypeError, KeyError, AttributeError):
+            fault = "a field has the wrong type"
+        except RecursionError:
+            fault = "its data is nested too deeply"
+    return unavailable_job(job_id, job_id, "malformed", f"the snapshot is malformed: {fault}")
+
+
+def parse_logs(reply: Any) -> tuple[LogLine, ...]:
+    return tuple(
+        LogLine(message=str(line["message"]), at=line.get("timestamp"), level=line.get("level"))
+        for line in reply["data"]["logs"]
+    )
+
+
+def is_chain_step(raw: Raw) -> bool:
+    data = raw.get("data")
+    return isinstance(data, dict) and CHAIN_MARK in data
+
+
+def _fault(raw: Any, job_id: str) -> str | None:
+    if not isinstance(raw, dict):
+        return "it is not an object"
+    if raw.get("id") != job_id:
+        return f"it is of another job, {one_line(repr(raw.get('id')), 60)}"
+    # An absent link field must never pass for "no links".
+    for field in ("parentId", "childrenIds", "dependsOn", "queue", "state"):
+        if field not in raw:
+            return f"it has no {field}"
+    parent = raw["parentId"]
+    if parent is not None and not (isinstance(parent, str) and parent):
+        return "parentId is neither an id nor null"
+    for field in ("childrenIds", "dependsOn"):
+        ids = raw[field]
+        if type(ids) is not list or (ids and not all(type(each) is str and each for each in ids)):
+            return f"{field} is not a list of ids"
+    if raw["state"] not in STATES:
+        return f"its state is {one_line(repr(raw['state']), 60)}"
+    return None
+
+
+def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
+    """Only what differs from a default is named: pydantic keeps the names, at a cost in memory."""
+    get = raw.get
+    timeline = get("timeline") or ()
+    fields = {
+        "key": job_id,
+        "id": job_id,
+        "state": raw["state"],
+        "queue": raw["queue"],
+        "name": get("name") or "",
+        "created_at": get("createdAt"),
+        "max_attempts": get("maxAttempts", 1),
+        "timeline": [
+            (e["state"], e["timestamp"], e.get("error"), e.get("attempt"), e.get("worker"))
+            for e in timeline
+        ],
+    }
+    optional = {
+        "parent": raw["parentId"],
+        "children": raw["childrenIds"],
+        "depends_on": raw["dependsOn"],
+        "policies": [policy for policy in _POLICIES if get(policy)],
+        "attempts": get("attempts"),
+        "priority": get("priority"),
+        "progress": get("progress"),
+        "progress_message": get("progressMessage"),
+        "started_at": get("startedAt"),
+        "finished_at": get("completedAt"),
+        "options": _options(raw),
+    }
+    fields.update(item for item in optional.items() if item[1])
+    if len(timeline) >= _MAX_TIMELINE:
+        fields["timeline_complete"] = False
+    if (get("runAt") or 0) > (get("createdAt") or 0) + 1:
+        fields["due_at"] = raw["runAt"]
+    if raw["state"] != "completed":
+        _add_unfinished_business(fields, raw)
+    if payloads:
+        _add_payloads(fields, raw)
+    else:
+        fields["has_payloads"] = False
+    return fields
+
+
+def _options(raw: Raw) -> Raw:
+    options = {name: raw[name] for name in _OPTIONS_UNSET_IF_FALSE if raw.get(name)}
+    for name, default in _OPTION_DEFAULTS:
+        if raw.get(name, default) != default:
+            options[name] = raw[name]
+    return options and as_json_data(options)
+
+
+def _add_unfinished_business(fields: Raw, raw: Raw) -> None:
+    state = raw["state"]
+    # failedReason outlives a manual retry, which resets the attempts.
+    if state == "failed" or (state != "active" and raw.get("attempts")):
+        fields["error"] = raw.get("failedReason")
+        fields["stack"] = raw.get("stacktrace") or ()
+    if state == "active":
+        fields["heartbeat_at"] = raw.get("lastHeartbeat")
+    timeline = fields["timeline"]
+    if state == "failed" and 0 < len(timeline) < _MAX_TIMELINE and timeline[-1][0] == "failed":
+        fields.setdefault("finished_at", timeline[-1][1])
+
+
+def _add_payloads(fields: Raw, raw: Raw) -> None:
+    data = raw.get("data")
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key not in LINK_KEYS}
+    fields["data"] = as_json_data(data)
+    if raw["state"] == "completed" and "returnvalue" in raw:
+        fields["result"] = as_json_data(raw["returnvalue"])
+        fields["has_result"] = True

@@ -1,0 +1,115 @@
+"""Brings a snapshot up to date by reading only the jobs that may have changed."""
+
+from collections.abc import Collection
+
+from bqflow_widget.brokers.capturing import bare_snapshot, blocking_jobs, logs_of, pending
+from bqflow_widget.brokers.loading import cap_note, has_payloads, job_limit
+from bqflow_widget.brokers.protocol import Backend, Reader
+from bqflow_widget.brokers.task import Task
+from bqflow_widget.brokers.walking import Walk
+from bqflow_widget.errors import BrokerUnavailable, JobNotFound
+from bqflow_widget.flow.graph import Graph, connected
+from bqflow_widget.flow.job import FINISHED, GHOSTS, Job
+from bqflow_widget.flow.snapshot import Facts, Snapshot
+from bqflow_widget.flow.wording import named
+
+
+def follow(
+    backend: Backend, task: Task, earlier: Snapshot, keys: Collection[str], *, all_facts: bool
+) -> Snapshot:
+    """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job."""
+    reader = backend.reader(task, payloads=has_payloads(earlier))
+    walk = Walk(reader, task, job_limit(earlier))
+    walk.jobs.update(earlier.jobs)
+    asked = {*keys, *earlier.unsettled}
+    changed = walk.reread(asked)
+    _require_readable(walk)
+    waiters = _waiters_to_check(earlier, changed.values()) - asked
+    changed.update(walk.reread(waiters))
+    changed.update(walk.reread(_overtaken(walk, changed.values()) - asked))
+    walk.settle(near={*changed, *earlier.unsettled})
+    if all(job.state in GHOSTS for job in walk.jobs.values()):
+        raise JobNotFound("None of the flow's jobs is on the broker any more.")
+    notes = list(earlier.notes)
+    if walk.capped and (note := cap_note(job_limit(earlier))) not in notes:
+        notes.append(note)
+    snapshot = bare_snapshot(
+        _still_linked(walk, earlier),
+        earlier.start,
+        backend.source,
+        reader,
+        notes=notes,
+        open_ended=earlier.open_ended,
+        unsettled=walk.unsettled,
+    )
+    blocking = blocking_jobs(snapshot)
+    fresh = {key for key, job in walk.jobs.items() if earlier.jobs.get(key) is not job}
+    known_logs = {key: lines for key, lines in earlier.logs.items() if key not in fresh}
+    waiting = pending(blocking)
+    facts = reader.facts(waiting) if all_facts else _top_up(earlier.facts, waiting, fresh, reader)
+    logs = logs_of(
+        [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
+    )
+    return snapshot.model_copy(update={"facts": facts, "logs": logs})
+
+
+def _require_readable(walk: Walk) -> None:
+    if walk.unsettled:
+        job = walk.jobs[min(walk.unsettled)]
+        raise BrokerUnavailable(f"{named(job)} could not be read again. {walk.last_problem}")
+
+
+def _waiters_to_check(earlier: Snapshot, changed: Collection[Job]) -> set[str]:
+    """An ending, a retry or a detach can change a waiter without an event of its own."""
+    moved = [
+        job.key
+        for job in changed
+        if job.state in FINISHED
+        or job.state == "missing"
+        or earlier.jobs[job.key].state in FINISHED
+        or earlier.jobs[job.key].parent != job.parent
+    ]
+    after = Graph(earlier).after if moved else {}
+    return {waiter for key in moved for waiter in after.get(key, ())}
+
+
+def _overtaken(walk: Walk, changed: Collection[Job]) -> set[str]:
+    """The dependencies that still read as unfinished, of jobs that have started or ended."""
+    jobs = walk.jobs
+    return {
+        key
+        for job in changed
+        if job.state in ("active", "completed")
+        for key in job.depends_on
+        if key in jobs and not jobs[key].succeeded
+    }
+
+
+def _still_linked(walk: Walk, earlier: Snapshot) -> dict[str, Job]:
+    """Without the jobs that were detached or removed, and all that hangs from them."""
+    jobs = walk.jobs
+    relinked = any(
+        (job.parent, job.children, job.depends_on) != (old.parent, old.children, old.depends_on)
+        for key, old in earlier.jobs.items()
+        if (job := jobs[key]) is not old
+    )
+    if not relinked:
+        return jobs
+    anchors = (jobs[earlier.root], jobs[earlier.start], *jobs.values())
+    anchor = next(job for job in anchors if job.state not in GHOSTS)
+    return next(members for members in connected(jobs) if anchor.key in members)
+
+
+def _top_up(known: Facts, waiting: list[Job], fresh: set[str], reader: Reader) -> Facts:
+    """Asks only about queues of which too little is known. The slow poll asks about all."""
+
+    def too_little(job: Job) -> bool:
+        queue = known.queues.get(job.queue)
+        if queue is None or job.key not in fresh:
+            return queue is None
+        return not queue.workers or (job.state == "active" and queue.stall_after is None)
+
+    queues = {job.queue for job in waiting if too_little(job)}
+    new = reader.facts([job for job in waiting if job.queue in queues]) if queues else Facts()
+    kept = {key: facts for key, facts in known.jobs.items() if key not in fresh}
+    return Facts(queues={**known.queues, **new.queues}, jobs={**kept, **new.jobs})

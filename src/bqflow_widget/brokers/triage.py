@@ -1,0 +1,53 @@
+"""Finds the flows on a broker, with no id to start from."""
+
+from typing import NamedTuple
+
+from bqflow_widget.brokers.capturing import bare_snapshot, blocking_jobs, pending
+from bqflow_widget.brokers.loading import MAX_JOBS
+from bqflow_widget.brokers.protocol import Backend
+from bqflow_widget.brokers.task import Task
+from bqflow_widget.brokers.walking import Walk
+from bqflow_widget.flow.graph import connected
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+
+_LINKS_NOT_FOLLOWED = Finding(
+    code="cap",
+    severity="warning",
+    message="Some jobs of these flows were not read. Open a flow to see all of it.",
+)
+
+
+class Survey(NamedTuple):
+    flows: list[Snapshot]
+    notes: list[Finding]
+
+
+def survey(backend: Backend, task: Task, limit: int) -> Survey:
+    reader = backend.reader(task, payloads=False)
+    search = reader.flow_members(limit)
+    walk = Walk(reader, task, max(MAX_JOBS, 2 * limit))
+    walk.spread(search.jobs)
+    walk.settle()
+    source = backend.source
+    flows = []
+    for jobs in connected(walk.jobs):
+        cut = walk.capped and any(
+            key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
+        )
+        # Only a scan of everything shows that a chain has no further step.
+        chain = not search.exhaustive and not any(job.children for job in jobs.values())
+        snapshot = bare_snapshot(
+            jobs,
+            next(iter(jobs)),
+            source,
+            reader,
+            notes=[_LINKS_NOT_FOLLOWED] if cut or chain else [],
+            open_ended=chain,
+            unsettled=walk.unsettled.intersection(jobs),
+        )
+        flows.append(snapshot)
+    task.report("Checking the queues", len(flows), len(flows))
+    facts = reader.facts([job for flow in flows for job in pending(blocking_jobs(flow))])
+    partial = walk.capped or any(job.state == "unavailable" for job in walk.jobs.values())
+    notes = [*search.notes, *([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
+    return Survey([flow.model_copy(update={"facts": facts}) for flow in flows], notes)

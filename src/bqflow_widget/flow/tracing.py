@@ -1,0 +1,81 @@
+"""Follows unmet dependencies from a flow's last jobs down to the jobs that wait on nothing."""
+
+from collections import deque
+from datetime import datetime
+
+from bqflow_widget.flow.expiry import expires_at
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import BLOCKED, Job
+
+
+class Trace:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.ends: list[Job] = []
+        """The jobs at which the trail ends, whatever their state."""
+        self.doomed: list[Job] = []
+        """Jobs that will fail when a worker takes them."""
+        self.unread: list[Job] = []
+        """Jobs that wait for one that was not read."""
+        self.waiter: dict[str, Job | None] = {}
+        """For every job on the trail, the one that led to it."""
+        self.deadline: dict[str, tuple[datetime, Job]] = {}
+        """When the first of a job's waiters, direct or not, is deleted."""
+        self._follow()
+
+    def casualties(self, origin: Job) -> list[Job]:
+        """The jobs that failed, or will, because `origin` did: the nearest first."""
+        chain = []
+        job = self.waiter.get(origin.key)
+        while job and (job.state == "failed" or job.pending_failure):
+            chain.append(job)
+            job = self.waiter[job.key]
+        return chain
+
+    def failed_below(self, job: Job) -> list[Job]:
+        jobs = self.graph.jobs
+        unmet = (jobs[key] for key in self.graph.unmet(job) if key in jobs)
+        return [needed for needed in unmet if needed.state == "failed" or needed.pending_failure]
+
+    def _follow(self) -> None:
+        graph = self.graph
+        self._start_from(list(graph.last_jobs))
+        # Nothing leads to a cycle that has no job after it.
+        self._start_from([graph.jobs[key] for keys in graph.cycles for key in keys])
+
+    def _start_from(self, starts: list[Job]) -> None:
+        jobs = self.graph.jobs
+        queue = deque(job for job in starts if not job.succeeded and job.key not in self.waiter)
+        self.waiter.update(dict.fromkeys(job.key for job in queue))
+        while queue:
+            job = queue.popleft()
+            unmet = self._visit(job)
+            deadline = self._deadline_below(job) if unmet else None
+            if any(key not in jobs for key in unmet):
+                self.unread.append(job)
+            for key in unmet:
+                if key in jobs and key not in self.waiter:
+                    self.waiter[key] = job
+                    queue.append(jobs[key])
+                    if deadline:
+                        self.deadline[key] = deadline
+
+    def _visit(self, job: Job) -> list[str]:
+        """Files the job, and gives what it waits for."""
+        if job.state == "failed":
+            if not self.failed_below(job):
+                self.ends.append(job)
+        elif job.pending_failure:
+            self.doomed.append(job)
+        elif job.state != BLOCKED:
+            self.ends.append(job)
+            return []
+        unmet = self.graph.unmet(job)
+        if job.state == BLOCKED and not unmet and not job.pending_failure:
+            self.ends.append(job)
+        return unmet
+
+    def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
+        inherited = self.deadline.get(job.key)
+        own = expires_at(job, self.graph.snapshot)
+        return (own, job) if own and (not inherited or own < inherited[0]) else inherited
