@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
+from tests.support.postgres import brokers_on, postgres_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,3 +28,16 @@ def latest_bunqueue():
     """For tests that do not depend on the broker's version."""
     with driven_bunqueue() as driver:
         yield driver
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_pair(postgres):
+    """Two brokers on one new PostgreSQL namespace."""
+    with brokers_on(postgres) as pair:
+        yield pair

@@ -177,11 +177,11 @@ class Driver:
 
 
 @contextmanager
-def driven_bunqueue(version="2.9.5", token=None, flags=(), **settings):
+def driven_bunqueue(version="2.9.5", token=None, flags=(), wrap=lambda plain: plain, **settings):
     if token:
         flags = [*flags, "--auth-tokens", token]
     with bunqueue_server(RUNTIMES[version], flags=flags, **settings) as server:
-        driver = Driver(server, token)
+        driver = Driver(server, token, wrap)
         try:
             yield driver
         finally:

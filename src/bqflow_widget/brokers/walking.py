@@ -32,7 +32,8 @@ class Walk:
             if not self._room():
                 self.capped = True
                 return
-            job = self.jobs[job.parent] = self._reader.read({job.parent: job})[job.parent]
+            job = self._reader.read({job.parent: job})[job.parent]
+            self.jobs[job.key] = job
             self._task.report("Climbing to the root", len(self.jobs))
             if job.problem == "malformed":
                 raise MalformedReply(
