@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 from bqflow_widget.actions.guard import Guard, Write
+from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Dialect, Method, Plan
 from bqflow_widget.creation.planning import make_plan
@@ -55,6 +56,13 @@ class CreatingBroker:
     def add_tree(self, tree: JobInput) -> Created:
         """Adds a tree whose root runs first: each child waits for the job that it is inside."""
         return self._create("add_tree", tree)
+
+    def plan(self, method: Method, *arguments: JobInput | JobInputs | None) -> FlowPlan:
+        """Checks and draws what `add` or one of its kin would create, and sends nothing.
+
+        For example `broker.plan("add_chain", steps)`. It works on a read-only connection.
+        """
+        return FlowPlan(make_plan(self._creator.dialect, method, arguments))
 
     def _create(self, method: Method, *arguments: object) -> Created:
         with self._guard.write(method) as write:

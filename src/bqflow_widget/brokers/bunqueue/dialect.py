@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 from numbers import Integral
 
+from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, unaddressable
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.plan import POLICIES, Dialect, NewJob, Plan
 from bqflow_widget.creation.planning import refuse_repeated_ids
-from bqflow_widget.creation.problems import Problem, expected, quoted
+from bqflow_widget.creation.problems import Path, Problem, expected, quoted
 from bqflow_widget.flow.wording import count, listed
 
 HOUR = 3_600_000
@@ -17,11 +18,10 @@ YEAR = 365 * DAY
 MIB = 1024 * 1024
 
 _NOT_IN_QUEUE = re.compile(r"[^A-Za-z0-9_.:-]")
-_NOT_IN_ID = re.compile(r"[^A-Za-z0-9!$&'()*+,;=:@~._-]")
 _LAST_MILLISECOND = 253_402_300_799_999 - YEAR  # Python's dates end with the year 9999.
 
 job_name = checks.text(256)
-_id_text = checks.text(1024)
+_id_text = checks.text(MAX_ID_LENGTH)
 priority = checks.integer(-1_000_000, 1_000_000)
 
 
@@ -37,11 +37,9 @@ def queue_name(value: object) -> str:
 def addressable_id(value: object) -> str:
     """An id that `/jobs/:id`, which decodes nothing, can be asked for."""
     job_id = _id_text(value)
-    bad = _NOT_IN_ID.search(job_id)
-    if bad or job_id in (".", ".."):
+    if why := unaddressable(job_id):
         raise Problem(
-            f"the broker's HTTP routes cannot address an id with {quoted(bad[0] if bad else job_id)}"
-            "; use ASCII letters, digits and - _ . ~ @ + = , ; ! $ & ' ( ) *"
+            f"the job could not be read over HTTP, as {why}. Use ASCII letters, digits and - _ ."
         )
     return job_id
 
@@ -87,6 +85,7 @@ JOB_OPTIONS: dict[str, checks.Check] = {
     "removeOnFail": _removal_flag,
 }
 """What single jobs and the jobs of a flow have in common."""
+WIRE_NAMES = {"attempts": "maxAttempts", "jobId": "customId"}
 
 _GROUP_PRIORITY = checks.integer(0, 2**21 - 1)
 _FLOW_OPTIONS: dict[str, checks.Check] = {
@@ -105,12 +104,16 @@ _FLOW_OPTIONS: dict[str, checks.Check] = {
 }
 
 
+def refuse_link_keys(data: object, job_path: Path = ()) -> None:
+    for key in data if isinstance(data, dict) else ():
+        if key.startswith("__"):
+            raise Problem("keys that begin with __ are kept for links", *job_path, "data", key)
+
+
 def _review(plan: Plan) -> list[str]:
     refuse_repeated_ids(plan)
     for job in plan.jobs:
-        for key in job.data:
-            if key.startswith("__"):
-                raise job.problem("keys that begin with __ hold the flow's links", "data", key)
+        refuse_link_keys(job.data, job.path)
         if job.opts:
             _check_options(job)
     return [*_expiry_notes(plan), *_stranding_notes(plan)]
@@ -180,7 +183,7 @@ DIALECT = Dialect(
         "repeat": "a job in a flow cannot repeat; for a schedule, use add_cron",
         "deduplication": "a job in a flow cannot be deduplicated; a jobId refuses a second copy",
         "debounce": "a job in a flow cannot be debounced",
-        "parent": "links come from the shape of the input; write the job among its parent's children",
+        "parent": "links come from the input's shape; write the job among its parent's children",
         "ttl": "FlowProducer has no such option; add_job has",
         "tags": "FlowProducer has no such option; add_job has",
     },

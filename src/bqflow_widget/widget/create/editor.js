@@ -1,0 +1,85 @@
+function element(tag, className) {
+  return Object.assign(document.createElement(tag), { className });
+}
+
+function render({ model, el }) {
+  const frame = element("div", "bqf-editor");
+  const numbers = element("pre", "bqf-editor-numbers");
+  const mark = element("div", "bqf-editor-mark");
+  const input = element("textarea", "bqf-editor-input");
+  Object.assign(input, { wrap: "off", spellcheck: false, ariaLabel: "The new flow, as JSON" });
+  input.setAttribute("autocapitalize", "off");
+  input.setAttribute("autocorrect", "off");
+  numbers.ariaHidden = "true";
+  frame.dataset.lmSuppressShortcuts = "true";
+  frame.append(mark, numbers, input);
+  el.append(frame);
+
+  let lines = 0;
+
+  function draw() {
+    const count = input.value.split("\n").length;
+    if (count !== lines) {
+      lines = count;
+      numbers.textContent = Array.from({ length: count }, (_, index) => index + 1).join("\n");
+      frame.style.setProperty("--digits", Math.max(2, String(count).length));
+    }
+    const [line] = model.get("fault");
+    mark.hidden = !line;
+    input.ariaInvalid = String(Boolean(line));
+    frame.style.setProperty("--line", line ?? 0);
+  }
+
+  function receive() {
+    if (!model.get("too_long") && input.value !== model.get("value")) {
+      input.value = model.get("value");
+    }
+    draw();
+  }
+
+  function goToFault() {
+    const [line, column] = model.get("fault");
+    if (!line) return;
+    const rows = input.value.split("\n", line);
+    // Python counts characters, and the browser UTF-16 units.
+    rows.push([...rows.pop()].slice(0, column - 1).join(""));
+    const at = rows.join("\n").length;
+    input.setSelectionRange(at, at);
+    input.focus();
+    const height = parseFloat(getComputedStyle(input).lineHeight);
+    input.scrollTop = line * height - input.clientHeight / 2;
+  }
+
+  input.addEventListener("input", () => {
+    const tooLong = input.value.length > model.get("longest");
+    model.set("too_long", tooLong);
+    if (!tooLong) model.set("value", input.value);
+    model.save_changes();
+    draw();
+  });
+  input.addEventListener("scroll", () => {
+    frame.style.setProperty("--scrolled", `${input.scrollTop}px`);
+  });
+  input.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing || event.ctrlKey || event.metaKey) return;
+    const before = input.value.slice(0, input.selectionStart);
+    const row = before.slice(before.lastIndexOf("\n") + 1);
+    const indent = row.match(/^ */)[0] + (/[[{]\s*$/.test(row) ? "  " : "");
+    // Unlike setting the value, this keeps the undo history.
+    if (document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
+  });
+
+  const listeners = {
+    "change:value": receive,
+    "change:too_long": receive,
+    "change:fault": draw,
+    "msg:custom": goToFault,
+  };
+  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  receive();
+  return () => {
+    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+  };
+}
+
+export default { render };

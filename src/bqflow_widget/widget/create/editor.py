@@ -1,0 +1,22 @@
+"""A text box with line numbers, since errors name lines."""
+
+from pathlib import Path
+
+import anywidget
+import traitlets
+
+_FOLDER = Path(__file__).parent
+
+
+class JsonEditor(anywidget.AnyWidget):
+    _esm = (_FOLDER / "editor.js").read_text(encoding="utf-8")
+    _css = (_FOLDER / "editor.css").read_text(encoding="utf-8")
+
+    value = traitlets.Unicode("").tag(sync=True)
+    fault = traitlets.List(traitlets.Int(), help="The line and column to mark.").tag(sync=True)
+    # Jupyter drops the kernel's connection over a message of 10 MiB.
+    longest = traitlets.Int(2_000_000, help="Longer text stays in the browser.").tag(sync=True)
+    too_long = traitlets.Bool(False).tag(sync=True)
+
+    def go_to_fault(self) -> None:
+        self.send("go-to-fault")
