@@ -62,6 +62,10 @@ class Operator:
         except JobNotFound:
             return missing_job(job.key, job.id)
 
+    def valid_actions(self, job: Job) -> tuple[str, ...]:
+        gates = self.writer.habits.gates
+        return tuple(action for action in ACTIONS if not closed_because(action, job, gates))
+
     def why_not(self, action: str, job: Job) -> str | None:
         """Reads nothing, so it can enable a button; a preview may still find a reason."""
         return closed_because(known_action(action), job, self.writer.habits.gates) or self.obstacle

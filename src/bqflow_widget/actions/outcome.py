@@ -61,7 +61,7 @@ def surprise(step: Step, now: Job) -> str | None:
     if is_another(before, now):
         return "Its id now belongs to another job, which may be the one that was changed."
     states = [entry.state for entry in now.timeline[len(before.timeline) :]]
-    taken = any(was == "active" and then in QUEUED for was, then in pairwise(states))
+    taken = any(was == "active" and then in QUEUED for was, then in pairwise([*states, now.state]))
     if taken and ACTIONS[step.action].moves_job:
         return (
             "A worker took the job just before the command arrived, and the broker has taken it "

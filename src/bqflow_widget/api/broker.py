@@ -11,7 +11,7 @@ from bqflow_widget.actions.tree import LARGEST_LIMIT, FlowTree, read_tree
 from bqflow_widget.actions.writer import JobQueries, Writer
 from bqflow_widget.api.creating import CreatingBroker, Creator
 from bqflow_widget.api.job_handle import JobHandle
-from bqflow_widget.api.pasted import clean_id
+from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
 from bqflow_widget.brokers.protocol import Backend
 from bqflow_widget.brokers.task import Progress, Task
@@ -42,6 +42,11 @@ class Broker(ReadingBroker, CreatingBroker):
         return self._guard.writable
 
     @property
+    def why_not_writable(self) -> str | None:
+        """What in the connection's settings rules out every write, if anything does."""
+        return self._operator.obstacle
+
+    @property
     def record(self) -> ActionRecord:
         """Every write that was made or refused on this connection."""
         return self._guard.record
@@ -51,7 +56,7 @@ class Broker(ReadingBroker, CreatingBroker):
         """The broker's methods that are left out on purpose, each with the reason."""
         return (*NEVER_OFFERED, *self._operator.writer.habits.never_offered)
 
-    def job(self, key: str | Job, queue: str | None = None) -> JobHandle:
+    def job(self, key: str | int | Job, queue: str | None = None) -> JobHandle:
         """The Job methods of one job, which is read now.
 
         Given a `Job` of a flow, it reads nothing, and writes are checked against that job.
@@ -63,7 +68,7 @@ class Broker(ReadingBroker, CreatingBroker):
 
     def get_flow(
         self,
-        job_id: str,
+        job_id: str | int,
         queue: str | None = None,
         depth: int = 10,
         max_children: int = 20,
@@ -91,4 +96,4 @@ class Broker(ReadingBroker, CreatingBroker):
 
 
 def _clean_queue(queue: str | None) -> str | None:
-    return None if queue in (None, "") else clean_id(queue)
+    return None if queue in (None, "") else clean_text(queue, "The queue")

@@ -1,10 +1,10 @@
 """A connection to Bunqueue."""
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.bunqueue_mapping import BunqueueMapping
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.creating import BunqueueCreator
 from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
+from bqflow_widget.brokers.bunqueue.mapping import BunqueueMapping
 from bqflow_widget.brokers.bunqueue.proof import ProvenConnection
 from bqflow_widget.brokers.bunqueue.writer import BunqueueWriter
 

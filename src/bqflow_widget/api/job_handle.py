@@ -124,6 +124,11 @@ class JobHandle:
         seconds, task = wait_seconds(timeout), Task(cancel=cancel)
         return waiting.result_of(self._shown, self._operator, self._queries, seconds, task)
 
+    @property
+    def valid_actions(self) -> tuple[str, ...]:
+        """The methods that the gates allow in the state of `seen`, given a writable connection."""
+        return self._operator.valid_actions(self.seen)
+
     def why_not(self, action: str) -> str | None:
         """Why the gates or the connection rule out an action on `seen`. Reads nothing."""
         return self._operator.why_not(action, self.seen)

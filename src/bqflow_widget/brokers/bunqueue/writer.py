@@ -113,8 +113,8 @@ class BunqueueWriter:
         siblings = reader.read(dict.fromkeys(parent.depends_on, parent)).values()
         if gone := [job for job in siblings if job.completed_before_removal]:
             yield (
-                f"The broker stops guarding the result of {some_jobs(gone)}, removed on "
-                f"completion, so {named(parent)} may not get it."
+                f"{named(parent)} also loses the result of {some_jobs(gone)}: when a child is "
+                "detached, the broker forgets those that were removed on completion."
             )
 
 

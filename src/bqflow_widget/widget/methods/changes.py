@@ -1,0 +1,121 @@
+"""Every method that changes the selected job, with the reason beside those that cannot now."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import named
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.methods.confirmation import Confirmation
+from bqflow_widget.widget.methods.fields import FIELDS, Fields
+from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
+
+
+class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
+    def __init__(self, session: Session, settled: Callable[[], object]) -> None:
+        self._session = session
+        self._reader = session.runner()
+        self._rows = {action: self._row(action) for action in ACTIONS}
+        self._form = ipywidgets.VBox().add_class("bqf-stack").add_class("bqf-card")
+        self.confirmation = Confirmation(session, settled)
+        listing = ipywidgets.VBox(list(self._rows.values())).add_class("bqf-stack")
+        side = [parts.RunnerStatus(self._reader), self._form, self.confirmation]
+        super().__init__([listing, ipywidgets.VBox(side).add_class("bqf-stack")])
+        self.add_class("bqf-columns")
+        self.reset()
+
+    def reset(self) -> None:
+        """Drops the open form, which belongs to a job that is no longer selected."""
+        self._reader.cancel()
+        self._reader.error = None
+        self.confirmation.dismiss()
+        parts.replace_children(self._form, [])
+        parts.set_visible(self._form, False)
+
+    def draw(self, job: Job) -> None:
+        assert self._session.broker
+        handle = self._session.broker.job(job)
+        for action, row in self._rows.items():
+            button, reason = row.children
+            why_not = handle.why_not(action) or ""
+            button.disabled, button.tooltip = bool(why_not), why_not
+            # What holds for the whole connection is said once, above.
+            own = "" if action in handle.valid_actions else why_not
+            reason.value = markup.muted(own.removeprefix(f"The job is {job.state}. "))
+
+    def _row(self, action: str) -> ipywidgets.HBox:
+        button = ipywidgets.Button(description=f"{ACTIONS[action].label}…")
+        button.layout.flex = "0 0 16em"
+        button.on_click(lambda _: self._open(action))
+        reason = ipywidgets.HTML()
+        reason.layout.flex = "1 1 12em"
+        return ipywidgets.HBox([button, reason]).add_class("bqf-row")
+
+    def _open(self, action: str) -> None:
+        with self._session.handling():
+            broker, job = self._session.broker, self._session.job
+            if broker is None or job is None:
+                return
+            self.reset()
+            if action not in FIELDS:
+                self.confirmation.preview(job, action)
+                return
+            # The graph's copy may be old or have no data, and an edit must start from the truth.
+            self._reader.start(
+                f"Reading {named(job)}",
+                lambda progress, cancel: broker.job(job).refresh(),
+                lambda fresh: self._show_form(job, action, FIELDS[action](fresh)),
+            )
+
+    def _show_form(self, job: Job, action: str, fields: Fields) -> None:
+        label = ACTIONS[action].label
+        line, problem = ipywidgets.HTML(), ipywidgets.HTML()
+
+        def arguments() -> dict[str, Any] | InvalidInput:
+            try:
+                return fields.arguments()
+            except InvalidInput as error:
+                return error
+
+        def edited(_: Any = None) -> None:
+            with self._session.handling():
+                # A preview is of the values that it was asked with.
+                self.confirmation.dismiss()
+                parts.set_visible(problem, False)
+                if isinstance(given := arguments(), dict):
+                    line.value = python_line.shown(python_line.job_call(job.key, action, given))
+
+        def submit(_: object) -> None:
+            with self._session.handling():
+                if isinstance(given := arguments(), dict):
+                    self.confirmation.apply(self._as_drawn(job), action, given)
+                else:
+                    problem.value = markup.note(explain(given), kind="error")
+                    parts.set_visible(problem, True)
+
+        confirmed_later = ACTIONS[action].needs_confirmation
+        button = ipywidgets.Button(
+            description="Preview" if confirmed_later else "Apply", button_style="primary"
+        )
+        button.on_click(submit)
+        for widget in fields.widgets:
+            widget.observe(edited, "value")
+        title = ipywidgets.HTML(
+            markup.heading(f"{label}: {named(job)}") + markup.muted(fields.hint)
+        )
+        buttons = ipywidgets.HBox([button]).add_class("bqf-row")
+        parts.replace_children(self._form, [title, *fields.widgets, problem, line, buttons])
+        parts.set_visible(self._form, True)
+        edited()
+
+    def _as_drawn(self, job: Job) -> Job:
+        """The state on screen now, unless the id has passed to another job since the form opened."""
+        drawn = self._session.job
+        same = drawn and (drawn.key, drawn.created_at) == (job.key, job.created_at)
+        return drawn if drawn and same else job

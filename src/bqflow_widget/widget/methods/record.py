@@ -1,0 +1,62 @@
+"""The record of writes and refusals, with a way to keep it."""
+
+import ipywidgets
+
+from bqflow_widget.actions.record import ActionEntry, ActionRecord
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.wording import count, one_line
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.methods.fields import text_box
+from bqflow_widget.widget.runner import explain
+
+_ROWS_SHOWN = 50
+_TONES = {"done": "green", "refused": "grey", "partial": "amber", "unknown": "amber"}
+
+
+class RecordPanel(ipywidgets.VBox):  # type: ignore[misc]
+    def __init__(self, record: ActionRecord) -> None:
+        self._record = record
+        self._drawn = -1
+        self._table, self._said = ipywidgets.HTML(), ipywidgets.HTML()
+        self._path = text_box("File", "bqflow-actions.json")
+        save = ipywidgets.Button(description="Save record")
+        save.on_click(self._save)
+        self._saving = ipywidgets.HBox([self._path, save, self._said]).add_class("bqf-row")
+        super().__init__([self._table, self._saving])
+        self.add_class("bqf-stack")
+        self.draw()
+
+    def draw(self) -> None:
+        if self._drawn == len(self._record):
+            return
+        self._drawn = len(self._record)
+        parts.set_visible(self._saving, bool(self._record))
+        if not self._record:
+            self._table.value = markup.muted("Every write and every refusal will be listed here.")
+            return
+        rows = map(_row, reversed(self._record[-_ROWS_SHOWN:]))
+        table = markup.table(["UTC", "Outcome", "Action", "Target", "What happened"], rows)
+        if self._drawn > _ROWS_SHOWN:
+            table += markup.muted(f"The newest {_ROWS_SHOWN} of {self._drawn:,}.")
+        self._table.value = table + python_line.shown("broker.record")
+
+    def _save(self, _: object) -> None:
+        try:
+            path = self._record.save(self._path.value.strip())
+        except InvalidInput as error:
+            self._said.value = markup.note(explain(error), kind="error")
+        else:
+            self._said.value = markup.muted(
+                f"Saved {count(len(self._record), 'action')} to {path}."
+            )
+
+
+def _row(entry: ActionEntry) -> list[object]:
+    return [
+        entry.at.strftime("%H:%M:%S"),
+        markup.tag("span", entry.outcome, classes=f"bqf-badge bqf-{_TONES[entry.outcome]}"),
+        markup.tag("code", entry.call),
+        one_line(entry.target, 60),
+        one_line(entry.message, 600),
+    ]
