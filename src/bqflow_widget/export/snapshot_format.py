@@ -1,0 +1,188 @@
+"""A snapshot as a JSON document, and back. `docs/snapshots.md` describes the format.
+
+The fields are those of the models, with defaults left out. So a change to a model is a change
+to the format: it needs a new `VERSION`, and a step in `from_document` that upgrades the old one.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from bqflow_widget.flow.findings import is_complete
+from bqflow_widget.flow.job import Job, Transition, Value
+from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.wording import named, one_line
+
+FORMAT = "bqflow-snapshot"
+VERSION = 1
+MAX_JOBS = 1_000_000
+MAX_NESTING = 500
+TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit"
+
+_Model = TypeVar("_Model", bound=Value)
+
+
+class Unfit(Exception):
+    """Why this is no snapshot, or cannot become one, in words that follow a file's name."""
+
+
+def to_text(snapshot: Snapshot) -> str:
+    """Strict JSON in ASCII, with a line for each job, so that grep and diff are of use."""
+    _check_count(len(snapshot.jobs))
+    _check_references(snapshot)
+    head = {"format": FORMAT, "version": VERSION, **_without_defaults(snapshot)}
+    del head["jobs"]
+    lines = [f"{_encode(name)}:{_encode(value)}," for name, value in head.items()]
+    jobs = ",\n".join(map(_job_text, snapshot.jobs.values()))
+    return "\n".join(["{", *lines, '"jobs":[', jobs, "]", "}", ""])
+
+
+def from_document(document: Any) -> Snapshot:
+    """Takes the parsed document apart as it goes."""
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise Unfit(f'it is JSON, but has no "format": "{FORMAT}". Use a file from flow.save()')
+    _check_version(document.pop("version", None))
+    entries = document.get("jobs")
+    if not isinstance(entries, list):
+        raise _damaged('"jobs" is not a list')
+    _check_count(len(entries))
+    jobs: dict[str, Job] = {}
+    for place, entry in enumerate(entries):
+        job = _job(entry, place)
+        if jobs.setdefault(job.key, job) is not job:
+            raise _damaged(f"it holds the job {one_line(job.key, 60)} twice")
+    snapshot = _validated(Snapshot, {**document, "jobs": jobs})
+    _check_references(snapshot)
+    return snapshot
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Value):
+        return _without_defaults(value)
+    return to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, allow_nan=False).encode
+_encode_loosely = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
+
+
+@cache
+def _defaults(model: type[Value]) -> dict[str, Any]:
+    fields = model.model_fields
+    return {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
+
+
+def _without_defaults(value: Value) -> dict[str, Any]:
+    defaults = _defaults(type(value))
+    return {name: field for name, field in vars(value).items() if field != defaults[name]}
+
+
+def _job_text(job: Job) -> str:
+    _check_nesting(job)
+    fields = _without_defaults(job)
+    if job.timeline:
+        fields["timeline"] = [_trimmed(transition) for transition in job.timeline]
+    try:
+        with suppress(ValueError):
+            return _encode(fields)
+        return _encode(_with_verbatim(fields))
+    except (TypeError, ValueError) as error:
+        raise Unfit(
+            f"{named(job)} holds a value that JSON cannot ({one_line(str(error), 80)}). "
+            "Save flow.redact() instead"
+        ) from error
+
+
+def _trimmed(transition: Transition) -> tuple[Any, ...]:
+    fields: tuple[Any, ...] = transition
+    while fields[-1] is None:
+        fields = fields[:-1]
+    return fields
+
+
+def _with_verbatim(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN or Infinity. Inside a string, they pass through every other tool."""
+    verbatim = {}
+    for name, value in fields.items():
+        try:
+            _encode(value)
+        except ValueError:
+            verbatim[name] = _encode_loosely(value)
+    rest = {name: value for name, value in fields.items() if name not in verbatim}
+    return {**rest, "verbatim": verbatim}
+
+
+def _job(entry: Any, place: int) -> Job:
+    if isinstance(entry, dict) and "verbatim" in entry:
+        try:
+            entry.update({name: json.loads(text) for name, text in entry.pop("verbatim").items()})
+        except (AttributeError, TypeError, ValueError) as error:
+            raise _damaged(f"jobs.{place}.verbatim does not hold JSON texts") from error
+    job = _validated(Job, entry, "jobs", place)
+    _check_nesting(job)
+    return job
+
+
+def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors(include_input=False, include_url=False)[0]
+        where = ".".join(map(str, (*place, *first["loc"])))
+        # Not chained: pydantic's own message quotes the input, which may be a payload.
+        raise _damaged(one_line(f"{where}: {first['msg']}", 300)) from None
+
+
+def _check_references(snapshot: Snapshot) -> None:
+    jobs = snapshot.jobs
+    references: dict[str, Iterable[str]] = {
+        '"root"': [snapshot.root],
+        '"start"': [snapshot.start],
+        '"facts"': snapshot.facts.jobs,
+        '"logs"': snapshot.logs,
+        '"notes"': (key for note in snapshot.notes for key in note.keys),
+    }
+    # Only a flow that says it was not read whole may have links that lead out of it.
+    if is_complete(snapshot):
+        references["a parent link"] = (job.parent for job in jobs.values() if job.parent)
+        references["a link"] = (key for j in jobs.values() for key in j.children + j.depends_on)
+    for where, keys in references.items():
+        for key in keys:
+            if key not in jobs:
+                raise _damaged(f"{where} names the job {one_line(key, 60)}, which it does not hold")
+
+
+def _check_version(version: Any) -> None:
+    if type(version) not in (int, float) or not version >= 1:
+        raise _damaged('"version" is not a number from 1 up')
+    if version != VERSION:
+        raise Unfit(
+            f"a newer bqflow saved it in format {one_line(str(version), 20)}, and this one reads "
+            f"up to format {VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
+        )
+
+
+def _check_count(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise Unfit(f"it has {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
+
+
+def _check_nesting(job: Job) -> None:
+    level: list[Any] = [job.data, job.result, *job.options.values()]
+    for _ in range(MAX_NESTING + 1):
+        containers = [value for value in level if isinstance(value, (dict, list))]
+        if not containers:
+            return
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    raise Unfit(f"a payload of {named(job)} {TOO_DEEP}. flow.redact() leaves payloads out")
+
+
+def _damaged(fault: str) -> Unfit:
+    return Unfit(f"it is damaged ({fault}). Use another copy, or save the flow again")

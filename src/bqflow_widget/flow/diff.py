@@ -1,0 +1,187 @@
+"""What differs between two readings of a flow, or two runs of a pipeline."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.diff_matching import canonical, is_same_flow, match_by_key, match_by_place
+from bqflow_widget.flow.error_groups import group_by_error
+from bqflow_widget.flow.graph import Edge
+from bqflow_widget.flow.job import GHOSTS, Job
+from bqflow_widget.flow.look import STATES
+from bqflow_widget.flow.verdict import Blocker, Verdict
+from bqflow_widget.flow.wording import named, one_line, span
+
+# No two runs take the same time. A change counts when it is large both ways.
+_NOTABLE_RATIO = 1.5
+_NOTABLE_TIME = timedelta(milliseconds=100)
+_PLAIN_FIELDS = ("progress", "progress_message", "priority", "due_at")
+
+
+class JobChange(NamedTuple):
+    """One job in both flows, and the names of the `Job` attributes that differ."""
+
+    before: Job
+    after: Job
+    fields: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        """Its key in the later flow."""
+        return self.after.key
+
+    @property
+    def began_failing(self) -> bool:
+        """It is failed now, or needed more attempts than before."""
+        before, after = self.before, self.after
+        if before.state in GHOSTS or before.state == "failed":
+            return False
+        return after.state == "failed" or after.attempts > before.attempts
+
+    @property
+    def slower_by(self) -> timedelta:
+        """How much longer it ran: negative if faster, and zero if the change is not notable."""
+        before, after = self.before.duration, self.after.duration
+        if "duration" not in self.fields or before is None or after is None:
+            return timedelta()
+        return after - before
+
+    @property
+    def description(self) -> str:
+        """Such as "failed → done; data changed"."""
+        return "; ".join(_phrases(self))
+
+    def __repr__(self) -> str:
+        return f"JobChange({named(self.after)}: {self.description})"
+
+
+class Difference(NamedTuple):
+    before: Analysis
+    after: Analysis
+    same_flow: bool
+    matches: dict[str, str]
+    added: tuple[Job, ...]
+    gone: tuple[Job, ...]
+    changed: tuple[JobChange, ...]
+    """Most telling first: new failures, then what slowed most, then changes of state."""
+    links_added: tuple[Edge, ...]
+    links_gone: tuple[Edge, ...]
+    blockers_added: tuple[Blocker, ...]
+    blockers_gone: tuple[Blocker, ...]
+
+
+def compare(before: Analysis, after: Analysis) -> Difference:
+    old, new = before.graph, after.graph
+    same_flow = is_same_flow(old, new)
+    matches = match_by_key(old, new) if same_flow else match_by_place(old, new)
+    sources = {new_key: old_key for old_key, new_key in matches.items()}
+    changed = []
+    for old_key, new_key in matches.items():
+        pair = old.jobs[old_key], new.jobs[new_key]
+        if fields := tuple(_changed_fields(*pair, same_flow)):
+            changed.append(JobChange(*pair, fields))
+    changed.sort(key=_rank)
+    return Difference(
+        before,
+        after,
+        same_flow,
+        matches,
+        added=tuple(job for key, job in new.jobs.items() if key not in sources),
+        gone=tuple(job for key, job in old.jobs.items() if key not in matches),
+        changed=tuple(changed),
+        links_added=_links_only_in(new.edges, old.edges, sources),
+        links_gone=_links_only_in(old.edges, new.edges, matches),
+        blockers_added=_blockers_only_in(after.verdict, before.verdict, sources),
+        blockers_gone=_blockers_only_in(before.verdict, after.verdict, matches),
+    )
+
+
+def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
+    # In another run, a job that was removed after it succeeded did what a completed one did.
+    if old.state != new.state and (same_flow or not (old.succeeded and new.succeeded)):
+        yield "state"
+    if old.state in GHOSTS or new.state in GHOSTS:
+        return
+    if old.attempts != new.attempts:
+        yield "attempts"
+    if old.error != new.error and (same_flow or len(group_by_error([old, new])) > 1):
+        yield "error"
+    if old.state == new.state and _is_notable(old.duration, new.duration):
+        yield "duration"
+    if old.queue != new.queue:
+        yield "queue"
+    if same_flow:
+        yield from _edited_fields(old, new)
+
+
+def _edited_fields(old: Job, new: Job) -> Iterator[str]:
+    """What two runs differ in as a matter of course, but one job does not."""
+    yield from (name for name in _PLAIN_FIELDS if getattr(old, name) != getattr(new, name))
+    if old.depends_on != new.depends_on and set(old.depends_on) != set(new.depends_on):
+        yield "depends_on"
+    if old.has_payloads and new.has_payloads:
+        for name in ("data", "result"):
+            before, after = getattr(old, name), getattr(new, name)
+            if before != after and canonical(before) != canonical(after):
+                yield name
+
+
+def _is_notable(before: timedelta | None, after: timedelta | None) -> bool:
+    if before is None or after is None or abs(after - before) < _NOTABLE_TIME:
+        return False
+    return max(before, after) >= min(before, after) * _NOTABLE_RATIO
+
+
+def _rank(change: JobChange) -> tuple[bool, bool, timedelta, bool]:
+    failed_now = change.began_failing and change.after.state == "failed"
+    slower_by = max(change.slower_by, timedelta())
+    return not failed_now, not change.began_failing, -slower_by, "state" not in change.fields
+
+
+def _links_only_in(
+    edges: tuple[Edge, ...], others: tuple[Edge, ...], to_other: dict[str, str]
+) -> tuple[Edge, ...]:
+    known: set[tuple[str | None, str | None, str]] = set(others)
+    return tuple(
+        edge
+        for edge in edges
+        if (to_other.get(edge.source), to_other.get(edge.target), edge.kind) not in known
+    )
+
+
+def _blockers_only_in(
+    verdict: Verdict, other: Verdict, to_other: dict[str, str]
+) -> tuple[Blocker, ...]:
+    """Those of which no job holds the other flow up for the same cause."""
+    causes = {(key, blocker.cause) for blocker in other.blockers for key in blocker.keys}
+    return tuple(
+        blocker
+        for blocker in verdict.blockers
+        if not any((to_other.get(key), blocker.cause) in causes for key in blocker.keys)
+    )
+
+
+def _phrases(change: JobChange) -> Iterator[str]:
+    old, new, fields = change
+    # These follow from a change of state, and would bury it.
+    implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
+    if "state" in fields:
+        error = f": {one_line(new.error, 120)}" if new.error else ""
+        yield f"{STATES[old.state].word} → {STATES[new.state].word}{error}"
+        fields = tuple(name for name in fields[1:] if name not in implied)
+    for name in fields:
+        if name == "duration" and old.duration is not None and new.duration is not None:
+            pace = "slower" if new.duration > old.duration else "faster"
+            yield f"{pace}: {span(old.duration)} → {span(new.duration)}"
+        elif name == "error":
+            yield f"error now {one_line(new.error, 120)}" if new.error else "no error now"
+        elif name == "attempts":
+            yield f"failed attempts {old.attempts} → {new.attempts}"
+        elif name == "progress":
+            yield f"progress {old.progress:g} → {new.progress:g}"
+        elif name in ("priority", "queue"):
+            yield one_line(f"{name} {getattr(old, name)} → {getattr(new, name)}")
+        else:
+            words = {"due_at": "due time", "depends_on": "dependencies"}
+            yield f"{words.get(name, name.replace('_', ' '))} changed"
