@@ -1,0 +1,1 @@
+"""BullMQ on Redis: plain commands to read, and the makers' scripts to write."""

@@ -1,0 +1,199 @@
+"""Turns what Redis holds about a job into a `Job`.
+
+A row is the values of `FIELDS`, then the state, the score in `delayed`, and the keys in the four
+child collections. What is absent is None or False, as Lua has no other way to say it.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import from_json
+
+from bqflow_widget.flow.job import Job, Policy
+from bqflow_widget.flow.wording import one_line
+
+Row = Sequence[Any]
+
+# read_jobs.lua knows the places of the first three, and that the large ones begin at the 11th.
+LIGHT_FIELDS = (
+    *("name", "parentKey", "finishedOn", "timestamp", "processedOn", "opts", "parent", "priority"),
+    *("atm", "attemptsMade", "defa", "failedReason", "stacktrace", "progress"),
+)
+FIELDS = (*LIGHT_FIELDS, "data", "returnvalue")
+POLICIES: dict[str, Policy] = {
+    "fpof": "failParentOnFailure",
+    "cpof": "continueParentOnFailure",
+    "idof": "ignoreDependencyOnFailure",
+    "rdof": "removeDependencyOnFailure",
+}
+LONG_OPTION_NAMES: dict[str, str] = {**POLICIES, "kl": "keepLogs", "de": "deduplication"}
+
+_SHOWN_ELSEWHERE = frozenset({"parent", "jobId", "attempts", "priority", "timestamp", *POLICIES})
+_SCORES_PER_MILLISECOND = 4096
+_LAST_MILLISECOND = 253_402_300_799_000
+
+
+class TooDeep(ValueError):
+    """Sound JSON, nested further than we follow."""
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise TooDeep from None
+        if "\\ud" not in text:
+            raise
+    # JavaScript writes half of an emoji, from a string that was cut, as an escape of its own.
+    try:
+        mended = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+    except RecursionError:
+        raise TooDeep from None
+    return from_json(mended, allow_inf_nan=False)
+
+
+def parse_result(text: str | None) -> dict[str, Any]:
+    """A processor that returns nothing leaves an empty text. Other clients may leave plain text."""
+    if not text:
+        return {}
+    try:
+        return {"result": parse_json(text), "has_result": True}
+    except ValueError:
+        return {"result": text, "has_result": True}
+
+
+def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
+    """Raises `ValueError`, naming the field, for a row that is not a sound job's."""
+    name, parent_key, finished, created, started, opts, parent, priority = row[:8]
+    state, score, collections = row[-3:]
+    if not isinstance(name, str) or not created:
+        raise ValueError("its hash has no name or no timestamp")
+    options = _object("opts", opts)
+    ended = int(row[8] or row[9] or 0)
+    failures = ended - 1 if state == "completed" and ended else ended
+    fields: dict[str, Any] = {
+        "key": key,
+        "id": job_id,
+        "queue": queue,
+        "name": name,
+        "state": state,
+        "created_at": int(created),
+    }
+    if parent_key:
+        fields["parent"] = parent_key
+        fields["policies"] = _policies(parent)
+    if collections:
+        _add_children(fields, *collections)
+    if started:
+        fields["started_at"] = int(started)
+    if finished:
+        fields["finished_at"] = int(finished)
+    if priority and priority != "0":
+        fields["priority"] = int(priority)
+    if failures or options.get("attempts"):
+        # A retry by hand keeps the count, and so allows one attempt more.
+        allowed = failures if state == "failed" else failures + 1
+        fields["attempts"] = failures
+        fields["max_attempts"] = max(_whole(options.get("attempts")), allowed, 1)
+    if score:
+        fields["due_at"] = min(int(float(score)) // _SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
+    elif options.get("delay") and started and not (collections or failures):
+        fields["due_at"] = min(int(created) + _whole(options["delay"]), int(started))
+    if not _SHOWN_ELSEWHERE.issuperset(options):
+        fields["options"] = _options(options)
+    if any(row[10:14]):
+        _add_history(fields, *row[10:14])
+    _add_payloads(fields, row[14:-3])
+    return Job.model_validate(fields)
+
+
+@lru_cache(maxsize=64)
+def _policies(parent: str | None) -> tuple[Policy, ...]:
+    """The scripts act on these flags, not on the options. Siblings share the text."""
+    flags = _object("parent", parent)
+    return tuple(policy for flag, policy in POLICIES.items() if flags.get(flag))
+
+
+def _add_children(
+    fields: dict[str, Any],
+    awaited: list[str],
+    processed: list[str],
+    tolerated: list[str],
+    unsuccessful: list[str],
+) -> None:
+    needed = {*awaited, *processed, *unsuccessful}
+    # Redis keeps no order. Shorter keys first puts "part-9" before "part-10".
+    children = tuple(sorted(sorted(needed.union(tolerated)), key=len))
+    fields["children"] = children
+    fields["depends_on"] = [key for key in children if key in needed] if tolerated else children
+
+
+def _add_history(fields: dict[str, Any], *texts: Any) -> None:
+    deferred, reason, traces, progress = texts
+    state = fields["state"]
+    if deferred and state not in ("completed", "failed"):
+        fields["pending_failure"] = deferred
+    if state != "completed" and (reason or state == "failed"):
+        fields["error"] = reason or None
+        fields["stack"] = _last_trace(traces)
+    if progress:
+        _add_progress(fields, progress)
+
+
+def _last_trace(traces: str | None) -> list[str]:
+    found = parse_result(traces).get("result")
+    return str(found[-1]).splitlines() if found and isinstance(found, list) else []
+
+
+def _add_progress(fields: dict[str, Any], text: str) -> None:
+    """BullMQ takes any JSON as progress. What is not a number is shown as the message."""
+    progress = parse_result(text)["result"]
+    if type(progress) in (int, float) and abs(progress) < 1e300:
+        fields["progress"] = progress
+    else:
+        fields["progress_message"] = progress if isinstance(progress, str) else text
+
+
+def _add_payloads(fields: dict[str, Any], payloads: Row) -> None:
+    if not payloads:
+        fields["has_payloads"] = False
+        return
+    data, result = payloads
+    try:
+        fields["data"] = parse_json(data or "{}")
+    except ValueError:
+        # Its links and its state still count, and the text is what the user needs to see.
+        fields["data"] = data
+    if result:
+        fields.update(parse_result(result))
+
+
+def _options(options: dict[str, Any]) -> dict[str, Any]:
+    return {
+        LONG_OPTION_NAMES.get(name, name): value
+        for name, value in options.items()
+        if name not in _SHOWN_ELSEWHERE and value is not None and (value or name != "delay")
+    }
+
+
+def _object(field: str, text: str | None) -> dict[str, Any]:
+    try:
+        value = parse_json(text or "{}")
+    except ValueError:
+        value = None
+    if value == []:  # Lua writes an empty table either way.
+        return {}
+    if not isinstance(value, dict):
+        raise ValueError(f'its "{field}" is not a JSON object: {one_line(text or "", 60)}')
+    return value
+
+
+def _whole(value: Any) -> int:
+    """Options come from JavaScript unchecked, often as text from an environment variable."""
+    try:
+        return int(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return 0

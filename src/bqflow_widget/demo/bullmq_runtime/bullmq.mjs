@@ -1,0 +1,54 @@
+// Adds the samples to a Redis and works on them, with the official BullMQ.
+// The arguments are the folder that holds node_modules, and the port.
+
+import { createRequire } from "node:module";
+import { setTimeout as sleep } from "node:timers/promises";
+import { handle } from "../runtime/handlers.mjs";
+import { large, small, workers } from "../runtime/samples.mjs";
+
+const require = createRequire(`${process.argv[2]}/`);
+const { FlowProducer, Queue, Worker } = require("bullmq");
+const Redis = require("ioredis");
+
+const connection = new Redis(Number(process.argv[3]), "127.0.0.1", { maxRetriesPerRequest: null });
+const producer = new FlowProducer({ connection });
+const queue = (name) => new Queue(name, { connection });
+
+// If the demo is killed outright, nothing else would stop this process or Redis.
+const owner = process.ppid;
+setInterval(() => {
+  if (process.ppid === owner) return;
+  connection.shutdown("NOSAVE").catch(() => {});
+  setTimeout(process.exit, 200);
+}, 500);
+
+const members = (job) => [job, ...(job.children ?? []).flatMap(members)];
+const nested = (steps) => steps.reduce((earlier, step) => ({ ...step, children: [earlier] }));
+
+/** A child id that another parent owns is accepted, and leaves the new parent stranded. */
+async function strand(flow) {
+  const [dump] = flow.children;
+  const child = { ...dump, opts: { jobId: dump.opts.jobId } };
+  await producer.add({ ...flow, opts: { jobId: "backup-yesterday" }, children: [child] });
+  await producer.add({ ...flow, children: [child] });
+}
+
+async function add({ chain, flow = nested(chain), pause, remove, settles = {} }) {
+  if (flow.opts.jobId === "backup") return strand(flow);
+  const queues = new Map(members(flow).map((job) => [job.opts.jobId, job.queueName]));
+  if (pause) await queue(pause).pause();
+  await producer.add(flow);
+  // As an eviction does. BullMQ's own removal would release the parent.
+  if (remove) await connection.del(`bull:${queues.get(remove)}:${remove}`);
+  for (const [id, state] of Object.entries(settles)) {
+    while (!(await connection.zscore(`bull:${queues.get(id)}:${state}`, id))) await sleep(50);
+  }
+}
+
+for (const [name, concurrency] of Object.entries(workers)) {
+  new Worker(name, handle, { connection, concurrency }).on("error", console.error);
+}
+// The large flow goes first, so that its load does not show in the others' timelines.
+await add(large);
+await Promise.all(small.map(add));
+console.log("samples ready");
