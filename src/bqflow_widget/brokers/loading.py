@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bqflow_widget.brokers.capturing import bare_snapshot, blocking_jobs, logs_of, pending
+from bqflow_widget.brokers.haste import collector_paused
 from bqflow_widget.brokers.protocol import Backend, Reader, Search
 from bqflow_widget.brokers.task import Task
 from bqflow_widget.brokers.walking import Walk
@@ -55,6 +56,7 @@ def cap_note(max_jobs: int) -> Finding:
     return Finding(code="cap", severity="warning", message=message)
 
 
+@collector_paused()
 def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_jobs: int) -> Snapshot:
     walk = Walk(reader, task, max_jobs)
     walk.climb(start)

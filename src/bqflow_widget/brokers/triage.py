@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from bqflow_widget.brokers.capturing import bare_snapshot, blocking_jobs, pending
+from bqflow_widget.brokers.haste import collector_paused
 from bqflow_widget.brokers.loading import MAX_JOBS
 from bqflow_widget.brokers.protocol import Backend
 from bqflow_widget.brokers.task import Task
@@ -22,6 +23,7 @@ class Survey(NamedTuple):
     notes: list[Finding]
 
 
+@collector_paused()
 def survey(backend: Backend, task: Task, limit: int) -> Survey:
     reader = backend.reader(task, payloads=False)
     search = reader.flow_members(limit)

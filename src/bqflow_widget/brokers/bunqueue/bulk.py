@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step, parse_job
+from bqflow_widget.brokers.haste import read_ahead
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job, missing_job, unavailable_job
 
@@ -17,6 +18,7 @@ _CHEAP_SINGLES = {False: 24, True: 300}
 _MOST_SINGLES = {False: 600, True: 4000}
 _SAMPLES_BEFORE_LISTING = 3
 _LARGEST_BATCH = 10_000
+_WORTH_A_THREAD = 1000
 
 
 class BulkReads:
@@ -91,7 +93,7 @@ class BulkReads:
             most = _LARGEST_BATCH + 2 * expected
             for state, size in self._listings.counts(queue).items():
                 scan = self._listings.scan(queue, state, size, window, most=most, expected=expected)
-                for page in scan:
+                for page in read_ahead(scan) if min(size, expected) > _WORTH_A_THREAD else scan:
                     self.keep(page)
                     self._take_listed([raw["id"] for raw in page if raw["id"] in wanted], found)
                     self._requests.task.report("Reading jobs", len(found), len(wanted))

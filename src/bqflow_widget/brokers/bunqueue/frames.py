@@ -36,6 +36,10 @@ def decode(body: bytes | bytearray) -> Reply:
 
     def mapping(value: dict[Any, Any]) -> dict[Any, Any]:
         nonlocal pending
+        # A job's undefined fields are its last ones, so the rest need seldom be looked at.
+        while pending and value and next(reversed(value.values())) is _UNDEFINED:
+            value.popitem()
+            pending -= 1
         if pending:
             for key in [key for key, item in value.items() if item is _UNDEFINED]:
                 del value[key]
