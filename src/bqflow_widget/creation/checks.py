@@ -102,8 +102,12 @@ def fields(
     checks: Mapping[str, Check],
     required: Collection[str] = (),
     refused: Mapping[str, str] | None = None,
+    options: Collection[str] = (),
 ) -> Callable[[object], dict[str, Any]]:
-    """An object with known keys. A null counts as unset; `refused` gives reasons by key."""
+    """An object with known keys. A null counts as unset; `refused` gives reasons by key.
+
+    `options` are the keys of its `opts`, for a hint when one is written outside.
+    """
     reasons = refused or {}
 
     def check(value: object) -> dict[str, Any]:
@@ -115,7 +119,7 @@ def fields(
                 if item is not None:
                     clean[key] = checked(checks[key], item, key)
             elif key not in reasons:
-                raise unknown_key(key, checks)
+                raise unknown_key(key, checks, options)
             elif item is not None:
                 raise Problem(reasons[key], key)
         for key in required:

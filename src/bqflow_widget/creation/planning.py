@@ -13,7 +13,6 @@ from bqflow_widget.creation.plan import METHODS, Dialect, Method, NewJob, Plan
 from bqflow_widget.creation.problems import (
     Path,
     Problem,
-    closest,
     expected,
     quoted,
     unknown_key,
@@ -168,7 +167,8 @@ class _Planner:
         if not isinstance(node, dict | Mapping):
             raise expected("a job (an object with a name and a queueName)", node, *path)
         if not node.keys() <= _JOB_KEYS.keys():
-            raise self._stray_key(node).within(*path)
+            stray = next(key for key in node if key not in _JOB_KEYS)
+            raise unknown_key(stray, _JOB_KEYS, self._dialect.options).within(*path)
         key = "name"
         try:
             name = self._dialect.name(_required(node, key))
@@ -201,13 +201,6 @@ class _Planner:
         if self._dialect.object_data and not isinstance(value, dict | Mapping):
             raise expected('an object, such as {"value": …}', value)
         return self._data(value)
-
-    def _stray_key(self, node: Mapping[Any, Any]) -> Problem:
-        key = next(key for key in node if key not in _JOB_KEYS)
-        may_be_option = isinstance(key, str) and not closest(key, _JOB_KEYS)
-        if may_be_option and (option := closest(key, self._dialect.options)):
-            return Problem(f"did you mean opts.{option}?", key)
-        return unknown_key(key, _JOB_KEYS)
 
 
 def _required(node: Mapping[str, object], key: str) -> object:

@@ -87,11 +87,14 @@ def closest(word: str, known: Collection[str]) -> str | None:
     return by_letters[matches[0]] if matches else None
 
 
-def unknown_key(key: object, known: Collection[str]) -> Problem:
+def unknown_key(key: object, known: Collection[str], options: Collection[str] = ()) -> Problem:
+    """`options` are the keys that belong one level down, in `opts`."""
     if not isinstance(key, str):
         return expected("keys that are text", key)
     if meant := closest(key, known):
         return Problem(f"did you mean {meant}?", key)
+    if meant := closest(key, options):
+        return Problem(f"did you mean opts.{meant}?", key)
     return Problem(f"unknown key; the known ones are {listed(list(known), len(known))}", key)
 
 

@@ -13,7 +13,7 @@ class Template(NamedTuple):
 
 
 def _job(name: str, queue: str, **more: Any) -> dict[str, Any]:
-    return {"name": name, "queueName": f"example-{queue}", **more}
+    return {"name": name, "queueName": f"example-{queue}", "data": {}, **more}
 
 
 _RETRIES = {"attempts": 5, "backoff": {"type": "exponential", "delay": 1000}}

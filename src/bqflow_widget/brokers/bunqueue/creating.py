@@ -1,6 +1,5 @@
 """Adds flows with one atomic PUSHF, linked exactly as the official FlowProducer links them."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from bqflow_widget.actions.guard import Write
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
 from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.proof import ProvenConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
@@ -17,8 +17,13 @@ from bqflow_widget.creation.problems import quoted
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable, MalformedReply
 
 _WITNESSES = 3
-_LOOK_PAUSES = (0, 0.1, 0.3, 0.6, 1)
+# At its default settings, PostgreSQL runs out of locks for a flow somewhat larger than this.
+_MANY_LOCKS = 4_000
 _RECOVERED = "The broker's reply was lost, but the jobs are there. Do not add them again."
+_LOCKS = (
+    " On PostgreSQL it takes a lock for each job: split the flow, or raise the database's "
+    "max_locks_per_transaction."
+)
 
 
 class BunqueueCreator:
@@ -36,16 +41,13 @@ class BunqueueCreator:
             for job in witnesses:
                 if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
                     raise _taken(job)
-            notes = write.send(lambda: _push(tcp, batch, plan), lambda: self._find_out(witnesses))
+            find_out = patiently(lambda: self._find_out(witnesses))
+            notes = write.send(lambda: _push(tcp, batch, plan), find_out)
         return created_from(plan, lambda job: job.id, *notes)
 
     def _find_out(self, witnesses: Sequence[NewJob]) -> list[str] | None:
         """The command is atomic, so one job that was not there before proves them all."""
-        for pause in _LOOK_PAUSES:
-            time.sleep(pause)
-            if any(map(self._exists, witnesses)):
-                return [_RECOVERED]
-        return None
+        return [_RECOVERED] if any(map(self._exists, witnesses)) else None
 
     def _exists(self, job: NewJob) -> bool:
         try:
@@ -71,7 +73,9 @@ def _push(tcp: Tcp, batch: list[Reply], plan: Plan) -> list[str]:
         error = refusal(reply, "PUSHF")
         if error.reason == "Internal server error":
             # Its storage failed, perhaps after the commit.
-            raise BrokerUnavailable("The broker answered: Internal server error.")
+            raise BrokerUnavailable(
+                "The broker answered: Internal server error." + _LOCKS * (len(batch) > _MANY_LOCKS)
+            )
         taken = (
             job for job in plan.jobs if reply.get("error") == f"Flow job {job.id} already exists"
         )

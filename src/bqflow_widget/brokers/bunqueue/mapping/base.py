@@ -13,6 +13,7 @@ from bqflow_widget.actions.guard import Guard, Write
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import queue_name
 from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.proof import ProvenConnection
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.creation.checks import Check, checked
@@ -60,7 +61,7 @@ class Routes:
         with self._proven.connection() as tcp:
             write.send(
                 lambda: tcp.call(cmd, queue=write.target, **fields),
-                lambda: {} if holds() else None,
+                patiently(lambda: {} if holds() else None),
             )
 
     def _configure(self, write: Write, cmd: str, route: str, config: Reply) -> None:

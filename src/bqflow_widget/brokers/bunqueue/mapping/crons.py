@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import AwareDatetime
 
 from bqflow_widget.brokers.bunqueue import dialect
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.mapping.base import (
     Answer,
     Duration,
@@ -53,7 +54,8 @@ class Cron(Answer):
     schedule: str | None = None
     repeat_every: Milliseconds | None = None
     timezone: str | None = None
-    priority: int = 0
+    priority: int | None = None
+    """Bunqueue 2.8 leaves it out of its listing."""
     next_run: AwareDatetime
     executions: int = 0
     max_limit: int | None = None
@@ -118,7 +120,7 @@ class Crons(Routes):
                 cron = write.send(
                     lambda: parsed(Cron, tcp.call("Cron", **command), "cron"),
                     # The listing has no data, so cannot tell a replacement from what it replaced.
-                    lambda: None if before else self._cron(name),
+                    None if before else patiently(lambda: self._cron(name)),
                 )
             verb = "Replaced" if before else "Added"
             write.message = f"{verb}; it next runs at {clock(cron.next_run)}."

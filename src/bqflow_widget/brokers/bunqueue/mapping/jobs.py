@@ -6,6 +6,7 @@ from typing import Any
 from bqflow_widget.actions.guard import Write
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.mapping.base import Duration, Routes, given, parsed
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
@@ -104,6 +105,7 @@ class SingleJobs(Routes):
 
     def _push(self, write: Write, batch: list[Reply]) -> list[str]:
         custom = [job["customId"] for job in batch if "customId" in job]
+        can_look = len(custom) == len(batch) <= _MOST_TO_LOOK_FOR
 
         def send() -> list[str]:
             keys = parsed(list[str], tcp.call("PUSHB", queue=write.target, jobs=batch), "ids")
@@ -112,14 +114,12 @@ class SingleJobs(Routes):
             return keys
 
         def find_out() -> list[str] | None:
-            if not len(custom) == len(batch) <= _MOST_TO_LOOK_FOR:
-                return None
             states = (self._get(str, job_path(key, "/state"), "state") for key in custom)
             return None if "unknown" in states else custom
 
         with self._proven.connection() as tcp:
             _refuse_taken(tcp, custom)
-            keys = write.send(send, find_out)
+            keys = write.send(send, patiently(find_out) if can_look else None)
         verb = "Added, or found by uniqueKey," if any("uniqueKey" in j for j in batch) else "Added"
         write.message = f"{verb} {listed(list(dict.fromkeys(keys)))}."
         return keys
@@ -131,7 +131,8 @@ def data_reader() -> DataReader:
 
 def _job_reader() -> checks.Check:
     return checks.fields(
-        {"name": dialect.job_name, "data": data_reader(), "opts": checks.fields(_OPTIONS)}
+        {"name": dialect.job_name, "data": data_reader(), "opts": checks.fields(_OPTIONS)},
+        options=_OPTIONS,
     )
 
 

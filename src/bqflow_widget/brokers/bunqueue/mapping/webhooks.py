@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AliasChoices, AwareDatetime, Field, computed_field
 
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.mapping.base import Answer, Routes, parsed, queue_argument
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.problems import Problem
@@ -69,7 +70,8 @@ class Webhooks(Routes):
 
             with self._proven.connection() as tcp:
                 added = write.send(
-                    lambda: parsed(Webhook, tcp.call("AddWebhook", **command), "data"), find_out
+                    lambda: parsed(Webhook, tcp.call("AddWebhook", **command), "data"),
+                    patiently(find_out),
                 )
             write.message = f"Added the webhook {one_line(added.id)}."
             return added
