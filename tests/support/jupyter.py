@@ -73,8 +73,10 @@ class Notebook:
 
     def run_all(self):
         self.command("notebook:run-all-cells")
-        failures = self.page.locator("[data-mime-type='application/vnd.jupyter.error']")
-        assert not failures.all_inner_texts()
+        cells = self.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells")
+        outputs = [output for cell in cells for output in cell.get("outputs", [])]
+        errors = ["\n".join(one["traceback"]) for one in outputs if one["output_type"] == "error"]
+        assert not errors, errors[0]
 
     def run(self, code, expression="None"):
         """Runs code in the kernel, outside any cell, and gives the value of an expression."""

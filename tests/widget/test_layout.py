@@ -41,7 +41,7 @@ def test_the_layout_is_deterministic_and_nothing_covers_a_node(graph):
 @given(graphs(trees=True))
 def test_a_tree_runs_left_to_right_with_no_crossing(graph):
     layout = lay_out(opened(graph))
-    assert layout.corners[graph.snapshot.root] == (0, 0)
+    assert layout.corners[next(iter(graph.jobs))] == (0, 0)
     assert all(route.points[0].x < route.points[-1].x for route in layout.routes)
     for one, other in combinations(layout.routes, 2):
         if one.link.source != other.link.source:

@@ -1,5 +1,6 @@
 """What each node of a folded view says, on the canvas and in pictures alike."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from bqflow_widget.flow.look import STATES, Tone, shown_state
 from bqflow_widget.flow.wording import count, one_line, span
 
 _WIDTH = 60
-_LONGEST_WHOLE_ID = 14
+_SUBTITLE_WIDTH = 24
+_SHORTEST_ID = 6
 
 
 class Card(NamedTuple):
@@ -33,18 +35,26 @@ def card_of(node: Node, jobs: Mapping[str, Job]) -> Card:
 def job_card(job: Job) -> Card:
     state = shown_state(job)
     look = STATES[state]
-    short_id = job.id if len(job.id) <= _LONGEST_WHOLE_ID else "…" + job.id[-6:]
     status = _joined(look.word, _measure(job))
     title = one_line(job.label, _WIDTH)
     return Card(
         title=title,
         badge="",
-        subtitle=_joined(job.queue, short_id if job.label != job.id else ""),
+        subtitle=_joined(job.queue, _short_id(job) if job.label != job.id else ""),
         status=f"{look.symbol} {status}",
         tone=look.tone,
         counts={state: 1},
         description=_joined(title, status, job.queue and f"queue {job.queue}", f"id {job.id}"),
     )
+
+
+def _short_id(job: Job) -> str:
+    """As much of its end as fits beside the queue: it is their ends that tell ids apart."""
+    room = max(_SHORTEST_ID + 1, _SUBTITLE_WIDTH - len(job.queue) - 3)
+    if len(job.id) <= room:
+        return job.id
+    whole_words = re.search(r"[-_:./](.+)", job.id[-room:])
+    return "…" + (whole_words[1] if whole_words else job.id[-_SHORTEST_ID:])
 
 
 def _measure(job: Job) -> str:

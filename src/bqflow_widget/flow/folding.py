@@ -55,9 +55,8 @@ class Folded(NamedTuple):
 def first_focus(analysis: Analysis) -> list[str]:
     """The jobs that a first view must show: the worst blockers, and the one asked for."""
     blockers = analysis.verdict.blockers
-    worst = blockers[0].keys[:3] if blockers else ()
-    others = [key for blocker in blockers[1:4] for key in blocker.keys[:1]]
-    return [*worst, *others, analysis.snapshot.start]
+    alike = blockers[0].keys[1:3] if blockers and blockers[0].needs_person else ()
+    return [*[blocker.keys[0] for blocker in blockers[:4]], *alike, analysis.snapshot.start]
 
 
 class Folding:
@@ -119,11 +118,14 @@ class Folding:
 
     def _path_to(self, key: str, shown: Mapping[str, object]) -> list[str]:
         """The job and its hidden ancestors, without the middle of a long run."""
-        hidden = list(takewhile(lambda upper: upper not in shown, self._outline.ancestors(key)))
+        hidden = self._ancestors_outside(shown, key)
         if len(hidden) > _LONGEST_OPEN_PATH:
             top = hidden[-1:] if self._outline.above[hidden[-1]] is None else []
             hidden = [hidden[0], *top]
         return [*reversed(hidden), key]
+
+    def _ancestors_outside(self, keys: Mapping[str, object], key: str) -> list[str]:
+        return list(takewhile(lambda upper: upper not in keys, self._outline.ancestors(key)))
 
     def _most_urgent(self, group: Node) -> list[str]:
         jobs, above = self._graph.jobs, self._outline.above
@@ -149,8 +151,7 @@ class Folding:
         shown, outline = self._shown(), self._outline
         ranks = dict(shown)  # And for a hidden job, the rank of a shown one below it.
         for key, rank in shown.items():
-            for upper in takewhile(lambda k: k not in ranks, outline.ancestors(key)):
-                ranks[upper] = rank
+            ranks |= dict.fromkeys(self._ancestors_outside(ranks, key), rank)
 
         nodes = {key: Node(key, None, members=[key]) for key in shown}
         holder: dict[str, Node] = dict(nodes)

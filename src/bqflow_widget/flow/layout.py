@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bqflow_widget.flow.folding import Folded
 from bqflow_widget.flow.graph import Edge
 
-NODE_WIDTH, NODE_HEIGHT = 164, 62
+NODE_WIDTH, NODE_HEIGHT = 172, 62
 COLUMN_GAP, ROW_GAP = 40, 18
 
 # Links that are not part of the tree keep to their own lane, so that they never hide behind it.
@@ -72,7 +72,7 @@ def _columns(view: Folded) -> dict[str, int]:
             targets[source].append(target)
             awaited[target] += 1
     columns = dict.fromkeys(awaited, 0)
-    placed = set()
+    placed: set[str] = set()
     ready = [node_id for node_id, number in awaited.items() if not number]
     unplaced = (node.id for node in view.nodes if node.id not in placed)
     while len(placed) < len(columns):

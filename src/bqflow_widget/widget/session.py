@@ -1,21 +1,21 @@
 """The state that all panels of one explorer share."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 
 import traitlets
 
+from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.brokers.loading import MAX_JOBS
 from bqflow_widget.errors import InvalidInput
-from bqflow_widget.flow.folding import Folded
+from bqflow_widget.flow.folding import Folded, Folding, first_focus
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget.runner import Runner, Work, explain
-
-if TYPE_CHECKING:
-    from bqflow_widget.api.broker import Broker
 
 Tool = Literal["explore", "timeline", "create", "operations", "flows"]
 TOOLS: tuple[Tool, ...] = get_args(Tool)
@@ -35,15 +35,21 @@ class Session(traitlets.HasTraits):
     )
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
+    live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
+    loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
 
     def __init__(
-        self, broker: "Broker | None" = None, flow: Flow | None = None, *, max_jobs: int = 100_000
+        self, broker: Broker | None = None, flow: Flow | None = None, *, max_jobs: int = MAX_JOBS
     ) -> None:
         super().__init__()
         self.broker = broker
         """None for a recording."""
         self.lock = threading.RLock()
         self.closed = False
+        self.read_at = time.time()
+        """When `flow` arrived, by this machine's clock."""
+        self._folding: Folding | None = None
+        self._live_until_done = False
         self._max_jobs = max_jobs
         self._closing = ExitStack()
         self._reopen: Callable[[], None] | None = None
@@ -56,6 +62,10 @@ class Session(traitlets.HasTraits):
         """The selected job."""
         with self.lock:
             return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
+
+    def offers(self, tool: Tool) -> bool:
+        """A recording has no tool that needs a broker."""
+        return self.broker is not None or tool in ("explore", "timeline")
 
     def open(
         self,
@@ -91,23 +101,49 @@ class Session(traitlets.HasTraits):
                 self._load(
                     "Refreshing",
                     lambda progress, cancel: broker.refresh(flow, progress=progress, cancel=cancel),
-                    self.update,
+                    self._refreshed,
                 )
+
+    def follow(self) -> None:
+        """After a write: reads the flow again, and is live at least until it is done."""
+        with self.lock:
+            self.refresh()
+            if not self.live:
+                self.live = self._live_until_done = True
 
     def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
         """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
+        analysis = analysis_of(flow)
+        selected = select if select and select in flow.jobs else first_to_see(flow)
         with self.lock, self.hold_trait_notifications():
+            self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
+            self.read_at = time.time()
             self.opened += 1
+            self.loads += 1
             self.flow = flow
-            self.selected = select if select in flow.jobs else first_to_see(flow)
+            self.folded = self._folding.view
+            self.selected = selected
             self.tool = tool or self.tool
 
     def update(self, flow: Flow) -> None:
         """Replaces the flow by a newer reading of it."""
         with self.lock, self.hold_trait_notifications():
+            self.read_at = time.time()
             self.flow = flow
             if self.selected not in flow.jobs:
                 self.selected = first_to_see(flow)
+            self._refold(lambda folding: folding.update(analysis_of(flow).graph))
+
+    @property
+    def can_fold(self) -> bool:
+        return self._folding is not None and self._folding.has_opened
+
+    def open_group(self, node_id: str) -> None:
+        self._refold(lambda folding: folding.open(node_id))
+
+    def fold(self) -> None:
+        """Closes the groups that were opened, except on the way to the selected job."""
+        self._refold(Folding.close_pages)
 
     def runner(self) -> Runner:
         """A new lane for background work, which closes with the session."""
@@ -134,7 +170,7 @@ class Session(traitlets.HasTraits):
         with self.lock:
             self.closed = True
             self.unobserve_all()
-            self._reopen = None
+            self._reopen = self._folding = None
         self._closing.close()
 
     @traitlets.validate("selected")
@@ -146,6 +182,37 @@ class Session(traitlets.HasTraits):
                 "Its keys are in explorer.flow.jobs."
             )
         return key
+
+    @traitlets.validate("tool")
+    def _offered_tool(self, proposal: traitlets.Bunch) -> Tool:
+        tool: Tool = proposal.value
+        if not self.offers(tool):
+            raise InvalidInput(f"A recording has no {tool!r} tool. Use bq.explore(broker, job_id).")
+        return tool
+
+    @traitlets.observe("flow", "opened", "live")
+    def _stop_following(self, change: traitlets.Bunch) -> None:
+        is_over = change.name != "flow" or change.new.why().status == "done"
+        if self._live_until_done and is_over:
+            self.live = self._live_until_done = False
+
+    @traitlets.observe("selected")
+    def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
+        if self.folded and self.selected and self.folded.node_of[self.selected] != self.selected:
+            self._refold(lambda _: None)
+
+    def _refold(self, change: Callable[[Folding], object]) -> None:
+        with self.lock:
+            if self._folding:
+                change(self._folding)
+                if self.selected:
+                    self._folding.reveal(self.selected)
+                self.folded = self._folding.view
+
+    def _refreshed(self, flow: Flow) -> None:
+        with self.hold_trait_notifications():
+            self.loads += 1
+            self.update(flow)
 
     def _load(self, label: str, read: Work[Flow], done: Callable[[Flow], None]) -> None:
         def analysed(flow: Flow) -> Flow:

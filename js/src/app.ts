@@ -1,0 +1,47 @@
+// The explorer's own panels. They are items of one grid with the ipywidgets forms around them.
+import type { AnyModel } from "@anywidget/types";
+import { activity } from "./activity";
+import { banner, findings } from "./banner";
+import { h, uniqueId } from "./dom";
+import { flows } from "./flows";
+import { inspector } from "./inspector";
+import { Kernel } from "./kernel";
+import { stage } from "./stage";
+import type { State } from "./state";
+import { notice, tabs, toolbar } from "./toolbar";
+
+export function mount(model: AnyModel<State>, el: HTMLElement, skew: number, signal: AbortSignal) {
+  const kernel = new Kernel(model, skew, signal);
+  const picture = `.bqf-fallback-${kernel.get("token")}`;
+  const panels = h(
+    "div",
+    "bqf-panels",
+    h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
+    ...[toolbar, notice, banner, tabs, stage, inspector, findings, flows, activity].map((panel) =>
+      panel(kernel),
+    ),
+  );
+  kernel.watch(["tool", "height", "graph"], () => {
+    panels.dataset.tool = kernel.get("tool");
+    panels.classList.toggle("bqf-no-flow", !kernel.get("graph"));
+    panels.style.setProperty("--bqf-height", `${kernel.get("height")}px`);
+  });
+
+  el.classList.add("bqf-view");
+  el.dataset.lmSuppressShortcuts = "true";
+  // Where there are no ipywidgets, as in marimo, the view is its own frame.
+  el.append(kernel.get("framed") ? panels : h("div", "bqflow", h("div", "bqf-grid", panels)));
+  // The frame may be attached later than this view is drawn.
+  const attached = new ResizeObserver(() => {
+    el.closest(".bqflow")?.setAttribute("data-lm-suppress-shortcuts", "true");
+  });
+  attached.observe(panels.querySelector(".bqf-toolbar") ?? el);
+
+  const view = uniqueId();
+  kernel.send("shown", { view });
+  kernel.onClose(() => {
+    attached.disconnect();
+    el.replaceChildren();
+    kernel.send("gone", { view });
+  });
+}

@@ -1,0 +1,110 @@
+import { button, h, onChange, redraw, setText, spanWords } from "./dom";
+import type { Kernel } from "./kernel";
+import type { Banner } from "./state";
+
+const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber", info: "grey" };
+const LAST_MINUTES = 10 * 60;
+
+export function banner(kernel: Kernel): HTMLElement {
+  const status = h("span", "bqf-status");
+  const headline = h("div", { class: "bqf-headline", role: "status" });
+  const remedy = h("div", "bqf-remedy");
+  const counts = h("span");
+  const expiry = h("span", "bqf-expiry");
+  const title = h("summary");
+  const list = h("ul", "bqf-lines");
+  const causes = h("details", "bqf-causes", title, list);
+  const show = button("Show", () =>
+    kernel.send("show", { key: kernel.get("banner")?.blockers[0]?.key }),
+  );
+  const words = h("div", "bqf-words", headline, remedy, h("div", "bqf-tally", counts, expiry));
+  words.append(causes);
+  const element = h("section", { "aria-label": "Verdict" }, status, words, show);
+
+  const drawCauses = onChange(([blockers, more]: [Banner["blockers"], number]) => {
+    const others = blockers.length - 1 + more;
+    causes.hidden = others < 1;
+    setText(title, `${others.toLocaleString("en")} more ${others === 1 ? "cause" : "causes"}`);
+    redraw(
+      list,
+      ...blockers.slice(1).map((one) => line(kernel, one.cause, "grey", one.message, one.key)),
+      more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.why().blockers."),
+    );
+  });
+  const drawExpiry = () => {
+    const due = kernel.get("banner")?.expiry;
+    expiry.hidden = !due;
+    if (!due) return;
+    const left = due.seconds - (due.from === null ? 0 : kernel.now() - due.from);
+    expiry.title = due.note;
+    expiry.classList.toggle("bqf-urgent", due.from !== null && left < LAST_MINUTES);
+    setText(expiry, expiryWords(due.what, left, due.from === null));
+  };
+  kernel.watch(["banner"], () => {
+    const state = kernel.get("banner");
+    element.hidden = !state;
+    if (!state) return;
+    element.className = `bqf-banner bqf-${state.tone}`;
+    setText(status, state.status.toUpperCase());
+    setText(headline, state.headline);
+    setText(remedy, state.remedy);
+    setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
+    show.hidden = !state.blockers[0]?.key;
+    drawCauses([state.blockers, state.more_blockers]);
+    drawExpiry();
+  });
+  kernel.everySecond(drawExpiry);
+  return element;
+}
+
+function expiryWords(what: string, left: number, recorded: boolean): string {
+  if (left <= 0) return `${what} ${recorded ? "was" : "is"} past its time to be deleted`;
+  if (recorded) return `${what} had ${spanWords(left)} left before the broker would delete it`;
+  const seconds = left >= 60 && left < LAST_MINUTES ? ` ${Math.floor(left % 60)} s` : "";
+  return `the broker deletes ${what} in ${spanWords(left)}${seconds}`;
+}
+
+export function findings(kernel: Kernel): HTMLElement {
+  const title = h("summary");
+  const list = h("ul", "bqf-lines");
+  const element = h("details", "bqf-findings", title, list);
+  const openIf = onChange((serious: boolean) => {
+    element.open = serious;
+  });
+  const draw = onChange(([found, more]: [Banner["findings"], number]) => {
+    element.hidden = !found.length;
+    const codes = [...new Set(found.map((finding) => finding.code))].join(", ");
+    const number = (found.length + more).toLocaleString("en");
+    redraw(title, `Findings (${number})`, h("span", "bqf-hint", codes));
+    redraw(
+      list,
+      ...found.map(({ code, severity, message, key }) =>
+        line(kernel, `${severity}: ${code}`, SEVERITY_TONES[severity], message, key),
+      ),
+      more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.findings."),
+    );
+  });
+  kernel.watch(["banner"], () => {
+    const state = kernel.get("banner");
+    const found = state?.findings ?? [];
+    draw([found, state?.more_findings ?? 0]);
+    openIf(Boolean(state?.incomplete) || found.some(({ severity }) => severity === "error"));
+  });
+  return element;
+}
+
+function line(
+  kernel: Kernel,
+  label: string,
+  tone: string | undefined,
+  message: string,
+  key: string | null,
+): HTMLElement {
+  return h(
+    "li",
+    {},
+    h("span", `bqf-badge bqf-${tone}`, label),
+    h("span", {}, message),
+    key !== null && button("Show", () => kernel.send("show", { key }), "bqf-link"),
+  );
+}

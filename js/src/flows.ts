@@ -1,0 +1,99 @@
+// The Flows tab: the broker's flows, worst first, grouped by cause and error.
+import { button, fill, h, onChange, redraw, setText } from "./dom";
+import type { Kernel } from "./kernel";
+import type { FlowRow, Flows } from "./state";
+import { progress } from "./toolbar";
+
+type Choice = [value: string, label: string];
+
+const STATUSES = ["failed", "stuck", "unknown", "running", "done"];
+const AGES: Choice[] = [
+  ["", "Any age"],
+  ["-300", "Newer than 5 min"],
+  ["-3600", "Newer than 1 h"],
+  ["300", "Older than 5 min"],
+  ["1800", "Older than 30 min"],
+  ["3600", "Older than 1 h"],
+  ["86400", "Older than 1 day"],
+];
+const COLUMNS = ["Flow", "Queue", "Age", "Jobs", "Time left"];
+
+export function flows(kernel: Kernel): HTMLElement {
+  const name = h("input", { type: "text", placeholder: "Name", "aria-label": "Name" });
+  const status = h("select", { "aria-label": "Status" });
+  const queue = h("select", { "aria-label": "Queue" });
+  const age = h("select", { "aria-label": "Age" });
+  offer(status, [["", "Any status"], ...STATUSES.map((word): Choice => [word, word])]);
+  offer(age, AGES);
+  const fields = Object.entries({ name, status, queue, age });
+  for (const [field, control] of fields) {
+    control.addEventListener("input", () => kernel.send("filter", { field, value: control.value }));
+  }
+  const scan = button("Scan again", () => kernel.send("scan"));
+  const work = progress(() => kernel.send("cancel_scan"));
+  const summary = h("span", { class: "bqf-muted", role: "status" });
+  const results = h("div", "bqf-results");
+
+  const drawQueues = onChange((queues: string[]) =>
+    offer(queue, [["", "Any queue"], ...queues.map((one): Choice => [one, one])]),
+  );
+  const drawResults = onChange(([groups, notes, error]: [Flows["groups"], string[], string]) =>
+    redraw(
+      results,
+      error && h("div", { class: "bqf-note bqf-error", role: "alert" }, error),
+      ...notes.map((note) => h("div", "bqf-note bqf-warning", note)),
+      groups.length > 0 && table(kernel, groups),
+    ),
+  );
+  kernel.watch(["flows"], () => {
+    const state = kernel.get("flows");
+    if (!state) return;
+    drawQueues(state.queues);
+    for (const [field, control] of fields) {
+      if (!control.matches(":focus")) control.value = state.filters[field] ?? "";
+    }
+    scan.hidden = summary.hidden = Boolean(state.work.label);
+    work.draw(state.work);
+    setText(summary, state.summary);
+    drawResults([state.groups, state.notes, state.work.error]);
+  });
+  const filters = h("div", "bqf-filters", name, status, queue, age, scan, work.element, summary);
+  return h("section", { class: "bqf-flows", "aria-label": "Flows" }, filters, results);
+}
+
+function offer(select: HTMLSelectElement, choices: Choice[]): void {
+  fill(select, ...choices.map(([value, label]) => h("option", { value }, label)));
+}
+
+function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
+  const wide = { colspan: String(COLUMNS.length) };
+  const bodies = groups.map(({ id, status, tone, title, size, rows, hidden }) => {
+    const heading = h(
+      "th",
+      { ...wide, scope: "rowgroup" },
+      h("span", `bqf-badge bqf-${tone}`, status),
+      h("b", {}, title),
+      h("span", "bqf-hint", size),
+    );
+    const label = `Show more (${hidden.toLocaleString("en")} left)`;
+    const more = button(label, () => kernel.send("more_flows", { group: id }), "bqf-link");
+    return h(
+      "tbody",
+      {},
+      h("tr", {}, heading),
+      ...rows.map((row) => flowRow(kernel, row)),
+      hidden > 0 && h("tr", {}, h("td", wide, more)),
+    );
+  });
+  const head = h("thead", {}, h("tr", {}, ...COLUMNS.map((title) => h("th", {}, title))));
+  return h("table", "bqf-table", head, ...bodies);
+}
+
+function flowRow(kernel: Kernel, row: FlowRow): HTMLElement {
+  const link = h("button", { type: "button", class: "bqf-link" }, row.name);
+  const name = h("span", {}, link, h("span", "bqf-hint", row.id));
+  const cells = [name, row.queue, row.age, row.counts, row.time_left];
+  const element = h("tr", "bqf-flow", ...cells.map((cell) => h("td", {}, cell)));
+  element.addEventListener("click", () => kernel.send("open_flow", { root: row.root }));
+  return element;
+}

@@ -1,0 +1,90 @@
+import { button, type Child, copyButton, h, onChange } from "./dom";
+import { jobLine } from "./jobs";
+import type { Kernel } from "./kernel";
+import type { Inspector, Section } from "./state";
+
+export function inspector(kernel: Kernel): HTMLElement {
+  const element = h("section", { class: "bqf-inspector", "aria-label": "Selected job" });
+  // What the user opened or closed stays so from job to job.
+  const chosen = new Map<string, boolean>();
+  // Parts that did not change stay, with their scroll position and selected text.
+  let parts = new Map<string, HTMLElement>();
+  const toTop = onChange((_key: string | undefined) => element.scrollTo(0, 0));
+
+  kernel.watch(["inspector"], () => {
+    const job = kernel.get("inspector");
+    const before = parts;
+    parts = new Map();
+    const part = (content: unknown, create: () => HTMLElement) => {
+      const identity = JSON.stringify(content);
+      parts.set(identity, before.get(identity) ?? create());
+    };
+    if (job) {
+      const { key, name, state, subtitle, error, why } = job;
+      part([key, name, state, subtitle], () => header(job));
+      if (error) part({ error }, () => h("div", "bqf-note bqf-error bqf-failure", error));
+      if (why) part(why, () => reasons(why, chosen));
+      for (const one of job.sections) part(one, () => section(kernel, one, chosen));
+    }
+    for (const [identity, old] of before) if (!parts.has(identity)) old.remove();
+    [...parts.values()].forEach((child, index) => {
+      const present = element.children[index] ?? null;
+      if (present !== child) element.insertBefore(child, present);
+    });
+    toTop(job?.key);
+  });
+  return element;
+}
+
+function header({ key, name, state, tone, subtitle }: Inspector): HTMLElement {
+  return h(
+    "header",
+    {},
+    h("b", "bqf-name", name),
+    h("span", `bqf-badge bqf-${tone}`, state),
+    h("span", "bqf-muted", subtitle),
+    copyButton("copy", "Copy the job's key", () => key),
+  );
+}
+
+function reasons(why: NonNullable<Inspector["why"]>, chosen: Map<string, boolean>): HTMLElement {
+  const { title, evidence, remedies } = why;
+  const items = (texts: string[]) => texts.map((text) => h("li", {}, text));
+  return foldable(
+    { title, hint: "", open: true },
+    chosen,
+    evidence.length > 0 && h("ul", {}, ...items(evidence)),
+    remedies.length > 0 && h("b", {}, "What to do"),
+    remedies.length > 0 && h("ol", {}, ...items(remedies)),
+  );
+}
+
+function section(kernel: Kernel, content: Section, chosen: Map<string, boolean>): HTMLElement {
+  const { note, code, facts, jobs } = content;
+  const cells = facts.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  const links = jobs.map((row) => {
+    const link = button(null, () => kernel.send("show", { key: row.key }), "bqf-job");
+    link.append(...jobLine(row));
+    return link;
+  });
+  return foldable(
+    content,
+    chosen,
+    cells.length > 0 && h("dl", "bqf-facts", ...cells),
+    code && h("pre", { class: "bqf-code", tabindex: "0" }, code),
+    ...links,
+    note && h("p", "bqf-muted", note),
+  );
+}
+
+function foldable(
+  { title, hint, open }: Pick<Section, "title" | "hint" | "open">,
+  chosen: Map<string, boolean>,
+  ...content: Child[]
+): HTMLElement {
+  const summary = h("summary", {}, h("b", {}, title), h("span", "bqf-hint", hint));
+  const element = h("details", { "data-section": title }, summary, ...content);
+  element.open = chosen.get(title) ?? open;
+  summary.addEventListener("click", () => chosen.set(title, !element.open));
+  return element;
+}

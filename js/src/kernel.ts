@@ -1,0 +1,50 @@
+import type { AnyModel } from "@anywidget/types";
+import type { State } from "./state";
+
+/** One view's line to Python. All that it registers ends with the view. */
+export class Kernel {
+  constructor(
+    private readonly model: AnyModel<State>,
+    private readonly skew: number,
+    readonly signal: AbortSignal,
+  ) {}
+
+  get<Name extends keyof State>(name: Name): State[Name] {
+    return this.model.get(name);
+  }
+
+  /** Calls `draw` now, and whenever one of the values changes. */
+  watch(names: (keyof State)[], draw: () => void): void {
+    for (const name of names) this.listen(`change:${name}`, draw);
+    draw();
+  }
+
+  send(type: string, fields: object = {}): void {
+    this.model.send({ type, ...fields });
+  }
+
+  receive<Message>(type: string, handle: (message: Message) => void): void {
+    this.listen("msg:custom", (message: Message & { type: string }) => {
+      if (message.type === type) handle(message);
+    });
+  }
+
+  /** The kernel's time, in seconds. */
+  now(): number {
+    return Date.now() / 1000 + this.skew;
+  }
+
+  everySecond(tick: () => void): void {
+    const timer = setInterval(tick, 1000);
+    this.onClose(() => clearInterval(timer));
+  }
+
+  onClose(release: () => void): void {
+    this.signal.addEventListener("abort", release);
+  }
+
+  private listen<Argument>(event: string, handle: (argument: Argument) => void): void {
+    this.model.on(event, handle);
+    this.onClose(() => this.model.off(event, handle));
+  }
+}

@@ -1,0 +1,46 @@
+// The canvas with its tools and legend.
+import { Canvas } from "./canvas";
+import { button, fill, h, iconButton, onChange, setText } from "./dom";
+import { jobSearch } from "./jobs";
+import type { Kernel } from "./kernel";
+import type { Graph } from "./state";
+
+export function stage(kernel: Kernel): HTMLElement {
+  const canvas = new Canvas(kernel);
+  const fold = button("Fold", () => kernel.send("fold"));
+  fold.title = "Close the groups that were opened";
+  const fit = button("Fit", () => canvas.fit());
+  fit.title = "Show the whole graph. Drag to move it; Ctrl or Cmd and the wheel zoom.";
+  const note = h("span", "bqf-muted");
+  const tools = h(
+    "div",
+    "bqf-tools",
+    jobSearch(kernel),
+    note,
+    fold,
+    iconButton("minus", "Zoom out", () => canvas.zoomBy(0.8)),
+    iconButton("plus", "Zoom in", () => canvas.zoomBy(1.25)),
+    fit,
+  );
+  const legend = h("div", { class: "bqf-legend", role: "group", "aria-label": "Legend" });
+  const empty = h("div", "bqf-empty");
+
+  const drawLegend = onChange(([states, kinds]: [Graph["legend"], string[]]) =>
+    fill(
+      legend,
+      ...states.map(({ symbol, word, tone }) => h("span", {}, h("b", `bqf-${tone}`, symbol), word)),
+      kinds.includes("child") && h("span", {}, h("i"), "child, runs first"),
+      kinds.includes("dependency") && h("span", {}, h("i", "bqf-dashed"), "runs next"),
+    ),
+  );
+  kernel.watch(["graph", "work"], () => {
+    const graph = kernel.get("graph");
+    const invitation = "Paste the id of any job of a flow above, or find one under Flows.";
+    setText(empty, graph ? "" : kernel.get("work").label ? "Reading the flow…" : invitation);
+    if (!graph) return;
+    fold.hidden = !graph.can_fold;
+    setText(note, graph.note);
+    drawLegend([graph.legend, [...new Set(graph.links.map((link) => link.kind))]]);
+  });
+  return h("div", "bqf-stage", tools, canvas.element, legend, empty);
+}

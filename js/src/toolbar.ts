@@ -1,0 +1,149 @@
+import {
+  button,
+  copyButton,
+  fill,
+  h,
+  iconButton,
+  onChange,
+  setText,
+  spanWords,
+  uniqueId,
+} from "./dom";
+import type { Kernel } from "./kernel";
+import type { Toolbar, Work } from "./state";
+
+export function toolbar(kernel: Kernel): HTMLElement {
+  const back = iconButton("back", "Back", () => kernel.send("back"));
+  const forward = iconButton("forward", "Forward", () => kernel.send("forward"));
+  const refresh = iconButton("refresh", "Refresh", () => kernel.send("refresh"));
+  const link = copyButton("link", "Copy the link to this view", () => kernel.get("toolbar").link);
+  const live = liveSwitch(kernel);
+  const source = h("span", "bqf-source");
+  const work = progress(() => kernel.send("cancel"));
+
+  const drawSource = onChange(([address, kind, access, recorded]: string[]) =>
+    fill(
+      source,
+      recorded && h("span", "bqf-badge bqf-violet", `Recording of ${recorded}`),
+      h("span", { class: "bqf-address", title: `${kind} at ${address}` }, address),
+      access && h("span", `bqf-badge bqf-${access === "writable" ? "amber" : "grey"}`, access),
+    ),
+  );
+  kernel.watch(["toolbar", "work"], () => {
+    const state = kernel.get("toolbar");
+    back.disabled = !state.can_back;
+    forward.disabled = !state.can_forward;
+    link.disabled = !state.root;
+    refresh.hidden = Boolean(state.recorded);
+    live.hidden = Boolean(state.recorded || kernel.get("work").label) || !state.root;
+    drawSource([state.source, state.kind, state.access, state.recorded]);
+    work.draw(kernel.get("work"));
+  });
+  const steps = h("span", "bqf-steps", back, forward, refresh, link);
+  return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, source);
+}
+
+function idBox(kernel: Kernel): HTMLElement {
+  const recent = h("datalist", { id: uniqueId() });
+  const input = h("input", {
+    type: "text",
+    list: recent.id,
+    placeholder: "Job id or dashboard link",
+    "aria-label": "Job id or dashboard link",
+    spellcheck: "false",
+    autocomplete: "off",
+  });
+  const open = () => {
+    if (input.value.trim()) kernel.send("open", { text: input.value });
+  };
+  input.addEventListener("keydown", (event) => event.key === "Enter" && open());
+  // A choice from the recent roots has no kind of typing.
+  input.addEventListener("input", (event) => {
+    const typing = (event as InputEvent).inputType;
+    if (!typing || typing === "insertReplacementText") open();
+  });
+  const drawRecent = onChange((roots: Toolbar["recent"]) =>
+    fill(recent, ...roots.map(({ root, name }) => h("option", { value: root }, name))),
+  );
+  // Left empty once a flow opens, since the browser offers only the roots that match the text.
+  const clear = onChange((_opened: number | undefined) => {
+    input.value = "";
+  });
+  kernel.watch(["toolbar", "graph"], () => {
+    drawRecent(kernel.get("toolbar").recent);
+    clear(kernel.get("graph")?.opened);
+  });
+  return h("span", "bqf-open", input, recent, button("Open", open));
+}
+
+function liveSwitch(kernel: Kernel): HTMLElement {
+  const toggle = button(
+    "Live",
+    () => kernel.send("live", { on: !kernel.get("live").on }),
+    "bqf-switch",
+  );
+  toggle.role = "switch";
+  const age = h("span", "bqf-age");
+  const draw = () => {
+    const { on, connection, checked_at } = kernel.get("live");
+    const ago = checked_at === null ? "" : `read ${spanWords(kernel.now() - checked_at)} ago`;
+    const trouble = { connecting: "connecting, ", connected: "", lost: "connection lost, " };
+    toggle.ariaChecked = String(on);
+    age.classList.toggle("bqf-lost", on && connection === "lost");
+    setText(age, (on ? trouble[connection] : "") + ago);
+  };
+  kernel.watch(["live"], draw);
+  kernel.everySecond(draw);
+  return h("span", "bqf-live", toggle, age);
+}
+
+export function progress(cancel: () => void) {
+  const words = h("span", { class: "bqf-busy", role: "status" });
+  const bar = h("progress", { "aria-label": "Progress" });
+  const element = h("span", "bqf-progress", words, bar, button("Cancel", cancel));
+  const draw = ({ label, fraction }: Work) => {
+    element.hidden = !label;
+    bar.hidden = fraction === null;
+    bar.value = fraction ?? 0;
+    setText(words, label);
+  };
+  return { element, draw };
+}
+
+export function notice(kernel: Kernel): HTMLElement {
+  const words = h("span", { role: "alert" });
+  const dismiss = iconButton("close", "Dismiss", () => kernel.send("dismiss"));
+  const element = h("div", "bqf-notice", words, dismiss);
+  kernel.watch(["work"], () => {
+    const { error } = kernel.get("work");
+    element.hidden = !error;
+    setText(words, error);
+  });
+  return element;
+}
+
+export function tabs(kernel: Kernel): HTMLElement {
+  const tools = kernel.get("tabs");
+  const buttons = tools.map(([tool, title]) => {
+    const tab = button(title, () => kernel.send("tool", { tool }), "bqf-tab");
+    tab.role = "tab";
+    return tab;
+  });
+  const element = h("div", { class: "bqf-tabs", role: "tablist" }, ...buttons);
+  element.addEventListener("keydown", (event) => {
+    const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!step) return;
+    const index = buttons.indexOf(event.target as HTMLButtonElement);
+    const next = buttons.at((index + step) % buttons.length);
+    next?.focus();
+    next?.click();
+  });
+  kernel.watch(["tool"], () => {
+    buttons.forEach((tab, index) => {
+      const chosen = tools[index]?.[0] === kernel.get("tool");
+      tab.ariaSelected = String(chosen);
+      tab.tabIndex = chosen ? 0 : -1;
+    });
+  });
+  return element;
+}

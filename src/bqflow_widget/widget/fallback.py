@@ -1,0 +1,72 @@
+"""What the cell keeps of an explorer: a picture and the verdict, which need no kernel.
+
+They are an output of their own, since a front end that knows widgets prefers the widget's type
+even when its model is gone. A view that has drawn hides that output.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+from markupsafe import Markup
+
+from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.export.display import flow_bundle
+from bqflow_widget.widget import markup
+from bqflow_widget.widget.flows_tab import FlowsTab
+from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
+
+_publish: Callable[..., object] = display
+
+
+class Fallback:
+    def __init__(self, session: Session, flows: FlowsTab | None, token: str) -> None:
+        self._session, self._flows = session, flows
+        self._name = f"bqf-fallback-{token}"
+        self._shown: tuple[object, ...] | None = None
+        session.observe(self._update, ["flow", "error"])
+        if flows:
+            flows.observe(self._update, "found")
+            flows.scanner.observe(self._update, "error")
+
+    def bundle(self) -> dict[str, str]:
+        flow, flows = self._session.flow, self._flows
+        if flow:
+            bundle = flow_bundle(analysis_of(flow))
+        elif flows and flows.found is not None and not self._session.error:
+            bundle = {"text/plain": repr(flows.found), "text/html": flows.found._repr_html_()}
+        else:
+            words = self._error() or "No flow has been read yet."
+            bundle = {"text/plain": words, "text/html": markup.tag("p", words)}
+        html = markup.tag("div", Markup(bundle["text/html"]), classes=self._name)
+        return bundle | {"text/html": str(html)}
+
+    def display(self) -> None:
+        with self._session.lock:
+            self._shown = self._subject()
+            _publish(self.bundle(), raw=True, display_id=self._name)
+
+    def _update(self, _: object) -> None:
+        if self._shown is not None and self._shown != (subject := self._subject()):
+            self._shown = subject
+            _publish(self.bundle(), raw=True, display_id=self._name, update=True)
+
+    def _subject(self) -> tuple[object, ...]:
+        """A live flow is drawn again when its status changes, and not for every job."""
+        session = self._session
+        if session.flow:
+            return session.loads, session.flow.why().status
+        return self._error(), self._flows and self._flows.found
+
+    def _error(self) -> str:
+        failure = self._flows and self._flows.scanner.error
+        return self._session.error or (explain(failure) if failure else "")
+
+
+def is_unattended() -> bool:
+    """Under nbconvert or Voilà, an output that comes after its cell has ended is lost."""
+    shell: Any = get_ipython()
+    request = getattr(shell, "parent_header", None) or {}
+    return not request.get("content", {}).get("allow_stdin", False)

@@ -1,0 +1,137 @@
+"""The id box, Back and Forward, progress and errors."""
+
+from datetime import UTC
+
+from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.api.pasted import clean_id
+from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.widget.links import Link, is_link, parse_link
+from bqflow_widget.widget.recent import Recent, recent_roots, remember
+from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.view import View, work_model
+
+_MOST_STEPS = 100
+
+
+def link_of(session: Session) -> Link:
+    return Link(session.flow.root.key if session.flow else None, session.selected, session.tool)
+
+
+class Toolbar:
+    def __init__(self, session: Session, view: View) -> None:
+        self._session, self._view = session, view
+        self._steps = [link_of(session)]
+        self._at = 0
+        self._returning_to: int | None = None
+        self._recent = recent_roots(session.broker) if session.broker else []
+        view.commands(
+            open=self.open,
+            back=self.back,
+            forward=self.forward,
+            refresh=session.refresh,
+            cancel=session.loader.cancel,
+            dismiss=self._dismiss,
+        )
+        session.observe(self._remember, "opened")
+        session.observe(self._record, ["opened", "selected", "tool"])
+        session.observe(self._draw_work, "error")
+        session.loader.observe(self._draw_work, ["label", "progress", "error"])
+        self._draw()
+        self._draw_work()
+
+    def open(self, text: str | int, queue: str | None = None) -> None:
+        """Takes a job id or a link."""
+        cleaned = clean_id(text)
+        if is_link(cleaned):
+            self.follow(parse_link(cleaned), queue)
+        else:
+            self.follow(Link(cleaned), queue)
+
+    def follow(self, link: Link, queue: str | None = None) -> None:
+        session = self._session
+        with session.lock:
+            self._returning_to = None
+            tool = link.mode if session.offers(link.mode) else "explore"
+            if link.root is None or session.flow is None:
+                session.tool = tool
+            if link.root is not None:
+                # While a first flow loads, the user may already choose another tab.
+                then = tool if session.flow else None
+                session.open(link.root, queue, select=link.node, tool=then)
+
+    def back(self) -> None:
+        self._step(-1)
+
+    def forward(self) -> None:
+        self._step(1)
+
+    def _step(self, direction: int) -> None:
+        session = self._session
+        with session.lock:
+            returning = self._returning_to if session.loader.busy else None
+            target = (self._at if returning is None else returning) + direction
+            if not 0 <= target < len(self._steps):
+                return
+            link = self._steps[target]
+            if link.root and link.root != link_of(session).root:
+                session.open(link.root, select=link.node, tool=link.mode)
+                self._returning_to = target
+                return
+            session.loader.cancel()
+            self._at, self._returning_to = target, None
+            jobs = session.flow.jobs if session.flow else {}
+            selected = link.node if link.node in jobs else session.selected
+            self._steps[target] = Link(link_of(session).root, selected, link.mode)
+            with session.hold_trait_notifications():
+                session.selected, session.tool = selected, link.mode
+            self._draw()
+
+    def _record(self, _: object) -> None:
+        link, returning = link_of(self._session), self._returning_to
+        if returning is not None and self._steps[returning].root == link.root:
+            self._at = returning
+            self._steps[returning] = link
+        elif self._steps[self._at] == Link():  # The empty view is not worth going back to.
+            self._steps[self._at] = link
+        elif self._steps[self._at] != link:
+            self._steps = [*self._steps[: self._at + 1], link][-_MOST_STEPS:]
+            self._at = len(self._steps) - 1
+        self._returning_to = None
+        self._draw()
+
+    def _remember(self, _: object) -> None:
+        broker, flow = self._session.broker, self._session.flow
+        if broker and flow:
+            remember(broker, Recent(root=flow.root.key, name=one_line(flow.root.label, 60)))
+            self._recent = recent_roots(broker)
+
+    def _dismiss(self) -> None:
+        self._session.error, self._session.loader.error = "", None
+
+    def _draw(self) -> None:
+        broker, flow = self._session.broker, self._session.flow
+        if broker:
+            kind, address, recorded = broker.kind, broker.address, ""
+            access = "writable" if broker.writable else "read-only"
+        elif flow:
+            source = analysis_of(flow).snapshot.source
+            kind, address, access = source.kind, source.address, ""
+            recorded = clock(flow.captured_at.astimezone(UTC))
+        link = link_of(self._session)
+        self._view.toolbar = {
+            "source": one_line(address.removeprefix("http://")),
+            "kind": one_line(kind),
+            "access": access,
+            "recorded": recorded,
+            "root": link.root or "",
+            "link": str(link),
+            "can_back": self._at > 0,
+            "can_forward": self._at < len(self._steps) - 1,
+            "recent": [recent.model_dump() for recent in self._recent],
+        }
+
+    def _draw_work(self, _: object = None) -> None:
+        loader = self._session.loader
+        error = explain(loader.error) if loader.error else self._session.error
+        self._view.work = work_model(loader, error)
