@@ -16,7 +16,7 @@ from bqflow_widget.errors import (
     InvalidInput,
     OutcomeUnknown,
 )
-from bqflow_widget.flow.wording import count, one_line, printable
+from bqflow_widget.flow.wording import count, listed, one_line, printable
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ class Write:
         self.state_before: str | None = None
         self.state_after: str | None = None
         self.commands_made = 0
+        self.steps_made: list[str] = []
+        """In words, for a write of several commands that may stop between them."""
         self.in_flight = False
         self.entry: ActionEntry | None = None
         """Set once it is over."""
@@ -93,8 +95,12 @@ class Guard:
             yield write
         except BaseException as error:
             said = str(error) if isinstance(error, BqflowError) else _stopped_by(error)
+            if write.steps_made:
+                said = f"Made: {listed(write.steps_made, 6)}. {said}"
             if write.in_flight:
                 self._note(write, "unknown", said)
+                if write.steps_made and isinstance(error, OutcomeUnknown):
+                    raise OutcomeUnknown(said) from error
             elif write.commands_made:
                 said = f"{action} stopped after {count(write.commands_made, 'step')}. {said}"
                 self._note(write, "partial", said)

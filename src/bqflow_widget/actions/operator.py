@@ -121,10 +121,12 @@ class Operator:
         now = channel.read(step.job)
         if changed := outcome.difference(step.job, now):
             raise ActionRefused(changed if write.commands_made else f"{changed} {_LOOK_AGAIN}")
-        return write.send(
+        changed_something = write.send(
             lambda: channel.send(step._replace(job=now)),
             lambda: outcome.has_landed(step, self.read(step.job)) or None,
         )
+        write.steps_made.append(f"{step.action} of {named(step.job)}")
+        return changed_something
 
     def _look_afterwards(self, shown: Shown, plan: Plan, write: Write) -> None:
         shown.previews.clear()

@@ -10,7 +10,7 @@ from bqflow_widget.flow.wording import clock, named, one_line
 
 def is_another(shown: Job, now: Job) -> bool:
     """The id now belongs to a different job."""
-    if shown.state in GHOSTS or now.state in GHOSTS:
+    if not (shown.queue and now.queue):  # Nothing is known of a job that was never read.
         return False
     return (shown.queue, shown.created_at) != (now.queue, now.created_at)
 

@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bunqueue import official
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.task import Task
@@ -16,7 +17,7 @@ from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, M
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named, one_line
 
-_WAIT_SLICE_SECONDS = 0.25
+_READ_EVERY_SECONDS = 0.25
 
 
 class BunqueueJobQueries:
@@ -63,33 +64,11 @@ class BunqueueJobQueries:
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
-        """Only a `WaitJob` that is pending at that instant is told such a job's result."""
-        if not (job.options.get("removeOnComplete") and self._requests_about(job).on_tcp):
+        if job.options.get("removeOnComplete") and self._requests_about(job).on_tcp:
+            with closing(Tcp(self._backend.settings)) as tcp, _listening(tcp, job) as result:
+                yield result
+        else:
             yield lambda: None
-            return
-        caught: list[tuple[Any]] = []
-        over = threading.Event()
-        tcp = Tcp(self._backend.settings)
-        milliseconds = round(min(_WAIT_SLICE_SECONDS, self._backend.settings.timeout / 2) * 1000)
-
-        def listen() -> None:
-            with closing(tcp), suppress(BqflowError):
-                while not caught and not over.is_set():
-                    reply = tcp.call("WaitJob", id=job.id, timeout=milliseconds)
-                    if reply.get("completed"):
-                        caught.append((reply.get("result"),))
-
-        def result() -> tuple[Any] | None:
-            over.set()
-            listener.join()
-            return caught[0] if caught else None
-
-        listener = threading.Thread(target=listen, name="bqflow-wait", daemon=True)
-        listener.start()
-        try:
-            yield result
-        finally:
-            over.set()
 
     def _requests_about(self, job: Job) -> Requests:
         """TCP is taken into use only once it has given the same job as HTTP."""
@@ -116,3 +95,35 @@ class BunqueueJobQueries:
         """The client of 2.8 leaves a job's group out."""
         health = self._backend.http.request("/health", allow_not_ok=True)
         return not str(health.get("version")).startswith("2.8.")
+
+
+@contextmanager
+def _listening(tcp: Tcp, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
+    """Of a job that is removed as it completes, only the event on TCP has the result."""
+    caught: list[tuple[Any]] = []
+    over = threading.Event()
+
+    def hear(event: Reply) -> None:
+        if (event.get("eventType"), event.get("jobId")) == ("completed", job.id):
+            caught.append((as_json_data(event.get("data")),))
+
+    def keep_reading() -> None:
+        # Events are read along with replies, and a busy queue's must not pile up in the broker.
+        with suppress(BqflowError):
+            while not over.wait(_READ_EVERY_SECONDS):
+                tcp.call("Ping")
+
+    def result() -> tuple[Any] | None:
+        with suppress(BqflowError):
+            reply = tcp.call("WaitJob", id=job.id, timeout=0)
+            if reply.get("completed"):  # PostgreSQL keeps the result for a while.
+                return (reply.get("result"),)
+        return caught[0] if caught else None
+
+    tcp.on_event = hear
+    tcp.call("SubscribeEvents", queue=job.queue)
+    threading.Thread(target=keep_reading, name="bqflow-wait", daemon=True).start()
+    try:
+        yield result
+    finally:
+        over.set()

@@ -14,6 +14,8 @@ MOST_BLOCKED_JOBS = 100_000
 
 
 def find_waiters(requests: Requests, keys: Collection[str]) -> Search:
+    # Reading one job takes TCP into use, which spares the shared HTTP budget a request per queue.
+    requests.jobs(list(keys)[:1])
     queues = requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
     if len(queues) > MOST_QUEUES:
         return _cut_short(f"The broker has {len(queues):,} queues; the limit is {MOST_QUEUES}.")

@@ -102,6 +102,9 @@ class BunqueueWriter:
                 "On PostgreSQL, a worker that takes the job in the last instant loses it again, "
                 "and it may run twice."
             )
+        requeues = plan.action in ("retry", "promote", "change_delay")
+        if requeues and plan.job.depends_on and storage == "postgres":
+            yield "Until a worker takes it, the broker will call it waiting-children."
         detaches = any(step.action == "remove_child_dependency" for step in plan.steps)
         if detaches and plan.parent and storage != "postgres":
             yield from self._side_effects_of_detaching(plan, plan.parent)

@@ -88,14 +88,14 @@ class RemedyBar(_Bar):
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
             for remedy in blocker.remedies:
-                if remedy.action in ACTIONS and remedy.key in flow.jobs:
+                if remedy.action and remedy.key and remedy.key in flow.jobs:
                     remedies.setdefault((remedy.key, remedy.action), remedy)
         ready_first = sorted(remedies.items(), key=lambda item: not item[1].ready)
         offers = [
             _Offer(
                 key,
                 action,
-                _remedy_label(action, flow.jobs[key], remedy.ready),
+                _remedy_label(action, flow.jobs[key], remedy),
                 remedy.text if remedy.ready else f"Not yet. {remedy.text}",
                 enabled=remedy.ready,
                 primary=remedy.ready and number == 0,
@@ -130,10 +130,13 @@ class ActionBar(_Bar):
         self._offer(offers, offers[0].tooltip if offers else "")
 
 
-def _remedy_label(action: str, job: Job, ready: bool) -> str:
+def _remedy_label(action: str, job: Job, remedy: Remedy) -> str:
     if action == "resume_queue":
         label = f"Resume queue {one_line(job.queue, 40)}"
     else:
         verb = "Detach" if action == "remove_child_dependency" else ACTIONS[action].label
         label = f"{verb} {one_line(named(job), 48)}"
-    return f"{label}…" if ready else f"Then {label[0].lower()}{label[1:]}"
+    continued = label[0].lower() + label[1:]
+    if not remedy.ready:
+        return f"Then {continued}"
+    return f"Or {continued}…" if remedy.alternative else f"{label}…"

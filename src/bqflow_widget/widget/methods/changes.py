@@ -115,7 +115,7 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
         edited()
 
     def _as_drawn(self, job: Job) -> Job:
-        """The state on screen now, unless the id has passed to another job since the form opened."""
+        """The state on screen now, unless another job has taken the id since the form opened."""
         drawn = self._session.job
         same = drawn and (drawn.key, drawn.created_at) == (job.key, job.created_at)
         return drawn if drawn and same else job

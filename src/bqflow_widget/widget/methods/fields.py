@@ -28,7 +28,8 @@ def text_box(label: str, value: object = "", placeholder: str = "") -> ipywidget
     return ipywidgets.Text(str(value), description=label, placeholder=placeholder)
 
 
-def number_in(box: ipywidgets.Text, name: str) -> float:
+def number_in(box: ipywidgets.Text, name: str) -> Any:
+    """Whether it must be whole, and its range, are for the method to check."""
     typed = box.value.strip()
     try:
         number = float(typed)

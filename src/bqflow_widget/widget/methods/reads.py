@@ -106,7 +106,7 @@ def _state(state: str) -> Markup:
 def _logs(lines: tuple[LogLine, ...]) -> Markup:
     if not lines:
         return markup.tag("div", markup.muted("The log is empty."))
-    parts_of = ([line.at and clock(line.at), line.level, line.message] for line in lines)
+    parts_of = ([clock(line.at) if line.at else None, line.level, line.message] for line in lines)
     return markup.code("\n".join("  ".join(filter(None, each)) for each in parts_of))
 
 
