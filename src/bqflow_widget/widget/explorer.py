@@ -235,7 +235,4 @@ def _session_for(source: object, max_jobs: int, height: int) -> Session:
             f"explore() takes a broker, a broker's URL or a Flow, not {type(source).__name__}. "
             "For a saved file, use bq.explore(bq.load(path))."
         )
-    broker = connect(source)
-    session = Session(broker, max_jobs=max_jobs)
-    session.on_close(broker.close)
-    return session
+    return Session(connect(source), max_jobs=max_jobs, owns_broker=True)

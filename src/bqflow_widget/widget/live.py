@@ -7,7 +7,8 @@ from datetime import UTC
 
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.brokers.protocol import Event
-from bqflow_widget.flow.look import STATES
+from bqflow_widget.flow.job import FINISHED, Job
+from bqflow_widget.flow.look import STATES, shown_state
 from bqflow_widget.flow.wording import one_line, tally
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
@@ -63,14 +64,10 @@ class Live:
             self._stop()
             wanted = self._session.live and not self._abandoned and not session.closed
             if wanted and session.broker and session.flow:
-                self._watch, self._stopped = session.broker.watch(session.flow), threading.Event()
+                watch = self._watch = session.broker.watch(session.flow)
+                stopped = self._stopped = threading.Event()
                 self._connection, self._problem = "connecting", ""
-                threading.Thread(
-                    target=self._follow,
-                    args=(self._watch, self._stopped),
-                    name="bqflow-live",
-                    daemon=True,
-                ).start()
+                session.spawn(lambda: self._follow(watch, stopped))
             self._draw()
 
     def _stop(self) -> None:
@@ -113,11 +110,8 @@ class Live:
         before = self._session.flow.jobs if self._session.flow else {}
         after, now = update.flow.jobs, time.monotonic()
         finished = sum(
-            (after[key].succeeded or after[key].state == "failed")
-            and not (key in before and before[key].state == after[key].state)
-            and not (key in before and before[key].succeeded)
+            _is_finished(after.get(key)) and not _is_finished(before.get(key))
             for key in update.changed
-            if key in after
         )
         self._finishes.append((now, finished))
         while self._finishes[0][0] < now - _RATE_SECONDS:
@@ -136,6 +130,10 @@ class Live:
             "counts": tally(flow.why().counts, " · ") if flow and self._session.live else "",
             "events": list(reversed(self._events)),
         }
+
+
+def _is_finished(job: Job | None) -> bool:
+    return job is not None and shown_state(job) in FINISHED
 
 
 def _event(event: Event, update: Update) -> Json:

@@ -35,9 +35,11 @@ class Runner(traitlets.HasTraits):
     progress = traitlets.Instance(Progress, allow_none=True)
     error = traitlets.Instance(Exception, allow_none=True, help="Why the last work failed.")
 
-    def __init__(self, lock: AbstractContextManager[Any]) -> None:
+    def __init__(
+        self, lock: AbstractContextManager[Any], spawn: Callable[[Callable[[], None]], None]
+    ) -> None:
         super().__init__()
-        self._lock = lock
+        self._lock, self._spawn = lock, spawn
         self._current: threading.Event | None = None
         self._idle = threading.Event()
         self._idle.set()
@@ -67,9 +69,7 @@ class Runner(traitlets.HasTraits):
             self._idle.clear()
             self.error = self.progress = None
             self.label = label
-            threading.Thread(
-                target=self._run, args=(cancel, work, done, failed), name="bqflow-work", daemon=True
-            ).start()
+            self._spawn(lambda: self._run(cancel, work, done, failed))
 
     def cancel(self) -> None:
         with self._lock:

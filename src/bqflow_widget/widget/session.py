@@ -39,7 +39,12 @@ class Session(traitlets.HasTraits):
     loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
 
     def __init__(
-        self, broker: Broker | None = None, flow: Flow | None = None, *, max_jobs: int = MAX_JOBS
+        self,
+        broker: Broker | None = None,
+        flow: Flow | None = None,
+        *,
+        max_jobs: int = MAX_JOBS,
+        owns_broker: bool = False,
     ) -> None:
         super().__init__()
         self.broker = broker
@@ -50,6 +55,7 @@ class Session(traitlets.HasTraits):
         """When `flow` arrived, by this machine's clock."""
         self._folding: Folding | None = None
         self._live_until_done = False
+        self._owns_broker = owns_broker
         self._max_jobs = max_jobs
         self._closing = ExitStack()
         self._reopen: Callable[[], None] | None = None
@@ -147,9 +153,18 @@ class Session(traitlets.HasTraits):
 
     def runner(self) -> Runner:
         """A new lane for background work, which closes with the session."""
-        runner = Runner(self.lock)
+        runner = Runner(self.lock, self.spawn)
         self.on_close(runner.close)
         return runner
+
+    def spawn(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._release_broker()  # Work that outlived the session may have reconnected.
+
+        threading.Thread(target=run, name="bqflow-explorer", daemon=True).start()
 
     def report(self, error: BaseException) -> None:
         self.error = explain(error)
@@ -172,6 +187,11 @@ class Session(traitlets.HasTraits):
             self.unobserve_all()
             self._reopen = self._folding = None
         self._closing.close()
+        self._release_broker()
+
+    def _release_broker(self) -> None:
+        if self.closed and self._owns_broker and self.broker:
+            self.broker.close()
 
     @traitlets.validate("selected")
     def _known_job(self, proposal: traitlets.Bunch) -> str | None:

@@ -1,0 +1,169 @@
+"""Live, a broker in trouble, and what a closed explorer leaves behind."""
+
+import gc
+import json
+import threading
+import weakref
+
+import psutil
+from ipywidgets.widgets.widget import _instances
+
+import bqflow_widget as bq
+from bqflow_widget.widget.live import MOST_EVENTS
+from tests.support.bunqueue import eventually, node
+from tests.support.proxy import http_reply, proxy_to
+from tests.widget.driving import our_threads, port_of, section, send, stuck_order, view
+
+
+def sockets_to(driver):
+    connections = psutil.Process().net_connections()
+    return [one for one in connections if one.raddr and one.raddr.port == port_of(driver)]
+
+
+def connected(explorer):
+    return view(explorer).live["connection"] == "connected"
+
+
+def places(explorer):
+    return [(one["id"], one["x"], one["y"]) for one in view(explorer).graph["nodes"]]
+
+
+def test_live_follows_a_flow_and_moves_nothing(explore, bunqueue):
+    bunqueue.push(node("top", *[node(f"leaf-{n}") for n in range(60)], queue="tops"))
+    explorer = explore(bunqueue.url, "top", live=True)
+    explorer.selected = "leaf-40"
+    send(explorer, "open_group", node_id=view(explorer).graph["nodes"][-1]["id"])
+    before = places(explorer)
+    eventually(lambda: connected(explorer))
+    bunqueue.drain(errors={"leaf-55": "boom"})
+    eventually(lambda: view(explorer).live["counts"] == "59 done · 1 failed · 1 blocked")
+    assert (places(explorer), explorer.selected) == (before, "leaf-40")
+    assert view(explorer).graph["nodes"][-1]["mark"] == "blocker"
+    assert view(explorer).inspector["state"] == "✓ completed"
+    assert 0 < len(view(explorer).live["events"]) <= MOST_EVENTS
+    assert float(view(explorer).live["rate"].split()[0]) > 0
+
+
+def test_live_says_when_the_connection_is_lost_and_catches_up(explore, latest_bunqueue):
+    latest_bunqueue.push(node("top", node("leaf"), queue="tops"))
+    with proxy_to(port_of(latest_bunqueue)) as proxy:
+        explorer = explore(proxy.url, "top", live=True)
+        eventually(lambda: connected(explorer))
+        proxy.on_request = lambda data: "drop"
+        proxy.disconnect()
+        eventually(lambda: view(explorer).live["connection"] == "lost")
+        last_good = view(explorer).live["checked_at"]
+        latest_bunqueue.fail()
+        assert view(explorer).live["problem"]
+        assert explorer.flow.jobs["leaf"].state == "waiting"
+        proxy.on_request = lambda data: None
+        eventually(lambda: connected(explorer) and explorer.flow.jobs["leaf"].state == "failed")
+        assert view(explorer).live["checked_at"] > last_good
+
+
+def test_live_rests_while_no_view_shows_it(explore, latest_bunqueue):
+    latest_bunqueue.push(node("top", node("leaf"), queue="tops"))
+    explorer = explore(latest_bunqueue.url, "top", live=True)
+    send(explorer, "shown", view="one")
+    eventually(lambda: connected(explorer))
+    send(explorer, "gone", view="one")
+    eventually(lambda: not our_threads())
+    latest_bunqueue.fail()
+    send(explorer, "shown", view="two")
+    eventually(lambda: explorer.flow.jobs["leaf"].state == "failed")
+
+
+def test_after_a_write_the_flow_is_followed_until_it_is_done(explore, latest_bunqueue):
+    latest_bunqueue.push(node("top", node("leaf")))
+    explorer = explore(latest_bunqueue.url, "top")
+    assert explorer.flow
+    explorer._session.follow()
+    assert explorer.live
+    latest_bunqueue.complete()
+    latest_bunqueue.complete()
+    eventually(lambda: explorer.flow.why().status == "done" and not explorer.live)
+    eventually(lambda: not our_threads())
+
+
+def test_the_last_good_view_stays_and_the_next_call_works(explore, latest_bunqueue):
+    stuck_order(latest_bunqueue)
+    with proxy_to(port_of(latest_bunqueue)) as proxy:
+        explorer = explore(bq.connect(proxy.url, timeout=2), "order")
+        good, graph = explorer.flow, view(explorer).graph
+        for fault in ("drop", "hang", http_reply(502, "<h1>Bad Gateway</h1>", "text/html")):
+            proxy.on_request = lambda data, fault=fault: fault
+            explorer.refresh()
+            assert explorer.flow is good
+            assert view(explorer).work["error"] == explorer.error != ""
+            assert view(explorer).graph == graph
+            proxy.disconnect()
+        explorer.selected = "order-ship"
+        eventually(lambda: "502" in section(explorer, "Logs")["note"])
+        proxy.on_request = lambda data: None
+        explorer.show("nobody")
+        assert ("no job 'nobody'" in explorer.error, explorer.flow) == (True, good)
+        explorer.refresh()
+        assert explorer.flow is not good
+        assert (explorer.error, explorer.selected) == ("", "order-ship")
+        explorer._session.broker.close()
+
+
+def test_a_slow_load_can_be_cancelled_or_overtaken(explore, latest_bunqueue):
+    stuck_order(latest_bunqueue, "slow")
+    stuck_order(latest_bunqueue, "quick")
+    release = threading.Event()
+    with proxy_to(port_of(latest_bunqueue)) as proxy:
+        proxy.on_request = lambda data: b"slow" in data and not release.wait(60)
+        explorer = explore(proxy.url, "slow")
+        assert view(explorer).work["label"].startswith("Opening slow")
+        send(explorer, "cancel")
+        assert (explorer.flow, view(explorer).work["label"]) == (None, "")
+        explorer.show("slow")
+        explorer.show("quick")
+        assert explorer.flow.root.key == "quick"
+        release.set()
+        eventually(lambda: not our_threads())
+        assert explorer.flow.root.key == "quick"
+
+
+def test_a_huge_payload_and_log_are_cut_before_the_browser(explore, latest_bunqueue):
+    stuck_order(latest_bunqueue, error="e" * 100_000, data={"blob": "x" * (10 * 2**20 - 1000)})
+    for number in range(100):
+        latest_bunqueue.send("AddLog", id="order-charge", message=f"{number} " + "y" * 60_000)
+    explorer = explore(latest_bunqueue.url, "order")
+    assert len(explorer.flow.jobs["order-charge"].data["blob"]) > 10_000_000
+    eventually(lambda: not section(explorer, "Raw JSON")["hint"])
+    assert len(json.dumps(view(explorer).get_state())) < 150_000
+    assert "explorer.flow.jobs" in section(explorer, "Data")["note"]
+    assert " 99 yyy" in section(explorer, "Logs")["code"]
+
+
+def test_a_hundred_explorers_leave_no_thread_socket_or_object(latest_bunqueue):
+    stuck_order(latest_bunqueue)
+    widgets, remains = set(_instances), []
+    for number in range(100):
+        explorer = bq.explore(latest_bunqueue.url, "order", live=number % 2 == 0)
+        if number % 5:  # The others are closed while they load.
+            remains.append(weakref.ref(explorer.flow))
+            explorer.tool = ("timeline", "create", "operations", "flows")[number % 4]
+        remains += [weakref.ref(explorer), weakref.ref(explorer._session)]
+        explorer.close()
+    del explorer
+    eventually(lambda: not our_threads())
+    assert sockets_to(latest_bunqueue) == []
+    assert set(_instances) == widgets
+    gc.collect()
+    assert [reference() for reference in remains if reference()] == []
+
+
+def test_closing_one_explorer_leaves_its_broker_to_another(explore, latest_bunqueue):
+    latest_bunqueue.push(node("top", node("leaf"), queue="tops"))
+    with bq.connect(latest_bunqueue.url) as broker:
+        one, other = explore(broker, "top", live=True), explore(broker, "top", live=True)
+        one.selected = "top"
+        eventually(lambda: connected(one) and connected(other))
+        one.close()
+        latest_bunqueue.fail()
+        eventually(lambda: other.flow.jobs["leaf"].state == "failed")
+        assert (other.selected, one.flow.jobs["leaf"].state) == ("leaf", "waiting")
+        other.close()

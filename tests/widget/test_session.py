@@ -1,0 +1,63 @@
+import threading
+
+import pytest
+
+from bqflow_widget import BrokerUnavailable, Flow, InvalidInput, Progress
+from bqflow_widget.widget.session import Session
+from tests.support.bunqueue import eventually
+from tests.widget.driving import our_threads
+from tests.widget.shapes import report
+
+
+def test_a_late_reply_never_replaces_a_newer_one():
+    runner, release, got, told_to_stop = Session().runner(), threading.Event(), [], []
+
+    def slow(progress, cancel):
+        release.wait()
+        progress(Progress("late", 1))
+        told_to_stop.append(cancel.is_set())
+        return "old"
+
+    runner.start("old", slow, got.append)
+    runner.start("new", lambda *_: "new", got.append)
+    runner.wait()
+    release.set()
+    eventually(lambda: not our_threads())
+    assert (got, told_to_stop, runner.progress, runner.label) == (["new"], [True], None, "")
+
+
+def test_errors_of_the_work_and_of_its_receiver_are_kept():
+    def refuse(*_):
+        raise BrokerUnavailable("down")
+
+    runner = Session().runner()
+    for work, done in [(refuse, print), (lambda *_: 1, refuse)]:
+        runner.start("work", work, done)
+        assert runner.wait(20)
+        assert str(runner.error) == "down"
+
+
+def test_nothing_starts_after_closing():
+    session = Session()
+    session.close()
+    session.loader.start("work", lambda *_: 1, print)
+    assert not session.loader.busy
+
+
+def test_selecting_a_folded_job_unfolds_to_it_and_folding_keeps_it():
+    session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
+    assert session.selected == "fetch-7-3"
+    first = len(session.folded.nodes)
+    session.open_group(session.folded.node_of["fetch-7-9"])
+    session.selected = "fetch-2-2"
+    session.fold()
+    assert session.folded.node_of["fetch-2-2"] == "fetch-2-2"
+    assert len(session.folded.nodes) == first + 3
+    with pytest.raises(InvalidInput, match="no job with the key 'nobody'"):
+        session.selected = "nobody"
+
+
+def test_when_the_selected_job_goes_the_blocker_is_selected():
+    session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
+    session.update(Flow(report(5, 10, "fetch-4-4")))
+    assert session.selected == session.folded.node_of["fetch-4-4"] == "fetch-4-4"
