@@ -84,6 +84,19 @@ def test_a_cascade_is_repaired_from_the_leaves_up(deployment):
     assert [driver.complete("p"), driver.complete("g")] == ["P", "G"]
 
 
+def test_a_tolerated_failure_does_not_hold_up_the_retry_of_a_parent(deployment):
+    driver, broker = deployment
+    optional = node("optional", queue="o", ignoreDependencyOnFailure=True)
+    driver.push(node("P", node("vital", queue="v", failParentOnFailure=True), optional))
+    driver.fail("v")
+    driver.until("P", "failed")
+    driver.fail("o")
+    broker.job("vital").retry(confirm=True)
+    driver.complete("v")
+    broker.job("P").retry(confirm=True)
+    assert driver.complete() == "P"
+
+
 def test_removing_children_never_strands_the_parent(deployment):
     driver, broker = deployment
     driver.push(node("P", node("a", queue="a"), node("b", queue="b"), node("c", queue="c")))

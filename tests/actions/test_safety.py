@@ -191,7 +191,7 @@ def test_a_job_that_is_taken_in_the_last_instant_is_reported(driver, wire, conne
     driver.push(node("raced"), node("P", node("a", queue="a")))
     broker = connect(driver, tcp=wire.port)
     wire.on_request = lambda data: b"ChangeDelay" in data and driver.pull() and None
-    assert "may run twice" in broker.job("raced").change_delay(60_000).message.split(". ")[0]
+    assert "may run twice" in broker.job("raced").change_delay(60_000).message
 
     wire.on_request = lambda data: b"Cancel" in data and driver.pull("a") and None
     with pytest.raises(bq.BrokerError, match="stopped after 1 step") as stopped:

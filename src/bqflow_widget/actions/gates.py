@@ -26,6 +26,9 @@ class Gate:
 
 class Action(NamedTuple):
     label: str
+    summary: str
+    done: str
+    """The record's sentence, with `{job}` or `{queue}` to fill in."""
     gate: Gate
     """Holds unless the broker's `Habits` replace it."""
     needs_confirmation: bool = False
@@ -36,6 +39,8 @@ class Action(NamedTuple):
 ACTIONS: Mapping[str, Action] = {
     "retry": Action(
         "Retry",
+        "Runs the job again.",
+        "Retried {job}.",
         Gate(
             frozenset({"failed"}),
             "Only a failed job can be retried.",
@@ -49,45 +54,78 @@ ACTIONS: Mapping[str, Action] = {
     ),
     "promote": Action(
         "Promote",
+        "Ends its delay now.",
+        "Promoted {job}.",
         Gate(frozenset({"delayed"}), "Only a delayed job can be promoted."),
         moves_job=True,
     ),
     "remove_child_dependency": Action(
         "Detach from parent",
+        "Lets its parent run without it.",
+        "Detached {job} from its parent.",
         Gate(UNFINISHED, "This broker cannot detach a child that has finished."),
         needs_confirmation=True,
     ),
     "remove_unprocessed_children": Action(
-        "Remove unprocessed children", Gate(PRESENT), needs_confirmation=True
+        "Remove unprocessed children",
+        "Deletes those that have not started.",
+        "Removed the unprocessed children of {job}.",
+        Gate(PRESENT),
+        needs_confirmation=True,
     ),
     "remove": Action(
         "Remove",
+        "Deletes it, leaving nobody waiting for it.",
+        "Removed {job}.",
         Gate(UNSTARTED, "Only a job that has not started can be removed."),
         needs_confirmation=True,
         moves_job=True,
     ),
     "update_data": Action(
         "Update data",
+        "Replaces its data.",
+        "Replaced the data of {job}.",
         Gate(UNFINISHED, "This broker cannot change the data of a job that has finished."),
         needs_confirmation=True,
     ),
     "update_progress": Action(
-        "Update progress", Gate(frozenset({"active"}), "Only an active job has progress to report.")
+        "Update progress",
+        "Sets a number or a JSON object.",
+        "Set the progress of {job}.",
+        Gate(frozenset({"active"}), "Only an active job has progress to report."),
     ),
     "change_delay": Action(
         "Change delay",
+        "Sets when it is due.",
+        "Changed the delay of {job}.",
         Gate(QUEUED, "Only a waiting or delayed job can be given a delay."),
         moves_job=True,
     ),
     "change_priority": Action(
         "Change priority",
+        "Moves it up or down its queue.",
+        "Changed the priority of {job}.",
         Gate(QUEUED, "Only a waiting or delayed job can be given a priority."),
         moves_job=True,
     ),
-    "log": Action("Add log line", Gate(PRESENT)),
-    "clear_logs": Action("Clear logs", Gate(PRESENT)),
-    "remove_deduplication_key": Action("Remove deduplication key", Gate(PRESENT)),
-    "resume_queue": Action("Resume queue", Gate(PRESENT)),
+    "log": Action(
+        "Add log line", "Leaves a note in its log.", "Added a log line to {job}.", Gate(PRESENT)
+    ),
+    "clear_logs": Action(
+        "Clear logs", "Deletes all or the older lines.", "Cleared the log of {job}.", Gate(PRESENT)
+    ),
+    "remove_deduplication_key": Action(
+        "Remove deduplication key",
+        "Lets a like job be added.",
+        "Removed the deduplication key of {job}.",
+        Gate(PRESENT),
+    ),
+    "resume_queue": Action(
+        "Resume queue",
+        "Ends a pause of its whole queue.",
+        "Resumed the queue {queue}.",
+        Gate(PRESENT),
+    ),
 }
 
 

@@ -97,9 +97,7 @@ class Operator:
             _require_confirmation(shown, plan, confirm)
             with self.writer.channel() as channel:
                 sent = [self._send(step, channel, write) for step in plan.steps]
-            write.message = " ".join([*plan.effects, *plan.warnings])
-            if not any(sent):
-                write.message = "There was nothing to change."
+            write.message = outcome.account(plan) if any(sent) else "There was nothing to change."
             self._look_afterwards(shown, plan, write)
         assert write.entry
         return Done(write.entry, any(sent))

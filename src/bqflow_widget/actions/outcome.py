@@ -3,9 +3,9 @@
 from itertools import pairwise
 
 from bqflow_widget.actions.gates import ACTIONS, QUEUED
-from bqflow_widget.actions.writer import Step
+from bqflow_widget.actions.writer import Plan, Step
 from bqflow_widget.flow.job import GHOSTS, Job
-from bqflow_widget.flow.wording import clock, named, one_line
+from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
 
 
 def is_another(shown: Job, now: Job) -> bool:
@@ -28,6 +28,17 @@ def difference(shown: Job, now: Job) -> str | None:
     if now.state != shown.state:
         return f"{named(shown)} was {shown.state} when you saw it, and is {now.state} now."
     return None
+
+
+def account(plan: Plan) -> str:
+    """What a plan that was carried out has done, with the warnings that came with it."""
+    job = plan.job
+    said = [ACTIONS[plan.action].done.format(job=named(job), queue=one_line(job.queue))]
+    if others := [gone for gone in plan.removes if gone.key != job.key]:
+        said.append(f"That deleted {count(len(others), 'job')}: {some_jobs(others, 10)}.")
+    if plan.releases:
+        said.append(f"That released {some_jobs(plan.releases)}.")
+    return " ".join([*said, *plan.warnings])
 
 
 def has_landed(step: Step, now: Job) -> bool:

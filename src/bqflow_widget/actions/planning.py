@@ -22,7 +22,8 @@ def plan_for(action: str, job: Job, arguments: Mapping[str, Any], around: Surrou
 
 def _retry(plan: Plan, around: Surroundings) -> Plan:
     job = plan.job
-    unmet = around.unmet(job)
+    # A failure that comes after the parent's own is never taken off the parent's list.
+    unmet = [needed for needed in around.unmet(job) if not _is_tolerated(needed, job)]
     children = around.children([job])
     not_done = {
         other.key: other
@@ -49,6 +50,11 @@ def _retry(plan: Plan, around: Surroundings) -> Plan:
     elif parent:
         warnings.append(_parent_has_moved_on(parent))
     return replace(plan, parent=parent, effects=tuple(effects), warnings=tuple(warnings))
+
+
+def _is_tolerated(child: Job, parent: Job) -> bool:
+    failed_child = child.state == "failed" and child.parent == parent.key
+    return failed_child and bool(child.policies) and not _fails_parent(child)
 
 
 def _fails_parent(child: Job) -> bool:

@@ -9,7 +9,6 @@ from bqflow_widget.brokers.bunqueue import official
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.ids import job_path
-from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.task import Task
@@ -103,9 +102,10 @@ def _listening(tcp: Tcp, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
     caught: list[tuple[Any]] = []
     over = threading.Event()
 
-    def hear(event: Reply) -> None:
-        if (event.get("eventType"), event.get("jobId")) == ("completed", job.id):
-            caught.append((as_json_data(event.get("data")),))
+    def hear(event: object) -> None:
+        match event:
+            case {"eventType": "completed", "jobId": job.id, **rest}:
+                caught.append((as_json_data(rest.get("data")),))
 
     def keep_reading() -> None:
         # Events are read along with replies, and a busy queue's must not pile up in the broker.

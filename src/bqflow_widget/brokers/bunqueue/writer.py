@@ -97,10 +97,10 @@ class BunqueueWriter:
     def _warnings(self, plan: Plan) -> Iterator[str]:
         storage = self._backend.storage
         racing = plan.action == "change_delay" and plan.job.state in READY
-        if racing and storage in ("postgres", None):
+        if racing and storage == "postgres":
             yield (
-                "On PostgreSQL, a worker that takes the job in the last instant loses it again, "
-                "and it may run twice."
+                "If a worker takes the job in the instant before the command, the broker takes "
+                "it back. The record says so if that happens."
             )
         requeues = plan.action in ("retry", "promote", "change_delay")
         if requeues and plan.job.depends_on and storage == "postgres":

@@ -46,12 +46,12 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
             why_not = handle.why_not(action) or ""
             button.disabled, button.tooltip = bool(why_not), why_not
             # What holds for the whole connection is said once, above.
-            own = "" if action in handle.valid_actions else why_not
+            own = ACTIONS[action].summary if action in handle.valid_actions else why_not
             reason.value = markup.muted(own.removeprefix(f"The job is {job.state}. "))
 
     def _row(self, action: str) -> ipywidgets.HBox:
         button = ipywidgets.Button(description=f"{ACTIONS[action].label}…")
-        button.layout.flex = "0 0 16em"
+        button.layout.flex = "0 0 19em"
         button.on_click(lambda _: self._open(action))
         reason = ipywidgets.HTML()
         reason.layout.flex = "1 1 12em"
@@ -74,7 +74,7 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
             )
 
     def _show_form(self, job: Job, action: str, fields: Fields) -> None:
-        label = ACTIONS[action].label
+        label, confirmed_later = ACTIONS[action].label, ACTIONS[action].needs_confirmation
         line, problem = ipywidgets.HTML(), ipywidgets.HTML()
 
         def arguments() -> dict[str, Any] | InvalidInput:
@@ -88,7 +88,7 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
                 # A preview is of the values that it was asked with.
                 self.confirmation.dismiss()
                 parts.set_visible(problem, False)
-                if isinstance(given := arguments(), dict):
+                if not confirmed_later and isinstance(given := arguments(), dict):
                     line.value = python_line.shown(python_line.job_call(job.key, action, given))
 
         def submit(_: object) -> None:
@@ -99,12 +99,13 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
                     problem.value = markup.note(explain(given), kind="error")
                     parts.set_visible(problem, True)
 
-        confirmed_later = ACTIONS[action].needs_confirmation
         button = ipywidgets.Button(
             description="Preview" if confirmed_later else "Apply", button_style="primary"
         )
         button.on_click(submit)
+        parts.set_visible(line, not confirmed_later)
         for widget in fields.widgets:
+            widget.style.description_width = "5em"
             widget.observe(edited, "value")
         title = ipywidgets.HTML(
             markup.heading(f"{label}: {named(job)}") + markup.muted(fields.hint)

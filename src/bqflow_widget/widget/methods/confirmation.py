@@ -42,7 +42,6 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, session: Session, settled: Callable[[], object] = lambda: None) -> None:
         super().__init__()
         self.add_class("bqf-stack")
-        self.add_class("bqf-card")
         self.runner = session.runner()
         self._session = session
         self._settled = settled
@@ -96,7 +95,7 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
         self._offered = request if preview.allowed else None
         self._show(words, confirm, self._closer("Cancel" if preview.allowed else "Close"))
         drawn = self._session.flow.jobs.get(preview.key) if self._session.flow else None
-        if drawn and drawn.state != request.handle.seen.state:
+        if not preview.effects or (drawn and drawn.state != request.handle.seen.state):
             self._session.refresh()
 
     def _confirm(self, request: _Request) -> None:
@@ -117,11 +116,11 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
 
     def _done(self, request: _Request, outcome: ActionEntry | bool) -> None:
         if isinstance(outcome, bool):
-            words = "The key was removed." if outcome else "The job had no key."
+            has = "no longer has a" if outcome else "had no"
+            words = f"{named(request.handle.seen)} {has} deduplication key."
         else:
             words = outcome.message
-        done = markup.note(markup.tag("b", f"Done. {request.title}. "), words, kind="ok")
-        self._show(done, self._closer("Close"))
+        self._tell(markup.note(words, kind="ok"))
         self._end_write()
 
     def _failed(self, request: _Request, error: Exception) -> None:
@@ -142,7 +141,13 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
         title = markup.tag("b", f"{request.title}. ")
         unknown = isinstance(error, OutcomeUnknown)
         note = markup.note(title, explain(error), kind="warning" if unknown else "error")
-        self._show(note, self._closer("Close"))
+        self._tell(note)
+
+    def _tell(self, note: Markup) -> None:
+        words = _status(note)
+        words.layout.flex = "1 1 14em"
+        self.remove_class("bqf-card")
+        self._put([ipywidgets.HBox([words, self._closer("Close")]).add_class("bqf-row")])
 
     def _closer(self, label: str) -> ipywidgets.Button:
         def close(_: object) -> None:
@@ -154,11 +159,19 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
         return button
 
     def _show(self, words: Markup, *buttons: ipywidgets.Button) -> None:
-        rows = [ipywidgets.HTML(Markup('<div role="status">{}</div>').format(words))]
+        rows = [_status(words)]
         if buttons:
             rows.append(ipywidgets.HBox(buttons).add_class("bqf-row"))
+        self.add_class("bqf-card")
+        self._put(rows)
+
+    def _put(self, rows: list[ipywidgets.Widget]) -> None:
         parts.replace_children(self, rows)
         parts.set_visible(self, True)
+
+
+def _status(words: Markup) -> ipywidgets.HTML:
+    return ipywidgets.HTML(Markup('<div role="status">{}</div>').format(words))
 
 
 def _busy(words: str) -> Markup:

@@ -25,7 +25,8 @@ class Fields(NamedTuple):
 
 def text_box(label: str, value: object = "", placeholder: str = "") -> ipywidgets.Text:
     """For numbers too: the number inputs quietly change what they cannot take."""
-    return ipywidgets.Text(str(value), description=label, placeholder=placeholder)
+    style = {"description_width": "initial"}
+    return ipywidgets.Text(str(value), description=label, placeholder=placeholder, style=style)
 
 
 def number_in(box: ipywidgets.Text, name: str) -> Any:

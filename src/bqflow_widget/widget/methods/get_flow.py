@@ -26,7 +26,7 @@ class GetFlowPanel(ipywidgets.VBox):  # type: ignore[misc]
         self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
         self._depth, self._children = text_box("Depth", 10), text_box("Children", 20)
         for box in (self._depth, self._children):
-            box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "12em"
+            box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "11em"
         self._suggested = ("", "")
         button = ipywidgets.Button(description="Get flow")
         button.on_click(self._ask)
@@ -74,7 +74,7 @@ class GetFlowPanel(ipywidgets.VBox):  # type: ignore[misc]
 def _described(tree: FlowTree) -> Markup:
     limits = f"depth={tree.depth}, max_children={tree.max_children}"
     line = python_line.shown(f"broker.get_flow({tree.job_id!r}, {tree.queue!r}, {limits})")
-    title = markup.tag("div", markup.tag("b", tree.target))
+    title = markup.heading(tree.target)
     if tree.root is None:
         states = markup.note(markup.tag("b", "Not found. "), tree.reason, kind="warning")
     else:
@@ -92,7 +92,7 @@ def _row(depth: int, node: FlowNode) -> Markup:
     job = node.job
     omitted = f", {node.omitted:,} of its children not read" if node.omitted else ""
     where = f" in {one_line(job.queue, 60)}" if job.queue else ""
-    return Markup('<div style="padding:1px 0 1px {}em">{} {}{}</div>').format(
+    return Markup('<div style="padding:2px 0 2px {}em">{} {}{}</div>').format(
         1.5 * min(depth, _DEEPEST_INDENT),
         markup.state_badge(job.state),
         markup.text(named(job)),

@@ -38,8 +38,8 @@ class ReadPanel(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, session: Session) -> None:
         self._session = session
         self.runner = session.runner()
-        self._seconds = text_box("for seconds", 30)
-        self._seconds.layout.width = "12em"
+        self._seconds = text_box("Seconds", 30)
+        self._seconds.layout.width = "10em"
         self._answer = ipywidgets.HTML()
         buttons = [self._button(method, label) for method, label in _READS.items()]
         wait = [self._button(_WAIT, "Wait until finished"), self._seconds]
@@ -98,9 +98,8 @@ def _call(handle: JobHandle, method: str, given: Mapping[str, Any], cancel: Even
 
 def _state(state: str) -> Markup:
     """One reading answers all six predicates, so they cannot disagree."""
-    predicates = [f"is_{name.replace('-', '_')}()" for name in _PREDICATE_STATES]
-    answers = [markup.state_badge(state), *[state == name for name in _PREDICATE_STATES]]
-    return markup.table(["get_state()", *predicates], [answers])
+    answers = [(f"is_{name.replace('-', '_')}()", state == name) for name in _PREDICATE_STATES]
+    return markup.facts([("get_state()", markup.state_badge(state)), *answers])
 
 
 def _logs(lines: tuple[LogLine, ...]) -> Markup:

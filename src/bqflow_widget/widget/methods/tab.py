@@ -67,14 +67,17 @@ class MethodsTab(ipywidgets.VBox):  # type: ignore[misc]
 
 
 def _section(title: str, body: ipywidgets.Widget) -> ipywidgets.VBox:
-    return ipywidgets.VBox([ipywidgets.HTML(markup.heading(title)), body]).add_class("bqf-stack")
+    ruled = {"border_top": "1px solid var(--bqf-border)", "padding": "8px 0 6px"}
+    section = ipywidgets.VBox([ipywidgets.HTML(markup.heading(title)), body], layout=ruled)
+    return section.add_class("bqf-stack")
 
 
 def _header(job: Job, broker: Broker) -> Markup:
     where = f" in {one_line(job.queue, 80)} " if job.queue else " "
-    title = markup.tag("b", named(job)), markup.muted(where), markup.state_badge(job.state)
+    name = Markup('<b style="font-size:1.15em">{}</b>').format(markup.text(named(job)))
     obstacle = broker.why_not_writable
-    return markup.tag("div", *title) + (markup.note(obstacle) if obstacle else Markup())
+    title = markup.tag("p", name, markup.muted(where), markup.state_badge(job.state))
+    return title + (markup.note(obstacle) if obstacle else Markup())
 
 
 def _never_offered(broker: Broker) -> Markup:
