@@ -41,11 +41,10 @@ const handlers = {
 
   region: async () => ({ shops: 100 }),
 
-  async parse(job) {
-    await job.log("First line: sku;price;currency");
-    if (job.data.delimiter !== ";") {
-      throw new Error(`Expected 3 columns, found 1 with the delimiter "${job.data.delimiter}"`);
-    }
+  async parse(job, run) {
+    await job.log("Reading prices.csv");
+    await sleep(150);
+    if (run === 1) throw new Error("EBUSY: prices.csv is locked by another process");
     return { rows: 5120 };
   },
 

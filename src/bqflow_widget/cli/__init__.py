@@ -1,0 +1,36 @@
+"""The `bqflow` command."""
+
+import io
+import sys
+
+import click
+
+from bqflow_widget.cli.demo import demo
+from bqflow_widget.cli.flows import flows
+from bqflow_widget.cli.records import diff, report, save
+from bqflow_widget.cli.why import why
+
+
+@click.group(
+    "bqflow",
+    commands=[why, flows, save, report, diff, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  bqflow why http://localhost:6790 order-1043
+  bqflow flows redis://localhost:6379 --status stuck
+  bqflow report incident.json -o incident.html
+
+\b
+`why` and `flows` exit with 0 done, 3 running, 4 stuck, 5 failed or 6 unknown.
+Every command exits with 2 after an error.""",
+)
+@click.version_option(package_name="bqflow-widget", prog_name="bqflow")
+def main() -> None:
+    """Find out why a Bunqueue or BullMQ job flow is not finished, and keep the evidence.
+
+    BQFLOW_URL and BQFLOW_TOKEN stand in for the broker's URL and token. No command changes
+    anything on your broker.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

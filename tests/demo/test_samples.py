@@ -1,0 +1,92 @@
+"""Each sample shows what it is there to show, and the remedies that the manual gives work."""
+
+import pytest
+
+import bqflow_widget as bq
+from bqflow_widget.demo.samples import bunqueue_demo
+
+# For each root: its number of jobs, its status, and the cause and job of its worst blocker.
+SAMPLES = {
+    "order-1042": (5, "done", None, None),
+    "order-1043": (5, "stuck", "failed", "charge-1043"),
+    "order-1044": (5, "stuck", "failed", "charge-1044"),
+    "order-1045": (5, "stuck", "failed", "charge-1045"),
+    "import-download": (4, "stuck", "failed", "import-parse"),
+    "report": (10_000, "stuck", "failed", "fetch-87-93"),
+    "newsletter": (4, "stuck", "paused", "newsletter-1"),
+    "video": (3, "stuck", "no-worker", "video-transcode"),
+    "trial": (2, "stuck", "delayed", "trial-reminder"),
+    "release": (5, "stuck", "failed", "release-arm64"),
+    "invoice": (3, "stuck", "missing", "invoice-pdf"),
+    "backup": (3, "stuck", "stranded", "backup"),
+    "gallery": (4, "done", None, None),
+    "etl-monday": (5, "done", None, None),
+    "etl-tuesday": (5, "stuck", "failed", "etl-tuesday-refunds"),
+}
+
+
+def connected():
+    with bunqueue_demo() as demo, bq.connect(demo.url, tcp=demo.tcp, writable=True) as broker:
+        yield broker
+
+
+untouched = pytest.fixture(connected, scope="module", name="untouched")
+repairable = pytest.fixture(connected, scope="module", name="repairable")
+
+
+@pytest.mark.parametrize("root", SAMPLES)
+def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
+    flow = untouched.flow(root)
+    verdict = flow.why()
+    worst = [(blocker.cause, blocker.keys[0]) for blocker in verdict.blockers] or [(None, None)]
+    assert flow.root.key == root
+    assert (len(flow.jobs), verdict.status, *worst[0]) == SAMPLES[root]
+    assert len(verdict.blockers) <= 1
+
+
+def test_the_list_has_every_sample(untouched):
+    statuses = {flow.root: flow.status for flow in untouched.flows()}
+    assert statuses == {root: row[1] for root, row in SAMPLES.items()} | {"crawl": "running"}
+
+
+def test_an_order_notifies_only_after_its_charge(untouched):
+    assert set(untouched.flow("label-1042").edges) == {
+        ("order-1042", "charge-1042", "child"),
+        ("order-1042", "ship-1042", "child"),
+        ("order-1042", "notify-1042", "child"),
+        ("ship-1042", "label-1042", "child"),
+        ("charge-1042", "notify-1042", "dependency"),
+    }
+
+
+def test_the_crawl_keeps_moving(untouched):
+    first = untouched.flow("crawl")
+    done = first.why().counts.get("completed", 0)
+    with untouched.watch(first) as watch:
+        later = (update.flow.why() for update in watch.checks(timeout=60))
+        verdict = next(each for each in later if each.counts.get("completed", 0) > done)
+    assert verdict.status == "running"
+
+
+def test_the_nightly_runs_differ_in_one_failure_and_one_slow_step(untouched):
+    monday = untouched.flow("etl-monday")
+    difference = monday.diff(untouched.flow("etl-tuesday"))
+    assert monday.jobs["etl-monday-customers"].attempts == 2
+    assert [change.after.name for change in difference.began_failing] == ["extract-refunds"]
+    assert difference.slower[0].after.name == "extract-orders"
+
+
+@pytest.mark.parametrize("root", ["order-1043", "import-download", "report", "newsletter", "trial"])
+def test_the_first_remedy_finishes_the_flow(repairable, root):
+    remedy = repairable.flow(root).why().blockers[0].remedies[0]
+    confirmation = {"confirm": True} if remedy.action == "retry" else {}
+    getattr(repairable.job(remedy.key), remedy.action)(**confirmation)
+    assert repairable.wait(root, until="done").root.state == "completed"
+
+
+def test_the_cascade_is_repaired_from_the_leaves_up(repairable):
+    for key in ("release-arm64", "release-package"):
+        job = repairable.job(key)
+        job.retry(confirm=True)
+        job.wait_until_finished()
+    assert repairable.wait("release", until="done").root.state == "completed"
