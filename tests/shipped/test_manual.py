@@ -1,0 +1,69 @@
+"""The examples of the README and of docs/ run, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+from contextlib import ExitStack
+
+import nbformat
+import pytest
+from markdown_it import MarkdownIt
+
+from bqflow_widget.demo.bullmq import bullmq_demo
+from bqflow_widget.demo.samples import bunqueue_demo
+from tests.support.commands import BQFLOW, ROOT, execute
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def blocks(page, language):
+    return [each.content for each in tokens(page) if each.info.strip() == language]
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def unchanging_demo():
+    with bunqueue_demo() as demo:
+        yield demo
+
+
+@pages_with("python")
+def test_the_python_examples_run_in_a_notebook(page, tmp_path, request):
+    examples = blocks(page, "python")
+    code = "".join(examples)
+    with ExitStack() as stack:
+        if "writable" in code:
+            variables = stack.enter_context(bunqueue_demo()).environment
+        else:
+            variables = request.getfixturevalue("unchanging_demo").environment
+        if "BQFLOW_REDIS_URL" in code:
+            variables["BQFLOW_REDIS_URL"] = stack.enter_context(bullmq_demo()).url
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, examples)))
+        execute(notebook, tmp_path, variables)
+    assert [cell.execution_count for cell in notebook.cells] == list(range(1, len(examples) + 1))
+
+
+@pages_with("console")
+def test_the_command_line_examples_run(page, tmp_path, unchanging_demo):
+    env = os.environ | unchanging_demo.environment
+    env["PATH"] = f"{BQFLOW.parent}{os.pathsep}{env['PATH']}"
+    for command in re.findall(r"^\$ (bqflow .*)", "".join(blocks(page, "console")), re.MULTILINE):
+        run = subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True)
+        assert (command, run.stderr) == (command, b"")
+        assert run.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_project_lead_somewhere(page):
+    inline = [child for each in tokens(page) for child in each.children or []]
+    targets = [child.attrs.get("href") or child.attrs.get("src") or "" for child in inline]
+    paths = {target.partition("#")[0] for target in targets if "://" not in target}
+    assert [path for path in paths if not (page.parent / path).exists()] == []
