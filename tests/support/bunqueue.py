@@ -186,3 +186,16 @@ def driven_bunqueue(version="2.9.5", token=None, flags=(), wrap=lambda plain: pl
             yield driver
         finally:
             driver.close()
+
+
+def stuck_small_flows(driver):
+    """300 flows over six queues, each with a failed leaf, and then 20,000 other waiting jobs."""
+    errors = {}
+    for n in range(300):
+        leaves = [node(f"{step}-{n}", queue=f"q{(n + k) % 6}") for k, step in enumerate("ab")]
+        driver.push(node(f"order-{n}", *leaves, queue=f"q{n % 6}", name="order"))
+        kinds = ["ECONNRESET", f"timed out after {3000 + n} ms", f"card {n:04} was declined"]
+        errors[f"a-{n}"] = kinds[n % 3]
+    for number, size in enumerate([4000, 4000, 3000, 3000, 3000, 3000]):
+        driver.drain(f"q{number}", errors)
+        driver.fill(f"q{number}", size)

@@ -16,7 +16,8 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import one_line
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
-_HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f:.]+", re.ASCII)
+_HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)
+_REDIS_PORT = re.compile(r":6379(?:[/?]|$)")
 _LAST_PORT = 65_535
 
 
@@ -32,6 +33,7 @@ def connect(
     tcp_tls: bool | None = None,
     requests_per_minute: int | None = None,
     prefix: str | None = None,
+    version: int | None = None,
 ) -> Broker:
     """A connection to Bunqueue (`http://`, `https://`) or BullMQ (`redis://`, `rediss://`).
 
@@ -43,20 +45,27 @@ def connect(
     whether that port uses TLS, if it differs from the URL; `storage` is "memory", "sqlite" or
     "postgres"; `requests_per_minute` replaces the default budget of 2,000.
 
-    BullMQ only: `prefix` is the key prefix, "bull" by default.
+    BullMQ only: `prefix` is the key prefix, "bull" by default; `version=6` declares that every
+    client runs BullMQ 6, which makes writes to a paused queue safe.
     """
     if not isinstance(writable, bool):
         raise InvalidInput("writable must be True or False.")
     given = os.environ.get("BQFLOW_URL", "").strip() or None if url is None else url
     address = "" if given is None else clean_text(given, "The URL")
     scheme = match[1].lower() if (match := _SCHEME.match(address)) else ""
+    if address and not scheme:
+        for_redis = prefix is not None or version is not None or _REDIS_PORT.search(address)
+        scheme = "redis" if for_redis else "http"
+        address = f"{scheme}://{address}"
     limit = seconds(timeout, "timeout")
     if scheme in ("redis", "rediss"):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
         from bqflow_widget.api.bullmq import connect_bullmq
 
-        return connect_bullmq(address, prefix=prefix, writable=writable, timeout=limit, ca=ca)
+        return connect_bullmq(
+            address, prefix=prefix, writable=writable, timeout=limit, ca=ca, version=version
+        )
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
             f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
@@ -65,10 +74,10 @@ def connect(
     if not address:
         # Only a pinned flow can be read, and every other call says what is missing.
         return BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
-    _refuse_for("Bunqueue", prefix=prefix)
+    _refuse_for("Bunqueue", prefix=prefix, version=version)
     if storage not in (None, *get_args(Storage)):
         raise InvalidInput('storage must be "memory", "sqlite" or "postgres", or be left out.')
-    parts = _split(address if scheme else f"http://{address}", "The URL")
+    parts = _split(address, "The URL")
     secure = parts.scheme == "https"
     tcp_secure = tcp is not None and (secure if tcp_tls is None else tcp_tls)
     trust = _trust(ca) if secure or tcp_secure else None
@@ -98,7 +107,7 @@ def _split(url: str, what: str) -> SplitResult:
     """The text is never quoted in an error, since a password may be anywhere in a broken URL."""
     try:
         parts = urlsplit(url)
-        sound = parts.port != 0 and _HOST.fullmatch(parts.hostname or "")
+        sound = parts.port != 0 and _HOST.fullmatch(parts.netloc.rpartition("@")[2])
     except ValueError:
         sound = None
     if not sound or "@" in parts.path or not re.fullmatch(r"[!-~]*", parts.path):

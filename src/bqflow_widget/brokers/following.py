@@ -19,22 +19,22 @@ def follow(
 ) -> Snapshot:
     """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job."""
     reader = backend.reader(task, payloads=has_payloads(earlier))
-    walk = Walk(reader, task, job_limit(earlier))
+    walk = Walk(reader, task, backend.source.rules, job_limit(earlier))
     walk.jobs.update(earlier.jobs)
     asked = {*keys, *earlier.unsettled}
     changed = walk.reread(asked)
     _require_readable(walk)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
     changed.update(walk.reread(waiters))
-    changed.update(walk.reread(_overtaken(walk, changed.values()) - asked))
     walk.settle(near={*changed, *earlier.unsettled})
     if all(job.state in GHOSTS for job in walk.jobs.values()):
         raise JobNotFound("None of the flow's jobs is on the broker any more.")
-    notes = list(earlier.notes)
+    jobs = _still_linked(walk, earlier)
+    notes = [note for note in earlier.notes if all(key in jobs for key in note.keys)]
     if walk.capped and (note := cap_note(job_limit(earlier))) not in notes:
         notes.append(note)
     snapshot = bare_snapshot(
-        _still_linked(walk, earlier),
+        jobs,
         earlier.start,
         backend.source,
         reader,
@@ -47,6 +47,7 @@ def follow(
     known_logs = {key: lines for key, lines in earlier.logs.items() if key not in fresh}
     waiting = pending(blocking)
     facts = reader.facts(waiting) if all_facts else _top_up(earlier.facts, waiting, fresh, reader)
+    facts = Facts(queues=facts.queues, jobs={k: f for k, f in facts.jobs.items() if k in jobs})
     logs = logs_of(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
     )
@@ -71,18 +72,6 @@ def _waiters_to_check(earlier: Snapshot, changed: Collection[Job]) -> set[str]:
     ]
     after = Graph(earlier).after if moved else {}
     return {waiter for key in moved for waiter in after.get(key, ())}
-
-
-def _overtaken(walk: Walk, changed: Collection[Job]) -> set[str]:
-    """The dependencies that still read as unfinished, of jobs that have started or ended."""
-    jobs = walk.jobs
-    return {
-        key
-        for job in changed
-        if job.state in ("active", "completed")
-        for key in job.depends_on
-        if key in jobs and not jobs[key].succeeded
-    }
 
 
 def _still_linked(walk: Walk, earlier: Snapshot) -> dict[str, Job]:

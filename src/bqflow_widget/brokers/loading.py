@@ -58,7 +58,7 @@ def cap_note(max_jobs: int) -> Finding:
 
 @collector_paused()
 def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_jobs: int) -> Snapshot:
-    walk = Walk(reader, task, max_jobs)
+    walk = Walk(reader, task, backend.source.rules, max_jobs)
     walk.climb(start)
     walk.spread(reversed(list(walk.jobs.values())))
     search = _follow_forwards(walk, reader)

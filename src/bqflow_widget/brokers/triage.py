@@ -27,7 +27,7 @@ class Survey(NamedTuple):
 def survey(backend: Backend, task: Task, limit: int) -> Survey:
     reader = backend.reader(task, payloads=False)
     search = reader.flow_members(limit)
-    walk = Walk(reader, task, max(MAX_JOBS, 2 * limit))
+    walk = Walk(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
     walk.spread(search.jobs)
     walk.settle()
     source = backend.source

@@ -8,6 +8,7 @@ from bqflow_widget.brokers.task import Task
 from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.job import BLOCKED, GHOSTS, Job
 from bqflow_widget.flow.links import BROKEN, odd_links
+from bqflow_widget.flow.snapshot import Rules
 from bqflow_widget.flow.wording import named
 
 # A broker releases a waiter a moment after its last dependency, not in the same step.
@@ -16,7 +17,8 @@ _JUST_NOW = timedelta(seconds=1.5)
 
 
 class Walk:
-    def __init__(self, reader: Reader, task: Task, max_jobs: int) -> None:
+    def __init__(self, reader: Reader, task: Task, rules: Rules, max_jobs: int) -> None:
+        self._rules = rules
         self.jobs: dict[str, Job] = {}
         self.capped = False
         self.unsettled: set[str] = set()
@@ -88,7 +90,8 @@ class Walk:
         """
         confirmed: set[frozenset[str]] = set()
         for pause in (*_PAUSES_BEFORE_REREADS, None):
-            self._credit_removed_jobs()
+            if self._rules.removal_hides_success:
+                self._credit_removed_jobs()
             doubts = [
                 keys
                 for keys in _disagreements(self.jobs)
@@ -151,6 +154,10 @@ def _was_released(job: Job) -> bool:
     return job.state != BLOCKED and job.state not in GHOSTS and not job.pending_failure
 
 
+def _is_overtaken(needed: Job, waiter: Job) -> bool:
+    return needed.state not in GHOSTS and waiter.state != "failed" and not waiter.pending_failure
+
+
 def _merged(old: Job, new: Job) -> Job:
     """That a job completed stays true when the broker drops it."""
     if new.state != "missing":
@@ -167,9 +174,13 @@ def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
         if link.kind in BROKEN:
             yield frozenset((link.parent.key, link.child.key))
     for key, job in jobs.items():
-        if job.state != BLOCKED:
+        if not job.depends_on and job.state != BLOCKED:
             continue
         unmet = [jobs.get(k) for k in job.depends_on if k not in jobs or not jobs[k].succeeded]
+        if job.state != BLOCKED:
+            # It was released, so these may have finished since they were read.
+            yield from (frozenset((key, n.key)) for n in unmet if n and _is_overtaken(n, job))
+            continue
         if not unmet:
             yield frozenset((key,))
         for needed in filter(None, unmet):

@@ -20,7 +20,8 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     trace = Trace(graph)
     blockers = [*failure_blockers(trace), *graph_blockers(trace), *pending_blockers(trace)]
     status = _status(trace, blockers, complete)
-    if status == "unknown" and not any(blocker.cause == "unknown" for blocker in blockers):
+    doubted = any(blocker.cause == "unknown" for blocker in blockers)
+    if (status == "unknown" and not doubted) or (status == "failed" and not blockers):
         blockers.append(_beyond_sight(snapshot))
     blockers.sort(key=_rank)
     counts = count_states(snapshot.jobs.values())
@@ -101,7 +102,7 @@ def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
 
 def _remarks(trace: Trace, complete: bool) -> Iterator[str]:
     tolerated = sum(
-        job.state == "failed" and key not in trace.waiter for key, job in trace.graph.jobs.items()
+        job.has_failed and key not in trace.waiter for key, job in trace.graph.jobs.items()
     )
     if tolerated:
         yield count(tolerated, "tolerated failure")

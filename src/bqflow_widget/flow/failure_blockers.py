@@ -89,6 +89,9 @@ def _evidence(trace: Trace, jobs: Sequence[Job], casualties: Sequence[Job]) -> I
 def _repair(trace: Trace, origins: Sequence[Job], casualties: Sequence[Job]) -> Iterator[Remedy]:
     """From the leaves up: a parent that is retried early runs without its children's results."""
     for job in origins[:MOST_ACTIONS]:
+        if dead_end := _dead_end(trace, job):
+            yield dead_end
+            continue
         unmet = [trace.graph.jobs.get(key) for key in trace.graph.unmet(job)]
         pending = [needed for needed in unmet if needed and needed.state != "missing"]
         if pending:
@@ -98,9 +101,24 @@ def _repair(trace: Trace, origins: Sequence[Job], casualties: Sequence[Job]) -> 
         others = count(len(origins) - MOST_ACTIONS, "job")
         yield Remedy(text=f"If that works, retry the other {others}, one at a time.")
     for job in casualties[:MOST_ACTIONS]:
+        if dead_end := _dead_end(trace, job):
+            yield dead_end
+            return
         fall = ", and for a worker to take it and fail it" if job.pending_failure else ""
         yield Remedy(text=f"Wait for all children of {named(job)} to complete{fall}.")
         yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=False)
+
+
+def _dead_end(trace: Trace, job: Job) -> Remedy | None:
+    graph = trace.graph
+    unmet = [graph.jobs[key] for key in graph.unmet(job) if key in graph.jobs]
+    gone = [needed for needed in unmet if needed.state == "missing"]
+    if not (gone and graph.snapshot.source.rules.retry_needs_children):
+        return None
+    return Remedy(
+        text=f"{named(job)} can never succeed, since it needs {some_jobs(gone)}, which did not "
+        "succeed and is gone. Remove it, and submit its work again."
+    )
 
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:

@@ -6,7 +6,7 @@ from typing import get_args
 
 from bqflow_widget.flow.expiry import expiry_findings
 from bqflow_widget.flow.graph import Graph
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
@@ -30,6 +30,7 @@ def find_faults(graph: Graph) -> tuple[Finding, ...]:
         *_missing(graph),
         *_links(snapshot),
         *_cycles(graph),
+        *_ahead_of_children(graph),
         *_job_faults(snapshot),
         *expiry_findings(snapshot),
     ]
@@ -97,7 +98,7 @@ def _links(snapshot: Snapshot) -> Iterator[Finding]:
             template = "{parent} was released early by {child}, which failed with {policy}"
         first = links[0]
         message = template.format(
-            parent=named(first.parent), child=named(first.child), policy=policy
+            parent=named(first.parent), child=named(first.child), policy=policy or "a policy"
         )
         if len(links) > 1:
             message += f" (and {count(len(links) - 1, 'more such link')})"
@@ -113,6 +114,25 @@ def _cycles(graph: Graph) -> Iterator[Finding]:
     for keys in graph.cycles:
         message = "waits for itself." if len(keys) == 1 else "these wait for each other."
         yield from _finding("cycle", "error", [graph.jobs[key] for key in keys], message)
+
+
+def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
+    if not graph.snapshot.source.rules.retry_needs_children:
+        return
+    early = [j for j in graph.jobs.values() if j.depends_on and not j.pending_failure]
+    early = [job for job in early if any(key in graph.jobs for key in graph.unmet(job))]
+    yield from _finding(
+        "pending-children",
+        "warning",
+        [job for job in early if job.state in PENDING],
+        "released while children are unfinished. It fails if it returns before they finish.",
+    )
+    yield from _finding(
+        "pending-children",
+        "warning",
+        [job for job in early if job.state == "completed"],
+        "its result is stale, since a child was retried or added after it completed.",
+    )
 
 
 def _job_faults(snapshot: Snapshot) -> Iterator[Finding]:

@@ -112,6 +112,11 @@ class Job(Value):
         return self.state == "completed" or self.completed_before_removal
 
     @property
+    def has_failed(self) -> bool:
+        """True too of a `missing` job whose error its parent has kept."""
+        return self.state == "failed" or (self.state == "missing" and self.error is not None)
+
+    @property
     def label(self) -> str:
         """The name, or the id of a job without one."""
         return self.name or self.id

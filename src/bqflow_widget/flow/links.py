@@ -66,6 +66,8 @@ def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
 
 def _has_tolerated_failure(child: Job) -> bool:
     """It may have been retried since."""
+    if child.state == "missing":
+        return child.has_failed
     if not set(child.policies) - {"failParentOnFailure"}:
         return False
     return (

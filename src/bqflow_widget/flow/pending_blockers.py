@@ -133,7 +133,9 @@ def _stalled(group: _Group) -> _Words:
 
 
 def _unknown(group: _Group) -> _Words:
-    if group.first.state == "active":
+    if group.first.state == "active" and group.facts.workers == ():
+        doubt = "with a lease but no connected worker: it has just died, or is shutting down"
+    elif group.first.state == "active":
         doubt = "with a silent worker, and whether another will take over cannot be told"
     elif group.facts.workers == ():
         doubt = "which has active jobs but no registered worker, so may or may not be served"

@@ -23,7 +23,10 @@ def reason_for(job: Job, snapshot: Snapshot, deadline: datetime | None) -> Reaso
     now = snapshot.captured_at
     if own.lost:
         return Reason("lost", True)
+    unserved = queue.workers == () and snapshot.source.rules.workers_always_listed
     if job.state == "active":
+        if unserved and not own.lease_lost:
+            return Reason("unknown")
         return _while_active(job, queue, own, now)
     if queue.paused:
         return Reason("paused", True)
@@ -31,7 +34,7 @@ def reason_for(job: Job, snapshot: Snapshot, deadline: datetime | None) -> Reaso
     if job.state == "delayed" and (job.due_at is None or job.due_at > now):
         too_late = bool(deadline and job.due_at and job.due_at > deadline)
         return Reason("backoff" if job.attempts else "delayed", too_late)
-    return _while_ready(queue)
+    return Reason("no-worker", True) if unserved else _while_ready(queue)
 
 
 def stall_limit(queue: QueueFacts, own: JobFacts) -> timedelta | None:

@@ -32,6 +32,10 @@ class Rules(Value):
     """We offer to resume a paused queue."""
     removal_hides_success: bool = False
     """A job that was removed when it completed can look just like one that was cancelled."""
+    retry_needs_children: bool = False
+    """A job that returns while a child is unfinished, failed or gone is failed again."""
+    workers_always_listed: bool = False
+    """No client can take jobs without showing among the workers."""
     missing_advice: str = ""
     stranded_advice: str = ""
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from bqflow_widget.flow.expiry import expires_at
 from bqflow_widget.flow.graph import Graph
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import BLOCKED, READY, Job
 
 
 class Trace:
@@ -21,6 +21,7 @@ class Trace:
         """For every job on the trail, the one that led to it."""
         self.deadline: dict[str, tuple[datetime, Job]] = {}
         """When the first of a job's waiters, direct or not, is deleted."""
+        self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
 
     def casualties(self, origin: Job) -> list[Job]:
@@ -34,7 +35,10 @@ class Trace:
 
     def failed_below(self, job: Job) -> list[Job]:
         jobs = self.graph.jobs
-        unmet = (jobs[key] for key in self.graph.unmet(job) if key in jobs)
+        # Within a cycle, no failure began before the others.
+        own_cycle = self._cycle_of.get(job.key, -1)
+        keys = (key for key in self.graph.unmet(job) if self._cycle_of.get(key) != own_cycle)
+        unmet = (jobs[key] for key in keys if key in jobs)
         return [needed for needed in unmet if needed.state == "failed" or needed.pending_failure]
 
     def _follow(self) -> None:
@@ -72,10 +76,18 @@ class Trace:
             return []
         unmet = self.graph.unmet(job)
         if job.state == BLOCKED and not unmet and not job.pending_failure:
-            self.ends.append(job)
+            self.ends.append(_as_workers_see_it(job))
         return unmet
 
     def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
         inherited = self.deadline.get(job.key)
         own = expires_at(job, self.graph.snapshot)
         return (own, job) if own and (not inherited or own < inherited[0]) else inherited
+
+
+def _as_workers_see_it(job: Job) -> Job:
+    """On some storage, a released job reads as blocked again after a retry, promote or delay."""
+    moves = [step.state for step in job.timeline if step.state != BLOCKED]
+    if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
+        return job.model_copy(update={"state": "delayed" if job.due_at else "waiting"})
+    return job

@@ -134,6 +134,8 @@ class Http:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"The URL cannot be used: {error}") from None
         except httpx.HTTPError as error:
             # The cause is dropped because it holds the request, and so the token.
             raise self._explain(error) from None

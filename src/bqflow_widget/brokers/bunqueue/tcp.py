@@ -5,7 +5,7 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +33,8 @@ class Tcp:
         self.closed = False
         self.received = 0
         """Bytes, over the socket's life."""
+        self.on_event: Callable[[Any], None] = lambda event: None
+        """Sees the events that arrive, after `SubscribeEvents`, while a reply is awaited."""
         self._timeout = settings.timeout
         self._lock = threading.Lock()
         self._numbers = itertools.count()
@@ -108,7 +110,9 @@ class Tcp:
             if isinstance(request, str) and request in awaited:
                 awaited.remove(request)
                 replies[request] = reply
-            elif reply.get("type") != "event":
+            elif reply.get("type") == "event":
+                self.on_event(reply.get("event"))
+            else:
                 said = one_line(str(reply.get("error", "no reason given")))
                 raise MalformedReply(f"The TCP port {self.address} answered out of turn: {said}")
         return replies
