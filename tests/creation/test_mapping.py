@@ -42,6 +42,7 @@ def recent(moment):
 def test_health_storage_and_workers(bunqueue, broker):
     bunqueue.push(node("a"))
     bunqueue.register_worker("q", "mail", name="mailer")
+    eventually(lambda: broker.health().jobs["waiting"])
     health = broker.health()
     assert (health.ok, health.status, health.storage) == (True, "healthy", None)
     assert health.version == bunqueue.send("Hello")["version"]
@@ -93,6 +94,8 @@ def test_health_needs_no_token_and_the_rest_do():
 def test_counts_and_resuming(bunqueue, broker):
     bunqueue.push(node("p", node("a", queue="a:b"), node("b", queue="a:b"), queue="a:b"))
     bunqueue.send("Pause", queue="a:b")
+    # On PostgreSQL, counts and settings come from a cache that may lag.
+    eventually(lambda: broker.queues()[0].paused and broker.queue_counts("a:b").paused)
     (summary,) = broker.queues()
     assert (summary.name, summary.paused, summary.counts["waiting"]) == ("a:b", True, 2)
     counts = broker.queue_counts(" a:b\n")
@@ -127,11 +130,12 @@ def test_dlq_policy_keeps_retention_and_never_turns_auto_retry_on(bunqueue, brok
     bunqueue.send(
         "SetDlqConfig", queue="q", config={"autoRetry": True, "maxAge": None, "maxEntries": 7}
     )
-    assert broker.dlq_config("q").auto_retry
+    eventually(lambda: broker.dlq_config("q").auto_retry)
     for change in ({"auto_retry": True}, {"max_auto_retries": 50}):
         with pytest.raises(bq.ActionRefused, match="only be turned off"):
             broker.set_dlq_config("q", **change)
     broker.set_dlq_config("q", auto_retry=False, auto_retry_interval=timedelta(days=30))
+    eventually(lambda: not broker.dlq_config("q").auto_retry)
     config = broker.dlq_config("q")
     assert (config.auto_retry, config.auto_retry_interval) == (False, timedelta(days=30))
     assert (config.max_age, config.max_entries, config.max_auto_retries) == (None, 7, 3)
@@ -140,6 +144,7 @@ def test_dlq_policy_keeps_retention_and_never_turns_auto_retry_on(bunqueue, brok
 def test_stall_settings_change_only_what_is_given(bunqueue, broker):
     before = bunqueue.send("GetStallConfig", queue="q")["config"]
     broker.set_stall_config("q", stall_interval=timedelta(minutes=2), enabled=False)
+    eventually(lambda: not broker.stall_config("q").enabled)
     after = bunqueue.send("GetStallConfig", queue="q")["config"]
     assert after == before | {"stallInterval": 120_000, "enabled": False}
     assert broker.stall_config("q").stall_interval == timedelta(minutes=2)
@@ -153,15 +158,25 @@ def test_limits_hold_workers_back_until_cleared(bunqueue, broker):
     bunqueue.fill("q", 6)
     broker.set_concurrency("q", 1)
     assert [can_pull(), can_pull()] == [True, False]
+    eventually(lambda: broker.queue_limits("q").maxed)
     limits = broker.queue_limits("q")
     assert (limits.concurrency, limits.maxed, limits.rate_limit) == (1, True, None)
     broker.clear_concurrency("q")
     broker.set_rate_limit("q", 1, timedelta(hours=1))
     assert [can_pull(), can_pull()] == [True, False]
+    eventually(lambda: broker.queue_limits("q").rate_limit)
     limits = broker.queue_limits("q")
     assert (limits.rate_limit, limits.rate_duration) == (1, timedelta(hours=1))
     broker.clear_rate_limit("q")
     assert can_pull()
+
+
+def test_limits_are_not_read_from_another_brokers_port(latest_bunqueue):
+    latest_bunqueue.fill("q", 1)
+    with driven_bunqueue() as other, bq.connect(latest_bunqueue.url, tcp=other.tcp) as broker:
+        other.fill("q", 1)
+        with pytest.raises(bq.TargetMismatch):
+            broker.queue_limits("q")
 
 
 def test_promoting_leaves_blocked_jobs_blocked(bunqueue, broker):

@@ -4,6 +4,7 @@ import itertools
 import re
 from datetime import date
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -88,9 +89,13 @@ TREES = {
     "data.ids[1]: 9007199254740992 is beyond 2**53 - 1": job("p", data={"ids": [1, 2**53]}),
     "data.n: a very large number is beyond": job("p", data={"n": 10**5000}),
     'data["a b"]: JSON has no nan': job("p", data={"a b": float("nan")}),
-    "data.day: a value of type date is not JSON; use its isoformat()": job(
+    "data.day: a value of type datetime.date is not JSON; use its isoformat()": job(
         "p", data={"day": date(2026, 1, 1)}
     ),
+    "data.wait: a value of type numpy.timedelta64 is not JSON": job(
+        "p", data={"wait": np.timedelta64(5, "s")}
+    ),
+    "opts.timeout: expected milliseconds": job("p", timeout=np.timedelta64(5, "s")),
     "data.rows: expected keys that are text, got 1": job("p", data={"rows": {1: 2}}),
     "data: is over the limit of 10 MiB": job("p", data={"s": "\n" * (5 * MIB)}),
 }
@@ -178,6 +183,7 @@ def test_input_past_a_limit_is_refused_without_reading_it_all(offline):
         ),
         "or contains itself": lambda: offline.add(job("p", data=loop)),
         "data: is over the limit": lambda: offline.add(job("p", data={"d": doubling})),
+        "over the limit of 10 MiB": lambda: offline.add(job("p", data={"d": [None] * 6_000_000})),
         r"steps\[7\].data: .* 64 MiB in all": lambda: offline.add_chain(
             [job("j", data={"s": "x" * 9 * MIB})] * 100
         ),

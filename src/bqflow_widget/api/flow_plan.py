@@ -37,8 +37,9 @@ class FlowPlan:
             return "No jobs."
         first = [job for job in jobs if not (job.children or job.previous)]
         names = listed([one_line(name, 40) for name in dict.fromkeys(job.name for job in first)])
-        queues = listed([one_line(queue, 40) for queue in self.queues])
-        return f"{count(len(jobs), 'job')} in {queues}. First to run: {names}."
+        queues = [one_line(queue, 40) for queue in self.queues]
+        where = listed(queues) if len(queues) <= 3 else count(len(queues), "queue")
+        return f"{count(len(jobs), 'job')} in {where}. First to run: {names}."
 
     def to_svg(self) -> str:
         """The jobs in the states in which they would begin; empty if there are none."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeGuard
 
 from bqflow_widget.creation.problems import Problem, closest, expected, unknown_key
 from bqflow_widget.flow.wording import span
@@ -147,9 +147,14 @@ def items(value: object, most: int, noun: str = "jobs") -> list[Any]:
     return found
 
 
+def is_integer(value: object) -> TypeGuard[Integral]:
+    """NumPy's integers count. Its lengths of time claim to be integers too, but lose their unit."""
+    return isinstance(value, Integral) and hasattr(value, "__index__")
+
+
 def _number(value: object) -> float | None:
     if isinstance(value, bool):
         return None
-    if isinstance(value, int | Integral):
+    if isinstance(value, int) or is_integer(value):
         return int(value)
     return float(value) if isinstance(value, float) else None

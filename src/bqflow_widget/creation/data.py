@@ -4,10 +4,9 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import date, time
-from numbers import Integral
 from typing import Any
 
-from bqflow_widget.creation.checks import MAX_SAFE_INTEGER, js_length, unicode
+from bqflow_widget.creation.checks import MAX_SAFE_INTEGER, is_integer, js_length, unicode
 from bqflow_widget.creation.problems import Problem, described, expected
 
 MAX_NESTING = 100
@@ -57,7 +56,7 @@ class DataReader:
             return float(value)
         if isinstance(value, dict | list | tuple | Mapping):
             return self._container(value, depth + 1)
-        if isinstance(value, Integral):
+        if is_integer(value):
             return self._integer(int(value))
         advice = "use its isoformat()" if isinstance(value, date | time) else "convert it first"
         raise Problem(f"{described(value)} is not JSON; {advice}")
@@ -65,6 +64,10 @@ class DataReader:
     def _container(self, value: Any, depth: int) -> Any:
         if depth > MAX_NESTING:
             raise Problem(f"is nested more than {MAX_NESTING} levels deep, or contains itself")
+        # Each member takes a comma and at least one character of its own.
+        self._size += len(value)
+        if self._size + len(value) > self._most_each + 1:
+            raise self._too_large()
         is_list = isinstance(value, list | tuple)
         if not is_list:
             for key in value:

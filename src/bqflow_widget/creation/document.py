@@ -36,7 +36,7 @@ def position_of(problem: Problem, text: str, method: Method) -> Position | None:
 
 
 def as_json(document: object) -> str:
-    return _laid_out(document, lambda value: json.dumps(value, ensure_ascii=False), 0, 62)
+    return _laid_out(document, lambda value: json.dumps(value, ensure_ascii=False), 0, 52)
 
 
 def as_python(method: Method, arguments: Sequence[object]) -> str:

@@ -70,7 +70,8 @@ def described(value: object) -> str:
         return "an object"
     if isinstance(value, list | tuple):
         return "a list"
-    return f"a value of type {type(value).__name__}"
+    kind = type(value)
+    return f"a value of type {kind.__module__}.{kind.__name__}".replace("builtins.", "")
 
 
 def expected(what: str, value: object, *path: str | int) -> Problem:

@@ -52,8 +52,9 @@ function render({ model, el }) {
 
   input.addEventListener("input", () => {
     const tooLong = input.value.length > model.get("longest");
-    model.set("too_long", tooLong);
+    // In this order, or `receive` would put the last short text back.
     if (!tooLong) model.set("value", input.value);
+    model.set("too_long", tooLong);
     model.save_changes();
     draw();
   });

@@ -1,5 +1,6 @@
 """What the Create tab says about a text, and about what the broker made of it."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from markupsafe import Markup
@@ -81,9 +82,10 @@ def _preview(plan: FlowPlan) -> Markup:
 
 
 def _python(method: Method, arguments: list[Any]) -> Markup:
-    call = as_python(method, arguments)
-    if len(call) <= markup.MOST_CHARACTERS:
-        return markup.code(call)
+    with suppress(RecursionError):
+        call = as_python(method, arguments)
+        if len(call) <= markup.MOST_CHARACTERS:
+            return markup.code(call)
     # Cut code would not run.
     load = (
         'import json, pathlib\n\nflow = json.loads(pathlib.Path("flow.json").read_text("utf-8"))\n'

@@ -19,7 +19,7 @@ from bqflow_widget.brokers.bunqueue.mapping.base import (
 )
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.creation import checks
-from bqflow_widget.errors import ActionRefused, InvalidInput
+from bqflow_widget.errors import ActionRefused, InvalidInput, TargetMismatch
 from bqflow_widget.flow import wording
 
 _POSITIVE = checks.integer(1, 2**31 - 1)
@@ -71,6 +71,11 @@ class StallConfig(Answer):
     """How long a job runs before it is first checked."""
 
 
+class _JobIdentity(Answer):
+    id: str
+    created_at: float
+
+
 class Queues(Routes):
     def queues(self) -> list[QueueSummary]:
         """Every queue. Bunqueue 2.8 soon forgets those that hold only completed jobs."""
@@ -114,7 +119,21 @@ class Queues(Routes):
         """The rate and concurrency limits. No HTTP route gives them, so this needs `tcp=`."""
         name = queue_argument(queue)
         with closing(Tcp(self._backend.http.settings)) as tcp:
+            # A busy queue may delete the sampled jobs between the two reads.
+            if not any(self._has_same_jobs(tcp, name) for _ in range(3)):
+                raise TargetMismatch(
+                    f"The TCP port {tcp.address} has other jobs in {name} than the URL, so "
+                    "belongs to another broker. Check tcp= and the URL."
+                )
             return parsed(QueueLimits, tcp.call("GetQueueLimits", queue=name), "data", "limits")
+
+    def _has_same_jobs(self, tcp: Tcp, queue: str) -> bool:
+        """Unlike the proof that writes need, this changes nothing. An empty queue passes."""
+        listing = self._backend.http.request(queue_route(queue, "/jobs/list"), {"limit": 1})
+        for sample in parsed(list[_JobIdentity], listing, "jobs"):
+            (reply,) = tcp.call_many([{"cmd": "GetJob", "id": sample.id}])
+            return reply.get("ok") is True and parsed(_JobIdentity, reply, "job") == sample
+        return True
 
     def set_rate_limit(self, queue: str, limit: int, duration: Duration = 1000) -> None:
         """Lets at most `limit` jobs start in each `duration`."""
