@@ -9,7 +9,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.actions.helpers import log_lines, raw
-from tests.support.bunqueue import chain, eventually, node
+from tests.support.bunqueue import chain, driven_bunqueue, eventually, node
 
 
 def test_edits(deployment):
@@ -212,12 +212,14 @@ def test_a_delay_that_would_lose_a_job_is_refused(driver, broker):
     assert driver.state("alone") == "delayed"
 
 
-def test_a_wide_parent_loses_all_its_children_in_one_call(driver, broker):
-    driver.push(node("P", *[node(f"c{n}", queue="c") for n in range(300)]))
-    broker.job("P").remove_unprocessed_children(confirm=True)
-    assert driver.send("GetJobCounts", queue="c")["counts"]["waiting"] == 0
-    assert driver.state("P") == "waiting"
-
-    driver.push(node("Q", *[node(f"d{n}", queue="d") for n in range(2001)]))
-    with pytest.raises(bq.ActionRefused, match="the limit is 2,000"):
-        broker.job("Q").remove_unprocessed_children(confirm=True)
+def test_a_long_removal_keeps_within_the_brokers_rate_limit(connect, monkeypatch):
+    monkeypatch.setattr("bqflow_widget.brokers.budget._WINDOW_SECONDS", 1)
+    monkeypatch.setattr("bqflow_widget.brokers.bunqueue.writer.COMMANDS_PER_MINUTE", 90)
+    limit = {"RATE_LIMIT_MAX_REQUESTS": "200", "RATE_LIMIT_WINDOW_MS": "1000"}
+    with driven_bunqueue(env=limit) as driver:
+        driver.push(node("P", *[node(f"c{n}", queue="c") for n in range(50)]))
+        job = connect(driver).job("P")
+        assert "one by one" in job.preview("remove_unprocessed_children").warnings[0]
+        job.remove_unprocessed_children(confirm=True)
+        assert driver.send("GetJobCounts", queue="c")["counts"]["waiting"] == 0
+        assert driver.state("P") == "waiting"

@@ -11,9 +11,6 @@ from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import count, named, some_jobs
 
-MOST_REMOVED_SINGLY = 2_000
-"""Each takes four commands, and a broker allows a connection 10,000 a minute."""
-
 
 def detach(plan: Plan, around: Surroundings) -> Plan:
     job = plan.job
@@ -116,11 +113,6 @@ def _single_steps(
     doomed: Sequence[Job], parent: Job | None, tops: Sequence[Job]
 ) -> tuple[Step, ...]:
     """Each job goes before those it waits for, so that stopping at any step strands nobody."""
-    if len(doomed) > MOST_REMOVED_SINGLY:
-        raise ActionRefused(
-            f"That would remove {len(doomed):,} jobs one by one; the limit is "
-            f"{MOST_REMOVED_SINGLY:,} at a time. Start further down the flow."
-        )
     needed = set(parent.depends_on) if parent and parent.state != "completed" else set()
     linked = {job.key for job in tops} & needed
     if parent and linked and parent.state != BLOCKED:

@@ -2,21 +2,30 @@
 
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.writer import Step
+from bqflow_widget.brokers.budget import Budget
 from bqflow_widget.brokers.bunqueue.proof import ProvenConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS, parse_job
+from bqflow_widget.brokers.task import Task
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job
 from bqflow_widget.flow.wording import named
 
+COMMANDS_PER_STEP = 3
+"""At most: the last look, the parent's state, and the command."""
+
 
 class JobCommands:
-    def __init__(self, tcp: Tcp, proven: ProvenConnection) -> None:
+    def __init__(self, tcp: Tcp, proven: ProvenConnection, budget: Budget) -> None:
+        self._budget = budget
         self._proven = proven
         self._tcp = tcp
 
     def read(self, job: Job) -> Job:
+        # Every step begins here, and a pause must not come between this read and its command.
+        for _ in range(COMMANDS_PER_STEP):
+            self._budget.spend(Task())
         if self._tcp.closed:  # The last step's reply was lost, and its outcome found out.
             with self._proven.connection() as tcp:
                 self._tcp = tcp

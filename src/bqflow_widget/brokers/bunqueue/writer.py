@@ -9,9 +9,10 @@ from typing import Any
 from bqflow_widget.actions.gates import PRESENT, UNFINISHED, UNSTARTED, Gate
 from bqflow_widget.actions.surroundings import awaits
 from bqflow_widget.actions.writer import Habits, Plan
+from bqflow_widget.brokers.budget import Budget
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
-from bqflow_widget.brokers.bunqueue.job_commands import JobCommands
+from bqflow_widget.brokers.bunqueue.job_commands import COMMANDS_PER_STEP, JobCommands
 from bqflow_widget.brokers.bunqueue.proof import NEEDS_TCP, ProvenConnection
 from bqflow_widget.brokers.bunqueue.waiters import find_waiters
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
@@ -22,6 +23,9 @@ from bqflow_widget.creation.problems import Problem, expected
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, READY, Job
 from bqflow_widget.flow.wording import clock, named, some_jobs
+
+COMMANDS_PER_MINUTE = 9_000
+"""The broker allows each connection 10,000 by default."""
 
 _GATES = {
     "remove": Gate(
@@ -43,6 +47,7 @@ class BunqueueWriter:
     def __init__(self, backend: BunqueueBackend, proven: ProvenConnection) -> None:
         self._backend = backend
         self._proven = proven
+        self._budget = Budget(COMMANDS_PER_MINUTE)
 
     @property
     def habits(self) -> Habits:
@@ -78,7 +83,7 @@ class BunqueueWriter:
     @contextmanager
     def channel(self) -> Iterator[JobCommands]:
         with self._proven.connection() as tcp:
-            yield JobCommands(tcp, self._proven)
+            yield JobCommands(tcp, self._proven, self._budget)
 
     def close(self) -> None:
         self._proven.close()
@@ -96,6 +101,11 @@ class BunqueueWriter:
 
     def _warnings(self, plan: Plan) -> Iterator[str]:
         storage = self._backend.storage
+        if minutes := len(plan.steps) * COMMANDS_PER_STEP // COMMANDS_PER_MINUTE:
+            yield (
+                f"The jobs go one by one, within the broker's rate limit: that takes at least "
+                f"{minutes} min. Stopping part of the way strands nobody."
+            )
         racing = plan.action == "change_delay" and plan.job.state in READY
         if racing and storage == "postgres":
             yield (
