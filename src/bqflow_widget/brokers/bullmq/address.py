@@ -38,7 +38,7 @@ def parse_url(url: str) -> Address:
         (host or "").encode("idna")
     except ValueError:
         raise InvalidInput(f"The Redis URL cannot be read. {_FORM} {_ESCAPING}") from None
-    if "@" in parts.path or parts.fragment:
+    if "@" in parts.path or parts.fragment or port == 0:
         raise InvalidInput(f"The Redis URL cannot be read. {_FORM} {_ESCAPING}")
     if parts.scheme not in ("redis", "rediss") or not host:
         raise InvalidInput(f"The Redis URL has no host. {_FORM}")

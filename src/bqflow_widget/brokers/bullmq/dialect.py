@@ -14,7 +14,7 @@ LOWEST_PRIORITY = 2**21 - 1
 
 _MIB = 2**20
 _LONGEST_DELAY = 10 * 365 * 86_400_000
-_LAST_MILLISECOND = 2**53 // 4096 - _LONGEST_DELAY  # A delayed job's score must stay exact.
+_LAST_MILLISECOND = 253_402_300_799_000 - _LONGEST_DELAY  # Python's dates end with the year 9999.
 _text = checks.text(1024)
 
 

@@ -43,7 +43,10 @@ class Jobs:
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         queues = self._names.split(wanted)
-        jobs: dict[str, Job] = {}
+        no_key = "it is linked to, but is not the key of a job"
+        jobs = {
+            key: unavailable_job(key, key, "malformed", no_key) for key in wanted if not queues[key]
+        }
 
         def take(rows: Mapping[str, Outcome], size: int = 0) -> None:
             self._spend(size)

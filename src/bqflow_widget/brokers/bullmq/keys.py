@@ -57,7 +57,9 @@ class Names:
             if key.count(":") <= (plain if key.startswith(self._start) else 2):
                 queues[key] = key.rpartition(":")[0]
             else:
-                unclear[key] = [key[:n] for n in range(len(key) - 1, 0, -1) if key[n] == ":"]
+                # An id that ends in "meta" is no sign of a queue.
+                last = len(key.removesuffix(":meta")) - 1
+                unclear[key] = [key[:n] for n in range(last, 0, -1) if key[n] == ":"]
         self._learn({start for starts in unclear.values() for start in starts})
         for key, starts in unclear.items():
             queues[key] = next(filter(self._is_queue.get, starts), None) or self._likeliest(key)

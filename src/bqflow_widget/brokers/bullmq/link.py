@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import hiredis
 import redis
 from redis import exceptions
 
@@ -26,6 +27,7 @@ Refusal = exceptions.ResponseError
 MAX_REPLY_BYTES = 256 * 2**20
 _OLDEST_REDIS = (6, 2)
 _GLANCE_SECONDS = 0.1
+_PIECE = 2**20
 _FAULTS = (exceptions.RedisError, OSError, MemoryError)
 _RESHARDING = (exceptions.AskError, exceptions.TryAgainError, exceptions.ClusterDownError)
 
@@ -147,9 +149,12 @@ class Link:
         self._connection.disconnect()  # type: ignore[no-untyped-call]
 
     def send(self, commands: Iterable[Command]) -> None:
+        # redis-py's own packing costs several times as much, and a level is thousands of commands.
+        packed = b"".join(map(hiredis.pack_command, map(tuple, commands)))  # type: ignore[arg-type]
         try:
-            packed = self._connection.pack_commands(commands)  # type: ignore[no-untyped-call]
-            self._connection.send_packed_command(packed)  # type: ignore[no-untyped-call]
+            # In pieces, since the time-out holds for each.
+            pieces = (packed[at : at + _PIECE] for at in range(0, len(packed), _PIECE))
+            self._connection.send_packed_command(pieces)  # type: ignore[no-untyped-call]
         except _FAULTS as error:
             raise self._explained(error) from None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bqflow_widget.brokers.bullmq.keys import SORTED_STATES, collections_of
 from bqflow_widget.brokers.bullmq.link import Command, Link, Refusal
 from bqflow_widget.brokers.bullmq.rows import FIELDS, LIGHT_FIELDS, Row
-from bqflow_widget.brokers.bullmq.server import Caller
+from bqflow_widget.brokers.bullmq.server import Caller, slices
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 """Of one job's data and result together. A job with more is read without them."""
@@ -21,6 +21,7 @@ _SLICE_BYTES = 4 * 2**20
 _SLICE_CHILDREN = 10_000
 _SLICES_AT_ONCE = 10
 _PAGE = 5000
+_PROBED_TOGETHER = 50
 
 
 class TooManyChildren(NamedTuple):
@@ -59,20 +60,23 @@ class PipedRead:
         return found
 
     def _sizes(self, keys: Sequence[str]) -> list[_Size]:
-        commands: list[Command] = [("EXISTS", *collections_of(key)) for key in keys]
+        # Most levels are all leaves, which one command shows for a whole group.
+        groups = list(slices(keys, _PROBED_TOGETHER))
+        commands: list[Command] = [
+            ("EXISTS", *[name for key in group for name in collections_of(key)]) for group in groups
+        ]
         if self._payloads:
             commands += [("HSTRLEN", key, field) for key in keys for field in FIELDS[-2:]]
-        replies = _numbers(self._caller.ask(keys[0], commands))
-        lengths = replies[len(keys) :] or [0, 0] * len(keys)
-        parents = [key for key, found in zip(keys, replies, strict=False) if found]
+        replies = self._caller.ask(keys[0], commands)
+        lengths = _numbers(replies[len(groups) :], 0) or [0, 0] * len(keys)
+        parents = [k for group, found in zip(groups, replies, strict=False) if found for k in group]
         counting = [
             command
             for key in parents
             for command in zip(("SCARD", "HLEN", "HLEN", "ZCARD"), collections_of(key), strict=True)
         ]
-        counts = _numbers(self._caller.ask(keys[0], counting))
-        # At least 1, so that a collection of the wrong type is asked for, and reported.
-        children = {key: sum(counts[4 * n : 4 * n + 4]) or 1 for n, key in enumerate(parents)}
+        counts = _numbers(self._caller.ask(keys[0], counting), 1)
+        children = {key: sum(counts[4 * n : 4 * n + 4]) for n, key in enumerate(parents)}
         return [
             _Size(key, data + result, children.get(key, 0))
             for key, data, result in zip(keys, lengths[::2], lengths[1::2], strict=True)
@@ -194,6 +198,6 @@ def _refusal(replies: Sequence[Any]) -> Refusal | None:
     return next((reply for reply in replies if isinstance(reply, Refusal)), None)
 
 
-def _numbers(replies: Sequence[Any]) -> list[int]:
+def _numbers(replies: Sequence[Any], refused: int) -> list[int]:
     """What is refused here is refused again, and reported, when the job is read."""
-    return [0 if isinstance(reply, Refusal) else reply for reply in replies]
+    return [refused if isinstance(reply, Refusal) else reply for reply in replies]

@@ -33,6 +33,7 @@ LONG_OPTION_NAMES: dict[str, str] = {**POLICIES, "kl": "keepLogs", "de": "dedupl
 _SHOWN_ELSEWHERE = frozenset({"parent", "jobId", "attempts", "priority", "timestamp", *POLICIES})
 _SCORES_PER_MILLISECOND = 4096
 _LAST_MILLISECOND = 253_402_300_799_000
+_validated = Job.__pydantic_validator__.validate_python  # A quarter quicker than model_validate.
 
 
 class TooDeep(ValueError):
@@ -107,7 +108,8 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     if any(row[10:14]):
         _add_history(fields, *row[10:14])
     _add_payloads(fields, row[14:-3])
-    return Job.model_validate(fields)
+    job: Job = _validated(fields)
+    return job
 
 
 @lru_cache(maxsize=64)
@@ -163,7 +165,7 @@ def _add_payloads(fields: dict[str, Any], payloads: Row) -> None:
         return
     data, result = payloads
     try:
-        fields["data"] = parse_json(data or "{}")
+        fields["data"] = parse_json(data) if data and data != "{}" else {}
     except ValueError:
         # Its links and its state still count, and the text is what the user needs to see.
         fields["data"] = data

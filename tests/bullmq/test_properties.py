@@ -1,0 +1,187 @@
+"""Random flows on a real broker, which is the judge of verdicts and of writes."""
+
+import random
+from collections import Counter
+from itertools import count
+
+import pytest
+
+import bqflow_widget as bq
+from tests.support.bullmq import node
+from tests.support.bunqueue import eventually
+
+QUEUES = ["a", "b", "c"]
+POLICIES = [
+    "failParentOnFailure",
+    "continueParentOnFailure",
+    "ignoreDependencyOnFailure",
+    "removeDependencyOnFailure",
+]
+SETTLED = ("done", "failed")
+
+
+def random_flows(rng, number, delay):
+    """Gives the trees, and the errors of the jobs that are to fail."""
+    ids, errors = count(), {}
+
+    def tree(depth):
+        job_id, options = f"j{next(ids)}", {}
+        if depth and rng.random() < 0.5:
+            options[rng.choice(POLICIES)] = True
+        for name, value in [("priority", 2), ("attempts", 2), ("delay", delay)]:
+            if rng.random() < 0.15:
+                options[name] = value
+        if depth and rng.random() < 0.1:
+            options[rng.choice(["removeOnComplete", "removeOnFail"])] = True
+        if rng.random() < 0.2:
+            errors[job_id] = "boom"
+        width = rng.randint(0 if depth else 1, 3) if depth < 2 else 0
+        children = [tree(depth + 1) for _ in range(width)]
+        return node(job_id, *children, queue=rng.choice(QUEUES), **options)
+
+    return [tree(0) for _ in range(number)], errors
+
+
+def key_of(tree):
+    return f"bull:{tree['queueName']}:{tree['opts']['jobId']}"
+
+
+def run_to_rest(bull, queues):
+    def busy():
+        parts = ("wait", "paused", "active", "prioritized", "delayed")
+        return bull.redis.exists(*[f"bull:{queue}:{part}" for queue in queues for part in parts])
+
+    bull.work(*queues, concurrency=10)
+    eventually(lambda: not busy(), 60)
+    bull.stop_workers(force=False)
+
+
+def root_state(bull, tree):
+    return bull.state(tree["opts"]["jobId"], tree["queueName"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_verdict_against_the_broker(bull, seed):
+    rng = random.Random(seed)
+    trees, errors = random_flows(rng, 40, delay=1)
+    bull.add(*trees)
+    for _ in range(8):
+        bull.drain(rng.choice(QUEUES), errors, most=rng.randint(5, 40))
+    served = QUEUES[: 3 if seed % 3 == 0 else 2]
+    if seed % 3 == 2:
+        bull.on_queue("c", "pause")
+    for queue in served:
+        bull.idle_worker(queue)
+    broker = bull.connect(writable=True)
+    flows = [broker.flow(key_of(tree)) for tree in trees]
+    assert not [f for flow in flows for f in flow.findings if f.severity == "error"]
+    statuses = [flow.why().status for flow in flows]
+    assert {"stuck", "running"} <= set(statuses) <= {"stuck", "running", *SETTLED}
+
+    # Nothing fails from here on, so only what the verdict could see decides.
+    run_to_rest(bull, served)
+    for tree, flow, status in zip(trees, flows, statuses, strict=True):
+        state = root_state(bull, tree)
+        if status == "stuck":
+            assert state != "completed", flow.why()
+        elif status == "running":
+            blockers = [flow.jobs[key] for blocker in flow.why().blockers for key in blocker.keys]
+            states = {bull.state(job.id, job.queue) for job in blockers}
+            assert states <= {"completed", "failed", "unknown"}, flow.why()
+            assert state == "completed" or has_trouble_ahead(flow, served), flow.why()
+        else:
+            assert state == {"done": "completed", "failed": "failed"}[status]
+
+    # The remedies, followed in order, finish every flow for which they name an action.
+    if seed % 3 == 2:
+        bull.on_queue("c", "resume")
+    for _ in range(8):
+        run_to_rest(bull, QUEUES)
+        remedies = [first_action(broker.flow(key_of(tree))) for tree in trees]
+        for remedy in filter(None, remedies):
+            getattr(broker.job(remedy.key), remedy.action)(confirm=True)
+        if not any(remedies):
+            break
+    assert Counter(root_state(bull, tree) for tree in trees)["completed"] >= 38
+
+
+def first_action(flow):
+    remedies = [remedy for blocker in flow.why().blockers for remedy in blocker.remedies]
+    return next((remedy for remedy in remedies if remedy.action and remedy.ready), None)
+
+
+def has_trouble_ahead(flow, served):
+    """A later step has no worker, or a parent that was released early may outrun its children."""
+    return any(
+        job.queue not in served
+        if job.state == "waiting-children"
+        else "continueParentOnFailure" in job.policies and (job.error or job.pending_failure)
+        for job in flow.jobs.values()
+    ) or any(job.state == "missing" and job.error for job in flow.jobs.values())
+
+
+ACTIONS = {
+    "retry": {"confirm": True},
+    "remove": {"confirm": True},
+    "remove_child_dependency": {"confirm": True},
+    "remove_unprocessed_children": {"confirm": True},
+    "promote": {},
+    "change_priority": {"priority": 0},
+    "change_delay": {"delay": 1},
+    "resume_queue": {},
+}
+
+
+def job_keys(bull):
+    hashes = bull.redis.scan_iter("bull:?:j*", 5000, "hash")
+    return {key for key in hashes if key.count(":") == 2}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_action_strands_or_loses_a_job(bull, seed):
+    rng = random.Random(seed)
+    trees, errors = random_flows(rng, 25, delay=600_000)
+    bull.add(*trees)
+    broker = bull.connect(writable=True)
+    done = Counter()
+    for turn in range(250):
+        queue = rng.choice(QUEUES)
+        if turn % 25 == 0:
+            bull.drain(queue, errors, most=12)
+        if turn % 40 == 20:
+            bull.on_queue(queue, "resume" if bull.on_queue(queue, "isPaused") else "pause")
+        before = job_keys(bull)
+        job = broker.job(rng.choice(sorted(before)))
+        action = rng.choice([name for name in ACTIONS if not job.why_not(name)])
+        arguments = {name: v for name, v in ACTIONS[action].items() if name != "confirm"}
+        preview = job.preview(action, **arguments)
+        try:
+            getattr(job, action)(**ACTIONS[action])
+        except bq.ActionRefused:
+            assert (preview.allowed, job_keys(bull)) == (False, before)
+            continue
+        done[action] += 1
+        assert before - job_keys(bull) == set(preview.removes)
+        assert all(broker.job(key).is_waiting() for key in preview.releases)
+    assert len(done) >= 6
+
+    for queue in QUEUES:
+        if bull.on_queue(queue, "isPaused"):
+            bull.on_queue(queue, "resume")
+    while any(delayed_or_ready(bull, queue) for queue in QUEUES):
+        for queue in QUEUES:
+            bull.on_queue(queue, "promoteJobs")
+            bull.drain(queue)
+    for key in job_keys(bull):
+        _, queue, job_id = key.split(":")
+        state = bull.state(job_id, queue)
+        assert state in ("completed", "failed", "waiting-children"), key
+        if state == "waiting-children":
+            awaited = bull.redis.smembers(f"{key}:dependencies")
+            assert awaited, key
+            for _, below, child in (child.split(":") for child in awaited):
+                assert bull.state(child, below) in ("failed", "waiting-children"), key
+
+
+def delayed_or_ready(bull, queue):
+    return bull.on_queue(queue, "getJobCountByTypes", "waiting", "prioritized", "delayed")
