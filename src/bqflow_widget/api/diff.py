@@ -47,7 +47,7 @@ class FlowDiff:
 
     @property
     def changed(self) -> tuple[JobChange, ...]:
-        """New failures first, then what slowed most, then other changes of state."""
+        """New failures first, then recoveries, what slowed most, and other changes of state."""
         return self._difference.changed
 
     @property

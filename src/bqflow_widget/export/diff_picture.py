@@ -11,7 +11,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.look import STATES
 from bqflow_widget.flow.wording import span
 
-_UNFOLDED_OF_A_KIND = 3
+_UNFOLDED_OF_A_KIND = 4
 
 
 def draw_diff(difference: Difference) -> str:

@@ -5,9 +5,12 @@ to the format: it needs a new `VERSION`, and a step in `from_document` that upgr
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from datetime import MAXYEAR, MINYEAR
 from functools import cache
+from itertools import chain
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -24,6 +27,7 @@ MAX_JOBS = 1_000_000
 MAX_NESTING = 500
 TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit"
 
+_JOB_TIMES = attrgetter("created_at", "due_at", "started_at", "finished_at", "heartbeat_at")
 _Model = TypeVar("_Model", bound=Value)
 
 
@@ -34,6 +38,7 @@ class Unfit(Exception):
 def to_text(snapshot: Snapshot) -> str:
     """Strict JSON in ASCII, with a line for each job, so that grep and diff are of use."""
     _check_count(len(snapshot.jobs))
+    _check_nesting(snapshot.jobs.values())
     _check_references(snapshot)
     head = {"format": FORMAT, "version": VERSION, **_without_defaults(snapshot)}
     del head["jobs"]
@@ -56,8 +61,10 @@ def from_document(document: Any) -> Snapshot:
         job = _job(entry, place)
         if jobs.setdefault(job.key, job) is not job:
             raise _damaged(f"it holds the job {one_line(job.key, 60)} twice")
+    _check_nesting(jobs.values())
     snapshot = _validated(Snapshot, {**document, "jobs": jobs})
     _check_references(snapshot)
+    _check_times(snapshot)
     return snapshot
 
 
@@ -83,7 +90,6 @@ def _without_defaults(value: Value) -> dict[str, Any]:
 
 
 def _job_text(job: Job) -> str:
-    _check_nesting(job)
     fields = _without_defaults(job)
     if job.timeline:
         fields["timeline"] = [_trimmed(transition) for transition in job.timeline]
@@ -123,9 +129,7 @@ def _job(entry: Any, place: int) -> Job:
             entry.update({name: json.loads(text) for name, text in entry.pop("verbatim").items()})
         except (AttributeError, TypeError, ValueError) as error:
             raise _damaged(f"jobs.{place}.verbatim does not hold JSON texts") from error
-    job = _validated(Job, entry, "jobs", place)
-    _check_nesting(job)
-    return job
+    return _validated(Job, entry, "jobs", place)
 
 
 def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:
@@ -157,6 +161,24 @@ def _check_references(snapshot: Snapshot) -> None:
                 raise _damaged(f"{where} names the job {one_line(key, 60)}, which it does not hold")
 
 
+def _check_times(snapshot: Snapshot) -> None:
+    """Refuses the times at which date arithmetic would overflow."""
+    lifetime = snapshot.source.rules.blocked_lifetime
+    if not 1970 <= snapshot.captured_at.year < 9000 or (
+        lifetime and not 0 <= lifetime.days < 36500
+    ):
+        raise _damaged('"captured_at" or "blocked_lifetime" is out of range')
+    jobs, queues = snapshot.jobs.values(), snapshot.facts.queues.values()
+    for time in chain(
+        chain.from_iterable(map(_JOB_TIMES, jobs)),
+        (entry.at for job in jobs for entry in job.timeline),
+        (line.at for lines in snapshot.logs.values() for line in lines),
+        (worker.last_seen for queue in queues for worker in queue.workers or ()),
+    ):
+        if time and not MINYEAR < time.year < MAXYEAR and time.utcoffset():
+            raise _damaged(f"the time {time.isoformat()} is out of range")
+
+
 def _check_version(version: Any) -> None:
     if type(version) not in (int, float) or not version >= 1:
         raise _damaged('"version" is not a number from 1 up')
@@ -172,16 +194,21 @@ def _check_count(jobs: int) -> None:
         raise Unfit(f"it has {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
 
 
-def _check_nesting(job: Job) -> None:
-    level: list[Any] = [job.data, job.result, *job.options.values()]
+def _check_nesting(jobs: Collection[Job]) -> None:
+    if _is_too_deep(jobs):
+        job = next(job for job in jobs if _is_too_deep([job]))
+        raise Unfit(f"a payload of {named(job)} {TOO_DEEP}. flow.redact() leaves payloads out")
+
+
+def _is_too_deep(jobs: Iterable[Job]) -> bool:
+    level = [value for job in jobs for value in (job.data, job.result, *job.options.values())]
     for _ in range(MAX_NESTING + 1):
-        containers = [value for value in level if isinstance(value, (dict, list))]
-        if not containers:
-            return
-        level = []
-        for container in containers:
-            level += container.values() if isinstance(container, dict) else container
-    raise Unfit(f"a payload of {named(job)} {TOO_DEEP}. flow.redact() leaves payloads out")
+        objects = [value.values() for value in level if type(value) is dict]
+        arrays = [value for value in level if type(value) is list]
+        if not (objects or arrays):
+            return False
+        level = [*chain.from_iterable(objects), *chain.from_iterable(arrays)]
+    return True
 
 
 def _damaged(fault: str) -> Unfit:

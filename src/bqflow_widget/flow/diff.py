@@ -33,11 +33,11 @@ class JobChange(NamedTuple):
 
     @property
     def began_failing(self) -> bool:
-        """It is failed now, or needed more attempts than before."""
+        """It is failed now, or needed a second attempt, and before it did not."""
         before, after = self.before, self.after
         if before.state in GHOSTS or before.state == "failed":
             return False
-        return after.state == "failed" or after.attempts > before.attempts
+        return after.state == "failed" or after.attempts > before.attempts == 0
 
     @property
     def slower_by(self) -> timedelta:
@@ -64,7 +64,7 @@ class Difference(NamedTuple):
     added: tuple[Job, ...]
     gone: tuple[Job, ...]
     changed: tuple[JobChange, ...]
-    """Most telling first: new failures, then what slowed most, then changes of state."""
+    """New failures first, then recoveries, what slowed most, and other changes of state."""
     links_added: tuple[Edge, ...]
     links_gone: tuple[Edge, ...]
     blockers_added: tuple[Blocker, ...]
@@ -133,10 +133,15 @@ def _is_notable(before: timedelta | None, after: timedelta | None) -> bool:
     return max(before, after) >= min(before, after) * _NOTABLE_RATIO
 
 
-def _rank(change: JobChange) -> tuple[bool, bool, timedelta, bool]:
-    failed_now = change.began_failing and change.after.state == "failed"
-    slower_by = max(change.slower_by, timedelta())
-    return not failed_now, not change.began_failing, -slower_by, "state" not in change.fields
+def _rank(change: JobChange) -> tuple[bool, bool, bool, timedelta, bool]:
+    failing, moved = change.began_failing, "state" in change.fields
+    return (
+        not (failing and change.after.state == "failed"),
+        not failing,
+        not (moved and change.before.state == "failed"),
+        -max(change.slower_by, timedelta()),
+        not moved,
+    )
 
 
 def _links_only_in(

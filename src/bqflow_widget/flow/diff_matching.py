@@ -52,6 +52,8 @@ def canonical(value: Any) -> str:
 
 def _pairs(olds: list[Job], news: list[Job]) -> list[_Pair]:
     pairs = _paired_by(_queue_and_name, olds, news, _namesakes)
+    common = {_queue_and_name(old) for old, _ in pairs}
+    olds, news = ([j for j in side if _queue_and_name(j) not in common] for side in (olds, news))
     # A step may have moved to another queue, or carry the run's number in its name.
     for trait in (_name, _queue_and_pattern):
         pairs += _paired_by(trait, *_left(pairs, olds, news), _if_single)

@@ -112,8 +112,9 @@ def _without_errors(job: Job, label: str | None) -> dict[str, Any]:
     timeline = tuple(
         entry._replace(error=_REMOVED) if entry.error else entry for entry in job.timeline
     )
+    # A blank error gets no label, but must still show that there was one.
     return {
-        "error": job.error and label,
+        "error": job.error and (label or " "),
         "pending_failure": job.pending_failure and (label or " "),
         "stack": (),
         "timeline": timeline,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Literal, NamedTuple, get_args
 
 from bqflow_widget.flow.graph import Graph
@@ -128,8 +128,8 @@ class Timing:
 
     def _from_timeline(self, job: Job) -> Iterator[_Mark]:
         runs = 0
-        for entry, following in pairwise([*job.timeline, None]):
-            assert entry is not None
+        entries = _without_gaps(job.timeline)
+        for entry, following in zip_longest(entries, entries[1:]):
             if following is None and not job.timeline_complete:
                 yield from self._after_cut(job, entry, runs)
             elif entry.state == "active":
@@ -278,8 +278,15 @@ def _after_run(job: Job, entry: Transition, then: Transition | None) -> Iterator
     elif entry.state == "completed" or then.state == "active":
         yield _Mark(entry.at, "unknown", note=_NO_RECORD)
     else:
-        # The broker numbers the attempts that it schedules itself, but not a person's retry.
-        yield _Mark(entry.at, "delay" if then.attempt else "failed")
+        yield _Mark(entry.at, "failed")
+
+
+def _without_gaps(timeline: Sequence[Transition]) -> list[Transition]:
+    """A back-off starts at the failure. The broker numbers such a retry, but not a person's."""
+    return [timeline[0]] + [
+        entry._replace(at=earlier.at) if entry.attempt and earlier.state == "failed" else entry
+        for earlier, entry in pairwise(timeline)
+    ]
 
 
 def _joined(marks: Sequence[_Mark], end: datetime) -> list[Segment]:

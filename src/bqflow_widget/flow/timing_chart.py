@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.cards import card_of
 from bqflow_widget.flow.critical_path import find_critical_path, split, split_words
+from bqflow_widget.flow.error_groups import error_text
 from bqflow_widget.flow.folding import Folded, Node
 from bqflow_widget.flow.look import STATES, Tone
 from bqflow_widget.flow.timing import PHASE_WORDS, Segment, Timing
@@ -60,7 +61,7 @@ class Row(NamedTuple):
     tone: Tone
     title: str
     aside: str
-    """What tells it from its namesakes: a job's queue and id, or a group's size."""
+    """What tells it from its namesakes: a job's id, or a group's size."""
     critical: bool
     ran: str
     """How long the job ran over all its attempts; for a group, the longest."""
@@ -115,8 +116,10 @@ class Charting:
             times = [f"the longest ran {ran}"] if ran else []
             ran = ran and f"≤ {ran}"
         else:
-            aside, bars = card.subtitle, self._job_bars(lives[0], axis)
-            times = split_words(split(lives[0])) or ["no times on record"]
+            # A row has room for only the more telling half of "queue · id".
+            aside, bars = card.subtitle.rpartition(" · ")[2], self._job_bars(lives[0], axis)
+            times = [", ".join(split_words(split(lives[0]))) or "no times on record"]
+            times += filter(None, [error_text(jobs[node.id])])
         on_path = ["on the critical path"] if critical else []
         return Row(
             id=node.id,
@@ -128,7 +131,7 @@ class Charting:
             aside=aside,
             critical=critical,
             ran=ran,
-            description="; ".join([card.description, *times, *on_path]),
+            description=" · ".join([card.description, *on_path, *times]),
             bars=bars,
         )
 

@@ -1,0 +1,66 @@
+"""Each computation on ten times the jobs. Chains show that none is bound by the recursion limit."""
+
+import gc
+import tracemalloc
+from functools import partial
+
+from benchmarks import generated
+from benchmarks.measuring import Row, medians, ms, timed
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.critical_path import find_critical_path
+from bqflow_widget.flow.diff import compare
+from bqflow_widget.flow.folding import Folding
+from bqflow_widget.flow.layout import lay_out
+
+MOST = 12
+
+
+def folded_and_laid_out(snapshot):
+    return lay_out(Folding(Analysis(snapshot).graph, [snapshot.start]).view)
+
+
+def computations(shape, size):
+    """Each starts from the bare snapshot, and so pays for the indexes that it needs."""
+    stuck, repaired, other = shape(size), shape(size, repaired=True), shape(size, run="-b")
+    assert Analysis(stuck).verdict.status == "stuck"
+    assert len(compare(Analysis(repaired), Analysis(other)).matches) == len(stuck.jobs)
+    return {
+        "Findings": lambda: Analysis(stuck).findings,
+        "Verdict": lambda: Analysis(stuck).verdict,
+        "Folding and layout": lambda: folded_and_laid_out(stuck),
+        "Critical path": lambda: find_critical_path(Analysis(stuck)),
+        "Diff of one flow": lambda: compare(Analysis(stuck), Analysis(repaired)),
+        "Diff of two runs": lambda: compare(Analysis(repaired), Analysis(other)),
+    }
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def rows(shape, size):
+    small, large = computations(shape, size // 10), computations(shape, size)
+    # Six flows are held here at once. The collector would charge each run for scanning them all.
+    gc.freeze()
+    try:
+        for name in small:
+            few, many = medians(partial(timed, small[name]), partial(timed, large[name]))
+            memory = peak_bytes(large[name]) / peak_bytes(small[name])
+            yield Row(
+                f"{name}, on a {shape.__name__} of {size:,} jobs against {size // 10:,}",
+                f"{ms(many)} against {ms(few)}: {many / few:.1f}×; memory {memory:.1f}×",
+                f"≤ {MOST}×",
+                max(many / few, memory) <= MOST,
+            )
+    finally:
+        gc.unfreeze()
+
+
+def measure():
+    yield from rows(generated.tree, 100_000)
+    yield from rows(generated.chain, 10_000)
