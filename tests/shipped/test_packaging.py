@@ -33,10 +33,11 @@ def dist(tmp_path_factory):
 
 @pytest.fixture
 def browser_without_node(tmp_path, monkeypatch):
-    """Leaves git as the only program on PATH."""
+    """Starts a browser, and then leaves on PATH only git and what git itself runs."""
     folder = tmp_path / "bin"
     folder.mkdir()
-    (folder / "git").symlink_to(shutil.which("git"))
+    for program in ("git", "basename", "sed", "uname"):
+        (folder / program).symlink_to(shutil.which(program))
     with chromium() as browser:
         monkeypatch.setenv("PATH", str(folder))
         yield browser
@@ -83,7 +84,7 @@ def test_an_install_without_node_draws_a_flow_in_jupyterlab(
         page.goto(demo.says(r"JupyterLab: (\S+)")[1])
         page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
         page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+        page.locator(".lm-Menu-item[data-command='runmenu:run-all']").click()
         expect(page.locator(".bqf-node[data-id='fetch-87-93']")).to_be_visible()
 
 

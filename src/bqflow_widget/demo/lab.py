@@ -35,7 +35,7 @@ def jupyter_lab(
     token = secrets.token_hex(24)
     page = f"/lab/tree/{notebook}"
     command = [sys.executable, "-m", "jupyterlab", f"--ip={LOOPBACK}", f"--port={port}"]
-    command += ["--ServerApp.port_retries=0", "--allow-root", "--log-level=ERROR"]
+    command += ["--ServerApp.port_retries=0", "--allow-root", "--Application.log_level=ERROR"]
     command += [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url={page}"]
     command += [] if open_browser else ["--no-browser"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("BQFLOW_")}
