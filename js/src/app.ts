@@ -10,6 +10,11 @@ import { stage } from "./stage";
 import type { State } from "./state";
 import { notice, tabs, toolbar } from "./toolbar";
 
+/** Jupyter matches shortcuts, such as "d d" for deleting a cell, on the focused element first. */
+function keepKeys({ target }: Event): void {
+  if (target instanceof HTMLElement) target.dataset.lmSuppressShortcuts = "true";
+}
+
 export function mount(model: AnyModel<State>, el: HTMLElement, skew: number, signal: AbortSignal) {
   const kernel = new Kernel(model, skew, signal);
   const picture = `.bqf-fallback-${kernel.get("token")}`;
@@ -33,7 +38,9 @@ export function mount(model: AnyModel<State>, el: HTMLElement, skew: number, sig
   el.append(kernel.get("framed") ? panels : h("div", "bqflow", h("div", "bqf-grid", panels)));
   // The frame may be attached later than this view is drawn.
   const attached = new ResizeObserver(() => {
-    el.closest(".bqflow")?.setAttribute("data-lm-suppress-shortcuts", "true");
+    const frame = el.closest<HTMLElement>(".bqflow") ?? el;
+    frame.tabIndex = -1; // A click between the controls leaves the focus here, not on the cell.
+    frame.addEventListener("focusin", keepKeys, { signal });
   });
   attached.observe(panels.querySelector(".bqf-toolbar") ?? el);
 

@@ -48,6 +48,13 @@ export class Canvas {
       this.pressedAt = { x: event.clientX, y: event.clientY };
       this.untouched = false;
     });
+    // Cytoscape keeps a press from moving the focus, and keys would then reach the notebook.
+    element.tabIndex = -1;
+    element.addEventListener("click", ({ target, detail }) => {
+      if (!detail) return;
+      const card = target instanceof Element ? target.closest("button") : null;
+      (card ?? element).focus({ preventScroll: true, focusVisible: false } as FocusOptions);
+    });
     const resized = new ResizeObserver(() => this.resize());
     resized.observe(element);
     kernel.onClose(() => {
@@ -171,7 +178,7 @@ export class Canvas {
   }
 
   private wheel(event: WheelEvent): void {
-    event.stopPropagation(); // Cytoscape would zoom, where the notebook should scroll.
+    event.stopImmediatePropagation(); // Cytoscape would zoom, where the notebook should scroll.
     if (event.ctrlKey || event.metaKey) {
       event.preventDefault();
       const { left, top } = this.element.getBoundingClientRect();

@@ -132,6 +132,7 @@ class Jupyter:
         """Opens a notebook document, with whatever outputs it has, and runs nothing."""
         name = f"notebook-{next(self._numbers)}"
         path = self.folder / "work" / f"{name}.ipynb"
+        document.metadata.title = name  # Or the signature of an equal notebook would trust it.
         nbformat.write(document, path)
         if trusted:
             notary = NotebookNotary(data_dir=str(self.folder / "data"))

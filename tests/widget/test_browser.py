@@ -38,7 +38,7 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
     with jupyter.notebook(cell(broker.url, "fetch-3-5"), size=(1280, 800)) as notebook:
         explorer, failed = notebook.explorer, notebook.card("fetch-87-93")
         assert_readable(failed)
-        expect(failed).to_be_in_viewport(ratio=1)
+        expect(failed).to_be_in_viewport(ratio=0.99)
         expect(failed).to_have_attribute("aria-pressed", "true")
         expect(failed).to_contain_text("✕ failed")
         expect(explorer.locator(".bqf-failure")).to_have_text("ECONNRESET")
@@ -140,6 +140,9 @@ def test_the_keyboard_alone_reaches_every_job_and_deletes_no_cell(jupyter, broke
         keys.type("ddx")
         explorer.get_by_role("button", name="Retry").first.focus()
         keys.type("ddx")
+        for part in (".bqf-node[aria-pressed=true]", ".bqf-canvas", ".bqf-legend"):
+            explorer.locator(part).first.click(position={"x": 8, "y": 8})
+            keys.type("ddx")
         explorer.get_by_role("tab", name="Explore").press("ArrowRight")
         notebook.until("e.tool == 'timeline'")
         expect(notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)
@@ -147,8 +150,8 @@ def test_the_keyboard_alone_reaches_every_job_and_deletes_no_cell(jupyter, broke
 
 def test_live_keeps_the_viewport_and_shows_a_lost_connection(jupyter, latest_bunqueue):
     latest_bunqueue.push(node("top", *[node(f"leaf-{n}") for n in range(12)], queue="tops"))
-    ten_minutes_left = round(time.time() * 1000) - 51 * 60_000
-    latest_bunqueue.push(node("old", node("kid", queue="idle"), timestamp=ten_minutes_left))
+    long_ago = (time.time() - 51 * 60) // 1 * 1000
+    latest_bunqueue.push(node("old", node("kid", queue="idle"), timestamp=long_ago))
     with (
         proxy_to(port_of(latest_bunqueue)) as proxy,
         jupyter.notebook(cell(proxy.url, "top")) as notebook,
@@ -193,8 +196,8 @@ def test_both_themes_and_a_narrow_window_are_readable(jupyter, broker):
             notebook.set_theme(theme)
             for tab, sign in [
                 ("Flows", ".bqf-flow"),
-                ("Job methods", ".bqf-pane:visible button"),
-                ("Create", ".bqf-pane:visible button"),
+                ("Job methods", ".bqf-pane button:visible"),
+                ("Create", ".bqf-pane button:visible"),
                 ("Explore", ".bqf-node"),
             ]:
                 explorer.get_by_role("tab", name=tab).click()

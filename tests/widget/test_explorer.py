@@ -144,6 +144,15 @@ def test_a_recording_needs_no_broker_and_says_when_it_was_made(explore):
     assert "data:image/svg+xml" in bundle["text/html"]
 
 
+def test_a_key_that_is_not_valid_text_can_still_be_sent(explore):
+    snapshot = report(1, 1, None)
+    odd = snapshot.jobs["report"].model_copy(update={"key": "a\ud800", "children": ()})
+    parts = {"jobs": {odd.key: odd}, "root": odd.key, "start": odd.key}
+    explorer = explore(bq.Flow(snapshot.model_copy(update=parts)))
+    messages = [view(explorer).get_state(), send(explorer, "find", request="", text="", start=0)]
+    assert b'"key": "a?"' in json.dumps(messages, ensure_ascii=False).encode()
+
+
 def test_the_list_reaches_every_job_and_search_ranks_an_exact_id_first(explore):
     explorer = explore(bq.Flow(report(9, 20, "fetch-7-13")))
 

@@ -58,7 +58,7 @@ def draw_svg(
         width=width,
         height=top + layout.height + 2 * _MARGIN,
         title=one_line(title, 600),
-        style=_STYLE,
+        style=STYLE,
         banner=banner,
         left=_MARGIN,
         top=top + _MARGIN,
@@ -80,7 +80,7 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
     left = _MARGIN + 92
     room = min(width, 900) - left - _MARGIN
     headline = one_line(verdict.headline, 600)
-    per_line = int(len(headline) * 0.94 * room / max(_width(headline, 14), 1))
+    per_line = int(len(headline) * 0.94 * room / max(text_width(headline, 14), 1))
     lines = [(line, "headline") for line in textwrap.wrap(headline, max(per_line, 20), max_lines=4)]
     remedies = [remedy for blocker in verdict.blockers[:1] for remedy in blocker.remedies[:1]]
     notes = [
@@ -135,7 +135,7 @@ def _node(node: Node, card: Card, corner: Point, mark: Mark | None) -> Markup:
     room = NODE_WIDTH - 2 * _PADDING
     box = Markup('<rect class="box" x="{0}" y="{0}" width="{1}" height="{2}" rx="7"/>')
     line = Markup('<text class="{}" x="{}" y="{}">{}</text>')
-    title = _fitted(card.title, room - _width(f" {card.badge}", 14), 14)
+    title = fitted(card.title, room - text_width(f" {card.badge}", 14), 14)
     parts = [
         Markup("<title>{}</title>").format(card.description),
         *[
@@ -143,16 +143,16 @@ def _node(node: Node, card: Card, corner: Point, mark: Mark | None) -> Markup:
             for shift in ([4, 0] if node.is_group else [0])
         ],
         line.format("name", _PADDING, 19, f"{title} {card.badge}".strip()),
-        line.format("muted", _PADDING, 36, _fitted(card.subtitle, room, 12)),
-        line.format("ink", _PADDING, 53, _fitted(card.status, room, 12)),
+        line.format("muted", _PADDING, 36, fitted(card.subtitle, room, 12)),
+        line.format("ink", _PADDING, 53, fitted(card.status, room, 12)),
     ]
     group = Markup('<g transform="translate({} {})"><g class="{}">{}</g>{}</g>')
     return group.format(*corner, card.tone, Markup().join(parts), _mark(mark) if mark else "")
 
 
 def _mark(mark: Mark) -> Markup:
-    words = _fitted(one_line(mark.text), NODE_WIDTH - 30, 13)
-    width = round(_width(words, 13)) + 12
+    words = fitted(one_line(mark.text), NODE_WIDTH - 30, 13)
+    width = round(text_width(words, 13)) + 12
     left = NODE_WIDTH - 8 - width
     return Markup(
         '<g class="{}"><rect class="ink" x="{}" y="-10" width="{}" height="16" rx="8"/>'
@@ -160,7 +160,7 @@ def _mark(mark: Mark) -> Markup:
     ).format(mark.tone, left, width, left + width / 2, words)
 
 
-def _width(words: str, size: int) -> float:
+def text_width(words: str, size: int) -> float:
     """An estimate: a picture cannot ask the font that will show it."""
 
     def ems(letter: str) -> float:
@@ -173,10 +173,10 @@ def _width(words: str, size: int) -> float:
     return size * sum(map(ems, words))
 
 
-def _fitted(words: str, room: float, size: int) -> str:
-    if _width(words, size) <= room:
+def fitted(words: str, room: float, size: int) -> str:
+    if text_width(words, size) <= room:
         return words
-    while words and _width(words + "…", size) > room:
+    while words and text_width(words + "…", size) > room:
         words = words[:-1]
     return words + "…"
 
@@ -212,7 +212,7 @@ _SHAPES = [
     ".child{fill:none}",
     ".dependency{fill:none;stroke-dasharray:5 3}",
 ]
-_STYLE = (
+STYLE = (
     _scoped(_SHAPES + _colours(LIGHT, "#fff", "#1b2129", "#59636f"))
     + "@media(prefers-color-scheme:dark){"
     + _scoped(_colours(DARK, "#15181d", "#e7ebf0", "#a3adba"))

@@ -34,7 +34,7 @@ class GraphPanel:
         with self._session.hold_trait_notifications():
             self._select(key)
             self._session.tool = "explore"
-        self._view.send({"type": "look", "key": key})
+        self._view.tell("look", key=key)
 
     def _draw(self, _: object = None) -> None:
         session, view = self._session, self._view

@@ -20,7 +20,9 @@ class Link(NamedTuple):
 
     def __str__(self) -> str:
         given = [(name, value) for name, value in self._asdict().items() if value]
-        return "&".join(f"{name}={quote(value, safe=':@')}" for name, value in given)
+        return "&".join(
+            f"{name}={quote(value, safe=':@', errors='replace')}" for name, value in given
+        )
 
 
 def is_link(text: str) -> bool:

@@ -52,27 +52,27 @@ def table(headers: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup
     return tag("table", tag("thead", head), tag("tbody", *body), classes="bqf-table")
 
 
-def code(content: str) -> Markup:
+def code(content: str, most: int = MOST_CHARACTERS) -> Markup:
     """Preformatted text, cut where it would slow the page."""
-    return tag("pre", clipped(content), classes="bqf-code")
+    return tag("pre", clipped(content, most), classes="bqf-code")
 
 
-def json_block(value: Any) -> Markup:
-    return code(json_text(value))
+def json_block(value: Any, most: int = MOST_CHARACTERS) -> Markup:
+    return code(json_text(value, most), most)
 
 
-def clipped(content: str) -> str:
-    if len(content) <= MOST_CHARACTERS:
+def clipped(content: str, most: int = MOST_CHARACTERS) -> str:
+    if len(content) <= most:
         return content
-    return f"{content[:MOST_CHARACTERS]}\n… cut after {MOST_CHARACTERS:,} characters"
+    return f"{content[:most]}\n… cut after {most:,} characters"
 
 
-def json_text(value: Any) -> str:
+def json_text(value: Any, most: int = MOST_CHARACTERS) -> str:
     """Indented JSON. Of a huge value, only a little more than `clipped` keeps is encoded."""
     pieces, size = [], 0
     for piece in json.JSONEncoder(indent=2, ensure_ascii=False, default=str).iterencode(value):
         pieces.append(piece)
         size += len(piece)
-        if size > MOST_CHARACTERS:
+        if size > most:
             break
     return "".join(pieces)

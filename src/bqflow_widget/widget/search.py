@@ -18,8 +18,8 @@ _LONGEST_TEXT = 2048
 def answer_searches(session: Session, view: View) -> None:
     def find(request: str, text: str, start: int) -> None:
         jobs = matching(session.flow.jobs.values() if session.flow else (), text)
-        page = {"rows": [job_row(job) for job in jobs[start : start + PAGE]], "page_size": PAGE}
-        view.send({"type": "found", "request": request, "start": start, "total": len(jobs)} | page)
+        rows = [job_row(job) for job in jobs[start : start + PAGE]]
+        view.tell("found", request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
 
     view.commands(find=find)
 

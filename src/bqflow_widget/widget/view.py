@@ -1,5 +1,6 @@
 """The anywidget model: what the browser is shown, and the commands that it sends back."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -36,6 +37,11 @@ def _app() -> bytes:
     return (_STATIC / "app.js").read_bytes()
 
 
+def _sendable(value: object, _widget: object = None) -> Any:
+    """A key may hold half a surrogate pair, which a kernel's messages cannot carry."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
 class View(anywidget.AnyWidget):
     """Its traits may be saved in the notebook, so no credential or unselected payload is one."""
 
@@ -48,14 +54,14 @@ class View(anywidget.AnyWidget):
     height = traitlets.Int().tag(sync=True)
     tool = traitlets.Unicode().tag(sync=True)
     tabs = traitlets.Tuple().tag(sync=True)
-    selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
-    toolbar = traitlets.Dict().tag(sync=True)
-    work = traitlets.Dict().tag(sync=True)
-    live = traitlets.Dict().tag(sync=True)
-    banner = traitlets.Any().tag(sync=True)
-    graph = traitlets.Any().tag(sync=True)
-    inspector = traitlets.Any().tag(sync=True)
-    flows = traitlets.Any().tag(sync=True)
+    selected = traitlets.Unicode(None, allow_none=True).tag(sync=True, to_json=_sendable)
+    toolbar = traitlets.Dict().tag(sync=True, to_json=_sendable)
+    work = traitlets.Dict().tag(sync=True, to_json=_sendable)
+    live = traitlets.Dict().tag(sync=True, to_json=_sendable)
+    banner = traitlets.Any().tag(sync=True, to_json=_sendable)
+    graph = traitlets.Any().tag(sync=True, to_json=_sendable)
+    inspector = traitlets.Any().tag(sync=True, to_json=_sendable)
+    flows = traitlets.Any().tag(sync=True, to_json=_sendable)
 
     def __init__(self, session: Session, height: int) -> None:
         super().__init__(token=secrets.token_hex(6), height=height)
@@ -67,6 +73,9 @@ class View(anywidget.AnyWidget):
     def commands(self, **handlers: Callable[..., object]) -> None:
         """Each is called with the fields of a message of that type, under the session's lock."""
         self._commands |= handlers
+
+    def tell(self, kind: str, **fields: object) -> None:
+        self.send(_sendable({"type": kind, **fields}))
 
     def _receive(self, _: object, message: Json, buffers: object) -> None:
         fields = dict(message)

@@ -1,0 +1,30 @@
+"""Takes the explorer's screenshots in JupyterLab: `.venv/bin/python -m docs.images.remake`."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from bqflow_widget.demo.samples import bunqueue_demo
+from tests.support.jupyter import running_jupyter
+
+FOLDER = Path(__file__).parent
+CELL = """
+import os
+import bqflow_widget as bq
+explorer = bq.explore(bq.connect(tcp=os.environ["BQFLOW_TCP"], writable=True), "fetch-3-5")
+explorer
+"""
+
+with (
+    bunqueue_demo() as demo,
+    running_jupyter(**demo.environment) as jupyter,
+    jupyter.notebook(CELL, size=(1320, 1150), scale=1.5) as notebook,
+):
+    explorer = notebook.explorer
+    expect(explorer.locator("[data-section='Raw JSON'] pre")).to_contain_text("parentId")
+    explorer.screenshot(path=FOLDER / "explorer.png")
+
+    notebook.set_theme("dark")
+    notebook.run("explorer.show('crawl'); explorer.live = True")
+    explorer.locator(".bqf-event").nth(3).wait_for()
+    explorer.screenshot(path=FOLDER / "explorer-live.png")
