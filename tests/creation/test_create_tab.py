@@ -6,11 +6,13 @@ import re
 
 import pytest
 
+import bqflow_widget as bq
 from bqflow_widget.creation.plan import METHODS
 from bqflow_widget.widget.create import CreateTab
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from tests.creation.inputs import job, pushed, writable
+from tests.support.bullmq import driven_bullmq
 from tests.support.proxy import proxy_to
 
 
@@ -165,3 +167,17 @@ def test_a_recording_offers_nothing(tab_of):
     _, tab = tab_of(None)
     (notice,) = tab.children
     assert "recording" in notice.value
+
+
+def test_the_same_tab_works_on_bullmq(tab_of):
+    with driven_bullmq(major=6) as bull, bq.connect(bull.url, writable=True) as broker:
+        session, tab = tab_of(broker)
+        for method in ("add", "add_bulk", "add_chain", "add_bulk_then"):
+            tab.method.value = method
+            clicked(settled(tab), tab.create).open.click()
+            assert session.loader.wait(60)
+            assert f"jobs with {method}." in words(tab.result)
+            assert tab.roots.value in session.flow.jobs
+        tab.method.value = "add_tree"
+        assert "BullMQ" in words(settled(tab).problem)
+        assert tab.create.disabled
