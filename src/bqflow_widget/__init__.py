@@ -15,12 +15,14 @@ from bqflow_widget.api.diff import FlowDiff
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
+from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.brokers.protocol import Event
 from bqflow_widget.brokers.task import Progress
+from bqflow_widget.creation.created import Created, CreatedJob
 from bqflow_widget.errors import (
     ActionRefused,
     AuthError,
@@ -62,6 +64,8 @@ __all__ = [
     "BunqueueBroker",
     "Cancelled",
     "ConfirmationRequired",
+    "Created",
+    "CreatedJob",
     "CriticalPath",
     "Edge",
     "Event",
@@ -72,6 +76,7 @@ __all__ = [
     "FlowGroup",
     "FlowList",
     "FlowNode",
+    "FlowPlan",
     "FlowSummary",
     "FlowTree",
     "InvalidInput",

@@ -34,23 +34,20 @@ class Graph:
     def edges(self) -> tuple[Edge, ...]:
         """One edge for each linked pair, however many times the broker records the link."""
         jobs = self.jobs
-        family: dict[tuple[str, str], None] = {}
+        listed = {key: dict.fromkeys(job.children) for key, job in jobs.items() if job.children}
+        family = [Edge(key, c, "child") for key, own in listed.items() for c in own if c in jobs]
+        others: list[Edge] = []
         for key, job in jobs.items():
-            for child in job.children:
-                if child in jobs:
-                    family[key, child] = None
-            if job.parent and job.parent in jobs:
-                family[job.parent, key] = None
-        others = {
-            (needed, key): None
-            for key, job in jobs.items()
-            for needed in job.depends_on
-            if (key, needed) not in family and needed in jobs
-        }
-        return (
-            *[Edge(parent, child, "child") for parent, child in family],
-            *[Edge(needed, waiter, "dependency") for needed, waiter in others],
-        )
+            if job.parent and key not in listed.get(job.parent, ()) and job.parent in jobs:
+                family.append(Edge(job.parent, key, "child"))
+            if job.depends_on and job.depends_on != job.children:
+                own = listed.get(key, ())
+                others += [
+                    Edge(needed, key, "dependency")
+                    for needed in dict.fromkeys(job.depends_on)
+                    if needed not in own and needed in jobs and jobs[needed].parent != key
+                ]
+        return (*family, *others)
 
     @cached_property
     def before(self) -> Mapping[str, list[str]]:

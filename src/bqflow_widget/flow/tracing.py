@@ -69,7 +69,7 @@ class Trace:
         if job.state == "failed":
             if not self.failed_below(job):
                 self.ends.append(job)
-        elif job.pending_failure:
+        elif job.pending_failure and not self._will_be_tolerated(job):
             self.doomed.append(job)
         elif job.state != BLOCKED:
             self.ends.append(job)
@@ -78,6 +78,13 @@ class Trace:
         if job.state == BLOCKED and not unmet and not job.pending_failure:
             self.ends.append(_as_workers_see_it(job))
         return unmet
+
+    def _will_be_tolerated(self, doomed: Job) -> bool:
+        """Whether its failure, once passed up as far as it goes, holds nobody up."""
+        job: Job | None = doomed
+        while job and job.policies == ("failParentOnFailure",):
+            job = self.waiter[job.key]
+        return bool(job and job.policies and self.waiter[job.key])
 
     def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
         inherited = self.deadline.get(job.key)
