@@ -1,3 +1,4 @@
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -5,6 +6,14 @@ import pytest
 import bqflow_widget as bq
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
 from tests.support.proxy import proxy_to
+
+
+@pytest.fixture(scope="session")
+def dead_port():
+    """A port that is ours, and refuses every connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Bad arguments fail before the broker is asked: the job here is on a port that refuses."""
 
-import socket
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
 
@@ -12,12 +11,9 @@ import bqflow_widget as bq
 
 
 @pytest.fixture(scope="module")
-def job():
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        port = held.getsockname()[1]
-        with bq.connect(f"http://127.0.0.1:{port}", tcp=port, token="", writable=True) as broker:
-            yield broker.job(bq.Job(key="a", id="a", state="active"))
+def job(dead_port):
+    with bq.connect(f"127.0.0.1:{dead_port}", tcp=dead_port, token="", writable=True) as broker:
+        yield broker.job(bq.Job(key="a", id="a", state="active"))
 
 
 def nested(depth):

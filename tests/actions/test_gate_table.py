@@ -22,11 +22,10 @@ def valid_in(broker, action):
     return "any" if len(words) == len(STATES) else ", ".join(words)
 
 
-def test_the_manuals_table_is_the_table_of_gates():
+def test_the_manuals_table_is_the_table_of_gates(dead_port):
     page = (Path(__file__).parents[2] / "docs" / "operating.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(\w+)` \| ?(yes)? \| ([a-z, ]+) \| ([a-z, ]+) \|$", page, re.MULTILINE)
-    # Gates need no I/O, so nothing is sent to these addresses.
-    brokers = [bq.connect("http://127.0.0.1:6790"), bq.connect("redis://127.0.0.1:6379")]
+    brokers = [bq.connect(f"{scheme}://127.0.0.1:{dead_port}") for scheme in ("http", "redis")]
     assert rows == [
         (name, "yes" * action.needs_confirmation, *[valid_in(each, name) for each in brokers])
         for name, action in ACTIONS.items()

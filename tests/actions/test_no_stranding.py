@@ -8,7 +8,7 @@ from bqflow_widget.actions.gates import ACTIONS
 from tests.actions.helpers import raw
 from tests.support.bunqueue import chain, eventually, node
 
-SEEDS = range(14)
+SEEDS = range(20)
 MOVES = 14
 RISKY = ["retry", "promote", "remove", "remove_child_dependency", "remove_unprocessed_children"]
 POLICIES = [
@@ -39,7 +39,7 @@ def random_flow(chance, prefix):
             options["removeOnComplete"] = True
         if siblings is not None and (policy := chance.choice(POLICIES[: 5 if tidy else None])):
             options[policy] = True
-        after = [chance.choice(siblings)[0]["id"]] if siblings and chance.random() < 0.25 else []
+        after = [chance.choice(siblings)[0]["id"]] if siblings and chance.random() < 0.5 else []
         children = []
         for _ in range(chance.randint(depth == 2, 3) if depth else 0):
             children.append(job(depth - 1, children))
@@ -98,7 +98,7 @@ class Run:
         else:
             valid = self.broker.job(job["id"]).valid_actions
             risky = [action for action in valid if action in RISKY]
-            self.act(job["id"], self.chance.choice([*valid, *risky * 4]))
+            self.act(job["id"], self.chance.choice([*valid, *risky * 6]))
 
     def finish(self):
         """With workers that succeed, and our own retry and promote, every job must complete."""

@@ -16,6 +16,7 @@ from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 
 _NODES_SHOWN = 500
+_CHARACTERS_SHOWN = 300_000
 _DEEPEST_INDENT = 20
 
 
@@ -84,7 +85,8 @@ def _described(tree: FlowTree) -> Markup:
             rows.append(markup.muted(f"and {count(len(nodes) - _NODES_SHOWN, 'more job')}"))
         scrolling = Markup('<div style="max-height:24em;overflow:auto" tabindex="0">{}</div>')
         states = scrolling.format(Markup().join(rows))
-    both = [markup.tag("div", states), markup.tag("div", markup.json_block(tree.to_json()))]
+    raw = markup.json_block(tree.to_json(), _CHARACTERS_SHOWN)
+    both = [markup.tag("div", states), markup.tag("div", raw)]
     return title + markup.tag("div", *both, classes="bqf-columns") + line
 
 
