@@ -83,7 +83,8 @@ def test_retry_of_a_tolerated_failure_must_not_fail_its_parent(bull):
 def test_retried_tolerated_failure_is_awaited_again(bull):
     bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
     bull.drain(errors={"A": "boom"})
-    assert "will wait for it again" in handle(bull, "A").retry(confirm=True).message
+    assert "will wait for it again" in str(handle(bull, "A").preview("retry"))
+    handle(bull, "A").retry(confirm=True)
     bull.drain("work")
     assert bull.state("P") == "waiting-children"
     assert finishes(bull)
@@ -277,6 +278,16 @@ def test_job_that_runs_while_its_removal_is_on_the_wire_is_kept(bull):
         with pytest.raises(bq.ActionRefused, match="changed just before the write"):
             job.remove(confirm=True)
     assert bull.state("A") == "completed"
+
+
+def test_parent_that_is_released_while_a_retry_is_on_the_wire_is_spared(bull):
+    bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
+    bull.drain(errors={"A": "boom"})
+    with proxy_to(bull.server.port) as proxy:
+        job = handle(bull, "A", url=just_before_the_write(proxy, lambda: bull.drain("work")))
+        with pytest.raises(bq.ActionRefused, match="would make P fail"):
+            job.retry(confirm=True)
+    assert finishes(bull)
 
 
 ENQUEUEING = {

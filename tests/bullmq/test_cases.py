@@ -175,7 +175,7 @@ def test_continue_parent_on_failure_releases_early(bull):
     bull.idle_worker()
     flow = bull.connect().flow("P")
     assert flow.root.state == "waiting"
-    assert not codes(flow, "error")
+    assert (codes(flow, "error"), codes(flow, "warning")) == ([], ["pending-children"])
     (released,) = [finding for finding in flow.findings if finding.code == "released"]
     assert "released early by A" in released.message
 
@@ -295,6 +295,16 @@ def test_parent_that_reads_waiting_will_fail(bull):
     (doomed,) = [blocker for blocker in flow.why().blockers if blocker.cause == "will-fail"]
     assert doomed.keys == ("bull:q:P",)
     assert "because A failed: boom" in doomed.message
+
+
+def test_doomed_job_whose_failure_will_be_tolerated(bull):
+    doomed = node("P", node("A", queue="work", failParentOnFailure=True), failParentOnFailure=True)
+    bull.add(node("root", node("G", doomed, ignoreDependencyOnFailure=True)))
+    bull.drain("work", {"A": "boom"})
+    bull.idle_worker()
+    assert outline(verdict_of(bull)) == ("running", [("backlog", ["P"])])
+    bull.drain()
+    assert verdict_of(bull).status == "done"
 
 
 @pytest.mark.parametrize("backlog", [0, 2500])

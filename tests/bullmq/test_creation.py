@@ -1,7 +1,5 @@
 """Our flows against the official client's, and what BullMQ cannot be trusted to refuse."""
 
-import json
-
 import pytest
 
 import bqflow_widget as bq
@@ -11,22 +9,6 @@ from tests.support.bunqueue import eventually
 
 def step(name, queue="q", **options):
     return {"name": name, "queueName": queue, "opts": options}
-
-
-def stored(bull):
-    """The database, with JSON parsed, and without times and what only a Queue object writes."""
-    read = {
-        "hash": lambda key: {
-            field: json.loads(text) if field in ("opts", "parent") else text
-            for field, text in bull.redis.hgetall(key).items()
-        },
-        "list": lambda key: sorted(bull.redis.lrange(key, 0, -1)),
-        "set": bull.redis.smembers,
-        "zset": lambda key: sorted(bull.redis.zrange(key, 0, -1)),
-        "string": bull.redis.get,
-        "stream": lambda key: sorted(str(fields) for _, fields in bull.redis.xrange(key)),
-    }
-    return {key: read[bull.redis.type(key)](key) for key in bull.redis.scan_iter()}
 
 
 def test_official_client_makes_the_same_keys_from_the_same_input(bull):
@@ -49,10 +31,10 @@ def test_official_client_makes_the_same_keys_from_the_same_input(bull):
         **at,
     )
     bull.add(tree)
-    theirs = stored(bull)
+    theirs = bull.contents()
     bull.redis.flushall()
     created = bull.connect(writable=True).add(tree)
-    assert stored(bull) == theirs
+    assert bull.contents() == theirs
     assert (created.root, len(created.keys)) == ("bull:q:G", 10)
 
 

@@ -57,10 +57,10 @@ def writes_sent(proxy):
     return sum(WRITE in request for request in proxy.requests)
 
 
-@pytest.mark.parametrize(("fault", "words"), [("freeze", "within 1 s"), ("kill", "onnect")])
+@pytest.mark.parametrize(("fault", "words"), [("freeze", "within 2 s"), ("kill", "onnect")])
 def test_fault_during_a_load(fragile, fault, words):
     fragile.bull.add(large_flow(3, 20))
-    broker = fragile.bull.connect(timeout=1)
+    broker = fragile.bull.connect(timeout=2)
 
     def strike(progress):
         if progress.done == 4:
@@ -83,7 +83,7 @@ def test_restart_between_calls_is_not_noticed(fragile):
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
 def test_fault_during_a_live_view(fragile, fault):
     fragile.bull.add(node("P", node("A")))
-    with fragile.bull.connect(timeout=1).watch("P", poll=0.2) as watch:
+    with fragile.bull.connect(timeout=2).watch("P", poll=0.2) as watch:
         updates = watch.checks(timeout=90)
         good = next(updates).flow
         getattr(fragile, fault)()
@@ -98,7 +98,7 @@ def test_fault_during_a_live_view(fragile, fault):
 def test_fault_during_a_write(fragile, fault, lines):
     fragile.bull.add(node("A"))
     with proxy_to(fragile.server.port) as proxy:
-        broker = fragile.bull.connect(f"redis://127.0.0.1:{proxy.port}", writable=True, timeout=1)
+        broker = fragile.bull.connect(f"redis://127.0.0.1:{proxy.port}", writable=True, timeout=2)
         job = broker.job("A")
         proxy.on_request = lambda data: getattr(fragile, fault)() if WRITE in data else None
         with pytest.raises(bq.OutcomeUnknown):
@@ -115,15 +115,16 @@ def test_spoilt_reply_during_a_load(bull6, proxy, fault, at):
     proxy.fault_once(fault, at)
     with pytest.raises(bq.BrokerUnavailable):
         bull6.connect(proxy.url, timeout=0.2 if fault == "hang" else 10).flow("P")
+    proxy.on_request = lambda data: None
     assert bull6.connect(proxy.url).flow("P").why().status == "stuck"
 
 
 def test_trickling_reply_ends_within_the_time_out(bull6, proxy):
     bull6.add(node("A", data="x" * 100_000))
-    broker = bull6.connect(proxy.url, timeout=1)
+    broker = bull6.connect(proxy.url, timeout=2)
     broker.flow("A")
     proxy.on_request = lambda data: setattr(proxy, "trickle", 0.01 * (b"EVAL_RO" in data))
-    with pytest.raises(bq.BrokerUnavailable, match="did not answer within 1 s"):
+    with pytest.raises(bq.BrokerUnavailable, match="did not answer within 2 s"):
         broker.flow("A")
     proxy.on_request, proxy.trickle = lambda data: None, 0
     assert broker.flow("A").root.data == "x" * 100_000

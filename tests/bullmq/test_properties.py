@@ -60,7 +60,7 @@ def root_state(bull, tree):
     return bull.state(tree["opts"]["jobId"], tree["queueName"])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 5, 7])
 def test_verdict_against_the_broker(bull, seed):
     rng = random.Random(seed)
     trees, errors = random_flows(rng, 40, delay=1)

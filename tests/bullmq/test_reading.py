@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import bullmq
 import pytest
@@ -186,7 +187,8 @@ def test_python_producer_and_worker(bull6):
         await producer.close()
         return flow
 
-    flow = asyncio.run(run())
+    with ThreadPoolExecutor() as pool:  # Playwright may have a loop running on this thread.
+        flow = pool.submit(asyncio.run, run()).result()
     assert flow.jobs["bull:mail:eu:A"].state == "delayed"
     assert "lists no live worker for queue 'mail:eu'" not in str(flow.why())
     assert "for queue 'mail:eu'" in str(flow.why())

@@ -184,8 +184,20 @@ class Driver:
         self.drain("regions")
 
     def contents(self):
-        """Everything in the database, to show that nothing changed."""
-        return {key: self.redis.dump(key) for key in self.redis.scan_iter()}
+        """Everything in the database, in a form that does not depend on any order."""
+        client = self.redis
+        read = {
+            "hash": lambda key: {
+                field: json.loads(text) if field in ("opts", "parent") else text
+                for field, text in client.hgetall(key).items()
+            },
+            "list": lambda key: sorted(client.lrange(key, 0, -1)),
+            "set": client.smembers,
+            "zset": lambda key: sorted(client.zrange(key, 0, -1)),
+            "string": client.get,
+            "stream": lambda key: sorted(str(fields) for _, fields in client.xrange(key)),
+        }
+        return {key: read[client.type(key)](key) for key in client.scan_iter()}
 
     def _worker_connections(self):
         return {client["id"] for client in self.redis.client_list() if client["name"]}

@@ -13,6 +13,8 @@ from bqflow_widget.flow.snapshot import Rules, Source
 RULES = Rules(
     can_detach_failed=True,
     can_resume=True,
+    retry_needs_children=True,
+    workers_always_listed=True,
     missing_advice=(
         "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy noeviction. "
         "Add the job again with the same id and opts.parent, or remove the parent and add the "

@@ -1,16 +1,21 @@
 -- Runs BullMQ's own scripts, if some conditions hold, with nothing in between.
 -- guarded.py puts them before this, as the functions of the table `scripts`.
--- ARGV[1], ARGV[2]: the conditions and the calls, in MessagePack.
-for number, condition in ipairs(cmsgpack.unpack(ARGV[1])) do
-  local found, wanted = redis.call(unpack(condition[1])), condition[2]
+-- ARGV: how many conditions there are, then each condition and each call, in MessagePack.
+local conditions = tonumber(ARGV[1])
+for number = 1, conditions do
+  local command, wanted = unpack(cmsgpack.unpack(ARGV[1 + number]))
+  local found = redis.call(unpack(command))
   if type(wanted) == "boolean" then found = found ~= false and found ~= 0 end
   if found ~= wanted then return {"unmet", number} end
 end
 
 local results = {}
-for number, call in ipairs(cmsgpack.unpack(ARGV[2])) do
-  local ok, result = pcall(scripts[call[1]], call[2], call[3])
-  if not ok then return {"stopped", number, type(result) == "table" and result.err or tostring(result)} end
+for number = 1, #ARGV - conditions - 1 do
+  local name, keys, arguments = unpack(cmsgpack.unpack(ARGV[1 + conditions + number]))
+  local ok, result = pcall(scripts[name], keys, arguments)
+  if not ok then
+    return {"stopped", number, type(result) == "table" and result.err or tostring(result)}
+  end
   results[number] = result or false
 end
 return {"done", results}

@@ -56,11 +56,9 @@ def run_guarded(
     # A script's file is named by how many keys it takes, so a change in that cannot go unseen.
     names = frozenset((call.script, len(call.keys)) for call in calls)
     keys = [f"{queue}:meta" for queue in queues]
-    packed = [
-        msgpack.packb(part, use_bin_type=False)  # Lua's MessagePack knows no binary type.
-        for part in ([condition[:2] for condition in conditions], calls)
-    ]
-    command: Command = ("EVAL", _program(names), len(keys), *keys, *packed)
+    pack = msgpack.Packer(use_bin_type=False).pack  # Lua's MessagePack knows no binary type.
+    packed = [*[pack(condition[:2]) for condition in conditions], *map(pack, calls)]
+    command: Command = ("EVAL", _program(names), len(keys), *keys, len(conditions), *packed)
     sent = False
 
     def send(link: Link) -> Any:

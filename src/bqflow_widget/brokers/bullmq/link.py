@@ -221,7 +221,9 @@ class Link:
 
     def _words(self, error: BaseException) -> str:
         said, password = str(error), self._address.password
-        return one_line(said.replace(password, "***") if password else said).rstrip(".")
+        if password and isinstance(error, Refusal):  # Redis may quote the command that it refused.
+            said = said.replace(password, "***")
+        return one_line(said).rstrip(".")
 
     def _not_ready(self, error: BaseException) -> BqflowError:
         return NotRun(f"{self._name} is not ready: {self._words(error)}. Try again shortly.")

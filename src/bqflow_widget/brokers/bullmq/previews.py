@@ -7,9 +7,10 @@ from dataclasses import replace
 from bqflow_widget.actions.writer import Plan
 from bqflow_widget.brokers.bullmq.keys import queue_key
 from bqflow_widget.brokers.bullmq.server import Caller
+from bqflow_widget.brokers.bullmq.steps import is_tolerated
 from bqflow_widget.brokers.protocol import Reader
 from bqflow_widget.errors import ActionRefused
-from bqflow_widget.flow.job import BLOCKED, FINISHED, GHOSTS, Job
+from bqflow_widget.flow.job import BLOCKED, GHOSTS, Job
 from bqflow_widget.flow.wording import count, named, some_jobs
 
 MOST_REMOVED = 20_000
@@ -36,14 +37,8 @@ def _retry(plan: Plan, caller: Caller, reader: Reader) -> Plan:
     plan = replace(plan, effects=(*plan.effects, kept))
     if parent and parent.pending_failure:
         return _warn(plan, f"{named(parent)} will still fail first, when a worker takes it.")
-    tolerated = parent and job.key in parent.children and job.key not in parent.depends_on
-    if not parent or not tolerated or parent.state in FINISHED:
+    if not parent or parent.state != BLOCKED or not is_tolerated(job, parent):
         return plan
-    if parent.state != BLOCKED:
-        raise ActionRefused(
-            f"That would make {named(parent)} fail: it is {parent.state}, and BullMQ would count "
-            f"{named(job)} as pending again. Wait until the parent has finished."
-        )
     again = f"{named(parent)} had let it go, and will wait for it again."
     return replace(plan, effects=(*plan.effects, again), warnings=())
 

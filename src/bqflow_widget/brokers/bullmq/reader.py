@@ -1,7 +1,8 @@
 """One operation's reads from BullMQ."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.discovery import find_members, find_queues
@@ -103,10 +104,14 @@ class BullMQReader:
         }
 
     def now(self) -> datetime:
-        time = self._caller.keyless("TIME")
-        if isinstance(time, Refusal):
-            return datetime.now(UTC)
-        return datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC)
+        return self._clock_ahead + datetime.now(UTC)
 
     def notes(self) -> Sequence[Finding]:
         return self._jobs.notes()
+
+    @cached_property
+    def _clock_ahead(self) -> timedelta:
+        time = self._caller.keyless("TIME")
+        if isinstance(time, Refusal):
+            return timedelta()
+        return datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC) - datetime.now(UTC)

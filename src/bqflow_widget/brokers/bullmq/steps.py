@@ -7,10 +7,10 @@ from datetime import datetime
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.writer import Step
 from bqflow_widget.brokers.bullmq.guarded import CLEAR_LOGS, Call, Condition
-from bqflow_widget.brokers.bullmq.keys import SORTED_STATES, Names, queue_key
+from bqflow_widget.brokers.bullmq.keys import SORTED_STATES, queue_key
 from bqflow_widget.brokers.bullmq.pausing import safe_to_enqueue
 from bqflow_widget.brokers.bullmq.server import Caller
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import BLOCKED, FINISHED, GHOSTS, Job
 from bqflow_widget.flow.wording import named
 
 _ENQUEUES = ("retry", "promote", "change_priority")
@@ -19,7 +19,7 @@ _MOVES = (*_ENQUEUES, *_UNLINKS, "change_delay", "remove_unprocessed_children")
 _RESUMED_PER_CALL = 7000
 
 
-def conditions_for(step: Step, names: Names, version: int | None) -> list[Condition]:
+def conditions_for(step: Step, parent: Job | None, version: int | None) -> list[Condition]:
     job, queue = step.job, queue_key(step.job)
     changed = (
         f"{named(job)} changed just before the write, so nothing was done. "
@@ -45,10 +45,29 @@ def conditions_for(step: Step, names: Names, version: int | None) -> list[Condit
         )
     if step.action in (*_ENQUEUES, "remove_unprocessed_children"):
         conditions.append(safe_to_enqueue(queue, job.queue, version))
-    if step.action in _UNLINKS and job.parent and not job.succeeded:
-        above = names.split([job.parent])[job.parent]
-        conditions.append(safe_to_enqueue(above, names.queue_name(above), version))
+    if parent and parent.state not in GHOSTS | FINISHED:
+        conditions += _sparing(parent, step, version)
     return conditions
+
+
+def needs_parent(step: Step) -> bool:
+    return step.action in ("retry", *_UNLINKS)
+
+
+def is_tolerated(child: Job, parent: Job) -> bool:
+    return child.key in parent.children and child.key not in parent.depends_on
+
+
+def _sparing(parent: Job, step: Step, version: int | None) -> list[Condition]:
+    if step.action in _UNLINKS and not step.job.succeeded:
+        return [safe_to_enqueue(queue_key(parent), parent.queue, version)]
+    if step.action == "retry" and is_tolerated(step.job, parent) and not parent.pending_failure:
+        why = (
+            f"That would make {named(parent)} fail: it no longer waits, and BullMQ would count "
+            f"{named(step.job)} as pending again. Wait until the parent has finished."
+        )
+        return [Condition(("ZSCORE", f"{queue_key(parent)}:{BLOCKED}", parent.id), True, why)]
+    return []
 
 
 def calls_for(step: Step, caller: Caller) -> list[Call]:

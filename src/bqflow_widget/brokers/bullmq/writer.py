@@ -10,14 +10,16 @@ from bqflow_widget.actions.writer import Channel, Habits, Plan, Step
 from bqflow_widget.brokers.bullmq.backend import BullMQBackend
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
 from bqflow_widget.brokers.bullmq.guarded import Condition, run_guarded
-from bqflow_widget.brokers.bullmq.keys import Names, queue_key
+from bqflow_widget.brokers.bullmq.keys import queue_key
+from bqflow_widget.brokers.bullmq.link import Refusal
 from bqflow_widget.brokers.bullmq.previews import refined
 from bqflow_widget.brokers.bullmq.server import Caller
-from bqflow_widget.brokers.bullmq.steps import calls_for, conditions_for
+from bqflow_widget.brokers.bullmq.steps import calls_for, conditions_for, needs_parent
 from bqflow_widget.brokers.protocol import Search
 from bqflow_widget.brokers.task import Task
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.job import BLOCKED, FINISHED, Job
+from bqflow_widget.flow.wording import named, one_line
 
 HABITS = Habits(
     gates={
@@ -88,6 +90,10 @@ class BullMQWriter:
         conditions = [condition for step in plan.steps for condition in self._conditions(step)]
         replies = self._caller.ask_each([condition.command for condition in conditions])
         for condition, reply in zip(conditions, replies, strict=True):
+            if isinstance(reply, Refusal):
+                raise ActionRefused(
+                    f"Redis refused a check before the write: {one_line(str(reply))}."
+                )
             if not condition.holds(reply):
                 raise ActionRefused(condition.otherwise)
         return plan
@@ -96,7 +102,7 @@ class BullMQWriter:
         return nullcontext(self)
 
     def read(self, job: Job) -> Job:
-        return self._backend.reader(Task(), payloads=False).read({job.key: None})[job.key]
+        return self._read(job.key)
 
     def send(self, step: Step) -> bool:
         try:
@@ -114,5 +120,10 @@ class BullMQWriter:
         """The backend has the sockets."""
 
     def _conditions(self, step: Step) -> list[Condition]:
-        names = Names(self._caller, self._backend.prefix)
-        return conditions_for(step, names, self._backend.version)
+        parent = self._read(step.job.parent) if step.job.parent and needs_parent(step) else None
+        if parent and parent.state == "unavailable":
+            raise ActionRefused(f"Its parent {named(parent)} cannot be read: {parent.reason}.")
+        return conditions_for(step, parent, self._backend.version)
+
+    def _read(self, key: str) -> Job:
+        return self._backend.reader(Task(), payloads=False).read({key: None})[key]
