@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from bqflow_widget.errors import BrokerUnavailable
@@ -18,9 +18,18 @@ _START_SECONDS = 120
 
 
 def free_ports(number: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(number)]
-        return [listener.getsockname()[1] for listener in sockets]
+    """Ports that the system will hand to nobody else for a minute."""
+    return [_reserve_port() for _ in range(number)]
+
+
+def _reserve_port() -> int:
+    # The side that closes a connection first lingers in TIME_WAIT. That keeps its port from
+    # being picked as a free one, while a server that asks for it by number still gets it.
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        port: int = listener.getsockname()[1]
+        with socket.create_connection((LOOPBACK, port)):
+            listener.accept()[0].close()
+    return port
 
 
 @contextmanager
