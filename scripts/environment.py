@@ -33,7 +33,7 @@ def activate(name, lock):
         if not (python.exists() and python.with_name("pip").exists()):
             advice = "On Debian and Ubuntu, install the package python3-venv."
             run(sys.executable, "-m", "venv", folder, advice=advice)
-        install = [python, "-m", "pip", "install", "--quiet", "--no-deps"]
+        install = [python, "-m", "pip", "install", "-qq", "--no-deps", "--no-compile"]
         advice = "Check that pip can reach its package index."
         run(*install, "--require-hashes", "--requirement", lock, advice=advice)
         run(*install, "--editable", ".", advice=advice)

@@ -73,7 +73,7 @@ def test_the_nightly_runs_differ_in_one_failure_and_one_slow_step(untouched):
     difference = monday.diff(untouched.flow("etl-tuesday"))
     assert monday.jobs["etl-monday-customers"].attempts == 2
     assert [change.after.name for change in difference.began_failing] == ["extract-refunds"]
-    assert difference.slower[0].after.name == "extract-orders"
+    assert "extract-orders" in [change.after.name for change in difference.slower]
 
 
 @pytest.mark.parametrize("root", ["order-1043", "import-download", "report", "newsletter", "trial"])

@@ -82,7 +82,7 @@ def read_flow(words: Sequence[str], options: Options, *, payloads: bool = True) 
             return load(path)
         case [job_id] if not is_url(job_id):
             return read_live(None, job_id, options, payloads=payloads)
-        case [url, job_id] if not is_snapshot(url):
+        case [url, job_id] if not is_snapshot(url) and not is_url(job_id):
             return read_live(url, job_id, options, payloads=payloads)
         case [_]:
             raise click.UsageError("Give a job id after the URL. `bqflow flows URL` lists some.")

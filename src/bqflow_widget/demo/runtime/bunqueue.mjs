@@ -37,12 +37,15 @@ function plan({ name, queueName, data, opts, children = [] }, after, parent) {
   return [own, ...children.flatMap((child) => plan(child, after, own))];
 }
 
-async function add({ flow, chain, after, pause, remove, settles = {} }) {
+async function add({ flow, chain, after, pause, remove }) {
   if (pause) await send({ cmd: "Pause", queue: pause });
   if (chain) await producer.addChain(chain);
   else if (after) await send({ cmd: "PUSHF", jobs: plan(flow, after) });
   else await producer.add(flow);
   if (remove) await send({ cmd: "Cancel", id: remove });
+}
+
+async function settle({ settles = {} }) {
   for (const [id, state] of Object.entries(settles)) {
     while ((await send({ cmd: "GetState", id })).state !== state) await sleep(50);
   }
@@ -52,7 +55,9 @@ for (const [queue, concurrency] of Object.entries(workers)) {
   const options = { connection, concurrency, batchSize: concurrency, pollTimeout: 1000 };
   new Worker(queue, handle, options).on("error", console.error);
 }
-// The large flow goes first, so that its load does not show in the others' timelines.
+// The large flows go first, so that their load does not show in the others' timelines.
 await add(large);
-await Promise.all(small.map(add));
+await settle(large);
+for (const sample of small) await add(sample);
+await Promise.all(small.map(settle));
 console.log("samples ready");

@@ -19,7 +19,7 @@ const handlers = {
     await job.log(`Charging ${cents} cents through the ${gateway} gateway`);
     await sleep(150);
     if (gateway === "backup" && run <= 3) {
-      await job.log("No answer from the gateway; nothing was charged");
+      await job.log("Timed out. The ledger shows that nothing was charged");
       throw new Error(`Payment gateway timed out for order ${order}`);
     }
     return { receipt: `R-${order}`, cents };

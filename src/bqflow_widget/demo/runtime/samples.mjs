@@ -79,6 +79,18 @@ export const large = {
 };
 
 export const small = [
+  {
+    // Two pages at a time, about four seconds each: some 40 minutes of work.
+    flow: job("crawl", "build-index", "search", {
+      children: range(24).map((site) =>
+        job(`site-${site}`, "index-site", "search", {
+          children: range(50).map((page) =>
+            job(`page-${site}-${page}`, "crawl-page", "crawler", { data: { site, page } }),
+          ),
+        }),
+      ),
+    }),
+  },
   order(1042, "primary"),
   order(1043, "backup"),
   order(1044, "backup"),
@@ -172,18 +184,6 @@ export const small = [
   {
     flow: nightlyRun("tuesday", { orders: 160_000, refundsSchema: 2 }),
     settles: { "etl-tuesday-sales": "completed", "etl-tuesday-refunds": "failed" },
-  },
-  {
-    // Two pages at a time, about four seconds each: some 40 minutes of work.
-    flow: job("crawl", "build-index", "search", {
-      children: range(24).map((site) =>
-        job(`site-${site}`, "index-site", "search", {
-          children: range(50).map((page) =>
-            job(`page-${site}-${page}`, "crawl-page", "crawler", { data: { site, page } }),
-          ),
-        }),
-      ),
-    }),
   },
 ];
 
