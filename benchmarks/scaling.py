@@ -13,6 +13,8 @@ from bqflow_widget.flow.folding import Folding
 from bqflow_widget.flow.layout import lay_out
 
 MOST = 12
+# Linear work costs more for each job once the jobs outgrow the processor's caches.
+REFERENCE = "For reference, one dict of the jobs"
 
 
 def folded_and_laid_out(snapshot):
@@ -25,6 +27,7 @@ def computations(shape, size):
     assert Analysis(stuck).verdict.status == "stuck"
     assert len(compare(Analysis(repaired), Analysis(other)).matches) == len(stuck.jobs)
     return {
+        REFERENCE: lambda: {key: job.state for key, job in stuck.jobs.items()},
         "Findings": lambda: Analysis(stuck).findings,
         "Verdict": lambda: Analysis(stuck).verdict,
         "Folding and layout": lambda: folded_and_laid_out(stuck),
@@ -51,12 +54,13 @@ def rows(shape, size):
         for name in small:
             few, many = medians(partial(timed, small[name]), partial(timed, large[name]))
             memory = peak_bytes(large[name]) / peak_bytes(small[name])
-            yield Row(
+            row = Row(
                 f"{name}, on a {shape.__name__} of {size:,} jobs against {size // 10:,}",
                 f"{ms(many)} against {ms(few)}: {many / few:.1f}×; memory {memory:.1f}×",
                 f"≤ {MOST}×",
                 max(many / few, memory) <= MOST,
             )
+            yield Row(row.work, row.figure) if name == REFERENCE else row
     finally:
         gc.unfreeze()
 

@@ -57,6 +57,7 @@ def test_a_flow_with_no_times_says_so():
     path = flow_of({"P": None, "a": "P"}).critical_path()
     assert [step.key for step in path] == ["a", "P"]
     assert path.summary == "These jobs have no times on record."
+    assert path.to_svg().count(">no times on record<") == 2
 
 
 def test_a_long_chain_has_every_step_and_a_short_table():

@@ -4,15 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from bqflow_widget.export import svg
+from bqflow_widget.export.svg import STYLE, fitted, text_width
 from bqflow_widget.flow.folding import Folding, first_focus
 from bqflow_widget.flow.timing_axis import Axis
 from bqflow_widget.flow.timing_chart import STYLES, Bar, Charting, Row
 from bqflow_widget.flow.wording import clock
-
-fitted = vars(svg).get("fitted") or vars(svg)["_fitted"]
-text_width = vars(svg).get("text_width") or vars(svg)["_width"]
-STYLE = vars(svg).get("STYLE") or vars(svg)["_STYLE"]
 
 _WIDTH = 940
 _MARGIN = 14
@@ -78,6 +74,7 @@ def _row(row: Row, top: int) -> Markup:
         ),
         _TEXT.format("strong" if row.critical else "", left + 16, baseline, words),
         *[_bar(bar, _x(bar.left), bar.width * _PLOT_WIDTH, middle) for bar in row.bars],
+        _TEXT.format("muted", _PLOT_LEFT + 5, baseline, row.note) if row.note else "",
         _TEXT.format("muted end", _WIDTH - _MARGIN, baseline, row.ran),
     ]
     return Markup("<g><title>{}</title>{}</g>").format(row.description, Markup().join(parts))

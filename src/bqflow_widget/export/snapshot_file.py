@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from bqflow_widget.brokers.haste import collector_paused
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
 from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_text
@@ -38,7 +39,8 @@ def write_snapshot(snapshot: Snapshot, path: PathLike) -> Path:
 def read_snapshot(path: PathLike) -> Snapshot:
     path = as_path(path)
     try:
-        return from_document(_parsed(_unpacked(_content(path))))
+        with collector_paused():
+            return from_document(_parsed(_unpacked(_content(path))))
     except Unfit as unfit:
         reason = str(unfit)
     except RecursionError:

@@ -75,10 +75,13 @@ def compare(before: Analysis, after: Analysis) -> Difference:
     old, new = before.graph, after.graph
     same_flow = is_same_flow(old, new)
     matches = match_by_key(old, new) if same_flow else match_by_place(old, new)
-    sources = {new_key: old_key for old_key, new_key in matches.items()}
+    sources = matches if same_flow else {later: earlier for earlier, later in matches.items()}
+    same_links = same_flow and old.edges == new.edges
     changed = []
     for old_key, new_key in matches.items():
         pair = old.jobs[old_key], new.jobs[new_key]
+        if same_flow and vars(pair[0]) == vars(pair[1]):
+            continue
         if fields := tuple(_changed_fields(*pair, same_flow)):
             changed.append(JobChange(*pair, fields))
     changed.sort(key=_rank)
@@ -90,8 +93,8 @@ def compare(before: Analysis, after: Analysis) -> Difference:
         added=tuple(job for key, job in new.jobs.items() if key not in sources),
         gone=tuple(job for key, job in old.jobs.items() if key not in matches),
         changed=tuple(changed),
-        links_added=_links_only_in(new.edges, old.edges, sources),
-        links_gone=_links_only_in(old.edges, new.edges, matches),
+        links_added=() if same_links else _links_only_in(new.edges, old.edges, sources),
+        links_gone=() if same_links else _links_only_in(old.edges, new.edges, matches),
         blockers_added=_blockers_only_in(after.verdict, before.verdict, sources),
         blockers_gone=_blockers_only_in(before.verdict, after.verdict, matches),
     )

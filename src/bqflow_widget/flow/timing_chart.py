@@ -19,6 +19,7 @@ from bqflow_widget.flow.wording import count, one_line, span
 _COLUMNS = 160
 _WEIGHTS = 4
 _DEEPEST = 4
+_NO_TIMES = "no times on record"
 # Later ones are drawn over earlier ones.
 _LAYERS = ("dependencies", "unknown", "worker", "delay", "failed", "running", "error")
 
@@ -67,6 +68,8 @@ class Row(NamedTuple):
     """How long the job ran over all its attempts; for a group, the longest."""
     description: str
     bars: list[Bar]
+    note: str
+    """Stands in for the bars of a job that has no times."""
 
 
 class Charting:
@@ -118,7 +121,7 @@ class Charting:
         else:
             # A row has room for only the more telling half of "queue · id".
             aside, bars = card.subtitle.rpartition(" · ")[2], self._job_bars(lives[0], axis)
-            times = [", ".join(split_words(split(lives[0]))) or "no times on record"]
+            times = [", ".join(split_words(split(lives[0]))) or _NO_TIMES]
             times += filter(None, [error_text(jobs[node.id])])
         on_path = ["on the critical path"] if critical else []
         return Row(
@@ -133,6 +136,7 @@ class Charting:
             ran=ran,
             description=" · ".join([card.description, *on_path, *times]),
             bars=bars,
+            note="" if any(lives) else _NO_TIMES,
         )
 
     def _seconds(self, segment: Segment) -> tuple[float, float]:

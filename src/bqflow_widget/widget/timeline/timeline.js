@@ -50,6 +50,7 @@ function drawRow(row, styles) {
     return bar;
   });
   const track = element("div", "bqt-track", ...bars);
+  if (row.note) track.append(element("span", "bqt-aside bqt-note", row.note));
   const made = element("div", "bqt-row", name, track, element("div", "bqt-ran", row.ran));
   made.classList.toggle("bqt-group", row.is_group);
   made.classList.toggle("bqt-on-path", row.critical);
@@ -125,10 +126,6 @@ function render({ model, el }) {
   const legend = element("div", "bqt-legend");
   const tools = element("div", "bqt-tools", steps, fold, toSelected, toWhole);
   const root = element("div", "bqt", summary, tools, scroller, legend, detail);
-  // JupyterLab binds its keys, such as "d d" to delete the cell, to the focused element itself.
-  root.addEventListener("focusin", ({ target }) => {
-    target.dataset.lmSuppressShortcuts = "true";
-  });
   scale.title = "Drag across the chart to zoom";
   list.tabIndex = 0;
   list.setAttribute("role", "listbox");
