@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 
@@ -196,6 +197,17 @@ def test_output_survives_a_stream_that_is_only_ascii(demo):
     run = subprocess.run([BQFLOW, "flows", demo.url], env=env, capture_output=True)
     assert (run.returncode, run.stderr) == (4, b"")
     assert rb"order \u2026" in run.stdout
+
+
+def test_ctrl_c_during_a_read_ends_quietly_with_code_130():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(120)
+        command = [BQFLOW, "why", f"127.0.0.1:{silent.getsockname()[1]}", "job", "--timeout=120"]
+        with pexpect.spawn(str(command[0]), command[1:], timeout=120) as run, silent.accept()[0]:
+            run.sendintr()
+            shown = run.read()
+    assert run.exitstatus == 130
+    assert b"Traceback" not in shown
 
 
 def test_help_loads_no_widget_stack():

@@ -72,8 +72,11 @@ def print_json(value: Any) -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[Progress], None]]:
+def progress_bar() -> Iterator[Callable[[Progress], None] | None]:
     """Shows on a terminal only, and leaves no trace there."""
+    if not sys.stderr.isatty():
+        yield None
+        return
     with bars.Progress(
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
@@ -82,7 +85,6 @@ def progress_bar() -> Iterator[Callable[[Progress], None]]:
         bars.TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
-        disable=not sys.stderr.isatty(),
     ) as bar:
         task = bar.add_task("Connecting", total=None)
 
