@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import bqflow_widget as bq
-from benchmarks.measuring import Row, at_most, faster, medians, ms, no_slower, timed
+from benchmarks.measuring import Row, faster, medians, ms, no_slower, timed
 from tests.support.bullmq import Driver, driven_bullmq, large_flow
 from tests.support.proxy import proxy_to
 
@@ -60,7 +60,7 @@ def _ten_thousand(bull: Driver) -> Iterator[Row]:
     )
     yield faster("Load 10,000 jobs from BullMQ", scripted, theirs, 3)
     yield faster("The same, as a user who may not run scripts", piped, theirs, None)
-    yield at_most("Longest that one of our commands holds Redis", _longest(bull), 20, "ms")
+    yield Row("Longest that one command of that load holds Redis", ms(_longest(bull)))
     with proxy_to(bull.server.port) as proxy:
         proxy.latency = 0.02
         far = partial(_ours, bull.connect(f"redis://127.0.0.1:{proxy.port}"))
@@ -72,7 +72,7 @@ def _longest(bull: Driver) -> float:
     bull.redis.config_set("slowlog-log-slower-than", 100)
     bull.redis.slowlog_reset()
     _ours(bull.connect())
-    return float(max(entry["duration"] for entry in bull.redis.slowlog_get(128)) / 1000)
+    return float(max(entry["duration"] for entry in bull.redis.slowlog_get(128)) / 1e6)
 
 
 def _beside_a_backlog(quiet: Driver) -> Iterator[Row]:

@@ -143,7 +143,7 @@ DIALECT = Dialect(
         "durable": "BullMQ has no such option; durability is a setting of Redis",
         "group": "groups belong to BullMQ Pro, which bqflow does not write to",
     },
-    max_jobs=50_000,
+    max_jobs=20_000,  # One script adds them all, and past five seconds Redis fails other clients.
     max_depth=500,
     max_data_size=10 * _MIB,
     max_total_data_size=64 * _MIB,
