@@ -15,8 +15,8 @@ function keepKeys({ target }: Event): void {
   if (target instanceof HTMLElement) target.dataset.lmSuppressShortcuts = "true";
 }
 
-export function mount(model: AnyModel<State>, el: HTMLElement, skew: number, signal: AbortSignal) {
-  const kernel = new Kernel(model, skew, signal);
+export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSignal) {
+  const kernel = new Kernel(model, signal);
   const picture = `.bqf-fallback-${kernel.get("token")}`;
   const panels = h(
     "div",
@@ -45,6 +45,7 @@ export function mount(model: AnyModel<State>, el: HTMLElement, skew: number, sig
   attached.observe(panels.querySelector(".bqf-toolbar") ?? el);
 
   const view = uniqueId();
+  kernel.send("mounted");
   kernel.send("shown", { view });
   kernel.onClose(() => {
     attached.disconnect();

@@ -24,7 +24,7 @@ export function banner(kernel: Kernel): HTMLElement {
   const drawCauses = onChange(([blockers, more]: [Banner["blockers"], number]) => {
     const others = blockers.length - 1 + more;
     causes.hidden = others < 1;
-    setText(title, `${others.toLocaleString("en")} more ${others === 1 ? "cause" : "causes"}`);
+    setText(title, `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`);
     redraw(
       list,
       ...blockers.slice(1).map((one) => line(kernel, one.cause, "grey", one.message, one.key)),
@@ -47,7 +47,7 @@ export function banner(kernel: Kernel): HTMLElement {
     element.className = `bqf-banner bqf-${state.tone}`;
     setText(status, state.status.toUpperCase());
     setText(headline, state.headline);
-    setText(remedy, state.remedy);
+    setText(remedy, state.remedy_has_button && kernel.get("framed") ? "" : state.remedy);
     setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
     show.hidden = !state.blockers[0]?.key;
     drawCauses([state.blockers, state.more_blockers]);

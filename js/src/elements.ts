@@ -28,6 +28,15 @@ export function stylesheet([width, height]: Graph["node_size"]): cytoscape.Style
     },
     { selector: "edge.dependency", style: { "line-style": "dashed", "line-dash-pattern": [5, 3] } },
     {
+      selector: "edge.loop",
+      style: {
+        "curve-style": "bezier",
+        "loop-direction": "90deg",
+        "loop-sweep": "16deg",
+        "control-point-step-size": width / 2,
+      },
+    },
+    {
       selector: "edge.path",
       style: { width: 2, "line-color": PATH, "target-arrow-color": PATH, "z-index": 1 },
     },
@@ -50,7 +59,7 @@ export function addElements(cy: cytoscape.Core, graph: Graph): void {
     if (link.source !== link.target) {
       edge.style(along(link, edge.source().position(), edge.target().position()));
     } else {
-      edge.style({ "curve-style": "bezier", "loop-direction": "90deg", "loop-sweep": "20deg" });
+      edge.addClass("loop");
     }
   }
 }

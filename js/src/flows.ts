@@ -1,5 +1,5 @@
 // The Flows tab: the broker's flows, worst first, grouped by cause and error.
-import { button, fill, h, onChange, redraw, setText } from "./dom";
+import { button, fill, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 import type { FlowRow, Flows } from "./state";
 import { progress } from "./toolbar";
@@ -32,6 +32,12 @@ export function flows(kernel: Kernel): HTMLElement {
   const scan = button("Scan again", () => kernel.send("scan"));
   const work = progress(() => kernel.send("cancel_scan"));
   const summary = h("span", { class: "bqf-muted", role: "status" });
+  const scanned = h("span", "bqf-age");
+  const drawAge = () => {
+    const at = kernel.get("flows")?.scanned_at;
+    setText(scanned, at ? `scanned ${spanWords(kernel.now() - at)} ago` : "");
+  };
+  kernel.everySecond(drawAge);
   const results = h("div", "bqf-results");
 
   const drawQueues = onChange((queues: string[]) =>
@@ -52,12 +58,14 @@ export function flows(kernel: Kernel): HTMLElement {
     for (const [field, control] of fields) {
       if (!control.matches(":focus")) control.value = state.filters[field] ?? "";
     }
-    scan.hidden = summary.hidden = Boolean(state.work.label);
+    scan.hidden = scanned.hidden = summary.hidden = Boolean(state.work.label);
     work.draw(state.work);
+    drawAge();
     setText(summary, state.summary);
     drawResults([state.groups, state.notes, state.work.error]);
   });
-  const filters = h("div", "bqf-filters", name, status, queue, age, scan, work.element, summary);
+  const filters = h("div", "bqf-filters", name, status, queue, age);
+  filters.append(scan, scanned, work.element, summary);
   return h("section", { class: "bqf-flows", "aria-label": "Flows" }, filters, results);
 }
 

@@ -1,13 +1,23 @@
 import type { AnyModel } from "@anywidget/types";
 import type { State } from "./state";
 
+const PATIENCE_MS = 2000;
+
 /** One view's line to Python. All that it registers ends with the view. */
 export class Kernel {
+  /** The kernel's clock minus the browser's, in seconds. */
+  private skew = 0;
+  private askedAt: number | undefined;
+
   constructor(
     private readonly model: AnyModel<State>,
-    private readonly skew: number,
     readonly signal: AbortSignal,
-  ) {}
+  ) {
+    this.receive<{ now: number }>("answered", ({ now }) => {
+      this.askedAt = undefined;
+      this.skew = now - Date.now() / 1000;
+    });
+  }
 
   get<Name extends keyof State>(name: Name): State[Name] {
     return this.model.get(name);
@@ -20,7 +30,13 @@ export class Kernel {
   }
 
   send(type: string, fields: object = {}): void {
+    this.askedAt ??= performance.now();
     this.model.send({ type, ...fields });
+  }
+
+  /** Clicks queue up while a cell runs, and go nowhere once the kernel has gone. */
+  isSilent(): boolean {
+    return this.askedAt !== undefined && performance.now() - this.askedAt > PATIENCE_MS;
   }
 
   receive<Message>(type: string, handle: (message: Message) => void): void {

@@ -35,6 +35,7 @@ export interface Banner {
   tone: string;
   headline: string;
   remedy: string;
+  remedy_has_button: boolean;
   counts: string;
   incomplete: boolean;
   expiry: { what: string; note: string; seconds: number; from: number | null } | null;
@@ -123,6 +124,7 @@ export interface FlowRow {
 export interface Flows {
   work: Work;
   summary: string;
+  scanned_at: number | null;
   notes: string[];
   queues: string[];
   filters: Record<string, string>;
@@ -138,6 +140,7 @@ export interface Flows {
 }
 
 export interface State {
+  app: DataView | null;
   token: string;
   framed: boolean;
   height: number;

@@ -15,7 +15,9 @@ import type { Toolbar, Work } from "./state";
 export function toolbar(kernel: Kernel): HTMLElement {
   const back = iconButton("back", "Back", () => kernel.send("back"));
   const forward = iconButton("forward", "Forward", () => kernel.send("forward"));
-  const refresh = iconButton("refresh", "Refresh", () => kernel.send("refresh"));
+  const refresh = iconButton("refresh", "Refresh", () =>
+    kernel.send(kernel.get("tool") === "flows" ? "scan" : "refresh"),
+  );
   const link = copyButton("link", "Copy the link to this view", () => kernel.get("toolbar").link);
   const live = liveSwitch(kernel);
   const source = h("span", "bqf-source");
@@ -39,8 +41,16 @@ export function toolbar(kernel: Kernel): HTMLElement {
     drawSource([state.source, state.kind, state.access, state.recorded]);
     work.draw(kernel.get("work"));
   });
+  const silent = h("span", { class: "bqf-badge bqf-amber", hidden: "" }, "waiting for the kernel");
+  silent.title =
+    "Clicks take effect when the running cell ends. After a restart, run this cell again.";
+  const drawSilence = () => {
+    silent.hidden = !kernel.isSilent();
+  };
+  kernel.everySecond(drawSilence);
+  kernel.receive("answered", drawSilence);
   const steps = h("span", "bqf-steps", back, forward, refresh, link);
-  return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, source);
+  return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, silent, source);
 }
 
 function idBox(kernel: Kernel): HTMLElement {

@@ -241,6 +241,25 @@ def test_a_hidden_tab_two_views_and_two_explorers(jupyter, broker):
         assert notebook.errors == []
 
 
+def test_it_draws_while_the_next_cell_runs_and_again_after_a_reload(jupyter, broker, tmp_path):
+    go_on = tmp_path / "go-on"
+    busy = f"import os, time\nwhile not os.path.exists({str(go_on)!r}): time.sleep(0.05)"
+    with jupyter.notebook(cell(broker.url, "order"), busy, run=False) as notebook:
+        notebook.wait_for_kernel()
+        notebook.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+        assert_readable(notebook.card("order-charge"))
+        notebook.card("order-ship").click()
+        expect(notebook.explorer.get_by_text("waiting for the kernel")).to_be_visible()
+        go_on.touch()
+        assert_selected(notebook.explorer, "order-ship")
+        expect(notebook.explorer.get_by_text("waiting for the kernel")).to_be_hidden()
+        assert notebook.value("e._view.app is None")
+        notebook.save()
+        notebook.page.reload()
+        assert_selected(notebook.explorer, "order-ship")
+        expect(picture(notebook.page)).to_be_hidden()
+
+
 def test_hostile_and_huge_text_stays_text_and_the_page_answers(jupyter, latest_bunqueue):
     data = {HOSTILE: "x" * (10 * 2**20 - 1000)}
     children = [node("bad", name=HOSTILE, data=data), node("self", queue="idle")]

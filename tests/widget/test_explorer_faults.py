@@ -2,10 +2,14 @@
 
 import gc
 import json
+import signal
 import threading
+import traceback
 import weakref
+from sys import _current_frames as frames
 
 import psutil
+import pytest
 from ipywidgets.widgets.widget import _instances
 
 import bqflow_widget as bq
@@ -124,6 +128,30 @@ def test_a_slow_load_can_be_cancelled_or_overtaken(explore, latest_bunqueue):
         release.set()
         eventually(lambda: not our_threads())
         assert explorer.flow.root.key == "quick"
+
+
+def test_interrupting_a_wait_cancels_the_load_and_the_next_one_works(explore, latest_bunqueue):
+    stuck_order(latest_bunqueue)
+    with proxy_to(port_of(latest_bunqueue)) as proxy:
+        proxy.on_request = lambda data: "hang"
+        explorer = explore(proxy.url, "order")
+        eventually(lambda: proxy.requests)
+        cell = threading.main_thread().ident
+        # A suite that was started in the background ignores this signal.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def interrupt_once_waiting():
+            eventually(lambda: "in _settled" in str(traceback.extract_stack(frames()[cell])[-4:-2]))
+            signal.pthread_kill(cell, signal.SIGINT)
+
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            threading.Thread(target=interrupt_once_waiting).start()
+            assert not explorer.flow
+        signal.signal(signal.SIGINT, handler)
+        assert view(explorer).work["label"] == ""
+        proxy.on_request = lambda data: None
+        explorer.refresh()
+        assert explorer.flow.root.key == "order"
 
 
 def test_a_huge_payload_and_log_are_cut_before_the_browser(explore, latest_bunqueue):

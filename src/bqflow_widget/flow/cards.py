@@ -70,14 +70,15 @@ def _measure(job: Job) -> str:
 
 
 def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
-    found = Counter(shown_state(jobs[key]) for key in node.members)
+    members = [jobs[key] for key in node.members]
+    found = Counter(map(shown_state, members))
     counts = {state: found[state] for state in STATES if state in found}
-    heads = [jobs[key] for key in node.heads]
+    heads = members[: len(node.heads)]
     if len(heads) > 1:
         title, badge = _common_name(heads), f"×{len(heads):,}"
     else:
         title, badge = heads[0].label, f"+{len(node.members) - 1:,}"
-    queues = {jobs[key].queue for key in node.members} - {""}
+    queues = {job.queue for job in members} - {""}
     where = count(len(queues), "queue") if len(queues) > 1 else "".join(queues)
     size = count(len(node.members), "job")
     words = [f"{number:,} {STATES[state].word}" for state, number in counts.items()]

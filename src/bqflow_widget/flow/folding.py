@@ -12,7 +12,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.graph import Edge, Graph
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.look import STATES, shown_state
-from bqflow_widget.flow.outline import Outline
+from bqflow_widget.flow.outline import Outline, outline_of
 
 SMALL = 30
 """A flow of up to this many jobs shows them all."""
@@ -39,7 +39,7 @@ class Node:
     """The node that it hangs from."""
     is_group: bool = False
     heads: list[str] = field(default_factory=list)
-    """The siblings that a group stands for. Its other members hang from them."""
+    """The job, or the siblings that a group stands for. Its other members hang from them."""
     members: list[str] = field(default_factory=list)
 
 
@@ -64,7 +64,7 @@ class Folding:
 
     def __init__(self, graph: Graph, focus: Iterable[str] = ()) -> None:
         self._graph = graph
-        self._outline = Outline(graph)
+        self._outline = outline_of(graph)
         self._first: dict[str, None] = {}
         self._pages: list[list[str]] = []
         self._opened_before: set[str] = set()
@@ -79,9 +79,9 @@ class Folding:
     def update(self, graph: Graph) -> None:
         """Takes a newer reading of the flow, and shows the same jobs."""
         self._graph = graph
-        self._outline = Outline(graph)
+        self._outline = outline_of(graph)
         if len(graph.jobs) <= SMALL:
-            self._first |= dict.fromkeys(self._outline.order)
+            self._first |= dict.fromkeys(graph.jobs)
         self.view = self._fold()
 
     def reveal(self, key: str) -> None:
@@ -103,12 +103,12 @@ class Folding:
         self.view = self._fold()
 
     def _choose_first(self, focus: list[str]) -> None:
-        outline, first = self._outline, self._first
-        if len(outline.order) > _AT_A_GLANCE:  # Otherwise siblings keep their own order.
+        jobs, outline, first = self._graph.jobs, self._outline, self._first
+        if len(jobs) > _AT_A_GLANCE:  # Otherwise siblings keep their own order.
             for key in focus:
                 first |= dict.fromkeys(self._path_to(key, first))
-        if len(outline.order) <= SMALL:
-            first |= dict.fromkeys(outline.order)
+        if len(jobs) <= SMALL:
+            first |= dict.fromkeys(outline.descend(outline.below[None]))
             return
         on_the_way = {upper for key in focus for upper in outline.ancestors(key)}
         for upper in [None, *first]:
@@ -120,7 +120,7 @@ class Folding:
         """The job and its hidden ancestors, without the middle of a long run."""
         hidden = self._ancestors_outside(shown, key)
         if len(hidden) > _LONGEST_OPEN_PATH:
-            top = hidden[-1:] if self._outline.above[hidden[-1]] is None else []
+            top = hidden[-1:] if self._outline.above(hidden[-1]) is None else []
             hidden = [hidden[0], *top]
         return [*reversed(hidden), key]
 
@@ -131,7 +131,7 @@ class Folding:
         jobs, above = self._graph.jobs, self._outline.above
         urgency = {key: _URGENCY[shown_state(jobs[key])] for key in group.members}
         for key in reversed(group.members):
-            if (upper := above[key]) in urgency:
+            if (upper := above(key)) in urgency:
                 urgency[upper] = min(urgency[upper], urgency[key])
         seen = self._opened_before  # Pages that folded again must not come straight back.
         return heapq.nsmallest(PAGE, group.heads, key=lambda key: (key in seen, urgency[key]))
@@ -153,27 +153,15 @@ class Folding:
         for key, rank in shown.items():
             ranks |= dict.fromkeys(self._ancestors_outside(ranks, key), rank)
 
-        nodes = {key: Node(key, None, members=[key]) for key in shown}
-        holder: dict[str, Node] = dict(nodes)
+        nodes = [Node(key, None, heads=[key], members=[key]) for key in shown]
         for upper in [None, *shown]:
-            for group in self._groups_below(upper, shown, ranks):
-                nodes[group.id] = group
-                holder |= dict.fromkeys(group.heads, group)
-        above = outline.above
-        for key in outline.order:
-            if key not in shown:
-                node = holder[key] = holder.get(key) or holder[above[key] or ""]
-                node.members.append(key)
-
-        for node in nodes.values():
-            if node.is_group and len(node.members) == 1:  # A group would save no room.
-                node.id, node.is_group = node.members[0], False
-        for key in shown:
-            upper = above[key]
-            nodes[key].above = None if upper is None else holder[upper].id
-        node_of = {key: node.id for key, node in holder.items()}
-        ordered = _depth_first(nodes.values(), ranks)
-        links, left_out = _links(self._graph.edges, node_of, ordered)
+            nodes += self._groups_below(upper, shown, ranks)
+        node_of = {key: node.id for node in nodes for key in node.members}
+        for node in nodes:
+            upper = outline.above(node.heads[0])
+            node.above = None if upper is None else node_of[upper]
+        ordered = _depth_first(nodes, ranks)
+        links, left_out = _links(outline, node_of, ordered)
         return Folded(ordered, links, node_of, left_out)
 
     def _groups_below(
@@ -186,9 +174,11 @@ class Folding:
             if key not in shown:
                 heads[f"run:{key}" if key in ranks else f"group:{kind}:{upper or ''}"].append(key)
         for group_id, keys in heads.items():
+            members = self._outline.descend(keys, shown if keys[0] in ranks else ())
             while group_id in jobs:
                 group_id = "+" + group_id
-            yield Node(group_id, upper, is_group=True, heads=keys)
+            is_group = len(members) > 1  # A group of one would save no room.
+            yield Node(group_id if is_group else keys[0], upper, is_group, keys, members)
 
 
 def name_pattern(name: str) -> str:
@@ -222,14 +212,20 @@ def _depth_first(nodes: Iterable[Node], ranks: Mapping[str, int]) -> list[Node]:
 
 
 def _links(
-    edges: Iterable[Edge], node_of: Mapping[str, str], nodes: Sequence[Node]
+    outline: Outline, node_of: Mapping[str, str], nodes: Sequence[Node]
 ) -> tuple[list[Edge], int]:
+    hanging = [
+        Edge(node.above, node.id, kind)
+        for node in nodes
+        if node.above is not None
+        for kind in dict.fromkeys(outline.link_to[key].kind for key in node.heads)
+    ]
     between = dict.fromkeys(
         (node_of[source], node_of[target], kind)
-        for source, target, kind in edges
+        for source, target, kind in outline.cross_links
         if source == target == node_of[source] or node_of[source] != node_of[target]
     )
-    above = {node.id: node.above for node in nodes}
-    hanging = [Edge(*link) for link in between if above[link[1]] == link[0]]
-    across = [Edge(*link) for link in between if above[link[1]] != link[0]]
-    return hanging + across[:MOST_CROSS_LINKS], max(0, len(across) - MOST_CROSS_LINKS)
+    drawn = set(hanging)
+    across = [link for link in between if link not in drawn]
+    kept = [Edge(*link) for link in across[:MOST_CROSS_LINKS]]
+    return hanging + kept, len(across) - len(kept)

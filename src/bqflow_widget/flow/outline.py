@@ -1,58 +1,74 @@
 """A spanning forest of the graph, which folding and layout follow."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
+from weakref import WeakKeyDictionary
 
-from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.graph import Edge, Graph
 
 
 class Outline:
     """Each job hangs from its parent, or else from its first prerequisite, or else from None."""
 
     def __init__(self, graph: Graph) -> None:
-        above: dict[str, str | None] = dict.fromkeys(graph.jobs)
-        family = set()
-        linked = []
-        for source, target, kind in graph.edges:  # Child edges come first.
-            if above[target] is None and source != target:
-                above[target] = source
-                linked.append(target)
-                if kind == "child":
-                    family.add(target)
-        _cut_loops(above, family, graph.snapshot.root)
-
+        self.link_to: dict[str, Edge] = {}
+        """The link that each job hangs by."""
+        self.cross_links: list[Edge] = []
         below: defaultdict[str | None, list[str]] = defaultdict(list)
-        below[None] = [key for key, upper in above.items() if upper is None]
-        for key in linked:
-            if (upper := above[key]) is not None:
-                below[upper].append(key)
-
-        self.above = above
+        for edge in graph.edges:  # Child edges come first.
+            if edge.source != edge.target and self.link_to.setdefault(edge.target, edge) is edge:
+                below[edge.source].append(edge.target)
+            else:
+                self.cross_links.append(edge)
+        below[None] = [key for key in graph.jobs if key not in self.link_to]
         self.below = dict(below)
-        self.order = list(below[None])
-        """Every job, after the one that it hangs from."""
-        for key in self.order:
-            if key in below:
-                self.order += below[key]
+        reached = self.descend(below[None])
+        if len(reached) < len(graph.jobs):
+            self._cut_loops(graph, set(reached))
+
+    def above(self, key: str) -> str | None:
+        link = self.link_to.get(key)
+        return link.source if link else None
 
     def ancestors(self, key: str) -> Iterator[str]:
         """Nearest first."""
-        upper = self.above[key]
-        while upper is not None:
-            yield upper
-            upper = self.above[upper]
+        while link := self.link_to.get(key):
+            yield (key := link.source)
+
+    def descend(self, tops: Iterable[str], avoid: Container[str] = ()) -> list[str]:
+        """These jobs and all that hang from them, level by level."""
+        keys, below = list(tops), self.below
+        for key in keys:
+            if lower := below.get(key):
+                keys += [one for one in lower if one not in avoid] if avoid else lower
+        return keys
+
+    def _cut_loops(self, graph: Graph, reached: set[str]) -> None:
+        """Arrows may run in a circle, even in a healthy flow: a root can wait for a grandchild."""
+
+        def reluctance(link: Edge) -> tuple[bool, bool, str]:
+            return link.kind == "child", link.target != graph.snapshot.root, link.target
+
+        for key in graph.jobs:
+            if key in reached:
+                continue
+            climbed: dict[str, Edge] = {}
+            while key not in climbed:
+                climbed[key] = self.link_to[key]
+                key = climbed[key].source
+            loop = list(climbed.values())[list(climbed).index(key) :]
+            cut = self.link_to.pop(min(loop, key=reluctance).target)
+            self.cross_links.append(cut)
+            self.below[cut.source].remove(cut.target)
+            self.below[None].append(cut.target)
+            reached.update(self.descend([cut.target]))
 
 
-def _cut_loops(above: dict[str, str | None], family: set[str], root: str) -> None:
-    """Arrows may run in a circle, even in a healthy flow: a root can wait for a grandchild."""
-    reached_from: dict[str, str] = {}
-    for start in above:
-        key: str | None = start
-        while key is not None and key not in reached_from:
-            reached_from[key] = start
-            key = above[key]
-        if key is not None and reached_from[key] == start:
-            loop = [key]
-            while (upper := above[loop[-1]]) is not None and upper != key:
-                loop.append(upper)
-            above[min(loop, key=lambda member: (member in family, member != root, member))] = None
+_outlines: WeakKeyDictionary[Graph, Outline] = WeakKeyDictionary()
+
+
+def outline_of(graph: Graph) -> Outline:
+    """Made once for each graph, since the canvas and its picture both fold it."""
+    if graph not in _outlines:
+        _outlines[graph] = Outline(graph)
+    return _outlines[graph]

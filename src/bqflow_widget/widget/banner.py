@@ -20,12 +20,12 @@ def banner_model(analysis: Analysis, read_at: float | None) -> Json:
         return next((key for key in keys if key in analysis.graph.jobs), None)
 
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
-    has_button = remedy is not None and remedy.action is not None and read_at is not None
     return {
         "status": verdict.status,
         "tone": STATUSES[verdict.status],
         "headline": one_line(verdict.headline, _LONGEST_LINE),
-        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy and not has_button else "",
+        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
+        "remedy_has_button": bool(remedy and remedy.action and read_at),
         "counts": tally(verdict.counts, " · "),
         "incomplete": not analysis.complete,
         "expiry": _expiry(analysis, read_at),

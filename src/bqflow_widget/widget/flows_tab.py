@@ -1,5 +1,6 @@
 """The Flows tab: scans the broker when it is first shown, and filters what it found."""
 
+import time
 from collections import Counter
 from typing import Any
 
@@ -27,6 +28,7 @@ class FlowsTab(traitlets.HasTraits):
         self._session, self._view, self._broker = session, view, broker
         self.scanner = session.runner()
         self._filters = {"name": "", "status": "", "queue": "", "age": ""}
+        self._scanned_at: float | None = None
         self._pages: Counter[int] = Counter()
         self._listing: Json = {"summary": "", "notes": [], "queues": [], "groups": []}
         view.commands(
@@ -51,7 +53,7 @@ class FlowsTab(traitlets.HasTraits):
             self.scan()
 
     def _scanned(self, found: FlowList) -> None:
-        self.found = found
+        self.found, self._scanned_at = found, time.time()
         self._pages.clear()
         self._list()
 
@@ -109,8 +111,11 @@ class FlowsTab(traitlets.HasTraits):
 
     def _draw(self, _: object = None) -> None:
         error = explain(self.scanner.error) if self.scanner.error else ""
-        state = {"work": work_model(self.scanner, error), "filters": dict(self._filters)}
-        self._view.flows = self._listing | state
+        self._view.flows = self._listing | {
+            "work": work_model(self.scanner, error),
+            "filters": dict(self._filters),
+            "scanned_at": self._scanned_at,
+        }
 
 
 def _summary(shown: FlowList, found: FlowList) -> str:

@@ -95,15 +95,13 @@ class Live:
         session = self._session
         self._connection = "connected" if update.connected else "lost"
         self._problem = one_line(update.problem or "", 300)
-        with self._view.hold_sync():
-            if update.connected:
-                self._checked_at = time.time()
-                self._count_finishes(update)
-                session.update(update.flow)
-            self._events.extend(
-                _event(event, update) for event in update.events[-MOST_EVENTS:] if event.key
-            )
-            self._draw()
+        if update.connected:
+            self._checked_at = time.time()
+            self._count_finishes(update)
+            session.update(update.flow)
+        latest = update.events[-MOST_EVENTS:]
+        self._events.extend(_event(event, update) for event in latest if event.key)
+        self._draw()
 
     def _count_finishes(self, update: Update) -> None:
         """From states, not from events, which may be lost."""

@@ -45,10 +45,11 @@ def _sendable(value: object, _widget: object = None) -> Any:
 class View(anywidget.AnyWidget):
     """Its traits may be saved in the notebook, so no credential or unselected payload is one."""
 
-    # The app itself is sent on request: see js/src/loader.ts.
+    # The app itself is no lasting part of the state: see js/src/loader.ts.
     _esm = (_STATIC / "loader.js").read_text(encoding="utf-8")
     _css = (_STATIC / "style.css").read_text(encoding="utf-8") + _tone_rules()
 
+    app = traitlets.Bytes(None, allow_none=True).tag(sync=True)
     token = traitlets.Unicode().tag(sync=True)
     framed = traitlets.Bool(True).tag(sync=True)
     height = traitlets.Int().tag(sync=True)
@@ -66,13 +67,18 @@ class View(anywidget.AnyWidget):
     def __init__(self, session: Session, height: int) -> None:
         super().__init__(token=secrets.token_hex(6), height=height)
         self._session = session
-        self._commands: dict[str, Callable[..., object]] = {"app": self._send_app}
+        self._commands: dict[str, Callable[..., object]] = {}
+        self.commands(app=self._send_app, mounted=self._mounted)
         self.on_msg(self._receive)
         session.on_close(self._commands.clear)
 
     def commands(self, **handlers: Callable[..., object]) -> None:
         """Each is called with the fields of a message of that type, under the session's lock."""
         self._commands |= handlers
+
+    def send_app_ahead(self) -> None:
+        """So that it draws even if the next cell keeps the kernel from answering."""
+        self.app = _app()
 
     def tell(self, kind: str, **fields: object) -> None:
         self.send(_sendable({"type": kind, **fields}))
@@ -82,9 +88,13 @@ class View(anywidget.AnyWidget):
         with self._session.handling():
             if handler := self._commands.get(fields.pop("type", "")):
                 handler(**fields)
+        self.tell("answered", now=time.time())
 
     def _send_app(self) -> None:
-        self.send({"type": "app", "now": time.time()}, [_app()])
+        self.send({"type": "app"}, [_app()])
+
+    def _mounted(self) -> None:
+        self.app = None
 
 
 def work_model(runner: Runner, error: str) -> Json:
