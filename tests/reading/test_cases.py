@@ -222,7 +222,7 @@ def test_a_child_removed_on_completion_is_no_blocker(bunqueue, read):
 
 
 def test_a_removed_child_that_returned_nothing_is_not_blamed(bunqueue, read):
-    bunqueue.push(node("P", *[node(name, removeOnComplete=True) for name in "AB"]))
+    bunqueue.push(node("P", node("A", removeOnComplete=True), node("B")))
     bunqueue.send("ACK", id=bunqueue.pull())
     bunqueue.pull()
     flow = read("P")
@@ -315,3 +315,58 @@ def test_a_job_that_is_due_after_its_parent_expires(bunqueue, read, connect):
     assert "will be deleted first" in blocker.message
     assert actions(blocker) == [("promote", "A", True)]
     assert connect(bunqueue, storage="postgres").flow("G").why().status == "running"
+
+
+def test_a_gone_child_with_waiting_siblings_is_missing_but_with_a_caution(bunqueue, read):
+    bunqueue.push(node("P", node("A"), node("B")))
+    bunqueue.register_worker("q")
+    bunqueue.send("Cancel", id="A")
+    flow = read("P")
+    assert outcome(flow) == ("stuck", ("missing", "A"), ("backlog", "B"))
+    assert flow.why().blockers[0].remedies[0].text.startswith("First rule out")
+
+
+def test_a_failed_job_that_the_broker_will_retry(bunqueue, read):
+    config = {"autoRetry": True, "autoRetryInterval": 600_000, "maxAutoRetries": 2}
+    bunqueue.send("SetDlqConfig", queue="q", config=config)
+    bunqueue.push(node("P", node("A")), node("alone", node("done", queue="x")))
+    bunqueue.complete("x")
+    bunqueue.fail(), bunqueue.fail()
+    flow = read("P")
+    assert outcome(flow) == ("running", ("backoff", "A"))
+    assert "dead-letter queue, due in 10 min" in flow.why().summary
+    assert actions(flow.why().blockers[0]) == [("retry", "A", True)]
+    assert outcome(read("alone")) == ("running", ("backoff", "alone"))
+
+
+def test_a_paused_group(latest_bunqueue, connect):
+    driver = latest_bunqueue
+    driver.push(node("P", node("A", groupId="eu"), node("B", groupId="us")))
+    driver.register_worker("q")
+    driver.send("PauseGroup", queue="q", groupId="eu")
+    flow = connect(driver, tcp=True).flow("P")
+    assert outcome(flow) == ("stuck", ("paused", "A"), ("backlog", "B"))
+    assert not actions(flow.why().blockers[0])
+    assert "group is paused" in connect(driver).flow("P").why().blockers[0].evidence[-1]
+
+
+def test_a_tolerated_failure_below_a_root_that_was_dropped(bunqueue, read):
+    bunqueue.push(node("P", node("A", ignoreDependencyOnFailure=True), removeOnComplete=True))
+    bunqueue.fail(), bunqueue.complete()
+    flow = read("A")
+    assert outcome(flow) == ("unknown", ("unknown", "A"))
+    assert not actions(flow.why().blockers[0])
+
+
+def test_a_discarded_job_has_no_made_up_reason(bunqueue, read):
+    bunqueue.push(node("P", node("A")))
+    bunqueue.send("Discard", id="A")
+    assert read("P").why().blockers[0].message.endswith("with no reason recorded")
+
+
+def test_a_chain_whose_later_steps_may_have_been_deleted(bunqueue, read, connect):
+    bunqueue.push(chain(node("s1", timestamp=minutes_ago(70))))
+    bunqueue.complete()
+    assert read("s1").why().status == "unknown"
+    assert [flow.status for flow in connect(bunqueue).flows()] == ["unknown"]
+    assert connect(bunqueue, storage="postgres").flow("s1").why().status == "done"

@@ -234,3 +234,45 @@ def test_details_give_logs_and_the_raw_record(bunqueue, connect):
         job, logs, raw = connect(bunqueue, tcp=tcp).details("A")
         assert (job.id, raw["data"]["__parentId"]) == ("A", "P")
         assert [(line.message, line.level) for line in logs] == [("dialling", "warn")]
+
+
+def test_a_chain_that_was_pushed_step_by_step_among_other_jobs(bunqueue, read):
+    def push(queue, previous):
+        needs = {"dependsOn": [previous]} if previous else {}
+        data = {"__flowParentId": previous}
+        return bunqueue.send("PUSH", queue=queue, name="step", data=data, **needs)["id"]
+
+    first = push("a", None)
+    bunqueue.fill("b", 600)
+    second = push("b", first)
+    bunqueue.complete("a")
+    bunqueue.until(second, "waiting")
+    assert outcome(read(first)) == ("stuck", ("no-worker", second))
+
+
+def test_many_small_queues_cost_a_request_or_two_each(bunqueue, connect):
+    bunqueue.push(node("P", *[node(f"c{n}", queue=f"q{n % 150}") for n in range(900)]))
+    bunqueue.push(chain(node("s1", queue="a"), node("s2", queue="b")))
+    for job_id, size, most in [("P", 901, 320), ("s2", 2, 170)]:
+        with proxy_to(bunqueue.server.port) as proxy:
+            flow = connect(proxy.url).flow(job_id)
+        assert (len(flow.jobs), flow.complete) == (size, True)
+        assert len(proxy.requests) <= most
+
+
+def test_one_failure_among_a_thousand_children_that_left_no_trace(bunqueue, connect):
+    children = [node(f"c{n}", removeOnComplete=True) for n in range(1000)]
+    bunqueue.push(node("P", *children, queue="parents"))
+    ids = [job["id"] for job in bunqueue.send("PULLB", queue="q", count=1000)["jobs"]]
+    bunqueue.send("ACKB", ids=[job_id for job_id in ids if job_id != "c500"])
+    bunqueue.send("FAIL", id="c500", error="boom")
+    broker = connect(bunqueue)
+    with proxy_to(bunqueue.server.port) as proxy:
+        flow = connect(proxy.url).flow("P")
+    assert flow.why().headline.startswith("P waits on 1 job: c500 failed")
+    assert (flow.complete, errors(flow)) == (True, set())
+    assert len(proxy.requests) <= 200
+    bunqueue.send("MoveToWait", id="c500")
+    bunqueue.complete(), bunqueue.complete("parents")
+    done = broker.flow("P")
+    assert (done.why().counts, done.complete) == ({"completed": 1001}, True)

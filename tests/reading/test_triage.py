@@ -95,3 +95,17 @@ def test_a_bound_that_was_hit_is_said(mixed, connect):
     assert not flows.complete
     assert "Looked at 3 of 15 jobs" in repr(flows)
     assert {"idle", "running"} <= {flow.root for flow in flows}
+
+
+def test_what_removed_roots_leave_behind_is_counted_and_not_listed(bunqueue, connect):
+    for n in range(200):
+        bunqueue.push(node(f"P{n}", node(f"A{n}"), queue="parents", removeOnComplete=True))
+    bunqueue.drain()
+    bunqueue.until("P199", "waiting")
+    bunqueue.drain("parents")
+    bunqueue.push(node("stuck", node("leaf")))
+    with proxy_to(bunqueue.server.port) as proxy:
+        flows = connect(proxy.url).flows()
+    assert ([flow.root for flow in flows], flows.complete) == (["stuck"], True)
+    assert "Not listed: 200 flows" in repr(flows)
+    assert len(proxy.requests) <= 60

@@ -177,3 +177,31 @@ def test_waiting_ends_when_it_cannot_help_or_times_out(latest_bunqueue, connect)
     assert broker.wait("A").why().status == "stuck"
     with pytest.raises(bq.WaitTimeout, match=r"After 0\.3 s the flow is still stuck.*no worker"):
         broker.wait("A", "done", timeout=0.3)
+
+
+@pytest.mark.parametrize("child_too", [False, True])
+def test_a_root_that_is_removed_on_completion_is_seen_to_finish(
+    bunqueue, connect, tmp_path, child_too
+):
+    bunqueue.push(node("P", node("A", removeOnComplete=child_too), removeOnComplete=True))
+    with connect(bunqueue).watch("P", poll=NEVER) as watch:
+        checks = watch.checks(timeout=30)
+        next(checks)
+        bunqueue.complete(), bunqueue.complete()
+        flow = until(checks, lambda update: update.flow.why().status == "done").flow
+    assert (flow.why().summary, len(flow.edges)) == ("P completed. 2 done.", 1)
+    flow.save(tmp_path / "flow.json")
+    assert bq.load(tmp_path / "flow.json").why() == flow.why()
+
+
+def test_heartbeats_keep_many_long_jobs_from_looking_stalled(latest_bunqueue, connect):
+    driver = latest_bunqueue
+    driver.send("SetStallConfig", queue="q", config={"stallInterval": 1500, "gracePeriod": 600_000})
+    driver.push(node("P", *[node(f"c{n}") for n in range(60)]))
+    ids = [job["id"] for job in driver.send("PULLB", queue="q", count=60)["jobs"]]
+    with connect(driver, requests_per_minute=10**6).watch("P", poll=0.5) as watch:
+        for update in watch.checks(timeout=3):
+            stalled = [b for b in update.flow.why().blockers if b.cause == "stalled"]
+            # On a very slow machine the heartbeats are late, and then it is true of all alike.
+            assert sum(len(blocker.keys) for blocker in stalled) in (0, 60)
+            driver.send("JobHeartbeatB", ids=ids)

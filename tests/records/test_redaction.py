@@ -87,7 +87,7 @@ def test_every_field_of_a_job_has_been_judged():
     harmless = """
         key id state queue name parent children depends_on policies has_result has_payloads
         attempts max_attempts priority progress options created_at due_at started_at finished_at
-        heartbeat_at timeline_complete reason problem completed_before_removal
+        heartbeat_at retry_at timeline_complete reason problem completed_before_removal
     """
     assert set(Job.model_fields) == removed | partly | set(harmless.split())
 

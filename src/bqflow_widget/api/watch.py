@@ -12,7 +12,7 @@ from bqflow_widget.brokers.following import follow
 from bqflow_widget.brokers.listening import Listener
 from bqflow_widget.brokers.protocol import Backend, Event
 from bqflow_widget.brokers.task import Task
-from bqflow_widget.errors import BqflowError, Cancelled
+from bqflow_widget.errors import BqflowError, Cancelled, JobNotFound
 from bqflow_widget.flow.snapshot import Snapshot
 
 POLL_SECONDS = 5.0
@@ -35,7 +35,7 @@ class Update(NamedTuple):
     connected: bool = True
     """False while the broker cannot be read."""
     problem: str | None = None
-    """What is wrong, if the broker or just its event stream is out of reach."""
+    """What is wrong, if the broker or its events are out of reach, or the flow has gone."""
 
 
 class Watch:
@@ -126,11 +126,18 @@ class Watch:
             self._unread.update(self._worth_polling())
         try:
             all_facts = polling or hints.queues_changed or hints.resumed
-            snapshot = follow(self._backend, self._task, earlier, self._unread, all_facts=all_facts)
+            snapshot = follow(
+                self._backend,
+                self._task,
+                earlier,
+                self._unread,
+                all_facts=all_facts,
+                completed=listener.completed,
+            )
         except Cancelled:
             raise
         except BqflowError as error:
-            return Update(self._flow, (), hints.events, connected=False, problem=str(error))
+            return Update(self._flow, (), hints.events, isinstance(error, JobNotFound), str(error))
         finally:
             self._pay(self._backend.budget_spent - spent)
         self._unread.clear()

@@ -23,13 +23,15 @@ def bare_snapshot(
     notes: Sequence[Finding] = (),
     open_ended: bool = False,
     unsettled: Iterable[str] = (),
+    root: str = "",
 ) -> Snapshot:
-    """With no facts or logs yet."""
+    """With no facts or logs yet. An earlier `root` stays the root once it has succeeded."""
     orphans = [job for job in jobs.values() if job.parent and _is_gone(jobs.get(job.parent))]
     awaited = {key for job in jobs.values() for key in job.depends_on} if orphans else set()
     gone_parents = {job.parent for job in orphans} - awaited
     kept = {key: job for key, job in jobs.items() if key not in gone_parents}
-    root = choose_root(kept)
+    if root not in kept or kept[root].parent in kept or not kept[root].succeeded:
+        root = choose_root(kept)
     top = kept[root].parent
     return Snapshot.model_construct(
         source=source,
@@ -67,7 +69,7 @@ def logs_of(
 
 
 def _is_gone(job: Job | None) -> bool:
-    return job is not None and job.state == "missing"
+    return job is not None and job.state == "missing" and not job.succeeded
 
 
 def _root_gone(orphans: Sequence[Job]) -> list[Finding]:

@@ -1,6 +1,6 @@
 """Brings a snapshot up to date by reading only the jobs that may have changed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
 from bqflow_widget.brokers.capturing import bare_snapshot, blocking_jobs, logs_of, pending
 from bqflow_widget.brokers.loading import cap_note, has_payloads, job_limit
@@ -10,24 +10,35 @@ from bqflow_widget.brokers.walking import Walk
 from bqflow_widget.errors import BrokerUnavailable, JobNotFound
 from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import FINISHED, GHOSTS, Job
+from bqflow_widget.flow.pending_causes import NO_JOB_FACTS, stall_limit
 from bqflow_widget.flow.snapshot import Facts, Snapshot
 from bqflow_widget.flow.wording import named
 
 
 def follow(
-    backend: Backend, task: Task, earlier: Snapshot, keys: Collection[str], *, all_facts: bool
+    backend: Backend,
+    task: Task,
+    earlier: Snapshot,
+    keys: Collection[str],
+    *,
+    all_facts: bool,
+    completed: Container[str],
 ) -> Snapshot:
-    """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job."""
+    """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job.
+
+    `completed` has the jobs whose completion the broker announced: it may have dropped them since.
+    """
     reader = backend.reader(task, payloads=has_payloads(earlier))
     walk = Walk(reader, task, backend.source.rules, job_limit(earlier))
     walk.jobs.update(earlier.jobs)
-    asked = {*keys, *earlier.unsettled}
+    walk.seen_to_complete = completed
+    asked = {*keys, *earlier.unsettled, *_seemingly_silent(earlier, reader)}
     changed = walk.reread(asked)
     _require_readable(walk)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
     changed.update(walk.reread(waiters))
     walk.settle(near={*changed, *earlier.unsettled})
-    if all(job.state in GHOSTS for job in walk.jobs.values()):
+    if all(j.state in GHOSTS for j in walk.jobs.values()) and not walk.jobs[earlier.root].succeeded:
         raise JobNotFound("None of the flow's jobs is on the broker any more.")
     jobs = _still_linked(walk, earlier)
     notes = [note for note in earlier.notes if all(key in jobs for key in note.keys)]
@@ -41,6 +52,7 @@ def follow(
         notes=notes,
         open_ended=earlier.open_ended,
         unsettled=walk.unsettled,
+        root=earlier.root,
     )
     blocking = blocking_jobs(snapshot)
     fresh = {key for key, job in walk.jobs.items() if earlier.jobs.get(key) is not job}
@@ -52,6 +64,19 @@ def follow(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
     )
     return snapshot.model_copy(update={"facts": facts, "logs": logs})
+
+
+def _seemingly_silent(earlier: Snapshot, reader: Reader) -> set[str]:
+    """A heartbeat has no event, so an old reading of one must not pass for a stall."""
+    now, facts = reader.now(), earlier.facts
+    return {
+        key
+        for key, job in earlier.jobs.items()
+        if job.heartbeat_at
+        and job.queue in facts.queues
+        and (limit := stall_limit(facts.queues[job.queue], facts.jobs.get(key, NO_JOB_FACTS)))
+        and now - job.heartbeat_at > limit * 0.8
+    }
 
 
 def _require_readable(walk: Walk) -> None:
@@ -85,8 +110,8 @@ def _still_linked(walk: Walk, earlier: Snapshot) -> dict[str, Job]:
     if not relinked:
         return jobs
     anchors = (jobs[earlier.root], jobs[earlier.start], *jobs.values())
-    anchor = next(job for job in anchors if job.state not in GHOSTS)
-    return next(members for members in connected(jobs) if anchor.key in members)
+    anchor = next(job for job in anchors if job.state not in GHOSTS or job.succeeded)
+    return next((members for members in connected(jobs) if anchor.key in members), jobs)
 
 
 def _top_up(known: Facts, waiting: list[Job], fresh: set[str], reader: Reader) -> Facts:

@@ -25,6 +25,8 @@ class Hints(NamedTuple):
 
 class Listener:
     def __init__(self, backend: Backend, jobs: Mapping[str, Job]) -> None:
+        self.completed: set[str] = set()
+        """The jobs whose latest event was their completion."""
         self._backend = backend
         self._jobs = jobs
         self._queues = _queues_of(jobs)
@@ -111,6 +113,10 @@ class Listener:
             elif event.key in self._jobs:
                 self._keys.add(event.key)
                 self._events.append(event)
+                if event.kind == "completed":
+                    self.completed.add(event.key)
+                elif event.kind in ("active", "failed"):
+                    self.completed.discard(event.key)
             else:
                 return
             self._news.set()

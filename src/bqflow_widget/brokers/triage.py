@@ -10,6 +10,7 @@ from bqflow_widget.brokers.task import Task
 from bqflow_widget.brokers.walking import Walk
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.wording import count
 
 _LINKS_NOT_FOLLOWED = Finding(
     code="cap",
@@ -31,25 +32,44 @@ def survey(backend: Backend, task: Task, limit: int) -> Survey:
     walk.spread(search.jobs)
     walk.settle()
     source = backend.source
-    flows = []
+    about = {key: [note] for note in search.notes for key in note.keys}
+    flows, remnants = [], 0
     for jobs in connected(walk.jobs):
         cut = walk.capped and any(
             key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
         )
         # Only a scan of everything shows that a chain has no further step.
         chain = not search.exhaustive and not any(job.children for job in jobs.values())
+        doubts = [
+            note.model_copy(update={"keys": ()}) for key in jobs for note in about.get(key, ())
+        ]
         snapshot = bare_snapshot(
             jobs,
             next(iter(jobs)),
             source,
             reader,
-            notes=[_LINKS_NOT_FOLLOWED] if cut or chain else [],
-            open_ended=chain,
+            notes=[*doubts, *([_LINKS_NOT_FOLLOWED] if cut or chain else [])],
+            open_ended=chain or bool(doubts),
             unsettled=walk.unsettled.intersection(jobs),
         )
-        flows.append(snapshot)
+        if _is_remnant(snapshot):
+            remnants += 1
+        else:
+            flows.append(snapshot)
     task.report("Checking the queues", len(flows), len(flows))
     facts = reader.facts([job for flow in flows for job in pending(blocking_jobs(flow))])
     partial = walk.capped or any(job.state == "unavailable" for job in walk.jobs.values())
-    notes = [*search.notes, *([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
+    notes = [note for note in search.notes if not note.keys]
+    notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
+    if remnants:
+        message = (
+            f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
+        )
+        notes.append(Finding(code="root-gone", severity="info", message=message))
     return Survey([flow.model_copy(update={"facts": facts}) for flow in flows], notes)
+
+
+def _is_remnant(snapshot: Snapshot) -> bool:
+    """What `removeOnComplete` on a root leaves behind."""
+    root_gone = any(note.code == "root-gone" for note in snapshot.notes)
+    return root_gone and all(job.succeeded for job in snapshot.jobs.values())

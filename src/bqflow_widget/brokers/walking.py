@@ -1,6 +1,6 @@
 """Follows links from job to job, for any kind of broker."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from bqflow_widget.brokers.protocol import Reader
@@ -23,6 +23,7 @@ class Walk:
         self.capped = False
         self.unsettled: set[str] = set()
         self.last_problem = ""
+        self.seen_to_complete: Container[str] = ()
         self._reader = reader
         self._task = task
         self._max_jobs = max_jobs
@@ -74,7 +75,7 @@ class Walk:
         found = self._reader.read({key: waiters.get(key) for key in ordered})
         changed = {}
         for key in ordered:
-            job = _merged(jobs[key], found[key])
+            job = _merged(jobs[key], found[key], key in self.seen_to_complete)
             if job.state == "unavailable" and jobs[key].state != "unavailable":
                 self.unsettled.add(key)
                 self.last_problem = job.reason or ""
@@ -151,21 +152,24 @@ def _links(job: Job) -> tuple[str, ...]:
 def _was_released(job: Job) -> bool:
     if job.state == "failed":
         return job.started_at is not None and job.attempts > 0
-    return job.state != BLOCKED and job.state not in GHOSTS and not job.pending_failure
+    if job.state in GHOSTS:
+        return job.succeeded
+    return job.state != BLOCKED and not job.pending_failure
 
 
 def _is_overtaken(needed: Job, waiter: Job) -> bool:
     return needed.state not in GHOSTS and waiter.state != "failed" and not waiter.pending_failure
 
 
-def _merged(old: Job, new: Job) -> Job:
-    """That a job completed stays true when the broker drops it."""
+def _merged(old: Job, new: Job, seen_to_complete: bool) -> Job:
+    """That a job completed stays true when the broker drops it, and so does its place."""
     if new.state != "missing":
         return new
-    known = {"queue": old.queue, "name": old.name}
-    return new.model_copy(
-        update={**known, "completed_before_removal": old.succeeded or new.succeeded}
-    )
+    known: dict[str, object] = {"queue": old.queue, "name": old.name}
+    if old.succeeded or new.succeeded or seen_to_complete:
+        known.update(parent=old.parent, children=old.children, depends_on=old.depends_on)
+        known.update(completed_before_removal=True, has_payloads=old.has_payloads)
+    return new.model_copy(update=known)
 
 
 def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:

@@ -45,7 +45,8 @@ def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status
     last, open_ended = trace.graph.last_jobs, trace.graph.snapshot.open_ended
     if not open_ended and not blockers and all(job.succeeded for job in last):
         return "done"
-    if any(job.state == "failed" for job in last):
+    retrying = {job.key for job in trace.ends if job.state != "failed"}
+    if any(j.state == "failed" and j.key in trace.waiter and j.key not in retrying for j in last):
         return "failed"
     if any(blocker.needs_person for blocker in blockers):
         return "stuck"
@@ -89,14 +90,15 @@ def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
     if status == "done":
         return f"{name} completed"
     first = blockers[0]
-    more = f" (and {count(len(blockers) - 1, 'other cause')})" if len(blockers) > 1 else ""
+    more = f" (and {count(len(blockers) - 1, 'more blocker')})" if len(blockers) > 1 else ""
     if not all(key in trace.waiter for key in first.keys):
         return f"{name}: {first.message}{more}"
     if first.keys == (root.key,):
         return f"{first.message}{more}"
     if status == "failed":
         return f"{name} failed: {first.message}{more}"
-    holding = sum(key in trace.waiter for blocker in blockers for key in blocker.keys)
+    certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
+    holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)
     return f"{name} waits on {count(holding, 'job')}: {first.message}{more}"
 
 

@@ -20,7 +20,7 @@ class Edge(NamedTuple):
 
 class _Doubt(NamedTuple):
     held_by_others: bool
-    removes: bool
+    likely: bool
     children: frozenset[str]
 
 
@@ -80,15 +80,18 @@ class Graph:
             self._doubts[waiter.key] = _Doubt(
                 # With nothing else unmet, a success would have released the waiter.
                 held_by_others=any(not j.succeeded and j.state != "missing" for j in needed),
-                removes=any(
-                    j.completed_before_removal or j.options.get("removeOnComplete")
+                # Its siblings are being run, or are removed when they complete.
+                likely=any(
+                    j.state == "active"
+                    or j.completed_before_removal
+                    or j.options.get("removeOnComplete")
                     for j in (waiter, *needed)
                 ),
                 children=frozenset(waiter.children),
             )
         doubt = self._doubts[waiter.key]
         # Only a child leaves its result behind, and only if it returned one.
-        return doubt.held_by_others and (doubt.removes or gone.key not in doubt.children)
+        return doubt.held_by_others and (doubt.likely or gone.key not in doubt.children)
 
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""

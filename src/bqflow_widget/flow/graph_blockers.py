@@ -7,6 +7,11 @@ from bqflow_widget.flow.tracing import Trace
 from bqflow_widget.flow.verdict import Blocker, Cause, Remedy
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
+_RULE_OUT_SUCCESS = (
+    "First rule out that it had removeOnComplete and returned nothing: its parent would then "
+    "run as soon as the other children finish."
+)
+
 
 def graph_blockers(trace: Trace) -> Iterator[Blocker]:
     unsettled = set(trace.graph.snapshot.unsettled)
@@ -51,11 +56,25 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
             else:
                 awaited.append(job)
                 waiters[waiter.key] = waiter
+    rules = trace.graph.snapshot.source.rules
+    predicate, advice = (
+        f"{_is(awaited)} gone from the broker, but still awaited",
+        rules.missing_advice,
+    )
+    if rules.removal_hides_success and len(awaited) > len(waiters):
+        predicate = "are gone from the broker, and at least one of them is still awaited"
+    if rules.removal_hides_success and any(
+        trace.graph.jobs[key].state != "missing"
+        for waiter in waiters.values()
+        for key in trace.graph.unmet(waiter)
+        if key in trace.graph.jobs
+    ):
+        advice = f"{_RULE_OUT_SUCCESS} {advice}"
     yield from _blocker(
         "missing",
         awaited,
-        f"{_is(awaited)} gone from the broker, but still awaited",
-        trace.graph.snapshot.source.rules.missing_advice,
+        predicate,
+        advice,
         f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
         "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
     )

@@ -93,6 +93,8 @@ class Job(Value):
     created_at: AwareDatetime | None = None
     due_at: AwareDatetime | None = None
     """When a delay or back-off ends or ended; None if it had neither."""
+    retry_at: AwareDatetime | None = None
+    """When the broker will retry this failed job by itself."""
     started_at: AwareDatetime | None = None
     finished_at: AwareDatetime | None = None
     heartbeat_at: AwareDatetime | None = None

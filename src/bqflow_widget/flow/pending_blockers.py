@@ -81,6 +81,13 @@ class _Group:
 
 
 def _paused(group: _Group) -> _Words:
+    if not group.facts.paused:
+        name = one_line(str(group.first.options.get("groupId", "")), 60)
+        return _Words(
+            f"{group.they('waits', 'wait')} in a paused group of {group.queue}",
+            [f"The group {name!r} is paused; the queue is not.", group.workers],
+            [Remedy(text="Resume the group with the broker's own client.")],
+        )
     resume = Remedy(text=f"Resume {group.queue}, if whoever paused it agrees.")
     if group.snapshot.source.rules.can_resume:
         resume = Remedy(text=resume.text, action="resume_queue", key=group.first.key)
@@ -184,25 +191,30 @@ def _backlog(group: _Group) -> _Words:
 
 def _not_yet_due(group: _Group) -> _Words:
     job = group.first
-    if job.attempts:
+    if job.retry_at:
+        message = group.they("failed", "failed") + " and will be retried from the dead-letter queue"
+    elif job.attempts:
         message = group.they(f"failed attempt {job.attempts} of {job.max_attempts}", "failed")
         message += " and will be tried again"
     else:
         message = group.they("is delayed", "are delayed")
     if times := [job.due_at for job in group.jobs if job.due_at]:
         which = "due" if len(group.jobs) == 1 else "the last due"
-        message += f", {which} in {span(max(times) - group.now)} ({clock(max(times))})"
+        message += f", {which} {time_left(max(times), group.now)} ({clock(max(times))})"
     evidence = [f"The last error: {error_text(job)}" if job.error else "", group.workers]
-    verb = "Promote" if group.needs_person else "Wait, or promote"
-    remedies = [
-        Remedy(text=f"{verb} {named(job)}, so that it runs now.", action="promote", key=job.key)
-        for job in group.jobs[: MOST_ACTIONS if group.needs_person else 1]
-    ]
+    hastened = group.jobs[: MOST_ACTIONS if group.needs_person else 1]
+    remedies = [_hasten(job, group.needs_person) for job in hastened]
     if group.needs_person:
         moment, waiter = group.trace.deadline[job.key]
         message += f", but {named(waiter)} will be deleted first, {time_left(moment, group.now)}"
         evidence.insert(0, group.snapshot.source.rules.lifetime_note)
     return _Words(message, evidence, remedies)
+
+
+def _hasten(job: Job, needed: bool) -> Remedy:
+    action = "retry" if job.retry_at else "promote"
+    verb = action.capitalize() if needed else f"Wait, or {action}"
+    return Remedy(text=f"{verb} {named(job)}, so that it runs now.", action=action, key=job.key)
 
 
 def _active(group: _Group) -> _Words:
@@ -213,7 +225,13 @@ def _active(group: _Group) -> _Words:
     if len(group.jobs) == 1 and job.progress:
         message += f", at {job.progress:g}%"
     beat = job.heartbeat_at and f"The last heartbeat was {span(group.now - job.heartbeat_at)} ago."
-    return _Words(message, [beat or "", group.workers], [Remedy(text="Wait.")])
+    evidence = [beat or "", group.workers]
+    if group.facts.workers == () and (limit := stall_limit(group.facts, group.own)):
+        evidence.append(
+            "A client can take jobs without registering. If it has died instead, this reads as "
+            f"stalled {span(limit)} after the last heartbeat."
+        )
+    return _Words(message, evidence, [Remedy(text="Wait.")])
 
 
 def _start_worker(group: _Group) -> Remedy:

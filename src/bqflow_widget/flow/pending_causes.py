@@ -28,12 +28,12 @@ def reason_for(job: Job, snapshot: Snapshot, deadline: datetime | None) -> Reaso
         if unserved and not own.lease_lost:
             return Reason("unknown")
         return _while_active(job, queue, own, now)
-    if queue.paused:
+    if queue.paused or own.group_paused:
         return Reason("paused", True)
     # Some storage keeps the state `delayed` until a worker takes the job.
-    if job.state == "delayed" and (job.due_at is None or job.due_at > now):
+    if job.state == "delayed" and (job.due_at is None or job.due_at > now or job.retry_at):
         too_late = bool(deadline and job.due_at and job.due_at > deadline)
-        return Reason("backoff" if job.attempts else "delayed", too_late)
+        return Reason("backoff" if job.attempts or job.retry_at else "delayed", too_late)
     return Reason("no-worker", True) if unserved else _while_ready(queue)
 
 

@@ -82,6 +82,8 @@ class JobFacts(Value):
     """About how many jobs a worker will take first."""
     lost: bool = False
     """The job exists, but is in none of its queue's lists."""
+    group_paused: bool = False
+    """The job's group is paused, though its queue is not."""
     lease_lost: bool = False
     """The job is active, but no worker holds its lease."""
     stall_after: timedelta | None = None

@@ -43,7 +43,7 @@ class Trace:
 
     def _follow(self) -> None:
         graph = self.graph
-        self._start_from(list(graph.last_jobs))
+        self._start_from([job for job in graph.last_jobs if not _was_tolerated(job)])
         # Nothing leads to a cycle that has no job after it.
         self._start_from([graph.jobs[key] for keys in graph.cycles for key in keys])
 
@@ -68,7 +68,7 @@ class Trace:
         """Files the job, and gives what it waits for."""
         if job.state == "failed":
             if not self.failed_below(job):
-                self.ends.append(job)
+                self.ends.append(self._with_auto_retry(job))
         elif job.pending_failure and not self._will_be_tolerated(job):
             self.doomed.append(job)
         elif job.state != BLOCKED:
@@ -78,6 +78,12 @@ class Trace:
         if job.state == BLOCKED and not unmet and not job.pending_failure:
             self.ends.append(_as_workers_see_it(job))
         return unmet
+
+    def _with_auto_retry(self, job: Job) -> Job:
+        """A job that the broker will retry is only backing off, unless it took others down."""
+        if job.retry_at is None or self.casualties(job):
+            return job
+        return job.model_copy(update={"state": "delayed", "due_at": job.retry_at})
 
     def _will_be_tolerated(self, doomed: Job) -> bool:
         """Whether its failure, once passed up as far as it goes, holds nobody up."""
@@ -98,3 +104,9 @@ def _as_workers_see_it(job: Job) -> Job:
     if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
         return job.model_copy(update={"state": "delayed" if job.due_at else "waiting"})
     return job
+
+
+def _was_tolerated(last: Job) -> bool:
+    """Of a job whose parent is gone: its failure did not keep that parent from running."""
+    tolerant = bool(last.policies) and "failParentOnFailure" not in last.policies
+    return last.state == "failed" and last.parent is not None and tolerant

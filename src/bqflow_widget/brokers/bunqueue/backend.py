@@ -57,7 +57,7 @@ class BunqueueBackend:
         return self.http.budget.seconds_spent + on_tcp
 
     def reader(self, task: Task, *, payloads: bool = True) -> BunqueueReader:
-        return BunqueueReader(self.http, self.requests(task), payloads)
+        return BunqueueReader(self.http, self.requests(task), self.source.rules, payloads)
 
     def requests(self, task: Task) -> Requests:
         return Requests(self.http, self._channel, task)

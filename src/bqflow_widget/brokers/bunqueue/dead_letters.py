@@ -1,4 +1,4 @@
-"""A job that was failed by its child or by a stall has its reason only in the dead-letter queue."""
+"""What only the dead-letter queue knows of a failed job: some reasons, and automatic retries."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -15,34 +15,60 @@ _MOST_PAGES = 8
 Entries = dict[str, dict[str, Any]]
 
 
-def with_reasons(jobs: dict[str, Job], requests: Requests) -> dict[str, Job]:
-    unexplained: defaultdict[str, set[str]] = defaultdict(set)
-    for key, job in jobs.items():
-        if job.state == "failed" and not (job.error and job.finished_at and job.timeline_complete):
-            unexplained[job.queue].add(key)
-    for queue, keys in unexplained.items():
-        with suppress(*FAILED_READ):
-            for key, update in _entries(queue, keys, requests).items():
-                jobs[key] = jobs[key].model_copy(update=update)
-    return jobs
+class DeadLetters:
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+        self._auto_retries: dict[str, int] = {}
+
+    def enrich(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        failed: defaultdict[str, list[Job]] = defaultdict(list)
+        for job in jobs.values():
+            if job.state == "failed":
+                failed[job.queue].append(job)
+        for queue, own in failed.items():
+            with suppress(*FAILED_READ):
+                retries = self._retries_allowed(queue)
+                keys = {job.key for job in own if retries or not _explains_itself(job)}
+                for key, update in self._entries(queue, keys, retries).items():
+                    jobs[key] = jobs[key].model_copy(update=update)
+        return jobs
+
+    def _retries_allowed(self, queue: str) -> int:
+        if queue not in self._auto_retries:
+            self._auto_retries[queue] = self._requests.get(
+                queue_path(queue, "/dlq-config"),
+                lambda r: int(r["config"]["maxAutoRetries"]) if r["config"]["autoRetry"] else 0,
+            )
+        return self._auto_retries[queue]
+
+    def _entries(self, queue: str, keys: set[str], retries: int) -> Entries:
+        """Reads the oldest page, which gives the total, and then from the newest backwards."""
+        if not keys:
+            return {}
+
+        def page(reply: Any) -> tuple[int, Entries]:
+            entries = {entry["job"]["id"]: _fields(entry, retries) for entry in reply["entries"]}
+            return int(reply["total"]), entries
+
+        path = queue_path(queue, "/dlq")
+        total, entries = self._requests.get(path, page, limit=_PAGE)
+        for offset in range(total - _PAGE, 0, -_PAGE)[: _MOST_PAGES - 1]:
+            if keys <= entries.keys():
+                break
+            entries.update(self._requests.get(path, page, limit=_PAGE, offset=offset)[1])
+        return {key: entries[key] for key in keys & entries.keys()}
 
 
-def _entries(queue: str, keys: set[str], requests: Requests) -> Entries:
-    """Reads the oldest page, which gives the total, and then from the newest backwards."""
-    path = queue_path(queue, "/dlq")
-    total, entries = requests.get(path, _page, limit=_PAGE)
-    for offset in range(total - _PAGE, 0, -_PAGE)[: _MOST_PAGES - 1]:
-        if keys <= entries.keys():
-            break
-        entries.update(requests.get(path, _page, limit=_PAGE, offset=offset)[1])
-    return {key: entries[key] for key in keys & entries.keys()}
+def _explains_itself(job: Job) -> bool:
+    """Not so if its child or a stall failed it, or if its timeline was cut."""
+    return bool(job.error and job.finished_at and job.timeline_complete)
 
 
-def _page(reply: Any) -> tuple[int, Entries]:
-    return int(reply["total"]), {
-        entry["job"]["id"]: {
-            "error": str(entry.get("error") or entry["reason"]),
-            "finished_at": datetime.fromtimestamp(entry["enteredAt"] / 1000, UTC),
-        }
-        for entry in reply["entries"]
+def _fields(entry: Any, retries: int) -> dict[str, Any]:
+    reason = entry.get("error") or (entry["reason"] != "unknown" and entry["reason"])
+    due = entry.get("nextRetryAt") if entry.get("retryCount", 0) < retries else None
+    return {
+        "error": str(reason) if reason else None,
+        "finished_at": datetime.fromtimestamp(entry["enteredAt"] / 1000, UTC),
+        "retry_at": datetime.fromtimestamp(due / 1000, UTC) if due else None,
     }

@@ -16,6 +16,7 @@ from bqflow_widget.flow.wording import count, span
 T = TypeVar("T")
 
 _MOST_QUEUES = 100
+_MOST_GROUPS = 20
 _MOST_POSITIONS_SOUGHT = 3
 
 
@@ -49,6 +50,8 @@ class FactFinder:
                 fields.update(self._limits(queue))
                 waiting = fields.get("ready", 0) - prioritized
                 jobs.update(self._first_in_line(ready, waiting, prioritized))
+            if not fields.get("paused"):
+                jobs.update(self._in_paused_groups(queue, ready))
             queues[queue] = QueueFacts(**fields, unseen=tuple(self._unseen))
         for job in pending:
             own_limit = job.options.get("stallTimeout")
@@ -83,6 +86,19 @@ class FactFinder:
         command = {"cmd": "GetQueueLimits", "queue": queue}
         return self._try("The limits", lambda: self._requests.ask_tcp(command, _limit_facts)) or {}
 
+    def _in_paused_groups(self, queue: str, ready: Sequence[Job]) -> dict[str, JobFacts]:
+        groups = {job.key: str(job.options["groupId"]) for job in ready if "groupId" in job.options}
+        if groups and not self._requests.on_tcp:
+            self._unseen.append("Whether a job's group is paused can only be read with tcp=.")
+
+        def is_paused(group: str) -> bool | None:
+            command = {"cmd": "IsGroupPaused", "queue": queue, "groupId": group}
+            ask = self._requests.ask_tcp
+            return self._try("A group", lambda: ask(command, lambda r: bool(r["data"]["paused"])))
+
+        paused = set(filter(is_paused, list(dict.fromkeys(groups.values()))[:_MOST_GROUPS]))
+        return {key: JobFacts(group_paused=True) for key in groups if groups[key] in paused}
+
     def _first_in_line(
         self, ready: Sequence[Job], waiting: int, prioritized: int
     ) -> dict[str, JobFacts]:
@@ -101,9 +117,8 @@ class FactFinder:
 
     def _locate(self, job: Job, waiting: int) -> None:
         self._positions_sought += 1
-        if job.created_at and self._positions_sought <= _MOST_POSITIONS_SOUGHT:
-            moment = job.created_at.timestamp() * 1000
-            window = Window(moment - 0.5, moment + 0.5)
+        window = Window.around([job.created_at])
+        if window and self._positions_sought <= _MOST_POSITIONS_SOUGHT:
             with suppress(StopIteration):
                 next(self._listings.scan(job.queue, "waiting", waiting, window, most=1))
 

@@ -1,7 +1,8 @@
 """Reads queues by the page. They are sorted by creation time, and a flow's jobs sit together."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.ids import queue_path
@@ -10,6 +11,8 @@ from bqflow_widget.brokers.bunqueue.wire import STATES, Raw
 
 SHORT_PAGE = 250
 _LONG_PAGE = 2000
+_SMALL_QUEUE = 100
+_MOST_JOBS_IN_A_STATE = 12_000
 _PAGE_BYTES = 8 * 2**20
 _OVERLAP = 10
 _FAILED_PAGES_TOLERATED = 40
@@ -23,6 +26,11 @@ class Window(NamedTuple):
 
     first: float = -math.inf
     last: float = math.inf
+
+    @classmethod
+    def around(cls, moments: Iterable[datetime | None]) -> "Window | None":
+        times = [moment.timestamp() * 1000 for moment in moments if moment]
+        return cls(min(times) - 0.5, max(times) + 0.5) if times else None
 
 
 class Listings:
@@ -46,6 +54,24 @@ class Listings:
             self.gaps += 1
             return {}
         return {state: number for state, number in counts.items() if number > 0}
+
+    def whole(self, queue: str) -> list[Raw] | None:
+        """All of a small queue, in one request. None for a larger one."""
+        limit = max(1, min(_SMALL_QUEUE, _PAGE_BYTES // self._requests.bytes_per_job))
+        page = self._page(queue, None, 0, limit)
+        return page if page is not None and len(page) < limit else None
+
+    def within(self, queue: str, window: Window, blocked_window: Window) -> Iterator[list[Raw]]:
+        """Pages that cover the window in every state."""
+        if (page := self.whole(queue)) is not None:
+            yield page
+            return
+        for state, size in self.counts(queue).items():
+            span = blocked_window if state == "waiting-children" else window
+            yield from self.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE)
+
+    def queues(self) -> list[str]:
+        return self._requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
 
     def scan(
         self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0
@@ -108,7 +134,7 @@ class Listings:
                 return
             offset, overlap, limit = offset + limit, min(_OVERLAP, limit // 10), limit * 2
 
-    def _page(self, queue: str, state: str, offset: int, limit: int) -> list[Raw] | None:
+    def _page(self, queue: str, state: str | None, offset: int, limit: int) -> list[Raw] | None:
         try:
             page = self._requests.listing(queue, state, offset, limit)
         except FAILED_READ:
@@ -116,7 +142,7 @@ class Listings:
             return None
         if state == "waiting":
             self.positions.update((raw["id"], n) for n, raw in enumerate(page, offset))
-        elif state == "paused":
+        elif state in ("paused", None):
             for raw in page:
                 if raw.get("state") == "paused":
                     raw["state"] = "prioritized" if raw.get("priority") else "waiting"

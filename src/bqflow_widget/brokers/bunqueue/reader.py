@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
-from bqflow_widget.brokers.bunqueue.dead_letters import with_reasons
+from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import Http
@@ -17,17 +17,18 @@ from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.brokers.protocol import Search
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
-from bqflow_widget.flow.snapshot import Facts, Finding
+from bqflow_widget.flow.snapshot import Facts, Finding, Rules
 from bqflow_widget.flow.wording import one_line
 
 
 class BunqueueReader:
-    def __init__(self, http: Http, requests: Requests, payloads: bool) -> None:
+    def __init__(self, http: Http, requests: Requests, rules: Rules, payloads: bool) -> None:
         self._http = http
         self._requests = requests
         self._listings = Listings(self._requests)
         self._bulk = BulkReads(self._requests, self._listings, payloads)
-        self._searches = Searches(self._requests, self._listings, self._bulk)
+        self._searches = Searches(self._requests, self._listings, self._bulk, rules)
+        self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
 
     def find(self, job_id: str, queue: str | None) -> Job:
@@ -45,16 +46,16 @@ class BunqueueReader:
                 f"{one_line(queue, 80)!r}. Leave the queue out: the id is enough."
             )
         self._last_found = {job_id: raw}
-        return with_reasons({job_id: job}, self._requests)[job_id]
+        return self._dead_letters.enrich({job_id: job})[job_id]
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
-        return with_reasons(self._bulk.read(wanted), self._requests)
+        return self._dead_letters.enrich(self._bulk.read(wanted))
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        return self._with_reasons(self._searches.later_jobs(jobs))
+        return self._enriched(self._searches.later_jobs(jobs))
 
     def flow_members(self, limit: int) -> Search:
-        return self._with_reasons(self._searches.flow_members(limit))
+        return self._enriched(self._searches.flow_members(limit))
 
     def facts(self, pending: Sequence[Job]) -> Facts:
         return FactFinder(self._requests, self._listings).gather(pending)
@@ -72,8 +73,8 @@ class BunqueueReader:
     def notes(self) -> Sequence[Finding]:
         return self._requests.notes
 
-    def _with_reasons(self, search: Search) -> Search:
-        jobs = with_reasons({job.key: job for job in search.jobs}, self._requests)
+    def _enriched(self, search: Search) -> Search:
+        jobs = self._dead_letters.enrich({job.key: job for job in search.jobs})
         return search._replace(jobs=list(jobs.values()))
 
     def _snapshot(self, job_id: str) -> Any:

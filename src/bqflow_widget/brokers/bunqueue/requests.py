@@ -78,9 +78,11 @@ class Requests:
                 found[batch[0]] = error
         return found
 
-    def listing(self, queue: str, state: str, offset: int, limit: int) -> list[Raw]:
-        """Always of one state: on PostgreSQL, long listings of several fail."""
-        params: dict[str, str | int] = {"state": state, "offset": offset, "limit": limit}
+    def listing(self, queue: str, state: str | None, offset: int, limit: int) -> list[Raw]:
+        """With no state, keep `limit` to about 100: on PostgreSQL, a longer listing fails."""
+        params: dict[str, str | int] = {"offset": offset, "limit": limit}
+        if state:
+            params["state"] = state
         tcp, command = self._tcp, {"cmd": "GetJobs", "queue": queue, **params}
         before = tcp.received if tcp else 0
         if tcp and (replies := self._send([command])):

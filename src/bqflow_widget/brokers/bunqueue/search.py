@@ -1,19 +1,21 @@
 """Finds jobs that no link points to: the later steps of a chain, or the members of any flow."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step
 from bqflow_widget.brokers.protocol import Search
-from bqflow_widget.flow.job import BLOCKED, Job
-from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Finding, Rules
+from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 
 _MOST_REQUESTS = 500
-_MOST_JOBS_IN_A_STATE = 12_000
+# A client that pushes a chain step by step is done with it this soon.
+_STEP_BY_STEP_MS = 5000
 # The flows that need a person hold jobs in the first of these states.
 _WORST_STATES_FIRST = (
     *("waiting-children", "failed", "active", "delayed"),
@@ -22,7 +24,10 @@ _WORST_STATES_FIRST = (
 
 
 class Searches:
-    def __init__(self, requests: Requests, listings: Listings, bulk: BulkReads) -> None:
+    def __init__(
+        self, requests: Requests, listings: Listings, bulk: BulkReads, rules: Rules
+    ) -> None:
+        self._rules = rules
         self._requests = requests
         self._listings = listings
         self._bulk = bulk
@@ -32,24 +37,28 @@ class Searches:
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         chained = not self._bulk.chain_steps.isdisjoint(jobs)
-        times = [job.created_at.timestamp() * 1000 for job in jobs.values() if job.created_at]
-        if not times or not (chained or _has_loose_end(jobs.values())):
+        window = Window.around(job.created_at for job in jobs.values())
+        if window is None or not (chained or _has_loose_end(jobs.values())):
             return Search()
-        window = Window(min(times) - 0.5, max(times) + 0.5)
-        if window != self._searched:
-            self._searched = window
-            self._list_candidates(jobs, window, atomic=chained)
+        if self._searched is None:
+            self._list_candidates(jobs, window, chained)
+        # Only one instant shared by several steps shows that the chain was made at once.
+        readable = sum(job.created_at is not None for job in jobs.values())
+        at_once = readable > 1 and window.last - window.first < 1.5
+        if not at_once and not self._waiters_of(jobs) and self._may_have_released(jobs, window):
+            self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
         later = [self._bulk.parse(raw, raw["id"]) for raw in self._waiters_of(jobs)]
         if later:
             return Search(later)
         strays = self._strays(jobs, window) if chained else []
-        notes = [*self._caveats(jobs, chained), *_stray_notes(strays)]
-        return Search(notes=notes, exhaustive=self._exhaustive and not strays)
+        doubts = [*_stray_notes(strays), *self._swept(jobs.values())]
+        notes = [*self._caveats(jobs, chained), *doubts]
+        return Search(notes=notes, exhaustive=self._exhaustive and not doubts)
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
         counts: dict[str, dict[str, int]] = {}
-        for queue in (queues := self._queues())[: _MOST_REQUESTS // 2]:
+        for queue in (queues := self._listings.queues())[: _MOST_REQUESTS // 2]:
             self._requests.task.report("Counting queues", len(counts), len(queues))
             counts[queue] = self._listings.counts(queue)
         total = sum(sum(states.values()) for states in counts.values())
@@ -75,7 +84,8 @@ class Searches:
             looked >= limit or self._requests.sent >= 2 * _MOST_REQUESTS
         )
         if not cut_short and self._listings.gaps == gaps and len(counts) == len(queues):
-            return Search(list(members.values()))
+            self._bulk.all_listed = True
+            return Search(list(members.values()), self._swept(members.values()))
         message = (
             f"Looked at {looked:,} of {count(total, 'job')} in {len(counts):,} of "
             f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may be "
@@ -84,14 +94,14 @@ class Searches:
         note = Finding(code="cap", severity="warning", message=message)
         return Search(list(members.values()), [note], exhaustive=False)
 
-    def _queues(self) -> list[str]:
-        return self._requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
-
-    def _list_candidates(self, jobs: Mapping[str, Job], window: Window, atomic: bool) -> None:
+    def _list_candidates(self, jobs: Mapping[str, Job], window: Window, exact: bool) -> None:
+        self._searched = window
+        # A job that was added on its own, at any later time, can wait for one of ours.
+        blocked = window if exact else Window(window.first)
         gaps, allowed = self._listings.gaps, self._requests.sent + _MOST_REQUESTS
         own = [job.queue for job in jobs.values() if job.queue]
         try:
-            queues = list(dict.fromkeys([*own, *self._queues()]))
+            queues = list(dict.fromkeys([*own, *self._listings.queues()]))
         except FAILED_READ:
             queues, self._exhaustive = list(dict.fromkeys(own)), False
         for number, queue in enumerate(queues):
@@ -99,13 +109,39 @@ class Searches:
             if self._requests.sent >= allowed:
                 self._exhaustive = False
                 break
-            for state, size in self._listings.counts(queue).items():
-                # A job that was added on its own, at any later time, can wait for one of ours.
-                span = window if atomic or state != BLOCKED else Window(window.first)
-                scan = self._listings.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE)
-                for page in scan:
-                    self._candidates.update((raw["id"], raw) for raw in page if _is_linked(raw))
+            for page in self._listings.within(queue, window, blocked):
+                self._candidates.update((raw["id"], raw) for raw in page if _is_linked(raw))
         self._exhaustive &= self._listings.gaps == gaps
+
+    def _may_have_released(self, jobs: Mapping[str, Job], window: Window) -> bool:
+        """Whether a step that was pushed just after ours is still to be looked for."""
+        looked = self._searched and self._searched.last > window.last + 1
+        chained = not self._bulk.chain_steps.isdisjoint(jobs)
+        return chained and not looked
+
+    def _swept(self, jobs: Collection[Job]) -> list[Finding]:
+        """A step that outlasted the hour may have had later steps, which are then deleted."""
+        steps = [job for job in jobs if job.key in self._bulk.chain_steps and job.created_at]
+        followed = {key for job in jobs for key in job.depends_on} if steps else set()
+        lifetime, now = self._rules.blocked_lifetime, datetime.now(UTC)
+        late = [
+            job
+            for job in steps
+            if lifetime
+            and job.created_at
+            and job.key not in followed
+            and (job.ended_at if job.state == "completed" and job.ended_at else now)
+            - job.created_at
+            > lifetime
+        ]
+        if not (late and lifetime):
+            return []
+        message = (
+            f"{some_jobs(late)}: still unfinished {span(lifetime)} after its creation, when the "
+            f"broker deletes any later steps. {self._rules.lifetime_note}"
+        )
+        keys = tuple(job.key for job in late)
+        return [Finding(code="search", severity="warning", message=message, keys=keys)]
 
     def _waiters_of(self, jobs: Mapping[str, Job]) -> list[Raw]:
         waiters: defaultdict[str, list[Raw]] = defaultdict(list)
@@ -138,7 +174,7 @@ class Searches:
         if not self._exhaustive:
             message = (
                 "The search of the queues for later steps hit its bound or could not read some "
-                "jobs, so steps may be missing. Open the flow from its last step to see them all."
+                "jobs, so steps after the last one shown may be missing."
             )
             return [Finding(code="cap", severity="warning", message=message)]
         if chained and any(job.succeeded for job in jobs.values()) and self._forgets_queues():
