@@ -171,10 +171,10 @@ def test_live_keeps_the_viewport_and_shows_a_lost_connection(jupyter, latest_bun
 
         proxy.on_request = lambda data: "drop"
         proxy.disconnect()
-        expect(explorer.locator(".bqf-age")).to_contain_text(re.compile(r"lost, read \d+ s ago"))
+        expect(explorer.locator(".bqf-live")).to_contain_text(re.compile(r"lost, read \d+ s ago"))
         expect(notebook.card(failed)).to_be_visible()
         proxy.on_request = lambda data: None
-        expect(explorer.locator(".bqf-age")).not_to_contain_text("lost")
+        expect(explorer.locator(".bqf-live")).not_to_contain_text("lost")
 
         notebook.run("e.live = False; e.show('old')")
         countdown = explorer.locator(".bqf-expiry.bqf-urgent")

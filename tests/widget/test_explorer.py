@@ -223,6 +223,8 @@ def test_the_flows_tab_groups_filters_pages_and_opens(explore, latest_bunqueue):
         (["localhost:1", ""], {}, "empty"),
         (["localhost:1", "a"], {"link": "root=a"}, "not both"),
         (["localhost:1"], {"link": "nothing"}, "names no job"),
+        (["localhost:1", "a", 7], {}, "queue must be text"),
+        (["localhost:1", "a"], {"max_jobs": 0}, "max_jobs must be"),
         (["localhost:1", "a"], {"height": 10}, "at least 240"),
         (["localhost:1", "a"], {"live": "yes"}, "True or False"),
         ([bq.Flow(report(1, 1, None))], {"live": True}, "cannot be live"),

@@ -3,7 +3,7 @@
 from datetime import UTC
 
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.api.pasted import clean_id
+from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.flow.wording import clock, one_line
 from bqflow_widget.widget.links import Link, is_link, parse_link
 from bqflow_widget.widget.recent import Recent, recent_roots, remember
@@ -50,6 +50,7 @@ class Toolbar:
 
     def follow(self, link: Link, queue: str | None = None) -> None:
         session = self._session
+        queue = None if queue is None else clean_text(queue, "The queue")
         with session.lock:
             self._returning_to = None
             tool = link.mode if session.offers(link.mode) else "explore"

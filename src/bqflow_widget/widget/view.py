@@ -49,7 +49,7 @@ class View(anywidget.AnyWidget):
     _esm = (_STATIC / "loader.js").read_text(encoding="utf-8")
     _css = (_STATIC / "style.css").read_text(encoding="utf-8") + _tone_rules()
 
-    app = traitlets.Bytes(None, allow_none=True).tag(sync=True)
+    app = traitlets.Any().tag(sync=True)
     token = traitlets.Unicode().tag(sync=True)
     framed = traitlets.Bool(True).tag(sync=True)
     height = traitlets.Int().tag(sync=True)
