@@ -117,8 +117,8 @@ def crowded_queue_rows(driver):
     driver.push(node("wide", *[node(f"wide-{n}") for n in range(5000)]))
     driver.push(node("small", *[node(f"small-{n}") for n in range(9)]))
     driver.fill("q", 50_000)
-    driver.register_worker("q")
     for size, job_id, most in [(5001, "wide-7", 150), (10, "small-7", 30)]:
+        driver.register_worker("q")  # It is listed for 30 seconds.
         work = f"Load {size:,} jobs inside a queue of 105,000, over HTTP"
         row = at_most(work, requests_for(driver, job_id, size), most, "requests")
         (seconds,) = medians(lambda size=size, job_id=job_id: load(driver.url, job_id, size))

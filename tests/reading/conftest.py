@@ -1,6 +1,16 @@
 import pytest
 
 import bqflow_widget as bq
+from tests.support.bunqueue import driven_bunqueue
+
+
+@pytest.fixture(params=["2.8.59", "2.9.5", "2.9.5 on SQLite"])
+def bunqueue(request, tmp_path):
+    """SQLite too, since it answers listings from other code."""
+    version, _, storage = request.param.partition(" on ")
+    flags = ["--data-path", str(tmp_path / "jobs.db")] if storage else []
+    with driven_bunqueue(version, flags=flags) as driver:
+        yield driver
 
 
 @pytest.fixture

@@ -89,3 +89,10 @@ def test_a_verdict_holds_nothing_that_a_terminal_would_act_on():
         error={"A": hostile},
     )
     assert str(Analysis(snapshot).verdict).replace("\n", "").isprintable()
+
+
+@given(graphs() | graphs(trees=True))
+def test_the_short_cut_for_trees_agrees_with_the_indexes(graph):
+    assert graph.cycles == find_cycles(graph.before, graph.after)
+    last = [job for key, job in graph.jobs.items() if key not in graph.after]
+    assert list(graph.last_jobs) == (last or [graph.jobs[graph.snapshot.root]])

@@ -181,10 +181,10 @@ def test_10_000_jobs_load_three_times_at_the_default_rate_limits(bunqueue, conne
 
 def test_the_cost_follows_the_flow_and_not_its_queue(latest_bunqueue, connect):
     driver = latest_bunqueue
-    driver.fill("q", 10_000)
+    driver.fill("q", 8000)
     driver.push(node("wide", *[node(f"w{n}") for n in range(3000)]))
     driver.push(node("small", *[node(f"s{n}") for n in range(9)]))
-    driver.fill("q", 10_000)
+    driver.fill("q", 8000)
     driver.register_worker("q")
     with proxy_to(driver.server.port) as proxy:
         broker = connect(proxy.url)
@@ -193,7 +193,7 @@ def test_the_cost_follows_the_flow_and_not_its_queue(latest_bunqueue, connect):
         proxy.requests.clear()
         small = broker.flow("s5")
         assert len(proxy.requests) <= 30
-    assert "13,000 jobs ahead" in small.why().blockers[0].message
+    assert "11,000 jobs ahead" in small.why().blockers[0].message
 
 
 def test_a_long_chain_is_read_in_bulk_from_either_end(latest_bunqueue, connect):

@@ -8,7 +8,7 @@ from bqflow_widget.brokers.protocol import Backend, Reader
 from bqflow_widget.brokers.task import Task
 from bqflow_widget.brokers.walking import Walk
 from bqflow_widget.errors import BrokerUnavailable, JobNotFound
-from bqflow_widget.flow.graph import Graph, connected
+from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import FINISHED, GHOSTS, Job
 from bqflow_widget.flow.pending_causes import NO_JOB_FACTS, stall_limit
 from bqflow_widget.flow.snapshot import Facts, Snapshot
@@ -87,16 +87,20 @@ def _require_readable(walk: Walk) -> None:
 
 def _waiters_to_check(earlier: Snapshot, changed: Collection[Job]) -> set[str]:
     """An ending, a retry or a detach can change a waiter without an event of its own."""
-    moved = [
+    moved = {
         job.key
         for job in changed
         if job.state in FINISHED
         or job.state == "missing"
         or earlier.jobs[job.key].state in FINISHED
         or earlier.jobs[job.key].parent != job.parent
-    ]
-    after = Graph(earlier).after if moved else {}
-    return {waiter for key in moved for waiter in after.get(key, ())}
+    }
+    parents = {earlier.jobs[key].parent for key in moved}
+    return {
+        key
+        for key, job in earlier.jobs.items()
+        if key in parents or not moved.isdisjoint(job.depends_on)
+    }
 
 
 def _still_linked(walk: Walk, earlier: Snapshot) -> dict[str, Job]:

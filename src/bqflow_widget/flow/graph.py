@@ -62,6 +62,8 @@ class Graph:
     @cached_property
     def last_jobs(self) -> tuple[Job, ...]:
         """The jobs that nothing runs after. Where a cycle leaves none, the root."""
+        if self._is_plain_tree:
+            return (self.jobs[self.snapshot.root],)
         after = self.after
         last = tuple(job for key, job in self.jobs.items() if key not in after)
         return last or (self.jobs[self.snapshot.root],)
@@ -69,7 +71,7 @@ class Graph:
     @cached_property
     def cycles(self) -> list[tuple[str, ...]]:
         """Groups of jobs that wait for each other."""
-        return find_cycles(self.before, self.after)
+        return [] if self._is_plain_tree else find_cycles(self.before, self.after)
 
     def may_have_succeeded(self, gone: Job, waiter: Job) -> bool:
         """Whether a job that left no result may yet have been removed for completing."""
@@ -101,6 +103,21 @@ class Graph:
             for key in dict.fromkeys(job.depends_on)
             if key not in jobs or not jobs[key].succeeded
         ]
+
+    @cached_property
+    def _is_plain_tree(self) -> bool:
+        """Most flows are, and their verdict then needs no index of the links."""
+        jobs, root = self.jobs, self.jobs[self.snapshot.root]
+        reached = [root]
+        for job in reached:
+            if job.depends_on != job.children and not set(job.depends_on) <= set(job.children):
+                return False
+            if job.children:
+                children = [jobs[key] for key in dict.fromkeys(job.children) if key in jobs]
+                if any(child.parent != job.key or child is root for child in children):
+                    return False
+                reached += children
+        return len(reached) == len(jobs) and root.parent not in jobs
 
     def _in_running_order(self) -> Iterator[tuple[str, str]]:
         for source, target, kind in self.edges:

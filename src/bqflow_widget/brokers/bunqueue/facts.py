@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _MOST_QUEUES = 100
 _MOST_GROUPS = 20
+# On SQLite a page holds the broker up for longer the deeper it lies: about 0.2 s at this depth.
+_LONGEST_LINE_SEARCHED = 20_000
 _MOST_POSITIONS_SOUGHT = 3
 
 
@@ -117,7 +119,7 @@ class FactFinder:
 
     def _locate(self, job: Job, waiting: int) -> None:
         self._positions_sought += 1
-        window = Window.around([job.created_at])
+        window = Window.around([job.created_at]) if waiting <= _LONGEST_LINE_SEARCHED else Window()
         if window and self._positions_sought <= _MOST_POSITIONS_SOUGHT:
             with suppress(StopIteration):
                 next(self._listings.scan(job.queue, "waiting", waiting, window, most=1))

@@ -13,6 +13,7 @@ from bqflow_widget.errors import InvalidInput, MalformedReply
 HEADER = struct.Struct(">I")
 _EXACT_IN_A_FLOAT = 2**53
 _UNDEFINED = object()
+_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 def encode(command: Reply) -> bytes:
@@ -61,6 +62,8 @@ def as_json_data(value: Any) -> Any:
     """The value as HTTP would have given it: a large integer arrives here as a float."""
     kind = type(value)
     if kind is dict:
+        if _PLAIN.issuperset(map(type, value.values())) and bytes not in map(type, value):
+            return value
         return {str(key): as_json_data(item) for key, item in value.items()}
     if kind is list:
         return [as_json_data(item) for item in value]

@@ -78,7 +78,9 @@ class Listings:
     ) -> Iterator[list[Raw]]:
         """Pages that cover `window`, of about `most` jobs in all. `size` is the state's count."""
         try:
-            start = 0 if size <= expected + SHORT_PAGE else self.seek(queue, state, size, window)
+            slack = max(SHORT_PAGE // 2, min(expected, _LONG_PAGE))
+            small = size <= expected + SHORT_PAGE
+            start = 0 if small else self._seek(queue, state, size, window, slack)
         except FAILED_READ:
             self.gaps += 1
             return
@@ -92,10 +94,10 @@ class Listings:
                 self.gaps += 1
                 return
 
-    def seek(self, queue: str, state: str, size: int, window: Window) -> int:
-        """An offset at, or less than a short page before, the window's first job."""
+    def _seek(self, queue: str, state: str, size: int, window: Window, slack: int) -> int:
+        """An offset at, or up to `slack` jobs before, the window's first job."""
         low, high = 0, size if window.first > -math.inf else 0
-        while high - low > SHORT_PAGE // 2:
+        while high - low > slack:
             middle = (low + high) // 2
             page = self._requests.listing(queue, state, middle, 1)
             if page and page[0]["createdAt"] < window.first:

@@ -1,8 +1,9 @@
 """Turns Bunqueue's job snapshots into `Job` values, strictly."""
 
+from collections.abc import Callable
 from typing import Any, get_args
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.flow.job import Job, LogLine, Policy, unavailable_job
@@ -18,12 +19,24 @@ LINK_KEYS = frozenset(
 STATES = ("waiting-children", "delayed", "prioritized", "waiting", "active", "failed", "completed")
 """In the order that jobs pass through them."""
 
+_validate: Callable[[Raw], Job] = TypeAdapter(Job).validator.validate_python
 _MAX_TIMELINE = 20
 _POLICIES: tuple[Policy, ...] = get_args(Policy)
 _OPTIONS_UNSET_IF_FALSE = (
     *("backoffConfig", "lifo", "removeOnComplete", "removeOnFail", "durable", "ttl", "timeout"),
     *("tags", "repeat", "uniqueKey", "customId", "groupId", "keepLogs", "sizeLimit"),
     "stallTimeout",
+)
+_FIELDS_UNSET_IF_FALSE = (
+    ("parent", "parentId"),
+    ("children", "childrenIds"),
+    ("depends_on", "dependsOn"),
+    ("attempts", "attempts"),
+    ("priority", "priority"),
+    ("progress", "progress"),
+    ("progress_message", "progressMessage"),
+    ("started_at", "startedAt"),
+    ("finished_at", "completedAt"),
 )
 _OPTION_DEFAULTS = (("backoff", 1000), ("stackTraceLimit", 10))
 
@@ -33,7 +46,7 @@ def parse_job(raw: Any, job_id: str, *, payloads: bool = True) -> Job:
     fault = _fault(raw, job_id)
     if fault is None:
         try:
-            return Job.model_validate(_fields(raw, job_id, payloads))
+            return _validate(_fields(raw, job_id, payloads))
         except ValidationError as error:
             first = error.errors()[0]
             fault = f"its {str(first['loc'][0]).replace('_', ' ')} is not valid ({first['msg']})"
@@ -94,20 +107,12 @@ def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
             for e in timeline
         ],
     }
-    optional = {
-        "parent": raw["parentId"],
-        "children": raw["childrenIds"],
-        "depends_on": raw["dependsOn"],
-        "policies": [policy for policy in _POLICIES if get(policy)],
-        "attempts": get("attempts"),
-        "priority": get("priority"),
-        "progress": get("progress"),
-        "progress_message": get("progressMessage"),
-        "started_at": get("startedAt"),
-        "finished_at": get("completedAt"),
-        "options": _options(raw),
-    }
-    fields.update(item for item in optional.items() if item[1])
+    for ours, theirs in _FIELDS_UNSET_IF_FALSE:
+        if value := get(theirs):
+            fields[ours] = value
+    if any(map(get, _POLICIES)):
+        fields["policies"] = list(filter(get, _POLICIES))
+    fields["options"] = _options(raw)
     if len(timeline) >= _MAX_TIMELINE:
         fields["timeline_complete"] = False
     if (get("runAt") or 0) > (get("createdAt") or 0) + 1:
@@ -122,7 +127,7 @@ def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
 
 
 def _options(raw: Raw) -> Raw:
-    options = {name: raw[name] for name in _OPTIONS_UNSET_IF_FALSE if raw.get(name)}
+    options = {name: raw[name] for name in filter(raw.get, _OPTIONS_UNSET_IF_FALSE)}
     for name, default in _OPTION_DEFAULTS:
         if raw.get(name, default) != default:
             options[name] = raw[name]
