@@ -205,3 +205,15 @@ def test_heartbeats_keep_many_long_jobs_from_looking_stalled(latest_bunqueue, co
             # On a very slow machine the heartbeats are late, and then it is true of all alike.
             assert sum(len(blocker.keys) for blocker in stalled) in (0, 60)
             driver.send("JobHeartbeatB", ids=ids)
+
+
+def test_a_job_that_turns_unreadable_does_not_stop_the_watch(latest_bunqueue, connect):
+    latest_bunqueue.push(node("P", node("A"), node("B")))
+    with connect(latest_bunqueue).watch("P", poll=NEVER) as watch:
+        checks = watch.checks(timeout=30)
+        next(checks)
+        latest_bunqueue.send("Update", id="B", data={"at": 2**40})
+        update = until(checks, state_is("B", "unavailable"))
+        assert (update.connected, update.flow.complete) == (True, False)
+        latest_bunqueue.fail()
+        until(checks, state_is("A", "failed"))

@@ -12,15 +12,13 @@ from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList, list_flows
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
-from bqflow_widget.brokers.loading import MAX_JOBS, load_flow, reload_flow
+from bqflow_widget.brokers.loading import LARGEST_MAX_JOBS, MAX_JOBS, load_flow, reload_flow
 from bqflow_widget.brokers.protocol import Backend
 from bqflow_widget.brokers.task import Progress, Task
 from bqflow_widget.brokers.triage import survey
 from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.verdict import STATUSES_WORST_FIRST, Status
-
-_MOST_JOBS = 1_000_000
 
 OnProgress = Callable[[Progress], None]
 
@@ -70,7 +68,7 @@ class ReadingBroker:
         """
         cleaned = clean_id(job_id)
         queue = None if queue is None else clean_text(queue, "The queue")
-        limit = whole_number(max_jobs, "max_jobs", _MOST_JOBS)
+        limit = whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
 
         def fetch() -> Flow:
             task = Task(progress, cancel)
@@ -113,7 +111,7 @@ class ReadingBroker:
         The filters are those of `FlowList.filter`.
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
-        most = whole_number(limit, "limit", _MOST_JOBS)
+        most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
         return list_flows(survey(self._backend, Task(progress, cancel), most), wanted)
 
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:

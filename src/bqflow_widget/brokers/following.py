@@ -12,7 +12,6 @@ from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import FINISHED, GHOSTS, Job
 from bqflow_widget.flow.pending_causes import NO_JOB_FACTS, stall_limit
 from bqflow_widget.flow.snapshot import Facts, Snapshot
-from bqflow_widget.flow.wording import named
 
 
 def follow(
@@ -34,7 +33,7 @@ def follow(
     walk.seen_to_complete = completed
     asked = {*keys, *earlier.unsettled, *_seemingly_silent(earlier, reader)}
     changed = walk.reread(asked)
-    _require_readable(walk)
+    _accept_unreadable(walk, reader, earlier.root)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
     changed.update(walk.reread(waiters))
     walk.settle(near={*changed, *earlier.unsettled})
@@ -79,10 +78,14 @@ def _seemingly_silent(earlier: Snapshot, reader: Reader) -> set[str]:
     }
 
 
-def _require_readable(walk: Walk) -> None:
-    if walk.unsettled:
-        job = walk.jobs[min(walk.unsettled)]
-        raise BrokerUnavailable(f"{named(job)} could not be read again. {walk.last_problem}")
+def _accept_unreadable(walk: Walk, reader: Reader, root: str) -> None:
+    """Only while the broker still answers about the root: an outage must not wipe the view."""
+    if not walk.unreadable:
+        return
+    if reader.read({root: None})[root].state == "unavailable":
+        raise BrokerUnavailable(next(iter(walk.unreadable.values())).reason)
+    walk.jobs.update(walk.unreadable)
+    walk.unsettled -= walk.unreadable.keys()
 
 
 def _waiters_to_check(earlier: Snapshot, changed: Collection[Job]) -> set[str]:

@@ -12,6 +12,7 @@ from bqflow_widget.flow.job import GHOSTS, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 
 MAX_JOBS = 100_000
+LARGEST_MAX_JOBS = 1_000_000
 _SEARCH_ROUNDS = 5
 
 

@@ -22,7 +22,8 @@ class Walk:
         self.jobs: dict[str, Job] = {}
         self.capped = False
         self.unsettled: set[str] = set()
-        self.last_problem = ""
+        self.unreadable: dict[str, Job] = {}
+        """What came back for the jobs that kept their last reading."""
         self.seen_to_complete: Container[str] = ()
         self._reader = reader
         self._task = task
@@ -78,7 +79,7 @@ class Walk:
             job = _merged(jobs[key], found[key], key in self.seen_to_complete)
             if job.state == "unavailable" and jobs[key].state != "unavailable":
                 self.unsettled.add(key)
-                self.last_problem = job.reason or ""
+                self.unreadable[key] = job
             elif job != jobs[key]:
                 changed[key] = job
         self.spread(changed.values())

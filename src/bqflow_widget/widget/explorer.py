@@ -12,7 +12,7 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.pasted import whole_number
-from bqflow_widget.brokers.loading import MAX_JOBS
+from bqflow_widget.brokers.loading import LARGEST_MAX_JOBS, MAX_JOBS
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget.fallback import Fallback, is_unattended
@@ -29,7 +29,6 @@ from bqflow_widget.widget.toolbar import Toolbar, link_of
 from bqflow_widget.widget.view import View
 
 _HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 480, 240, 4000
-_MOST_JOBS = 1_000_000
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _WITHOUT_WIDGETS = "Run this cell for the interactive explorer."
 
@@ -229,7 +228,7 @@ def explore(
 def _session_for(source: object, max_jobs: int, height: int) -> Session:
     if whole_number(height, "height", _MOST_HEIGHT) < _LEAST_HEIGHT:
         raise InvalidInput(f"height must be at least {_LEAST_HEIGHT} pixels.")
-    whole_number(max_jobs, "max_jobs", _MOST_JOBS)
+    whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
     if isinstance(source, Flow):
         return Session(flow=source)
     if isinstance(source, Broker):
