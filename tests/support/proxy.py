@@ -98,7 +98,7 @@ class Proxy:
         with suppress(OSError):
             for due, data in iter(replies.get, None):
                 time.sleep(max(0, due - time.monotonic()))
-                if faults == ["hang"]:
+                if "hang" in faults:
                     continue
                 if faults:
                     client.sendall(data[: len(data) // 2] if faults[0] == "cut-reply" else b"")
