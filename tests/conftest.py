@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 def own_environment(monkeypatch, tmp_path):
     """Keeps tests from the user's broker settings and recent roots."""
     monkeypatch.delenv("BQFLOW_URL", raising=False)
+    monkeypatch.delenv("BQFLOW_TCP", raising=False)
     monkeypatch.delenv("BQFLOW_TOKEN", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

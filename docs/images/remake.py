@@ -9,9 +9,8 @@ from tests.support.jupyter import running_jupyter
 
 FOLDER = Path(__file__).parent
 CELL = """
-import os
 import bqflow_widget as bq
-explorer = bq.explore(bq.connect(tcp=os.environ["BQFLOW_TCP"], writable=True), "fetch-3-5")
+explorer = bq.explore(bq.connect(writable=True), "fetch-3-5")
 explorer
 """
 

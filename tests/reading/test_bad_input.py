@@ -52,8 +52,11 @@ def test_the_environment_names_the_broker(monkeypatch):
         driver.push(node("A"))
         monkeypatch.setenv("BQFLOW_URL", f"{driver.url}\n")
         monkeypatch.setenv("BQFLOW_TOKEN", f"Bearer {SECRET}\n")
-        with bq.connect(tcp=driver.tcp) as broker:
+        monkeypatch.setenv("BQFLOW_TCP", str(driver.tcp))
+        with bq.connect(writable=True) as broker:
             assert not broker.flow("A").findings
+            assert broker.why_not_writable is None
+        assert "tcp=" in bq.connect(driver.url, writable=True).why_not_writable
 
 
 def test_no_broker_at_all():

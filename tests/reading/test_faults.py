@@ -9,7 +9,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.brokers import budget
-from tests.support.bunqueue import driven_bunqueue, node
+from tests.support.bunqueue import driven_bunqueue, eventually, node
 from tests.support.outcomes import errors, finding, outcome
 from tests.support.proxy import http_reply, proxy_to
 
@@ -219,3 +219,22 @@ def test_large_payloads_are_read_in_smaller_pages(latest_bunqueue, connect):
         flow = connect(latest_bunqueue, tcp=tcp, timeout=60).flow("P")
         assert flow.complete
         assert len(flow.jobs["P-20"].data["blob"]) == 2 * 2**20
+
+
+def test_a_second_read_is_never_answered_from_an_earlier_listing(latest_bunqueue, connect):
+    driver = latest_bunqueue
+    driver.push(node("root", *[wide(20, f"g{n}") for n in range(30)], queue="parents"))
+    unfinished = ["q", "parents"]
+
+    def finish(progress):
+        """Runs the flow to its end once the parents have been listed as blocked."""
+        if progress.total == 631 and unfinished:
+            unfinished.clear()
+            driver.drain()
+            eventually(
+                lambda: driver.drain("parents") is None or driver.state("root") == "completed"
+            )
+            time.sleep(1.6)  # Jobs that have only just finished are read a third time.
+
+    flow = connect(driver).flow("root", progress=finish)
+    assert (unfinished, outcome(flow)) == ([], ("done",))

@@ -8,7 +8,7 @@ from bqflow_widget.flow.job import Job
 from tests.records.flows import flow_of, snapshot, stuck
 from tests.support import bullmq
 from tests.support.bunqueue import node
-from tests.widget.shapes import graphs
+from tests.widget.shapes import graphs, report
 
 
 def shape(flow):
@@ -159,3 +159,8 @@ def test_status_causes_and_blockers_never_move(graph, random):
     jobs = {key: with_errors(job) for key, job in graph.jobs.items()}
     flow = Flow(graph.snapshot.model_copy(update={"jobs": jobs}))
     assert shape(flow.redact(keep_errors=False)) == shape(flow.redact()) == shape(flow)
+
+
+def test_a_removed_error_text_is_no_change_in_a_diff():
+    flow = bq.Flow(report(2, 3, failed="fetch-1-1"))
+    assert not flow.diff(flow.redact(keep_errors=False)).changed

@@ -4,6 +4,7 @@ import gc
 import json
 import signal
 import threading
+import time
 import traceback
 import weakref
 from sys import _current_frames as frames
@@ -195,3 +196,50 @@ def test_closing_one_explorer_leaves_its_broker_to_another(explore, latest_bunqu
         eventually(lambda: other.flow.jobs["leaf"].state == "failed")
         assert (other.selected, one.flow.jobs["leaf"].state) == ("leaf", "waiting")
         other.close()
+
+
+def test_a_slow_refresh_does_not_undo_what_live_has_seen(explore, latest_bunqueue, monkeypatch):
+    driver = latest_bunqueue
+    driver.push(node("P", node("A")))
+    with bq.connect(driver.url) as broker:
+        explorer = explore(broker, "P")
+        assert explorer.flow.why().status == "stuck"
+        read, checked, real_watch = broker.refresh, threading.Event(), broker.watch
+
+        def slow_refresh(flow, **hooks):
+            early = read(flow, **hooks)
+            driver.complete(), driver.complete()
+            checked.wait(30)
+            time.sleep(0.3)  # Live has its answer, and could apply it now.
+            return early
+
+        def watch(flow):
+            made = real_watch(flow)
+            checks = made.checks
+
+            def noting():
+                for update in checks():
+                    if update.flow.why().status == "done":
+                        checked.set()
+                    yield update
+
+            made.checks = noting
+            return made
+
+        monkeypatch.setattr(broker, "refresh", slow_refresh)
+        monkeypatch.setattr(broker, "watch", watch)
+        session = explorer._session
+        session.follow()
+        eventually(lambda: checked.is_set() and not session.loader.busy)
+        eventually(lambda: explorer.flow.why().status == "done" and not explorer.live)
+
+
+def test_what_finished_while_live_was_off_is_no_throughput(explore, latest_bunqueue):
+    latest_bunqueue.push(node("P", *[node(f"c{n}") for n in range(20)], queue="parents"))
+    explorer = explore(latest_bunqueue.url, "P")
+    assert explorer.flow.why().counts["waiting"] == 20
+    latest_bunqueue.drain()
+    time.sleep(0.5)
+    explorer.live = True
+    eventually(lambda: "20 done" in view(explorer).live["counts"])
+    assert view(explorer).live["rate"] == "0.0 jobs/s"

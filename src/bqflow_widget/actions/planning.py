@@ -140,8 +140,10 @@ def _resume_queue(plan: Plan, around: Surroundings) -> Plan:
     ready = f"its {count(facts.ready, 'ready job')}" if facts and facts.ready else "its jobs"
     return replace(
         plan,
-        effects=(f"Resumes the whole queue {queue}: workers may take {ready}, of any flow.",),
-        warnings=("Someone paused it, perhaps for a reason that still holds.",),
+        effects=(
+            f"Resumes the whole queue {queue}: workers may take {ready}, of any flow.",
+            "Check first that the reason for the pause no longer holds.",
+        ),
     )
 
 

@@ -3,7 +3,7 @@
 from bqflow_widget.actions.gates import ACTIONS
 from bqflow_widget.actions.writer import Plan
 from bqflow_widget.flow.job import Job, Value
-from bqflow_widget.flow.wording import named
+from bqflow_widget.flow.wording import named, one_line
 
 
 class Preview(Value):
@@ -53,4 +53,5 @@ def refused_preview(action: str, job: Job, refusal: str) -> Preview:
 
 
 def _title(action: str, job: Job) -> str:
-    return f"{ACTIONS[action].label}: {named(job)}"
+    target = one_line(job.queue, 60) if action == "resume_queue" else named(job)
+    return f"{ACTIONS[action].label}: {target}"

@@ -11,6 +11,8 @@ from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import count, named, some_jobs
 
+_NOT_DONE = UNFINISHED | {"failed"}
+
 
 def detach(plan: Plan, around: Surroundings) -> Plan:
     job = plan.job
@@ -18,6 +20,9 @@ def detach(plan: Plan, around: Surroundings) -> Plan:
     if parent is None or parent.state == "missing":
         raise ActionRefused(f"The parent of {named(job)} is gone: there is nothing to detach from.")
     stays = "still runs" if job.state in UNFINISHED else f"stays {job.state}"
+    if job.state == BLOCKED:
+        unmet = around.unmet(job)
+        stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
     effect = f"Detaches {named(job)} from {named(parent)}. It {stays}, as a job of its own."
     return _with_parent(replace(plan, effects=(effect,)), parent, [job], around)
 
@@ -36,8 +41,8 @@ def remove(plan: Plan, around: Surroundings) -> Plan:
             )
         if below:
             effects.append(f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}.")
-    elif left := [child for child in around.children([job]) if child.state in UNFINISHED]:
-        warnings.append(f"Leaves {some_jobs(left)} to run, with no parent to use the result.")
+    elif left := [child for child in around.children([job]) if child.state in _NOT_DONE]:
+        warnings.append(f"Leaves {some_jobs(left)} on the broker, with no parent to use a result.")
     plan = replace(plan, removes=(job, *below), effects=tuple(effects), warnings=tuple(warnings))
     return _removing(plan, around.parent(job), [job], around)
 

@@ -41,7 +41,8 @@ def connect(
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
     each request. `ca` is the file of a private certificate authority.
 
-    Bunqueue only: `tcp` is its TCP port or "host:port", which writes need; `tcp_tls` says
+    Bunqueue only: `tcp` is its TCP port or "host:port", which writes need (`BQFLOW_TCP`
+    if the URL is from `BQFLOW_URL`); `tcp_tls` says
     whether that port uses TLS, if it differs from the URL; `storage` is "memory", "sqlite" or
     "postgres"; `requests_per_minute` replaces the default budget of 2,000.
 
@@ -74,6 +75,8 @@ def connect(
     if not address:
         # Only a pinned flow can be read, and every other call says what is missing.
         return BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
+    if url is None and tcp is None:  # The variable is the port of that broker, and of no other.
+        tcp = os.environ.get("BQFLOW_TCP", "").strip() or None
     _refuse_for("Bunqueue", prefix=prefix, version=version)
     if storage not in (None, *get_args(Storage)):
         raise InvalidInput('storage must be "memory", "sqlite" or "postgres", or be left out.')

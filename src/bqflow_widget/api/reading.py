@@ -146,6 +146,9 @@ class ReadingBroker:
         """Releases the sockets. A later call opens new ones."""
         self._backend.close()
 
+    def __repr__(self) -> str:
+        return f"<{self.kind} broker at {self.address or 'no URL'}>"
+
     def __enter__(self) -> Self:
         return self
 

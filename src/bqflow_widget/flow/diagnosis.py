@@ -99,6 +99,8 @@ def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
         return f"{name} failed: {first.message}{more}"
     certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
     holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)
+    if len(first.keys) > 1 and holding == len(first.keys) and first.message[0].isdigit():
+        return f"{name} is held up: {first.message}{more}"
     return f"{name} waits on {count(holding, 'job')}: {first.message}{more}"
 
 

@@ -10,6 +10,7 @@ from bqflow_widget.flow.error_groups import group_by_error
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import GHOSTS, Job
 from bqflow_widget.flow.look import STATES
+from bqflow_widget.flow.redaction import TEXT_REMOVED
 from bqflow_widget.flow.verdict import Blocker, Verdict
 from bqflow_widget.flow.wording import named, one_line, span
 
@@ -108,7 +109,9 @@ def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
         return
     if old.attempts != new.attempts:
         yield "attempts"
-    if old.error != new.error and (same_flow or len(group_by_error([old, new])) > 1):
+    comparable = not (old.error and new.error) or _is_hidden(old) == _is_hidden(new)
+    differs = old.error != new.error and comparable
+    if differs and (same_flow or len(group_by_error([old, new])) > 1):
         yield "error"
     if old.state == new.state and _is_notable(old.duration, new.duration):
         yield "duration"
@@ -116,6 +119,10 @@ def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
         yield "queue"
     if same_flow:
         yield from _edited_fields(old, new)
+
+
+def _is_hidden(job: Job) -> bool:
+    return (job.error or "").endswith(TEXT_REMOVED)
 
 
 def _edited_fields(old: Job, new: Job) -> Iterator[str]:

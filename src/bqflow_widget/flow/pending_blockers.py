@@ -181,6 +181,7 @@ def _backlog(group: _Group) -> _Words:
         place = f", among {count(group.facts.ready, 'ready job')}" if group.facts.ready else ""
     else:
         place = f", with {count(ahead, 'job')} ahead" if ahead else ", next in line"
+        place = place if len(group.jobs) == 1 else f", the first{place[1:]}"
     limit = group.facts.rate_limit
     return _Words(
         f"{group.they('waits', 'wait')} for a worker in {group.queue}{place}",

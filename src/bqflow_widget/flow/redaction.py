@@ -12,6 +12,7 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import listed, one_line
 
 _CODE = "redacted"
+TEXT_REMOVED = "(text removed)"
 _REMOVED = "error text removed"
 _ERRORS_GONE = "error texts and stack traces (like errors share a letter)"
 _ERRORS_STAY = "error texts and stack traces, which may quote data"
@@ -95,7 +96,7 @@ def _error_labels(analysis: Analysis) -> dict[str, str]:
     others = (job for key, job in jobs.items() if key not in grouped and error_text(job))
     groups += [[job.key for job in group] for group in group_by_error(others).values()]
     return {
-        key: f"error {_letters(number)} (text removed)"
+        key: f"error {_letters(number)} {TEXT_REMOVED}"
         for number, keys in enumerate(groups)
         for key in keys
         if error_text(jobs[key])

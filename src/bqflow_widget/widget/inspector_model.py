@@ -85,10 +85,10 @@ def _safe(text: str) -> str:
 
 def _why(analysis: Analysis, job: Job) -> Json | None:
     blocker = next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
-    evidence = [job.reason] if job.reason else []
+    evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
     remedies = []
     if blocker:
-        evidence += [fact for fact in blocker.evidence if fact not in evidence]
+        evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
         # Among jobs that share a cause, the remedy for a neighbour is not this job's.
         others = set(blocker.keys) - {job.key}
         remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
@@ -110,7 +110,11 @@ def _stack(job: Job) -> Iterator[Json]:
 
 
 def _attempts(job: Job) -> str:
-    return f"{job.attempts} of {count(job.max_attempts, 'attempt')} failed" if job.attempts else ""
+    if job.attempts:
+        return f"{job.attempts} of {count(job.max_attempts, 'attempt')} failed"
+    # A manual retry starts the count again.
+    earlier = sum(step.state == "failed" for step in job.timeline)
+    return f"{earlier} failed before a retry" if earlier and job.state != "failed" else ""
 
 
 def _details(job: Job) -> list[tuple[str, object]]:
@@ -194,7 +198,7 @@ def _timeline(job: Job) -> Json:
         facts.append((_time(step.at), " · ".join(filter(None, said))))
     cut = not job.timeline_complete or len(facts) < len(job.timeline)
     note = "Times are in UTC." + " Some steps are not known." * cut
-    hint = count(len(job.timeline), "step")
+    hint = count(len(job.timeline), "step") if job.timeline else "not recorded"
     return _section("Timeline", hint, facts=facts, note=note if facts else "No step is known.")
 
 

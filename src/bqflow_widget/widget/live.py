@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from datetime import UTC
+from datetime import UTC, timedelta
 
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.brokers.protocol import Event
@@ -82,7 +82,8 @@ class Live:
             for update in watch.checks():
                 update.flow.why(), update.flow.findings  # Computed before the lock is taken.
                 with self._session.lock:
-                    if not stopped.is_set():
+                    # A load under way began earlier. It would land on top, and restarts Live.
+                    if not stopped.is_set() and not self._session.loader.busy:
                         self._take(update)
                 stopped.wait(_REDRAW_SECONDS)  # Changes meanwhile come as one update.
         except Exception as error:
@@ -107,8 +108,12 @@ class Live:
         """From states, not from events, which may be lost."""
         before = self._session.flow.jobs if self._session.flow else {}
         after, now = update.flow.jobs, time.monotonic()
+        # The first look also brings all that finished while Live was off.
+        since = update.flow.captured_at - timedelta(seconds=min(_RATE_SECONDS, now - self._since))
         finished = sum(
-            _is_finished(after.get(key)) and not _is_finished(before.get(key))
+            _is_finished(job := after.get(key))
+            and not _is_finished(before.get(key))
+            and not (job and job.ended_at and job.ended_at < since)
             for key in update.changed
         )
         self._finishes.append((now, finished))

@@ -52,7 +52,8 @@ class BulkReads:
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         self._results.clear()
         found: dict[str, Job] = {}
-        self._take_listed(list(wanted.keys()), found)
+        # A job that is asked for again must come from the broker, not from an earlier listing.
+        self._take_listed([key for key in wanted if key not in self._seen], found)
         order = _spread([key for key in wanted if key not in found])
         while order := [key for key in order if key not in found]:
             on_tcp = self._requests.on_tcp

@@ -81,8 +81,8 @@ class RemedyBar(_Bar):
         self._draw()
 
     def _draw(self, _: Any = None) -> None:
-        flow = self._session.flow
-        if flow is None or self._session.broker is None:
+        flow, broker = self._session.flow, self._session.broker
+        if flow is None or broker is None:
             self._offer([])
             return
         remedies: dict[tuple[str, str], Remedy] = {}
@@ -98,7 +98,7 @@ class RemedyBar(_Bar):
                 _remedy_label(action, flow.jobs[key], remedy),
                 remedy.text if remedy.ready else f"Not yet. {remedy.text}",
                 enabled=remedy.ready,
-                primary=remedy.ready and number == 0,
+                primary=remedy.ready and number == 0 and not broker.why_not_writable,
             )
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]

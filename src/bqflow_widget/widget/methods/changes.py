@@ -27,7 +27,7 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
         listing = ipywidgets.VBox(list(self._rows.values())).add_class("bqf-stack")
         side = [parts.RunnerStatus(self._reader), self._form, self.confirmation]
         super().__init__([listing, ipywidgets.VBox(side).add_class("bqf-stack")])
-        self.add_class("bqf-columns")
+        self.add_class("bqf-columns").add_class("bqf-changes")
         self.reset()
 
     def reset(self) -> None:
