@@ -3,6 +3,7 @@
 import pytest
 
 import bqflow_widget as bq
+from bqflow_widget.creation.templates import TEMPLATES
 from bqflow_widget.demo.samples import bunqueue_demo
 
 # For each root: its number of jobs, its status, and the cause and job of its worst blocker.
@@ -90,3 +91,12 @@ def test_the_cascade_is_repaired_from_the_leaves_up(repairable):
         job.retry(confirm=True)
         job.wait_until_finished()
     assert repairable.wait("release", until="done").root.state == "completed"
+
+
+@pytest.mark.parametrize("method", TEMPLATES)
+def test_the_workers_finish_each_template_of_the_create_tab(repairable, method):
+    document = TEMPLATES[method].document
+    arguments = document.values() if method == "add_bulk_then" else [document]
+    for key in getattr(repairable, method)(*arguments).keys:
+        repairable.job(key).wait_until_finished()
+        assert repairable.job(key).is_completed()

@@ -86,6 +86,8 @@ def test_an_install_without_node_draws_a_flow_in_jupyterlab(
         page.get_by_role("menuitem", name="Run", exact=True).click()
         page.locator(".lm-Menu-item[data-command='runmenu:run-all']").click()
         expect(page.locator(".bqf-node[data-id='fetch-87-93']")).to_be_visible()
+        expect(page.get_by_text("Jupyter news")).to_have_count(0)
+        assert "WARNING" not in demo.output
 
 
 def test_a_plain_wheel_runs_the_live_demo_and_names_what_else_it_needs(dist, tmp_path):

@@ -64,15 +64,11 @@ def cleaned(words: Sequence[str]) -> list[str]:
 
 def open_broker(url: str | None, options: Options) -> Broker:
     given = {name: options[name] for name in _CONNECTION_OPTIONS if options[name] is not None}
-    if url is None:
-        if not os.environ.get("BQFLOW_URL"):
-            raise InvalidInput(
-                "No broker was named. Give its URL first, such as http://localhost:6790 or "
-                "redis://localhost:6379, or set BQFLOW_URL."
-            )
-        # BQFLOW_TCP is the port of the broker at BQFLOW_URL, and of no other.
-        if tcp := os.environ.get("BQFLOW_TCP"):
-            given.setdefault("tcp", tcp)
+    if url is None and not os.environ.get("BQFLOW_URL"):
+        raise InvalidInput(
+            "No broker was named. Give its URL first, such as http://localhost:6790 or "
+            "redis://localhost:6379, or set BQFLOW_URL."
+        )
     return connect(url, **given)
 
 

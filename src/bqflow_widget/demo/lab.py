@@ -14,6 +14,8 @@ from bqflow_widget.demo.process import LOOPBACK, free_ports, listening, wait_unt
 from bqflow_widget.errors import BqflowError
 
 _SHUTDOWN_SECONDS = 20
+# Keeps JupyterLab's question about its news from covering the tour.
+_CONFIG = str(Path(__file__).parent / "jupyter_config")
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,12 @@ def jupyter_lab(
     command = [sys.executable, "-m", "jupyterlab", f"--ip={LOOPBACK}", f"--port={port}"]
     command += ["--ServerApp.port_retries=0", "--allow-root", "--Application.log_level=ERROR"]
     command += [f"--ServerApp.root_dir={folder}", f"--LabApp.default_url={page}"]
+    command += ["--MappingKernelManager.transport_encryption=auto"]
     command += [] if open_browser else ["--no-browser"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("BQFLOW_")}
     env |= {**variables, "JUPYTER_TOKEN": token, "JUPYTER_PREFER_ENV_PATH": "1"}
+    config_path = [env.get("JUPYTER_CONFIG_PATH"), _CONFIG]
+    env["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, config_path))
     # In a session of its own it misses Ctrl-C, and gets just the one request to stop below.
     process = subprocess.Popen(
         command, cwd=folder, env=env, stdin=subprocess.DEVNULL, start_new_session=True

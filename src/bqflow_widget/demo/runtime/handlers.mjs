@@ -83,7 +83,8 @@ const handlers = {
 export async function handle(job) {
   const run = (runs.get(job.id) ?? 0) + 1;
   runs.set(job.id, run);
-  if (Object.hasOwn(handlers, job.name)) return handlers[job.name](job, run);
+  const isSample = Object.hasOwn(handlers, job.name) && !job.queueName.startsWith("example-");
+  if (isSample) return handlers[job.name](job, run);
   await sleep(120);
   return { ok: true };
 }

@@ -187,6 +187,21 @@ export const small = [
   },
 ];
 
+/** The queues of the Create tab's templates, after "example-". */
+const examples = [
+  "builds",
+  "fetch",
+  "images",
+  "import",
+  "mail",
+  "orders",
+  "payments",
+  "releases",
+  "reports",
+  "shipping",
+  "site",
+];
+
 /** The concurrency of each queue's worker. Nothing serves "gpu". */
 export const workers = {
   backups: 1,
@@ -205,4 +220,5 @@ export const workers = {
   reports: 1,
   search: 1,
   shipping: 4,
+  ...Object.fromEntries(examples.map((queue) => [`example-${queue}`, 1])),
 };
