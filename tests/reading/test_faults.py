@@ -224,12 +224,15 @@ def test_large_payloads_are_read_in_smaller_pages(latest_bunqueue, connect):
 def test_a_second_read_is_never_answered_from_an_earlier_listing(latest_bunqueue, connect):
     driver = latest_bunqueue
     driver.push(node("root", *[wide(20, f"g{n}") for n in range(30)], queue="parents"))
-    unfinished = ["q", "parents"]
+    driver.drain(errors={"g7-7": "boom"})
+    driver.until("g29", "waiting")
+    driver.drain("parents")
+    unfinished = ["g7-7"]
 
     def finish(progress):
         """Runs the flow to its end once the parents have been listed as blocked."""
         if progress.total == 631 and unfinished:
-            unfinished.clear()
+            driver.send("MoveToWait", id=unfinished.pop())
             driver.drain()
             eventually(
                 lambda: driver.drain("parents") is None or driver.state("root") == "completed"
