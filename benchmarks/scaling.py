@@ -13,6 +13,7 @@ from bqflow_widget.flow.folding import Folding
 from bqflow_widget.flow.layout import lay_out
 
 MOST = 12
+RUNS = 15
 # Linear work costs more for each job once the jobs outgrow the processor's caches.
 REFERENCE = "For reference, one dict of the jobs"
 
@@ -52,7 +53,8 @@ def rows(shape, size):
     gc.freeze()
     try:
         for name in small:
-            few, many = medians(partial(timed, small[name]), partial(timed, large[name]))
+            sides = partial(timed, small[name]), partial(timed, large[name])
+            few, many = medians(*sides, runs=RUNS)
             memory = peak_bytes(large[name]) / peak_bytes(small[name])
             row = Row(
                 f"{name}, on a {shape.__name__} of {size:,} jobs against {size // 10:,}",

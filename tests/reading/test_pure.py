@@ -1,12 +1,14 @@
 """Properties of findings and verdicts that need no broker."""
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.cycles import find_cycles
 from bqflow_widget.flow.error_groups import group_by_error
+from bqflow_widget.flow.findings import find_faults
+from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import Job
 from tests.widget.shapes import graphs, snapshot_of, steps
 
@@ -93,6 +95,23 @@ def test_a_verdict_holds_nothing_that_a_terminal_would_act_on():
 
 @given(graphs() | graphs(trees=True))
 def test_the_short_cut_for_trees_agrees_with_the_indexes(graph):
-    assert graph.cycles == find_cycles(graph.before, graph.after)
-    last = [job for key, job in graph.jobs.items() if key not in graph.after]
-    assert list(graph.last_jobs) == (last or [graph.jobs[graph.snapshot.root]])
+    indexed = Graph(graph.snapshot)
+    indexed.tree = None
+    assert (graph.cycles, graph.last_jobs) == (indexed.cycles, indexed.last_jobs)
+    for key in [*graph.jobs, "unread"]:
+        assert list(graph.before(key)) == list(indexed.before(key))
+        assert list(graph.after(key)) == list(indexed.after(key))
+
+
+@given(graphs(trees=True), st.randoms(use_true_random=True))
+def test_a_tree_has_the_same_findings_without_its_short_cut(graph, random):
+    def with_some_children_let_go(job):
+        awaited = tuple(key for key in job.depends_on if random.random() < 0.8)
+        return job.model_copy(update={"depends_on": awaited})
+
+    jobs = {key: with_some_children_let_go(job) for key, job in graph.jobs.items()}
+    snapshot = graph.snapshot.model_copy(update={"jobs": jobs})
+    tree, indexed = Graph(snapshot), Graph(snapshot)
+    indexed.tree = None
+    assume(tree.tree is not None)
+    assert find_faults(tree) == find_faults(indexed)

@@ -88,7 +88,7 @@ def test_whatever_the_times_lives_have_no_gaps_and_the_path_adds_up(graph, rando
         assert all(start <= end for _, start, end in segments)
         assert all(first[2] == second[1] for first, second in pairwise(segments))
     path = flow.critical_path()
-    assert all(b.key in analysis.graph.after[a.key] for a, b in pairwise(path))
+    assert all(b.key in analysis.graph.after(a.key) for a, b in pairwise(path))
     assert sum((step.share for step in path), timedelta()) == path.duration
     assert min(path.totals.values()) >= timedelta()
     charting = Charting(analysis)

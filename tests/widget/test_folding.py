@@ -1,6 +1,6 @@
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bqflow_widget.flow.cards import card_of
@@ -21,24 +21,25 @@ def groups(folding):
 @given(graphs(), st.randoms(use_true_random=True))
 def test_counts_add_up_whatever_is_opened(graph, random):
     folding = Folding(graph, [graph.snapshot.start])
-    assert folding.view.node_of[graph.snapshot.start] == graph.snapshot.start
+    assert folding.view.shows(graph.snapshot.start)
     for _ in range(4):
         view = folding.view
         assert sorted(key for node in view.nodes for key in node.members) == sorted(graph.jobs)
-        assert all(view.node_of[key] == node.id for node in view.nodes for key in node.members)
+        node_of = {key: node.id for node in view.nodes for key in node.members}
+        assert all(view.shows(key) == (node_of[key] == key) for key in graph.jobs)
         assert len({node.id for node in view.nodes}) == len(view.nodes)
         counted = sum((Counter(card_of(n, graph.jobs).counts) for n in view.nodes), Counter())
         assert counted == Counter(job.state for job in graph.jobs.values())
         drawn = set(view.links)
         for source, target, kind in graph.edges:
-            ends = view.node_of[source], view.node_of[target]
+            ends = node_of[source], node_of[target]
             assert ends[0] == ends[1] or (*ends, kind) in drawn
 
         wanted = [random.choice(list(graph.jobs))]
         folding.reveal(wanted[0])
         if groups(folding):
             wanted += folding.open(random.choice(groups(folding)).id)
-        assert all(folding.view.node_of[key] == key for key in wanted)
+        assert all(map(folding.view.shows, wanted))
 
 
 @given(graphs())
@@ -47,6 +48,15 @@ def test_small_flows_show_every_job_and_large_ones_stay_light(graph):
     if len(graph.jobs) <= SMALL:
         assert not groups(folding)
     assert len(folding.view.nodes) <= 60
+
+
+@given(graphs(trees=True))
+def test_a_tree_folds_the_same_without_its_short_cut(tree):
+    indexed = Graph(tree.snapshot)
+    indexed.tree = None
+    assume(tree.tree is not None)  # A top job that is gone is not the root.
+    focus = [tree.snapshot.start]
+    assert Folding(tree, focus).view == Folding(indexed, focus).view
 
 
 def test_the_paths_to_the_blocker_and_the_pasted_job_stay_open():
@@ -100,7 +110,7 @@ def test_jobs_may_come_and_go():
     folding = Folding(Graph(report(9, 10, "fetch-7-3")), ["fetch-7-3"])
     smaller = Graph(report(5, 10, None))
     folding.update(smaller)
-    assert set(folding.view.node_of) == set(smaller.jobs)
+    assert {key for node in folding.view.nodes for key in node.members} == set(smaller.jobs)
 
 
 def test_a_job_cannot_take_the_id_of_a_group():

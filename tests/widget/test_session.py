@@ -48,10 +48,10 @@ def test_selecting_a_folded_job_unfolds_to_it_and_folding_keeps_it():
     session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
     assert session.selected == "fetch-7-3"
     first = len(session.folded.nodes)
-    session.open_group(session.folded.node_of["fetch-7-9"])
+    session.open_group(next(n.id for n in session.folded.nodes if "fetch-7-9" in n.members))
     session.selected = "fetch-2-2"
     session.fold()
-    assert session.folded.node_of["fetch-2-2"] == "fetch-2-2"
+    assert session.folded.shows("fetch-2-2")
     assert len(session.folded.nodes) == first + 3
     with pytest.raises(InvalidInput, match="no job with the key 'nobody'"):
         session.selected = "nobody"
@@ -60,4 +60,5 @@ def test_selecting_a_folded_job_unfolds_to_it_and_folding_keeps_it():
 def test_when_the_selected_job_goes_the_blocker_is_selected():
     session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
     session.update(Flow(report(5, 10, "fetch-4-4")))
-    assert session.selected == session.folded.node_of["fetch-4-4"] == "fetch-4-4"
+    assert session.selected == "fetch-4-4"
+    assert session.folded.shows("fetch-4-4")

@@ -112,7 +112,7 @@ class _Walk:
         reached = set(keys)
         queue = list(reached)
         for key in queue:
-            later = [other for other in self._graph.after.get(key, ()) if other not in reached]
+            later = [other for other in self._graph.after(key) if other not in reached]
             reached.update(later)
             queue += later
         return reached
@@ -129,7 +129,7 @@ class _Walk:
 
     def _waited_for(self, job: Job) -> Job | None:
         jobs = self._graph.jobs
-        earlier = [jobs[key] for key in self._graph.before.get(job.key, ())]
+        earlier = [jobs[key] for key in self._graph.before(job.key)]
         if not earlier:
             return None
         if job.state == BLOCKED or job.state in GHOSTS:

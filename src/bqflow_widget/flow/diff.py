@@ -1,13 +1,15 @@
 """What differs between two readings of a flow, or two runs of a pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff_matching import canonical, is_same_flow, match_by_key, match_by_place
+from bqflow_widget.flow.diff_matching import canonical, is_same_flow, match_by_place
 from bqflow_widget.flow.error_groups import group_by_error
-from bqflow_widget.flow.graph import Edge
+from bqflow_widget.flow.graph import Edge, Graph
 from bqflow_widget.flow.job import GHOSTS, Job
 from bqflow_widget.flow.look import STATES
 from bqflow_widget.flow.redaction import TEXT_REMOVED
@@ -18,6 +20,7 @@ from bqflow_widget.flow.wording import named, one_line, span
 _NOTABLE_RATIO = 1.5
 _NOTABLE_TIME = timedelta(milliseconds=100)
 _PLAIN_FIELDS = ("progress", "progress_message", "priority", "due_at")
+_Counterpart = Callable[[str], str | None]
 
 
 class JobChange(NamedTuple):
@@ -57,11 +60,12 @@ class JobChange(NamedTuple):
         return f"JobChange({named(self.after)}: {self.description})"
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class Difference:
     before: Analysis
     after: Analysis
-    same_flow: bool
-    matches: dict[str, str]
+    by_place: dict[str, str] | None
+    """How the jobs of two runs pair up. None for one flow, whose jobs keep their keys."""
     added: tuple[Job, ...]
     gone: tuple[Job, ...]
     changed: tuple[JobChange, ...]
@@ -71,34 +75,54 @@ class Difference(NamedTuple):
     blockers_added: tuple[Blocker, ...]
     blockers_gone: tuple[Blocker, ...]
 
+    @property
+    def same_flow(self) -> bool:
+        return self.by_place is None
+
+    @cached_property
+    def matches(self) -> dict[str, str]:
+        if self.by_place is not None:
+            return self.by_place
+        return {key: key for key in self.before.graph.jobs if key in self.after.graph.jobs}
+
 
 def compare(before: Analysis, after: Analysis) -> Difference:
     old, new = before.graph, after.graph
     same_flow = is_same_flow(old, new)
-    matches = match_by_key(old, new) if same_flow else match_by_place(old, new)
-    sources = matches if same_flow else {later: earlier for earlier, later in matches.items()}
-    same_links = same_flow and old.edges == new.edges
-    changed = []
-    for old_key, new_key in matches.items():
-        pair = old.jobs[old_key], new.jobs[new_key]
-        if same_flow and vars(pair[0]) == vars(pair[1]):
+    by_place = None if same_flow else match_by_place(old, new)
+    if by_place is None:
+        forth, back = _if_in(new), _if_in(old)
+    else:
+        forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
+    gone, changed = [], []
+    for key, job in old.jobs.items():
+        if (later_key := forth(key)) is None:
+            gone.append(job)
             continue
-        if fields := tuple(_changed_fields(*pair, same_flow)):
-            changed.append(JobChange(*pair, fields))
-    changed.sort(key=_rank)
+        later = new.jobs[later_key]
+        if same_flow and vars(job) == vars(later):
+            continue
+        if fields := tuple(_changed_fields(job, later, same_flow)):
+            changed.append(JobChange(job, later, fields))
+    none_added = len(new.jobs) == len(old.jobs) - len(gone)
+    same_links = same_flow and (old.tree == new.tree if old.tree else old.edges == new.edges)
     return Difference(
         before,
         after,
-        same_flow,
-        matches,
-        added=tuple(job for key, job in new.jobs.items() if key not in sources),
-        gone=tuple(job for key, job in old.jobs.items() if key not in matches),
-        changed=tuple(changed),
-        links_added=() if same_links else _links_only_in(new.edges, old.edges, sources),
-        links_gone=() if same_links else _links_only_in(old.edges, new.edges, matches),
-        blockers_added=_blockers_only_in(after.verdict, before.verdict, sources),
-        blockers_gone=_blockers_only_in(before.verdict, after.verdict, matches),
+        by_place,
+        added=() if none_added else tuple(j for key, j in new.jobs.items() if back(key) is None),
+        gone=tuple(gone),
+        changed=tuple(sorted(changed, key=_rank)),
+        links_added=() if same_links else _links_only_in(new.edges, old.edges, back),
+        links_gone=() if same_links else _links_only_in(old.edges, new.edges, forth),
+        blockers_added=_blockers_only_in(after.verdict, before.verdict, back),
+        blockers_gone=_blockers_only_in(before.verdict, after.verdict, forth),
     )
+
+
+def _if_in(graph: Graph) -> _Counterpart:
+    jobs = graph.jobs
+    return lambda key: key if key in jobs else None
 
 
 def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
@@ -155,25 +179,25 @@ def _rank(change: JobChange) -> tuple[bool, bool, bool, timedelta, bool]:
 
 
 def _links_only_in(
-    edges: tuple[Edge, ...], others: tuple[Edge, ...], to_other: dict[str, str]
+    edges: tuple[Edge, ...], others: tuple[Edge, ...], to_other: _Counterpart
 ) -> tuple[Edge, ...]:
     known: set[tuple[str | None, str | None, str]] = set(others)
     return tuple(
         edge
         for edge in edges
-        if (to_other.get(edge.source), to_other.get(edge.target), edge.kind) not in known
+        if (to_other(edge.source), to_other(edge.target), edge.kind) not in known
     )
 
 
 def _blockers_only_in(
-    verdict: Verdict, other: Verdict, to_other: dict[str, str]
+    verdict: Verdict, other: Verdict, to_other: _Counterpart
 ) -> tuple[Blocker, ...]:
     """Those of which no job holds the other flow up for the same cause."""
     causes = {(key, blocker.cause) for blocker in other.blockers for key in blocker.keys}
     return tuple(
         blocker
         for blocker in verdict.blockers
-        if not any((to_other.get(key), blocker.cause) in causes for key in blocker.keys)
+        if not any((to_other(key), blocker.cause) in causes for key in blocker.keys)
     )
 
 

@@ -24,10 +24,6 @@ def is_same_flow(before: Graph, after: Graph) -> bool:
     )
 
 
-def match_by_key(before: Graph, after: Graph) -> dict[str, str]:
-    return {key: key for key in before.jobs if key in after.jobs}
-
-
 def match_by_place(before: Graph, after: Graph) -> dict[str, str]:
     """Pairs the roots, and then the neighbours of each pair that are named alike."""
     matched = {before.snapshot.root: after.snapshot.root}
@@ -35,8 +31,8 @@ def match_by_place(before: Graph, after: Graph) -> dict[str, str]:
     queue = list(matched.items())
     for old_key, new_key in queue:
         for old_side, new_side in ((before.before, after.before), (before.after, after.after)):
-            olds = [before.jobs[key] for key in old_side.get(old_key, ()) if key not in matched]
-            news = [after.jobs[key] for key in new_side.get(new_key, ()) if key not in taken]
+            olds = [before.jobs[key] for key in old_side(old_key) if key not in matched]
+            news = [after.jobs[key] for key in new_side(new_key) if key not in taken]
             for old, new in _pairs(olds, news) if olds and news else ():
                 if old.key not in matched and new.key not in taken:
                     matched[old.key] = new.key

@@ -7,7 +7,7 @@ from typing import get_args
 from bqflow_widget.flow.expiry import expiry_findings
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
-from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links
+from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
@@ -26,12 +26,12 @@ def find_faults(graph: Graph) -> tuple[Finding, ...]:
     snapshot = graph.snapshot
     findings = [
         *snapshot.notes,
-        *_unavailable(snapshot),
+        *_unavailable(graph),
         *_missing(graph),
-        *_links(snapshot),
+        *_links(graph),
         *_cycles(graph),
         *_ahead_of_children(graph),
-        *_job_faults(snapshot),
+        *_job_faults(graph),
         *expiry_findings(snapshot),
     ]
     return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))
@@ -51,9 +51,9 @@ def _finding(code: str, severity: Severity, jobs: Sequence[Job], message: str) -
     return [Finding(code=code, severity=severity, message=text, keys=keys)]
 
 
-def _unavailable(snapshot: Snapshot) -> Iterator[Finding]:
+def _unavailable(graph: Graph) -> Iterator[Finding]:
     by_problem: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in snapshot.jobs.values():
+    for job in graph.notable:
         if job.state == "unavailable":
             by_problem[job.problem or "unreadable"].append(job)
     for problem, jobs in by_problem.items():
@@ -64,12 +64,10 @@ def _unavailable(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _missing(graph: Graph) -> Iterator[Finding]:
-    gone = [job for job in graph.jobs.values() if job.state == "missing"]
+    gone = [job for job in graph.notable if job.state == "missing"]
     if not gone:
         return
-    awaited = {
-        key: job for job in graph.jobs.values() if job.state == BLOCKED for key in job.depends_on
-    }
+    awaited = {key: job for job in graph.notable if job.state == BLOCKED for key in job.depends_on}
     groups: defaultdict[tuple[Severity, str], list[Job]] = defaultdict(list)
     for job in gone:
         if job.succeeded:
@@ -85,10 +83,10 @@ def _missing(graph: Graph) -> Iterator[Finding]:
         yield from _finding("missing", severity, jobs, message)
 
 
-def _links(snapshot: Snapshot) -> Iterator[Finding]:
-    unsettled = set(snapshot.unsettled)
+def _links(graph: Graph) -> Iterator[Finding]:
+    unsettled = set(graph.snapshot.unsettled)
     groups: defaultdict[tuple[Kind, str], list[OddLink]] = defaultdict(list)
-    for link in odd_links(snapshot.jobs):
+    for link in odd_links_in(graph):
         if link.kind not in BROKEN or unsettled.isdisjoint((link.parent.key, link.child.key)):
             policy = " and ".join(link.child.policies) if link.kind == "tolerated" else ""
             groups[link.kind, policy].append(link)
@@ -119,7 +117,7 @@ def _cycles(graph: Graph) -> Iterator[Finding]:
 def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
     if not graph.snapshot.source.rules.retry_needs_children:
         return
-    early = [j for j in graph.jobs.values() if j.depends_on and not j.pending_failure]
+    early = [j for j in graph.notable if j.depends_on and not j.pending_failure]
     early = [job for job in early if any(key in graph.jobs for key in graph.unmet(job))]
     yield from _finding(
         "pending-children",
@@ -135,8 +133,8 @@ def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
     )
 
 
-def _job_faults(snapshot: Snapshot) -> Iterator[Finding]:
-    jobs = snapshot.jobs.values()
+def _job_faults(graph: Graph) -> Iterator[Finding]:
+    jobs = graph.notable
     repeating = [
         job
         for job in jobs

@@ -47,9 +47,11 @@ class Folded(NamedTuple):
     nodes: Sequence[Node]
     """Depth first, top to bottom. Every job is a member of exactly one."""
     links: Sequence[Edge]
-    node_of: Mapping[str, str]
-    """The id of the node that each job is in."""
     links_left_out: int
+
+    def shows(self, key: str) -> bool:
+        """Whether the job has a node of its own."""
+        return any(node.id == key and not node.is_group for node in self.nodes)
 
 
 def first_focus(analysis: Analysis) -> list[str]:
@@ -85,7 +87,7 @@ class Folding:
         self.view = self._fold()
 
     def reveal(self, key: str) -> None:
-        if self.view.node_of.get(key, key) != key:
+        if key in self._graph.jobs and not self.view.shows(key):
             self._add_page(self._path_to(key, self._shown()))
 
     def open(self, group_id: str) -> list[str]:
@@ -156,13 +158,14 @@ class Folding:
         nodes = [Node(key, None, heads=[key], members=[key]) for key in shown]
         for upper in [None, *shown]:
             nodes += self._groups_below(upper, shown, ranks)
-        node_of = {key: node.id for node in nodes for key in node.members}
-        for node in nodes:
-            upper = outline.above(node.heads[0])
+        uppers = [outline.above(node.heads[0]) for node in nodes]
+        linked = {*uppers, *[end for link in outline.cross_links for end in link[:2]]}
+        node_of = {key: node.id for node in nodes for key in node.members if key in linked}
+        for node, upper in zip(nodes, uppers, strict=True):
             node.above = None if upper is None else node_of[upper]
         ordered = _depth_first(nodes, ranks)
         links, left_out = _links(outline, node_of, ordered)
-        return Folded(ordered, links, node_of, left_out)
+        return Folded(ordered, links, left_out)
 
     def _groups_below(
         self, upper: str | None, shown: Mapping[str, int], ranks: Mapping[str, int]
@@ -218,7 +221,7 @@ def _links(
         Edge(node.above, node.id, kind)
         for node in nodes
         if node.above is not None
-        for kind in dict.fromkeys(outline.link_to[key].kind for key in node.heads)
+        for kind in dict.fromkeys(map(outline.hangs_by, node.heads))
     ]
     between = dict.fromkeys(
         (node_of[source], node_of[target], kind)

@@ -1,7 +1,7 @@
 """The links of a snapshot, indexed both ways."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -9,13 +9,15 @@ from bqflow_widget.flow.cycles import find_cycles
 from bqflow_widget.flow.job import GHOSTS, Job
 from bqflow_widget.flow.snapshot import Snapshot
 
+LinkKind = Literal["child", "dependency"]
+
 
 class Edge(NamedTuple):
     """`child` points from parent to child; `dependency` from prerequisite to waiter."""
 
     source: str
     target: str
-    kind: Literal["child", "dependency"]
+    kind: LinkKind
 
 
 class _Doubt(NamedTuple):
@@ -50,28 +52,57 @@ class Graph:
         return (*family, *others)
 
     @cached_property
-    def before(self) -> Mapping[str, list[str]]:
-        """For each job that has any: its children and its other prerequisites."""
-        return _index((later, earlier) for earlier, later in self._in_running_order())
+    def tree(self) -> Mapping[str, list[str]] | None:
+        """Each parent's children, if those are all the links and they lead down from the root.
+
+        Most flows are such trees, and then need no index of their links.
+        """
+        jobs, root = self.jobs, self.jobs[self.snapshot.root]
+        below: dict[str, list[str]] = {}
+        reached = [root]
+        for job in reached:
+            if job.depends_on != job.children and not set(job.depends_on) <= set(job.children):
+                return None
+            if job.children:
+                keys = below[job.key] = [key for key in dict.fromkeys(job.children) if key in jobs]
+                children = [jobs[key] for key in keys]
+                if any(child.parent != job.key or child is root for child in children):
+                    return None
+                reached += children
+        return below if len(reached) == len(jobs) and root.parent not in jobs else None
 
     @cached_property
-    def after(self) -> Mapping[str, list[str]]:
-        """For each job that has any: its parent and its other waiters."""
-        return _index(self._in_running_order())
+    def notable(self) -> Sequence[Job]:
+        """All but the plain completed leaves, which are most of a large flow and have no fault."""
+        return [
+            job
+            for job in self.jobs.values()
+            if job.state != "completed" or job.children or job.depends_on or len(job.policies) > 1
+        ]
+
+    def before(self, key: str) -> Sequence[str]:
+        """The job's children and its other prerequisites."""
+        return (self._before if self.tree is None else self.tree).get(key, ())
+
+    def after(self, key: str) -> Sequence[str]:
+        """The job's parent and its other waiters."""
+        if self.tree is None:
+            return self._after.get(key, ())
+        job = self.jobs.get(key)
+        return (job.parent,) if job and job.parent and job.parent in self.jobs else ()
 
     @cached_property
     def last_jobs(self) -> tuple[Job, ...]:
         """The jobs that nothing runs after. Where a cycle leaves none, the root."""
-        if self._is_plain_tree:
-            return (self.jobs[self.snapshot.root],)
-        after = self.after
-        last = tuple(job for key, job in self.jobs.items() if key not in after)
-        return last or (self.jobs[self.snapshot.root],)
+        root = (self.jobs[self.snapshot.root],)
+        if self.tree is not None:
+            return root
+        return tuple(job for key, job in self.jobs.items() if key not in self._after) or root
 
     @cached_property
     def cycles(self) -> list[tuple[str, ...]]:
         """Groups of jobs that wait for each other."""
-        return [] if self._is_plain_tree else find_cycles(self.before, self.after)
+        return find_cycles(self._before, self._after) if self.tree is None else []
 
     def may_have_succeeded(self, gone: Job, waiter: Job) -> bool:
         """Whether a job that left no result may yet have been removed for completing."""
@@ -105,19 +136,12 @@ class Graph:
         ]
 
     @cached_property
-    def _is_plain_tree(self) -> bool:
-        """Most flows are, and their verdict then needs no index of the links."""
-        jobs, root = self.jobs, self.jobs[self.snapshot.root]
-        reached = [root]
-        for job in reached:
-            if job.depends_on != job.children and not set(job.depends_on) <= set(job.children):
-                return False
-            if job.children:
-                children = [jobs[key] for key in dict.fromkeys(job.children) if key in jobs]
-                if any(child.parent != job.key or child is root for child in children):
-                    return False
-                reached += children
-        return len(reached) == len(jobs) and root.parent not in jobs
+    def _before(self) -> Mapping[str, list[str]]:
+        return _index((later, earlier) for earlier, later in self._in_running_order())
+
+    @cached_property
+    def _after(self) -> Mapping[str, list[str]]:
+        return _index(self._in_running_order())
 
     def _in_running_order(self) -> Iterator[tuple[str, str]]:
         for source, target, kind in self.edges:

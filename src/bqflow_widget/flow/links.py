@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import GHOSTS, Job
 
 Kind = Literal["disowned", "unlisted", "unawaited", "tolerated", "overtaken", "detached"]
@@ -23,6 +24,17 @@ class OddLink(NamedTuple):
     kind: Kind
     parent: Job
     child: Job
+
+
+def odd_links_in(graph: Graph) -> Iterator[OddLink]:
+    jobs = graph.jobs
+    if graph.tree is None:
+        yield from odd_links(jobs)
+        return
+    # In a tree both ends agree, so only a parent that stopped waiting for a child is odd.
+    for parent in graph.notable:
+        if parent.children != parent.depends_on:
+            yield from _from_above(parent, [jobs[child] for child in graph.before(parent.key)])
 
 
 def odd_links(jobs: Mapping[str, Job]) -> Iterator[OddLink]:

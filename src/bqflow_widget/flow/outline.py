@@ -1,39 +1,39 @@
 """A spanning forest of the graph, which folding and layout follow."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from weakref import WeakKeyDictionary
 
-from bqflow_widget.flow.graph import Edge, Graph
+from bqflow_widget.flow.graph import Edge, Graph, LinkKind
 
 
 class Outline:
     """Each job hangs from its parent, or else from its first prerequisite, or else from None."""
 
     def __init__(self, graph: Graph) -> None:
-        self.link_to: dict[str, Edge] = {}
-        """The link that each job hangs by."""
         self.cross_links: list[Edge] = []
-        below: defaultdict[str | None, list[str]] = defaultdict(list)
-        for edge in graph.edges:  # Child edges come first.
-            if edge.source != edge.target and self.link_to.setdefault(edge.target, edge) is edge:
-                below[edge.source].append(edge.target)
-            else:
-                self.cross_links.append(edge)
-        below[None] = [key for key in graph.jobs if key not in self.link_to]
-        self.below = dict(below)
-        reached = self.descend(below[None])
-        if len(reached) < len(graph.jobs):
-            self._cut_loops(graph, set(reached))
+        self.below: dict[str | None, list[str]] = {}
+        self._jobs = graph.jobs
+        self._is_tree = graph.tree is not None
+        self._link_to: dict[str, Edge] = {}
+        if graph.tree is None:
+            self._span(graph)
+        else:
+            self.below.update([*graph.tree.items(), (None, [graph.snapshot.root])])
 
     def above(self, key: str) -> str | None:
-        link = self.link_to.get(key)
+        if self._is_tree:
+            parent = self._jobs[key].parent
+            return parent if parent in self._jobs else None
+        link = self._link_to.get(key)
         return link.source if link else None
+
+    def hangs_by(self, key: str) -> LinkKind:
+        return "child" if self._is_tree else self._link_to[key].kind
 
     def ancestors(self, key: str) -> Iterator[str]:
         """Nearest first."""
-        while link := self.link_to.get(key):
-            yield (key := link.source)
+        while (upper := self.above(key)) is not None:
+            yield (key := upper)
 
     def descend(self, tops: Iterable[str], avoid: Container[str] = ()) -> list[str]:
         """These jobs and all that hang from them, level by level."""
@@ -42,6 +42,18 @@ class Outline:
             if lower := below.get(key):
                 keys += [one for one in lower if one not in avoid] if avoid else lower
         return keys
+
+    def _span(self, graph: Graph) -> None:
+        below, link_to = self.below, self._link_to
+        for edge in graph.edges:  # Child edges come first.
+            if edge.source != edge.target and link_to.setdefault(edge.target, edge) is edge:
+                below.setdefault(edge.source, []).append(edge.target)
+            else:
+                self.cross_links.append(edge)
+        below[None] = [key for key in graph.jobs if key not in link_to]
+        reached = self.descend(below[None])
+        if len(reached) < len(graph.jobs):
+            self._cut_loops(graph, set(reached))
 
     def _cut_loops(self, graph: Graph, reached: set[str]) -> None:
         """Arrows may run in a circle, even in a healthy flow: a root can wait for a grandchild."""
@@ -54,10 +66,10 @@ class Outline:
                 continue
             climbed: dict[str, Edge] = {}
             while key not in climbed:
-                climbed[key] = self.link_to[key]
+                climbed[key] = self._link_to[key]
                 key = climbed[key].source
             loop = list(climbed.values())[list(climbed).index(key) :]
-            cut = self.link_to.pop(min(loop, key=reluctance).target)
+            cut = self._link_to.pop(min(loop, key=reluctance).target)
             self.cross_links.append(cut)
             self.below[cut.source].remove(cut.target)
             self.below[None].append(cut.target)

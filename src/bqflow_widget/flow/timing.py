@@ -98,7 +98,7 @@ class Timing:
 
     def release(self, job: Job) -> Release | None:
         """None for a job that is still blocked, or none of whose prerequisites has an end."""
-        keys = self.graph.before.get(job.key)
+        keys = self.graph.before(job.key)
         if not keys or job.state == BLOCKED:
             return None
         jobs, needed = self.graph.jobs, set(job.depends_on)
@@ -123,7 +123,7 @@ class Timing:
         # A failure with a policy has been dealt with; without one, it holds its waiters up.
         return any(
             jobs[key].state == BLOCKED and not (job.policies and key == job.parent)
-            for key in self.graph.after.get(job.key, ())
+            for key in self.graph.after(job.key)
         )
 
     def _from_timeline(self, job: Job) -> Iterator[_Mark]:
@@ -210,7 +210,7 @@ class Timing:
             return
         since = job.created_at
         jobs = self.graph.jobs
-        if earlier := self.graph.before.get(job.key):
+        if earlier := self.graph.before(job.key):
             first = min(filter(None, (jobs[key].created_at for key in earlier)), default=since)
             if first - since > _ONE_BATCH:
                 yield _Mark(since, "unknown", note=_RAN_BEFORE)

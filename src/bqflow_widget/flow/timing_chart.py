@@ -100,7 +100,8 @@ class Charting:
         return Axis.between(max(start - margin, 0), end + margin)
 
     def rows(self, view: Folded, axis: Axis) -> list[Row]:
-        critical = {view.node_of.get(step.key) for step in self.path.steps}
+        on_path = {step.key for step in self.path.steps}
+        critical = {node.id for node in view.nodes if not on_path.isdisjoint(node.members)}
         children = {link.target for link in view.links if link.kind == "child"}
         depths: dict[str | None, int] = {}
         for node in view.nodes:

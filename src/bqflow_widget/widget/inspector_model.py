@@ -178,8 +178,8 @@ def _logs(logs: Sequence[LogLine] | None, lack: str) -> Json:
 
 def _links(analysis: Analysis, job: Job) -> Iterator[Json]:
     graph = analysis.graph
-    for title, index in (("Runs after", graph.before), ("Runs before", graph.after)):
-        if keys := index.get(job.key):
+    for title, linked in (("Runs after", graph.before), ("Runs before", graph.after)):
+        if keys := linked(job.key):
             jobs = matching((graph.jobs[key] for key in keys), "")
             rest = len(jobs[_MOST_ITEMS:])
             yield _section(

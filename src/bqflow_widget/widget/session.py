@@ -218,7 +218,7 @@ class Session(traitlets.HasTraits):
 
     @traitlets.observe("selected")
     def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
-        if self.folded and self.selected and self.folded.node_of[self.selected] != self.selected:
+        if self.folded and self.selected and not self.folded.shows(self.selected):
             self._refold(lambda _: None)
 
     def _refold(self, change: Callable[[Folding], object]) -> None:
