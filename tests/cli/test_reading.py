@@ -44,6 +44,24 @@ def test_the_exit_code_tells_the_status(bqflow, demo, words, status, code):
     assert json.loads(data.stdout)["status"] == status
 
 
+@pytest.mark.parametrize(
+    "link",
+    [
+        "https://dashboard.invalid/flows?root=order-1043&node=ship-1043&mode=explore",
+        "<https://dashboard.invalid/flows?mode=explore&amp;node=label%2D1043>",
+        "root=order-1043",
+    ],
+)
+def test_a_pasted_link_stands_for_its_job(bqflow, demo, link):
+    for result in (
+        bqflow("why", demo.url, link, "--json"),
+        bqflow("why", link, "--json", **demo.environment),
+    ):
+        assert json.loads(result.stdout)["root"]["key"] == "order-1043"
+    assert bqflow("diff", demo.url, link, "order-1043", "--exit-code").exit_code == 0
+    assert "No broker was named" in bqflow("why", link).stderr
+
+
 def test_a_failed_root_has_a_code_of_its_own(bqflow, latest_bunqueue):
     latest_bunqueue.push(node("P", node("A", failParentOnFailure=True)))
     latest_bunqueue.fail()

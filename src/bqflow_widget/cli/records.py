@@ -67,7 +67,7 @@ def diff(
     its flow as it is now on the broker.
     """
     _spare_snapshots(svg, words)
-    before, after = _two_flows(sources.cleaned(words), options)
+    before, after = _two_flows(sources.with_links_as_ids(words), options)
     difference = before.diff(after)
     if svg:
         difference.to_svg(svg)

@@ -11,6 +11,7 @@ from IPython.display import display
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.links import TOOLS, Link, parse_link
 from bqflow_widget.api.pasted import whole_number
 from bqflow_widget.brokers.loading import LARGEST_MAX_JOBS, MAX_JOBS
 from bqflow_widget.errors import InvalidInput
@@ -20,11 +21,10 @@ from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.frame import Frame
 from bqflow_widget.widget.graph import GraphPanel
 from bqflow_widget.widget.inspector import Inspector
-from bqflow_widget.widget.links import Link, parse_link
 from bqflow_widget.widget.live import Live
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.search import answer_searches
-from bqflow_widget.widget.session import TOOLS, Session
+from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.toolbar import Toolbar, link_of
 from bqflow_widget.widget.view import View
 

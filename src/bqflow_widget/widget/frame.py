@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import ipywidgets
 
+from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.widget.create import CreateTab
 from bqflow_widget.widget.methods import ActionBar, MethodsTab, RemedyBar
 from bqflow_widget.widget.parts import set_visible
-from bqflow_widget.widget.session import TOOLS, Session, Tool
+from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.timeline import TimelineTab
 from bqflow_widget.widget.view import View
 

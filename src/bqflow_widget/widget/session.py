@@ -4,21 +4,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Literal, get_args
 
 import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.brokers.loading import MAX_JOBS
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.folding import Folded, Folding, first_focus
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget.runner import Runner, Work, explain
-
-Tool = Literal["explore", "timeline", "create", "operations", "flows"]
-TOOLS: tuple[Tool, ...] = get_args(Tool)
 
 
 class Session(traitlets.HasTraits):

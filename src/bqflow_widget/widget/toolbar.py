@@ -3,9 +3,9 @@
 from datetime import UTC
 
 from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.api.links import Link, is_link, parse_link
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.flow.wording import clock, one_line
-from bqflow_widget.widget.links import Link, is_link, parse_link
 from bqflow_widget.widget.recent import Recent, recent_roots, remember
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bqflow_widget import InvalidInput
-from bqflow_widget.widget.links import Link, is_link, parse_link
-from bqflow_widget.widget.session import TOOLS
+from bqflow_widget.api.links import TOOLS, Link, is_link, parse_link
 
 PIECES = ["root=", "node=", "mode=", "&", "?", "#", "%", "%00", "%ff", "=", "a", "create", "\ud800"]
 keys = st.text("abc:@+&=?#%/ é;", min_size=1).filter(lambda key: key == key.strip())

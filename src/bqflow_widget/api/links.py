@@ -1,13 +1,15 @@
 """The query string that names a view: `root=…&node=…&mode=…`."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import printable
-from bqflow_widget.widget.session import TOOLS, Tool
+
+Tool = Literal["explore", "timeline", "create", "operations", "flows"]
+TOOLS: tuple[Tool, ...] = get_args(Tool)
 
 _LONGEST_KEY = 2048
 _LOOKS_LIKE_A_LINK = re.compile(r"(?:\A|[?&;])(?:root|node|mode)=|\Ahttps?://", re.IGNORECASE)
