@@ -1,11 +1,10 @@
-import uuid
-
 import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.demo.process import free_ports
 from tests.creation.inputs import writable
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
+from tests.support.postgres import new_namespace
 
 
 @pytest.fixture(params=[*RUNTIMES, "postgres"])
@@ -13,8 +12,7 @@ def bunqueue(request):
     """Both versions in memory, and the newer one on PostgreSQL."""
     settings = {"version": request.param}
     if request.param == "postgres":
-        url, namespace = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
-        settings = {"env": {"BUNQUEUE_POSTGRES_URL": url, "BUNQUEUE_POSTGRES_NAMESPACE": namespace}}
+        settings = {"env": new_namespace(request.getfixturevalue("postgres"))}
     with driven_bunqueue(**settings) as driver:
         yield driver
 

@@ -5,6 +5,7 @@ import struct
 import msgpack
 
 import bqflow_widget as bq
+from tests.support import postgres
 
 
 def job(name, *children, queue="q", data=None, **opts):
@@ -26,6 +27,8 @@ def stored(driver, key):
 
 def pushed(driver):
     """How many jobs the broker holds."""
+    if postgres.URL in driver.env:
+        return postgres.stored_jobs(driver.env)
     queues = driver.send("ListQueues")["queues"]
     return sum(sum(driver.send("GetJobCounts", queue=q)["counts"].values()) for q in queues)
 

@@ -74,8 +74,9 @@ def large_flow():
 class Driver:
     """One TCP connection. Jobs that it pulls stay active until it settles them or closes."""
 
-    def __init__(self, server, token=None, wrap=lambda plain: plain):
+    def __init__(self, server, token=None, wrap=lambda plain: plain, env=None):
         self.server = server
+        self.env = env or {}
         self.url, self.tcp = server.url, server.tcp
         self._socket = wrap(socket.create_connection(("127.0.0.1", server.tcp), timeout=60))
         self._replies = self._socket.makefile("rb")
@@ -181,7 +182,7 @@ def driven_bunqueue(version="2.9.5", token=None, flags=(), wrap=lambda plain: pl
     if token:
         flags = [*flags, "--auth-tokens", token]
     with bunqueue_server(RUNTIMES[version], flags=flags, **settings) as server:
-        driver = Driver(server, token, wrap)
+        driver = Driver(server, token, wrap, settings.get("env"))
         try:
             yield driver
         finally:

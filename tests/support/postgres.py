@@ -13,6 +13,8 @@ from pathlib import Path
 from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bunqueue import driven_bunqueue, eventually
 
+URL, NAMESPACE = "BUNQUEUE_POSTGRES_URL", "BUNQUEUE_POSTGRES_NAMESPACE"
+
 
 def _programs():
     debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
@@ -45,12 +47,20 @@ def postgres_server():
             server.wait()
 
 
+def new_namespace(postgres_url):
+    """The environment of a broker that stores its jobs there."""
+    return {URL: postgres_url, NAMESPACE: f"test_{uuid.uuid4().hex}"}
+
+
+def stored_jobs(env):
+    """Counts rows, since the broker counts from a cache that can lag a write."""
+    query = f"SELECT count(*) FROM bunqueue_jobs WHERE namespace = '{env[NAMESPACE]}'"
+    return int(subprocess.check_output([_programs() / "psql", "-XAt", "-c", query, env[URL]]))
+
+
 @contextmanager
 def brokers_on(postgres_url):
     """Drivers for two brokers that share a new namespace."""
-    env = {
-        "BUNQUEUE_POSTGRES_URL": postgres_url,
-        "BUNQUEUE_POSTGRES_NAMESPACE": f"test_{uuid.uuid4().hex}",
-    }
+    env = new_namespace(postgres_url)
     with driven_bunqueue(env=env) as first, driven_bunqueue(env=env) as second:
         yield first, second
