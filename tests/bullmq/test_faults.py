@@ -27,11 +27,13 @@ class Fragile:
 
     def __init__(self, stack, folder):
         self._stack = stack
+        self._frozen = False
         self._flags = ["--appendonly", "yes", "--appendfsync", "always", "--dir", str(folder)]
         self.server = stack.enter_context(redis_server(*self._flags))
         self.bull = stack.enter_context(driving(self.server))
 
     def freeze(self):
+        self._frozen = True
         self.server.process.send_signal(signal.SIGSTOP)
 
     def kill(self):
@@ -39,9 +41,10 @@ class Fragile:
         self.server.process.wait()
 
     def recover(self):
-        if self.server.process.poll() is None:
+        if self._frozen:
             self.server.process.send_signal(signal.SIGCONT)
         else:
+            self.server.process.wait()  # A kill on the proxy's thread may still be under way.
             again = redis_server(*self._flags, port=self.server.port)
             self.server = self._stack.enter_context(again)
         eventually(lambda: not self.bull.redis.info("persistence")["loading"])
