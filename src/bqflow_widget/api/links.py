@@ -13,6 +13,7 @@ TOOLS: tuple[Tool, ...] = get_args(Tool)
 
 _LONGEST_KEY = 2048
 _LOOKS_LIKE_A_LINK = re.compile(r"(?:\A|[?&;])(?:root|node|mode)=|\Ahttps?://", re.IGNORECASE)
+_LINK_TO_A_JOB = re.compile(r"(?:\A|[?&;])(?:root|node)=")
 
 
 class Link(NamedTuple):
@@ -29,6 +30,11 @@ class Link(NamedTuple):
 
 def is_link(text: str) -> bool:
     return bool(_LOOKS_LIKE_A_LINK.search(text))
+
+
+def linked_job(text: str) -> str | None:
+    """The job that a link names. Unlike `is_link`, it does not take a broker's URL for one."""
+    return parse_link(text).root if _LINK_TO_A_JOB.search(text) else None
 
 
 def parse_link(text: object) -> Link:

@@ -1,7 +1,6 @@
 """From a command's arguments to a broker or a flow."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +10,7 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.links import parse_link
+from bqflow_widget.api.links import linked_job
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.brokers.loading import MAX_JOBS
 from bqflow_widget.cli.terminal import progress_bar
@@ -20,7 +19,6 @@ from bqflow_widget.errors import InvalidInput
 Options = Mapping[str, Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_LINK_TO_A_JOB = re.compile(r"(?:\A|[?&;])(?:root|node)=")
 _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
     "tcp": {"metavar": "[HOST:]PORT", "help": "Bunqueue's TCP port: faster, and shows limits."},
     "token": {"help": "Bunqueue's token. Prefer BQFLOW_TOKEN, which other users cannot see."},
@@ -67,12 +65,7 @@ def cleaned(words: Sequence[str]) -> list[str]:
 
 def with_links_as_ids(words: Sequence[str]) -> list[str]:
     """A link names a job only: its host is a dashboard's, and must not be sent the token."""
-    return [_linked_job(word) or word for word in cleaned(words)]
-
-
-def _linked_job(word: str) -> str | None:
-    is_link = _LINK_TO_A_JOB.search(word) and not is_snapshot(word)
-    return parse_link(word).root if is_link else None
+    return [word if is_snapshot(word) else linked_job(word) or word for word in cleaned(words)]
 
 
 def open_broker(url: str | None, options: Options) -> Broker:
