@@ -7,10 +7,10 @@ from functools import partial
 from benchmarks import generated
 from benchmarks.measuring import Row, medians, ms, timed
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.critical_path import find_critical_path
-from bqflow_widget.flow.diff import compare
-from bqflow_widget.flow.folding import Folding
-from bqflow_widget.flow.layout import lay_out
+from bqflow_widget.flow.diff.compare import compare
+from bqflow_widget.flow.timing.critical_path import find_critical_path
+from bqflow_widget.view.folding import Folding
+from bqflow_widget.view.layout import lay_out
 
 MOST = 12
 RUNS = 15

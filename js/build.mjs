@@ -2,7 +2,7 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { build } from "esbuild";
 
-const outdir = "../src/bqflow_widget/widget/static";
+const outdir = "../bqflow_widget/widget/static";
 
 await build({
   entryPoints: { loader: "src/loader.ts", app: "src/app.ts", style: "styles/index.css" },

@@ -4,6 +4,8 @@ from hypothesis import settings
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
 from tests.support.postgres import brokers_on, postgres_server
 
+pytest_plugins = ["tests.support.bullmq_fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

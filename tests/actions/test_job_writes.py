@@ -213,7 +213,7 @@ def test_a_delay_that_would_lose_a_job_is_refused(driver, broker):
 
 
 def test_a_long_removal_keeps_within_the_brokers_rate_limit(connect, monkeypatch):
-    monkeypatch.setattr("bqflow_widget.brokers.budget._WINDOW_SECONDS", 1)
+    monkeypatch.setattr("bqflow_widget.brokers.bunqueue.budget._WINDOW_SECONDS", 1)
     monkeypatch.setattr("bqflow_widget.brokers.bunqueue.writer.COMMANDS_PER_MINUTE", 90)
     limit = {"RATE_LIMIT_MAX_REQUESTS": "200", "RATE_LIMIT_WINDOW_MS": "1000"}
     with driven_bunqueue(env=limit) as driver:

@@ -58,9 +58,11 @@ def built(dist, pattern):
 
 
 def test_the_wheel_holds_every_source_file_and_nothing_else(dist):
-    listed = run("git", "ls-files", "-co", "--exclude-standard", "src", "notebooks", cwd=ROOT)
+    listed = run(
+        "git", "ls-files", "-co", "--exclude-standard", "bqflow_widget", "notebooks", cwd=ROOT
+    )
     expected = {
-        re.sub("^notebooks/", "bqflow_widget/demo/notebooks/", name.removeprefix("src/"))
+        re.sub("^notebooks/", "bqflow_widget/demo/notebooks/", name)
         for name in listed.splitlines()
         if (ROOT / name).exists()
     }

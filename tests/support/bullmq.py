@@ -15,7 +15,7 @@ from bqflow_widget.demo.bullmq_redis import redis_server
 from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bunqueue import eventually
 
-RUNTIMES = {5: Path(__file__).parent.parent / "bullmq" / "runtime", 6: BULLMQ_RUNTIME}
+RUNTIMES = {5: Path(__file__).with_name("bullmq5"), 6: BULLMQ_RUNTIME}
 READ_ONLY_RULES = "~* +@read +@connection +multi +exec -@dangerous"
 
 

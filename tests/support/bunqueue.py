@@ -13,7 +13,7 @@ import msgpack
 from bqflow_widget.demo import npm
 from bqflow_widget.demo.bunqueue import bunqueue_server
 
-RUNTIMES = {"2.8.59": Path(__file__).parent.parent / "runtime", "2.9.5": npm.DEMO_RUNTIME}
+RUNTIMES = {"2.8.59": Path(__file__).with_name("bunqueue28"), "2.9.5": npm.DEMO_RUNTIME}
 
 
 def eventually(check, seconds=20):

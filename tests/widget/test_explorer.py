@@ -10,8 +10,8 @@ import bqflow_widget as bq
 from bqflow_widget.widget.search import PAGE
 from tests.support.bunqueue import chain, driven_bunqueue, eventually, node
 from tests.support.proxy import proxy_to
+from tests.support.shapes import report
 from tests.widget.driving import port_of, section, send, stuck_order, view, widget_state
-from tests.widget.shapes import report
 
 
 @pytest.fixture(scope="module")

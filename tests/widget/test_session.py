@@ -5,8 +5,8 @@ import pytest
 from bqflow_widget import BrokerUnavailable, Flow, InvalidInput, Progress
 from bqflow_widget.widget.session import Session
 from tests.support.bunqueue import eventually
+from tests.support.shapes import report
 from tests.widget.driving import our_threads
-from tests.widget.shapes import report
 
 
 def test_a_late_reply_never_replaces_a_newer_one():

@@ -1,0 +1,119 @@
+"""Explore, debug and operate job flows on Bunqueue and BullMQ.
+
+What is named here is the public API. Everything else in the package is private.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from bqflow_widget.actions.preview import Preview
+from bqflow_widget.actions.record import ActionEntry, ActionRecord
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.bunqueue import BunqueueBroker
+from bqflow_widget.api.connect import connect
+from bqflow_widget.api.diff import FlowDiff
+from bqflow_widget.api.files import load
+from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.flow_list import FlowGroup, FlowList
+from bqflow_widget.api.flow_plan import FlowPlan
+from bqflow_widget.api.job_handle import JobHandle
+from bqflow_widget.api.reading import JobDetails
+from bqflow_widget.api.timing import CriticalPath
+from bqflow_widget.api.watch import Update, Watch
+from bqflow_widget.creation.created import Created, CreatedJob
+from bqflow_widget.errors import (
+    ActionRefused,
+    AuthError,
+    BqflowError,
+    BrokerError,
+    BrokerUnavailable,
+    Cancelled,
+    ConfirmationRequired,
+    InvalidInput,
+    JobFailed,
+    JobNotFound,
+    MalformedReply,
+    MissingDependency,
+    OutcomeUnknown,
+    TargetMismatch,
+    WaitTimeout,
+)
+from bqflow_widget.flow.diff.compare import JobChange
+from bqflow_widget.flow.graph import Edge
+from bqflow_widget.flow.job import Job, LogLine, Transition
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.summary import FlowSummary
+from bqflow_widget.flow.timing.critical_path import Step
+from bqflow_widget.flow.verdict.values import Blocker, Remedy, Verdict
+from bqflow_widget.protocols.reading import Event
+from bqflow_widget.protocols.task import Progress
+from bqflow_widget.reading.tree import FlowNode, FlowTree
+
+if TYPE_CHECKING:
+    from bqflow_widget.widget.explorer import FlowExplorer, explore
+
+__all__ = [
+    "ActionEntry",
+    "ActionRecord",
+    "ActionRefused",
+    "AuthError",
+    "Blocker",
+    "BqflowError",
+    "Broker",
+    "BrokerError",
+    "BrokerUnavailable",
+    "BunqueueBroker",
+    "Cancelled",
+    "ConfirmationRequired",
+    "Created",
+    "CreatedJob",
+    "CriticalPath",
+    "Edge",
+    "Event",
+    "Finding",
+    "Flow",
+    "FlowDiff",
+    "FlowExplorer",
+    "FlowGroup",
+    "FlowList",
+    "FlowNode",
+    "FlowPlan",
+    "FlowSummary",
+    "FlowTree",
+    "InvalidInput",
+    "Job",
+    "JobChange",
+    "JobDetails",
+    "JobFailed",
+    "JobHandle",
+    "JobNotFound",
+    "LogLine",
+    "MalformedReply",
+    "MissingDependency",
+    "OutcomeUnknown",
+    "Preview",
+    "Progress",
+    "Remedy",
+    "Step",
+    "TargetMismatch",
+    "Transition",
+    "Update",
+    "Verdict",
+    "WaitTimeout",
+    "Watch",
+    "connect",
+    "explore",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The widget stack takes long to import, and scripts and the command line do not need it.
+    if name in ("explore", "FlowExplorer"):
+        from bqflow_widget.widget import explorer
+
+        return getattr(explorer, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,25 @@
+"""A connection to Bunqueue."""
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.brokers.bunqueue.admin import BunqueueAdmin
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.creating import BunqueueCreator
+from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
+from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.brokers.bunqueue.writer import BunqueueWriter
+
+
+class BunqueueBroker(Broker, BunqueueAdmin):
+    """A `Broker` that also has the rest of Bunqueue's API: queues, crons, webhooks and so on."""
+
+    _backend: BunqueueBackend
+
+    def __init__(self, backend: BunqueueBackend, *, writable: bool = False) -> None:
+        self._proven = ProvenConnection(backend)
+        super().__init__(
+            backend,
+            writer=BunqueueWriter(backend, self._proven),
+            queries=BunqueueJobQueries(backend),
+            creator=BunqueueCreator(backend, self._proven),
+            writable=writable,
+        )

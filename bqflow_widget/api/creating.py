@@ -1,0 +1,79 @@
+"""The five ways to add a flow, on any broker."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from bqflow_widget.actions.guard import Guard, Write
+from bqflow_widget.api.flow_plan import FlowPlan
+from bqflow_widget.creation.created import Created
+from bqflow_widget.creation.plan import CreationPlan, Dialect, Method
+from bqflow_widget.creation.planning import make_plan
+from bqflow_widget.flow.wording import count, listed, one_line
+
+JobInput = Mapping[str, Any] | str
+JobInputs = Iterable[Mapping[str, Any]] | str
+
+
+class Creator(Protocol):
+    """What a kind of broker provides in order to add flows."""
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    def create(self, plan: CreationPlan, write: Write) -> Created:
+        """Sends a plan of at least one job through `write.send`."""
+
+
+class CreatingBroker:
+    """A job is a dict as FlowProducer takes it: `name`, `queueName`, `data`, `opts`, `children`.
+
+    Any argument may also be JSON text. Bad input raises `InvalidInput`, with its path, before
+    anything is sent.
+    """
+
+    _guard: Guard
+    _creator: Creator
+
+    def add(self, tree: JobInput, options: JobInput | None = None) -> Created:
+        """Adds a parent and its descendants. Children run before their parent.
+
+        `options` may hold default options by queue: `{"queuesOptions": {"mail": {"attempts": 5}}}`.
+        """
+        return self._create("add", tree, options)
+
+    def add_bulk(self, trees: JobInputs) -> Created:
+        """Adds several trees at once, each as `add` does."""
+        return self._create("add_bulk", trees)
+
+    def add_chain(self, steps: JobInputs) -> Created:
+        """Adds steps that run one after another, in the order given."""
+        return self._create("add_chain", steps)
+
+    def add_bulk_then(self, parallel: JobInputs, final: JobInput) -> Created:
+        """Adds jobs that run side by side, and a final job that runs after them all."""
+        return self._create("add_bulk_then", parallel, final)
+
+    def add_tree(self, tree: JobInput) -> Created:
+        """Adds a tree whose root runs first: each child waits for the job that it is inside."""
+        return self._create("add_tree", tree)
+
+    def plan(self, method: Method, *arguments: JobInput | JobInputs | None) -> FlowPlan:
+        """Checks and draws what `add` or one of its kin would create, and sends nothing.
+
+        For example `broker.plan("add_chain", steps)`. It works on a read-only connection.
+        """
+        return FlowPlan(make_plan(self._creator.dialect, method, arguments))
+
+    def _create(self, method: Method, *arguments: object) -> Created:
+        with self._guard.write(method) as write:
+            plan = make_plan(self._creator.dialect, method, arguments)
+            if not plan.jobs:
+                write.message = "The list was empty, so nothing was sent."
+                return Created(method, (), ())
+            write.target = plan.roots[0].id
+            write.arguments = count(len(plan.jobs), "job")
+            created = self._creator.create(plan, write)
+            write.target = created.roots[0]
+            queues = [one_line(queue) for queue in dict.fromkeys(job.queue for job in plan.jobs)]
+            write.message = f"Created {count(len(plan.jobs), 'job')} in {listed(queues)}."
+            return created

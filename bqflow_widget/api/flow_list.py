@@ -1,0 +1,175 @@
+"""The flows that a scan of a broker found."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from datetime import timedelta
+from html import escape
+from typing import NamedTuple, overload
+
+from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.summary import FlowSummary, summarise
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
+from bqflow_widget.flow.wording import count, one_line, span, tally
+from bqflow_widget.reading.scan import Survey
+
+_ROWS_IN_A_GROUP = 5
+_GROUPS_SHOWN = 30
+_COLUMNS = ("Flow", "Root", "Queue", "Age", "Jobs", "Time left")
+
+
+class FlowGroup(NamedTuple):
+    """Flows with the same status, held up for the same reason."""
+
+    status: Status
+    cause: Cause | None
+    detail: str
+    flows: tuple[FlowSummary, ...]
+
+    @property
+    def title(self) -> str:
+        reason = ": ".join(filter(None, [self.cause, self.detail]))
+        return " · ".join(filter(None, [self.status, count(len(self.flows), "flow"), reason]))
+
+
+class FlowFilter:
+    """Checked when it is made, so that a mistake is found before a long scan."""
+
+    def __init__(
+        self,
+        status: Status | Collection[Status] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        older_than: timedelta | float | None = None,
+        newer_than: timedelta | float | None = None,
+    ) -> None:
+        self.statuses = _statuses(status)
+        self._queue = None if queue in (None, "") else clean_text(queue, "The queue")
+        self._name = "" if name in (None, "") else clean_text(name, "The name").casefold()
+        self._least_age = _age(older_than, "older_than") or timedelta.min
+        self._most_age = _age(newer_than, "newer_than") or timedelta.max
+
+    def __call__(self, flow: FlowSummary) -> bool:
+        return (
+            (not self.statuses or flow.status in self.statuses)
+            and (self._queue is None or self._queue in flow.queues)
+            and (self._name in flow.name.casefold() or self._name in flow.root.casefold())
+            and self._least_age <= (flow.age or timedelta()) <= self._most_age
+        )
+
+
+class FlowList(Sequence[FlowSummary]):
+    """A flat sequence of flows, worst first, that is shown in groups."""
+
+    def __init__(self, flows: Iterable[FlowSummary], notes: Sequence[Finding]) -> None:
+        self._flows = tuple(flows)
+        self._notes = tuple(notes)
+
+    @property
+    def notes(self) -> tuple[Finding, ...]:
+        """What the scan may have missed."""
+        return self._notes
+
+    @property
+    def complete(self) -> bool:
+        """False if the scan hit a bound."""
+        return not any(note.code == "cap" for note in self._notes)
+
+    @property
+    def groups(self) -> tuple[FlowGroup, ...]:
+        groups: defaultdict[tuple[Status, Cause | None, str], list[FlowSummary]] = defaultdict(list)
+        for flow in self._flows:
+            groups[flow.status, flow.cause, flow.detail].append(flow)
+        return tuple(FlowGroup(*reason, tuple(flows)) for reason, flows in groups.items())
+
+    def filter(
+        self,
+        status: Status | Collection[Status] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        older_than: timedelta | float | None = None,
+        newer_than: timedelta | float | None = None,
+    ) -> "FlowList":
+        """`queue` is any job's; `name` is part of the root's name or key; ages are seconds."""
+        wanted = FlowFilter(status, queue, name, older_than, newer_than)
+        return FlowList(filter(wanted, self._flows), self._notes)
+
+    @overload
+    def __getitem__(self, index: int) -> FlowSummary: ...
+    @overload
+    def __getitem__(self, index: slice) -> "FlowList": ...
+    def __getitem__(self, index: int | slice) -> "FlowSummary | FlowList":
+        if isinstance(index, slice):
+            return FlowList(self._flows[index], self._notes)
+        return self._flows[index]
+
+    def __len__(self) -> int:
+        return len(self._flows)
+
+    def __repr__(self) -> str:
+        lines = self._preface()
+        for title, rows, rest in self._sections():
+            lines += ["", title, *["  " + "  ".join(filter(None, row)) for row in rows]]
+            lines += [f"  {rest}"] if rest else []
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def row(cells: Sequence[str], tag: str = "td") -> str:
+            attributes = f'colspan="{len(_COLUMNS) // len(cells)}" style="text-align:left"'
+            return f"<tr>{''.join(f'<{tag} {attributes}>{escape(c)}</{tag}>' for c in cells)}</tr>"
+
+        body = []
+        for title, rows, rest in self._sections():
+            body += [row([title], "th"), *map(row, rows), row([rest]) if rest else ""]
+        preface = "".join(f"<p>{escape(line)}</p>" for line in self._preface())
+        table = f"<table><thead>{row(_COLUMNS, 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
+        # The classes keep MathJax from reading dollar signs in job text as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{preface}{table if body else ""}</div>'
+
+    def _preface(self) -> list[str]:
+        statuses = Counter(flow.status for flow in self._flows)
+        totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+        heading = f"{count(len(self), 'flow')}: {totals}" if self else "No flows found."
+        hidden = len(self.groups) - _GROUPS_SHOWN
+        more = [f"{count(hidden, 'more group')} in .groups"] if hidden > 0 else []
+        return [heading, *[note.message for note in self._notes], *more]
+
+    def _sections(self) -> Iterable[tuple[str, list[Sequence[str]], str]]:
+        for group in self.groups[:_GROUPS_SHOWN]:
+            rest = len(group.flows) - _ROWS_IN_A_GROUP
+            rows = [_cells(flow) for flow in group.flows[:_ROWS_IN_A_GROUP]]
+            yield group.title, rows, f"and {rest:,} more" if rest > 0 else ""
+
+
+def list_flows(survey: Survey, wanted: FlowFilter) -> FlowList:
+    return FlowList(filter(wanted, summarise(survey.flows)), survey.notes)
+
+
+def _cells(flow: FlowSummary) -> Sequence[str]:
+    left = flow.time_left
+    return (
+        one_line(flow.name, 40),
+        one_line(flow.root, 80),
+        one_line(flow.queue, 40),
+        "" if flow.age is None else span(flow.age),
+        tally(flow.counts),
+        "" if left is None else f"{span(left)} left",
+    )
+
+
+def _statuses(status: object) -> tuple[Status, ...]:
+    given = status if isinstance(status, list | tuple | set | frozenset) else [status]
+    names = [clean_text(each, "A status").lower() for each in given if each is not None]
+    if unknown := [name for name in names if name not in STATUSES_WORST_FIRST]:
+        choices = ", ".join(STATUSES_WORST_FIRST)
+        raise InvalidInput(f"{one_line(unknown[0], 40)!r} is not a status. Choose from {choices}.")
+    return tuple(name for name in STATUSES_WORST_FIRST if name in names)
+
+
+def _age(value: object, name: str) -> timedelta | None:
+    if value is None or isinstance(value, timedelta):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 10**10:
+        raise InvalidInput(f"{name} must be a timedelta, or a number of seconds from 0 up.")
+    return timedelta(seconds=value)

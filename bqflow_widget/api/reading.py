@@ -1,0 +1,156 @@
+"""What every connection can do: read flows, list them and watch them."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+from bqflow_widget.api.files import pinned
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.flow_list import FlowFilter, FlowList, list_flows
+from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
+from bqflow_widget.api.watch import POLL_SECONDS, Watch
+from bqflow_widget.errors import InvalidInput, WaitTimeout
+from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Progress, Task
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow, reload_flow
+from bqflow_widget.reading.scan import survey
+
+OnProgress = Callable[[Progress], None]
+
+
+class JobDetails(NamedTuple):
+    job: Job
+    logs: tuple[LogLine, ...]
+    raw: Any
+    """The broker's own record, as JSON data."""
+
+
+class ReadingBroker:
+    """Methods that take `cancel`, an event, raise `Cancelled` soon after it is set."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @property
+    def address(self) -> str:
+        """The URL, without credentials."""
+        return self._backend.source.address
+
+    @property
+    def kind(self) -> str:
+        """The broker's product name."""
+        return self._backend.source.kind
+
+    @property
+    def has_credentials(self) -> bool:
+        return self._backend.has_credentials
+
+    def flow(
+        self,
+        job_id: str | int,
+        queue: str | None = None,
+        max_jobs: int = MAX_JOBS,
+        pin: str | PathLike[str] | None = None,
+        *,
+        payloads: bool = True,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Flow:
+        """The whole flow that the job belongs to.
+
+        With `pin`, the first call saves the flow to that file, and later calls load it from
+        there with no network. `payloads=False` leaves out data, results and logs.
+        """
+        cleaned = clean_id(job_id)
+        queue = None if queue is None else clean_text(queue, "The queue")
+        limit = whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
+
+        def fetch() -> Flow:
+            task = Task(progress, cancel)
+            return Flow(load_flow(self._backend, task, cleaned, queue, limit, payloads))
+
+        return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
+
+    def refresh(
+        self,
+        flow: Flow,
+        *,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Flow:
+        """The same flow as it is now, even if the job that it was opened from has gone."""
+        if not isinstance(flow, Flow):
+            raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
+        return Flow(reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot))
+
+    def details(self, key: str) -> JobDetails:
+        """One job as it is now, with its logs and the broker's own record of it."""
+        reader = self._backend.reader(Task())
+        job = reader.find(clean_id(key), None)
+        return JobDetails(job, reader.logs(job.key), reader.raw(job.key))
+
+    def flows(
+        self,
+        status: Status | Collection[Status] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        older_than: timedelta | float | None = None,
+        newer_than: timedelta | float | None = None,
+        *,
+        limit: int = 50_000,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> FlowList:
+        """The flows on the broker, worst first, from a look at up to `limit` jobs.
+
+        The filters are those of `FlowList.filter`.
+        """
+        wanted = FlowFilter(status, queue, name, older_than, newer_than)
+        most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
+        return list_flows(survey(self._backend, Task(progress, cancel), most), wanted)
+
+    def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
+        """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""
+        interval = seconds(poll, "poll")
+        return Watch(self._backend, flow if isinstance(flow, Flow) else self.flow(flow), interval)
+
+    def wait(
+        self,
+        flow: Flow | str | int,
+        until: Status | Collection[Status] = ("done", "failed", "stuck"),
+        *,
+        timeout: float = 60,
+    ) -> Flow:
+        """The flow, once its status is one of `until`: by default, once waiting cannot help."""
+        statuses = FlowFilter(until).statuses or STATUSES_WORST_FIRST
+        deadline = time.monotonic() + seconds(timeout, "timeout")
+        current = self.refresh(flow) if isinstance(flow, Flow) else self.flow(flow)
+        if current.why().status in statuses:
+            return current
+        with self.watch(current) as watch:
+            problem = ""
+            for update in watch.checks(timeout=max(0.001, deadline - time.monotonic())):
+                current, problem = update.flow, update.problem or ""
+                if current.why().status in statuses:
+                    return current
+        verdict = current.why()
+        outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
+        raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")
+
+    def close(self) -> None:
+        """Releases the sockets. A later call opens new ones."""
+        self._backend.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} broker at {self.address or 'no URL'}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

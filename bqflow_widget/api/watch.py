@@ -1,0 +1,176 @@
+"""The public face of following a flow while it runs."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.pasted import seconds
+from bqflow_widget.errors import BqflowError, Cancelled, JobNotFound
+from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.protocols.reading import Backend, Event
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.incremental import follow
+from bqflow_widget.reading.listener import Listener
+
+POLL_SECONDS = 5.0
+_BURST_SECONDS = 0.05
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 15.0
+# Watching leaves half of the request budget to the user's own calls, after a first burst.
+_BUDGET_SECONDS_PER_SECOND = 0.5
+_BUDGET_SECONDS_IN_HAND = 5.0
+_MOST_JOBS_POLLED = 5
+
+
+class Update(NamedTuple):
+    flow: Flow
+    """The latest good reading."""
+    changed: tuple[str, ...] = ()
+    """The keys of the jobs that changed, came or went."""
+    events: tuple[Event, ...] = ()
+    """The broker's events about this flow since the last update, the latest 1,000 at most."""
+    connected: bool = True
+    """False while the broker cannot be read."""
+    problem: str | None = None
+    """What is wrong, if the broker or its events are out of reach, or the flow has gone."""
+
+
+class Watch:
+    """Iterating gives an `Update` whenever the flow, its verdict or the connection changes.
+
+    It never ends by itself, and it reconnects by itself. Get one from `broker.watch(flow)`.
+    """
+
+    def __init__(self, backend: Backend, flow: Flow, poll: float) -> None:
+        self._backend = backend
+        self._flow = flow
+        self._poll = poll
+        self._closed = threading.Event()
+        self._task = Task(cancel=self._closed)
+        self._listener: Listener | None = None
+        self._unread: set[str] = set()
+        self._turn = 0
+        self._credit = _BUDGET_SECONDS_IN_HAND
+        self._credited_at = time.monotonic()
+
+    @property
+    def flow(self) -> Flow:
+        """The latest good reading."""
+        return self._flow
+
+    def __iter__(self) -> Iterator[Update]:
+        last = Update(self._flow)
+        for update in self.checks():
+            if update.changed or _outlook(update) != _outlook(last):
+                yield update
+            last = update
+
+    def checks(self, timeout: float | None = None) -> Iterator[Update]:
+        """An update after every look at the broker, changed or not, until closed or timed out."""
+        end = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+        if self._closed.is_set():
+            return
+        listener = self._listener = Listener(self._backend, self._snapshot.jobs)
+        try:
+            yield from self._look_until(end, listener)
+        except Cancelled:
+            return
+        finally:
+            listener.close()
+
+    def close(self) -> None:
+        """Ends the iteration, from any thread."""
+        self._closed.set()
+        if self._listener:
+            self._listener.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        return analysis_of(self._flow).snapshot
+
+    def _look_until(self, end: float, listener: Listener) -> Iterator[Update]:
+        next_poll, retry = time.monotonic() + self._poll, _FIRST_RETRY_SECONDS
+        while time.monotonic() < end:
+            self._task.check()
+            listener.wait(min(next_poll, end) - time.monotonic())
+            pause = max(_BURST_SECONDS, -self._credit / _BUDGET_SECONDS_PER_SECOND)
+            self._task.sleep(max(0, min(pause, end - time.monotonic())))
+            polling = time.monotonic() >= next_poll
+            update = self._look(listener, polling)
+            if polling:
+                next_poll = time.monotonic() + self._poll
+            yield update
+            if update.connected:
+                retry = _FIRST_RETRY_SECONDS
+            else:
+                self._task.sleep(max(0, min(retry, end - time.monotonic())))
+                next_poll, retry = 0, min(2 * retry, _LONGEST_RETRY_SECONDS)
+
+    def _look(self, listener: Listener, polling: bool) -> Update:
+        earlier, spent = self._snapshot, self._backend.budget_spent
+        hints = listener.take()
+        self._unread |= hints.keys
+        # Whatever happened while nobody listened has left no event.
+        if hints.resumed or (polling and hints.problem):
+            self._unread.update(key for key, job in earlier.jobs.items() if not job.succeeded)
+        if polling or not self._unread:
+            self._unread.update(self._worth_polling())
+        try:
+            all_facts = polling or hints.queues_changed or hints.resumed
+            snapshot = follow(
+                self._backend,
+                self._task,
+                earlier,
+                self._unread,
+                all_facts=all_facts,
+                completed=listener.completed,
+            )
+        except Cancelled:
+            raise
+        except BqflowError as error:
+            return Update(self._flow, (), hints.events, isinstance(error, JobNotFound), str(error))
+        finally:
+            self._pay(self._backend.budget_spent - spent)
+        self._unread.clear()
+        self._flow = Flow(snapshot)
+        listener.attend_to(snapshot.jobs)
+        changed = [key for key, job in snapshot.jobs.items() if earlier.jobs.get(key) is not job]
+        gone = [key for key in earlier.jobs if key not in snapshot.jobs]
+        return Update(self._flow, (*changed, *gone), hints.events, problem=hints.problem)
+
+    def _worth_polling(self) -> list[str]:
+        """The root, the first blockers, and in turn every other unfinished job."""
+        snapshot = self._snapshot
+        blockers = [key for blocker in self._flow.why().blockers for key in blocker.keys[:1]]
+        others = [key for key, job in snapshot.jobs.items() if not job.succeeded]
+        overdue = [
+            key
+            for key in others
+            if (job := snapshot.jobs[key]).state == "delayed"
+            and job.due_at
+            and job.due_at <= snapshot.captured_at
+        ]
+        self._turn = (self._turn + 2 * _MOST_JOBS_POLLED) % max(1, len(others))
+        in_turn = (others[self._turn :] + others)[: 2 * _MOST_JOBS_POLLED]
+        return [snapshot.root, *blockers[:_MOST_JOBS_POLLED], *overdue, *in_turn]
+
+    def _pay(self, cost: float) -> None:
+        now = time.monotonic()
+        earned = (now - self._credited_at) * _BUDGET_SECONDS_PER_SECOND
+        self._credit = min(_BUDGET_SECONDS_IN_HAND, self._credit + earned) - cost
+        self._credited_at = now
+
+
+def _outlook(update: Update) -> tuple[object, ...]:
+    verdict = update.flow.why()
+    causes = [(blocker.cause, blocker.keys) for blocker in verdict.blockers]
+    return verdict.status, causes, update.connected, update.problem is None

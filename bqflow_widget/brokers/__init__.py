@@ -1,0 +1,1 @@
+"""A folder for each broker. Wire formats end here."""

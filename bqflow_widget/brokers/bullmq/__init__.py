@@ -1,0 +1,1 @@
+"""BullMQ: what its back ends share."""

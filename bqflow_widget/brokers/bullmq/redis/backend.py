@@ -1,0 +1,59 @@
+"""A BullMQ installation: one Redis, and one prefix."""
+
+from collections.abc import Collection
+from urllib.parse import quote
+
+from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
+from bqflow_widget.brokers.bullmq.redis.reader import BullMQReader
+from bqflow_widget.brokers.bullmq.redis.server import Server
+from bqflow_widget.flow.snapshot import Rules, Source
+from bqflow_widget.protocols.reading import EventStream, Reader
+from bqflow_widget.protocols.task import Task
+
+RULES = Rules(
+    can_detach_failed=True,
+    can_resume=True,
+    retry_needs_children=True,
+    workers_always_listed=True,
+    missing_advice=(
+        "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy noeviction. "
+        "Add the job again with the same id and opts.parent, or remove the parent and add the "
+        "flow anew."
+    ),
+    stranded_advice=(
+        "Most likely it was added with a child id that another parent already owned, which BullMQ "
+        "reports as a success. Remove it and add the flow again with new ids, or add a fresh "
+        "child to it with opts.parent."
+    ),
+)
+
+
+class BullMQBackend:
+    def __init__(self, server: Server, prefix: str, version: int | None = None) -> None:
+        self.server = server
+        self.prefix = prefix
+        self.version = version
+        """The major version of BullMQ, if the user declared it."""
+
+    @property
+    def source(self) -> Source:
+        prefix = "" if self.prefix == "bull" else f"?prefix={quote(self.prefix, safe=':{}')}"
+        return Source(kind="BullMQ", address=f"{self.server.address}{prefix}", rules=RULES)
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.server.address.password or self.server.address.username)
+
+    @property
+    def budget_spent(self) -> float:
+        """Redis has no request budget."""
+        return 0.0
+
+    def reader(self, task: Task, *, payloads: bool = True) -> Reader:
+        return BullMQReader(self.server, self.prefix, task, payloads=payloads)
+
+    def events(self, queues: Collection[str]) -> EventStream:
+        return RedisEvents(self.server, self.prefix, queues)
+
+    def close(self) -> None:
+        self.server.close()

@@ -1,0 +1,115 @@
+"""Sends calls of the makers' scripts as one write, which tests its conditions inside Redis."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, NotRun, Refusal
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.errors import (
+    ActionRefused,
+    BrokerError,
+    BrokerUnavailable,
+    MissingDependency,
+    OutcomeUnknown,
+)
+from bqflow_widget.flow.wording import count, one_line
+
+INSTALL = "Install it with: pip install 'bqflow-widget[bullmq]'"
+
+CLEAR_LOGS = "clearLogs"
+# Node sends these two as plain commands, so the package has no script for them.
+_CLEAR_LOGS = """
+if ARGV[1] == "0" then return redis.call("DEL", KEYS[1]) end
+redis.call("LTRIM", KEYS[1], -tonumber(ARGV[1]), -1)
+return 1
+"""
+# Redis says these at a script's first write, so nothing has changed.
+_NO_WRITES = ("READONLY", "OOM ", "MISCONF", "NOREPLICAS")
+
+
+class Condition(NamedTuple):
+    command: Sequence[str]
+    wanted: str | bool
+    """The exact reply; or whether there must be one, other than 0."""
+    otherwise: str
+
+    def holds(self, reply: object) -> bool:
+        return (bool(reply) if isinstance(self.wanted, bool) else reply) == self.wanted
+
+
+class Call(NamedTuple):
+    script: str
+    keys: Sequence[str]
+    arguments: Sequence[str | bytes]
+
+
+def run_guarded(
+    caller: Caller, queues: Sequence[str], conditions: Sequence[Condition], calls: Sequence[Call]
+) -> list[Any]:
+    """Each call's result. `queues` are the keys of those that are written to."""
+    # A script's file is named by how many keys it takes, so a change in that cannot go unseen.
+    names = frozenset((call.script, len(call.keys)) for call in calls)
+    keys = [f"{queue}:meta" for queue in queues]
+    pack = msgpack.Packer(use_bin_type=False).pack  # Lua's MessagePack knows no binary type.
+    packed = [*[pack(condition[:2]) for condition in conditions], *map(pack, calls)]
+    command: Command = ("EVAL", _program(names), len(keys), *keys, len(conditions), *packed)
+    sent = False
+
+    def send(link: NodeConnection) -> Any:
+        nonlocal sent
+        sent = True
+        return link.ask([command])[0]
+
+    try:
+        reply = caller.near(keys[0], send)
+    except BrokerUnavailable as error:
+        if sent and not isinstance(error, NotRun):
+            raise
+        raise ActionRefused(f"Nothing was changed. {error}") from error
+    return _results(reply, conditions, calls)
+
+
+def _results(reply: Any, conditions: Sequence[Condition], calls: Sequence[Call]) -> list[Any]:
+    match reply:
+        case ["done", list(results)]:
+            return results
+        case ["unmet", int(number)]:
+            raise ActionRefused(conditions[number - 1].otherwise)
+        case ["stopped", int(number), str(why)] if number > 1 or not any(
+            sign in why for sign in _NO_WRITES
+        ):
+            raise OutcomeUnknown(
+                f"Redis stopped partway, at step {number:,} of {count(len(calls), 'step')}, and "
+                f"undoes nothing: {one_line(why).rstrip('.')}. Look at the flow before you go on."
+            )
+    said = one_line(str(reply if isinstance(reply, Refusal) else reply[-1]))
+    raise BrokerError(f"Redis refused the write: {said}", said)
+
+
+@cache
+def _program(names: frozenset[tuple[str, int]]) -> str:
+    functions = [
+        f"scripts.{name} = function(KEYS, ARGV)\n{_source(name, keys)}\nend"
+        for name, keys in sorted(names)
+    ]
+    ending = files(__package__).joinpath("conditional_write.lua").read_text()
+    return "\n".join(["local scripts = {}", *functions, ending])
+
+
+def _source(name: str, keys: int) -> str:
+    if name == CLEAR_LOGS:
+        return _CLEAR_LOGS
+    # Found without importing the package, which takes most of a second.
+    spec = find_spec("bullmq")
+    path = spec and spec.origin and Path(spec.origin).parent / "commands" / f"{name}-{keys}.lua"
+    if not path or not path.is_file():
+        raise MissingDependency(
+            f"Writing to BullMQ needs release 3.4 of the package bullmq. {INSTALL}"
+        )
+    return path.read_text(encoding="utf-8")

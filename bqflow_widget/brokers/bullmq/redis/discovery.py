@@ -1,0 +1,126 @@
+"""Finds queues and the jobs of flows. Redis has an index of neither, so every pass is bounded."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.keys import collections_of
+from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import Task
+
+MAX_KEYS_SCANNED = 2_000_000
+
+_SCAN_PAGE = 5000
+_LIST_PAGE = 2000
+_BLOCKED = "waiting-children"
+# In the order in which they get a share of the limit.
+_PLACES = (_BLOCKED, "failed", "active", "delayed", "prioritized", "paused", "wait", "completed")
+_LISTS = ("active", "paused", "wait")
+
+
+class Queues(NamedTuple):
+    keys: list[str]
+    """Under every prefix."""
+    gap: str | None
+    """A sentence on why some may have been missed."""
+
+    def under(self, prefix: str) -> list[str]:
+        return [key for key in self.keys if key.startswith(f"{prefix}:")]
+
+    def prefixes(self) -> list[str]:
+        return sorted({key.rpartition(":")[0] for key in self.keys})
+
+
+class Members(NamedTuple):
+    keys: list[str]
+    unseen: int
+    """Jobs that the limit left no room to look at."""
+    unseen_blocked: int
+    refused: list[str]
+    """Queues that this user may not read."""
+
+
+def find_queues(caller: Caller, task: Task) -> Queues:
+    nodes, gap = caller.primaries(), None
+    if nodes is None:
+        nodes = [caller.server.address.node]
+        gap = "Only one node of the cluster was searched: this user may not run CLUSTER SLOTS."
+    found: set[str] = set()
+    scanned = 0
+    for node in nodes:
+        cursor = None
+        while cursor != "0":
+            if scanned >= MAX_KEYS_SCANNED:
+                gap = f"The search for queues stopped after about {MAX_KEYS_SCANNED:,} keys."
+                break
+            task.report("Looking for queues", scanned)
+            options = ("MATCH", "*:meta", "COUNT", _SCAN_PAGE, "TYPE", "hash")
+            page = caller.keyless("SCAN", cursor or 0, *options, node=node)
+            if isinstance(page, Refusal):
+                gap = f"Redis refused the search for queues: {one_line(str(page))}."
+                break
+            cursor, keys = page
+            found.update(key.removesuffix(":meta") for key in keys)
+            scanned += _SCAN_PAGE
+    return Queues(sorted(key for key in found if ":" in key), gap)
+
+
+def find_members(caller: Caller, task: Task, queues: Sequence[str], limit: int) -> Members:
+    """Blocked jobs first; then, among the others, those with a parent or children."""
+    places = [(queue, place) for place in _PLACES for queue in queues]
+    counts = caller.ask_each(
+        [("LLEN" if place in _LISTS else "ZCARD", f"{queue}:{place}") for queue, place in places]
+    )
+    sizes = {at: 0 if isinstance(n, Refusal) else n for at, n in zip(places, counts, strict=True)}
+    refused = {at[0] for at, n in zip(places, counts, strict=True) if isinstance(n, Refusal)}
+    shares = _shares(sizes, limit)
+    pages = [
+        (at, start, min(start + _LIST_PAGE, share) - 1)
+        for at, share in shares.items()
+        for start in range(0, share, _LIST_PAGE)
+    ]
+    listings = caller.ask_each([_listing(*at, first, last) for at, first, last in pages])
+    blocked: list[str] = []
+    others: list[str] = []
+    for ((queue, place), _, _), ids in zip(pages, listings, strict=True):
+        if isinstance(ids, Refusal):
+            refused.add(queue)
+        else:
+            (blocked if place == _BLOCKED else others).extend(f"{queue}:{n}" for n in ids)
+    return Members(
+        list(dict.fromkeys([*blocked, *_linked(caller, task, others)])),
+        sum(sizes.values()) - sum(shares.values()),
+        sum(sizes[queue, _BLOCKED] - shares[queue, _BLOCKED] for queue in queues),
+        sorted(refused),
+    )
+
+
+def _shares(sizes: dict[tuple[str, str], int], limit: int) -> dict[tuple[str, str], int]:
+    """Blocked jobs may take it all. The rest is split evenly, so no backlog hides the others."""
+    shares = {}
+    blocked = [at for at in sizes if at[1] == _BLOCKED]
+    for group in (blocked, [at for at in sizes if at[1] != _BLOCKED]):
+        for done, at in enumerate(sorted(group, key=sizes.__getitem__)):
+            shares[at] = min(sizes[at], limit // (len(group) - done))
+            limit -= shares[at]
+    return shares
+
+
+def _listing(queue: str, place: str, first: int, last: int) -> Command:
+    """The newest of the finished jobs, and of the others those that have waited longest."""
+    key = f"{queue}:{place}"
+    if place in _LISTS:
+        return "LRANGE", key, -last - 1, -first - 1
+    return "ZREVRANGE" if place in ("completed", "failed") else "ZRANGE", key, first, last
+
+
+def _linked(caller: Caller, task: Task, keys: Sequence[str]) -> Iterator[str]:
+    for number, part in enumerate(slices(keys, _LIST_PAGE)):
+        task.report("Looking for flows", number * _LIST_PAGE, len(keys))
+        commands: list[Command] = [("HEXISTS", key, "parentKey") for key in part]
+        commands += [("EXISTS", *collections_of(key)) for key in part]
+        replies = caller.ask_each(commands)
+        for key, parent, children in zip(part, replies, replies[len(part) :], strict=False):
+            if parent == 1 or (isinstance(children, int) and children):
+                yield key

@@ -1,0 +1,153 @@
+"""From what a user typed to one job's key, or to an error that says where else to look."""
+
+import re
+from collections.abc import Sequence
+
+from bqflow_widget.brokers.bullmq.redis.connection import Refusal
+from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
+from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, Names
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
+from bqflow_widget.flow.wording import count, listed, one_line, printable
+from bqflow_widget.protocols.task import Task
+
+MAX_KEY_LENGTH = 4096
+_MAX_COLONS = 32
+
+
+class Lookup:
+    def __init__(self, caller: Caller, names: Names, task: Task) -> None:
+        self._caller = caller
+        self._names = names
+        self._task = task
+        self._denied: Refusal | None = None
+
+    def key_of(self, job_id: str, queue: str | None) -> str:
+        """`job_id` may be a whole key, `queue:id`, or an id with or without its `queue`."""
+        _check("job id", job_id)
+        as_key = [job_id, f"{self._names.prefix}:{job_id}"] if ":" in job_id else []
+        guesses = as_key
+        if queue:
+            _check("queue name", queue)
+            homes = self._names.queue_keys(queue)
+            guesses = [f"{home}:{job_id}" for home in homes]
+            guesses += [key for key in as_key if key.startswith(tuple(f"{h}:" for h in homes))]
+        if found := self._jobs_among(guesses):
+            return found[0]
+        self._refuse_other_keys(guesses)
+        queues = find_queues(self._caller, self._task)
+        holders = self._jobs_among([f"{key}:{job_id}" for key in queues.keys])
+        ours = [key for key in holders if key.startswith(f"{self._names.prefix}:")]
+        if queue or not ours:
+            raise self._not_found(job_id, queue, queues, holders)
+        if len(ours) > 1:
+            raise InvalidInput(
+                f"{len(ours):,} queues have a job with the id {_quoted(job_id)}: "
+                f"{_some(ours, 20)}. Give one of these keys, or the queue."
+            )
+        if queues.gap and job_id.isdecimal():  # Every queue counts from 1, so it may have twins.
+            raise InvalidInput(
+                f"{queues.gap} Other queues may have this id too. "
+                f"If you mean {one_line(ours[0])}, give that key."
+            )
+        return ours[0]
+
+    def _jobs_among(self, keys: Sequence[str]) -> list[str]:
+        replies = self._caller.ask_each([("HMGET", key, "name", "timestamp") for key in keys])
+        for reply in replies:
+            if isinstance(reply, Refusal) and "WRONGTYPE" not in str(reply):
+                self._denied = reply
+        pairs = zip(keys, replies, strict=True)
+        return [key for key, reply in pairs if isinstance(reply, list) and any(reply)]
+
+    def _refuse_other_keys(self, keys: Sequence[str]) -> None:
+        kinds = self._caller.ask_each([("TYPE", key) for key in keys])
+        for key, kind in zip(keys, kinds, strict=True):
+            if isinstance(kind, Refusal) or kind == "none":
+                continue
+            owner, _, part = key.rpartition(":")
+            if part in JOB_PARTS and self._jobs_among([owner]):
+                advice = f"It belongs to the job {one_line(owner)}: give that key."
+            elif part in QUEUE_PARTS:
+                advice = f"It belongs to the queue {one_line(owner)}; flows() lists its flows."
+            else:
+                advice = "A job is a hash with a name and a timestamp, at prefix:queue:id."
+            raise InvalidInput(f"The key {_quoted(key)} holds a {kind} that is not a job. {advice}")
+
+    def _not_found(
+        self, job_id: str, queue: str | None, queues: Queues, holders: Sequence[str]
+    ) -> Exception:
+        place = f"the queue {_quoted(queue)} of " if queue else ""
+        head = (
+            f"No job {_quoted(job_id)} is in {place}{self._caller.server.address} "
+            f"under the prefix {_quoted(self._names.prefix)}."
+        )
+        if holders:
+            return JobNotFound(f"{head} {self._elsewhere(job_id, holders)}")
+        if self._denied:
+            return AuthError(
+                f"The job {_quoted(job_id)} is not among the keys that this user may read. "
+                f"Redis said: {one_line(str(self._denied))}."
+            )
+        ours = queues.under(self._names.prefix)
+        namesakes = [key for key in queues.keys if queue and key.endswith(f":{queue}")]
+        if queue and namesakes and not set(namesakes) & set(self._names.queue_keys(queue)):
+            advice = _other_prefix("That queue is", [k[: -len(queue) - 1] for k in namesakes])
+        elif not ours and not queues.gap:
+            advice = no_queues_advice(self._caller, queues)
+        elif queue and not namesakes and not queues.gap:
+            names = [self._names.queue_name(key) for key in ours]
+            advice = f"There is no such queue. The queues are {_some(names, 10)}."
+        else:
+            looked = "" if queue else f"{count(len(ours), 'queue')} had no such id. "
+            advice = f"{looked}It may have been removed, as by removeOnComplete or removeOnFail."
+        if queues.gap and not queue:
+            advice = f"{queues.gap} Give the queue too, or the whole key."
+        return JobNotFound(f"{head} {advice}")
+
+    def _elsewhere(self, job_id: str, holders: Sequence[str]) -> str:
+        if ours := [key for key in holders if key.startswith(f"{self._names.prefix}:")]:
+            return f"Another queue has that id: {_some(ours)}."
+        prefixes = [key[: -len(job_id) - 1].rpartition(":")[0] for key in holders]
+        return _other_prefix(f"It is at {_some(holders)},", prefixes)
+
+
+def no_queues_advice(caller: Caller, queues: Queues) -> str:
+    """Where to look when the prefix has no queue."""
+    if queues.keys:
+        return _other_prefix("That prefix has no queues; there are some", queues.prefixes())
+    keyspace = caller.keyless("INFO", "keyspace")
+    used = re.findall(r"^db(\d+):", keyspace, re.MULTILINE) if isinstance(keyspace, str) else []
+    own = str(caller.server.address.db)
+    advice = f"Database {own} has no BullMQ queues."
+    if others := [number for number in used if number != own]:
+        return (
+            f"{advice} There are keys in database {listed(others, 8)}: "
+            f"end the URL with /{others[0]}."
+        )
+    return f"{advice} Check the host, the port, and the database number that ends the URL."
+
+
+def _other_prefix(start: str, prefixes: Sequence[str]) -> str:
+    quoted = [_quoted(prefix) for prefix in dict.fromkeys(prefixes)]
+    return f"{start} under the prefix {listed(quoted, 5)}: connect with prefix={quoted[0]}."
+
+
+def _check(what: str, text: str) -> None:
+    if not text:
+        raise InvalidInput(f"The {what} is empty.")
+    if len(text) > MAX_KEY_LENGTH or text.count(":") > _MAX_COLONS:
+        raise InvalidInput(
+            f"The {what} {_quoted(text)} is past the limit of {MAX_KEY_LENGTH:,} characters "
+            f"and {_MAX_COLONS} colons. Check what was pasted."
+        )
+    if text.encode(errors="replace").decode() != text:
+        raise InvalidInput(f"The {what} {printable(text)!r} is not valid Unicode.")
+
+
+def _quoted(text: str) -> str:
+    return f'"{one_line(text, 120)}"'
+
+
+def _some(names: Sequence[str], most: int = 3) -> str:
+    return listed([one_line(name, 120) for name in names], most)

@@ -1,0 +1,203 @@
+"""The way to read jobs that always works: plain commands, which any reader may run.
+
+It also takes what is too large for the script, as it looks at sizes before it asks for values.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
+from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, collections_of
+from bqflow_widget.brokers.bullmq.redis.rows import FIELDS, LIGHT_FIELDS, Row
+from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+
+MAX_PAYLOAD_BYTES = 64 * 2**20
+"""Of one job's data and result together. A job with more is read without them."""
+MAX_CHILDREN = 1_000_000
+
+_SLICE_JOBS = 500
+_SLICE_BYTES = 4 * 2**20
+_SLICE_CHILDREN = 10_000
+_SLICES_AT_ONCE = 10
+_PAGE = 5000
+_PROBED_TOGETHER = 50
+
+
+class TooManyChildren(NamedTuple):
+    number: int
+
+
+Outcome = Row | Refusal | TooManyChildren
+
+
+class _Size(NamedTuple):
+    key: str
+    payload: int
+    children: int
+
+    @property
+    def listed_at_once(self) -> bool:
+        return 0 < self.children <= _SLICE_CHILDREN
+
+
+class PipedRead:
+    """Reads jobs that share a slot. `queues` gives the key of each one's queue."""
+
+    def __init__(self, caller: Caller, queues: Mapping[str, str], *, payloads: bool) -> None:
+        self._caller = caller
+        self._queues = queues
+        self._payloads = payloads
+
+    def read(self, keys: Sequence[str], spend: Callable[[int], None]) -> dict[str, Outcome]:
+        """`spend` is told the size of the payloads before they are fetched, and may raise."""
+        sizes = self._sizes(keys)
+        spend(sum(size.payload for size in sizes if size.payload <= MAX_PAYLOAD_BYTES))
+        found = self._read(sizes)
+        # A job that was running when it was measured may have added children since.
+        if grown := [size.key for size in sizes if not size.children and _blocked(found[size.key])]:
+            found.update(self._read(self._sizes(grown)))
+        return found
+
+    def _sizes(self, keys: Sequence[str]) -> list[_Size]:
+        # Most levels are all leaves, which one command shows for a whole group.
+        groups = list(slices(keys, _PROBED_TOGETHER))
+        commands: list[Command] = [
+            ("EXISTS", *[name for key in group for name in collections_of(key)]) for group in groups
+        ]
+        if self._payloads:
+            commands += [("HSTRLEN", key, field) for key in keys for field in FIELDS[-2:]]
+        replies = self._caller.ask(keys[0], commands)
+        lengths = _numbers(replies[len(groups) :], 0) or [0, 0] * len(keys)
+        parents = [k for group, found in zip(groups, replies, strict=False) if found for k in group]
+        counting = [
+            command
+            for key in parents
+            for command in zip(("SCARD", "HLEN", "HLEN", "ZCARD"), collections_of(key), strict=True)
+        ]
+        counts = _numbers(self._caller.ask(keys[0], counting), 1)
+        children = {key: sum(counts[4 * n : 4 * n + 4]) for n, key in enumerate(parents)}
+        return [
+            _Size(key, data + result, children.get(key, 0))
+            for key, data, result in zip(keys, lengths[::2], lengths[1::2], strict=True)
+        ]
+
+    def _read(self, sizes: Sequence[_Size]) -> dict[str, Outcome]:
+        found: dict[str, Outcome] = {}
+        parts = _sliced(sizes)
+        while window := list(islice(parts, _SLICES_AT_ONCE)):
+            batches = [self._commands(part) for part in window]
+            replies = self._caller.near(sizes[0].key, lambda link: link.ask_each_at_once(batches))  # noqa: B023
+            for part, answers in zip(window, replies, strict=True):
+                found.update(self._rows(part, iter(answers)))
+        for key, _, children in sizes:
+            row = found[key]
+            if children > MAX_CHILDREN:
+                found[key] = TooManyChildren(children)
+            elif children > _SLICE_CHILDREN and isinstance(row, list):
+                paged = self._caller.near(key, lambda link: _paged_children(link, key))  # noqa: B023
+                found[key] = _refusal(paged) or [*row[:-1], paged]
+        return found
+
+    def _ids_by_queue(self, part: Sequence[_Size]) -> dict[str, list[str]]:
+        ids: dict[str, list[str]] = {}
+        for size in part:
+            queue = self._queues[size.key]
+            ids.setdefault(queue, []).append(size.key[len(queue) + 1 :])
+        return ids
+
+    def _commands(self, part: Sequence[_Size]) -> list[Command]:
+        commands: list[Command] = []
+        for queue, ids in self._ids_by_queue(part).items():
+            commands += state_commands(queue, ids)
+        for size in part:
+            whole = self._payloads and size.payload <= MAX_PAYLOAD_BYTES
+            commands.append(("HMGET", size.key, *(FIELDS if whole else LIGHT_FIELDS)))
+            if size.listed_at_once:
+                awaited, processed, tolerated, unsuccessful = collections_of(size.key)
+                commands += [("SMEMBERS", awaited), ("HKEYS", processed), ("HKEYS", tolerated)]
+                commands.append(("ZRANGE", unsuccessful, 0, -1))
+        return commands
+
+    def _rows(self, part: Sequence[_Size], replies: Iterator[Any]) -> Iterator[tuple[str, Outcome]]:
+        places: dict[str, Any] = {}
+        for queue, ids in self._ids_by_queue(part).items():
+            states = states_from(ids, replies)
+            for job_id in ids:
+                place = states if isinstance(states, Refusal) else states.get(job_id)
+                places[f"{queue}:{job_id}"] = place or ("waiting", None)
+        for size in part:
+            values, place = next(replies), places[size.key]
+            children = list(islice(replies, 4)) if size.listed_at_once else []
+            yield size.key, _refusal([values, place, *children]) or [*values, *place, children]
+
+
+def state_commands(queue: str, ids: Sequence[str]) -> list[Command]:
+    return [
+        *[("ZMSCORE", f"{queue}:{state}", *ids) for state in SORTED_STATES],
+        ("LRANGE", f"{queue}:active", 0, -1),
+    ]
+
+
+def states_from(
+    ids: Sequence[str], replies: Iterator[Any]
+) -> dict[str, tuple[str, str | None]] | Refusal:
+    """Takes the replies to `state_commands`. Gives a state and any delay's score, by id.
+
+    A job that is left out is waiting, if it is anywhere: to look would cost the whole backlog.
+    """
+    *sets, active = answers = list(islice(replies, len(SORTED_STATES) + 1))
+    if refusal := _refusal(answers):
+        return refusal
+    states: dict[str, tuple[str, str | None]] = dict.fromkeys(active, ("active", None))
+    for state, scores in zip(SORTED_STATES, sets, strict=True):
+        for job_id, score in zip(ids, scores, strict=True):
+            if score is not None:
+                states[job_id] = state, score if state == "delayed" else None
+    return states
+
+
+def _sliced(sizes: Sequence[_Size]) -> Iterator[list[_Size]]:
+    part: list[_Size] = []
+    payload = children = 0
+    for size in sizes:
+        payload, children = payload + size.payload, children + size.children
+        if part and (
+            len(part) == _SLICE_JOBS or payload > _SLICE_BYTES or children > _SLICE_CHILDREN
+        ):
+            yield part
+            part, payload, children = [], size.payload, size.children
+        part.append(size)
+    yield part
+
+
+def _paged_children(link: NodeConnection, key: str) -> list[Any]:
+    """Children leave the first collection for the others, so in this order none is missed."""
+    commands = ("SSCAN", "HSCAN", "HSCAN", "ZSCAN")
+    return [_scanned(link, *pair) for pair in zip(commands, collections_of(key), strict=True)]
+
+
+def _scanned(link: NodeConnection, command: str, key: str) -> list[str] | Refusal:
+    names: list[str] = []
+    cursor = "0"
+    while True:
+        (page,) = link.ask([(command, key, cursor, "COUNT", _PAGE)])
+        if isinstance(page, Refusal):
+            return page
+        cursor, entries = page
+        names += entries if command == "SSCAN" else entries[::2]
+        if cursor == "0":
+            return names
+
+
+def _blocked(outcome: Outcome) -> bool:
+    return isinstance(outcome, list) and outcome[-3] == "waiting-children"
+
+
+def _refusal(replies: Sequence[Any]) -> Refusal | None:
+    return next((reply for reply in replies if isinstance(reply, Refusal)), None)
+
+
+def _numbers(replies: Sequence[Any], refused: int) -> list[int]:
+    """What is refused here is refused again, and reported, when the job is read."""
+    return [refused if isinstance(reply, Refusal) else reply for reply in replies]

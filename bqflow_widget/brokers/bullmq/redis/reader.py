@@ -1,0 +1,117 @@
+"""One operation's reads from BullMQ."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from bqflow_widget.brokers.bullmq.redis.connection import Refusal
+from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
+from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
+from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
+from bqflow_widget.brokers.bullmq.redis.keys import Names
+from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_advice
+from bqflow_widget.brokers.bullmq.redis.rows import parse_result
+from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
+from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
+from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.snapshot import Facts, Finding
+from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.task import Task
+
+MAX_LOG_LINES = 1000
+
+_JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
+
+
+class BullMQReader:
+    def __init__(self, server: Server, prefix: str, task: Task, *, payloads: bool) -> None:
+        self._task = task
+        self._caller = Caller(server, task.check)
+        self._names = Names(self._caller, prefix)
+        self._jobs = Jobs(self._caller, self._names, payloads=payloads)
+
+    def find(self, job_id: str, queue: str | None) -> Job:
+        key = Lookup(self._caller, self._names, self._task).key_of(job_id, queue)
+        job = self.read({key: None})[key]
+        if job.state == "missing":
+            raise JobNotFound(f"The job {one_line(key)} was removed a moment ago.")
+        if job.state == "unavailable":
+            kind = {"malformed": MalformedReply, "unreadable": AuthError}.get(job.problem or "")
+            raise (kind or BrokerError)(
+                f"The job {one_line(key)} cannot be read: {job.reason}. "
+                "Open the flow from another of its jobs."
+            )
+        return job
+
+    def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        return self._jobs.read(wanted)
+
+    def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
+        """None: all that waits for a job is its parent."""
+        return Search()
+
+    def flow_members(self, limit: int) -> Search:
+        queues = find_queues(self._caller, self._task)
+        ours = queues.under(self._names.prefix)
+        members = find_members(self._caller, self._task, ours, limit)
+        notes = []
+        if queues.gap:
+            notes.append(Finding(code="cap", severity="warning", message=queues.gap))
+        elif not ours:
+            advice = no_queues_advice(self._caller, queues)
+            notes.append(Finding(code="no-queues", severity="warning", message=advice))
+        if members.refused:
+            names = listed([one_line(self._names.queue_name(key)) for key in members.refused])
+            message = f"Redis refused to list the jobs of {names}."
+            notes.append(Finding(code="unreadable", severity="warning", message=message))
+        if members.unseen:
+            among = (
+                f"{members.unseen_blocked:,} of them blocked"
+                if members.unseen_blocked
+                else "none of them blocked"
+            )
+            message = (
+                f"The limit of {limit:,} left {count(members.unseen, 'job')} unseen, {among}. "
+                "Raise limit= to look at more."
+            )
+            notes.append(Finding(code="cap", severity="warning", message=message))
+        jobs = self.read(dict.fromkeys(members.keys)).values()
+        return Search(
+            [job for job in jobs if job.state != "missing"],
+            notes,
+            exhaustive=not (queues.gap or members.refused or members.unseen),
+        )
+
+    def facts(self, pending: Sequence[Job]) -> Facts:
+        return FactFinder(self._caller, self._names.prefix).facts(pending)
+
+    def logs(self, key: str) -> tuple[LogLine, ...]:
+        logs = f"{key}:logs"
+        total, lines = self._caller.ask(key, [("LLEN", logs), ("LRANGE", logs, -MAX_LOG_LINES, -1)])
+        if isinstance(total, Refusal) or isinstance(lines, Refusal):
+            return ()
+        if total > MAX_LOG_LINES:
+            lines = [f"({count(total - MAX_LOG_LINES, 'earlier line')} not read)", *lines]
+        return tuple(LogLine(message=line) for line in lines)
+
+    def raw(self, key: str) -> Any:
+        """The job's hash, with the fields that hold JSON parsed."""
+        return {
+            field: parse_result(text).get("result", text) if field in _JSON_FIELDS else text
+            for field, text in sorted(self._caller.hash(key).items())
+        }
+
+    def now(self) -> datetime:
+        return self._clock_ahead + datetime.now(UTC)
+
+    def notes(self) -> Sequence[Finding]:
+        return self._jobs.notes()
+
+    @cached_property
+    def _clock_ahead(self) -> timedelta:
+        time = self._caller.keyless("TIME")
+        if isinstance(time, Refusal):
+            return timedelta()
+        return datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC) - datetime.now(UTC)

@@ -1,0 +1,123 @@
+"""What the groups of methods share: typed replies, checked arguments and guarded writes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic.alias_generators import to_camel, to_snake
+
+from bqflow_widget.actions.guard import Guard, Write
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.dialect import queue_name
+from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
+from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.creation.checks import Check, checked
+from bqflow_widget.creation.problems import written
+from bqflow_widget.errors import MalformedReply
+from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.wording import one_line
+
+T = TypeVar("T")
+
+Duration = float | timedelta
+"""Milliseconds, or a `timedelta`."""
+
+
+def _from_milliseconds(value: object) -> object:
+    return value / 1000 if isinstance(value, int | float) and abs(value) < 1e300 else value
+
+
+Milliseconds = Annotated[timedelta, BeforeValidator(_from_milliseconds)]
+
+
+class Answer(Value):
+    """Part of a reply. Fields that a later broker adds are left out."""
+
+    model_config = ConfigDict(extra="ignore", alias_generator=to_camel, validate_by_name=True)
+
+
+class Routes:
+    _guard: Guard
+    _proven: ProvenConnection
+    _backend: BunqueueBackend
+
+    def _get(self, shape: type[T], path: str, *keys: str) -> T:
+        return parsed(shape, self._backend.http.request(path), *keys)
+
+    @contextmanager
+    def _writing(self, action: str, queue: object) -> Iterator[Write]:
+        """A write whose `target` is a queue, checked and cleaned."""
+        with self._guard.write(action, one_line(queue) if isinstance(queue, str) else "") as write:
+            write.target = queue_argument(queue)
+            yield write
+
+    def _send(self, write: Write, cmd: str, fields: Reply, holds: Callable[[], bool]) -> None:
+        """A command on the target queue. If its reply is lost, `holds` looks for its effect."""
+        with self._proven.connection() as tcp:
+            write.send(
+                lambda: tcp.call(cmd, queue=write.target, **fields),
+                patiently(lambda: {} if holds() else None),
+            )
+
+    def _configure(self, write: Write, cmd: str, route: str, config: Reply) -> None:
+        """Sends some of a queue's settings, which the broker merges into the rest."""
+
+        def holds() -> bool:
+            now = self._get(Reply, queue_path(write.target, route), "config")
+            return all(now.get(name) == value for name, value in config.items())
+
+        write.arguments = as_typed(config)
+        self._send(write, cmd, {"config": config}, holds)
+        write.message = "Saved; the other settings are as they were."
+
+
+def parsed(shape: type[T], reply: Any, *keys: str) -> T:
+    """The part of a reply that `keys` lead to."""
+    for key in keys:
+        if not isinstance(reply, dict) or key not in reply:
+            raise MalformedReply(f"The broker's reply has no {written(keys)}. Is it Bunqueue?")
+        reply = reply[key]
+    try:
+        value: T = _adapter(shape).validate_python(reply)  # type: ignore[arg-type]
+    except ValidationError as error:
+        # The error's own text quotes the reply, which may hold a webhook's URL.
+        first = error.errors()[0]
+        place = written((*keys, *first["loc"])) or "its top"
+        raise MalformedReply(
+            f"The broker's reply is not as Bunqueue 2.8 and 2.9 give it, at {place}: "
+            f"{one_line(first['msg'])}."
+        ) from None
+    return value
+
+
+@cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
+
+
+def queue_argument(queue: object) -> str:
+    name: str = checked(queue_name, queue.strip() if isinstance(queue, str) else queue, "queue")
+    return name
+
+
+def queue_route(queue: object, route: str) -> str:
+    return queue_path(queue_argument(queue), route)
+
+
+def given(checks: Mapping[str, Check], **arguments: object) -> dict[str, Any]:
+    """The arguments that are not None, checked. Checks and result use the broker's spelling."""
+    return {
+        to_camel(name): checked(checks[to_camel(name)], value, name)
+        for name, value in arguments.items()
+        if value is not None
+    }
+
+
+def as_typed(fields: Mapping[str, object]) -> str:
+    """For the record."""
+    return ", ".join(f"{to_snake(name)}={value!r}" for name, value in fields.items())

@@ -1,0 +1,169 @@
+"""Adds jobs that belong to no flow."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bqflow_widget.actions.guard import Write
+from bqflow_widget.brokers.bunqueue import dialect
+from bqflow_widget.brokers.bunqueue.admin.base import Duration, Routes, given, parsed
+from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
+from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
+from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.creation import checks
+from bqflow_widget.creation.data import DataReader
+from bqflow_widget.creation.json_text import parse_json
+from bqflow_widget.creation.problems import Problem, quoted
+from bqflow_widget.errors import ActionRefused, MalformedReply
+from bqflow_widget.flow.wording import count, listed, one_line
+
+MAX_JOBS = 10_000
+# Each costs a request, out of the 10,000 a minute that a connection may make.
+MAX_CUSTOM_IDS = 1_000
+_PIPELINE = 200
+_MOST_TO_LOOK_FOR = 20
+
+
+def _tags(value: object) -> list[str]:
+    tags = checks.items(value, 100, "tags")
+    return [checks.checked(checks.text(256), tag, index) for index, tag in enumerate(tags)]
+
+
+_OPTIONS: dict[str, checks.Check] = {
+    **dialect.JOB_OPTIONS,
+    "ttl": checks.milliseconds(dialect.YEAR),
+    "uniqueKey": checks.text(1024),
+    "tags": _tags,
+}
+
+
+class SingleJobs(Routes):
+    def add_job(
+        self,
+        queue: str,
+        data: Any = None,
+        *,
+        name: str = "default",
+        job_id: str | None = None,
+        priority: int | None = None,
+        delay: Duration | None = None,
+        attempts: int | None = None,
+        backoff: Duration | Mapping[str, Any] | None = None,
+        timeout: Duration | None = None,
+        ttl: Duration | None = None,
+        unique_key: str | None = None,
+        tags: Sequence[str] | None = None,
+        lifo: bool | None = None,
+        durable: bool | None = None,
+        remove_on_complete: bool | None = None,
+        remove_on_fail: bool | None = None,
+    ) -> str:
+        """Adds one job, and gives its key. `data` is any JSON.
+
+        While a pending job has the same `unique_key`, nothing is added and its key is given.
+        """
+        with self._writing("add_job", queue) as write:
+            opts = given(
+                _OPTIONS,
+                job_id=job_id,
+                priority=priority,
+                delay=delay,
+                attempts=attempts,
+                backoff=backoff,
+                timeout=timeout,
+                ttl=ttl,
+                unique_key=unique_key,
+                tags=tags,
+                lifo=lifo,
+                durable=durable,
+                remove_on_complete=remove_on_complete,
+                remove_on_fail=remove_on_fail,
+            )
+            job = _wire_job(_job_reader()({"name": name, "data": data}) | {"opts": opts})
+            write.arguments = f"name={job['name']!r}"
+            return self._push(write, [job])[0]
+
+    def add_jobs(self, queue: str, jobs: Iterable[Mapping[str, Any]] | str) -> list[str]:
+        """Adds jobs as `Queue.addBulk` takes them, each `{"name", "data", "opts"}`.
+
+        Gives a key for each. The options are those of `add_job`, in camelCase.
+        """
+        with self._writing("add_jobs", queue) as write:
+            listing = parse_json(jobs) if isinstance(jobs, str) else jobs
+            items = checks.checked(lambda value: checks.items(value, MAX_JOBS), listing, "jobs")
+            read = _job_reader()
+            batch = [
+                checks.checked(lambda value: _wire_job(read(value)), item, "jobs", index)
+                for index, item in enumerate(items)
+            ]
+            _check_custom_ids(batch)
+            write.arguments = count(len(batch), "job")
+            if not batch:
+                write.message = "The list was empty, so nothing was sent."
+                return []
+            return self._push(write, batch)
+
+    def _push(self, write: Write, batch: list[Reply]) -> list[str]:
+        custom = [job["customId"] for job in batch if "customId" in job]
+        can_look = len(custom) == len(batch) <= _MOST_TO_LOOK_FOR
+
+        def send() -> list[str]:
+            keys = parsed(list[str], tcp.call("PUSHB", queue=write.target, jobs=batch), "ids")
+            if len(keys) != len(batch):
+                raise MalformedReply("The broker's reply does not list the jobs that were sent.")
+            return keys
+
+        def find_out() -> list[str] | None:
+            states = (self._get(str, job_path(key, "/state"), "state") for key in custom)
+            return None if "unknown" in states else custom
+
+        with self._proven.connection() as tcp:
+            _refuse_taken(tcp, custom)
+            keys = write.send(send, patiently(find_out) if can_look else None)
+        verb = "Added, or found by uniqueKey," if any("uniqueKey" in j for j in batch) else "Added"
+        write.message = f"{verb} {listed(list(dict.fromkeys(keys)))}."
+        return keys
+
+
+def data_reader() -> DataReader:
+    return DataReader(dialect.DIALECT.max_data_size, dialect.DIALECT.max_total_data_size)
+
+
+def _job_reader() -> checks.Check:
+    return checks.fields(
+        {"name": dialect.job_name, "data": data_reader(), "opts": checks.fields(_OPTIONS)},
+        options=_OPTIONS,
+    )
+
+
+def _wire_job(job: Reply) -> Reply:
+    dialect.refuse_link_keys(job.get("data"))
+    opts = {dialect.WIRE_NAMES.get(key, key): value for key, value in job.get("opts", {}).items()}
+    return {"name": job.get("name", "default"), "data": job.get("data", {}), **opts}
+
+
+def _check_custom_ids(batch: Sequence[Reply]) -> None:
+    first: dict[str, int] = {}
+    for index, job in enumerate(batch):
+        if (key := job.get("customId")) is None:
+            continue
+        path = ("jobs", index, "opts", "jobId")
+        if first.setdefault(key, index) != index:
+            raise Problem(f"{quoted(key)} is also the id of jobs[{first[key]}]", *path)
+        if len(first) > MAX_CUSTOM_IDS:
+            raise Problem(f"one call can choose at most {MAX_CUSTOM_IDS:,} ids; split it", *path)
+
+
+def _refuse_taken(tcp: Tcp, ids: Sequence[str]) -> None:
+    """The broker would drop the new job for a pending one, and delete a finished one for it."""
+    for start in range(0, len(ids), _PIPELINE):
+        some = ids[start : start + _PIPELINE]
+        replies = tcp.call_many([{"cmd": "GetState", "id": key} for key in some])
+        for key, reply in zip(some, replies, strict=True):
+            if reply.get("ok") is not True:
+                raise refusal(reply, "GetState")
+            if (state := parsed(str, reply, "state")) != "unknown":
+                raise ActionRefused(
+                    f"A job with the id {quoted(key)} already exists ({one_line(state, 20)}). "
+                    "Nothing was added; choose another id, or leave it out."
+                )

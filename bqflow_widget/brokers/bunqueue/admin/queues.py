@@ -1,0 +1,204 @@
+"""A queue's counts, limits and stall settings."""
+
+from contextlib import closing
+from datetime import timedelta
+
+from pydantic import AliasPath, Field
+
+from bqflow_widget.brokers.bunqueue.admin.base import (
+    Answer,
+    Duration,
+    Milliseconds,
+    Routes,
+    as_typed,
+    given,
+    parsed,
+    queue_argument,
+    queue_route,
+)
+from bqflow_widget.brokers.bunqueue.dialect import DAY, YEAR
+from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.creation import checks
+from bqflow_widget.errors import ActionRefused, InvalidInput, TargetMismatch
+from bqflow_widget.flow import wording
+
+_POSITIVE = checks.integer(1, 2**31 - 1)
+_STALL_CHECKS: dict[str, checks.Check] = {
+    "enabled": checks.boolean,
+    "stallInterval": checks.milliseconds(DAY, least=1),
+    "maxStalls": _POSITIVE,
+    "gracePeriod": checks.milliseconds(DAY),
+}
+
+
+class QueueSummary(Answer):
+    name: str
+    paused: bool
+    counts: dict[str, int]
+    """By state. The broker leaves `waiting-children` out here; `queue_counts` has it."""
+
+
+class QueueCounts(Answer):
+    waiting: int
+    prioritized: int
+    delayed: int
+    waiting_children: int = Field(validation_alias="waiting-children")
+    active: int
+    completed: int
+    failed: int
+    paused: int
+    """The ready jobs of a paused queue, which then do not count as waiting or prioritized."""
+
+
+class QueueLimits(Answer):
+    rate_limit: int | None = Field(None, validation_alias=AliasPath("rateLimit", "max"))
+    """The most jobs that start in each `rate_duration`."""
+    rate_duration: Milliseconds | None = Field(
+        None, validation_alias=AliasPath("rateLimit", "duration")
+    )
+    concurrency: int | None = Field(validation_alias="concurrencyLimit")
+    maxed: bool
+    """As many jobs are active as `concurrency` allows."""
+
+
+class StallConfig(Answer):
+    enabled: bool
+    stall_interval: Milliseconds
+    """An active job with no heartbeat for this long is stalled."""
+    max_stalls: int
+    """A job that stalls this often fails."""
+    grace_period: Milliseconds
+    """How long a job runs before it is first checked."""
+
+
+class _JobIdentity(Answer):
+    id: str
+    created_at: float
+
+
+class Queues(Routes):
+    def queues(self) -> list[QueueSummary]:
+        """Every queue. Bunqueue 2.8 soon forgets those that hold only completed jobs."""
+        return self._get(list[QueueSummary], "/queues/summary")
+
+    def queue_counts(self, queue: str) -> QueueCounts:
+        """All zero for a queue that does not exist."""
+        return self._get(QueueCounts, queue_route(queue, "/counts"), "counts")
+
+    def is_paused(self, queue: str) -> bool:
+        return self._get(bool, queue_route(queue, "/paused"), "paused")
+
+    def resume_queue(self, queue: str) -> None:
+        """Lets workers take the jobs of a paused queue again: those of every flow."""
+        with self._writing("resume_queue", queue) as write:
+            if not self.is_paused(queue):
+                raise ActionRefused(
+                    f"The queue {write.target} is not paused. broker.queues() shows which are."
+                )
+            self._send(write, "Resume", {}, lambda: not self.is_paused(queue))
+            write.message = f"Resumed the queue {write.target}."
+
+    def promote_jobs(self, queue: str, count: int | None = None) -> int:
+        """Makes the queue's delayed jobs ready, oldest first, and gives their number.
+
+        Jobs that wait on other jobs stay as they are.
+        """
+        with self._writing("promote_jobs", queue) as write:
+            fields = given({"count": _POSITIVE}, count=count)
+            write.arguments = as_typed(fields)
+            with self._proven.connection() as tcp:
+                promoted = write.send(
+                    lambda: parsed(
+                        int, tcp.call("PromoteJobs", queue=write.target, **fields), "count"
+                    )
+                )
+            write.message = f"Promoted {wording.count(promoted, 'job')}."
+            return promoted
+
+    def queue_limits(self, queue: str) -> QueueLimits:
+        """The rate and concurrency limits. No HTTP route gives them, so this needs `tcp=`."""
+        name = queue_argument(queue)
+        with closing(Tcp(self._backend.http.settings)) as tcp:
+            # A busy queue may delete the sampled jobs between the two reads.
+            if not any(self._has_same_jobs(tcp, name) for _ in range(3)):
+                raise TargetMismatch(
+                    f"The TCP port {tcp.address} has other jobs in {name} than the URL, so "
+                    "belongs to another broker. Check tcp= and the URL."
+                )
+            return parsed(QueueLimits, tcp.call("GetQueueLimits", queue=name), "data", "limits")
+
+    def _has_same_jobs(self, tcp: Tcp, queue: str) -> bool:
+        """Unlike the proof that writes need, this changes nothing. An empty queue passes."""
+        listing = self._backend.http.request(queue_route(queue, "/jobs/list"), {"limit": 1})
+        for sample in parsed(list[_JobIdentity], listing, "jobs"):
+            (reply,) = tcp.call_many([{"cmd": "GetJob", "id": sample.id}])
+            return reply.get("ok") is True and parsed(_JobIdentity, reply, "job") == sample
+        return True
+
+    def set_rate_limit(self, queue: str, limit: int, duration: Duration = 1000) -> None:
+        """Lets at most `limit` jobs start in each `duration`."""
+        with self._writing("set_rate_limit", queue) as write:
+            limit = checks.checked(_POSITIVE, limit, "limit")
+            length = round(checks.checked(checks.milliseconds(YEAR, 1), duration, "duration"))
+            fields = {"limit": limit, "duration": length}
+            write.arguments = as_typed(fields)
+            window = timedelta(milliseconds=length)
+
+            def holds() -> bool:
+                now = self.queue_limits(queue)
+                return (now.rate_limit, now.rate_duration) == (limit, window)
+
+            self._send(write, "RateLimit", fields, holds)
+            write.message = f"At most {wording.count(limit, 'job')} per {wording.span(window)}."
+
+    def clear_rate_limit(self, queue: str) -> None:
+        with self._writing("clear_rate_limit", queue) as write:
+            self._send(
+                write, "RateLimitClear", {}, lambda: self.queue_limits(queue).rate_limit is None
+            )
+            write.message = "No rate limit."
+
+    def set_concurrency(self, queue: str, limit: int) -> None:
+        """Lets at most `limit` of the queue's jobs be active at once, over all workers."""
+        with self._writing("set_concurrency", queue) as write:
+            limit = checks.checked(_POSITIVE, limit, "limit")
+            write.arguments = f"limit={limit}"
+            self._send(
+                write,
+                "SetConcurrency",
+                {"limit": limit},
+                lambda: self.queue_limits(queue).concurrency == limit,
+            )
+            write.message = f"At most {wording.count(limit, 'job')} active at once."
+
+    def clear_concurrency(self, queue: str) -> None:
+        with self._writing("clear_concurrency", queue) as write:
+            self._send(
+                write, "ClearConcurrency", {}, lambda: self.queue_limits(queue).concurrency is None
+            )
+            write.message = "No concurrency limit."
+
+    def stall_config(self, queue: str) -> StallConfig:
+        return self._get(StallConfig, queue_route(queue, "/stall-config"), "config")
+
+    def set_stall_config(
+        self,
+        queue: str,
+        *,
+        enabled: bool | None = None,
+        stall_interval: Duration | None = None,
+        max_stalls: int | None = None,
+        grace_period: Duration | None = None,
+    ) -> None:
+        """Changes the settings that are given, and keeps the others."""
+        with self._writing("set_stall_config", queue) as write:
+            config = given(
+                _STALL_CHECKS,
+                enabled=enabled,
+                stall_interval=stall_interval,
+                max_stalls=max_stalls,
+                grace_period=grace_period,
+            )
+            if not config:
+                raise InvalidInput("Give a setting to change, such as stall_interval=60_000.")
+            self._configure(write, "SetStallConfig", "/stall-config", config)

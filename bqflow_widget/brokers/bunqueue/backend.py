@@ -1,0 +1,71 @@
+"""A connection to one Bunqueue broker."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from bqflow_widget.brokers.bunqueue.events import BunqueueEvents
+from bqflow_widget.brokers.bunqueue.http import Http
+from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
+from bqflow_widget.brokers.bunqueue.reader import BunqueueReader
+from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.settings import Settings, Storage
+from bqflow_widget.flow.snapshot import Rules, Source
+from bqflow_widget.protocols.task import Task
+
+_RULES = Rules(
+    blocked_lifetime=timedelta(hours=1),
+    lifetime_note="This holds for memory and SQLite storage, not for PostgreSQL.",
+    can_resume=True,
+    removal_hides_success=True,
+    missing_advice=(
+        "There is no safe fix: Bunqueue cannot detach a job that is gone. Save this flow for its "
+        "data, and submit the unfinished work again as a new flow."
+    ),
+    stranded_advice=(
+        "There is no safe fix: Bunqueue has lost track of a finished job, and will not look again. "
+        "Save this flow for its results, and submit the blocked job again as a new flow."
+    ),
+)
+_POSTGRES_RULES = _RULES.model_copy(
+    update={"blocked_lifetime": None, "lifetime_note": "", "can_detach_failed": True}
+)
+
+
+class BunqueueBackend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.http = Http(settings)
+        self._channel = ReadConnection(settings) if settings.tcp else None
+
+    @property
+    def storage(self) -> Storage | None:
+        """As the user declared it. No reply names it."""
+        return self.settings.storage
+
+    @property
+    def source(self) -> Source:
+        rules = _POSTGRES_RULES if self.storage == "postgres" else _RULES
+        return Source(kind="Bunqueue", address=self.settings.url, rules=rules)
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.settings.token or self.settings.basic_auth)
+
+    @property
+    def budget_spent(self) -> float:
+        on_tcp = self._channel.budget.seconds_spent if self._channel else 0
+        return self.http.budget.seconds_spent + on_tcp
+
+    def reader(self, task: Task, *, payloads: bool = True) -> BunqueueReader:
+        return BunqueueReader(self.http, self.requests(task), self.source.rules, payloads)
+
+    def requests(self, task: Task) -> Requests:
+        return Requests(self.http, self._channel, task)
+
+    def events(self, queues: Collection[str]) -> BunqueueEvents:
+        return BunqueueEvents(self.http.events())
+
+    def close(self) -> None:
+        self.http.close()
+        if self._channel:
+            self._channel.close()

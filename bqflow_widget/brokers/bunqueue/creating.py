@@ -1,0 +1,143 @@
+"""Adds flows with one atomic PUSHF, linked exactly as the official FlowProducer links them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bqflow_widget.actions.guard import Write
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
+from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.lost_reply import patiently
+from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply, refusal
+from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
+from bqflow_widget.creation.created import Created, created_from
+from bqflow_widget.creation.plan import CreationPlan, Method, NewJob
+from bqflow_widget.creation.problems import quoted
+from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable, MalformedReply
+
+_WITNESSES = 3
+# At its default settings, PostgreSQL runs out of locks for a flow somewhat larger than this.
+_MANY_LOCKS = 4_000
+_RECOVERED = "The broker's reply was lost, but the jobs are there. Do not add them again."
+_LOCKS = (
+    " On PostgreSQL it takes a lock for each job: split the flow, or raise the database's "
+    "max_locks_per_transaction."
+)
+
+
+class BunqueueCreator:
+    dialect = DIALECT
+
+    def __init__(self, backend: BunqueueBackend, proven: ProvenConnection) -> None:
+        self._backend = backend
+        self._proven = proven
+
+    def create(self, plan: CreationPlan, write: Write) -> Created:
+        batch = [_wire_job(job, plan.method) for job in plan.children_first()]
+        witnesses = _witnesses(plan)
+        with self._proven.connection() as tcp:
+            _refuse_unsupported_groups(tcp, plan)
+            for job in witnesses:
+                if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
+                    raise _taken(job)
+            find_out = patiently(lambda: self._find_out(witnesses))
+            notes = write.send(lambda: _push(tcp, batch, plan), find_out)
+        return created_from(plan, lambda job: job.id, *notes)
+
+    def _find_out(self, witnesses: Sequence[NewJob]) -> list[str] | None:
+        """The command is atomic, so one job that was not there before proves them all."""
+        return [_RECOVERED] if any(map(self._exists, witnesses)) else None
+
+    def _exists(self, job: NewJob) -> bool:
+        try:
+            reply = self._backend.http.request(job_path(job.id))
+        except BrokerError as error:
+            if error.reason == NOT_FOUND:
+                return False
+            raise
+        found = reply.get("job") if isinstance(reply, dict) else None
+        return isinstance(found, dict) and (found.get("name"), found.get("queue")) == (
+            job.name,
+            job.queue,
+        )
+
+
+def _push(tcp: Tcp, batch: list[Reply], plan: CreationPlan) -> list[str]:
+    try:
+        # `call` would also convert the reply, which repeats every job in full.
+        (reply,) = tcp.call_many([{"cmd": "PUSHF", "jobs": batch}])
+    except NotSent as closed:
+        raise ActionRefused(f"{closed} Nothing was sent: try again.") from None
+    if reply.get("ok") is not True:
+        error = refusal(reply, "PUSHF")
+        if error.reason == "Internal server error":
+            # Its storage failed, perhaps after the commit.
+            raise BrokerUnavailable(
+                "The broker answered: Internal server error." + _LOCKS * (len(batch) > _MANY_LOCKS)
+            )
+        taken = (
+            job for job in plan.jobs if reply.get("error") == f"Flow job {job.id} already exists"
+        )
+        job = next(taken, None)
+        raise _taken(job) if job else error
+    data = reply.get("data")
+    made = data.get("jobs") if isinstance(data, dict) else None
+    if not isinstance(made, list) or len(made) != len(batch):
+        raise MalformedReply("The broker's reply does not list the jobs that were sent.")
+    return []
+
+
+def _taken(job: NewJob) -> ActionRefused:
+    problem = job.problem(
+        f"a job with the id {quoted(job.id)} already exists, or is still awaited", "opts", "jobId"
+    )
+    return ActionRefused(f"{problem}. Nothing was added; choose another id, or leave it out.")
+
+
+def _witnesses(plan: CreationPlan) -> list[NewJob]:
+    """The jobs to look for if the reply is lost: with ids of ours, and likely to stay longest."""
+
+    def rank(job: NewJob) -> tuple[bool, bool, bool]:
+        opts = job.opts
+        fleeting = bool(opts.get("removeOnComplete") or opts.get("removeOnFail"))
+        return fleeting, "jobId" in opts, not (job.children or job.previous)
+
+    return sorted(plan.jobs, key=rank)[:_WITNESSES]
+
+
+def _refuse_unsupported_groups(tcp: Tcp, plan: CreationPlan) -> None:
+    grouped = next((job for job in plan.jobs if "group" in job.opts), None)
+    if grouped and str(tcp.call("Hello").get("version")).startswith("2.8."):
+        problem = grouped.problem("groups need Bunqueue 2.9, and this is 2.8", "opts", "group")
+        raise ActionRefused(f"{problem}. Nothing was added.")
+
+
+def _wire_job(job: NewJob, method: Method) -> Reply:
+    data = dict(job.data)
+    fields: dict[str, Any] = {"name": job.name, "data": data}
+    if job.opts:
+        fields.update(_wire_options(job.opts))
+    if method in ("add_chain", "add_tree"):
+        data["__flowParentId"] = job.previous.id if job.previous else None
+    if job.previous:
+        fields["dependsOn"] = [job.previous.id]
+    if job.parent:
+        fields["parentId"] = job.parent.id
+    if linked := job.parent or job.previous:
+        data["__parentId"] = linked.id
+        data["__parentQueue"] = linked.queue
+    children = [child.id for child in job.children]
+    if method == "add_bulk_then" and not job.parent:
+        data["__flowParentIds"] = data["__childrenIds"] = children
+    if children:
+        data["__childrenIds"] = fields["dependsOn"] = fields["childrenIds"] = children
+    return {"id": job.id, "queue": job.queue, "input": fields}
+
+
+def _wire_options(opts: dict[str, Any]) -> Reply:
+    fields = {WIRE_NAMES.get(name, name): value for name, value in opts.items()}
+    names = {"id": "groupId", "maxSize": "groupMaxSize", "priority": "priority"}
+    for name, value in fields.pop("group", {}).items():
+        fields[names[name]] = value
+    return fields

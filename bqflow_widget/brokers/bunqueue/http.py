@@ -1,0 +1,243 @@
+"""Bunqueue's HTTP port. Nothing else in the package sends an HTTP request."""
+
+import json
+import socket
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+from httpx_sse import EventSource, ServerSentEvent
+
+from bqflow_widget.brokers.bunqueue.budget import Budget
+from bqflow_widget.brokers.bunqueue.replies import ReplyTooLarge, rate_limit_tries, refusal
+from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
+from bqflow_widget.errors import (
+    AuthError,
+    BqflowError,
+    BrokerUnavailable,
+    InvalidInput,
+    MalformedReply,
+)
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import Task
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# The Date header is cut to whole seconds, so a smaller difference means nothing.
+_LEAST_SKEW = timedelta(seconds=2)
+# The broker sends statistics every five seconds, so a longer silence is a lost connection.
+_EVENT_SILENCE_SECONDS = 12
+
+
+class Http:
+    """Threads may share it. Every request is a GET, since writes go over TCP."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.budget = Budget(settings.requests_per_minute)
+        self.clock_skew = timedelta()
+        """The broker's clock minus ours."""
+        self._client: httpx.Client | None = None
+        self._lock = threading.Lock()
+
+    def request(
+        self,
+        path: str,
+        params: Mapping[str, str | int] | None = None,
+        *,
+        task: Task | None = None,
+        allow_not_ok: bool = False,
+    ) -> Any:
+        """The reply as JSON data. `ok: false` raises `BrokerError`, whatever the status."""
+        return self.sized_request(path, params, task=task, allow_not_ok=allow_not_ok)[0]
+
+    def sized_request(
+        self,
+        path: str,
+        params: Mapping[str, str | int] | None = None,
+        *,
+        task: Task | None = None,
+        allow_not_ok: bool = False,
+    ) -> tuple[Any, int]:
+        """As `request`, with the reply's size in bytes."""
+        task = task or Task()
+        for _ in rate_limit_tries(task, self.settings.timeout):
+            self.budget.spend(task)
+            deadline = time.monotonic() + self.settings.timeout
+            with self._explained(), self.client.stream("GET", path, params=params) as response:
+                body = _read_body(response, deadline, task)
+            if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+                break
+        self._check_credentials(response)
+        reply = self._decode(response, body)
+        if isinstance(reply, dict) and reply.get("ok") is False:
+            if not allow_not_ok:
+                raise refusal(reply, f"GET {one_line(path, 100)}")
+        elif not response.is_success:
+            raise self._not_a_broker(response)
+        self._note_clock(response)
+        return reply, len(body)
+
+    def is_alive(self) -> bool:
+        """Whether the broker answers at once. It tells one bad read from a broker that is down."""
+        try:
+            timeout = min(1, self.settings.timeout)
+            with self.client.stream("GET", "/healthz", timeout=timeout) as response:
+                return response.is_success
+        except httpx.HTTPError:
+            return False
+
+    def events(self) -> "ServerEvents":
+        self.budget.spend(Task())
+        timeout = httpx.Timeout(self.settings.timeout)
+        request = self.client.build_request("GET", "/events", timeout=timeout)
+        with self._explained():
+            response = self.client.send(request, stream=True)
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            response.close()
+            self._check_credentials(response)
+            raise BrokerUnavailable(f"The broker refused its events: HTTP {response.status_code}.")
+        # httpcore looks the time-out up again when it starts on the body.
+        request.extensions["timeout"]["read"] = max(_EVENT_SILENCE_SECONDS, self.settings.timeout)
+        return ServerEvents(response)
+
+    def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client:
+            client.close()
+
+    @property
+    def client(self) -> httpx.Client:
+        settings = self.settings
+        if not settings.url:
+            raise InvalidInput("No broker was named. Pass its URL to connect(), or set BQFLOW_URL.")
+        with self._lock:
+            if self._client is None:
+                self._client = httpx.Client(
+                    base_url=settings.url,
+                    headers={"Authorization": f"Bearer {settings.token}"} if settings.token else {},
+                    auth=settings.basic_auth,
+                    timeout=settings.timeout,
+                    # Plain HTTP has nothing to verify, and loading the system's CAs is slow.
+                    verify=settings.tls or False,
+                    # A proxy from the environment cannot reach this machine's loopback.
+                    trust_env=httpx.URL(settings.url).host not in _LOOPBACK,
+                )
+            return self._client
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.InvalidURL as error:
+            raise InvalidInput(f"The URL cannot be used: {error}") from None
+        except httpx.HTTPError as error:
+            # The cause is dropped because it holds the request, and so the token.
+            raise self._explain(error) from None
+
+    def _explain(self, error: httpx.HTTPError) -> BqflowError:
+        url, said = self.settings.url, one_line(str(error))
+        if isinstance(error, httpx.TimeoutException):
+            return BrokerUnavailable(
+                f"{url} did not answer within {self.settings.timeout:g} s. Check that the broker "
+                "is running and that this is its HTTP port, or pass a longer timeout=."
+            )
+        if "CERTIFICATE_VERIFY_FAILED" in said:
+            return BrokerUnavailable(
+                f"The certificate of {url} is not trusted ({said}). "
+                "If a private CA signed it, pass that CA's file as ca=."
+            )
+        if isinstance(error, httpx.ConnectError):
+            hint = "that it speaks https" if "SSL" in said else "the host and port"
+            return BrokerUnavailable(
+                f"Could not connect to {url} ({said}). Check {hint}, and that the broker is up."
+            )
+        if "illegal request line" in said or "illegal status line" in said:
+            return MalformedReply(
+                f"{url} does not speak HTTP. It looks like Bunqueue's TCP port: give the HTTP "
+                "port (6790 by default) as the URL, and the TCP port (6789) as tcp=."
+            )
+        return BrokerUnavailable(
+            f"The connection to {url} was lost before the reply was complete ({said}). Try again; "
+            "if it stays so, check whether the URL needs https:// or is the broker's TCP port."
+        )
+
+    def _check_credentials(self, response: httpx.Response) -> None:
+        if response.status_code not in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+            return
+        if self.settings.token:
+            raise AuthError(f"{self.settings.url} refused the token. Check token= or BQFLOW_TOKEN.")
+        if self.settings.basic_auth:
+            raise AuthError(f"{self.settings.url} refused the user name and password in the URL.")
+        raise AuthError(f"{self.settings.url} wants a token. Pass token=, or set BQFLOW_TOKEN.")
+
+    def _decode(self, response: httpx.Response, body: bytes) -> Any:
+        try:
+            return json.loads(body)
+        except RecursionError:
+            raise MalformedReply("The broker's reply is nested too deeply to read.") from None
+        except ValueError:
+            raise self._not_a_broker(response) from None
+
+    def _not_a_broker(self, response: httpx.Response) -> MalformedReply:
+        kind = one_line(response.headers.get("content-type", "no content type"), 60)
+        if response.is_server_error:
+            advice = "A proxy in front of the broker may be unable to reach it; try again."
+        elif response.is_redirect:
+            advice = "Redirects are not followed: give the final URL, with https:// if need be."
+        else:
+            advice = "Check that the URL is the broker's HTTP port, not a dashboard or login page."
+        return MalformedReply(
+            f"{self.settings.url} answered HTTP {response.status_code} ({kind}), "
+            f"which is not Bunqueue's JSON. {advice}"
+        )
+
+    def _note_clock(self, response: httpx.Response) -> None:
+        with suppress(KeyError, ValueError, TypeError, OverflowError):
+            skew = parsedate_to_datetime(response.headers["date"]) - datetime.now(UTC)
+            # A slow reply was dated some time before it ended.
+            slow = response.elapsed if skew < timedelta() else timedelta()
+            self.clock_skew = skew if abs(skew) > _LEAST_SKEW + slow else timedelta()
+
+
+class ServerEvents:
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+        self._socket: socket.socket = response.extensions["network_stream"].get_extra_info("socket")
+        self._closed = self._reading = False
+
+    def __iter__(self) -> Iterator[ServerSentEvent]:
+        self._reading = True
+        with suppress(httpx.HTTPError, httpx.StreamError):
+            try:
+                yield from EventSource(self._response).iter_sse()
+            finally:
+                self._response.close()
+        if not self._closed:
+            raise BrokerUnavailable("The broker's event stream was cut.")
+
+    def close(self) -> None:
+        self._closed = True
+        # Closing alone would not wake a thread that is blocked in a read.
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        if not self._reading:
+            self._response.close()
+
+
+def _read_body(response: httpx.Response, deadline: float, task: Task) -> bytes:
+    """httpx times each read on its own, so a trickle would never time out."""
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        task.check()
+        if len(body) > MAX_REPLY_BYTES:
+            raise ReplyTooLarge
+        if time.monotonic() > deadline:
+            raise httpx.ReadTimeout("The reply took too long.")
+    return bytes(body)

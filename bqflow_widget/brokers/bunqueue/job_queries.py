@@ -1,0 +1,129 @@
+"""The Job methods that only read, with the official client's answers."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue import official
+from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, MalformedReply
+from bqflow_widget.flow.job import FINISHED, Job
+from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.task import Task
+
+_READ_EVERY_SECONDS = 0.25
+
+
+class BunqueueJobQueries:
+    def __init__(self, backend: BunqueueBackend) -> None:
+        self._backend = backend
+
+    def to_json(self, job: Job) -> dict[str, Any]:
+        raw = self._backend.reader(Task()).raw(job.key)
+        try:
+            return official.to_json(raw, with_group=bool(raw.get("groupId")) and self._has_groups())
+        except (LookupError, TypeError, AttributeError):
+            raise MalformedReply(f"The snapshot of {named(job)} lacks a field.") from None
+
+    def as_json(self, job: Job) -> dict[str, Any]:
+        return official.as_json(self.to_json(job))
+
+    def dependencies(self, job: Job) -> dict[str, Any]:
+        """A child that is gone, which the official client throws on, has its bare id."""
+        children = self._backend.reader(Task()).read(dict.fromkeys(job.children, job))
+        processed, unprocessed = {}, []
+        for child in (children[key] for key in job.children):
+            if child.state == "unavailable":
+                why = one_line(child.reason or "", 500)
+                raise BrokerUnavailable(f"The child {named(child)} cannot be read: {why}")
+            name = f"{child.queue}:{child.id}" if child.queue else child.id
+            if child.state in FINISHED or child.succeeded:
+                processed[name] = child.result
+            else:
+                unprocessed.append(name)
+        return {"processed": processed, "unprocessed": unprocessed}
+
+    def children_values(self, job: Job) -> dict[str, Any]:
+        return self._requests_about(job).ask(
+            {"cmd": "GetChildrenValues", "id": job.id},
+            lambda: job_path(job.id, "/children"),
+            lambda reply: dict(as_json_data(reply["data"]["values"])),
+        )
+
+    def failed_children_values(self, job: Job) -> dict[str, str]:
+        return self._failures("GetFailedChildrenValues", job)
+
+    def ignored_children_failures(self, job: Job) -> dict[str, str]:
+        return self._failures("GetIgnoredChildrenFailures", job)
+
+    @contextmanager
+    def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
+        if job.options.get("removeOnComplete") and self._requests_about(job).on_tcp:
+            with closing(Tcp(self._backend.settings)) as tcp, _listening(tcp, job) as result:
+                yield result
+        else:
+            yield lambda: None
+
+    def _requests_about(self, job: Job) -> Requests:
+        """TCP is taken into use only once it has given the same job as HTTP."""
+        requests = self._backend.requests(Task())
+        if isinstance(requests.jobs([job.id])[job.id], BqflowError) and not requests.down:
+            requests.job_by_tcp_alone(job.id)
+        return requests
+
+    def _failures(self, command: str, job: Job) -> dict[str, str]:
+        if self._backend.settings.tcp is None:
+            raise InvalidInput(
+                "Bunqueue tells this only on its TCP port. Connect with tcp=, such as tcp=6789."
+            )
+        requests = self._requests_about(job)
+        failures = requests.ask_tcp(
+            {"cmd": command, "id": job.id}, lambda reply: dict(as_json_data(reply["values"]))
+        )
+        if failures is None:
+            why = requests.down or " ".join(note.message for note in requests.notes)
+            raise BrokerUnavailable(f"Bunqueue tells this only on its TCP port. {why}")
+        return failures
+
+    def _has_groups(self) -> bool:
+        """The client of 2.8 leaves a job's group out."""
+        health = self._backend.http.request("/health", allow_not_ok=True)
+        return not str(health.get("version")).startswith("2.8.")
+
+
+@contextmanager
+def _listening(tcp: Tcp, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
+    """Of a job that is removed as it completes, only the event on TCP has the result."""
+    caught: list[tuple[Any]] = []
+    over = threading.Event()
+
+    def hear(event: object) -> None:
+        match event:
+            case {"eventType": "completed", "jobId": job.id, **rest}:
+                caught.append((as_json_data(rest.get("data")),))
+
+    def keep_reading() -> None:
+        # Events are read along with replies, and a busy queue's must not pile up in the broker.
+        with suppress(BqflowError):
+            while not over.wait(_READ_EVERY_SECONDS):
+                tcp.call("Ping")
+
+    def result() -> tuple[Any] | None:
+        with suppress(BqflowError):
+            reply = tcp.call("WaitJob", id=job.id, timeout=0)
+            if reply.get("completed"):  # PostgreSQL keeps the result for a while.
+                return (reply.get("result"),)
+        return caught[0] if caught else None
+
+    tcp.on_event = hear
+    tcp.call("SubscribeEvents", queue=job.queue)
+    threading.Thread(target=keep_reading, name="bqflow-wait", daemon=True).start()
+    try:
+        yield result
+    finally:
+        over.set()

@@ -1,0 +1,102 @@
+"""One operation's reads from Bunqueue."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue.bulk import BulkReads
+from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
+from bqflow_widget.brokers.bunqueue.facts import FactFinder
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.http import Http
+from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path
+from bqflow_widget.brokers.bunqueue.listing import Listings
+from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.search import Searches
+from bqflow_widget.brokers.bunqueue.wire import parse_logs
+from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
+from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.snapshot import Facts, Finding, Rules
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.reading import Search
+
+
+class BunqueueReader:
+    def __init__(self, http: Http, requests: Requests, rules: Rules, payloads: bool) -> None:
+        self._http = http
+        self._requests = requests
+        self._listings = Listings(self._requests)
+        self._bulk = BulkReads(self._requests, self._listings, payloads)
+        self._searches = Searches(self._requests, self._listings, self._bulk, rules)
+        self._dead_letters = DeadLetters(requests)
+        self._last_found: dict[str, Any] = {}
+
+    def find(self, job_id: str, queue: str | None) -> Job:
+        raw = self._snapshot(job_id)
+        job = self._bulk.parse(raw, job_id)
+        shown = one_line(job_id, 80)
+        if job.state == "unavailable":
+            raise MalformedReply(
+                f"Job {shown!r} cannot be used: {job.reason}. "
+                "Check that the broker is Bunqueue 2.8.59 or later."
+            )
+        if queue is not None and job.queue != queue:
+            raise JobNotFound(
+                f"Job {shown!r} is in the queue {one_line(job.queue)!r}, not "
+                f"{one_line(queue, 80)!r}. Leave the queue out: the id is enough."
+            )
+        self._last_found = {job_id: raw}
+        return self._dead_letters.enrich({job_id: job})[job_id]
+
+    def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        return self._dead_letters.enrich(self._bulk.read(wanted))
+
+    def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
+        return self._enriched(self._searches.later_jobs(jobs))
+
+    def flow_members(self, limit: int) -> Search:
+        return self._enriched(self._searches.flow_members(limit))
+
+    def facts(self, pending: Sequence[Job]) -> Facts:
+        return FactFinder(self._requests, self._listings).gather(pending)
+
+    def logs(self, key: str) -> tuple[LogLine, ...]:
+        command = {"cmd": "GetLogs", "id": key}
+        return self._requests.ask(command, lambda: job_path(key, "/logs"), parse_logs)
+
+    def raw(self, key: str) -> Any:
+        return as_json_data(self._last_found.pop(key, None) or self._snapshot(key))
+
+    def now(self) -> datetime:
+        return datetime.now(UTC) + self._http.clock_skew
+
+    def notes(self) -> Sequence[Finding]:
+        return self._requests.notes
+
+    def _enriched(self, search: Search) -> Search:
+        jobs = self._dead_letters.enrich({job.key: job for job in search.jobs})
+        return search._replace(jobs=list(jobs.values()))
+
+    def _snapshot(self, job_id: str) -> Any:
+        requests = self._requests
+        raw = requests.jobs([job_id])[job_id]
+        if isinstance(raw, BqflowError):
+            if not requests.has_tcp or requests.down or len(job_id) > MAX_ID_LENGTH:
+                raise self._with_advice(raw)
+            raw = requests.job_by_tcp_alone(job_id)
+        if raw is None:
+            raise JobNotFound(
+                f"{self._http.settings.url} has no job {one_line(job_id, 80)!r}. Check the id and "
+                "the broker. The job may have been removed: try another job of its flow, or "
+                "broker.flows() to list those that are there."
+            )
+        return raw
+
+    def _with_advice(self, error: BqflowError) -> BqflowError:
+        if not isinstance(error, BrokerError):
+            return error
+        if error.reason == "Not found":
+            advice = f"Check that {self._http.settings.url} has no extra path, such as /dashboard."
+        else:
+            advice = "Try another job of the flow, or tcp=: HTTP fails on a 64-bit integer in data."
+        return BrokerError(f"{error}. {advice}", error.reason)

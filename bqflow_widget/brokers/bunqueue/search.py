@@ -1,0 +1,222 @@
+"""Finds jobs that no link points to: the later steps of a chain, or the members of any flow."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+
+from bqflow_widget.brokers.bunqueue.bulk import BulkReads
+from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Finding, Rules
+from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
+from bqflow_widget.protocols.reading import Search
+
+_MOST_REQUESTS = 500
+# A client that pushes a chain step by step is done with it this soon.
+_STEP_BY_STEP_MS = 5000
+# The flows that need a person hold jobs in the first of these states.
+_WORST_STATES_FIRST = (
+    *("waiting-children", "failed", "active", "delayed"),
+    *("paused", "prioritized", "waiting", "completed"),
+)
+
+
+class Searches:
+    def __init__(
+        self, requests: Requests, listings: Listings, bulk: BulkReads, rules: Rules
+    ) -> None:
+        self._rules = rules
+        self._requests = requests
+        self._listings = listings
+        self._bulk = bulk
+        self._searched: Window | None = None
+        self._candidates: dict[str, Raw] = {}
+        self._exhaustive = True
+
+    def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
+        chained = not self._bulk.chain_steps.isdisjoint(jobs)
+        window = Window.around(job.created_at for job in jobs.values())
+        if window is None or not (chained or _has_loose_end(jobs.values())):
+            return Search()
+        if self._searched is None:
+            self._list_candidates(jobs, window, chained)
+        # Only one instant shared by several steps shows that the chain was made at once.
+        readable = sum(job.created_at is not None for job in jobs.values())
+        at_once = readable > 1 and window.last - window.first < 1.5
+        if not at_once and not self._waiters_of(jobs) and self._may_have_released(jobs, window):
+            self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
+        later = [self._bulk.parse(raw, raw["id"]) for raw in self._waiters_of(jobs)]
+        if later:
+            return Search(later)
+        strays = self._strays(jobs, window) if chained else []
+        doubts = [*_stray_notes(strays), *self._swept(jobs.values())]
+        notes = [*self._caveats(jobs, chained), *doubts]
+        return Search(notes=notes, exhaustive=self._exhaustive and not doubts)
+
+    def flow_members(self, limit: int) -> Search:
+        gaps = self._listings.gaps
+        counts: dict[str, dict[str, int]] = {}
+        for queue in (queues := self._listings.queues())[: _MOST_REQUESTS // 2]:
+            self._requests.task.report("Counting queues", len(counts), len(queues))
+            counts[queue] = self._listings.counts(queue)
+        total = sum(sum(states.values()) for states in counts.values())
+        members: dict[str, Job] = {}
+        looked = 0
+        for state in _WORST_STATES_FIRST:
+            # Small queues first, so that one long backlog does not use up the limit.
+            for size, queue in sorted((n[state], name) for name, n in counts.items() if state in n):
+                if looked >= limit or self._requests.sent >= 2 * _MOST_REQUESTS:
+                    break
+                most = min(size, limit - looked)
+                for page in self._listings.scan(
+                    queue, state, size, Window(), most=most, expected=most
+                ):
+                    page = page[: limit - looked]
+                    looked += len(page)
+                    linked = filter(_is_linked, page)
+                    members.update((raw["id"], self._bulk.parse(raw, raw["id"])) for raw in linked)
+                    self._requests.task.report("Looking for flows", looked, min(total, limit))
+        if self._requests.down:
+            raise self._requests.down
+        cut_short = looked < total and (
+            looked >= limit or self._requests.sent >= 2 * _MOST_REQUESTS
+        )
+        if not cut_short and self._listings.gaps == gaps and len(counts) == len(queues):
+            self._bulk.all_listed = True
+            return Search(list(members.values()), self._swept(members.values()))
+        message = (
+            f"Looked at {looked:,} of {count(total, 'job')} in {len(counts):,} of "
+            f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may be "
+            "missing from this list. Raise limit= to look at more jobs."
+        )
+        note = Finding(code="cap", severity="warning", message=message)
+        return Search(list(members.values()), [note], exhaustive=False)
+
+    def _list_candidates(self, jobs: Mapping[str, Job], window: Window, exact: bool) -> None:
+        self._searched = window
+        # A job that was added on its own, at any later time, can wait for one of ours.
+        blocked = window if exact else Window(window.first)
+        gaps, allowed = self._listings.gaps, self._requests.sent + _MOST_REQUESTS
+        own = [job.queue for job in jobs.values() if job.queue]
+        try:
+            queues = list(dict.fromkeys([*own, *self._listings.queues()]))
+        except FAILED_READ:
+            queues, self._exhaustive = list(dict.fromkeys(own)), False
+        for number, queue in enumerate(queues):
+            self._requests.task.report("Looking for later steps", number, len(queues))
+            if self._requests.sent >= allowed:
+                self._exhaustive = False
+                break
+            for page in self._listings.within(queue, window, blocked):
+                self._candidates.update((raw["id"], raw) for raw in page if _is_linked(raw))
+        self._exhaustive &= self._listings.gaps == gaps
+
+    def _may_have_released(self, jobs: Mapping[str, Job], window: Window) -> bool:
+        """Whether a step that was pushed just after ours is still to be looked for."""
+        looked = self._searched and self._searched.last > window.last + 1
+        chained = not self._bulk.chain_steps.isdisjoint(jobs)
+        return chained and not looked
+
+    def _swept(self, jobs: Collection[Job]) -> list[Finding]:
+        """A step that outlasted the hour may have had later steps, which are then deleted."""
+        steps = [job for job in jobs if job.key in self._bulk.chain_steps and job.created_at]
+        followed = {key for job in jobs for key in job.depends_on} if steps else set()
+        lifetime, now = self._rules.blocked_lifetime, datetime.now(UTC)
+        late = [
+            job
+            for job in steps
+            if lifetime
+            and job.created_at
+            and job.key not in followed
+            and (job.ended_at if job.state == "completed" and job.ended_at else now)
+            - job.created_at
+            > lifetime
+        ]
+        if not (late and lifetime):
+            return []
+        message = (
+            f"{some_jobs(late)}: still unfinished {span(lifetime)} after its creation, when the "
+            f"broker deletes any later steps. {self._rules.lifetime_note}"
+        )
+        keys = tuple(job.key for job in late)
+        return [Finding(code="search", severity="warning", message=message, keys=keys)]
+
+    def _waiters_of(self, jobs: Mapping[str, Job]) -> list[Raw]:
+        waiters: defaultdict[str, list[Raw]] = defaultdict(list)
+        for key, raw in self._candidates.items():
+            if key not in jobs:
+                for needed in _needs(raw):
+                    waiters[needed].append(raw)
+        found: dict[str, Raw] = {}
+        reached = list(jobs)
+        for key in reached:
+            for raw in waiters.pop(key, ()):
+                found[raw["id"]] = raw
+                reached.append(raw["id"])
+        return list(found.values())
+
+    def _strays(self, jobs: Mapping[str, Job], window: Window) -> list[str]:
+        """Steps made with ours that follow a removed step, which may have followed ours."""
+        if not any(job.state == "completed" for job in jobs.values()):
+            return []
+        return [
+            key
+            for key, raw in self._candidates.items()
+            if key not in jobs
+            and is_chain_step(raw)
+            and window.first <= raw["createdAt"] <= window.last
+            and any(needed not in self._candidates for needed in _needs(raw))
+        ]
+
+    def _caveats(self, jobs: Mapping[str, Job], chained: bool) -> list[Finding]:
+        if not self._exhaustive:
+            message = (
+                "The search of the queues for later steps hit its bound or could not read some "
+                "jobs, so steps after the last one shown may be missing."
+            )
+            return [Finding(code="cap", severity="warning", message=message)]
+        if chained and any(job.succeeded for job in jobs.values()) and self._forgets_queues():
+            message = (
+                "Bunqueue 2.8 does not list queues that hold only completed jobs, "
+                "so later steps that completed in other queues may be missing."
+            )
+            return [Finding(code="search", severity="info", message=message)]
+        return []
+
+    def _forgets_queues(self) -> bool:
+        try:
+            return self._requests.get("/health", lambda reply: str(reply["version"])[:4] == "2.8.")
+        except FAILED_READ:
+            return True
+
+
+def _has_loose_end(jobs: Iterable[Job]) -> bool:
+    """A job outside any parent's flow, or one that waits for more than its children."""
+    return any(
+        job.parent is None and (not job.children or not set(job.depends_on) <= set(job.children))
+        for job in jobs
+        if job.created_at
+    )
+
+
+def _is_linked(raw: Raw) -> bool:
+    """True as well if a link field is absent, so that the snapshot is reported as malformed."""
+    links = (raw.get(field, True) for field in ("parentId", "childrenIds", "dependsOn"))
+    return any(links) or is_chain_step(raw)
+
+
+def _needs(raw: Raw) -> list[str]:
+    needs = raw.get("dependsOn")
+    return [key for key in needs if isinstance(key, str)] if isinstance(needs, list) else []
+
+
+def _stray_notes(strays: list[str]) -> list[Finding]:
+    if not strays:
+        return []
+    message = (
+        "The flow may go on past a step that has been removed. Made at the same instant, and "
+        f"following a removed step: {listed([one_line(key, 60) for key in strays])}."
+    )
+    return [Finding(code="search", severity="warning", message=message)]

@@ -1,0 +1,47 @@
+"""Finds who waits for a job. No command tells, so every queue's blocked jobs are listed."""
+
+from collections.abc import Collection
+
+from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.wire import parse_job
+from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.protocols.reading import Search
+
+MOST_QUEUES = 500
+MOST_BLOCKED_JOBS = 100_000
+
+
+def find_waiters(requests: Requests, keys: Collection[str]) -> Search:
+    # Reading one job takes TCP into use, which spares the shared HTTP budget a request per queue.
+    requests.jobs(list(keys)[:1])
+    queues = requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+    if len(queues) > MOST_QUEUES:
+        return _cut_short(f"The broker has {len(queues):,} queues; the limit is {MOST_QUEUES}.")
+    listings = Listings(requests)
+    sizes = {queue: listings.counts(queue).get(BLOCKED, 0) for queue in queues}
+    if (blocked := sum(sizes.values())) > MOST_BLOCKED_JOBS:
+        return _cut_short(f"{blocked:,} jobs are blocked; the limit is {MOST_BLOCKED_JOBS:,}.")
+
+    wanted = set(keys)
+    waiters: list[Job] = []
+    malformed = False
+    for queue, size in sizes.items():
+        if not size:
+            continue
+        pages = listings.scan(queue, BLOCKED, size, Window(), most=MOST_BLOCKED_JOBS, expected=size)
+        for page in pages:
+            jobs = [parse_job(raw, raw["id"], payloads=False) for raw in page]
+            malformed |= any(job.state == "unavailable" for job in jobs)
+            waiters += [job for job in jobs if not wanted.isdisjoint(job.depends_on)]
+    if requests.down:
+        raise requests.down
+    if malformed or listings.gaps:
+        return _cut_short("Some of them could not be read.")._replace(jobs=waiters)
+    return Search(waiters)
+
+
+def _cut_short(message: str) -> Search:
+    note = Finding(code="cap", severity="warning", message=message)
+    return Search(notes=[note], exhaustive=False)

@@ -1,0 +1,128 @@
+"""`bqflow flows`: every flow on a broker, worst first."""
+
+import re
+import sys
+from collections import Counter
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+import click
+from rich.text import Text
+
+from bqflow_widget.api.files import load
+from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.api.flow_list import FlowGroup, FlowList
+from bqflow_widget.cli import sources
+from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
+from bqflow_widget.cli.terminal import (
+    advice,
+    badge,
+    on_one_line,
+    plain,
+    print_json,
+    progress_bar,
+    say,
+)
+from bqflow_widget.export.text_table import text_table
+from bqflow_widget.flow.summary import FlowSummary, summarise
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
+from bqflow_widget.flow.wording import count, one_line, span, tally
+
+_COLUMNS = ("Root", "Name", "Age", "Time left", "Jobs")
+_ROWS_IN_A_GROUP = 10
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|m|min|h|d)", text.strip().lower())
+    if not match:
+        raise click.BadParameter("write a number and a unit, such as 90s, 15m, 2h or 1d.")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+
+
+@click.command(cls=Command)
+@click.argument("words", nargs=-1, metavar="[URL] | SNAPSHOT...")
+@click.option(
+    "--status",
+    multiple=True,
+    metavar="STATUS",
+    help=f"Only these, with commas between: {', '.join(STATUSES_WORST_FIRST)}.",
+)
+@click.option("--queue", help="Only flows with a job in this queue.")
+@click.option("--name", help="Only flows with this in their root's name or key.")
+@click.option("--older-than", metavar="AGE", callback=_age, help="Such as 90s, 15m, 2h or 1d.")
+@click.option("--newer-than", metavar="AGE", callback=_age)
+@click.option("--limit", default=50_000, show_default=True, help="Scan no more jobs than this.")
+@click.option("--all", "every", is_flag=True, help=f"List over {_ROWS_IN_A_GROUP} flows a group.")
+@sources.connection_options
+@json_option
+def flows(words: tuple[str, ...], every: bool, as_json: bool, **options: Any) -> None:
+    """List the flows on a broker, or in snapshot files, worst first and grouped by cause.
+
+    Exits as `why` does for the worst flow listed, and with 0 if there is none. A scan that
+    hit a bound is at best unknown.
+    """
+    found = _find(sources.cleaned(words), options)
+    status = _overall(found)
+    if as_json:
+        about = {"status": status, "complete": found.complete, "notes": found.notes}
+        print_json({**about, "flows": [flow.model_dump() for flow in found]})
+    else:
+        _show(found, None if every else _ROWS_IN_A_GROUP)
+    sys.exit(EXIT_CODES[status])
+
+
+def _find(words: list[str], options: sources.Options) -> FlowList:
+    filters = {name: options[name] for name in ("queue", "name", "older_than", "newer_than")}
+    filters["status"] = ",".join(options["status"]).replace(",", " ").split()
+    if words and all(map(sources.is_snapshot, words)):
+        snapshots = [analysis_of(load(path)).snapshot for path in words]
+        return FlowList(summarise(snapshots), ()).filter(**filters)
+    if len(words) > 1:
+        raise click.UsageError("Give one broker's URL, or snapshot files.")
+    url = words[0] if words else None
+    with sources.open_broker(url, options) as broker, progress_bar() as progress:
+        return broker.flows(**filters, limit=options["limit"], progress=progress)
+
+
+def _overall(found: FlowList) -> Status:
+    statuses = {flow.status for flow in found} | {"done" if found.complete else "unknown"}
+    return next(status for status in STATUSES_WORST_FIRST if status in statuses)
+
+
+def _show(found: FlowList, most: int | None) -> None:
+    groups = found.groups
+    rows = [_cells(flow) for group in groups for flow in group.flows[:most]]
+    # One table, cut up by the groups' headings, so that its columns line up throughout.
+    header, *body = text_table([_COLUMNS, *rows]).split("\n")
+    lines = (plain(f"  {line}") for line in body)
+    if found:
+        say(plain(f"  {header}", "dim"))
+    for group in groups:
+        shown = len(group.flows[:most])
+        say(_heading(group), *islice(lines, shown))
+        if hidden := len(group.flows) - shown:
+            say(f"  and {hidden:,} more; --all lists them")
+        say("")
+    say(_totals(found))
+    for note in found.notes:
+        say(plain(advice(note.message), "dim" if note.severity == "info" else "yellow"))
+
+
+def _heading(group: FlowGroup) -> Text:
+    reason = ": ".join(filter(None, [group.cause, one_line(group.detail)]))
+    return Text("  ").join(filter(None, [badge(group.status), plain(reason, "bold")]))
+
+
+def _cells(flow: FlowSummary) -> tuple[str, ...]:
+    age, left = ("" if length is None else span(length) for length in (flow.age, flow.time_left))
+    return on_one_line(flow.root), one_line(flow.name, 30), age, left, tally(flow.counts)
+
+
+def _totals(found: FlowList) -> str:
+    statuses = Counter(flow.status for flow in found)
+    totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    return f"{count(len(found), 'flow')}: {totals}" if found else "No flows found."

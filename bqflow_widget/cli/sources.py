@@ -1,0 +1,98 @@
+"""From a command's arguments to a broker or a flow."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.connect import connect
+from bqflow_widget.api.files import load
+from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.links import linked_job
+from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.cli.terminal import progress_bar
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.reading.load import MAX_JOBS
+
+Options = Mapping[str, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
+    "tcp": {"metavar": "[HOST:]PORT", "help": "Bunqueue's TCP port: faster, and shows limits."},
+    "token": {"help": "Bunqueue's token. Prefer BQFLOW_TOKEN, which other users cannot see."},
+    "storage": {"metavar": "KIND", "help": "Bunqueue's storage: memory, sqlite or postgres."},
+    "prefix": {"help": "BullMQ's key prefix.  [default: bull]"},
+    "ca": {"metavar": "FILE", "help": "The certificate of a private authority, for TLS."},
+    "tcp_tls": {"metavar": "yes|no", "type": bool, "help": "If the TCP port differs from the URL."},
+    "timeout": {"metavar": "SECONDS", "type": float, "help": "For each request.  [default: 10]"},
+}
+
+
+def connection_options(command: _Function) -> _Function:
+    for name, settings in reversed(_CONNECTION_OPTIONS.items()):
+        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
+    return command
+
+
+def flow_options(command: _Function) -> _Function:
+    queue = click.option("--queue", help="The job's queue, where its id is in several.")
+    most = click.option(
+        "--max-jobs", default=MAX_JOBS, show_default=True, help="Read no more jobs than this."
+    )
+    return queue(most(connection_options(command)))
+
+
+def flow_arguments(command: _Function) -> _Function:
+    words = click.argument("words", nargs=-1, metavar="[URL] JOB_ID | SNAPSHOT")
+    return words(flow_options(command))
+
+
+def is_snapshot(word: str) -> bool:
+    """A missing file with a snapshot's ending counts, so that the error is about the file."""
+    is_file = os.path.isfile(word)  # noqa: PTH113 (Path.is_file raises for a very long name)
+    return is_file or word.lower().endswith((".json", ".gz"))
+
+
+def is_url(word: str) -> bool:
+    return "://" in word
+
+
+def cleaned(words: Sequence[str]) -> list[str]:
+    return [word if is_snapshot(word) else clean_text(word, "An argument") for word in words]
+
+
+def with_links_as_ids(words: Sequence[str]) -> list[str]:
+    """A link names a job only: its host is a dashboard's, and must not be sent the token."""
+    return [word if is_snapshot(word) else linked_job(word) or word for word in cleaned(words)]
+
+
+def open_broker(url: str | None, options: Options) -> Broker:
+    given = {name: options[name] for name in _CONNECTION_OPTIONS if options[name] is not None}
+    if url is None and not os.environ.get("BQFLOW_URL"):
+        raise InvalidInput(
+            "No broker was named. Give its URL first, such as http://localhost:6790 or "
+            "redis://localhost:6379, or set BQFLOW_URL."
+        )
+    return connect(url, **given)
+
+
+def read_flow(words: Sequence[str], options: Options, *, payloads: bool = True) -> Flow:
+    match with_links_as_ids(words):
+        case [path] if is_snapshot(path):
+            return load(path)
+        case [job_id] if not is_url(job_id):
+            return read_live(None, job_id, options, payloads=payloads)
+        case [url, job_id] if not is_snapshot(url) and not is_url(job_id):
+            return read_live(url, job_id, options, payloads=payloads)
+        case [_]:
+            raise click.UsageError("Give a job id after the URL. `bqflow flows URL` lists some.")
+    raise click.UsageError("Give the broker's URL and a job id, or one snapshot file.")
+
+
+def read_live(url: str | None, job_id: str, options: Options, *, payloads: bool = True) -> Flow:
+    with open_broker(url, options) as broker, progress_bar() as progress:
+        return broker.flow(
+            job_id, options["queue"], options["max_jobs"], payloads=payloads, progress=progress
+        )

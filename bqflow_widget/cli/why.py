@@ -1,0 +1,87 @@
+"""`bqflow why`: the verdict on one flow."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+from rich.text import Text
+
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
+from bqflow_widget.cli.sources import flow_arguments, read_flow
+from bqflow_widget.cli.terminal import advice, badge, labelled, on_one_line, plain, print_json, say
+from bqflow_widget.flow.verdict.values import Blocker
+from bqflow_widget.flow.wording import clock, count, listed, named
+
+_MOST_SHOWN = 10
+_KEYS_SHOWN = 5
+_INDENT = 12
+_SEVERITY_STYLES = {"error": "red", "warning": "yellow", "info": "dim"}
+
+
+@click.command(cls=Command)
+@flow_arguments
+@json_option
+def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Say which jobs hold a flow up, why, and what to do.
+
+    Give the broker's URL and the id of any job in the flow, or a snapshot file.
+    Exits with 0 done, 3 running, 4 stuck, 5 failed, 6 unknown, or 2 after an error.
+    """
+    flow = read_flow(words, options, payloads=False)
+    if as_json:
+        print_json(_as_data(flow))
+    else:
+        _show(flow)
+    sys.exit(EXIT_CODES[flow.why().status])
+
+
+def _as_data(flow: Flow) -> dict[str, Any]:
+    source = analysis_of(flow).snapshot.source
+    return {
+        **flow.why().model_dump(),
+        "root": flow.root.model_dump(include={"key", "id", "queue", "name", "state"}),
+        "complete": flow.complete,
+        "findings": flow.findings,
+        "captured_at": flow.captured_at,
+        "broker": {"kind": source.kind, "address": source.address},
+    }
+
+
+def _show(flow: Flow) -> None:
+    verdict = flow.why()
+    source = analysis_of(flow).snapshot.source
+    about = (
+        f"{named(flow.root)}, {count(len(flow.jobs), 'job')}, "
+        f"on {source.kind} at {source.address}, as of {clock(flow.captured_at)}"
+    )
+    say(labelled(badge(verdict.status), plain(verdict.summary, "bold"), _INDENT))
+    say(labelled(Text(), plain(about, "dim"), _INDENT))
+    for blocker in verdict.blockers[:_MOST_SHOWN]:
+        say("", *_blocker_lines(blocker))
+    _say_more(len(verdict.blockers), "blocker")
+    if flow.findings:
+        say("")
+    for finding in flow.findings[:_MOST_SHOWN]:
+        message = f"{finding.code}: {advice(finding.message)}"
+        say(_row(finding.severity, message, _SEVERITY_STYLES[finding.severity]))
+    _say_more(len(flow.findings), "finding")
+
+
+def _blocker_lines(blocker: Blocker) -> Iterator[Text]:
+    yield _row(blocker.cause, blocker.message, "red" if blocker.needs_person else "blue")
+    yield _row("  jobs", listed([on_one_line(key) for key in blocker.keys], _KEYS_SHOWN))
+    for number, fact in enumerate(blocker.evidence, 1):
+        yield _row("  evidence" if number == 1 else "", advice(fact))
+    for number, remedy in enumerate(blocker.remedies, 1):
+        yield _row("  to do" if number == 1 else "", f"{number}. {advice(remedy.text)}")
+
+
+def _row(label: str, text: str, style: str = "dim") -> Text:
+    return labelled(Text(label, style), plain(text), _INDENT)
+
+
+def _say_more(total: int, noun: str) -> None:
+    if total > _MOST_SHOWN:
+        say(_row("", f"and {count(total - _MOST_SHOWN, f'more {noun}')}; --json has them all"))

@@ -1,0 +1,79 @@
+"""A difference as a picture: the later flow, with what changed marked and what went drawn in."""
+
+from datetime import timedelta
+
+from bqflow_widget.export.svg import Mark, draw_svg
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.diff.compare import Difference, JobChange
+from bqflow_widget.flow.diff.wording import summarise
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import span
+from bqflow_widget.view.folding import first_focus
+from bqflow_widget.view.styles import STATES
+
+_UNFOLDED_OF_A_KIND = 4
+
+
+def draw_diff(difference: Difference) -> str:
+    after = difference.after
+    jobs = dict(after.graph.jobs)
+    gone = _restore_gone(difference, jobs)
+    matches = difference.matches
+    relinked = [link.target for link in difference.links_added] + [
+        matches[link.target] for link in difference.links_gone if link.target in matches
+    ]
+    kinds = [
+        {change.key: _mark(change) for change in difference.changed},
+        {job.key: Mark("added", "green") for job in difference.added},
+        dict.fromkeys(gone, Mark("gone", "grey")),
+        dict.fromkeys(relinked, Mark("links changed", "violet")),
+    ]
+    marks = {key: mark for kind in reversed(kinds) for key, mark in kind.items()}
+    focus = [key for kind in kinds for key in list(kind)[:_UNFOLDED_OF_A_KIND]]
+
+    drawn = Analysis(after.snapshot.model_copy(update={"jobs": jobs}))
+    # The banner tells of the real flow, which the restored jobs are no part of.
+    drawn.complete = after.complete
+    drawn.verdict = after.verdict.model_copy(
+        update={**dict.fromkeys(["headline", "summary"], summarise(difference)), "blockers": ()}
+    )
+    return draw_svg(drawn, focus=focus or first_focus(after), marks=marks)
+
+
+def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
+    """Puts the jobs that went among `jobs`, linked as they were, and gives their keys there."""
+    keys = dict(difference.matches)
+    for job in difference.gone:
+        key = job.key
+        while key in jobs:
+            key = f"-{key}"
+        keys[job.key] = key
+        jobs[key] = job
+
+    def known(old_keys: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(keys[key] for key in old_keys if key in keys)
+
+    gone = [keys[job.key] for job in difference.gone]
+    for key in gone:
+        job = jobs[key]
+        parent = keys.get(job.parent) if job.parent else None
+        links = {"children": known(job.children), "depends_on": known(job.depends_on)}
+        jobs[key] = job.model_copy(update={"key": key, "parent": parent, **links})
+    for source, target, kind in difference.links_gone:
+        if kind == "dependency" and source not in difference.matches:
+            waiter = jobs[keys[target]]
+            needs = (*waiter.depends_on, keys[source])
+            jobs[waiter.key] = waiter.model_copy(update={"depends_on": needs})
+    return gone
+
+
+def _mark(change: JobChange) -> Mark:
+    if change.began_failing:
+        return Mark("began to fail" if change.after.state == "failed" else "now retried", "red")
+    if change.slower_by > timedelta():
+        return Mark(f"{span(change.slower_by)} slower", "amber")
+    if change.slower_by:
+        return Mark(f"{span(change.slower_by)} faster", "green")
+    if "state" in change.fields:
+        return Mark(f"was {STATES[change.before.state].word}", "violet")
+    return Mark(change.description.split(";")[0], "violet")

@@ -1,0 +1,67 @@
+"""HTML from templates: the report, and what a notebook shows. Text is always escaped."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from bqflow_widget.actions.record import ActionEntry
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.gantt import draw_gantt
+from bqflow_widget.export.svg import Mark, draw_svg
+from bqflow_widget.flow import wording
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.timing.critical_path import step_table
+from bqflow_widget.view import styles
+from bqflow_widget.view.folding import first_focus
+from bqflow_widget.view.timing_chart import Charting
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
+    entries = list(actions) if isinstance(actions, Iterable) else [actions]
+    if not all(isinstance(entry, ActionEntry) for entry in entries):
+        raise InvalidInput("actions= takes an action record, as in actions=broker.record.")
+    charting = Charting(analysis)
+    holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
+    marks = {key: Mark("blocker", "red") for blocker in holding for key in blocker.keys}
+    return render(
+        "report.html",
+        analysis=analysis,
+        snapshot=analysis.snapshot,
+        verdict=analysis.verdict,
+        graph=Markup(draw_svg(analysis, verdict=False, focus=first_focus(analysis), marks=marks)),
+        gantt=Markup(draw_gantt(charting)),
+        path=charting.path,
+        steps=step_table(charting.path, analysis.graph.jobs),
+        actions=entries,
+    )
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2  # Here, because most programs that import this package never render.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    names = ("clock", "count", "named", "one_line", "span", "tally")
+    environment.filters.update({name: getattr(wording, name) for name in names})
+    environment.globals["styles"] = styles
+    return environment
+
+
+def _printable(value: object) -> object:
+    return value if isinstance(value, Markup) else wording.printable(str(value))

@@ -1,0 +1,126 @@
+"""Snapshot files on disk: their size, their compression and their JSON syntax."""
+
+import gzip
+import io
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
+from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_text
+from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.reading.prefetch import collector_paused
+
+MAX_BYTES = 512 * 2**20
+MAX_VALUES = 30_000_000
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_SMALLER = "flow.redact() and payloads=False make a smaller snapshot"
+_CUT = "it is cut short. Copy or download it again"
+_FOREIGN = "Use a file from flow.save()"
+
+
+def write_snapshot(snapshot: Snapshot, path: PathLike) -> Path:
+    path = as_path(path)
+    try:
+        content = to_text(snapshot).encode()
+        # What could not be opened again is refused now, while the broker still has the flow.
+        _check_size(len(content))
+        _check_values(content)
+    except Unfit as reason:
+        raise InvalidInput(f"Could not save {shown(path)}: {reason}.") from None
+    if path.suffix.lower() == ".gz":
+        content = gzip.compress(content, compresslevel=6, mtime=0)
+    return write_whole(path, content)
+
+
+def read_snapshot(path: PathLike) -> Snapshot:
+    path = as_path(path)
+    try:
+        with collector_paused():
+            return from_document(_parsed(_unpacked(_content(path))))
+    except Unfit as unfit:
+        reason = str(unfit)
+    except RecursionError:
+        reason = f"it {TOO_DEEP}. {_FOREIGN}"
+    except MemoryError:
+        reason = f"there is not enough memory for it. {_SMALLER}"
+    # Raised out here, so that the error does not keep the file's content alive.
+    raise InvalidInput(f"Could not open {shown(path)} as a snapshot: {reason}.")
+
+
+def _content(path: Path) -> bytes:
+    try:
+        _check_size(path.stat().st_size)
+        if not path.is_file():
+            raise Unfit(f"it is a folder or a device, not a file. {_FOREIGN}")
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Unfit(f"{os_reason(error)}. Check the path") from error
+
+
+def _unpacked(content: bytes) -> bytes:
+    # By content, not by name: browsers and ticket systems unpack and rename attachments.
+    if not content.startswith(_GZIP_MAGIC):
+        return content
+    try:
+        with gzip.open(io.BytesIO(content)) as stream:
+            # Measured before any of it is kept, since a megabyte can unpack to a gigabyte.
+            while stream.read(2**20):
+                _check_size(stream.tell())
+        return gzip.decompress(content)
+    except EOFError as error:
+        raise Unfit(_CUT) from error
+    except (OSError, zlib.error) as error:
+        raise Unfit("its gzip data is damaged. Copy or download it again") from error
+
+
+def _parsed(content: bytes) -> Any:
+    _check_values(content)
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        raise Unfit(_syntax_fault(error)) from error
+    except UnicodeDecodeError as error:
+        if error.end == len(error.object):
+            raise Unfit(_CUT) from error
+        raise Unfit(
+            f"it is not Unicode text (see byte {error.start:,}). {_FOREIGN}, or save it as UTF-8"
+        ) from error
+    except ValueError as error:
+        raise Unfit(f"it holds a number with too many digits to read. {_FOREIGN}") from error
+
+
+def _syntax_fault(error: json.JSONDecodeError) -> str:
+    text = error.doc.strip()
+    if not text:
+        return "it is empty. Copy it again, or save the flow again"
+    if text.startswith("version https://git-lfs"):
+        return "it is a Git LFS pointer. Fetch the file itself with: git lfs pull"
+    if not text.startswith("{"):
+        return f"it is not JSON. {_FOREIGN}"
+    # A cut may fall inside a string, a number or a word, which then starts just before the end.
+    rest = error.doc[error.pos :].strip()
+    if error.msg.startswith("Unterminated") or (error.msg != "Extra data" and _is_stub(rest)):
+        return _CUT
+    return (
+        f"its JSON is broken at line {error.lineno}, column {error.colno} ({error.msg}). "
+        "Mend that place, or use another copy"
+    )
+
+
+def _is_stub(rest: str) -> bool:
+    return len(rest) <= len(r"\ud83d\ude00") and not rest.endswith("}")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise Unfit(f"its JSON is over the limit of {MAX_BYTES // 2**20} MiB. {_SMALLER}")
+
+
+def _check_values(content: bytes) -> None:
+    """Parsed, a tiny value takes some twenty times its bytes, so size alone is no bound."""
+    if len(content) > MAX_VALUES and sum(map(content.count, b",[{")) > MAX_VALUES:
+        raise Unfit(f"it is over the limit of {MAX_VALUES:,} JSON values. {_SMALLER}")

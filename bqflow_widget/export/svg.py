@@ -1,0 +1,220 @@
+"""A static picture of the folded view."""
+
+import base64
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.wording import clock, count, one_line, tally
+from bqflow_widget.view.cards import Card, card_of
+from bqflow_widget.view.folding import Folded, Folding, Node, first_focus
+from bqflow_widget.view.layout import NODE_HEIGHT, NODE_WIDTH, Layout, Point, Route, lay_out
+from bqflow_widget.view.styles import DARK, LIGHT, STATUSES, Colours, Tone
+
+_MARGIN = 22
+_PADDING = 10
+_LEAST_BANNER_WIDTH = 640
+_LINE = 19
+_NARROW, _WIDE = frozenset("fijlrtI.,:;'|!()[] ·-"), frozenset("mwMW@…")
+
+
+class Mark(NamedTuple):
+    """A word or two on a job's upper edge, such as "added" or "+3.1 s"."""
+
+    text: str
+    tone: Tone
+
+
+def draw_svg(
+    analysis: Analysis,
+    *,
+    verdict: bool = True,
+    focus: Iterable[str] | None = None,
+    marks: Mapping[str, Mark] | None = None,
+) -> str:
+    """The first few jobs of `focus` stay unfolded: by default the marked ones, or the blockers."""
+    if focus is None:
+        focus = marks or first_focus(analysis)
+    if marks is None:
+        worst = analysis.verdict.blockers[:1] if verdict else ()
+        holding = (key for blocker in worst if blocker.needs_person for key in blocker.keys)
+        marks = dict.fromkeys(holding, Mark("blocker", "red"))
+    view = Folding(analysis.graph, focus).view
+    layout = lay_out(view)
+    width = max(layout.width + 2 * _MARGIN, _LEAST_BANNER_WIDTH if verdict else 0)
+    banner, top = _banner(analysis, width) if verdict else (Markup(), 0)
+    title = analysis.verdict.summary if verdict else count(len(analysis.graph.jobs), "job")
+    picture = Markup(
+        '<svg xmlns="http://www.w3.org/2000/svg" class="bqf-picture" role="img" width="{width}" '
+        'height="{height}" viewBox="0 0 {width} {height}" font-size="12" '
+        'font-family="Helvetica,Arial,sans-serif"><title>{title}</title><style>{style}</style>'
+        '<rect class="page" width="100%" height="100%" rx="6"/>{banner}'
+        '<g transform="translate({left} {top})">{graph}</g></svg>'
+    ).format(
+        width=width,
+        height=top + layout.height + 2 * _MARGIN,
+        title=one_line(title, 600),
+        style=STYLE,
+        banner=banner,
+        left=_MARGIN,
+        top=top + _MARGIN,
+        graph=Markup().join(_graph(analysis, view, layout, marks)),
+    )
+    return str(picture)
+
+
+def svg_image(svg: str, description: str) -> Markup:
+    """As an `<img>`, which untrusted notebooks keep although they strip `<svg>`."""
+    return Markup(
+        '<div style="overflow:auto"><img alt="{}" style="max-width:none" '
+        'src="data:image/svg+xml;base64,{}"></div>'
+    ).format(one_line(description, 600), base64.b64encode(svg.encode()).decode())
+
+
+def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
+    verdict, snapshot = analysis.verdict, analysis.snapshot
+    left = _MARGIN + 92
+    room = min(width, 900) - left - _MARGIN
+    headline = one_line(verdict.headline, 600)
+    per_line = int(len(headline) * 0.94 * room / max(text_width(headline, 14), 1))
+    lines = [(line, "headline") for line in textwrap.wrap(headline, max(per_line, 20), max_lines=4)]
+    remedies = [remedy for blocker in verdict.blockers[:1] for remedy in blocker.remedies[:1]]
+    notes = [
+        *[remedy.text for remedy in remedies],
+        tally(verdict.counts, " · ") + ("" if analysis.complete else " · incomplete"),
+        f"Read from {snapshot.source.kind} at {snapshot.source.address}, "
+        f"{clock(snapshot.captured_at)}",
+    ]
+    for note in notes:
+        wrapped = textwrap.wrap(one_line(note, 400), int(room / 6.2), max_lines=2)
+        lines += [(line, "muted") for line in wrapped]
+    height = 24 + _LINE * len(lines)
+    words = Markup().join(
+        Markup('<text class="{}" x="{}" y="{}">{}</text>').format(kind, left, 27 + _LINE * n, line)
+        for n, (line, kind) in enumerate(lines)
+    )
+    banner = Markup(
+        '<g class="{0}"><rect class="wash" width="100%" height="{1}" rx="6"/>'
+        '<rect class="ink" x="{2}" y="12" width="80" height="21" rx="4"/>'
+        '<text class="pill" x="{3}" y="27">{4}</text>{5}</g>'
+    ).format(STATUSES[verdict.status], height, _MARGIN, _MARGIN + 40, verdict.status.upper(), words)
+    return banner, height
+
+
+def _graph(
+    analysis: Analysis, view: Folded, layout: Layout, marks: Mapping[str, Mark]
+) -> Iterator[Markup]:
+    yield from map(_link, layout.routes)
+    for node in view.nodes:
+        card = card_of(node, analysis.graph.jobs)
+        yield _node(node, card, layout.corners[node.id], _mark_of(node, marks))
+
+
+def _mark_of(node: Node, marks: Mapping[str, Mark]) -> Mark | None:
+    found = [marks[key] for key in node.members if key in marks]
+    if not found or not node.is_group:
+        return found[0] if found else None
+    if len(set(found)) == 1:
+        return Mark(f"{len(found):,} × {found[0].text}", found[0].tone)
+    return Mark(f"{len(found):,} changed", "violet")
+
+
+def _link(route: Route) -> Markup:
+    end = route.points[-1]
+    path = " ".join(f"{x},{y}" for x, y in [*route.points[:-1], (end.x - 6, end.y)])
+    return Markup('<path class="{}" d="M{}"/><path class="tip" d="M{},{}l-7,-4v8z"/>').format(
+        route.link.kind, path, *end
+    )
+
+
+def _node(node: Node, card: Card, corner: Point, mark: Mark | None) -> Markup:
+    room = NODE_WIDTH - 2 * _PADDING
+    box = Markup('<rect class="box" x="{0}" y="{0}" width="{1}" height="{2}" rx="7"/>')
+    line = Markup('<text class="{}" x="{}" y="{}">{}</text>')
+    title = fitted(card.title, room - text_width(f" {card.badge}", 14), 14)
+    parts = [
+        Markup("<title>{}</title>").format(card.description),
+        *[
+            box.format(shift, NODE_WIDTH, NODE_HEIGHT)
+            for shift in ([4, 0] if node.is_group else [0])
+        ],
+        line.format("name", _PADDING, 19, f"{title} {card.badge}".strip()),
+        line.format("muted", _PADDING, 36, fitted(card.subtitle, room, 12)),
+        line.format("ink", _PADDING, 53, fitted(card.status, room, 12)),
+    ]
+    group = Markup('<g transform="translate({} {})"><g class="{}">{}</g>{}</g>')
+    return group.format(*corner, card.tone, Markup().join(parts), _mark(mark) if mark else "")
+
+
+def _mark(mark: Mark) -> Markup:
+    words = fitted(one_line(mark.text), NODE_WIDTH - 30, 13)
+    width = round(text_width(words, 13)) + 12
+    left = NODE_WIDTH - 8 - width
+    return Markup(
+        '<g class="{}"><rect class="ink" x="{}" y="-10" width="{}" height="16" rx="8"/>'
+        '<text class="pill" x="{}" y="2">{}</text></g>'
+    ).format(mark.tone, left, width, left + width / 2, words)
+
+
+def text_width(words: str, size: int) -> float:
+    """An estimate: a picture cannot ask the font that will show it."""
+
+    def ems(letter: str) -> float:
+        if letter in _NARROW:
+            return 0.3
+        if letter in _WIDE or unicodedata.east_asian_width(letter) in "WF":
+            return 0.9 if letter.isascii() else 1
+        return 0.7 if letter.isupper() else 0.56
+
+    return size * sum(map(ems, words))
+
+
+def fitted(words: str, room: float, size: int) -> str:
+    if text_width(words, size) <= room:
+        return words
+    while words and text_width(words + "…", size) > room:
+        words = words[:-1]
+    return words + "…"
+
+
+def _colours(tones: Mapping[Tone, Colours], page: str, text: str, muted: str) -> list[str]:
+    rules = [
+        f".page{{fill:{page}}}",
+        f"text{{fill:{text}}}",
+        f".pill{{fill:{page}}}",
+        f".muted{{fill:{muted}}}",
+        f".tip{{fill:{muted}}}",
+        f".child{{stroke:{muted}}}",
+        f".dependency{{stroke:{muted}}}",
+    ]
+    for tone, (ink, wash) in tones.items():
+        rules += [
+            f".{tone} .ink{{fill:{ink}}}",
+            f".{tone} .wash{{fill:{wash}}}",
+            f".{tone} .box{{fill:{wash};stroke:{ink}}}",
+        ]
+    return rules
+
+
+def _scoped(rules: list[str]) -> str:
+    """Inline in a page, a picture's rules would otherwise reach the whole page."""
+    return "".join(f".bqf-picture {rule}" for rule in rules)
+
+
+_SHAPES = [
+    ".name{font-size:13px;font-weight:bold}",
+    ".headline{font-size:14px}",
+    ".pill{font-weight:bold;text-anchor:middle}",
+    ".child{fill:none}",
+    ".dependency{fill:none;stroke-dasharray:5 3}",
+]
+STYLE = (
+    _scoped(_SHAPES + _colours(LIGHT, "#fff", "#1b2129", "#59636f"))
+    + "@media(prefers-color-scheme:dark){"
+    + _scoped(_colours(DARK, "#15181d", "#e7ebf0", "#a3adba"))
+    + "}"
+)

@@ -1,0 +1,27 @@
+"""A snapshot with all that is computed from it, each part on first use."""
+
+from functools import cached_property
+
+from bqflow_widget.flow.findings import find_faults, is_complete
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.verdict.diagnosis import diagnose
+from bqflow_widget.flow.verdict.values import Verdict
+
+
+class Analysis:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.graph = Graph(snapshot)
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return find_faults(self.graph)
+
+    @cached_property
+    def complete(self) -> bool:
+        return is_complete(self.snapshot)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return diagnose(self.graph, self.complete)

@@ -1,0 +1,225 @@
+"""What differs between two readings of a flow, or two runs of a pipeline."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.diff.matching import canonical, is_same_flow, match_by_place
+from bqflow_widget.flow.graph import Edge, Graph
+from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.redaction import TEXT_REMOVED
+from bqflow_widget.flow.verdict.error_groups import group_by_error
+from bqflow_widget.flow.verdict.values import Blocker, Verdict
+from bqflow_widget.flow.wording import STATE_WORDS, named, one_line, span
+
+# No two runs take the same time. A change counts when it is large both ways.
+_NOTABLE_RATIO = 1.5
+_NOTABLE_TIME = timedelta(milliseconds=100)
+_PLAIN_FIELDS = ("progress", "progress_message", "priority", "due_at")
+_Counterpart = Callable[[str], str | None]
+
+
+class JobChange(NamedTuple):
+    """One job in both flows, and the names of the `Job` attributes that differ."""
+
+    before: Job
+    after: Job
+    fields: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        """Its key in the later flow."""
+        return self.after.key
+
+    @property
+    def began_failing(self) -> bool:
+        """It is failed now, or needed a second attempt, and before it did not."""
+        before, after = self.before, self.after
+        if before.state in ABSENT or before.state == "failed":
+            return False
+        return after.state == "failed" or after.attempts > before.attempts == 0
+
+    @property
+    def slower_by(self) -> timedelta:
+        """How much longer it ran: negative if faster, and zero if the change is not notable."""
+        before, after = self.before.duration, self.after.duration
+        if "duration" not in self.fields or before is None or after is None:
+            return timedelta()
+        return after - before
+
+    @property
+    def description(self) -> str:
+        """Such as "failed → done; data changed"."""
+        return "; ".join(_phrases(self))
+
+    def __repr__(self) -> str:
+        return f"JobChange({named(self.after)}: {self.description})"
+
+
+@dataclass(frozen=True)
+class Difference:
+    before: Analysis
+    after: Analysis
+    by_place: dict[str, str] | None
+    """How the jobs of two runs pair up. None for one flow, whose jobs keep their keys."""
+    added: tuple[Job, ...]
+    gone: tuple[Job, ...]
+    changed: tuple[JobChange, ...]
+    """New failures first, then recoveries, what slowed most, and other changes of state."""
+    links_added: tuple[Edge, ...]
+    links_gone: tuple[Edge, ...]
+    blockers_added: tuple[Blocker, ...]
+    blockers_gone: tuple[Blocker, ...]
+
+    @property
+    def same_flow(self) -> bool:
+        return self.by_place is None
+
+    @cached_property
+    def matches(self) -> dict[str, str]:
+        if self.by_place is not None:
+            return self.by_place
+        return {key: key for key in self.before.graph.jobs if key in self.after.graph.jobs}
+
+
+def compare(before: Analysis, after: Analysis) -> Difference:
+    old, new = before.graph, after.graph
+    same_flow = is_same_flow(old, new)
+    by_place = None if same_flow else match_by_place(old, new)
+    if by_place is None:
+        forth, back = _if_in(new), _if_in(old)
+    else:
+        forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
+    gone, changed = [], []
+    for key, job in old.jobs.items():
+        if (later_key := forth(key)) is None:
+            gone.append(job)
+            continue
+        later = new.jobs[later_key]
+        if same_flow and vars(job) == vars(later):
+            continue
+        if fields := tuple(_changed_fields(job, later, same_flow)):
+            changed.append(JobChange(job, later, fields))
+    none_added = len(new.jobs) == len(old.jobs) - len(gone)
+    same_links = same_flow and (old.tree == new.tree if old.tree else old.edges == new.edges)
+    return Difference(
+        before,
+        after,
+        by_place,
+        added=() if none_added else tuple(j for key, j in new.jobs.items() if back(key) is None),
+        gone=tuple(gone),
+        changed=tuple(sorted(changed, key=_rank)),
+        links_added=() if same_links else _links_only_in(new.edges, old.edges, back),
+        links_gone=() if same_links else _links_only_in(old.edges, new.edges, forth),
+        blockers_added=_blockers_only_in(after.verdict, before.verdict, back),
+        blockers_gone=_blockers_only_in(before.verdict, after.verdict, forth),
+    )
+
+
+def _if_in(graph: Graph) -> _Counterpart:
+    jobs = graph.jobs
+    return lambda key: key if key in jobs else None
+
+
+def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
+    # In another run, a job that was removed after it succeeded did what a completed one did.
+    if old.state != new.state and (same_flow or not (old.succeeded and new.succeeded)):
+        yield "state"
+    if old.state in ABSENT or new.state in ABSENT:
+        return
+    if old.attempts != new.attempts:
+        yield "attempts"
+    comparable = not (old.error and new.error) or _is_hidden(old) == _is_hidden(new)
+    differs = old.error != new.error and comparable
+    if differs and (same_flow or len(group_by_error([old, new])) > 1):
+        yield "error"
+    if old.state == new.state and _is_notable(old.duration, new.duration):
+        yield "duration"
+    if old.queue != new.queue:
+        yield "queue"
+    if same_flow:
+        yield from _edited_fields(old, new)
+
+
+def _is_hidden(job: Job) -> bool:
+    return (job.error or "").endswith(TEXT_REMOVED)
+
+
+def _edited_fields(old: Job, new: Job) -> Iterator[str]:
+    """What two runs differ in as a matter of course, but one job does not."""
+    yield from (name for name in _PLAIN_FIELDS if getattr(old, name) != getattr(new, name))
+    if old.depends_on != new.depends_on and set(old.depends_on) != set(new.depends_on):
+        yield "depends_on"
+    if old.has_payloads and new.has_payloads:
+        for name in ("data", "result"):
+            before, after = getattr(old, name), getattr(new, name)
+            if before != after and canonical(before) != canonical(after):
+                yield name
+
+
+def _is_notable(before: timedelta | None, after: timedelta | None) -> bool:
+    if before is None or after is None or abs(after - before) < _NOTABLE_TIME:
+        return False
+    return max(before, after) >= min(before, after) * _NOTABLE_RATIO
+
+
+def _rank(change: JobChange) -> tuple[bool, bool, bool, timedelta, bool]:
+    failing, moved = change.began_failing, "state" in change.fields
+    return (
+        not (failing and change.after.state == "failed"),
+        not failing,
+        not (moved and change.before.state == "failed"),
+        -max(change.slower_by, timedelta()),
+        not moved,
+    )
+
+
+def _links_only_in(
+    edges: tuple[Edge, ...], others: tuple[Edge, ...], to_other: _Counterpart
+) -> tuple[Edge, ...]:
+    known: set[tuple[str | None, str | None, str]] = set(others)
+    return tuple(
+        edge
+        for edge in edges
+        if (to_other(edge.source), to_other(edge.target), edge.kind) not in known
+    )
+
+
+def _blockers_only_in(
+    verdict: Verdict, other: Verdict, to_other: _Counterpart
+) -> tuple[Blocker, ...]:
+    """Those of which no job holds the other flow up for the same cause."""
+    causes = {(key, blocker.cause) for blocker in other.blockers for key in blocker.keys}
+    return tuple(
+        blocker
+        for blocker in verdict.blockers
+        if not any((to_other(key), blocker.cause) in causes for key in blocker.keys)
+    )
+
+
+def _phrases(change: JobChange) -> Iterator[str]:
+    old, new, fields = change
+    # These follow from a change of state, and would bury it.
+    implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
+    if "state" in fields:
+        error = f": {one_line(new.error, 120)}" if new.error else ""
+        yield f"{STATE_WORDS[old.state]} → {STATE_WORDS[new.state]}{error}"
+        fields = tuple(name for name in fields[1:] if name not in implied)
+    for name in fields:
+        if name == "duration" and old.duration is not None and new.duration is not None:
+            pace = "slower" if new.duration > old.duration else "faster"
+            yield f"{pace}: {span(old.duration)} → {span(new.duration)}"
+        elif name == "error":
+            yield f"error now {one_line(new.error, 120)}" if new.error else "no error now"
+        elif name == "attempts":
+            yield f"failed attempts {old.attempts} → {new.attempts}"
+        elif name == "progress":
+            yield f"progress {old.progress:g} → {new.progress:g}"
+        elif name in ("priority", "queue"):
+            yield one_line(f"{name} {getattr(old, name)} → {getattr(new, name)}")
+        else:
+            words = {"due_at": "due time", "depends_on": "dependencies"}
+            yield f"{words.get(name, name.replace('_', ' '))} changed"

@@ -1,0 +1,88 @@
+"""A difference in words."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+
+from bqflow_widget.flow.diff.compare import Difference
+from bqflow_widget.flow.graph import Edge
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
+
+_ROWS_OF_A_KIND = 15
+
+
+def is_empty(difference: Difference) -> bool:
+    return not (_amounts(difference) or difference.blockers_added or difference.blockers_gone) and (
+        difference.before.verdict.status == difference.after.verdict.status
+    )
+
+
+def summarise(difference: Difference) -> str:
+    before, after = difference.before, difference.after
+    apart = after.snapshot.captured_at - before.snapshot.captured_at
+    when = f"{span(apart)} {'later' if apart >= timedelta() else 'earlier'}"
+    subject = f"The same flow, {when}" if difference.same_flow else "Another run"
+    old, new = before.verdict.status, after.verdict.status
+    sentences = [f"{subject}: " + (f"still {new}." if old == new else f"{old} → {new}.")]
+    if failing := [change.after for change in difference.changed if change.began_failing]:
+        sentences.append(f"Began to fail: {some_jobs(failing, 2)}.")
+    slowest = max(difference.changed, key=lambda change: change.slower_by, default=None)
+    if slowest and slowest.slower_by > timedelta():
+        sentences.append(f"Slowed most: {named(slowest.after)}, by {span(slowest.slower_by)}.")
+    amounts = _amounts(difference)
+    sentences.append(f"{listed(amounts, len(amounts))}." if amounts else "No job or link differs.")
+    if not (before.complete and after.complete):
+        sentences.append("A flow was not read whole, so a job may only seem added or gone.")
+    return " ".join(sentences)
+
+
+def change_table(difference: Difference) -> list[list[str]]:
+    """A head, then the first few changes of each kind."""
+    old, new = difference.before.graph.jobs, difference.after.graph.jobs
+    rows = [["change", "what", "detail"]]
+
+    def add(kind: str, number: int, cells: Iterator[tuple[str, str]]) -> None:
+        rows.extend([kind, *pair] for pair in islice(cells, _ROWS_OF_A_KIND))
+        if number > _ROWS_OF_A_KIND:
+            rows.append([kind, f"… {number - _ROWS_OF_A_KIND:,} more", ""])
+
+    def job_cells(job: Job) -> tuple[str, str]:
+        return named(job), STATE_WORDS[job.state]
+
+    for kind, blockers in (
+        ("new blocker", difference.blockers_added),
+        ("blocker gone", difference.blockers_gone),
+    ):
+        add(kind, len(blockers), ((each.cause, each.message) for each in blockers))
+    changed = difference.changed
+    add("changed", len(changed), ((named(each.after), each.description) for each in changed))
+    for kind, jobs in (("added", difference.added), ("gone", difference.gone)):
+        add(kind, len(jobs), map(job_cells, jobs))
+    for kind, links, known in (
+        ("link added", _between_matched(difference.links_added, difference.added), new),
+        ("link gone", _between_matched(difference.links_gone, difference.gone), old),
+    ):
+        cells = ((f"{named(known[a])} → {named(known[b])}", link) for a, b, link in links)
+        add(kind, len(links), cells)
+    return rows
+
+
+def _between_matched(links: tuple[Edge, ...], unmatched: tuple[Job, ...]) -> list[Edge]:
+    """The links of a job that came or went are no news."""
+    keys = {job.key for job in unmatched}
+    return [link for link in links if link.source not in keys and link.target not in keys]
+
+
+def _amounts(difference: Difference) -> list[str]:
+    return [
+        f"{count(len(items), noun)} {verb}"
+        for items, noun, verb in (
+            (difference.changed, "job", "changed"),
+            (difference.added, "job", "added"),
+            (difference.gone, "job", "gone"),
+            (difference.links_added, "link", "added"),
+            (difference.links_gone, "link", "gone"),
+        )
+        if items
+    ]

@@ -1,0 +1,152 @@
+"""What is wrong with a flow's graph. Jobs with the same fault share one finding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import BLOCKED, PENDING, Job
+from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
+from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
+from bqflow_widget.flow.verdict.expiry import expiry_findings
+from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+
+_INCOMPLETE = frozenset({"cap", "malformed", "unreadable"})
+_LINK_MESSAGES: dict[Kind, str] = {
+    "disowned": "{parent} lists {child} as a child, but that job does not name it as its parent",
+    "unlisted": "{child} names {parent} as its parent, but that job does not list it",
+    "unawaited": "{parent} does not wait for its unfinished child {child}, and no policy says why",
+    "tolerated": "{parent} no longer waits for {child}, whose failure {policy} tolerates",
+    "overtaken": "{parent} was released early by a failed child, and did not wait for {child}",
+    "detached": "{parent} stopped waiting for {child} when a child was detached or let go",
+}
+
+
+def find_faults(graph: Graph) -> tuple[Finding, ...]:
+    snapshot = graph.snapshot
+    findings = [
+        *snapshot.notes,
+        *_unavailable(graph),
+        *_missing(graph),
+        *_links(graph),
+        *_cycles(graph),
+        *_ahead_of_children(graph),
+        *_job_faults(graph),
+        *expiry_findings(snapshot),
+    ]
+    return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))
+
+
+def is_complete(snapshot: Snapshot) -> bool:
+    return not any(note.code in _INCOMPLETE for note in snapshot.notes) and not any(
+        job.state == "unavailable" for job in snapshot.jobs.values()
+    )
+
+
+def _finding(code: str, severity: Severity, jobs: Sequence[Job], message: str) -> list[Finding]:
+    if not jobs:
+        return []
+    keys = tuple(job.key for job in jobs)
+    text = f"{some_jobs(jobs)}: {message}"
+    return [Finding(code=code, severity=severity, message=text, keys=keys)]
+
+
+def _unavailable(graph: Graph) -> Iterator[Finding]:
+    by_problem: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in graph.notable:
+        if job.state == "unavailable":
+            by_problem[job.problem or "unreadable"].append(job)
+    for problem, jobs in by_problem.items():
+        reason = one_line(jobs[0].reason or "it could not be read", 400).rstrip(".")
+        alike = all(job.reason == jobs[0].reason for job in jobs)
+        message = f"{reason}." if alike else f"could not be read. The first: {reason}."
+        yield from _finding(problem, "warning" if problem == "cap" else "error", jobs, message)
+
+
+def _missing(graph: Graph) -> Iterator[Finding]:
+    gone = [job for job in graph.notable if job.state == "missing"]
+    if not gone:
+        return
+    awaited = {key: job for job in graph.notable if job.state == BLOCKED for key in job.depends_on}
+    groups: defaultdict[tuple[Severity, str], list[Job]] = defaultdict(list)
+    for job in gone:
+        if job.succeeded:
+            groups["info", "completed, and no longer stored by the broker."].append(job)
+        elif job.key not in awaited:
+            groups["info", "no longer on the broker. No blocked job waits for this."].append(job)
+        elif graph.may_have_succeeded(job, awaited[job.key]):
+            message = "no longer on the broker. It cannot be told whether this is from success."
+            groups["warning", message].append(job)
+        else:
+            groups["error", "no longer on the broker, but still awaited."].append(job)
+    for (severity, message), jobs in groups.items():
+        yield from _finding("missing", severity, jobs, message)
+
+
+def _links(graph: Graph) -> Iterator[Finding]:
+    unsettled = set(graph.snapshot.unsettled)
+    groups: defaultdict[tuple[Kind, str], list[OddLink]] = defaultdict(list)
+    for link in odd_links_in(graph):
+        if link.kind not in BROKEN or unsettled.isdisjoint((link.parent.key, link.child.key)):
+            policy = " and ".join(link.child.policies) if link.kind == "tolerated" else ""
+            groups[link.kind, policy].append(link)
+    for (kind, policy), links in groups.items():
+        template = _LINK_MESSAGES[kind]
+        if policy == "continueParentOnFailure":
+            template = "{parent} was released early by {child}, which failed with {policy}"
+        first = links[0]
+        message = template.format(
+            parent=named(first.parent), child=named(first.child), policy=policy or "a policy"
+        )
+        if len(links) > 1:
+            message += f" (and {count(len(links) - 1, 'more such link')})"
+        yield Finding(
+            code="backlink" if kind in BROKEN else "released",
+            severity="error" if kind in BROKEN else "info",
+            message=message + ".",
+            keys=tuple(dict.fromkeys(key for _, p, c in links for key in (c.key, p.key))),
+        )
+
+
+def _cycles(graph: Graph) -> Iterator[Finding]:
+    for keys in graph.cycles:
+        message = "waits for itself." if len(keys) == 1 else "these wait for each other."
+        yield from _finding("cycle", "error", [graph.jobs[key] for key in keys], message)
+
+
+def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
+    if not graph.snapshot.source.rules.retry_needs_children:
+        return
+    early = [j for j in graph.notable if j.depends_on and not j.pending_failure]
+    early = [job for job in early if any(key in graph.jobs for key in graph.unmet(job))]
+    yield from _finding(
+        "pending-children",
+        "warning",
+        [job for job in early if job.state in PENDING],
+        "released while children are unfinished. It fails if it returns before they finish.",
+    )
+    yield from _finding(
+        "pending-children",
+        "warning",
+        [job for job in early if job.state == "completed"],
+        "its result is stale, since a child was retried or added after it completed.",
+    )
+
+
+def _job_faults(graph: Graph) -> Iterator[Finding]:
+    jobs = graph.notable
+    repeating = [
+        job
+        for job in jobs
+        if (job.children or job.depends_on)
+        and any(len(set(keys)) < len(keys) for keys in (job.children, job.depends_on))
+    ]
+    yield from _finding(
+        "duplicate-link", "warning", repeating, "the same job is linked twice. It is drawn once."
+    )
+    yield from _finding(
+        "policy-conflict",
+        "error",
+        [job for job in jobs if len(job.policies) > 1],
+        "more than one failure policy is set, so what a failure does to the parent is undefined.",
+    )

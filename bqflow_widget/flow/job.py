@@ -1,0 +1,161 @@
+"""One job, in words that fit every broker."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+State = Literal[
+    "waiting",
+    "prioritized",
+    "delayed",
+    "waiting-children",
+    "active",
+    "completed",
+    "failed",
+    "missing",
+    "unavailable",
+]
+Policy = Literal[
+    "failParentOnFailure",
+    "continueParentOnFailure",
+    "ignoreDependencyOnFailure",
+    "removeDependencyOnFailure",
+]
+ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
+
+BLOCKED: State = "waiting-children"
+READY: frozenset[State] = frozenset({"waiting", "prioritized"})
+PENDING: frozenset[State] = READY | {"delayed", "active"}
+FINISHED: frozenset[State] = frozenset({"completed", "failed"})
+ABSENT: frozenset[State] = frozenset({"missing", "unavailable"})
+
+
+class Value(BaseModel):
+    """An immutable record. Times are in UTC; a number given for one is epoch milliseconds."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", val_temporal_unit="milliseconds")
+
+
+class Transition(NamedTuple):
+    """The job entered `state`. A tuple, because a large flow holds very many of these."""
+
+    state: str
+    at: AwareDatetime
+    error: str | None = None
+    attempt: int | None = None
+    worker: str | None = None
+
+
+class LogLine(Value):
+    message: str
+    at: AwareDatetime | None = None
+    level: str | None = None
+
+
+class Job(Value):
+    """A job as it was read. Of a `missing` or `unavailable` one, little but the key is known."""
+
+    key: str
+    id: str
+    state: State
+    queue: str = ""
+    name: str = ""
+
+    parent: str | None = None
+    children: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    """Jobs that must succeed first, met or not. A child that was let go is not among them."""
+    policies: tuple[Policy, ...] = ()
+    """What this job's failure does to its parent. A sound job has at most one."""
+
+    data: Any = None
+    result: Any = None
+    has_result: bool = False
+    """Tells a result of null from no result."""
+    has_payloads: bool = True
+    """False if data and result were left out, by `payloads=False` or by redaction."""
+    error: str | None = None
+    """Why it failed, or why it is between attempts. Older errors are in `timeline`."""
+    stack: tuple[str, ...] = ()
+    pending_failure: str | None = None
+    """A failure that the broker will apply as soon as a worker takes the job."""
+
+    attempts: int = 0
+    """Attempts that failed."""
+    max_attempts: int = 1
+    priority: int = 0
+    progress: float = 0
+    progress_message: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Other options that were set, in the broker's spelling."""
+
+    created_at: AwareDatetime | None = None
+    due_at: AwareDatetime | None = None
+    """When a delay or back-off ends or ended; None if it had neither."""
+    retry_at: AwareDatetime | None = None
+    """When the broker will retry this failed job by itself."""
+    started_at: AwareDatetime | None = None
+    finished_at: AwareDatetime | None = None
+    heartbeat_at: AwareDatetime | None = None
+    timeline: tuple[Transition, ...] = ()
+    timeline_complete: bool = True
+    """False if the broker kept only some of the transitions."""
+
+    reason: str | None = None
+    """Why the job is `missing` or `unavailable`."""
+    problem: Literal["malformed", "unreadable", "cap"] | None = None
+    """The kind of that reason, for an `unavailable` job."""
+    completed_before_removal: bool = False
+    """The job is `missing`, but there is evidence that it succeeded."""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state == "completed" or self.completed_before_removal
+
+    @property
+    def has_failed(self) -> bool:
+        """True too of a `missing` job whose error its parent has kept."""
+        return self.state == "failed" or (self.state == "missing" and self.error is not None)
+
+    @property
+    def label(self) -> str:
+        """The name, or the id of a job without one."""
+        return self.name or self.id
+
+    @property
+    def ended_at(self) -> datetime | None:
+        """When the job completed or failed, if that is known."""
+        return self.finished_at if self.state in FINISHED else None
+
+    @property
+    def duration(self) -> timedelta | None:
+        """How long the last attempt of a finished job ran."""
+        ended = self.ended_at
+        return ended - self.started_at if ended and self.started_at else None
+
+    @property
+    def result_status(self) -> ResultStatus:
+        """Why `result` is what it is: None alone could mean any of these."""
+        if not self.has_payloads or self.state == "unavailable":
+            return "not-captured"
+        if self.has_result:
+            return "returned"
+        if self.state == "missing":
+            return "not-stored"
+        return "no-result" if self.state in FINISHED else "not-finished"
+
+    def __repr__(self) -> str:
+        return f"Job(key={self.key!r}, name={self.name!r}, queue={self.queue!r}, {self.state})"
+
+    __str__ = __repr__
+
+
+def missing_job(key: str, job_id: str) -> Job:
+    return Job(key=key, id=job_id, state="missing", reason="the broker no longer has this job")
+
+
+def unavailable_job(
+    key: str, job_id: str, problem: Literal["malformed", "unreadable", "cap"], reason: str
+) -> Job:
+    return Job(key=key, id=job_id, state="unavailable", problem=problem, reason=reason)

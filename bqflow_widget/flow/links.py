@@ -1,0 +1,89 @@
+"""Compares the two ends of each link between a parent and a child."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import ABSENT, Job
+
+Kind = Literal["disowned", "unlisted", "unawaited", "tolerated", "overtaken", "detached"]
+BROKEN: frozenset[Kind] = frozenset({"disowned", "unlisted", "unawaited"})
+
+
+class OddLink(NamedTuple):
+    """A link that is not simply "the parent waits for this child".
+
+    - disowned: the parent lists the child, which names another parent or none.
+    - unlisted: the child names a parent that does not list it.
+    - unawaited: the parent does not wait for the child, and nothing explains why.
+    - tolerated: the child's own policy let the parent go.
+    - overtaken: a sibling's `continueParentOnFailure` let the parent go.
+    - detached: a finished child that was dropped when a sibling was detached.
+    """
+
+    kind: Kind
+    parent: Job
+    child: Job
+
+
+def odd_links_in(graph: Graph) -> Iterator[OddLink]:
+    jobs = graph.jobs
+    if graph.tree is None:
+        yield from odd_links(jobs)
+        return
+    # In a tree both ends agree, so only a parent that stopped waiting for a child is odd.
+    for parent in graph.notable:
+        if parent.children != parent.depends_on:
+            yield from _from_above(parent, [jobs[child] for child in graph.before(parent.key)])
+
+
+def odd_links(jobs: Mapping[str, Job]) -> Iterator[OddLink]:
+    listed: set[str] = set()
+    for parent in jobs.values():
+        if parent.children:
+            children = [jobs[key] for key in dict.fromkeys(parent.children) if key in jobs]
+            listed.update(child.key for child in children if child.parent == parent.key)
+            yield from _from_above(parent, children)
+    for key, child in jobs.items():
+        if (
+            key not in listed
+            and (named := jobs.get(child.parent or ""))
+            and named.state not in ABSENT
+        ):
+            let_go = "removeDependencyOnFailure" in child.policies
+            yield OddLink("tolerated" if let_go else "unlisted", named, child)
+
+
+def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
+    awaited = set(parent.depends_on)
+    # A child that is gone or was not read may be the one that had the policy.
+    overtaken = not awaited and (
+        len(children) < len(set(parent.children))
+        or any(c.state in ABSENT or "continueParentOnFailure" in c.policies for c in children)
+    )
+    for child in children:
+        if child.state not in ABSENT and child.parent != parent.key:
+            yield OddLink("disowned", parent, child)
+        elif child.key in awaited:
+            continue
+        elif _has_tolerated_failure(child):
+            yield OddLink("tolerated", parent, child)
+        elif overtaken:
+            yield OddLink("overtaken", parent, child)
+        elif child.succeeded or child.state in ABSENT:
+            yield OddLink("detached", parent, child)
+        else:
+            yield OddLink("unawaited", parent, child)
+
+
+def _has_tolerated_failure(child: Job) -> bool:
+    """It may have been retried since."""
+    if child.state == "missing":
+        return child.has_failed
+    if not set(child.policies) - {"failParentOnFailure"}:
+        return False
+    return (
+        child.state == "failed"
+        or not child.timeline_complete
+        or any(step.state == "failed" for step in child.timeline)
+    )

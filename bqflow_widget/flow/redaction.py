@@ -1,0 +1,135 @@
+"""Takes other people's data out of a snapshot, and leaves its verdict as it was."""
+
+from collections.abc import Iterable, Sequence
+from string import ascii_uppercase
+from typing import Any
+
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
+from bqflow_widget.flow.wording import listed, one_line
+
+_CODE = "redacted"
+TEXT_REMOVED = "(text removed)"
+_REMOVED = "error text removed"
+_ERRORS_GONE = "error texts and stack traces (like errors share a letter)"
+_ERRORS_STAY = "error texts and stack traces, which may quote data"
+_ALWAYS_STAY = ("ids", "names", "queues", "links", "states", "times", "options", "worker names")
+_NOTHING: Any = object()
+
+
+def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> Snapshot:
+    if not isinstance(keep_errors, bool):
+        raise InvalidInput(f"keep_errors must be True or False, not {one_line(repr(keep_errors))}.")
+    snapshot = analysis.snapshot
+    kept = _KeptFields(keep)
+    labels = None if keep_errors else _error_labels(analysis)
+    jobs = {}
+    for key, job in snapshot.jobs.items():
+        update = {
+            "data": kept.of(job.data),
+            "result": kept.of(job.result),
+            "has_payloads": False,
+            "progress_message": None,
+        }
+        if labels is not None:
+            update |= _without_errors(job, labels.get(key))
+        jobs[key] = job.model_copy(update=update)
+    earlier = [note.message for note in snapshot.notes if note.code == _CODE]
+    errors_gone = not keep_errors or any(_ERRORS_GONE in message for message in earlier)
+    note = Finding(code=_CODE, severity="info", message=_what_remains(kept, errors_gone))
+    notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
+    return snapshot.model_copy(update={"jobs": jobs, "logs": {}, "notes": notes})
+
+
+class _KeptFields:
+    """Names count from the top of a payload. A dot goes into an object, and lists are entered."""
+
+    def __init__(self, keep: str | Iterable[str]) -> None:
+        names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+        if not all(isinstance(name, str) and name.strip() for name in names):
+            raise InvalidInput(
+                'keep= takes the names of fields, as in keep=["orderId", "customer.country"].'
+            )
+        self.names = list(dict.fromkeys(str(name).strip() for name in names))
+        self.found: set[str] = set()
+
+    def of(self, payload: Any) -> Any:
+        if not self.names or (picked := self._pick(payload, "")) is _NOTHING:
+            return None
+        return picked
+
+    def _pick(self, value: Any, path: str) -> Any:
+        if isinstance(value, list):
+            items = [
+                self._pick(item, path) if isinstance(item, dict) else _NOTHING for item in value
+            ]
+            if all(item is _NOTHING for item in items):
+                return _NOTHING
+            return [None if item is _NOTHING else item for item in items]
+        if not isinstance(value, dict):
+            return _NOTHING
+        picked = {}
+        for field, inner in value.items():
+            name = f"{path}{field}"
+            below = _NOTHING
+            if any(wanted.startswith(f"{name}.") for wanted in self.names):
+                below = self._pick(inner, f"{name}.")
+            if name in self.names:
+                self.found.add(name)
+                picked[field] = inner
+            elif below is not _NOTHING:
+                picked[field] = below
+        return picked or _NOTHING
+
+
+def _error_labels(analysis: Analysis) -> dict[str, str]:
+    """One stand-in for each group of like errors, so that the blockers group as they did."""
+    jobs = analysis.graph.jobs
+    blockers = analysis.verdict.blockers
+    groups: list[Sequence[str]] = [
+        blocker.keys for blocker in blockers if blocker.cause in ("failed", "will-fail")
+    ]
+    grouped = {key for keys in groups for key in keys}
+    others = (job for key, job in jobs.items() if key not in grouped and error_text(job))
+    groups += [[job.key for job in group] for group in group_by_error(others).values()]
+    return {
+        key: f"error {_letters(number)} {TEXT_REMOVED}"
+        for number, keys in enumerate(groups)
+        for key in keys
+        if error_text(jobs[key])
+    }
+
+
+def _letters(number: int) -> str:
+    """A, B, … Z, AA. Not digits, since errors that differ only in a number count as alike."""
+    rest, last = divmod(number, len(ascii_uppercase))
+    return (_letters(rest - 1) if rest else "") + ascii_uppercase[last]
+
+
+def _without_errors(job: Job, label: str | None) -> dict[str, Any]:
+    timeline = tuple(
+        entry._replace(error=_REMOVED) if entry.error else entry for entry in job.timeline
+    )
+    # A blank error gets no label, but must still show that there was one.
+    return {
+        "error": job.error and (label or " "),
+        "pending_failure": job.pending_failure and (label or " "),
+        "stack": (),
+        "timeline": timeline,
+    }
+
+
+def _what_remains(kept: _KeptFields, errors_gone: bool) -> str:
+    gone = ["data", "results", "logs", "progress messages", *[_ERRORS_GONE] * errors_gone]
+    stay = [*_ALWAYS_STAY, "the broker's address", *[_ERRORS_STAY] * (not errors_gone)]
+    sentences = [f"Removed: {listed(gone, len(gone))}."]
+    for words, names in (
+        ("Fields kept in data and results", [name for name in kept.names if name in kept.found]),
+        ("Named, but in no job", [name for name in kept.names if name not in kept.found]),
+    ):
+        if names:
+            sentences.append(f"{words}: {one_line(', '.join(names), 2000)}.")
+    return " ".join([*sentences, f"What remains: {listed(stay, len(stay))}."])

@@ -1,0 +1,188 @@
+"""The chain of jobs that set a flow's duration."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from heapq import nlargest
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job
+from bqflow_widget.flow.timing.phases import (
+    PHASE_WORDS,
+    PHASES,
+    RELEASE_LAG,
+    Phase,
+    Segment,
+    Timing,
+    left_blocked,
+)
+from bqflow_widget.flow.wording import count, listed, named, span
+
+_NO_TIME = timedelta()
+_STEPS_LISTED = 15
+
+
+class Step(NamedTuple):
+    """One job of the critical path, with its whole life split by what it was doing."""
+
+    key: str
+    name: str
+    queue: str
+    state: str
+    share: timedelta
+    """What it added to the flow's duration: from the end of the step before to its own end."""
+    dependencies: timedelta
+    delay: timedelta
+    """A delay, or a back-off between attempts."""
+    worker: timedelta
+    """Ready, but not yet taken by a worker."""
+    running: timedelta
+    failed: timedelta
+    """Out of attempts, until somebody retried it or the flow was read."""
+    unknown: timedelta
+    """The broker kept no record of this time."""
+
+    def __repr__(self) -> str:
+        times = ", ".join(split_words({phase: getattr(self, phase) for phase in PHASES}))
+        return f"Step({self.key!r}: {times or 'no time on record'})"
+
+
+class Path(NamedTuple):
+    steps: tuple[Step, ...]
+    totals: dict[Phase, timedelta]
+    """Each moment of the flow counted once, so these add up to its duration."""
+    summary: str
+
+
+def find_critical_path(analysis: Analysis) -> Path:
+    timing = Timing(analysis.graph)
+    chain = _Walk(analysis, timing).chain()
+    steps: list[Step] = []
+    totals = dict.fromkeys(PHASES, _NO_TIME)
+    cursor = min((job.created_at for job in chain if job.created_at), default=None)
+    for job in chain:
+        segments = timing.segments(job)
+        share = _NO_TIME
+        for segment in segments:
+            since = cursor or segment.start
+            if segment.end > since:
+                totals["unknown"] += max(segment.start - since, _NO_TIME)
+                totals[segment.phase] += segment.end - max(segment.start, since)
+                share += segment.end - since
+                cursor = segment.end
+        steps.append(
+            Step(job.key, job.name, job.queue, job.state, share, *split(segments).values())
+        )
+    return Path(tuple(steps), totals, _summary(analysis, steps, totals))
+
+
+def split(segments: Iterable[Segment]) -> dict[Phase, timedelta]:
+    lengths = dict.fromkeys(PHASES, _NO_TIME)
+    for segment in segments:
+        lengths[segment.phase] += segment.end - segment.start
+    return lengths
+
+
+def split_words(lengths: dict[Phase, timedelta]) -> list[str]:
+    """Such as ["2.0 s running", "40 ms waiting for a worker"], longest first."""
+    phases = sorted(lengths, key=lengths.__getitem__, reverse=True)
+    return [f"{span(lengths[phase])} {PHASE_WORDS[phase]}" for phase in phases if lengths[phase]]
+
+
+class _Walk:
+    """Goes back from the job that ends last, each time to the job that it waited for longest."""
+
+    def __init__(self, analysis: Analysis, timing: Timing) -> None:
+        self._graph = analysis.graph
+        self._timing = timing
+        blockers = analysis.verdict.blockers
+        self._to_blocker = self._after(blockers[0].keys[:1] if blockers else ())
+
+    def chain(self) -> list[Job]:
+        job: Job | None = self._latest(self._graph.last_jobs)
+        chain: dict[str, Job] = {}
+        while job and job.key not in chain:
+            chain[job.key] = job
+            job = self._waited_for(job)
+        return [*reversed(chain.values())]
+
+    def _after(self, keys: Iterable[str]) -> set[str]:
+        reached = set(keys)
+        queue = list(reached)
+        for key in queue:
+            later = [other for other in self._graph.after(key) if other not in reached]
+            reached.update(later)
+            queue += later
+        return reached
+
+    def _latest(self, jobs: Iterable[Job]) -> Job:
+        """Of jobs that have not ended, the one that leads to the worst blocker."""
+
+        def lateness(job: Job) -> tuple[bool, bool, datetime, str]:
+            unfinished = job.state not in FINISHED and not job.succeeded
+            ended = self._timing.end(job) or job.created_at or self._timing.now
+            return not job.succeeded and job.key in self._to_blocker, unfinished, ended, job.key
+
+        return max(jobs, key=lateness)
+
+    def _waited_for(self, job: Job) -> Job | None:
+        jobs = self._graph.jobs
+        earlier = [jobs[key] for key in self._graph.before(job.key)]
+        if not earlier:
+            return None
+        if job.state == BLOCKED or job.state in ABSENT:
+            unmet = [jobs[key] for key in self._graph.unmet(job) if key in jobs]
+            return self._latest(unmet or earlier)
+        release, freed = self._timing.release(job), left_blocked(job)
+        if release and (release.certain or not freed or freed - release.at < RELEASE_LAG):
+            return jobs[release.key]
+        untimed = (
+            other
+            for other in earlier
+            if other.state in ABSENT or (other.state in FINISHED and not self._timing.end(other))
+        )
+        return next(untimed, jobs[release.key] if release else None)
+
+
+def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelta]) -> str:
+    jobs = analysis.graph.jobs
+    duration = sum(totals.values(), _NO_TIME)
+    if not duration:
+        timed = any(jobs[step.key].created_at for step in steps)
+        return (
+            "No time has passed in this flow." if timed else "These jobs have no times on record."
+        )
+    over = jobs[steps[-1].key].state in FINISHED
+    opening = f"Took {span(duration)}" if over else f"{span(duration)} so far"
+    notable = {phase: length for phase, length in totals.items() if length * 100 >= duration}
+    words = [f"{opening}: {listed(split_words(notable), len(PHASES))}."]
+    if len(steps) > 1:
+        longest = max(steps, key=lambda step: step.share)
+        words.append(
+            f"Of the {count(len(steps), 'job')} on the critical path, {named(jobs[longest.key])} "
+            f"added the most: {span(longest.share)}."
+        )
+    if not analysis.complete:
+        words.append("Part of the flow was not read, so another path may be longer.")
+    return " ".join(words)
+
+
+def step_table(path: Path, jobs: Mapping[str, Job]) -> list[list[str]]:
+    """A head, then the steps in order. Of a long path, those that added the most."""
+    longest = {step.key for step in nlargest(_STEPS_LISTED, path.steps, key=attrgetter("share"))}
+    phases = [phase for phase in PHASES if any(getattr(step, phase) for step in path.steps)]
+    rows = [["critical path", "share", *phases]]
+
+    def row(label: str, steps: list[Step]) -> list[str]:
+        times = (sum(map(attrgetter(name), steps), _NO_TIME) for name in ("share", *phases))
+        return [label, *[span(time) if time else "–" for time in times]]
+
+    for is_listed, stretch in groupby(path.steps, lambda step: step.key in longest):
+        steps = list(stretch)
+        if is_listed:
+            rows += [row(named(jobs[step.key]), [step]) for step in steps]
+        else:
+            rows.append(row(f"… {count(len(steps), 'job')}", steps)[:2] + [""] * len(phases))
+    return rows

@@ -1,0 +1,1 @@
+"""Why a flow is not finished: a pure function of its snapshot."""

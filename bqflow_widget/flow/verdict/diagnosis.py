@@ -1,0 +1,114 @@
+"""The verdict on a flow: a pure function of its snapshot."""
+
+from collections.abc import Iterator, Sequence
+
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.verdict.expiry import expiring, time_left
+from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
+from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
+from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
+from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.values import CAUSES_WORST_FIRST, Blocker, Remedy, Status, Verdict
+from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
+
+_DOUBTS = ("root-gone", "cap", "search", "unreadable")
+
+
+def diagnose(graph: Graph, complete: bool) -> Verdict:
+    snapshot = graph.snapshot
+    trace = Trace(graph)
+    blockers = [*failure_blockers(trace), *graph_blockers(trace), *pending_blockers(trace)]
+    status = _status(trace, blockers, complete)
+    doubted = any(blocker.cause == "unknown" for blocker in blockers)
+    if (status == "unknown" and not doubted) or (status == "failed" and not blockers):
+        blockers.append(_beyond_sight(snapshot))
+    blockers.sort(key=_rank)
+    counts = count_states(snapshot.jobs.values())
+    expiry = next(iter(expiring(snapshot)), None)
+    headline = _headline(trace, status, blockers)
+    remarks = [tally(counts), *_remarks(trace, complete)]
+    if expiry:
+        doomed = named(snapshot.jobs[expiry[1]])
+        remarks.append(f"the broker deletes {doomed} {time_left(expiry[0], snapshot.captured_at)}")
+    return Verdict(
+        status=status,
+        headline=headline,
+        summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
+        counts=counts,
+        blockers=tuple(blockers),
+        expires_at=expiry and expiry[0],
+    )
+
+
+def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status:
+    last, open_ended = trace.graph.last_jobs, trace.graph.snapshot.open_ended
+    if not open_ended and not blockers and all(job.succeeded for job in last):
+        return "done"
+    retrying = {job.key for job in trace.ends if job.state != "failed"}
+    if any(j.state == "failed" and j.key in trace.waiter and j.key not in retrying for j in last):
+        return "failed"
+    if any(blocker.needs_person for blocker in blockers):
+        return "stuck"
+    explained = blockers and all(blocker.cause != "unknown" for blocker in blockers)
+    return "running" if explained and complete and not open_ended else "unknown"
+
+
+def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
+    cause = CAUSES_WORST_FIRST.index(blocker.cause)
+    return not blocker.needs_person, cause, -len(blocker.keys), blocker.keys[0]
+
+
+def _beyond_sight(snapshot: Snapshot) -> Blocker:
+    """Nothing that was read needs a person, but not everything was read."""
+    notes = [note for note in snapshot.notes if note.code in _DOUBTS and note.severity != "info"]
+    unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
+    evidence = [note.message for note in notes]
+    evidence += [f"{named(job)}: {one_line(job.reason or '', 400)}" for job in unread[:3]]
+    if any(note.code == "root-gone" for note in notes):
+        message = "its parent is gone, so whether that ever ran cannot be told"
+        advice = "Look for the parent's result in your own logs or records."
+    else:
+        message = "nothing that was read needs a person, but part of the flow may not have been"
+        advice = "See the findings, and read the flow again."
+    return Blocker(
+        cause="unknown",
+        keys=tuple(job.key for job in unread) or (snapshot.root,),
+        message=message,
+        needs_person=False,
+        evidence=tuple(evidence),
+        remedies=(Remedy(text=advice),),
+    )
+
+
+def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
+    snapshot = trace.graph.snapshot
+    root = snapshot.jobs[snapshot.root]
+    name = one_line(root.label, 60)
+    if not root.children and len(snapshot.jobs) > 1:
+        name = f"The flow from {name}"
+    if status == "done":
+        return f"{name} completed"
+    first = blockers[0]
+    more = f" (and {count(len(blockers) - 1, 'more blocker')})" if len(blockers) > 1 else ""
+    if not all(key in trace.waiter for key in first.keys):
+        return f"{name}: {first.message}{more}"
+    if first.keys == (root.key,):
+        return f"{first.message}{more}"
+    if status == "failed":
+        return f"{name} failed: {first.message}{more}"
+    certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
+    holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)
+    if len(first.keys) > 1 and holding == len(first.keys) and first.message[0].isdigit():
+        return f"{name} is held up: {first.message}{more}"
+    return f"{name} waits on {count(holding, 'job')}: {first.message}{more}"
+
+
+def _remarks(trace: Trace, complete: bool) -> Iterator[str]:
+    tolerated = sum(
+        job.has_failed and key not in trace.waiter for key, job in trace.graph.jobs.items()
+    )
+    if tolerated:
+        yield count(tolerated, "tolerated failure")
+    if not complete:
+        yield "not all of the flow was read"

@@ -1,0 +1,139 @@
+"""Blockers that come from the graph itself: gone, stranded, circular or unread jobs."""
+
+from collections.abc import Iterator, Sequence
+
+from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.values import Blocker, Cause, Remedy
+from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+
+_RULE_OUT_SUCCESS = (
+    "First rule out that it had removeOnComplete and returned nothing: its parent would then "
+    "run as soon as the other children finish."
+)
+
+
+def graph_blockers(trace: Trace) -> Iterator[Blocker]:
+    unsettled = set(trace.graph.snapshot.unsettled)
+    changing = [j for j in trace.ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
+    yield from _blocker(
+        "unknown", changing, "kept changing while the flow was read", "Read the flow again."
+    )
+    ends = [job for job in trace.ends if job.key not in unsettled or job.state == "unavailable"]
+    yield from _missing(trace, [job for job in ends if job.state == "missing"])
+    yield from _stranded(trace, [job for job in ends if job.state == BLOCKED])
+    yield from _cycles(trace)
+    yield from _unread(trace, [job for job in ends if job.state == "unavailable"])
+
+
+def _blocker(
+    cause: Cause, jobs: Sequence[Job], predicate: str, advice: str, *evidence: str
+) -> Iterator[Blocker]:
+    if jobs:
+        yield Blocker(
+            cause=cause,
+            keys=tuple(job.key for job in jobs),
+            message=f"{some_jobs(jobs)} {predicate}",
+            needs_person=cause != "unknown",
+            evidence=evidence,
+            remedies=(Remedy(text=advice),) if advice else (),
+        )
+
+
+def _is(jobs: Sequence[Job]) -> str:
+    return "is" if len(jobs) == 1 else "are"
+
+
+def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
+    awaited: list[Job] = []
+    doubtful: list[Job] = []
+    waiters: dict[str, Job] = {}
+    for job in gone:
+        # A failed waiter is a blocker itself, and can be retried without this job.
+        if (waiter := trace.waiter[job.key]) and waiter.state == BLOCKED:
+            if trace.graph.may_have_succeeded(job, waiter):
+                doubtful.append(job)
+            else:
+                awaited.append(job)
+                waiters[waiter.key] = waiter
+    rules = trace.graph.snapshot.source.rules
+    predicate, advice = (
+        f"{_is(awaited)} gone from the broker, but still awaited",
+        rules.missing_advice,
+    )
+    if rules.removal_hides_success and len(awaited) > len(waiters):
+        predicate = "are gone from the broker, and at least one of them is still awaited"
+    if rules.removal_hides_success and any(
+        trace.graph.jobs[key].state != "missing"
+        for waiter in waiters.values()
+        for key in trace.graph.unmet(waiter)
+        if key in trace.graph.jobs
+    ):
+        advice = f"{_RULE_OUT_SUCCESS} {advice}"
+    yield from _blocker(
+        "missing",
+        awaited,
+        predicate,
+        advice,
+        f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
+        "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
+    )
+    yield from _blocker(
+        "unknown",
+        doubtful,
+        f"{_is(doubtful)} gone from the broker, and may or may not have succeeded",
+        "Look again once the waiter's other dependencies have finished: that will tell.",
+        "A job that was removed on completion leaves the same trace as one that was cancelled.",
+    )
+
+
+def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
+    needed = len(set(jobs[0].depends_on)) if jobs else 0
+    yield from _blocker(
+        "stranded",
+        jobs,
+        f"{_is(jobs)} blocked, though nothing is left to wait for",
+        trace.graph.snapshot.source.rules.stranded_advice,
+        f"It waits for {count(needed, 'job')}, and none is unfinished."
+        if needed
+        else "It waits for no job at all.",
+        "It was read again, and was still blocked.",
+    )
+
+
+def _cycles(trace: Trace) -> Iterator[Blocker]:
+    for keys in trace.graph.cycles:
+        jobs = [trace.graph.jobs[key] for key in keys]
+        members = set(keys)
+        held = [j for j in jobs if j.state == BLOCKED and not members.isdisjoint(j.depends_on)]
+        if not any(job.succeeded for job in jobs) and len(held) == len(jobs):
+            links = [
+                f"{named(job)} waits for "
+                f"{some_jobs([trace.graph.jobs[k] for k in job.depends_on if k in members])}."
+                for job in jobs[:5]
+            ]
+            yield from _blocker(
+                "cycle",
+                jobs,
+                "waits for itself" if len(jobs) == 1 else "wait for each other",
+                "There is no safe fix: none of them can ever run. Save this flow for its data, "
+                "correct the dependencies where it is made, and submit it again.",
+                *links,
+            )
+
+
+def _unread(trace: Trace, unavailable: Sequence[Job]) -> Iterator[Blocker]:
+    reasons = list(dict.fromkeys(job.reason or "" for job in unavailable))[:3]
+    yield from _blocker(
+        "unknown",
+        unavailable,
+        "could not be read",
+        "Read the flow again.",
+        *[one_line(reason[:1].upper() + reason[1:], 400) for reason in reasons if reason],
+    )
+    yield from _blocker(
+        "unknown",
+        trace.unread,
+        f"{_is(trace.unread)} waiting for jobs that were not read",
+        "Read the flow again with a larger max_jobs.",
+    )

@@ -1,0 +1,112 @@
+"""Follows unmet dependencies from a flow's last jobs down to the jobs that wait on nothing."""
+
+from collections import deque
+from datetime import datetime
+
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import BLOCKED, READY, Job
+from bqflow_widget.flow.verdict.expiry import expires_at
+
+
+class Trace:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.ends: list[Job] = []
+        """The jobs at which the trail ends, whatever their state."""
+        self.doomed: list[Job] = []
+        """Jobs that will fail when a worker takes them."""
+        self.unread: list[Job] = []
+        """Jobs that wait for one that was not read."""
+        self.waiter: dict[str, Job | None] = {}
+        """For every job on the trail, the one that led to it."""
+        self.deadline: dict[str, tuple[datetime, Job]] = {}
+        """When the first of a job's waiters, direct or not, is deleted."""
+        self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
+        self._follow()
+
+    def casualties(self, origin: Job) -> list[Job]:
+        """The jobs that failed, or will, because `origin` did: the nearest first."""
+        chain = []
+        job = self.waiter.get(origin.key)
+        while job and (job.state == "failed" or job.pending_failure):
+            chain.append(job)
+            job = self.waiter[job.key]
+        return chain
+
+    def failed_below(self, job: Job) -> list[Job]:
+        jobs = self.graph.jobs
+        # Within a cycle, no failure began before the others.
+        own_cycle = self._cycle_of.get(job.key, -1)
+        keys = (key for key in self.graph.unmet(job) if self._cycle_of.get(key) != own_cycle)
+        unmet = (jobs[key] for key in keys if key in jobs)
+        return [needed for needed in unmet if needed.state == "failed" or needed.pending_failure]
+
+    def _follow(self) -> None:
+        graph = self.graph
+        self._start_from([job for job in graph.last_jobs if not _was_tolerated(job)])
+        # Nothing leads to a cycle that has no job after it.
+        self._start_from([graph.jobs[key] for keys in graph.cycles for key in keys])
+
+    def _start_from(self, starts: list[Job]) -> None:
+        jobs = self.graph.jobs
+        queue = deque(job for job in starts if not job.succeeded and job.key not in self.waiter)
+        self.waiter.update(dict.fromkeys(job.key for job in queue))
+        while queue:
+            job = queue.popleft()
+            unmet = self._visit(job)
+            deadline = self._deadline_below(job) if unmet else None
+            if any(key not in jobs for key in unmet):
+                self.unread.append(job)
+            for key in unmet:
+                if key in jobs and key not in self.waiter:
+                    self.waiter[key] = job
+                    queue.append(jobs[key])
+                    if deadline:
+                        self.deadline[key] = deadline
+
+    def _visit(self, job: Job) -> list[str]:
+        """Files the job, and gives what it waits for."""
+        if job.state == "failed":
+            if not self.failed_below(job):
+                self.ends.append(self._with_auto_retry(job))
+        elif job.pending_failure and not self._will_be_tolerated(job):
+            self.doomed.append(job)
+        elif job.state != BLOCKED:
+            self.ends.append(job)
+            return []
+        unmet = self.graph.unmet(job)
+        if job.state == BLOCKED and not unmet and not job.pending_failure:
+            self.ends.append(_as_workers_see_it(job))
+        return unmet
+
+    def _with_auto_retry(self, job: Job) -> Job:
+        """A job that the broker will retry is only backing off, unless it took others down."""
+        if job.retry_at is None or self.casualties(job):
+            return job
+        return job.model_copy(update={"state": "delayed", "due_at": job.retry_at})
+
+    def _will_be_tolerated(self, doomed: Job) -> bool:
+        """Whether its failure, once passed up as far as it goes, holds nobody up."""
+        job: Job | None = doomed
+        while job and job.policies == ("failParentOnFailure",):
+            job = self.waiter[job.key]
+        return bool(job and job.policies and self.waiter[job.key])
+
+    def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
+        inherited = self.deadline.get(job.key)
+        own = expires_at(job, self.graph.snapshot)
+        return (own, job) if own and (not inherited or own < inherited[0]) else inherited
+
+
+def _as_workers_see_it(job: Job) -> Job:
+    """On some storage, a released job reads as blocked again after a retry, promote or delay."""
+    moves = [step.state for step in job.timeline if step.state != BLOCKED]
+    if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
+        return job.model_copy(update={"state": "delayed" if job.due_at else "waiting"})
+    return job
+
+
+def _was_tolerated(last: Job) -> bool:
+    """Of a job whose parent is gone: its failure did not keep that parent from running."""
+    tolerant = bool(last.policies) and "failParentOnFailure" not in last.policies
+    return last.state == "failed" and last.parent is not None and tolerant

@@ -1,0 +1,91 @@
+"""Phrases that findings, verdicts and views share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from bqflow_widget.flow.job import Job
+
+# Control characters move a terminal's cursor, and direction marks reorder the text around them.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+STATE_WORDS = {
+    "completed": "done",
+    "failed": "failed",
+    "active": "active",
+    "waiting": "waiting",
+    "prioritized": "prioritized",
+    "delayed": "delayed",
+    "waiting-children": "blocked",
+    "missing": "missing",
+    "unavailable": "unavailable",
+}
+
+
+def printable(text: str) -> str:
+    """Other people's text, with nothing left in it that a terminal or XML would act on."""
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def span(length: timedelta) -> str:
+    """A length of time, to the precision that a person would say it."""
+    seconds = abs(length.total_seconds())
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    if seconds < 59.5:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    if not hours:
+        return f"{minutes} min"
+    return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+
+
+def clock(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def named(job: Job) -> str:
+    """The job's name, with enough of its id to tell it from its namesakes."""
+    if job.name in ("", job.id):
+        return one_line(job.id, 60)
+    # Generated ids begin with the time, so it is their ends that differ.
+    short_id = job.id if len(job.id) <= 24 else "…" + job.id[-8:]
+    return f'{one_line(job.name, 60)} "{one_line(short_id)}"'
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def some_jobs(jobs: Sequence[Job], most: int = 3) -> str:
+    return listed([named(job) for job in jobs[:most]] + [""] * (len(jobs) - most), most)
+
+
+def count_states(jobs: Iterable[Job]) -> dict[str, int]:
+    """Jobs by state. One that was removed after it succeeded counts as completed."""
+    counts: Counter[str] = Counter(
+        "completed" if job.completed_before_removal else job.state for job in jobs
+    )
+    return {state: counts[state] for state in STATE_WORDS if state in counts}
+
+
+def tally(counts: Mapping[str, int], separator: str = ", ") -> str:
+    """Such as "9,999 done, 1 failed"."""
+    return separator.join(f"{number:,} {STATE_WORDS[state]}" for state, number in counts.items())

@@ -1,0 +1,90 @@
+"""What a kind of broker must provide. Walking, triage and watching are built on it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol
+
+from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.snapshot import Facts, Finding, Source
+from bqflow_widget.protocols.task import Task
+
+
+class Event(NamedTuple):
+    """A hint that a job changed. What is true now is found by reading it again."""
+
+    kind: str
+    """Such as "active", "completed" or "failed", with no prefix."""
+    key: str
+    """Empty if the event is about a queue or a worker."""
+    at: datetime
+    error: str | None = None
+
+
+class Search(NamedTuple):
+    """The jobs that a bounded search found, and what it may have missed."""
+
+    jobs: Sequence[Job] = ()
+    notes: Sequence[Finding] = ()
+    exhaustive: bool = True
+
+
+class Reader(Protocol):
+    """One operation's reads, on one thread. It may keep listings, but gives each job once."""
+
+    def find(self, job_id: str, queue: str | None) -> Job:
+        """The job that a user named. Raises unless it can be read whole."""
+
+    def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        """A fresh job for every key, `missing` or `unavailable` if need be.
+
+        Each key comes with the job that refers to it, if one is known.
+        """
+
+    def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
+        """Jobs that depend on these, directly or not, though no link points to them."""
+
+    def flow_members(self, limit: int) -> Search:
+        """Jobs that belong to some flow, blocked ones first, from a look at `limit` jobs."""
+
+    def facts(self, pending: Sequence[Job]) -> Facts:
+        """Why these ready, delayed and active jobs may not be moving."""
+
+    def logs(self, key: str) -> tuple[LogLine, ...]: ...
+
+    def raw(self, key: str) -> Any:
+        """The broker's own record of the job, as JSON data."""
+
+    def now(self) -> datetime:
+        """The time by the broker's clock."""
+
+    def notes(self) -> Sequence[Finding]:
+        """What the user should know about how these reads went."""
+
+
+class EventStream(Protocol):
+    def __iter__(self) -> Iterator[Event]:
+        """Blocks between events. Ends when closed; raises if the connection is lost."""
+
+    def close(self) -> None:
+        """Ends the iteration promptly, from any thread."""
+
+
+class Backend(Protocol):
+    """A connection's settings and sockets. Making one does no I/O; threads may share it."""
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def has_credentials(self) -> bool: ...
+
+    @property
+    def budget_spent(self) -> float:
+        """The seconds' worth of the request budget used so far; a watcher paces itself by it."""
+
+    def reader(self, task: Task, *, payloads: bool = True) -> Reader: ...
+
+    def events(self, queues: Collection[str]) -> EventStream:
+        """Subscribes before it returns. Events of other queues may come too."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Loads, scans and updates flows, on any broker."""

@@ -1,0 +1,84 @@
+"""Turns walked jobs into a snapshot, with the facts that its verdict needs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from bqflow_widget.errors import BrokerError, BrokerUnavailable, InvalidInput
+from bqflow_widget.flow.graph import Graph, choose_root
+from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine
+from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
+from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.reading import Reader
+
+_BLOCKERS_WITH_LOGS = 5
+
+
+def bare_snapshot(
+    jobs: Mapping[str, Job],
+    start: str,
+    source: Source,
+    reader: Reader,
+    *,
+    notes: Sequence[Finding] = (),
+    open_ended: bool = False,
+    unsettled: Iterable[str] = (),
+    root: str = "",
+) -> Snapshot:
+    """With no facts or logs yet. An earlier `root` stays the root once it has succeeded."""
+    orphans = [job for job in jobs.values() if job.parent and _is_gone(jobs.get(job.parent))]
+    awaited = {key for job in jobs.values() for key in job.depends_on} if orphans else set()
+    gone_parents = {job.parent for job in orphans} - awaited
+    kept = {key: job for key, job in jobs.items() if key not in gone_parents}
+    if root not in kept or kept[root].parent in kept or not kept[root].succeeded:
+        root = choose_root(kept)
+    top = kept[root].parent
+    return Snapshot.model_construct(
+        source=source,
+        captured_at=reader.now(),
+        root=root,
+        start=start if start in kept else root,
+        jobs=kept,
+        notes=(*notes, *_root_gone([job for job in orphans if job.parent in gone_parents])),
+        open_ended=open_ended
+        or (top is not None and (top not in kept or kept[top].state in ABSENT)),
+        unsettled=tuple(sorted(key for key in unsettled if key in kept)),
+    )
+
+
+def blocking_jobs(snapshot: Snapshot) -> list[Job]:
+    trace = Trace(Graph(snapshot))
+    return [*trace.ends, *trace.doomed]
+
+
+def pending(blocking: Iterable[Job]) -> list[Job]:
+    return [job for job in blocking if job.state in PENDING]
+
+
+def logs_of(
+    blocking: Iterable[Job], reader: Reader, known: Mapping[str, tuple[LogLine, ...]]
+) -> dict[str, tuple[LogLine, ...]]:
+    """Of the first few blockers that have run. Those in `known` are not read again."""
+    have_run = [j for j in blocking if j.has_payloads and (j.started_at or j.attempts or j.error)]
+    have_run.sort(key=lambda job: job.state != "failed")
+    logs = {}
+    for job in have_run[:_BLOCKERS_WITH_LOGS]:
+        with suppress(BrokerError, BrokerUnavailable, InvalidInput):
+            logs[job.key] = known[job.key] if job.key in known else reader.logs(job.key)
+    return logs
+
+
+def _is_gone(job: Job | None) -> bool:
+    return job is not None and job.state == "missing" and not job.succeeded
+
+
+def _root_gone(orphans: Sequence[Job]) -> list[Finding]:
+    if not orphans:
+        return []
+    message = (
+        f"The parent of {named(orphans[0])}, {one_line(orphans[0].parent or '', 80)}, is no longer "
+        "on the broker: it was removed, expired, or dropped on completion. This is what survives "
+        "below it; its other children cannot be reached from here."
+    )
+    keys = tuple(job.key for job in orphans)
+    return [Finding(code="root-gone", severity="warning", message=message, keys=keys)]

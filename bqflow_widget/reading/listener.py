@@ -1,0 +1,126 @@
+"""Collects a broker's events about one flow, on a thread of its own."""
+
+import threading
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.job import Job
+from bqflow_widget.protocols.reading import Backend, Event, EventStream
+
+_MOST_EVENTS = 1000
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 15.0
+
+
+class Hints(NamedTuple):
+    keys: set[str]
+    events: tuple[Event, ...]
+    queues_changed: bool
+    resumed: bool
+    """The stream was opened, for the first time or again, so events before it were missed."""
+    problem: str | None
+
+
+class Listener:
+    def __init__(self, backend: Backend, jobs: Mapping[str, Job]) -> None:
+        self.completed: set[str] = set()
+        """The jobs whose latest event was their completion."""
+        self._backend = backend
+        self._jobs = jobs
+        self._queues = _queues_of(jobs)
+        self._lock = threading.Lock()
+        self._news = threading.Event()
+        self._closed = threading.Event()
+        self._stream: EventStream | None = None
+        self._keys: set[str] = set()
+        self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        self._queues_changed = self._resumed = False
+        self._problem: str | None = None
+        self._thread = threading.Thread(target=self._run, name="bqflow-events", daemon=True)
+        self._thread.start()
+
+    def attend_to(self, jobs: Mapping[str, Job]) -> None:
+        """The flow has these jobs now."""
+        with self._lock:
+            # Their events so far were passed over.
+            if added := jobs.keys() - self._jobs.keys():
+                self._keys |= added
+                self._news.set()
+            self._jobs = jobs
+            if added and not (queues := _queues_of(jobs)) <= self._queues:
+                self._queues = queues
+                if self._stream:
+                    self._stream.close()
+
+    def wait(self, seconds: float) -> None:
+        """Returns early when there is something to take."""
+        self._news.wait(max(0, seconds))
+
+    def take(self) -> Hints:
+        with self._lock:
+            hints = Hints(
+                self._keys, tuple(self._events), self._queues_changed, self._resumed, self._problem
+            )
+            self._keys, self._queues_changed, self._resumed = set(), False, False
+            self._events.clear()
+            if not self._closed.is_set():
+                self._news.clear()
+        return hints
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            self._news.set()
+            stream = self._stream
+        if stream:
+            stream.close()
+        # While it is connecting, the thread ends by itself within the connection's time-out.
+        self._thread.join(1)
+
+    def _run(self) -> None:
+        retry = _FIRST_RETRY_SECONDS
+        while not self._closed.is_set():
+            try:
+                stream = self._backend.events(self._queues)
+                retry = _FIRST_RETRY_SECONDS
+                self._listen(stream)
+            except BqflowError as error:
+                with self._lock:
+                    if self._problem is None:
+                        self._news.set()
+                    self._problem = f"No live events, so the flow is polled. {error}"
+                self._closed.wait(retry)
+                retry = min(2 * retry, _LONGEST_RETRY_SECONDS)
+
+    def _listen(self, stream: EventStream) -> None:
+        try:
+            with self._lock:
+                if self._closed.is_set():
+                    return
+                self._stream, self._problem, self._resumed = stream, None, True
+                self._news.set()
+            for event in stream:
+                self._note(event)
+        finally:
+            stream.close()
+
+    def _note(self, event: Event) -> None:
+        with self._lock:
+            if not event.key:
+                self._queues_changed = True
+            elif event.key in self._jobs:
+                self._keys.add(event.key)
+                self._events.append(event)
+                if event.kind == "completed":
+                    self.completed.add(event.key)
+                elif event.kind in ("active", "failed"):
+                    self.completed.discard(event.key)
+            else:
+                return
+            self._news.set()
+
+
+def _queues_of(jobs: Mapping[str, Job]) -> set[str]:
+    return {job.queue for job in jobs.values() if job.queue}

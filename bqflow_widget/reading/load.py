@@ -1,0 +1,96 @@
+"""Reads one whole flow, from any of its jobs."""
+
+from collections.abc import Sequence
+
+from bqflow_widget.errors import JobNotFound
+from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.protocols.reading import Backend, Reader, Search
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, logs_of, pending
+from bqflow_widget.reading.prefetch import collector_paused
+from bqflow_widget.reading.traversal import Traversal
+
+MAX_JOBS = 100_000
+LARGEST_MAX_JOBS = 1_000_000
+_SEARCH_ROUNDS = 5
+
+
+def load_flow(
+    backend: Backend, task: Task, job_id: str, queue: str | None, max_jobs: int, payloads: bool
+) -> Snapshot:
+    reader = backend.reader(task, payloads=payloads)
+    task.report("Finding the job", 0)
+    return _load_from(reader.find(job_id, queue), backend, reader, task, max_jobs)
+
+
+def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
+    """Starts from another of its jobs if the one that was asked for has gone since."""
+    reader = backend.reader(task, payloads=has_payloads(earlier))
+    task.report("Finding the job", 0)
+    try:
+        start = reader.find(earlier.start, None)
+    except JobNotFound:
+        unfinished = [key for key, job in earlier.jobs.items() if not job.succeeded]
+        others = reader.read(
+            dict.fromkeys([earlier.root, *unfinished[:5], *list(earlier.jobs)[:5]])
+        )
+        survivors = [job for job in others.values() if job.state not in ABSENT]
+        if not survivors:
+            raise
+        start = survivors[0]
+    return _load_from(start, backend, reader, task, job_limit(earlier))
+
+
+def job_limit(snapshot: Snapshot) -> int:
+    """The limit that the flow was read with, as far as it shows."""
+    capped = cap_note(len(snapshot.jobs)) in snapshot.notes
+    return len(snapshot.jobs) if capped else max(MAX_JOBS, 2 * len(snapshot.jobs))
+
+
+def has_payloads(snapshot: Snapshot) -> bool:
+    return snapshot.jobs[snapshot.root].has_payloads
+
+
+def cap_note(max_jobs: int) -> Finding:
+    message = f"Reading stopped at max_jobs={max_jobs:,}, and the flow has more jobs than that."
+    return Finding(code="cap", severity="warning", message=message)
+
+
+@collector_paused()
+def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_jobs: int) -> Snapshot:
+    traversal = Traversal(reader, task, backend.source.rules, max_jobs)
+    traversal.climb(start)
+    traversal.spread(reversed(list(traversal.jobs.values())))
+    search = _follow_forwards(traversal, reader)
+    traversal.settle()
+    notes: Sequence[Finding] = [*search.notes, *([cap_note(max_jobs)] if traversal.capped else [])]
+    snapshot = bare_snapshot(
+        traversal.jobs,
+        start.key,
+        backend.source,
+        reader,
+        notes=notes,
+        open_ended=not search.exhaustive,
+        unsettled=traversal.unsettled,
+    )
+    task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
+    blocking = blocking_jobs(snapshot)
+    facts, logs = reader.facts(pending(blocking)), logs_of(blocking, reader, {})
+    notes = (*snapshot.notes, *reader.notes())
+    return snapshot.model_copy(update={"facts": facts, "logs": logs, "notes": notes})
+
+
+def _follow_forwards(traversal: Traversal, reader: Reader) -> Search:
+    """Gives the last search, which says what may have been missed."""
+    for _ in range(_SEARCH_ROUNDS):
+        search = reader.later_jobs(traversal.jobs)
+        if not search.jobs:
+            return search
+        traversal.spread(search.jobs)
+        if traversal.capped:
+            return Search(exhaustive=False)
+    message = f"The search for later steps still found more after {_SEARCH_ROUNDS} rounds."
+    return Search(
+        notes=[Finding(code="cap", severity="warning", message=message)], exhaustive=False
+    )

@@ -1,0 +1,75 @@
+"""Finds the flows on a broker, with no id to start from."""
+
+from typing import NamedTuple
+
+from bqflow_widget.flow.graph import connected
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.wording import count
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, pending
+from bqflow_widget.reading.load import MAX_JOBS
+from bqflow_widget.reading.prefetch import collector_paused
+from bqflow_widget.reading.traversal import Traversal
+
+_LINKS_NOT_FOLLOWED = Finding(
+    code="cap",
+    severity="warning",
+    message="Some jobs of these flows were not read. Open a flow to see all of it.",
+)
+
+
+class Survey(NamedTuple):
+    flows: list[Snapshot]
+    notes: list[Finding]
+
+
+@collector_paused()
+def survey(backend: Backend, task: Task, limit: int) -> Survey:
+    reader = backend.reader(task, payloads=False)
+    search = reader.flow_members(limit)
+    traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
+    traversal.spread(search.jobs)
+    traversal.settle()
+    source = backend.source
+    about = {key: [note] for note in search.notes for key in note.keys}
+    flows, remnants = [], 0
+    for jobs in connected(traversal.jobs):
+        cut = traversal.capped and any(
+            key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
+        )
+        # Only a scan of everything shows that a chain has no further step.
+        chain = not search.exhaustive and not any(job.children for job in jobs.values())
+        doubts = [
+            note.model_copy(update={"keys": ()}) for key in jobs for note in about.get(key, ())
+        ]
+        snapshot = bare_snapshot(
+            jobs,
+            next(iter(jobs)),
+            source,
+            reader,
+            notes=[*doubts, *([_LINKS_NOT_FOLLOWED] if cut or chain else [])],
+            open_ended=chain or bool(doubts),
+            unsettled=traversal.unsettled.intersection(jobs),
+        )
+        if _is_remnant(snapshot):
+            remnants += 1
+        else:
+            flows.append(snapshot)
+    task.report("Checking the queues", len(flows), len(flows))
+    facts = reader.facts([job for flow in flows for job in pending(blocking_jobs(flow))])
+    partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
+    notes = [note for note in search.notes if not note.keys]
+    notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
+    if remnants:
+        message = (
+            f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
+        )
+        notes.append(Finding(code="root-gone", severity="info", message=message))
+    return Survey([flow.model_copy(update={"facts": facts}) for flow in flows], notes)
+
+
+def _is_remnant(snapshot: Snapshot) -> bool:
+    """What `removeOnComplete` on a root leaves behind."""
+    root_gone = any(note.code == "root-gone" for note in snapshot.notes)
+    return root_gone and all(job.succeeded for job in snapshot.jobs.values())

@@ -1,0 +1,193 @@
+"""Follows links from job to job, for any kind of broker."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from datetime import timedelta
+
+from bqflow_widget.errors import MalformedReply
+from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
+from bqflow_widget.flow.links import BROKEN, odd_links
+from bqflow_widget.flow.snapshot import Rules
+from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.reading import Reader
+from bqflow_widget.protocols.task import Task
+
+# A broker releases a waiter a moment after its last dependency, not in the same step.
+_PAUSES_BEFORE_REREADS = (0, 0.03, 0.1, 0.25, 0.7)
+_JUST_NOW = timedelta(seconds=1.5)
+
+
+class Traversal:
+    def __init__(self, reader: Reader, task: Task, rules: Rules, max_jobs: int) -> None:
+        self._rules = rules
+        self.jobs: dict[str, Job] = {}
+        self.capped = False
+        self.unsettled: set[str] = set()
+        self.unreadable: dict[str, Job] = {}
+        """What came back for the jobs that kept their last reading."""
+        self.seen_to_complete: Container[str] = ()
+        self._reader = reader
+        self._task = task
+        self._max_jobs = max_jobs
+
+    def climb(self, job: Job) -> None:
+        """Ancestors come first, so that a capped flow still has its root."""
+        self.jobs[job.key] = job
+        while job.parent and job.parent not in self.jobs:
+            if not self._room():
+                self.capped = True
+                return
+            job = self._reader.read({job.parent: job})[job.parent]
+            self.jobs[job.key] = job
+            self._task.report("Climbing to the root", len(self.jobs))
+            if job.problem == "malformed":
+                raise MalformedReply(
+                    f"The flow's root cannot be found. Its ancestor {named(job)} cannot be used: "
+                    f"{job.reason}. Check the broker's version."
+                )
+
+    def spread(self, fresh: Iterable[Job]) -> None:
+        """Adds these jobs, and all that their links lead to."""
+        level = self._admit(fresh)
+        while level:
+            wanted: dict[str, Job | None] = {}
+            for job in level:
+                wanted.update((key, job) for key in _links(job) if key not in self.jobs)
+            if len(wanted) > self._room():
+                self.capped = True
+                wanted = dict(list(wanted.items())[: self._room()])
+            if not wanted:
+                return
+            self._task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
+            found = self._reader.read(wanted)
+            level = self._admit(found[key] for key in wanted)
+
+    def reread(self, keys: Collection[str]) -> dict[str, Job]:
+        """Gives the jobs that changed. A job that cannot be read now keeps its last reading."""
+        if not keys:
+            return {}
+        jobs = self.jobs
+        ordered = [key for key in jobs if key in keys]
+        waiters = {
+            key: job
+            for job in jobs.values()
+            for key in (*job.depends_on, *job.children)
+            if key in keys
+        }
+        found = self._reader.read({key: waiters.get(key) for key in ordered})
+        changed = {}
+        for key in ordered:
+            job = _merged(jobs[key], found[key], key in self.seen_to_complete)
+            if job.state == "unavailable" and jobs[key].state != "unavailable":
+                self.unsettled.add(key)
+                self.unreadable[key] = job
+            elif job != jobs[key]:
+                changed[key] = job
+        self.spread(changed.values())
+        return changed
+
+    def settle(self, near: Collection[str] | None = None) -> None:
+        """Jobs are read at different instants, so those that disagree are read again.
+
+        With `near`, only disagreements that involve one of those jobs count.
+        """
+        confirmed: set[frozenset[str]] = set()
+        for pause in (*_PAUSES_BEFORE_REREADS, None):
+            if self._rules.removal_hides_success:
+                self._credit_removed_jobs()
+            doubts = [
+                keys
+                for keys in _disagreements(self.jobs)
+                if keys not in confirmed and (near is None or not keys.isdisjoint(near))
+            ]
+            if not doubts:
+                return
+            if pause is None:
+                self.unsettled.update(*doubts)
+                return
+            self._task.sleep(pause)
+            changed = self.reread(frozenset().union(*doubts))
+            near = None if near is None else {*near, *changed}
+            patient = pause != _PAUSES_BEFORE_REREADS[-1]
+            confirmed.update(
+                keys
+                for keys in doubts
+                if keys.isdisjoint(changed) and not (patient and self._just_moved(keys))
+            )
+
+    def _just_moved(self, keys: Iterable[str]) -> bool:
+        """Whether the broker may still be about to release one of these jobs."""
+        now, jobs = self._reader.now(), self.jobs
+        for job in (jobs[key] for key in keys):
+            if job.state == BLOCKED:
+                ends = (jobs[key].finished_at for key in job.depends_on if key in jobs)
+                if any(end and abs(now - end) < _JUST_NOW for end in ends):
+                    return True
+        return False
+
+    def _credit_removed_jobs(self) -> None:
+        """A waiter that was released shows that a job which is gone had succeeded."""
+        jobs = self.jobs
+        for waiter in [job for job in jobs.values() if job.depends_on and _was_released(job)]:
+            for key in waiter.depends_on:
+                if key in jobs and jobs[key].state == "missing" and not jobs[key].succeeded:
+                    jobs[key] = jobs[key].model_copy(update={"completed_before_removal": True})
+
+    def _room(self) -> int:
+        return max(0, self._max_jobs - len(self.jobs))
+
+    def _admit(self, fresh: Iterable[Job]) -> list[Job]:
+        admitted = []
+        for job in fresh:
+            if job.key in self.jobs or len(self.jobs) < self._max_jobs:
+                self.jobs[job.key] = job
+                admitted.append(job)
+            else:
+                self.capped = True
+        return admitted
+
+
+def _links(job: Job) -> tuple[str, ...]:
+    return (*filter(None, [job.parent]), *job.children, *job.depends_on)
+
+
+def _was_released(job: Job) -> bool:
+    if job.state == "failed":
+        return job.started_at is not None and job.attempts > 0
+    if job.state in ABSENT:
+        return job.succeeded
+    return job.state != BLOCKED and not job.pending_failure
+
+
+def _is_overtaken(needed: Job, waiter: Job) -> bool:
+    return needed.state not in ABSENT and waiter.state != "failed" and not waiter.pending_failure
+
+
+def _merged(old: Job, new: Job, seen_to_complete: bool) -> Job:
+    """That a job completed stays true when the broker drops it, and so does its place."""
+    if new.state != "missing":
+        return new
+    known: dict[str, object] = {"queue": old.queue, "name": old.name}
+    if old.succeeded or new.succeeded or seen_to_complete:
+        known.update(parent=old.parent, children=old.children, depends_on=old.depends_on)
+        known.update(completed_before_removal=True, has_payloads=old.has_payloads)
+    return new.model_copy(update=known)
+
+
+def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
+    """Sets of jobs whose readings, taken together, would make an error or a blocker."""
+    for link in odd_links(jobs):
+        if link.kind in BROKEN:
+            yield frozenset((link.parent.key, link.child.key))
+    for key, job in jobs.items():
+        if not job.depends_on and job.state != BLOCKED:
+            continue
+        unmet = [jobs.get(k) for k in job.depends_on if k not in jobs or not jobs[k].succeeded]
+        if job.state != BLOCKED:
+            # It was released, so these may have finished since they were read.
+            yield from (frozenset((key, n.key)) for n in unmet if n and _is_overtaken(n, job))
+            continue
+        if not unmet:
+            yield frozenset((key,))
+        for needed in filter(None, unmet):
+            if needed.state == "missing" or (needed.state == "failed" and needed.policies):
+                yield frozenset((key, needed.key))

@@ -1,0 +1,1 @@
+"""What to draw, as values: folding, layout, cards and charts."""

@@ -1,0 +1,218 @@
+"""A Gantt chart of a folded view, as values. The widget and the picture both draw it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import accumulate, groupby
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.timing.critical_path import find_critical_path, split, split_words
+from bqflow_widget.flow.timing.phases import PHASE_WORDS, Segment, Timing
+from bqflow_widget.flow.verdict.error_groups import error_text
+from bqflow_widget.flow.wording import count, one_line, span
+from bqflow_widget.view.cards import card_of
+from bqflow_widget.view.folding import Folded, Node
+from bqflow_widget.view.styles import STATES, Tone
+from bqflow_widget.view.time_axis import Axis
+
+_COLUMNS = 160
+_WEIGHTS = 4
+_DEEPEST = 4
+_NO_TIMES = "no times on record"
+# Later ones are drawn over earlier ones.
+_LAYERS = ("dependencies", "unknown", "worker", "delay", "failed", "running", "error")
+
+
+class Style(NamedTuple):
+    """Kinds differ in thickness or pattern too, so that colour is never the only sign."""
+
+    words: str
+    tone: Tone
+    thickness: int
+    broken: bool = False
+
+
+STYLES: dict[str, Style] = {
+    "running": Style(PHASE_WORDS["running"], "blue", 16),
+    "error": Style("attempt that failed", "red", 16),
+    "worker": Style(PHASE_WORDS["worker"], "grey", 6),
+    "delay": Style(PHASE_WORDS["delay"], "violet", 6, broken=True),
+    "dependencies": Style(PHASE_WORDS["dependencies"], "amber", 2),
+    "failed": Style(PHASE_WORDS["failed"], "red", 2, broken=True),
+    "unknown": Style(PHASE_WORDS["unknown"], "grey", 12, broken=True),
+}
+
+
+class Bar(NamedTuple):
+    kind: str
+    """A key of `STYLES`."""
+    left: float
+    width: float
+    thickness: int
+    label: str
+    tip: str
+
+
+class Row(NamedTuple):
+    id: str
+    is_group: bool
+    depth: int
+    symbol: str
+    tone: Tone
+    title: str
+    aside: str
+    """What tells it from its namesakes: a job's id, or a group's size."""
+    critical: bool
+    ran: str
+    """How long the job ran over all its attempts; for a group, the longest."""
+    description: str
+    bars: list[Bar]
+    note: str
+    """Stands in for the bars of a job that has no times."""
+
+
+class Charting:
+    """Works out every job's times once, for any folding and any stretch of time."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self.path = find_critical_path(analysis)
+        timing = Timing(analysis.graph)
+        self._segments = {key: timing.segments(job) for key, job in analysis.graph.jobs.items()}
+        lives = [segments for segments in self._segments.values() if segments]
+        self.origin = min((life[0].start for life in lives), default=timing.now)
+        end = max((life[-1].end for life in lives), default=timing.now)
+        last_event = max(
+            (life[-1].end if life[-1].phase == "running" else life[-1].start for life in lives),
+            default=end,
+        )
+        self.whole = Axis.whole(*[(at - self.origin).total_seconds() for at in (last_event, end)])
+
+    def around(self, key: str) -> Axis:
+        """The stretch in which a job ran, or else its whole life, with a margin."""
+        life = self._segments[key]
+        stretch = [segment for segment in life if segment.phase == "running"] or life
+        if not stretch:
+            return self.whole
+        start, end = self._seconds(stretch[0])[0], self._seconds(stretch[-1])[1]
+        margin = (end - start) * 0.1 + 0.002
+        return Axis.between(max(start - margin, 0), end + margin)
+
+    def rows(self, view: Folded, axis: Axis) -> list[Row]:
+        on_path = {step.key for step in self.path.steps}
+        critical = {node.id for node in view.nodes if not on_path.isdisjoint(node.members)}
+        children = {link.target for link in view.links if link.kind == "child"}
+        depths: dict[str | None, int] = {}
+        for node in view.nodes:
+            below = node.above in depths and node.id in children
+            depths[node.id] = min(depths.get(node.above, 0) + below, _DEEPEST)
+        return [self._row(node, axis, depths[node.id], node.id in critical) for node in view.nodes]
+
+    def _row(self, node: Node, axis: Axis, depth: int, critical: bool) -> Row:
+        jobs = self.analysis.graph.jobs
+        card = card_of(node, jobs)
+        lives = [self._segments[key] for key in node.members]
+        runs = [length for length in map(_running_time, lives) if length is not None]
+        ran = span(max(runs)) if runs else ""
+        if node.is_group:
+            aside, bars = card.badge, self._group_bars(lives, axis)
+            times = [f"the longest ran {ran}"] if ran else []
+            ran = ran and f"≤ {ran}"
+        else:
+            # A row has room for only the more telling half of "queue · id".
+            aside, bars = card.subtitle.rpartition(" · ")[2], self._job_bars(lives[0], axis)
+            times = [", ".join(split_words(split(lives[0]))) or _NO_TIMES]
+            times += filter(None, [error_text(jobs[node.id])])
+        on_path = ["on the critical path"] if critical else []
+        return Row(
+            id=node.id,
+            is_group=node.is_group,
+            depth=depth,
+            symbol=STATES[next(iter(card.counts))].symbol,
+            tone=card.tone,
+            title=card.title,
+            aside=aside,
+            critical=critical,
+            ran=ran,
+            description=" · ".join([card.description, *on_path, *times]),
+            bars=bars,
+            note="" if any(lives) else _NO_TIMES,
+        )
+
+    def _seconds(self, segment: Segment) -> tuple[float, float]:
+        origin = self.origin
+        return (segment.start - origin).total_seconds(), (segment.end - origin).total_seconds()
+
+    def _placed(
+        self, life: Sequence[Segment], axis: Axis
+    ) -> Iterator[tuple[Segment, float, float]]:
+        for segment in life:
+            start, end = self._seconds(segment)
+            if end >= axis.start and start <= axis.end:
+                yield segment, axis.place(start), axis.place(end)
+
+    def _job_bars(self, life: Sequence[Segment], axis: Axis) -> list[Bar]:
+        retried = any((segment.attempt or 0) > 1 for segment in life)
+        bars = []
+        for segment, left, right in self._placed(life, axis):
+            number = str(segment.attempt) if retried and segment.attempt else ""
+            tip = _tip(segment, number)
+            bars.append(_bar(_kind(segment), left, right, label=number, tip=tip))
+        return sorted(bars, key=lambda bar: _LAYERS.index(bar.kind))
+
+    def _group_bars(self, lives: Sequence[Sequence[Segment]], axis: Axis) -> list[Bar]:
+        """Counts the members in each phase, column by column, so that size does not matter."""
+        changes: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (_COLUMNS + 1))
+        for life in lives:
+            for segment, left, right in self._placed(life, axis):
+                counts = changes[_kind(segment)]
+                counts[min(int(left * _COLUMNS), _COLUMNS - 1)] += 1
+                counts[min(int(right * _COLUMNS) + 1, _COLUMNS)] -= 1
+        return [
+            bar
+            for kind in _LAYERS
+            if kind in changes
+            for bar in _crowd(kind, [*accumulate(changes[kind][:-1])])
+        ]
+
+
+def _crowd(kind: str, counts: list[int]) -> Iterator[Bar]:
+    """One bar for each stretch; where jobs ran, the more of them, the thicker."""
+    peak = max(counts) if kind == "running" else 0
+
+    def weight(number: int) -> int:
+        return -(-number * _WEIGHTS // peak) if peak else _WEIGHTS * bool(number)
+
+    column = 0
+    for level, stretch in groupby(counts, weight):
+        numbers = list(stretch)
+        left, column = column, column + len(numbers)
+        if level:
+            tip = f"{STYLES[kind].words}: up to {count(max(numbers), 'job')}"
+            bar = _bar(kind, left / _COLUMNS, column / _COLUMNS, tip=tip)
+            yield bar._replace(thickness=bar.thickness - 3 * (_WEIGHTS - level))
+
+
+def _bar(kind: str, left: float, right: float, *, tip: str, label: str = "") -> Bar:
+    return Bar(kind, round(left, 5), round(right - left, 5), STYLES[kind].thickness, label, tip)
+
+
+def _kind(segment: Segment) -> str:
+    return "error" if segment.failed else segment.phase
+
+
+def _tip(segment: Segment, number: str) -> str:
+    length = span(segment.end - segment.start)
+    if segment.phase != "running":
+        words = f"{PHASE_WORDS[segment.phase]}: {length}"
+        return f"{words} ({segment.note})" if segment.note else words
+    run = f"attempt {number} ran" if number else "ran"
+    if not segment.failed:
+        return f"{run} {length}"
+    return f"{run} {length} and failed" + (f": {one_line(segment.note)}" if segment.note else "")
+
+
+def _running_time(life: Sequence[Segment]) -> timedelta | None:
+    runs = [segment.end - segment.start for segment in life if segment.phase == "running"]
+    return sum(runs, timedelta()) if runs else None

@@ -1,0 +1,241 @@
+"""The explorer as Python sees it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+import traitlets
+from IPython.display import display
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.connect import connect
+from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.links import TOOLS, Link, parse_link
+from bqflow_widget.api.pasted import whole_number
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.wording import named
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS
+from bqflow_widget.widget.fallback import Fallback, is_unattended
+from bqflow_widget.widget.flows_tab import FlowsTab
+from bqflow_widget.widget.frame import Frame
+from bqflow_widget.widget.graph import GraphPanel
+from bqflow_widget.widget.inspector import Inspector
+from bqflow_widget.widget.live import Live
+from bqflow_widget.widget.parts import close_tree
+from bqflow_widget.widget.search import answer_searches
+from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.toolbar import Toolbar, link_of
+from bqflow_widget.widget.view import View
+
+_HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 480, 240, 4000
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+_WITHOUT_WIDGETS = "Run this cell for the interactive explorer."
+
+
+class _Shared(traitlets.TraitType[Any, Any]):
+    """A trait whose value is kept elsewhere. The explorer passes its changes on."""
+
+    def __init__(
+        self,
+        read: Callable[["FlowExplorer"], object],
+        write: Callable[["FlowExplorer", Any], None] | None = None,
+    ) -> None:
+        super().__init__(read_only=write is None)
+        self._read, self._write = read, write
+
+    def get(self, obj: Any, cls: object = None) -> Any:
+        return self._read(obj)
+
+    def set(self, obj: Any, value: Any) -> None:
+        if self._write:
+            self._write(obj, value)
+
+
+class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
+    """The widget that `bq.explore` gives.
+
+    `flow`, `selected` (a key), `tool`, `live` and `error` can be observed, and `selected`, `tool`
+    and `live` can be set. Reading `flow`, `selected`, `link` or `error` waits for a pending load.
+    """
+
+    _session: Session
+
+    flow = _Shared(lambda self: self._settled().flow)
+    error = _Shared(lambda self: self._settled().error)
+    selected = _Shared(lambda self: self._settled().selected, lambda self, key: self._select(key))
+    tool = _Shared(lambda self: self._session.tool, lambda self, tool: self._choose(tool))
+    live = _Shared(lambda self: self._session.live, lambda self, on: self._switch(on))
+
+    def __init__(
+        self,
+        source: Broker | Flow | str | None = None,
+        *,
+        height: int = _HEIGHT,
+        max_jobs: int = MAX_JOBS,
+    ) -> None:
+        self._session = session = _session_for(source, max_jobs, height)
+        self._notifying: int | None = None
+        self._view = view = View(session, height)
+        self._toolbar = Toolbar(session, view)
+        GraphPanel(session, view)
+        answer_searches(session, view)
+        self._inspector = Inspector(session, view)
+        Live(session, view)
+        self._flows = FlowsTab(session, view, session.broker) if session.broker else None
+        self._fallback = Fallback(session, self._flows, view.token)
+        super().__init__([Frame(session, view).grid], _dom_classes=["bqflow"])
+        session.observe(self._pass_on, ["flow", "selected", "tool", "live", "error"])
+
+    @property
+    def link(self) -> str:
+        """`root=…&node=…&mode=…`, which `bq.explore(broker, link=…)` and the id box take."""
+        return str(link_of(self._settled()))
+
+    def show(self, job_id: str | int, queue: str | None = None) -> None:
+        """Opens the flow of a job id or a link in the background, as the id box does."""
+        self._toolbar.open(job_id, queue)
+
+    def refresh(self) -> None:
+        """Reads the flow again in the background."""
+        self._session.refresh()
+
+    def back(self) -> None:
+        self._toolbar.back()
+
+    def forward(self) -> None:
+        self._toolbar.forward()
+
+    def close(self) -> None:
+        """Removes the widget, and releases its threads and any connection that it made itself."""
+        session = getattr(self, "_session", None)  # Also called when `__init__` has raised.
+        if session is not None and not session.closed:
+            session.close()
+            super().close()
+            for part in (*self.children, self.layout):
+                close_tree(part)
+
+    def __repr__(self) -> str:
+        flow = self._session.flow
+        about = f" of {named(flow.root)}: {flow.why().status}" if flow else ""
+        return f"<FlowExplorer{about}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        self._wait_for_content()
+        return self._fallback.bundle() | self._widget_bundle()
+
+    def _ipython_display_(self) -> None:
+        if is_unattended():
+            self._wait_for_content()
+        else:
+            self._view.send_app_ahead()
+        self._fallback.display()
+        hint = f'<small style="opacity:.7">{_WITHOUT_WIDGETS}</small>'
+        words = {"text/plain": _WITHOUT_WIDGETS, "text/html": hint}
+        if widget := self._widget_bundle():
+            display(words | widget, raw=True)  # type: ignore[no-untyped-call]
+
+    def _display_(self) -> View:
+        """What marimo shows. It runs anywidgets but not ipywidgets, so the forms are left out."""
+        self._view.framed = False
+        self._view.tabs = tuple(tab for tab in self._view.tabs if tab[0] in ("explore", "flows"))
+        return self._view
+
+    def _widget_bundle(self) -> dict[str, Any]:
+        if self._session.closed:
+            return {}
+        return {_WIDGET_TYPE: {"version_major": 2, "version_minor": 0, "model_id": self.model_id}}
+
+    def _settled(self) -> Session:
+        # An observer holds the lock that the load needs in order to finish.
+        if self._notifying != threading.get_ident():
+            try:
+                self._session.loader.wait()
+            except KeyboardInterrupt:
+                self._session.loader.cancel()
+                raise
+        return self._session
+
+    def _wait_for_content(self) -> None:
+        if self._settled().flow is None and self._flows:
+            self._flows.scanner.wait()
+
+    def _pass_on(self, change: traitlets.Bunch) -> None:
+        with self._session.lock:
+            outer, self._notifying = self._notifying, threading.get_ident()
+            try:
+                self.notify_change(traitlets.Bunch(change, owner=self))
+            except Exception as error:  # A user's observer must not stop the panels after it.
+                if change.name != "error":
+                    self._session.report(error)
+            finally:
+                self._notifying = outer
+
+    def _select(self, key: object) -> None:
+        if key is not None and not isinstance(key, str):
+            raise InvalidInput("selected must be the key of a job, such as flow.root.key.")
+        with self._settled().lock:
+            self._session.selected = key
+
+    def _choose(self, tool: Any) -> None:
+        if tool not in TOOLS:
+            raise InvalidInput(f"tool must be one of {', '.join(TOOLS)}.")
+        with self._session.lock:
+            self._session.tool = tool
+
+    def _switch(self, on: object) -> None:
+        if not isinstance(on, bool):
+            raise InvalidInput("live must be True or False.")
+        if on and self._session.broker is None:
+            raise InvalidInput("A recording cannot be live. Use bq.explore(broker, job_id).")
+        with self._session.lock:
+            self._session.live = on
+
+
+def explore(
+    source: Broker | Flow | str | None = None,
+    job_id: str | int | None = None,
+    queue: str | None = None,
+    *,
+    link: str | None = None,
+    live: bool = False,
+    height: int = _HEIGHT,
+    max_jobs: int = MAX_JOBS,
+) -> FlowExplorer:
+    """Shows the flow of any of its jobs, with what blocks it selected.
+
+    `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `Flow` to look at with no
+    broker. With neither `job_id` nor `link`, a broker's flows are listed. The flow loads in the
+    background, and what goes wrong there is shown in the widget. `height` is in pixels.
+    """
+    if job_id is not None and link is not None:
+        raise InvalidInput("Give a job id or link=, not both.")
+    explorer = FlowExplorer(source, height=height, max_jobs=max_jobs)
+    try:
+        explorer.live = live
+        if job_id is not None:
+            explorer.show(job_id, queue)
+        elif link is not None:
+            explorer._toolbar.follow(parse_link(link), queue)
+        elif not isinstance(source, Flow):
+            explorer._toolbar.follow(Link(mode="flows"))
+    except BaseException:
+        explorer.close()
+        raise
+    return explorer
+
+
+def _session_for(source: object, max_jobs: int, height: int) -> Session:
+    if whole_number(height, "height", _MOST_HEIGHT) < _LEAST_HEIGHT:
+        raise InvalidInput(f"height must be at least {_LEAST_HEIGHT} pixels.")
+    whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
+    if isinstance(source, Flow):
+        return Session(flow=source)
+    if isinstance(source, Broker):
+        return Session(source, max_jobs=max_jobs)
+    if source is not None and not isinstance(source, str):
+        raise InvalidInput(
+            f"explore() takes a broker, a broker's URL or a Flow, not {type(source).__name__}. "
+            "For a saved file, use bq.explore(bq.load(path))."
+        )
+    return Session(connect(source), max_jobs=max_jobs, owns_broker=True)

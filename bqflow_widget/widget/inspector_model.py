@@ -1,0 +1,212 @@
+"""What the inspector says about one job. Every text is cut to a size that a page can bear."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from bqflow_widget.api.reading import JobDetails
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
+from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
+from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
+from bqflow_widget.widget.search import job_row, matching
+from bqflow_widget.widget.view import Json
+
+_MOST_ITEMS = 8
+_MOST_FACTS = 60
+_LONGEST_FACT = 600
+_LONGEST_LOG_LINE = 2000
+_NO_RESULT: dict[ResultStatus, tuple[str, str]] = {
+    "no-result": ("none", "The job finished, and the broker holds no result for it."),
+    "not-finished": ("not finished", "The job has not finished."),
+    "not-stored": ("no longer stored", "The broker no longer stores this job or its result."),
+    "not-captured": ("not captured", "This reading of the flow left it out."),
+}
+
+
+def inspector_model(analysis: Analysis, job: Job, details: JobDetails | None, lack: str) -> Json:
+    """`lack` says why there are no `details`."""
+    look = STATES[shown_state(job)]
+    logs = details.logs if details else analysis.snapshot.logs.get(job.key)
+    sections = [*_links(analysis, job)]
+    if job.state not in ABSENT:
+        raw = details.raw if details else {name: value for name, value in job if value != ()}
+        sections = [
+            *_stack(job),
+            _section("Details", _attempts(job), facts=_details(job), is_open=not job.error),
+            _data(job),
+            _result(job),
+            _logs(logs, lack),
+            *sections,
+            _timeline(job),
+            _options(job),
+            _section("Raw JSON", "" if details else "as bqflow read it", code=json_text(raw)),
+        ]
+    elif job.state == "missing":
+        sections.insert(0, _result(job))
+    return {
+        "key": job.key,
+        "name": one_line(job.label, 120),
+        "state": f"{look.symbol} {job.state}",
+        "tone": look.tone,
+        "subtitle": one_line(" · ".join(filter(None, [job.queue, job.id])), 200),
+        "error": _safe(job.error or job.pending_failure or ""),
+        "why": _why(analysis, job),
+        "sections": sections,
+    }
+
+
+def _section(
+    title: str,
+    hint: str = "",
+    *,
+    note: str = "",
+    code: str = "",
+    facts: Iterable[tuple[str, object]] = (),
+    jobs: Sequence[Job] = (),
+    is_open: bool = False,
+) -> Json:
+    stated = [(name, value) for name, value in facts if value not in (None, "")][:_MOST_FACTS]
+    return {
+        "title": title,
+        "hint": one_line(hint, 60),
+        "note": one_line(note, _LONGEST_FACT),
+        "code": _safe(code),
+        "facts": [[one_line(name), one_line(str(value), _LONGEST_FACT)] for name, value in stated],
+        "jobs": [job_row(job) for job in jobs],
+        "open": is_open,
+    }
+
+
+def _safe(text: str) -> str:
+    return printable(clipped(text))
+
+
+def _why(analysis: Analysis, job: Job) -> Json | None:
+    blocker = next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
+    evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
+    remedies = []
+    if blocker:
+        evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
+        # Among jobs that share a cause, the remedy for a neighbour is not this job's.
+        others = set(blocker.keys) - {job.key}
+        remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
+        if not any(remedy.action for remedy in remedies):
+            remedies = list(blocker.remedies)
+    if not evidence and not remedies:
+        return None
+    return {
+        "title": "Why it holds the flow up" if blocker else "What is known",
+        "evidence": [one_line(fact, _LONGEST_FACT) for fact in evidence[:_MOST_ITEMS]],
+        "remedies": [one_line(remedy.text, _LONGEST_FACT) for remedy in remedies[:_MOST_ITEMS]],
+    }
+
+
+def _stack(job: Job) -> Iterator[Json]:
+    if job.stack:
+        lines = "\n".join(job.stack)
+        yield _section("Stack", count(lines.count("\n") + 1, "line"), code=lines)
+
+
+def _attempts(job: Job) -> str:
+    if job.attempts:
+        return f"{job.attempts} of {count(job.max_attempts, 'attempt')} failed"
+    # A manual retry starts the count again.
+    earlier = sum(step.state == "failed" for step in job.timeline)
+    return f"{earlier} failed before a retry" if earlier and job.state != "failed" else ""
+
+
+def _details(job: Job) -> list[tuple[str, object]]:
+    progress = [f"{job.progress:g}%" if job.progress else "", job.progress_message]
+    return [
+        ("Attempts", _attempts(job) or f"none failed, of {job.max_attempts} allowed"),
+        ("Progress", " · ".join(filter(None, progress))),
+        ("Created", _when(job.created_at)),
+        ("Due", _when(job.due_at)),
+        ("Started", _when(job.started_at)),
+        ("Finished", _when(job.ended_at)),
+        ("Ran for", None if job.duration is None else span(job.duration)),
+        ("Heartbeat", _when(job.heartbeat_at) if job.state == "active" else None),
+    ]
+
+
+def _when(moment: datetime | None) -> str | None:
+    return clock(moment.astimezone(UTC)) if moment else None
+
+
+def _time(moment: datetime) -> str:
+    return moment.astimezone(UTC).time().isoformat("milliseconds")
+
+
+def _payload(title: str, value: Any) -> Json:
+    text = json_text(value)
+    whole = f"All of it is in explorer.flow.jobs[explorer.selected].{title.lower()}."
+    return _section(title, text, code=text, note=whole if len(text) > MOST_CHARACTERS else "")
+
+
+def _data(job: Job) -> Json:
+    if job.has_payloads or job.data is not None:
+        return _payload("Data", job.data)
+    hint, note = _NO_RESULT["not-captured"]
+    return _section("Data", hint, note=note)
+
+
+def _result(job: Job) -> Json:
+    if job.result_status == "returned" or job.result is not None:
+        return _payload("Result", job.result)
+    hint, note = _NO_RESULT[job.result_status]
+    return _section("Result", hint, note=note)
+
+
+def _logs(logs: Sequence[LogLine] | None, lack: str) -> Json:
+    if logs is None:
+        return _section("Logs", note=lack)
+    if not logs:
+        return _section("Logs", "none", note="The job has logged nothing.")
+    lines, room = [], MOST_CHARACTERS
+    for log in reversed(logs):
+        level = log.level if log.level != "info" else None
+        line = " ".join(filter(None, [_time(log.at) if log.at else "", level, log.message]))
+        line = line if len(line) <= _LONGEST_LOG_LINE else line[:_LONGEST_LOG_LINE] + "…"
+        if (room := room - len(line) - 1) < 0:
+            break
+        lines.append(line)
+    note = f"The last {len(lines):,} are shown." if len(lines) < len(logs) else ""
+    return _section("Logs", count(len(logs), "line"), code="\n".join(reversed(lines)), note=note)
+
+
+def _links(analysis: Analysis, job: Job) -> Iterator[Json]:
+    graph = analysis.graph
+    for title, linked in (("Runs after", graph.before), ("Runs before", graph.after)):
+        if keys := linked(job.key):
+            jobs = matching((graph.jobs[key] for key in keys), "")
+            rest = len(jobs[_MOST_ITEMS:])
+            yield _section(
+                title,
+                named(jobs[0]) if len(jobs) == 1 else count(len(jobs), "job"),
+                jobs=jobs[:_MOST_ITEMS],
+                note=f"and {rest:,} more" if rest else "",
+            )
+
+
+def _timeline(job: Job) -> Json:
+    facts = []
+    for step in job.timeline[-_MOST_FACTS:]:
+        attempt = f"attempt {step.attempt}" if step.attempt else ""
+        said = [step.state, attempt, step.worker, step.error and one_line(step.error)]
+        facts.append((_time(step.at), " · ".join(filter(None, said))))
+    cut = not job.timeline_complete or len(facts) < len(job.timeline)
+    note = "Times are in UTC." + " Some steps are not known." * cut
+    hint = count(len(job.timeline), "step") if job.timeline else "not recorded"
+    return _section("Timeline", hint, facts=facts, note=note if facts else "No step is known.")
+
+
+def _options(job: Job) -> Json:
+    facts: list[tuple[str, object]] = [
+        ("attempts", job.max_attempts),
+        ("priority", job.priority or None),
+        *[(policy, "true") for policy in job.policies],
+        *[(name, json_text(value)) for name, value in job.options.items()],
+    ]
+    return _section("Options", ", ".join(job.policies), facts=facts)

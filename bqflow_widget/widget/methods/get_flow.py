@@ -1,0 +1,102 @@
+"""The form for `broker.get_flow`."""
+
+from itertools import islice
+
+import ipywidgets
+from markupsafe import Markup
+
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowNode, FlowTree
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.methods.fields import number_in, text_box
+from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
+
+_NODES_SHOWN = 500
+_CHARACTERS_SHOWN = 300_000
+_DEEPEST_INDENT = 20
+
+
+class GetFlowPanel(ipywidgets.VBox):  # type: ignore[misc]
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.runner = session.runner()
+        self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
+        self._depth, self._children = text_box("Depth", 10), text_box("Children", 20)
+        for box in (self._depth, self._children):
+            box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "11em"
+        self._suggested = ("", "")
+        button = ipywidgets.Button(description="Get flow")
+        button.on_click(self._ask)
+        self._answer = ipywidgets.HTML()
+        fields = ipywidgets.HBox([self._id, self._queue, self._depth, self._children, button])
+        super().__init__(
+            [fields.add_class("bqf-row"), parts.RunnerStatus(self.runner), self._answer]
+        )
+        self.add_class("bqf-stack")
+
+    def suggest(self, job: Job) -> None:
+        """Fills in the selected job, unless something else was typed."""
+        if (self._id.value, self._queue.value) == self._suggested:
+            self._id.value, self._queue.value = self._suggested = job.id, job.queue
+
+    def _ask(self, _: object) -> None:
+        with self._session.handling():
+            broker = self._session.broker
+            assert broker
+            job_id, queue = self._id.value, self._queue.value.strip() or None
+            label = f"get_flow of {one_line(job_id, 60)}"
+
+            def failed(error: Exception) -> None:
+                self._answer.value = markup.note(f"{label}: {explain(error)}", kind="error")
+
+            try:
+                depth = number_in(self._depth, "depth")
+                children = number_in(self._children, "max_children")
+            except InvalidInput as error:
+                self.runner.cancel()
+                failed(error)
+                return
+            self.runner.start(
+                label,
+                lambda progress, cancel: _described(
+                    broker.get_flow(
+                        job_id, queue, depth, children, progress=progress, cancel=cancel
+                    )
+                ),
+                lambda answer: setattr(self._answer, "value", answer),
+                failed,
+            )
+
+
+def _described(tree: FlowTree) -> Markup:
+    limits = f"depth={tree.depth}, max_children={tree.max_children}"
+    line = python_line.shown(f"broker.get_flow({tree.job_id!r}, {tree.queue!r}, {limits})")
+    title = markup.heading(tree.target)
+    if tree.root is None:
+        states = markup.note(markup.tag("b", "Not found. "), tree.reason, kind="warning")
+    else:
+        nodes = list(tree.walk())
+        rows = [_row(depth, node) for depth, node in islice(nodes, _NODES_SHOWN)]
+        if len(nodes) > _NODES_SHOWN:
+            rows.append(markup.muted(f"and {count(len(nodes) - _NODES_SHOWN, 'more job')}"))
+        scrolling = Markup('<div style="max-height:24em;overflow:auto" tabindex="0">{}</div>')
+        states = scrolling.format(Markup().join(rows))
+    raw = markup.json_block(tree.to_json(), _CHARACTERS_SHOWN)
+    both = [markup.tag("div", states), markup.tag("div", raw)]
+    return title + markup.tag("div", *both, classes="bqf-columns") + line
+
+
+def _row(depth: int, node: FlowNode) -> Markup:
+    job = node.job
+    omitted = f", {node.omitted:,} of its children not read" if node.omitted else ""
+    where = f" in {one_line(job.queue, 60)}" if job.queue else ""
+    return Markup('<div style="padding:2px 0 2px {}em">{} {}{}</div>').format(
+        1.5 * min(depth, _DEEPEST_INDENT),
+        markup.state_badge(job.state),
+        markup.text(named(job)),
+        markup.muted(where + omitted),
+    )

@@ -1,0 +1,264 @@
+"""The state that all panels of one explorer share."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import traitlets
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.links import TOOLS, Tool
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.reading.load import MAX_JOBS
+from bqflow_widget.view.folding import Folded, Folding, first_focus
+from bqflow_widget.widget.runner import Runner, Work, explain
+
+
+class Session(traitlets.HasTraits):
+    """Observers run on whichever thread made the change, and must not wait for the broker.
+
+    `selected` is always None or a key of `flow`, also while observers run.
+    """
+
+    flow = traitlets.Instance(Flow, allow_none=True)
+    selected = traitlets.Unicode(None, allow_none=True)
+    tool = traitlets.Enum(TOOLS, default_value="explore")
+    folded = traitlets.Instance(
+        Folded, allow_none=True, help="The graph's nodes as they are drawn."
+    )
+    error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
+    opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
+    live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
+    loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
+
+    def __init__(
+        self,
+        broker: Broker | None = None,
+        flow: Flow | None = None,
+        *,
+        max_jobs: int = MAX_JOBS,
+        owns_broker: bool = False,
+    ) -> None:
+        super().__init__()
+        self.broker = broker
+        """None for a recording."""
+        self.lock = threading.RLock()
+        self.closed = False
+        self.read_at = time.time()
+        """When `flow` arrived, by this machine's clock."""
+        self._folding: Folding | None = None
+        self._live_until_done = False
+        self._owns_broker = owns_broker
+        self._max_jobs = max_jobs
+        self._closing = ExitStack()
+        self._reopen: Callable[[], None] | None = None
+        self.loader = self.runner()
+        if flow is not None:
+            self.show(flow)
+
+    @property
+    def job(self) -> Job | None:
+        """The selected job."""
+        with self.lock:
+            return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
+
+    def offers(self, tool: Tool) -> bool:
+        """A recording has no tool that needs a broker."""
+        return self.broker is not None or tool in ("explore", "timeline")
+
+    def open(
+        self,
+        job_id: str,
+        queue: str | None = None,
+        *,
+        select: str | None = None,
+        tool: Tool | None = "explore",
+    ) -> None:
+        """Loads the flow of a job in the background, then shows it in `tool`."""
+        broker = self.broker
+        if broker is None:
+            self._open_recorded(job_id, select, tool)
+            return
+        with self.lock:
+            self._load(
+                f"Opening {one_line(job_id, 60)}",
+                lambda progress, cancel: broker.flow(
+                    job_id, queue, self._max_jobs, progress=progress, cancel=cancel
+                ),
+                lambda flow: self.show(flow, select=select, tool=tool),
+            )
+            self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool)
+
+    def refresh(self) -> None:
+        """Reads the flow again in the background. The view stays as it is until that succeeds."""
+        with self.lock:
+            broker, flow = self.broker, self.flow
+            if self._reopen and (self.loader.busy or flow is None):
+                self._reopen()
+            elif broker is not None and flow is not None:
+                self._reopen = None
+                self._load(
+                    "Refreshing",
+                    lambda progress, cancel: broker.refresh(flow, progress=progress, cancel=cancel),
+                    self._refreshed,
+                )
+
+    def follow(self) -> None:
+        """After a write: reads the flow again, and is live at least until it is done."""
+        with self.lock:
+            self.refresh()
+            if not self.live:
+                self.live = self._live_until_done = True
+
+    def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
+        """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
+        analysis = analysis_of(flow)
+        selected = select if select and select in flow.jobs else first_to_see(flow)
+        with self.lock, self.hold_trait_notifications():
+            self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
+            self.read_at = time.time()
+            self.opened += 1
+            self.loads += 1
+            self.flow = flow
+            self.folded = self._folding.view
+            self.selected = selected
+            self.tool = tool or self.tool
+
+    def update(self, flow: Flow) -> None:
+        """Replaces the flow by a newer reading of it."""
+        with self.lock, self.hold_trait_notifications():
+            self.read_at = time.time()
+            self.flow = flow
+            if self.selected not in flow.jobs:
+                self.selected = first_to_see(flow)
+            self._refold(lambda folding: folding.update(analysis_of(flow).graph))
+
+    @property
+    def can_fold(self) -> bool:
+        return self._folding is not None and self._folding.has_opened
+
+    def open_group(self, node_id: str) -> None:
+        self._refold(lambda folding: folding.open(node_id))
+
+    def fold(self) -> None:
+        """Closes the groups that were opened, except on the way to the selected job."""
+        self._refold(Folding.close_pages)
+
+    def runner(self) -> Runner:
+        """A new lane for background work, which closes with the session."""
+        runner = Runner(self.lock, self.spawn)
+        self.on_close(runner.close)
+        return runner
+
+    def spawn(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self._release_broker()  # Work that outlived the session may have reconnected.
+
+        threading.Thread(target=run, name="bqflow-explorer", daemon=True).start()
+
+    def report(self, error: BaseException) -> None:
+        self.error = explain(error)
+
+    @contextmanager
+    def handling(self) -> Iterator[None]:
+        """For click handlers: takes the lock, and shows errors that Jupyter would only log."""
+        with self.lock:
+            try:
+                yield
+            except Exception as error:
+                self.report(error)
+
+    def on_close(self, release: Callable[[], object]) -> None:
+        self._closing.callback(release)
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+            self.unobserve_all()
+            self._reopen = self._folding = None
+        self._closing.close()
+        self._release_broker()
+
+    def _release_broker(self) -> None:
+        if self.closed and self._owns_broker and self.broker:
+            self.broker.close()
+
+    @traitlets.validate("selected")
+    def _known_job(self, proposal: traitlets.Bunch) -> str | None:
+        key: str | None = proposal.value
+        if key is not None and (self.flow is None or key not in self.flow.jobs):
+            raise InvalidInput(
+                f"The open flow has no job with the key {one_line(key, 80)!r}. "
+                "Its keys are in explorer.flow.jobs."
+            )
+        return key
+
+    @traitlets.validate("tool")
+    def _offered_tool(self, proposal: traitlets.Bunch) -> Tool:
+        tool: Tool = proposal.value
+        if not self.offers(tool):
+            raise InvalidInput(f"A recording has no {tool!r} tool. Use bq.explore(broker, job_id).")
+        return tool
+
+    @traitlets.observe("flow", "opened", "live")
+    def _stop_following(self, change: traitlets.Bunch) -> None:
+        is_over = change.name != "flow" or change.new.why().status == "done"
+        if self._live_until_done and is_over:
+            self.live = self._live_until_done = False
+
+    @traitlets.observe("selected")
+    def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
+        if self.folded and self.selected and not self.folded.shows(self.selected):
+            self._refold(lambda _: None)
+
+    def _refold(self, change: Callable[[Folding], object]) -> None:
+        with self.lock:
+            if self._folding:
+                change(self._folding)
+                if self.selected:
+                    self._folding.reveal(self.selected)
+                self.folded = self._folding.view
+
+    def _refreshed(self, flow: Flow) -> None:
+        with self.hold_trait_notifications():
+            self.loads += 1
+            self.update(flow)
+
+    def _load(self, label: str, read: Work[Flow], done: Callable[[Flow], None]) -> None:
+        def analysed(flow: Flow) -> Flow:
+            # Computed here, so that the lock is not held meanwhile.
+            flow.why(), flow.findings
+            return flow
+
+        self.error = ""
+        self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, self.report)
+
+    def _open_recorded(self, job_id: str, select: str | None, tool: Tool | None) -> None:
+        with self.lock:
+            jobs = self.flow.jobs if self.flow else {}
+            named = (key for key, job in jobs.items() if job_id in (key, job.id))
+            if (key := next(named, None)) is None:
+                self.error = (
+                    f"This recording has no job {one_line(job_id, 80)!r}. "
+                    "To open another flow, use bq.explore(broker, job_id)."
+                )
+                return
+            with self.hold_trait_notifications():
+                self.error = ""
+                self.selected = select if select in jobs else key
+                self.tool = tool or self.tool
+
+
+def first_to_see(flow: Flow) -> str:
+    """The worst blocker, or the job that was asked for if nothing blocks."""
+    blocking = (key for blocker in flow.why().blockers for key in blocker.keys)
+    asked = analysis_of(flow).snapshot.start
+    known = (key for keys in (blocking, [asked]) for key in keys if key in flow.jobs)
+    return next(known, flow.root.key)

@@ -1,1 +1,0 @@
-"""Reading from brokers: one small protocol, and a folder for each broker."""

@@ -1,1 +1,0 @@
-"""BullMQ on Redis: plain commands to read, and the makers' scripts to write."""

@@ -1,0 +1,1 @@
+from tests.reading.conftest import bunqueue, connect, read  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.creation.conftest import broker, bunqueue, latest, offline  # noqa: F401
