@@ -26,6 +26,17 @@ class OddLink(NamedTuple):
     child: Job
 
 
+def tolerates_failure(child: Job) -> bool:
+    """Whether the child's policy lets its parent run if the child fails."""
+    return bool(child.policies) and "failParentOnFailure" not in child.policies
+
+
+def is_tolerated_failure(child: Job, parent_key: str | None) -> bool:
+    """Whether this is a failed child of that parent, whose policy lets the parent run."""
+    is_child = parent_key is not None and child.parent == parent_key
+    return is_child and child.state == "failed" and tolerates_failure(child)
+
+
 def odd_links_in(graph: Graph) -> Iterator[OddLink]:
     jobs = graph.jobs
     if graph.tree is None:
@@ -66,7 +77,7 @@ def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
             yield OddLink("disowned", parent, child)
         elif child.key in awaited:
             continue
-        elif _has_tolerated_failure(child):
+        elif _was_let_go(child):
             yield OddLink("tolerated", parent, child)
         elif overtaken:
             yield OddLink("overtaken", parent, child)
@@ -76,11 +87,12 @@ def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
             yield OddLink("unawaited", parent, child)
 
 
-def _has_tolerated_failure(child: Job) -> bool:
-    """It may have been retried since."""
+def _was_let_go(child: Job) -> bool:
+    """Whether the child has had a tolerated failure. It may have been retried since."""
     if child.state == "missing":
         return child.has_failed
-    if not set(child.policies) - {"failParentOnFailure"}:
+    # With conflicting policies, any of them may be the one that the broker applied.
+    if not tolerates_failure(child) and len(child.policies) <= 1:
         return False
     return (
         child.state == "failed"

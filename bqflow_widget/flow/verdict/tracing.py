@@ -5,6 +5,7 @@ from datetime import datetime
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, READY, Job
+from bqflow_widget.flow.links import is_tolerated_failure
 from bqflow_widget.flow.verdict.expiry import expires_at
 
 
@@ -43,7 +44,8 @@ class Trace:
 
     def _follow(self) -> None:
         graph = self.graph
-        self._start_from([job for job in graph.last_jobs if not _was_tolerated(job)])
+        # A last job that names a parent has outlived it.
+        self._start_from([j for j in graph.last_jobs if not is_tolerated_failure(j, j.parent)])
         # Nothing leads to a cycle that has no job after it.
         self._start_from([graph.jobs[key] for keys in graph.cycles for key in keys])
 
@@ -104,9 +106,3 @@ def _as_workers_see_it(job: Job) -> Job:
     if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
         return job.model_copy(update={"state": "delayed" if job.due_at else "waiting"})
     return job
-
-
-def _was_tolerated(last: Job) -> bool:
-    """Of a job whose parent is gone: its failure did not keep that parent from running."""
-    tolerant = bool(last.policies) and "failParentOnFailure" not in last.policies
-    return last.state == "failed" and last.parent is not None and tolerant
