@@ -4,7 +4,7 @@ import os
 import re
 import ssl
 from os import PathLike
-from typing import get_args
+from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bqflow_widget.api.broker import Broker
@@ -21,6 +21,32 @@ _REDIS_PORT = re.compile(r":6379(?:[/?]|$)")
 _LAST_PORT = 65_535
 
 
+class _Options(TypedDict, total=False):
+    writable: bool
+    timeout: float
+    ca: str | PathLike[str] | None
+
+
+class _BunqueueOptions(_Options, total=False):
+    tcp: int | str | None
+    token: str | None
+    storage: Storage | None
+    tcp_tls: bool | None
+    requests_per_minute: int | None
+
+
+class _AnyOptions(_BunqueueOptions, total=False):
+    prefix: str | None
+    version: int | None
+
+
+# A type cannot read a URL, so the options tell the brokers apart. With none, editors offer both.
+@overload
+def connect(url: str | None = None, **options: Unpack[_Options]) -> BunqueueBroker | Broker: ...
+@overload
+def connect(url: str | None = None, **options: Unpack[_BunqueueOptions]) -> BunqueueBroker: ...
+@overload
+def connect(url: str | None = None, **options: Unpack[_AnyOptions]) -> Broker: ...
 def connect(
     url: str | None = None,
     *,

@@ -75,7 +75,8 @@ def open_broker(url: str | None, options: Options) -> Broker:
             "No broker was named. Give its URL first, such as http://localhost:6790 or "
             "redis://localhost:6379, or set BQFLOW_URL."
         )
-    return connect(url, **given)
+    broker: Broker = connect(url, **given)
+    return broker
 
 
 def read_flow(words: Sequence[str], options: Options, *, payloads: bool = True) -> Flow:
