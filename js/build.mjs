@@ -5,7 +5,12 @@ import { build } from "esbuild";
 const outdir = "../bqflow_widget/widget/static";
 
 await build({
-  entryPoints: { loader: "src/loader.ts", app: "src/app.ts", style: "styles/index.css" },
+  entryPoints: {
+    loader: "src/loader.ts",
+    app: "src/app.ts",
+    editor: "src/editor.ts",
+    style: "styles/index.css",
+  },
   outdir,
   bundle: true,
   format: "esm",

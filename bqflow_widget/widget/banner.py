@@ -6,18 +6,20 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.wording import named, one_line, tally
 from bqflow_widget.view.styles import STATUSES
-from bqflow_widget.widget.view import Json
+from bqflow_widget.widget.messages import Banner, Expiry, Line
 
 _MOST_LINES = 30
 _LONGEST_LINE = 600
 
 
-def banner_model(analysis: Analysis, read_at: float | None) -> Json:
+def banner_model(analysis: Analysis, read_at: float | None) -> Banner:
     """`read_at` starts the countdown. A recording has none."""
     verdict, findings = analysis.verdict, analysis.findings
 
-    def first_known(keys: Iterable[str]) -> str | None:
-        return next((key for key in keys if key in analysis.graph.jobs), None)
+    def line(code: str, severity: str, message: str, keys: Iterable[str]) -> Line:
+        key = next((key for key in keys if key in analysis.graph.jobs), None)
+        message = one_line(message, _LONGEST_LINE)
+        return {"code": one_line(code, 40), "severity": severity, "message": message, "key": key}
 
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
     return {
@@ -30,28 +32,17 @@ def banner_model(analysis: Analysis, read_at: float | None) -> Json:
         "incomplete": not analysis.complete,
         "expiry": _expiry(analysis, read_at),
         "blockers": [
-            {
-                "cause": blocker.cause,
-                "message": one_line(blocker.message, _LONGEST_LINE),
-                "key": first_known(blocker.keys),
-            }
-            for blocker in verdict.blockers[:_MOST_LINES]
+            line(one.cause, "", one.message, one.keys) for one in verdict.blockers[:_MOST_LINES]
         ],
         "more_blockers": len(verdict.blockers[_MOST_LINES:]),
         "findings": [
-            {
-                "code": one_line(finding.code, 40),
-                "severity": finding.severity,
-                "message": one_line(finding.message, _LONGEST_LINE),
-                "key": first_known(finding.keys),
-            }
-            for finding in findings[:_MOST_LINES]
+            line(one.code, one.severity, one.message, one.keys) for one in findings[:_MOST_LINES]
         ],
         "more_findings": len(findings[_MOST_LINES:]),
     }
 
 
-def _expiry(analysis: Analysis, read_at: float | None) -> Json | None:
+def _expiry(analysis: Analysis, read_at: float | None) -> Expiry | None:
     snapshot = analysis.snapshot
     if analysis.verdict.expires_at is None:
         return None
@@ -61,5 +52,5 @@ def _expiry(analysis: Analysis, read_at: float | None) -> Json | None:
         "note": one_line(snapshot.source.rules.lifetime_note, _LONGEST_LINE),
         # A length of time, since the broker's clock and ours may differ.
         "seconds": (due - snapshot.captured_at).total_seconds(),
-        "from": read_at,
+        "read_at": read_at,
     }

@@ -16,16 +16,12 @@ from bqflow_widget.api.pasted import whole_number
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS
+from bqflow_widget.widget.controllers import Controllers
 from bqflow_widget.widget.fallback import Fallback, is_unattended
-from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.frame import Frame
-from bqflow_widget.widget.graph import GraphPanel
-from bqflow_widget.widget.inspector import Inspector
-from bqflow_widget.widget.live import Live
 from bqflow_widget.widget.parts import close_tree
-from bqflow_widget.widget.search import answer_searches
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.toolbar import Toolbar, link_of
+from bqflow_widget.widget.toolbar import link_of
 from bqflow_widget.widget.view import View
 
 _HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 480, 240, 4000
@@ -33,8 +29,8 @@ _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _WITHOUT_WIDGETS = "Run this cell for the interactive explorer."
 
 
-class _Shared(traitlets.TraitType[Any, Any]):
-    """A trait whose value is kept elsewhere. The explorer passes its changes on."""
+class _SessionTrait(traitlets.TraitType[Any, Any]):
+    """A trait whose value the session keeps. The explorer passes its changes on."""
 
     def __init__(
         self,
@@ -61,11 +57,13 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     _session: Session
 
-    flow = _Shared(lambda self: self._settled().flow)
-    error = _Shared(lambda self: self._settled().error)
-    selected = _Shared(lambda self: self._settled().selected, lambda self, key: self._select(key))
-    tool = _Shared(lambda self: self._session.tool, lambda self, tool: self._choose(tool))
-    live = _Shared(lambda self: self._session.live, lambda self, on: self._switch(on))
+    flow = _SessionTrait(lambda self: self._settled().flow)
+    error = _SessionTrait(lambda self: self._settled().error)
+    selected = _SessionTrait(
+        lambda self: self._settled().selected, lambda self, key: self._select(key)
+    )
+    tool = _SessionTrait(lambda self: self._session.tool, lambda self, tool: self._choose(tool))
+    live = _SessionTrait(lambda self: self._session.live, lambda self, on: self._switch(on))
 
     def __init__(
         self,
@@ -75,15 +73,11 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         max_jobs: int = MAX_JOBS,
     ) -> None:
         self._session = session = _session_for(source, max_jobs, height)
-        self._notifying: int | None = None
-        self._view = view = View(session, height)
-        self._toolbar = Toolbar(session, view)
-        GraphPanel(session, view)
-        answer_searches(session, view)
-        self._inspector = Inspector(session, view)
-        Live(session, view)
-        self._flows = FlowsTab(session, view, session.broker) if session.broker else None
-        self._fallback = Fallback(session, self._flows, view.token)
+        controllers = Controllers(session)
+        self._screen, self._toolbar = controllers.screen, controllers.toolbar
+        self._flows = controllers.flows
+        self._view = view = View(self._screen, height)
+        self._fallback = Fallback(session, self._flows, self._screen.state["token"])
         super().__init__([Frame(session, view).grid], _dom_classes=["bqflow"])
         session.observe(self._pass_on, ["flow", "selected", "tool", "live", "error"])
 
@@ -137,8 +131,8 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     def _display_(self) -> View:
         """What marimo shows. It runs anywidgets but not ipywidgets, so the forms are left out."""
-        self._view.framed = False
-        self._view.tabs = tuple(tab for tab in self._view.tabs if tab[0] in ("explore", "flows"))
+        tabs = [tab for tab in self._screen.state["tabs"] if tab[0] in ("explore", "flows")]
+        self._screen.show(framed=False, tabs=tabs)
         return self._view
 
     def _widget_bundle(self) -> dict[str, Any]:
@@ -147,8 +141,8 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         return {_WIDGET_TYPE: {"version_major": 2, "version_minor": 0, "model_id": self.model_id}}
 
     def _settled(self) -> Session:
-        # An observer holds the lock that the load needs in order to finish.
-        if self._notifying != threading.get_ident():
+        # A load is not over until its observers have run, so an observer cannot wait for one.
+        if self._session.lock.notifying != threading.get_ident():
             try:
                 self._session.loader.wait()
             except KeyboardInterrupt:
@@ -161,15 +155,14 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
             self._flows.scanner.wait()
 
     def _pass_on(self, change: traitlets.Bunch) -> None:
-        with self._session.lock:
-            outer, self._notifying = self._notifying, threading.get_ident()
+        def notify() -> None:
             try:
                 self.notify_change(traitlets.Bunch(change, owner=self))
-            except Exception as error:  # A user's observer must not stop the panels after it.
+            except Exception as error:
                 if change.name != "error":
                     self._session.report(error)
-            finally:
-                self._notifying = outer
+
+        self._session.lock.defer(notify)
 
     def _select(self, key: object) -> None:
         if key is not None and not isinstance(key, str):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from typing import Any
+from typing import Any, get_args
 
 import traitlets
 
@@ -11,9 +11,9 @@ from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, span, tally
 from bqflow_widget.view.styles import STATUSES
-from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget import messages
+from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.view import Json, View, work_model
 
 FIRST_ROWS, MORE_ROWS = 5, 50
 _MOST_GROUPS = 50
@@ -23,22 +23,23 @@ _MOST_QUEUES = 500
 class FlowsTab(traitlets.HasTraits):
     found = traitlets.Any(None, help="The FlowList of the last scan that finished.")
 
-    def __init__(self, session: Session, view: View, broker: Broker) -> None:
+    def __init__(self, session: Session, screen: Screen, broker: Broker) -> None:
         super().__init__()
-        self._session, self._view, self._broker = session, view, broker
+        self._session, self._screen, self._broker = session, screen, broker
         self.scanner = session.runner()
-        self._filters = {"name": "", "status": "", "queue": "", "age": ""}
+        self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
         self._scanned_at: float | None = None
         self._pages: Counter[int] = Counter()
-        self._listing: Json = {"summary": "", "notes": [], "queues": [], "groups": []}
-        view.commands(
+        screen.commands(
             scan=self.scan,
             cancel_scan=self.scanner.cancel,
             filter=self._filter,
             more_flows=self._more,
-            open_flow=lambda root: session.open(root),
+            open_flow=self._open,
         )
-        self.scanner.observe(self._draw, ["label", "progress", "error"])
+        self.scanner.watch(
+            ["label", "progress", "error"], lambda: screen.show(scan=self.scanner.status)
+        )
         session.observe(self._scan_if_new, "tool")
 
     def scan(self) -> None:
@@ -47,6 +48,9 @@ class FlowsTab(traitlets.HasTraits):
             lambda progress, cancel: self._broker.flows(progress=progress, cancel=cancel),
             self._scanned,
         )
+
+    def _open(self, root: str) -> None:
+        self._session.open(root)
 
     def _scan_if_new(self, _: object) -> None:
         if self._session.tool == "flows" and self.found is None and not self.scanner.busy:
@@ -57,7 +61,7 @@ class FlowsTab(traitlets.HasTraits):
         self._pages.clear()
         self._list()
 
-    def _filter(self, field: str, value: str) -> None:
+    def _filter(self, field: messages.Filter, value: str) -> None:
         self._filters[field] = value
         self._pages.clear()
         self._list()
@@ -68,23 +72,25 @@ class FlowsTab(traitlets.HasTraits):
 
     def _list(self) -> None:
         found: FlowList | None = self.found
-        if found is not None:
-            shown = found.filter(**self._criteria())
-            groups = shown.groups
-            notes = [one_line(note.message, 600) for note in found.notes]
-            if rest := groups[_MOST_GROUPS:]:
-                notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
-            queues = sorted({queue for flow in found for queue in flow.queues})
-            self._listing = {
-                "summary": _summary(shown, found),
-                "notes": notes,
-                "queues": queues[:_MOST_QUEUES],
-                "groups": [self._group(*group) for group in enumerate(groups[:_MOST_GROUPS])],
-            }
-        self._draw()
+        if found is None:
+            return
+        shown = found.filter(**self._criteria())
+        groups = shown.groups
+        notes = [one_line(note.message, 600) for note in found.notes]
+        if rest := groups[_MOST_GROUPS:]:
+            notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
+        flows: messages.Flows = {
+            "summary": _summary(shown, found),
+            "scanned_at": self._scanned_at,
+            "notes": notes,
+            "queues": sorted({queue for flow in found for queue in flow.queues})[:_MOST_QUEUES],
+            "filters": dict(self._filters),
+            "groups": [self._group(*group) for group in enumerate(groups[:_MOST_GROUPS])],
+        }
+        self._screen.show(flows=flows)
 
     def _criteria(self) -> dict[str, Any]:
-        """A positive age is a least age, and a negative one a greatest."""
+        """A positive age means older than that many seconds, and a negative one newer."""
         filters = self._filters
         age = int(filters["age"] or 0)
         # While it is being typed, a name may be nothing but a space or a quote.
@@ -97,24 +103,15 @@ class FlowsTab(traitlets.HasTraits):
             "newer_than": -age if age < 0 else None,
         }
 
-    def _group(self, number: int, group: FlowGroup) -> Json:
+    def _group(self, number: int, group: FlowGroup) -> messages.FlowGroup:
         most = FIRST_ROWS + MORE_ROWS * self._pages[number]
         return {
-            "id": number,
             "status": group.status,
             "tone": STATUSES[group.status],
             "title": one_line(": ".join(filter(None, [group.cause, group.detail]))),
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),
-        }
-
-    def _draw(self, _: object = None) -> None:
-        error = explain(self.scanner.error) if self.scanner.error else ""
-        self._view.flows = self._listing | {
-            "work": work_model(self.scanner, error),
-            "filters": dict(self._filters),
-            "scanned_at": self._scanned_at,
         }
 
 
@@ -128,13 +125,11 @@ def _summary(shown: FlowList, found: FlowList) -> str:
     return f"{count(len(found), 'flow')}: {totals}"
 
 
-def _row(flow: FlowSummary) -> Json:
+def _row(flow: FlowSummary) -> messages.FlowRow:
+    age, time_left = ("" if time is None else span(time) for time in (flow.age, flow.time_left))
     return {
         "root": flow.root,
         "name": one_line(flow.name, 60),
         "id": one_line(flow.root, 60) if flow.root != flow.name else "",
-        "queue": one_line(flow.queue, 60),
-        "age": "" if flow.age is None else span(flow.age),
-        "counts": tally(flow.counts),
-        "time_left": "" if flow.time_left is None else span(flow.time_left),
+        "cells": [one_line(flow.queue, 60), age, tally(flow.counts), time_left],
     }

@@ -4,23 +4,14 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from bqflow_widget.api.links import TOOLS, Tool
+from bqflow_widget.api.links import Tool
 from bqflow_widget.widget.create import CreateTab
 from bqflow_widget.widget.methods import ActionBar, MethodsTab, RemedyBar
 from bqflow_widget.widget.parts import set_visible
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.timeline import TimelineTab
 from bqflow_widget.widget.view import View
 
-_TITLES: dict[Tool, str] = {
-    "explore": "Explore",
-    "timeline": "Timeline",
-    "create": "Create",
-    "operations": "Job methods",
-    "flows": "Flows",
-}
 _FORMS: dict[Tool, Callable[[Session], ipywidgets.DOMWidget]] = {
-    "timeline": TimelineTab,
     "create": CreateTab,
     "operations": MethodsTab,
 }
@@ -30,26 +21,22 @@ class Frame:
     """The style sheet places each child of `grid` by its class."""
 
     def __init__(self, session: Session, view: View) -> None:
-        self._session, self._view = session, view
+        self._session = session
         self._slots: dict[Tool, ipywidgets.Box] = {}
         self.grid = ipywidgets.Box([view], _dom_classes=["bqf-grid"])
         if session.broker:
             self._add(RemedyBar(session), "bqf-remedies")
             self._slots["explore"] = self._add(ActionBar(session), "bqf-actions")
-        view.tabs = tuple([tool, _TITLES[tool]] for tool in TOOLS if session.offers(tool))
-        view.commands(tool=lambda tool: session.set_trait("tool", tool))
-        session.observe(self._show_tool, "tool")
-        self._show_tool()
+        session.watch(["tool"], self._show_tool)
 
     def _add(self, form: ipywidgets.DOMWidget, place: str) -> ipywidgets.Box:
         slot = ipywidgets.VBox([form], _dom_classes=[place])
         self.grid.children = (*self.grid.children, slot)
         return slot
 
-    def _show_tool(self, _: object = None) -> None:
+    def _show_tool(self) -> None:
         tool = self._session.tool
         for other, slot in self._slots.items():
             set_visible(slot, other == tool)
-        self._view.tool = tool
         if tool in _FORMS and tool not in self._slots:
             self._slots[tool] = self._add(_FORMS[tool](self._session), "bqf-pane")

@@ -9,21 +9,21 @@ from bqflow_widget.flow.wording import count
 from bqflow_widget.view.cards import card_of
 from bqflow_widget.view.folding import Folded, Node
 from bqflow_widget.view.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
-from bqflow_widget.view.styles import STATES
+from bqflow_widget.view.styles import STATES, Tone
 from bqflow_widget.widget.banner import banner_model
+from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, State
+from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.view import Json, View
 
 
 class GraphPanel:
-    def __init__(self, session: Session, view: View) -> None:
-        self._session, self._view = session, view
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session, self._screen = session, screen
         self._drawn: tuple[object, object] = (None, None)
-        view.commands(
+        screen.commands(
             select=self._select, show=self._show, open_group=session.open_group, fold=session.fold
         )
-        session.observe(self._draw, ["flow", "folded", "selected"])
-        self._draw()
+        session.watch(["flow", "folded", "selected"], self._draw)
 
     def _select(self, key: str) -> None:
         flow = self._session.flow
@@ -34,64 +34,75 @@ class GraphPanel:
         with self._session.hold_trait_notifications():
             self._select(key)
             self._session.tool = "explore"
-        self._view.tell("look", key=key)
+        self._screen.tell(reveal=key)
 
-    def _draw(self, _: object = None) -> None:
-        session, view = self._session, self._view
+    def _draw(self) -> None:
+        session = self._session
         flow, folded = session.flow, session.folded
         if flow is None or folded is None:
             return
         analysis = analysis_of(flow)
-        with view.hold_sync():
-            if flow is not self._drawn[0]:
-                view.banner = banner_model(analysis, session.read_at if session.broker else None)
-            if flow is not self._drawn[0] or folded is not self._drawn[1]:
-                state = {"opened": session.opened, "can_fold": session.can_fold}
-                view.graph = graph_model(analysis, folded) | state
-            view.selected = session.selected
+        changes: State = {"selected": session.selected}
+        if flow is not self._drawn[0]:
+            changes["banner"] = banner_model(analysis, session.read_at if session.broker else None)
+        if flow is not self._drawn[0] or folded is not self._drawn[1]:
+            changes["graph"] = _graph(analysis, folded, session)
+        self._screen.show(**changes)
         self._drawn = flow, folded
 
 
-def graph_model(analysis: Analysis, folded: Folded) -> Json:
+def _graph(analysis: Analysis, folded: Folded, session: Session) -> Graph:
     jobs, layout = analysis.graph.jobs, lay_out(folded)
     blockers = analysis.verdict.blockers
-    holding = {key for blocker in blockers if blocker.needs_person for key in blocker.keys}
+    blocking = {key for blocker in blockers if blocker.needs_person for key in blocker.keys}
     snapshot = analysis.snapshot
     asked = snapshot.start if snapshot.start != snapshot.root else None
     left_out = folded.links_left_out
     return {
+        "opened": session.opened,
+        "can_fold": session.can_fold,
         "nodes": [
-            _node(node, jobs, holding, asked) | layout.corners[node.id]._asdict()
-            for node in folded.nodes
+            _node(node, layout.corners[node.id], jobs, blocking, asked) for node in folded.nodes
         ],
         "links": [
-            route.link._asdict() | {"points": [list(point) for point in route.points]}
-            for route in layout.routes
+            GraphLink(
+                source=link.source,
+                target=link.target,
+                kind=link.kind,
+                points=[(x, y) for x, y in points],
+            )
+            for link, points in layout.routes
         ],
-        "node_size": [NODE_WIDTH, NODE_HEIGHT],
-        "size": [layout.width, layout.height],
+        "node_size": (NODE_WIDTH, NODE_HEIGHT),
+        "size": (layout.width, layout.height),
         "note": f"{count(left_out, 'more link')} not drawn" if left_out else "",
-        "legend": [
-            look._asdict() for state, look in STATES.items() if state in analysis.verdict.counts
-        ],
+        "legend": [look for state, look in STATES.items() if state in analysis.verdict.counts],
     }
 
 
-def _node(node: Node, jobs: Mapping[str, Job], holding: Collection[str], asked: str | None) -> Json:
+def _node(
+    node: Node,
+    corner: tuple[float, float],
+    jobs: Mapping[str, Job],
+    blocking: Collection[str],
+    asked: str | None,
+) -> GraphNode:
     card = card_of(node, jobs)
     job = None if node.is_group else jobs[node.id]
-    bar: list[list[object]] = []
+    bar: list[tuple[Tone, float]] = []
     if len(card.counts) > 1:
         shares = [(state, 100 * n / len(node.members)) for state, n in card.counts.items()]
-        bar = [[STATES[state].tone, round(share, 1)] for state, share in reversed(shares)]
+        bar = [(STATES[state].tone, round(share, 1)) for state, share in reversed(shares)]
     elif job and job.state == "active" and 0 < job.progress <= 100:
-        bar = [[card.tone, job.progress]]
-    blocks = any(key in holding for key in node.members)
+        bar = [(card.tone, job.progress)]
+    blocks = any(key in blocking for key in node.members)
     return {
         "id": node.id,
         "above": node.above,
         "group": node.is_group,
-        "ghost": job is not None and job.state in ABSENT,
+        "absent": job is not None and job.state in ABSENT,
+        "x": corner[0],
+        "y": corner[1],
         "title": card.title,
         "badge": card.badge,
         "subtitle": card.subtitle,

@@ -1,4 +1,4 @@
-"""What the inspector says about one job. Every text is cut to a size that a page can bear."""
+"""What the inspector says about one job. Long texts are cut, to keep the page fast."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -10,8 +10,8 @@ from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
 from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
+from bqflow_widget.widget.messages import Inspector, Section, Why
 from bqflow_widget.widget.search import job_row, matching
-from bqflow_widget.widget.view import Json
 
 _MOST_ITEMS = 8
 _MOST_FACTS = 60
@@ -25,8 +25,9 @@ _NO_RESULT: dict[ResultStatus, tuple[str, str]] = {
 }
 
 
-def inspector_model(analysis: Analysis, job: Job, details: JobDetails | None, lack: str) -> Json:
-    """`lack` says why there are no `details`."""
+def inspector_model(
+    analysis: Analysis, job: Job, details: JobDetails | None, why_no_details: str
+) -> Inspector:
     look = STATES[shown_state(job)]
     logs = details.logs if details else analysis.snapshot.logs.get(job.key)
     sections = [*_links(analysis, job)]
@@ -37,7 +38,7 @@ def inspector_model(analysis: Analysis, job: Job, details: JobDetails | None, la
             _section("Details", _attempts(job), facts=_details(job), is_open=not job.error),
             _data(job),
             _result(job),
-            _logs(logs, lack),
+            _logs(logs, why_no_details),
             *sections,
             _timeline(job),
             _options(job),
@@ -66,14 +67,14 @@ def _section(
     facts: Iterable[tuple[str, object]] = (),
     jobs: Sequence[Job] = (),
     is_open: bool = False,
-) -> Json:
+) -> Section:
     stated = [(name, value) for name, value in facts if value not in (None, "")][:_MOST_FACTS]
     return {
         "title": title,
         "hint": one_line(hint, 60),
         "note": one_line(note, _LONGEST_FACT),
         "code": _safe(code),
-        "facts": [[one_line(name), one_line(str(value), _LONGEST_FACT)] for name, value in stated],
+        "facts": [(one_line(name), one_line(str(value), _LONGEST_FACT)) for name, value in stated],
         "jobs": [job_row(job) for job in jobs],
         "open": is_open,
     }
@@ -83,7 +84,7 @@ def _safe(text: str) -> str:
     return printable(clipped(text))
 
 
-def _why(analysis: Analysis, job: Job) -> Json | None:
+def _why(analysis: Analysis, job: Job) -> Why | None:
     blocker = next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
     evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
     remedies = []
@@ -103,7 +104,7 @@ def _why(analysis: Analysis, job: Job) -> Json | None:
     }
 
 
-def _stack(job: Job) -> Iterator[Json]:
+def _stack(job: Job) -> Iterator[Section]:
     if job.stack:
         lines = "\n".join(job.stack)
         yield _section("Stack", count(lines.count("\n") + 1, "line"), code=lines)
@@ -139,29 +140,29 @@ def _time(moment: datetime) -> str:
     return moment.astimezone(UTC).time().isoformat("milliseconds")
 
 
-def _payload(title: str, value: Any) -> Json:
+def _payload(title: str, value: Any) -> Section:
     text = json_text(value)
     whole = f"All of it is in explorer.flow.jobs[explorer.selected].{title.lower()}."
     return _section(title, text, code=text, note=whole if len(text) > MOST_CHARACTERS else "")
 
 
-def _data(job: Job) -> Json:
+def _data(job: Job) -> Section:
     if job.has_payloads or job.data is not None:
         return _payload("Data", job.data)
     hint, note = _NO_RESULT["not-captured"]
     return _section("Data", hint, note=note)
 
 
-def _result(job: Job) -> Json:
+def _result(job: Job) -> Section:
     if job.result_status == "returned" or job.result is not None:
         return _payload("Result", job.result)
     hint, note = _NO_RESULT[job.result_status]
     return _section("Result", hint, note=note)
 
 
-def _logs(logs: Sequence[LogLine] | None, lack: str) -> Json:
+def _logs(logs: Sequence[LogLine] | None, why_no_details: str) -> Section:
     if logs is None:
-        return _section("Logs", note=lack)
+        return _section("Logs", note=why_no_details)
     if not logs:
         return _section("Logs", "none", note="The job has logged nothing.")
     lines, room = [], MOST_CHARACTERS
@@ -176,7 +177,7 @@ def _logs(logs: Sequence[LogLine] | None, lack: str) -> Json:
     return _section("Logs", count(len(logs), "line"), code="\n".join(reversed(lines)), note=note)
 
 
-def _links(analysis: Analysis, job: Job) -> Iterator[Json]:
+def _links(analysis: Analysis, job: Job) -> Iterator[Section]:
     graph = analysis.graph
     for title, linked in (("Runs after", graph.before), ("Runs before", graph.after)):
         if keys := linked(job.key):
@@ -190,7 +191,7 @@ def _links(analysis: Analysis, job: Job) -> Iterator[Json]:
             )
 
 
-def _timeline(job: Job) -> Json:
+def _timeline(job: Job) -> Section:
     facts = []
     for step in job.timeline[-_MOST_FACTS:]:
         attempt = f"attempt {step.attempt}" if step.attempt else ""
@@ -202,7 +203,7 @@ def _timeline(job: Job) -> Json:
     return _section("Timeline", hint, facts=facts, note=note if facts else "No step is known.")
 
 
-def _options(job: Job) -> Json:
+def _options(job: Job) -> Section:
     facts: list[tuple[str, object]] = [
         ("attempts", job.max_attempts),
         ("priority", job.priority or None),

@@ -1,8 +1,9 @@
-"""The Live switch: follows the open flow on a thread of its own."""
+"""The Live switch: follows the open flow as it changes."""
 
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from datetime import UTC, timedelta
 
 from bqflow_widget.api.watch import Update, Watch
@@ -10,9 +11,10 @@ from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import one_line, tally
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget import messages
 from bqflow_widget.widget.runner import explain
-from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.view import Json, View
+from bqflow_widget.widget.screen import Screen
+from bqflow_widget.widget.session import Session, analysed
 
 MOST_EVENTS = 12
 _RATE_SECONDS = 10
@@ -20,18 +22,19 @@ _REDRAW_SECONDS = 0.2
 
 
 class Live:
-    def __init__(self, session: Session, view: View) -> None:
-        self._session, self._view = session, view
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session, self._screen = session, screen
         self._watch: Watch | None = None
-        self._stopped = threading.Event()
-        self._views: set[str] = set()
+        self._runner = session.runner()
+        self._screens: set[str] = set()
         self._abandoned = False
-        self._connection, self._problem = "connecting", ""
+        self._connection: messages.Connection = "connecting"
+        self._problem = ""
         self._checked_at = 0.0
         self._since = time.monotonic()
-        self._events: deque[Json] = deque(maxlen=MOST_EVENTS)
+        self._events: deque[messages.LiveEvent] = deque(maxlen=MOST_EVENTS)
         self._finishes: deque[tuple[float, int]] = deque()
-        view.commands(live=self._switch, shown=self._shown, gone=self._gone)
+        screen.commands(live=self._switch, shown=self._shown, gone=self._gone)
         session.observe(self._forget, ["opened", "live"])
         session.observe(self._restart, ["loads", "live"])
         session.on_close(self._stop)
@@ -41,15 +44,15 @@ class Live:
         self._session.live = on
 
     def _shown(self, view: str) -> None:
-        self._views.add(view)
+        self._screens.add(view)
         if self._abandoned:
             self._abandoned = False
             self._restart()
 
     def _gone(self, view: str) -> None:
         """A cell that is run again leaves its old explorer behind, which must not keep reading."""
-        self._views.discard(view)
-        if not self._views:
+        self._screens.discard(view)
+        if not self._screens:
             self._abandoned = True
             self._stop()
 
@@ -65,35 +68,27 @@ class Live:
             wanted = self._session.live and not self._abandoned and not session.closed
             if wanted and session.broker and session.flow:
                 watch = self._watch = session.broker.watch(session.flow)
-                stopped = self._stopped = threading.Event()
                 self._connection, self._problem = "connecting", ""
-                session.spawn(lambda: self._follow(watch, stopped))
+                self._runner.stream(
+                    "Live", lambda _, cancel: _updates(watch, cancel), self._take, self._failed
+                )
             self._draw()
 
     def _stop(self) -> None:
         with self._session.lock:
-            self._stopped.set()
+            self._runner.cancel()
             if self._watch:
                 self._watch.close()
                 self._watch = None
 
-    def _follow(self, watch: Watch, stopped: threading.Event) -> None:
-        try:
-            for update in watch.checks():
-                update.flow.why(), update.flow.findings  # Computed before the lock is taken.
-                with self._session.lock:
-                    # A load under way began earlier. It would land on top, and restarts Live.
-                    if not stopped.is_set() and not self._session.loader.busy:
-                        self._take(update)
-                stopped.wait(_REDRAW_SECONDS)  # Changes meanwhile come as one update.
-        except Exception as error:
-            with self._session.lock:
-                if not stopped.is_set():
-                    self._session.live = False
-                    self._session.error = f"Live has stopped. {explain(error)}"
+    def _failed(self, error: Exception) -> None:
+        self._session.live = False
+        self._session.error = f"Live has stopped. {explain(error)}"
 
     def _take(self, update: Update) -> None:
         session = self._session
+        if session.loader.busy:  # The load's older reading would replace this; it restarts Live.
+            return
         self._connection = "connected" if update.connected else "lost"
         self._problem = one_line(update.problem or "", 300)
         if update.connected:
@@ -108,7 +103,7 @@ class Live:
         """From states, not from events, which may be lost."""
         before = self._session.flow.jobs if self._session.flow else {}
         after, now = update.flow.jobs, time.monotonic()
-        # The first look also brings all that finished while Live was off.
+        # The first update also brings all that finished while Live was off.
         since = update.flow.captured_at - timedelta(seconds=min(_RATE_SECONDS, now - self._since))
         finished = sum(
             _is_finished(job := after.get(key))
@@ -124,7 +119,7 @@ class Live:
         flow = self._session.flow
         seconds = min(_RATE_SECONDS, max(1, time.monotonic() - self._since))
         rate = sum(number for _, number in self._finishes) / seconds
-        self._view.live = {
+        live: messages.Live = {
             "on": self._session.live and flow is not None,
             "connection": self._connection,
             "problem": self._problem,
@@ -133,13 +128,21 @@ class Live:
             "counts": tally(flow.why().counts, " · ") if flow and self._session.live else "",
             "events": list(reversed(self._events)),
         }
+        self._screen.show(live=live)
+
+
+def _updates(watch: Watch, cancel: threading.Event) -> Iterator[Update]:
+    for update in watch.checks():
+        analysed(update.flow)
+        yield update
+        cancel.wait(_REDRAW_SECONDS)  # Changes meanwhile come as one update.
 
 
 def _is_finished(job: Job | None) -> bool:
     return job is not None and shown_state(job) in FINISHED
 
 
-def _event(event: Event, update: Update) -> Json:
+def _event(event: Event, update: Update) -> messages.LiveEvent:
     job = update.flow.jobs.get(event.key)
     return {
         "key": event.key,

@@ -1,13 +1,11 @@
 """ipywidgets pieces that the panels share."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import ipywidgets
 
-from bqflow_widget.protocols.task import Progress
 from bqflow_widget.widget import markup
-from bqflow_widget.widget.runner import Runner, explain
+from bqflow_widget.widget.runner import Runner
 
 
 def close_tree(widget: ipywidgets.Widget) -> None:
@@ -31,13 +29,6 @@ def set_visible(widget: ipywidgets.DOMWidget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
-def progress_words(label: str, progress: Progress | None) -> str:
-    if progress is None:
-        return f"{label}…"
-    total = f" of {progress.total:,}" if progress.total else ""
-    return f"{label}: {progress.stage}, {progress.done:,}{total}"
-
-
 class RunnerStatus(ipywidgets.HBox):  # type: ignore[misc]
     """A runner's progress with a Cancel button, or its error. Takes no room otherwise."""
 
@@ -49,16 +40,13 @@ class RunnerStatus(ipywidgets.HBox):  # type: ignore[misc]
         self._cancel.on_click(lambda _: runner.cancel())
         super().__init__([self._words, self._cancel])
         self.add_class("bqf-row")
-        runner.observe(self._draw, ["label", "progress", "error"])
-        self._draw()
+        runner.watch(["label", "progress", "error"], self._draw)
 
-    def _draw(self, _: Any = None) -> None:
-        runner = self._runner
-        if runner.label:
-            words = progress_words(runner.label, runner.progress)
-            self._words.value = markup.tag("span", words, classes="bqf-busy")
+    def _draw(self) -> None:
+        label, error = self._runner.status["label"], self._runner.status["error"]
+        if label:
+            self._words.value = markup.tag("span", label, classes="bqf-busy")
         else:
-            error = runner.error
-            self._words.value = markup.note(explain(error), kind="error") if error else ""
-        set_visible(self._cancel, self._can_cancel and bool(runner.label))
+            self._words.value = markup.note(error, kind="error") if error else ""
+        set_visible(self._cancel, self._can_cancel and bool(label))
         set_visible(self, bool(self._words.value))

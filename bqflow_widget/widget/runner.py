@@ -1,17 +1,18 @@
-"""Work that runs off the kernel's main thread."""
+"""The one way that the widget runs long work: off the main thread, with progress and cancel."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import traitlets
 
-from bqflow_widget.errors import BqflowError, Cancelled
+from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.wording import printable
 from bqflow_widget.protocols.task import Progress
+from bqflow_widget.widget import messages
+from bqflow_widget.widget.lock import StateLock
 
 T = TypeVar("T")
 Work = Callable[[Callable[[Progress], None], threading.Event], T]
@@ -28,16 +29,21 @@ def explain(error: BaseException) -> str:
     return printable(f"Unexpected {type(error).__name__}: {error}")
 
 
-class Runner(traitlets.HasTraits):
+class Observable(traitlets.HasTraits):
+    def watch(self, names: list[str], draw: Callable[[], object]) -> None:
+        """Calls `draw` now, and whenever one of these traits changes."""
+        self.observe(lambda _: draw(), names)
+        draw()
+
+
+class Runner(Observable):
     """Runs one piece of work at a time. Newer work cancels older work and drops its outcome."""
 
     label = traitlets.Unicode("", help="What is running; empty when nothing is.")
     progress = traitlets.Instance(Progress, allow_none=True)
     error = traitlets.Instance(Exception, allow_none=True, help="Why the last work failed.")
 
-    def __init__(
-        self, lock: AbstractContextManager[Any], spawn: Callable[[Callable[[], None]], None]
-    ) -> None:
+    def __init__(self, lock: StateLock, spawn: Callable[[Callable[[], None]], None]) -> None:
         super().__init__()
         self._lock, self._spawn = lock, spawn
         self._current: threading.Event | None = None
@@ -48,6 +54,16 @@ class Runner(traitlets.HasTraits):
     @property
     def busy(self) -> bool:
         return self._current is not None
+
+    @property
+    def status(self) -> messages.Work:
+        words, fraction = self.label and f"{self.label}…", None
+        if self.progress:
+            stage, done, total = self.progress
+            words = f"{self.label}: {stage}, {done:,}" + (f" of {total:,}" if total else "")
+            fraction = min(1, done / total) if total else None
+        error = explain(self.error) if self.error else ""
+        return {"label": words, "fraction": fraction, "error": error}
 
     def start(
         self,
@@ -63,15 +79,38 @@ class Runner(traitlets.HasTraits):
         with self._lock:
             if self._closed:
                 return
-            if self._current:
-                self._current.set()
+            self.stop()
             self._current = cancel = threading.Event()
             self._idle.clear()
             self.error = self.progress = None
             self.label = label
-            self._spawn(lambda: self._run(cancel, work, done, failed))
+            self._spawn(lambda: self._run(cancel, work, done, failed or self._keep))
+
+    def stream(
+        self,
+        label: str,
+        work: Work[Iterable[T]],
+        each: Callable[[T], object],
+        failed: Callable[[Exception], object] | None = None,
+    ) -> None:
+        """As `start`, for work that yields: `each` gets every item under the lock, as it comes."""
+
+        def relay(progress: Callable[[Progress], None], cancel: threading.Event) -> None:
+            for item in work(progress, cancel):
+                with self._lock:
+                    if self._current is not cancel:
+                        return
+                    each(item)
+
+        self.start(label, relay, lambda _: None, failed)
+
+    def stop(self) -> None:
+        """Asks the work to end, and still delivers its outcome: a write must say how far it got."""
+        if current := self._current:
+            current.set()
 
     def cancel(self) -> None:
+        """Asks the work to end, and drops its outcome."""
         with self._lock:
             if self._current:
                 self._current.set()
@@ -91,14 +130,12 @@ class Runner(traitlets.HasTraits):
         cancel: threading.Event,
         work: Work[T],
         done: Callable[[T], object],
-        failed: Callable[[Exception], object] | None,
+        failed: Callable[[Exception], object],
     ) -> None:
         try:
             result = work(self._reporter(cancel), cancel)
-        except Cancelled:
-            self._deliver(cancel, lambda _: None, None)
         except Exception as error:
-            self._deliver(cancel, failed or self._keep, error)
+            self._deliver(cancel, failed, error)
         else:
             self._deliver(cancel, done, result)
 
@@ -133,5 +170,9 @@ class Runner(traitlets.HasTraits):
     def _finish(self) -> None:
         self._current = self.progress = None
         self.label = ""
-        if not self.busy:
-            self._idle.set()
+        self._lock.defer(self._wake_waiters)  # After the observers of the outcome have run.
+
+    def _wake_waiters(self) -> None:
+        with self._lock:
+            if not self.busy:
+                self._idle.set()

@@ -8,20 +8,22 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.view.cards import job_card
 from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget.messages import Found, JobRow
+from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.view import Json, View
 
 PAGE = 50
 _LONGEST_TEXT = 2048
 
 
-def answer_searches(session: Session, view: View) -> None:
+def answer_searches(session: Session, screen: Screen) -> None:
     def find(request: str, text: str, start: int) -> None:
         jobs = matching(session.flow.jobs.values() if session.flow else (), text)
         rows = [job_row(job) for job in jobs[start : start + PAGE]]
-        view.tell("found", request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
+        page = Found(request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
+        screen.tell(found=page)
 
-    view.commands(find=find)
+    screen.commands(find=find)
 
 
 def matching(jobs: Iterable[Job], text: str) -> list[Job]:
@@ -44,7 +46,7 @@ def matching(jobs: Iterable[Job], text: str) -> list[Job]:
     return [job for rank in ("exact", *STATES) for job in found[rank]]
 
 
-def job_row(job: Job) -> Json:
+def job_row(job: Job) -> JobRow:
     card = job_card(job)
     where = [job.queue, job.id if job.id != job.label else ""]
     return {

@@ -15,13 +15,14 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
-from bqflow_widget.widget.runner import Runner, Work, explain
+from bqflow_widget.widget.lock import StateLock
+from bqflow_widget.widget.runner import Observable, Runner, Work, explain
 
 
-class Session(traitlets.HasTraits):
-    """Observers run on whichever thread made the change, and must not wait for the broker.
+class Session(Observable):
+    """Controllers react to a change as a part of it, under `lock`, so they must never block.
 
-    `selected` is always None or a key of `flow`, also while observers run.
+    Anything else goes through `lock.defer`. `selected` is always None or a key of `flow`.
     """
 
     flow = traitlets.Instance(Flow, allow_none=True)
@@ -46,7 +47,7 @@ class Session(traitlets.HasTraits):
         super().__init__()
         self.broker = broker
         """None for a recording."""
-        self.lock = threading.RLock()
+        self.lock = StateLock()
         self.closed = False
         self.read_at = time.time()
         """When `flow` arrived, by this machine's clock."""
@@ -117,7 +118,7 @@ class Session(traitlets.HasTraits):
     def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
         """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
         analysis = analysis_of(flow)
-        selected = select if select and select in flow.jobs else first_to_see(flow)
+        selected = select if select and select in flow.jobs else first_selection(flow)
         with self.lock, self.hold_trait_notifications():
             self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
             self.read_at = time.time()
@@ -134,7 +135,7 @@ class Session(traitlets.HasTraits):
             self.read_at = time.time()
             self.flow = flow
             if self.selected not in flow.jobs:
-                self.selected = first_to_see(flow)
+                self.selected = first_selection(flow)
             self._refold(lambda folding: folding.update(analysis_of(flow).graph))
 
     @property
@@ -149,12 +150,12 @@ class Session(traitlets.HasTraits):
         self._refold(Folding.close_pages)
 
     def runner(self) -> Runner:
-        """A new lane for background work, which closes with the session."""
-        runner = Runner(self.lock, self.spawn)
+        """A new runner, whose work is independent of the others' and ends with the session."""
+        runner = Runner(self.lock, self._spawn)
         self.on_close(runner.close)
         return runner
 
-    def spawn(self, work: Callable[[], None]) -> None:
+    def _spawn(self, work: Callable[[], None]) -> None:
         def run() -> None:
             try:
                 work()
@@ -164,7 +165,8 @@ class Session(traitlets.HasTraits):
         threading.Thread(target=run, name="bqflow-explorer", daemon=True).start()
 
     def report(self, error: BaseException) -> None:
-        self.error = explain(error)
+        with self.lock:
+            self.error = explain(error)
 
     @contextmanager
     def handling(self) -> Iterator[None]:
@@ -232,11 +234,6 @@ class Session(traitlets.HasTraits):
             self.update(flow)
 
     def _load(self, label: str, read: Work[Flow], done: Callable[[Flow], None]) -> None:
-        def analysed(flow: Flow) -> Flow:
-            # Computed here, so that the lock is not held meanwhile.
-            flow.why(), flow.findings
-            return flow
-
         self.error = ""
         self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, self.report)
 
@@ -256,7 +253,13 @@ class Session(traitlets.HasTraits):
                 self.tool = tool or self.tool
 
 
-def first_to_see(flow: Flow) -> str:
+def analysed(flow: Flow) -> Flow:
+    """Fills the flow's caches. Call it in the background, so that the lock is held briefly."""
+    flow.why(), flow.findings
+    return flow
+
+
+def first_selection(flow: Flow) -> str:
     """The worst blocker, or the job that was asked for if nothing blocks."""
     blocking = (key for blocker in flow.why().blockers for key in blocker.keys)
     asked = analysis_of(flow).snapshot.start

@@ -1,17 +1,24 @@
-"""The id box, Back and Forward, progress and errors."""
+"""The id box, Back and Forward, the tabs, progress and errors."""
 
 from datetime import UTC
 
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.api.links import Link, is_link, parse_link
+from bqflow_widget.api.links import TOOLS, Link, Tool, is_link, parse_link
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.widget import messages
 from bqflow_widget.widget.recent import Recent, recent_roots, remember
-from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.view import View, work_model
 
 _MOST_STEPS = 100
+_TITLES: dict[Tool, str] = {
+    "explore": "Explore",
+    "timeline": "Timeline",
+    "create": "Create",
+    "operations": "Job methods",
+    "flows": "Flows",
+}
 
 
 def link_of(session: Session) -> Link:
@@ -19,26 +26,27 @@ def link_of(session: Session) -> Link:
 
 
 class Toolbar:
-    def __init__(self, session: Session, view: View) -> None:
-        self._session, self._view = session, view
+    def __init__(self, session: Session, screen: Screen) -> None:
+        self._session, self._screen = session, screen
         self._steps = [link_of(session)]
         self._at = 0
         self._returning_to: int | None = None
         self._recent = recent_roots(session.broker) if session.broker else []
-        view.commands(
+        screen.commands(
             open=self.open,
             back=self.back,
             forward=self.forward,
             refresh=session.refresh,
             cancel=session.loader.cancel,
             dismiss=self._dismiss,
+            tool=self._choose,
         )
+        screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.offers(tool)])
         session.observe(self._remember, "opened")
         session.observe(self._record, ["opened", "selected", "tool"])
-        session.observe(self._draw_work, "error")
-        session.loader.observe(self._draw_work, ["label", "progress", "error"])
+        session.watch(["error"], self._draw_work)
+        session.loader.watch(["label", "progress", "error"], self._draw_work)
         self._draw()
-        self._draw_work()
 
     def open(self, text: str | int, queue: str | None = None) -> None:
         """Takes a job id or a link."""
@@ -107,6 +115,9 @@ class Toolbar:
             remember(broker, Recent(root=flow.root.key, name=one_line(flow.root.label, 60)))
             self._recent = recent_roots(broker)
 
+    def _choose(self, tool: Tool) -> None:
+        self._session.tool = tool
+
     def _dismiss(self) -> None:
         self._session.error, self._session.loader.error = "", None
 
@@ -120,7 +131,7 @@ class Toolbar:
             kind, address, access = source.kind, source.address, ""
             recorded = clock(flow.captured_at.astimezone(UTC))
         link = link_of(self._session)
-        self._view.toolbar = {
+        toolbar: messages.Toolbar = {
             "source": one_line(address.removeprefix("http://")),
             "kind": one_line(kind),
             "access": access,
@@ -129,10 +140,10 @@ class Toolbar:
             "link": str(link),
             "can_back": self._at > 0,
             "can_forward": self._at < len(self._steps) - 1,
-            "recent": [recent.model_dump() for recent in self._recent],
+            "recent": self._recent,
         }
+        self._screen.show(toolbar=toolbar, tool=self._session.tool)
 
-    def _draw_work(self, _: object = None) -> None:
-        loader = self._session.loader
-        error = explain(loader.error) if loader.error else self._session.error
-        self._view.work = work_model(loader, error)
+    def _draw_work(self) -> None:
+        work = self._session.loader.status
+        self._screen.show(work=work | {"error": work["error"] or self._session.error})

@@ -1,25 +1,19 @@
-"""The anywidget model: what the browser is shown, and the commands that it sends back."""
+"""The anywidget that carries a screen to the browser, and the browser's commands back."""
 
-import json
 import secrets
-import time
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import traitlets
+from pydantic import BaseModel
 
 from bqflow_widget.view.styles import DARK, LIGHT
-from bqflow_widget.widget.parts import progress_words
-from bqflow_widget.widget.runner import Runner
-from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.messages import State
+from bqflow_widget.widget.screen import Screen
 
-Json = dict[str, Any]
-"""The shapes are declared in js/src/state.ts."""
-
-_STATIC = Path(__file__).with_name("static")
+STATIC = Path(__file__).with_name("static")
 
 
 def _tone_rules() -> str:
@@ -34,73 +28,49 @@ def _tone_rules() -> str:
 
 @cache
 def _app() -> bytes:
-    return (_STATIC / "app.js").read_bytes()
+    return (STATIC / "app.js").read_bytes()
 
 
-def _sendable(value: object, _widget: object = None) -> Any:
-    """A key may hold half a surrogate pair, which a kernel's messages cannot carry."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+def _to_json(value: Any) -> Any:
+    """Named tuples and models become objects, as the generated types declare them."""
+    if isinstance(value, str):
+        # A key may hold half a surrogate pair, which a kernel's messages cannot carry.
+        return value.encode(errors="replace").decode()
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict | BaseModel):
+        return {name: _to_json(item) for name, item in dict(value).items()}
+    return list(map(_to_json, value)) if isinstance(value, list | tuple) else value
 
 
-class View(anywidget.AnyWidget):
-    """Its traits may be saved in the notebook, so no credential or unselected payload is one."""
+_TRAITS = {name: traitlets.Any().tag(sync=True) for name in State.__annotations__}
+_WidgetWithState = type("_WidgetWithState", (anywidget.AnyWidget,), _TRAITS)
 
-    # The app itself is no lasting part of the state: see js/src/loader.ts.
-    _esm = (_STATIC / "loader.js").read_text(encoding="utf-8")
-    _css = (_STATIC / "style.css").read_text(encoding="utf-8") + _tone_rules()
 
-    app = traitlets.Any().tag(sync=True)
-    token = traitlets.Unicode().tag(sync=True)
-    framed = traitlets.Bool(True).tag(sync=True)
-    height = traitlets.Int().tag(sync=True)
-    tool = traitlets.Unicode().tag(sync=True)
-    tabs = traitlets.Tuple().tag(sync=True)
-    selected = traitlets.Unicode(None, allow_none=True).tag(sync=True, to_json=_sendable)
-    toolbar = traitlets.Dict().tag(sync=True, to_json=_sendable)
-    work = traitlets.Dict().tag(sync=True, to_json=_sendable)
-    live = traitlets.Dict().tag(sync=True, to_json=_sendable)
-    banner = traitlets.Any().tag(sync=True, to_json=_sendable)
-    graph = traitlets.Any().tag(sync=True, to_json=_sendable)
-    inspector = traitlets.Any().tag(sync=True, to_json=_sendable)
-    flows = traitlets.Any().tag(sync=True, to_json=_sendable)
+class View(_WidgetWithState):  # type: ignore[misc, valid-type]
+    # The app itself is not kept in the widget's state: see js/src/loader.ts.
+    _esm = (STATIC / "loader.js").read_text(encoding="utf-8")
+    _css = (STATIC / "style.css").read_text(encoding="utf-8") + _tone_rules()
 
-    def __init__(self, session: Session, height: int) -> None:
-        super().__init__(token=secrets.token_hex(6), height=height)
-        self._session = session
-        self._commands: dict[str, Callable[..., object]] = {}
-        self.commands(app=self._send_app, mounted=self._mounted)
-        self.on_msg(self._receive)
-        session.on_close(self._commands.clear)
-
-    def commands(self, **handlers: Callable[..., object]) -> None:
-        """Each is called with the fields of a message of that type, under the session's lock."""
-        self._commands |= handlers
+    def __init__(self, screen: Screen, height: int) -> None:
+        screen.show(token=secrets.token_hex(6), height=height, framed=True)
+        super().__init__(**_to_json(screen.state))
+        screen.on_show = self._show
+        screen.on_tell = lambda message: self.send(_to_json(message))
+        screen.commands(app=self._send_app, mounted=self._drop_app)
+        self.on_msg(lambda _, message, buffers: screen.receive(message))
 
     def send_app_ahead(self) -> None:
         """So that it draws even if the next cell keeps the kernel from answering."""
-        self.app = _app()
+        self._show({"app": _app()})
 
-    def tell(self, kind: str, **fields: object) -> None:
-        self.send(_sendable({"type": kind, **fields}))
-
-    def _receive(self, _: object, message: Json, buffers: object) -> None:
-        fields = dict(message)
-        with self._session.handling():
-            if handler := self._commands.get(fields.pop("type", "")):
-                handler(**fields)
-        self.tell("answered", now=time.time())
+    def _show(self, changes: State) -> None:
+        with self.hold_sync():
+            for name, value in changes.items():
+                self.set_trait(name, _to_json(value))
 
     def _send_app(self) -> None:
-        self.send({"type": "app"}, [_app()])
+        self.send({"app": None}, [_app()])
 
-    def _mounted(self) -> None:
-        self.app = None
-
-
-def work_model(runner: Runner, error: str) -> Json:
-    progress = runner.progress
-    return {
-        "label": runner.label and progress_words(runner.label, progress),
-        "fraction": min(1, progress.done / progress.total) if progress and progress.total else None,
-        "error": error,
-    }
+    def _drop_app(self) -> None:
+        self._show({"app": None})

@@ -1,7 +1,8 @@
 // The strip of recent events while Live is on.
+
+import type { Live } from "../generated/messages";
 import { button, h, onChange, redraw, setText } from "./dom";
 import type { Kernel } from "./kernel";
-import type { Live } from "./state";
 
 export function activity(kernel: Kernel): HTMLElement {
   const totals = h("span", "bqf-totals");

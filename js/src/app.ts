@@ -1,5 +1,6 @@
 // The explorer's own panels. They are items of one grid with the ipywidgets forms around them.
 import type { AnyModel } from "@anywidget/types";
+import type { State } from "../generated/messages";
 import { activity } from "./activity";
 import { banner, findings } from "./banner";
 import { h, uniqueId } from "./dom";
@@ -7,7 +8,7 @@ import { flows } from "./flows";
 import { inspector } from "./inspector";
 import { Kernel } from "./kernel";
 import { stage } from "./stage";
-import type { State } from "./state";
+import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
 
 /** Jupyter matches shortcuts, such as "d d" for deleting a cell, on the focused element first. */
@@ -22,8 +23,8 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     "div",
     "bqf-panels",
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
-    ...[toolbar, notice, banner, tabs, stage, inspector, findings, flows, activity].map((panel) =>
-      panel(kernel),
+    ...[toolbar, notice, banner, tabs, stage, inspector, findings, timeline, flows, activity].map(
+      (panel) => panel(kernel),
     ),
   );
   kernel.watch(["tool", "height", "graph"], () => {
@@ -37,18 +38,16 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
   // Where there are no ipywidgets, as in marimo, the view is its own frame.
   el.append(kernel.get("framed") ? panels : h("div", "bqflow", h("div", "bqf-grid", panels)));
   // The frame may be attached later than this view is drawn.
-  const attached = new ResizeObserver(() => {
+  kernel.onResize(panels.querySelector(".bqf-toolbar") ?? el, () => {
     const frame = el.closest<HTMLElement>(".bqflow") ?? el;
     frame.tabIndex = -1; // A click between the controls leaves the focus here, not on the cell.
     frame.addEventListener("focusin", keepKeys, { signal });
   });
-  attached.observe(panels.querySelector(".bqf-toolbar") ?? el);
 
   const view = uniqueId();
   kernel.send("mounted");
   kernel.send("shown", { view });
   kernel.onClose(() => {
-    attached.disconnect();
     el.replaceChildren();
     kernel.send("gone", { view });
   });

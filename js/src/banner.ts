@@ -1,8 +1,8 @@
+import type { Banner, Line } from "../generated/messages";
 import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
-import type { Banner } from "./state";
 
-const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber", info: "grey" };
+const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
 const LAST_MINUTES = 10 * 60;
 
 export function banner(kernel: Kernel): HTMLElement {
@@ -14,9 +14,10 @@ export function banner(kernel: Kernel): HTMLElement {
   const title = h("summary");
   const list = h("ul", "bqf-lines");
   const causes = h("details", "bqf-causes", title, list);
-  const show = button("Show", () =>
-    kernel.send("show", { key: kernel.get("banner")?.blockers[0]?.key }),
-  );
+  const show = button("Show", () => {
+    const key = kernel.get("banner")?.blockers[0]?.key;
+    if (key) kernel.send("show", { key });
+  });
   const words = h("div", "bqf-words", headline, remedy, h("div", "bqf-tally", counts, expiry));
   words.append(causes);
   const element = h("section", { "aria-label": "Verdict" }, status, words, show);
@@ -27,7 +28,7 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(title, `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`);
     redraw(
       list,
-      ...blockers.slice(1).map((one) => line(kernel, one.cause, "grey", one.message, one.key)),
+      ...blockers.slice(1).map((one) => line(kernel, one)),
       more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.why().blockers."),
     );
   });
@@ -35,10 +36,10 @@ export function banner(kernel: Kernel): HTMLElement {
     const due = kernel.get("banner")?.expiry;
     expiry.hidden = !due;
     if (!due) return;
-    const left = due.seconds - (due.from === null ? 0 : kernel.now() - due.from);
+    const left = due.seconds - (due.read_at === null ? 0 : kernel.now() - due.read_at);
     expiry.title = due.note;
-    expiry.classList.toggle("bqf-urgent", due.from !== null && left < LAST_MINUTES);
-    setText(expiry, expiryWords(due.what, left, due.from === null));
+    expiry.classList.toggle("bqf-urgent", due.read_at !== null && left < LAST_MINUTES);
+    setText(expiry, expiryWords(due.what, left, due.read_at === null));
   };
   kernel.watch(["banner"], () => {
     const state = kernel.get("banner");
@@ -78,9 +79,7 @@ export function findings(kernel: Kernel): HTMLElement {
     redraw(title, `Findings (${number})`, h("span", "bqf-hint", codes));
     redraw(
       list,
-      ...found.map(({ code, severity, message, key }) =>
-        line(kernel, `${severity}: ${code}`, SEVERITY_TONES[severity], message, key),
-      ),
+      ...found.map((one) => line(kernel, one)),
       more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.findings."),
     );
   });
@@ -93,17 +92,12 @@ export function findings(kernel: Kernel): HTMLElement {
   return element;
 }
 
-function line(
-  kernel: Kernel,
-  label: string,
-  tone: string | undefined,
-  message: string,
-  key: string | null,
-): HTMLElement {
+function line(kernel: Kernel, { code, severity, message, key }: Line): HTMLElement {
+  const label = severity ? `${severity}: ${code}` : code;
   return h(
     "li",
     {},
-    h("span", `bqf-badge bqf-${tone}`, label),
+    h("span", `bqf-badge bqf-${SEVERITY_TONES[severity] ?? "grey"}`, label),
     h("span", {}, message),
     key !== null && button("Show", () => kernel.send("show", { key }), "bqf-link"),
   );

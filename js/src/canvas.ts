@@ -1,10 +1,10 @@
 // Cytoscape draws the links and keeps the viewport. Python has placed every node already.
 import cytoscape from "cytoscape";
+import type { Graph, GraphNode } from "../generated/messages";
 import { Cards } from "./cards";
-import { h, onChange } from "./dom";
+import { DRAG_PIXELS, h, onChange } from "./dom";
 import { addElements, stylesheet } from "./elements";
 import type { Kernel } from "./kernel";
-import type { Graph, GraphNode } from "./state";
 import {
   type Box,
   firstView,
@@ -16,8 +16,6 @@ import {
   type Size,
   type Viewport,
 } from "./viewport";
-
-const DRAG_PIXELS = 5;
 
 export class Canvas {
   readonly element = h("div", { class: "bqf-canvas", role: "group", "aria-label": "Flow graph" });
@@ -55,14 +53,10 @@ export class Canvas {
       const card = target instanceof Element ? target.closest("button") : null;
       (card ?? element).focus({ preventScroll: true, focusVisible: false } as FocusOptions);
     });
-    const resized = new ResizeObserver(() => this.resize());
-    resized.observe(element);
-    kernel.onClose(() => {
-      resized.disconnect();
-      this.cy?.destroy();
-    });
+    kernel.onResize(element, () => this.resize());
+    kernel.onClose(() => this.cy?.destroy());
     kernel.watch(["graph", "selected"], () => this.draw());
-    kernel.receive<{ key: string }>("look", ({ key }) => this.bringIntoView(key));
+    kernel.receive("reveal", (key) => this.bringIntoView(key));
   }
 
   fit(): void {

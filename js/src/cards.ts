@@ -1,6 +1,7 @@
 // Nodes are real buttons over the canvas: their text is sharp, themed and reachable by keyboard.
+
+import type { Graph, GraphNode } from "../generated/messages";
 import { fill, h } from "./dom";
-import type { Graph, GraphNode } from "./state";
 
 const DIRECTIONS: Record<string, [number, number]> = {
   ArrowLeft: [-1, 0],
@@ -88,7 +89,7 @@ export class Cards {
 
 function paint(element: HTMLButtonElement, node: GraphNode): void {
   element.className = `bqf-node bqf-${node.tone}${node.group ? " bqf-group" : ""}`;
-  element.classList.toggle("bqf-ghost", node.ghost);
+  element.classList.toggle("bqf-absent", node.absent);
   element.title = node.description + (node.group ? "\nClick to open" : "");
   element.ariaLabel = [node.mark, node.description].filter(Boolean).join(": ");
   const parts = node.bar.map(([tone, percent]) => {

@@ -2,6 +2,9 @@
 
 export type Child = Node | string | false | null | undefined;
 
+/** A press that moves less than this is a click. */
+export const DRAG_PIXELS = 5;
+
 const ICONS = {
   back: "M10 3 5 8l5 5",
   forward: "m6 3 5 5-5 5",

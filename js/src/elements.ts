@@ -1,6 +1,6 @@
 // The graph in cytoscape's terms.
 import type cytoscape from "cytoscape";
-import type { Graph, GraphLink } from "./state";
+import type { Graph, GraphLink } from "../generated/messages";
 import type { Point } from "./viewport";
 
 // Both colours stand out from light and dark pages, so the canvas need not know the theme.

@@ -1,9 +1,11 @@
 // The Flows tab: the broker's flows, worst first, grouped by cause and error.
+
+import type { FlowRow, Flows } from "../generated/messages";
 import { button, fill, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
-import type { FlowRow, Flows } from "./state";
 import { progress } from "./toolbar";
 
+type Filter = keyof Flows["filters"];
 type Choice = [value: string, label: string];
 
 const STATUSES = ["failed", "stuck", "unknown", "running", "done"];
@@ -25,7 +27,10 @@ export function flows(kernel: Kernel): HTMLElement {
   const age = h("select", { "aria-label": "Age" });
   offer(status, [["", "Any status"], ...STATUSES.map((word): Choice => [word, word])]);
   offer(age, AGES);
-  const fields = Object.entries({ name, status, queue, age });
+  const fields = Object.entries({ name, status, queue, age }) as [
+    Filter,
+    typeof name | typeof age,
+  ][];
   for (const [field, control] of fields) {
     control.addEventListener("input", () => kernel.send("filter", { field, value: control.value }));
   }
@@ -51,18 +56,18 @@ export function flows(kernel: Kernel): HTMLElement {
       groups.length > 0 && table(kernel, groups),
     ),
   );
-  kernel.watch(["flows"], () => {
-    const state = kernel.get("flows");
-    if (!state) return;
-    drawQueues(state.queues);
+  kernel.watch(["flows", "scan"], () => {
+    const [state, scanning] = [kernel.get("flows"), kernel.get("scan")];
+    if (!scanning) return;
+    drawQueues(state?.queues ?? []);
     for (const [field, control] of fields) {
-      if (!control.matches(":focus")) control.value = state.filters[field] ?? "";
+      if (state && !control.matches(":focus")) control.value = state.filters[field];
     }
-    scan.hidden = scanned.hidden = summary.hidden = Boolean(state.work.label);
-    work.draw(state.work);
+    scan.hidden = scanned.hidden = summary.hidden = Boolean(scanning.label);
+    work.draw(scanning);
     drawAge();
-    setText(summary, state.summary);
-    drawResults([state.groups, state.notes, state.work.error]);
+    setText(summary, state?.summary ?? "");
+    drawResults([state?.groups ?? [], state?.notes ?? [], scanning.error]);
   });
   const filters = h("div", "bqf-filters", name, status, queue, age);
   filters.append(scan, scanned, work.element, summary);
@@ -75,7 +80,7 @@ function offer(select: HTMLSelectElement, choices: Choice[]): void {
 
 function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
   const wide = { colspan: String(COLUMNS.length) };
-  const bodies = groups.map(({ id, status, tone, title, size, rows, hidden }) => {
+  const bodies = groups.map(({ status, tone, title, size, rows, hidden }, group) => {
     const heading = h(
       "th",
       { ...wide, scope: "rowgroup" },
@@ -84,7 +89,7 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
       h("span", "bqf-hint", size),
     );
     const label = `Show more (${hidden.toLocaleString("en")} left)`;
-    const more = button(label, () => kernel.send("more_flows", { group: id }), "bqf-link");
+    const more = button(label, () => kernel.send("more_flows", { group }), "bqf-link");
     return h(
       "tbody",
       {},
@@ -100,8 +105,7 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
 function flowRow(kernel: Kernel, row: FlowRow): HTMLElement {
   const link = h("button", { type: "button", class: "bqf-link" }, row.name);
   const name = h("span", {}, link, h("span", "bqf-hint", row.id));
-  const cells = [name, row.queue, row.age, row.counts, row.time_left];
-  const element = h("tr", "bqf-flow", ...cells.map((cell) => h("td", {}, cell)));
+  const element = h("tr", "bqf-flow", ...[name, ...row.cells].map((cell) => h("td", {}, cell)));
   element.addEventListener("click", () => kernel.send("open_flow", { root: row.root }));
   return element;
 }

@@ -1,7 +1,7 @@
+import type { Inspector, Section } from "../generated/messages";
 import { button, type Child, copyButton, h, onChange } from "./dom";
 import { jobLine } from "./jobs";
 import type { Kernel } from "./kernel";
-import type { Inspector, Section } from "./state";
 
 export function inspector(kernel: Kernel): HTMLElement {
   const element = h("section", { class: "bqf-inspector", "aria-label": "Selected job" });

@@ -1,15 +1,8 @@
 // Search, and the list through which a keyboard or a screen reader reaches every job.
+
+import type { Found, JobRow } from "../generated/messages";
 import { button, fill, h, onChange, setText, uniqueId } from "./dom";
 import type { Kernel } from "./kernel";
-import type { JobRow } from "./state";
-
-interface Page {
-  request: string;
-  rows: JobRow[];
-  start: number;
-  total: number;
-  page_size: number;
-}
 
 const TYPING_MS = 120;
 
@@ -40,7 +33,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
   const popup = h("div", { class: "bqf-jobs", hidden: "" }, list);
   popup.append(h("div", "bqf-pager", range, previous, next));
 
-  let page: Page | undefined;
+  let page: Found | undefined;
   let active = 0;
   let awaited: { request: string; active: number; choose: boolean } | undefined;
   let typing: number | undefined;
@@ -92,7 +85,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
     else choose(page?.rows[active]);
   }
 
-  kernel.receive<Page>("found", (reply) => {
+  kernel.receive("found", (reply) => {
     if (reply.request !== awaited?.request) return;
     const asked = awaited;
     [page, awaited] = [reply, undefined];

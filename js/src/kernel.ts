@@ -1,9 +1,9 @@
 import type { AnyModel } from "@anywidget/types";
-import type { State } from "./state";
+import type { Commands, Messages, State } from "../generated/messages";
 
 const PATIENCE_MS = 2000;
 
-/** One view's line to Python. All that it registers ends with the view. */
+/** One view's connection to Python. Its listeners and timers end with the view. */
 export class Kernel {
   /** The kernel's clock minus the browser's, in seconds. */
   private skew = 0;
@@ -13,7 +13,7 @@ export class Kernel {
     private readonly model: AnyModel<State>,
     readonly signal: AbortSignal,
   ) {
-    this.receive<{ now: number }>("answered", ({ now }) => {
+    this.receive("answered", (now) => {
       this.askedAt = undefined;
       this.skew = now - Date.now() / 1000;
     });
@@ -29,7 +29,7 @@ export class Kernel {
     draw();
   }
 
-  send(type: string, fields: object = {}): void {
+  send<Type extends keyof Commands>(type: Type, ...[fields]: Commands[Type]): void {
     this.askedAt ??= performance.now();
     this.model.send({ type, ...fields });
   }
@@ -39,9 +39,9 @@ export class Kernel {
     return this.askedAt !== undefined && performance.now() - this.askedAt > PATIENCE_MS;
   }
 
-  receive<Message>(type: string, handle: (message: Message) => void): void {
-    this.listen("msg:custom", (message: Message & { type: string }) => {
-      if (message.type === type) handle(message);
+  receive<Type extends keyof Messages>(type: Type, handle: (body: Messages[Type]) => void): void {
+    this.listen("msg:custom", (message: Pick<Messages, Type>) => {
+      if (type in message) handle(message[type]);
     });
   }
 
@@ -53,6 +53,12 @@ export class Kernel {
   everySecond(tick: () => void): void {
     const timer = setInterval(tick, 1000);
     this.onClose(() => clearInterval(timer));
+  }
+
+  onResize(element: Element, handle: () => void): void {
+    const observer = new ResizeObserver(handle);
+    observer.observe(element);
+    this.onClose(() => observer.disconnect());
   }
 
   onClose(release: () => void): void {

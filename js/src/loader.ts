@@ -1,18 +1,18 @@
 // The only script that stays in widget state. The app comes from the kernel, so that a saved
 // notebook stays small, and so that with no kernel the picture stays and no dead control appears.
 import type { AnyModel, RenderProps } from "@anywidget/types";
+import type { Commands, Messages, State } from "../generated/messages";
 import type { mount } from "./app";
-import type { State } from "./state";
 
 function ask(model: AnyModel<State>): Promise<DataView> {
   return new Promise((resolve) => {
-    const receive = (message: { type: string }, [code]: DataView[]) => {
-      if (message.type !== "app" || !code) return;
+    const receive = (message: Partial<Messages>, [code]: DataView[]) => {
+      if (!("app" in message) || !code) return;
       model.off("msg:custom", receive);
       resolve(code);
     };
     model.on("msg:custom", receive);
-    model.send({ type: "app" });
+    model.send({ type: "app" satisfies keyof Commands });
   });
 }
 

@@ -1,9 +1,10 @@
 // The canvas with its tools and legend.
+
+import type { Graph } from "../generated/messages";
 import { Canvas } from "./canvas";
 import { button, fill, h, iconButton, onChange, setText } from "./dom";
 import { jobSearch } from "./jobs";
 import type { Kernel } from "./kernel";
-import type { Graph } from "./state";
 
 export function stage(kernel: Kernel): HTMLElement {
   const canvas = new Canvas(kernel);

@@ -1,3 +1,4 @@
+import type { Toolbar, Work } from "../generated/messages";
 import {
   button,
   copyButton,
@@ -10,7 +11,6 @@ import {
   uniqueId,
 } from "./dom";
 import type { Kernel } from "./kernel";
-import type { Toolbar, Work } from "./state";
 
 export function toolbar(kernel: Kernel): HTMLElement {
   const back = iconButton("back", "Back", () => kernel.send("back"));
@@ -67,7 +67,7 @@ function idBox(kernel: Kernel): HTMLElement {
     if (input.value.trim()) kernel.send("open", { text: input.value });
   };
   input.addEventListener("keydown", (event) => event.key === "Enter" && open());
-  // A choice from the recent roots has no kind of typing.
+  // Choosing a recent root fires an input event that does not come from typing.
   input.addEventListener("input", (event) => {
     const typing = (event as InputEvent).inputType;
     if (!typing || typing === "insertReplacementText") open();

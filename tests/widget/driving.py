@@ -17,7 +17,7 @@ def send(explorer, command, **fields):
     replies = []
     view(explorer).send = lambda content, buffers=None: replies.append(content)
     view(explorer)._handle_custom_msg({"type": command, **fields}, [])
-    return [reply for reply in replies if reply["type"] != "answered"]
+    return [reply for reply in replies if "answered" not in reply]
 
 
 def section(explorer, title):

@@ -121,7 +121,7 @@ def test_a_token_and_unselected_payloads_reach_no_trait_repr_or_file(explore, tm
         assert explorer.flow
         for tool in ("timeline", "create", "operations", "flows"):
             explorer.tool = tool
-        eventually(lambda: view(explorer).flows["groups"])
+        eventually(lambda: view(explorer).flows)
         saved = widget_state() + repr(explorer) + repr(explorer._repr_mimebundle_())
         assert "card declined" in saved
         assert "s3cret" not in saved
@@ -165,7 +165,7 @@ def test_the_list_reaches_every_job_and_search_ranks_an_exact_id_first(explore):
 
     def found(text, start=0):
         (reply,) = send(explorer, "find", request="r", text=text, start=start)
-        return [row["key"] for row in reply["rows"]]
+        return [row["key"] for row in reply["found"]["rows"]]
 
     everything = [key for start in range(0, 200, PAGE) for key in found("", start)]
     assert everything[0] == "fetch-7-13"
@@ -195,7 +195,8 @@ def test_the_flows_tab_groups_filters_pages_and_opens(explore, latest_bunqueue):
         return [(len(one["rows"]), one["hidden"]) for one in view(explorer).flows["groups"]]
 
     assert explorer.tool == "flows"
-    assert eventually(listed) == [(5, 2), (1, 0)]
+    eventually(lambda: view(explorer).flows)
+    assert listed() == [(5, 2), (1, 0)]
     send(explorer, "more_flows", group=0)
     assert listed() == [(7, 0), (1, 0)]
     for field, value, expected in [

@@ -62,3 +62,46 @@ def test_when_the_selected_job_goes_the_blocker_is_selected():
     session.update(Flow(report(5, 10, "fetch-4-4")))
     assert session.selected == "fetch-4-4"
     assert session.folded.shows("fetch-4-4")
+
+
+def test_a_stream_delivers_as_it_goes_and_nothing_after_a_cancel():
+    runner, got = Session().runner(), []
+
+    def items(progress, cancel):
+        progress(Progress("reading", 1, 4))
+        yield "early"
+        cancel.wait(20)
+        yield "late"
+
+    runner.stream("Search", items, got.append)
+    eventually(lambda: got)
+    assert runner.status == {"label": "Search: reading, 1 of 4", "fraction": 0.25, "error": ""}
+    runner.cancel()
+    eventually(lambda: not our_threads())
+    assert got == ["early"]
+
+
+def test_work_that_is_stopped_still_gives_its_outcome():
+    runner, got = Session().runner(), []
+    runner.start("Removing", lambda progress, cancel: cancel.wait(20), got.append)
+    runner.stop()
+    assert runner.wait(20)
+    assert got == [True]
+
+
+def test_a_slow_observer_holds_up_no_other_thread_and_sees_changes_in_order(explore):
+    explorer, seen, release = explore(Flow(report(2, 2, None))), [], threading.Event()
+
+    def slow(change):
+        seen.append(change.new)
+        seen.append(release.wait(20))
+
+    explorer.observe(slow, "selected")
+    click = threading.Thread(target=setattr, args=(explorer, "selected", "region-0"))
+    click.start()
+    eventually(lambda: seen)
+    explorer.selected = "region-1"
+    assert (seen, explorer._view.inspector["key"]) == (["region-0"], "region-1")
+    release.set()
+    click.join()
+    assert seen == ["region-0", True, "region-1", True]

@@ -1,16 +1,19 @@
 """A text box with line numbers, since errors name lines."""
 
-from pathlib import Path
+from typing import Literal, TypedDict
 
 import anywidget
 import traitlets
 
-_FOLDER = Path(__file__).parent
+from bqflow_widget.widget.view import STATIC
+
+
+class EditorMessage(TypedDict):
+    type: Literal["go_to_fault"]
 
 
 class JsonEditor(anywidget.AnyWidget):
-    _esm = (_FOLDER / "editor.js").read_text(encoding="utf-8")
-    _css = (_FOLDER / "editor.css").read_text(encoding="utf-8")
+    _esm = (STATIC / "editor.js").read_text(encoding="utf-8")
 
     value = traitlets.Unicode("").tag(sync=True)
     fault = traitlets.List(traitlets.Int(), help="The line and column to mark.").tag(sync=True)
@@ -19,4 +22,4 @@ class JsonEditor(anywidget.AnyWidget):
     too_long = traitlets.Bool(False).tag(sync=True)
 
     def go_to_fault(self) -> None:
-        self.send("go-to-fault")
+        self.send(EditorMessage(type="go_to_fault"))

@@ -1,19 +1,15 @@
-function element(tag, className) {
-  return Object.assign(document.createElement(tag), { className });
-}
+// The Create tab's text box. It is a widget of its own, since it sits inside an ipywidgets form.
+import type { RenderProps } from "@anywidget/types";
+import type { Editor, EditorMessage } from "../generated/messages";
+import { h } from "./dom";
 
-function render({ model, el }) {
-  const frame = element("div", "bqf-editor");
-  const numbers = element("pre", "bqf-editor-numbers");
-  const mark = element("div", "bqf-editor-mark");
-  const input = element("textarea", "bqf-editor-input");
-  Object.assign(input, { wrap: "off", spellcheck: false, ariaLabel: "The new flow, as JSON" });
-  input.setAttribute("autocapitalize", "off");
-  input.setAttribute("autocorrect", "off");
-  numbers.ariaHidden = "true";
+function render({ model, el }: RenderProps<Editor>) {
+  const numbers = h("pre", { class: "bqf-editor-numbers", "aria-hidden": "true" });
+  const mark = h("div", "bqf-editor-mark");
+  const input = h("textarea", { wrap: "off", autocapitalize: "off", autocorrect: "off" });
+  Object.assign(input, { spellcheck: false, ariaLabel: "The new flow, as JSON" });
+  const frame = el.appendChild(h("div", "bqf-editor", mark, numbers, input));
   frame.dataset.lmSuppressShortcuts = "true";
-  frame.append(mark, numbers, input);
-  el.append(frame);
 
   let lines = 0;
 
@@ -22,12 +18,12 @@ function render({ model, el }) {
     if (count !== lines) {
       lines = count;
       numbers.textContent = Array.from({ length: count }, (_, index) => index + 1).join("\n");
-      frame.style.setProperty("--digits", Math.max(2, String(count).length));
+      frame.style.setProperty("--digits", String(Math.max(2, String(count).length)));
     }
     const [line] = model.get("fault");
     mark.hidden = !line;
     input.ariaInvalid = String(Boolean(line));
-    frame.style.setProperty("--line", line ?? 0);
+    frame.style.setProperty("--line", String(line ?? 0));
   }
 
   function receive() {
@@ -37,12 +33,12 @@ function render({ model, el }) {
     draw();
   }
 
-  function goToFault() {
+  function goToFault({ type }: EditorMessage) {
     const [line, column] = model.get("fault");
-    if (!line) return;
+    if (type !== "go_to_fault" || !line || !column) return;
     const rows = input.value.split("\n", line);
     // Python counts characters, and the browser UTF-16 units.
-    rows.push([...rows.pop()].slice(0, column - 1).join(""));
+    rows.push([...(rows.pop() ?? "")].slice(0, column - 1).join(""));
     const at = rows.join("\n").length;
     input.setSelectionRange(at, at);
     input.focus();
@@ -65,7 +61,7 @@ function render({ model, el }) {
     if (event.key !== "Enter" || event.isComposing || event.ctrlKey || event.metaKey) return;
     const before = input.value.slice(0, input.selectionStart);
     const row = before.slice(before.lastIndexOf("\n") + 1);
-    const indent = row.match(/^ */)[0] + (/[[{]\s*$/.test(row) ? "  " : "");
+    const indent = " ".repeat(row.search(/[^ ]|$/)) + (/[[{]\s*$/.test(row) ? "  " : "");
     // Unlike setting the value, this keeps the undo history.
     if (document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
   });

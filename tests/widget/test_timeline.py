@@ -1,14 +1,11 @@
-"""The Timeline tab, in JupyterLab and on a bare session."""
+"""The Timeline tab, in JupyterLab."""
 
 import re
 
 from playwright.sync_api import expect
 
-from bqflow_widget.widget.parts import close_tree
-from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.timeline import TimelineTab
 from tests.support.bunqueue import node
-from tests.support.flows import HOSTILE, flow_of, hostile, stuck
+from tests.support.flows import HOSTILE, hostile
 from tests.support.jupyter import jupyter  # noqa: F401
 
 CONTRAST = """(row) => {
@@ -135,24 +132,3 @@ def test_attempts_zoom_live_changes_and_hostile_text(jupyter, latest_bunqueue, t
         expect(recording.locator(".bqt-detail")).to_contain_text(HOSTILE)
         expect(recording.locator("img, script")).to_have_count(0)
         assert not notebook.errors
-
-
-def test_the_tab_works_only_while_shown_and_starts_afresh_on_another_flow():
-    session = Session(flow=stuck())
-    session.tool = "timeline"
-    tab = TimelineTab(session)
-    (gantt,) = tab.children
-    gantt._handle_custom_msg({"zoom": [0.2, 0.4]}, [])
-    gantt._handle_custom_msg({"select": "gone since"}, [])
-    session.update(stuck())
-    assert gantt.chart["zoomed"]
-    assert (gantt.selected, session.error) == ("a", "")
-    assert "rich" not in repr(gantt.chart)
-
-    session.show(flow_of({"other": None}), tool="explore")
-    assert [each["id"] for each in gantt.chart["rows"]] == ["P", "a", "b"]
-    session.tool = "timeline"
-    assert [each["id"] for each in gantt.chart["rows"]] == ["other"]
-    assert not gantt.chart["zoomed"]
-    close_tree(tab)
-    session.close()

@@ -1,0 +1,23 @@
+"""An explorer without its widgets: the controller of each panel, on one session and one screen."""
+
+from bqflow_widget.widget.flows_tab import FlowsTab
+from bqflow_widget.widget.graph import GraphPanel
+from bqflow_widget.widget.inspector import Inspector
+from bqflow_widget.widget.live import Live
+from bqflow_widget.widget.screen import Screen
+from bqflow_widget.widget.search import answer_searches
+from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.timeline import TimelineTab
+from bqflow_widget.widget.toolbar import Toolbar
+
+
+class Controllers:
+    def __init__(self, session: Session) -> None:
+        self.screen = screen = Screen(session)
+        TimelineTab(session, screen)  # First, so that its chart arrives before its tab opens.
+        self.toolbar = Toolbar(session, screen)
+        GraphPanel(session, screen)
+        answer_searches(session, screen)
+        Inspector(session, screen)
+        Live(session, screen)
+        self.flows = FlowsTab(session, screen, session.broker) if session.broker else None

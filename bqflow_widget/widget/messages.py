@@ -1,0 +1,233 @@
+"""What Python sends to the browser. Every string may be other people's text.
+
+`scripts/generate_types.py` turns these, and the commands' signatures, into TypeScript.
+"""
+
+from typing import Literal, TypedDict
+
+from bqflow_widget.api.links import Tool
+from bqflow_widget.view.styles import Look, Tone
+from bqflow_widget.view.time_axis import Tick
+from bqflow_widget.view.timing_chart import Row, Style
+from bqflow_widget.widget.recent import Recent
+
+Connection = Literal["connecting", "connected", "lost"]
+Filter = Literal["name", "status", "queue", "age"]
+
+
+class Toolbar(TypedDict):
+    source: str
+    kind: str
+    access: str
+    recorded: str  # When a recording was made; empty with a broker.
+    root: str
+    link: str
+    can_back: bool
+    can_forward: bool
+    recent: list[Recent]
+
+
+class Work(TypedDict):
+    label: str
+    fraction: float | None
+    error: str
+
+
+class LiveEvent(TypedDict):
+    key: str
+    name: str
+    kind: str
+    tone: Tone
+    time: str
+
+
+class Live(TypedDict):
+    on: bool
+    connection: Connection
+    problem: str
+    checked_at: float | None  # By the kernel's clock, in seconds.
+    rate: str
+    counts: str
+    events: list[LiveEvent]
+
+
+class Expiry(TypedDict):
+    what: str
+    note: str
+    seconds: float
+    read_at: float | None
+
+
+class Line(TypedDict):
+    """A blocker or a finding."""
+
+    code: str
+    severity: str
+    message: str
+    key: str | None
+
+
+class Banner(TypedDict):
+    status: str
+    tone: Tone
+    headline: str
+    remedy: str
+    remedy_has_button: bool
+    counts: str
+    incomplete: bool
+    expiry: Expiry | None
+    blockers: list[Line]
+    more_blockers: int
+    findings: list[Line]
+    more_findings: int
+
+
+class GraphNode(TypedDict):
+    id: str
+    above: str | None
+    group: bool
+    absent: bool
+    x: float
+    y: float
+    title: str
+    badge: str
+    subtitle: str
+    status: str
+    tone: Tone
+    description: str
+    mark: Literal["", "blocker", "asked for"]
+    bar: list[tuple[Tone, float]]  # In percent: a job's progress, or a group's states.
+
+
+class GraphLink(TypedDict):
+    source: str
+    target: str
+    kind: Literal["child", "dependency"]
+    points: list[tuple[float, float]]
+
+
+class Graph(TypedDict):
+    opened: int  # Changes when another flow is opened, and not when the same one is read again.
+    nodes: list[GraphNode]
+    links: list[GraphLink]
+    node_size: tuple[float, float]
+    size: tuple[float, float]
+    can_fold: bool
+    note: str
+    legend: list[Look]
+
+
+class JobRow(TypedDict):
+    key: str
+    name: str
+    where: str
+    status: str
+    tone: Tone
+
+
+class Section(TypedDict):
+    title: str
+    open: bool
+    hint: str
+    note: str
+    code: str
+    facts: list[tuple[str, str]]
+    jobs: list[JobRow]
+
+
+class Why(TypedDict):
+    title: str
+    evidence: list[str]
+    remedies: list[str]
+
+
+class Inspector(TypedDict):
+    key: str
+    name: str
+    state: str
+    tone: Tone
+    subtitle: str
+    error: str
+    why: Why | None
+    sections: list[Section]
+
+
+class FlowRow(TypedDict):
+    root: str
+    name: str
+    id: str
+    cells: list[str]  # Queue, age, jobs and time left.
+
+
+class FlowGroup(TypedDict):
+    status: str
+    tone: Tone
+    title: str
+    size: str
+    rows: list[FlowRow]
+    hidden: int
+
+
+class Flows(TypedDict):
+    summary: str
+    scanned_at: float | None
+    notes: list[str]
+    queues: list[str]
+    filters: dict[Filter, str]
+    groups: list[FlowGroup]
+
+
+class PathStep(TypedDict):
+    key: str | None  # None for a run of jobs that is left out.
+    label: str
+    share: str
+    tip: str
+
+
+class Timeline(TypedDict):
+    summary: str
+    steps: list[PathStep]
+    origin: str
+    ticks: list[Tick]
+    squeezed: Tick | None
+    zoomed: bool
+    rows: list[Row]
+    styles: dict[str, Style]
+
+
+class State(TypedDict, total=False):
+    """The widget's traits. A notebook may save them, so no credential or unselected payload."""
+
+    app: bytes | None
+    token: str
+    framed: bool
+    height: int
+    tool: Tool
+    tabs: list[tuple[Tool, str]]
+    selected: str | None
+    toolbar: Toolbar
+    work: Work
+    live: Live
+    banner: Banner | None
+    graph: Graph | None
+    inspector: Inspector | None
+    timeline: Timeline | None
+    scan: Work | None
+    flows: Flows | None
+
+
+class Found(TypedDict):
+    request: str
+    rows: list[JobRow]
+    start: int
+    total: int
+    page_size: int
+
+
+class Messages(TypedDict, total=False):
+    """What is sent once and not kept."""
+
+    app: None  # The code is in the message's buffer.
+    answered: float  # The kernel's clock, after each command.
+    found: Found
+    reveal: str  # The key of a job to bring into view.
