@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import closing
 from datetime import timedelta
 from os import PathLike
 from typing import Any, NamedTuple, Self
@@ -16,11 +17,9 @@ from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
 from bqflow_widget.protocols.reading import Backend
-from bqflow_widget.protocols.task import Progress, Task
+from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow, reload_flow
-from bqflow_widget.reading.scan import survey
-
-OnProgress = Callable[[Progress], None]
+from bqflow_widget.reading.scan import scan_flows
 
 
 class JobDetails(NamedTuple):
@@ -88,9 +87,9 @@ class ReadingBroker:
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
         return Flow(reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot))
 
-    def details(self, key: str) -> JobDetails:
+    def details(self, key: str, *, cancel: threading.Event | None = None) -> JobDetails:
         """One job as it is now, with its logs and the broker's own record of it."""
-        reader = self._backend.reader(Task())
+        reader = self._backend.reader(Task(cancel=cancel))
         job = reader.find(clean_id(key), None)
         return JobDetails(job, reader.logs(job.key), reader.raw(job.key))
 
@@ -106,13 +105,13 @@ class ReadingBroker:
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> FlowList:
-        """The flows on the broker, worst first, from a look at up to `limit` jobs.
+        """The flows on the broker, worst first, from a scan of up to `limit` jobs.
 
         The filters are those of `FlowList.filter`.
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        return list_flows(survey(self._backend, Task(progress, cancel), most), wanted)
+        return list_flows(scan_flows(self._backend, Task(progress, cancel), most), wanted)
 
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""
@@ -125,19 +124,28 @@ class ReadingBroker:
         until: Status | Collection[Status] = ("done", "failed", "stuck"),
         *,
         timeout: float = 60,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Flow:
         """The flow, once its status is one of `until`: by default, once waiting cannot help."""
         statuses = FlowFilter(until).statuses or STATUSES_WORST_FIRST
         deadline = time.monotonic() + seconds(timeout, "timeout")
-        current = self.refresh(flow) if isinstance(flow, Flow) else self.flow(flow)
+        if isinstance(flow, Flow):
+            current = self.refresh(flow, progress=progress, cancel=cancel)
+        else:
+            current = self.flow(flow, progress=progress, cancel=cancel)
         if current.why().status in statuses:
             return current
-        with self.watch(current) as watch:
-            problem = ""
-            for update in watch.checks(timeout=max(0.001, deadline - time.monotonic())):
+        task, problem = Task(progress, cancel), ""
+        watch = Watch(self._backend, current, POLL_SECONDS, cancel)
+        with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
+            for update in updates:
                 current, problem = update.flow, update.problem or ""
                 if current.why().status in statuses:
                     return current
+                done = sum(job.succeeded for job in current.jobs.values())
+                task.report("Waiting for the flow", done, len(current.jobs))
+        task.check()
         verdict = current.why()
         outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
         raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")

@@ -1,9 +1,9 @@
-"""The public face of following a flow while it runs."""
+"""Live updates of a flow while it runs."""
 
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple, Self
 
 from bqflow_widget.api.flow import Flow, analysis_of
@@ -12,16 +12,14 @@ from bqflow_widget.errors import BqflowError, Cancelled, JobNotFound
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.protocols.reading import Backend, Event
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.incremental import follow
-from bqflow_widget.reading.listener import Listener
+from bqflow_widget.reading.incremental import update_flow
+from bqflow_widget.reading.listener import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Listener
 
 POLL_SECONDS = 5.0
-_BURST_SECONDS = 0.05
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
+_DEBOUNCE_SECONDS = 0.05
 # Watching leaves half of the request budget to the user's own calls, after a first burst.
 _BUDGET_SECONDS_PER_SECOND = 0.5
-_BUDGET_SECONDS_IN_HAND = 5.0
+_BURST_BUDGET_SECONDS = 5.0
 _MOST_JOBS_POLLED = 5
 
 
@@ -44,16 +42,18 @@ class Watch:
     It never ends by itself, and it reconnects by itself. Get one from `broker.watch(flow)`.
     """
 
-    def __init__(self, backend: Backend, flow: Flow, poll: float) -> None:
+    def __init__(
+        self, backend: Backend, flow: Flow, poll: float, stop: threading.Event | None = None
+    ) -> None:
         self._backend = backend
         self._flow = flow
         self._poll = poll
-        self._closed = threading.Event()
+        self._closed = stop or threading.Event()
         self._task = Task(cancel=self._closed)
         self._listener: Listener | None = None
         self._unread: set[str] = set()
         self._turn = 0
-        self._credit = _BUDGET_SECONDS_IN_HAND
+        self._credit = _BURST_BUDGET_SECONDS
         self._credited_at = time.monotonic()
 
     @property
@@ -64,18 +64,18 @@ class Watch:
     def __iter__(self) -> Iterator[Update]:
         last = Update(self._flow)
         for update in self.checks():
-            if update.changed or _outlook(update) != _outlook(last):
+            if update.changed or _summary(update) != _summary(last):
                 yield update
             last = update
 
-    def checks(self, timeout: float | None = None) -> Iterator[Update]:
-        """An update after every look at the broker, changed or not, until closed or timed out."""
+    def checks(self, timeout: float | None = None) -> Generator[Update, None, None]:
+        """An update after every check of the broker, changed or not, until closed or timed out."""
         end = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
         if self._closed.is_set():
             return
         listener = self._listener = Listener(self._backend, self._snapshot.jobs)
         try:
-            yield from self._look_until(end, listener)
+            yield from self._check_until(end, listener)
         except Cancelled:
             return
         finally:
@@ -97,36 +97,35 @@ class Watch:
     def _snapshot(self) -> Snapshot:
         return analysis_of(self._flow).snapshot
 
-    def _look_until(self, end: float, listener: Listener) -> Iterator[Update]:
-        next_poll, retry = time.monotonic() + self._poll, _FIRST_RETRY_SECONDS
+    def _check_until(self, end: float, listener: Listener) -> Iterator[Update]:
+        next_poll, retry = time.monotonic() + self._poll, FIRST_RETRY_SECONDS
         while time.monotonic() < end:
-            self._task.check()
-            listener.wait(min(next_poll, end) - time.monotonic())
-            pause = max(_BURST_SECONDS, -self._credit / _BUDGET_SECONDS_PER_SECOND)
-            self._task.sleep(max(0, min(pause, end - time.monotonic())))
+            listener.wait(min(next_poll, end), self._task)
+            pause = max(_DEBOUNCE_SECONDS, -self._credit / _BUDGET_SECONDS_PER_SECOND)
+            self._task.sleep(min(pause, end - time.monotonic()))
             polling = time.monotonic() >= next_poll
-            update = self._look(listener, polling)
+            update = self._check(listener, polling)
             if polling:
                 next_poll = time.monotonic() + self._poll
             yield update
             if update.connected:
-                retry = _FIRST_RETRY_SECONDS
+                retry = FIRST_RETRY_SECONDS
             else:
-                self._task.sleep(max(0, min(retry, end - time.monotonic())))
-                next_poll, retry = 0, min(2 * retry, _LONGEST_RETRY_SECONDS)
+                self._task.sleep(min(retry, end - time.monotonic()))
+                next_poll, retry = 0, min(2 * retry, LONGEST_RETRY_SECONDS)
 
-    def _look(self, listener: Listener, polling: bool) -> Update:
+    def _check(self, listener: Listener, polling: bool) -> Update:
         earlier, spent = self._snapshot, self._backend.budget_spent
         hints = listener.take()
         self._unread |= hints.keys
-        # Whatever happened while nobody listened has left no event.
+        # Events were missed while the stream was down.
         if hints.resumed or (polling and hints.problem):
             self._unread.update(key for key, job in earlier.jobs.items() if not job.succeeded)
         if polling or not self._unread:
             self._unread.update(self._worth_polling())
         try:
             all_facts = polling or hints.queues_changed or hints.resumed
-            snapshot = follow(
+            snapshot = update_flow(
                 self._backend,
                 self._task,
                 earlier,
@@ -142,7 +141,7 @@ class Watch:
             self._pay(self._backend.budget_spent - spent)
         self._unread.clear()
         self._flow = Flow(snapshot)
-        listener.attend_to(snapshot.jobs)
+        listener.track(snapshot.jobs)
         changed = [key for key, job in snapshot.jobs.items() if earlier.jobs.get(key) is not job]
         gone = [key for key in earlier.jobs if key not in snapshot.jobs]
         return Update(self._flow, (*changed, *gone), hints.events, problem=hints.problem)
@@ -166,11 +165,11 @@ class Watch:
     def _pay(self, cost: float) -> None:
         now = time.monotonic()
         earned = (now - self._credited_at) * _BUDGET_SECONDS_PER_SECOND
-        self._credit = min(_BUDGET_SECONDS_IN_HAND, self._credit + earned) - cost
+        self._credit = min(_BURST_BUDGET_SECONDS, self._credit + earned) - cost
         self._credited_at = now
 
 
-def _outlook(update: Update) -> tuple[object, ...]:
+def _summary(update: Update) -> tuple[object, ...]:
     verdict = update.flow.why()
     causes = [(blocker.cause, blocker.keys) for blocker in verdict.blockers]
     return verdict.status, causes, update.connected, update.problem is None

@@ -14,10 +14,10 @@ RECORDED = "recorded/samples.ipynb"
 
 
 def shipped_notebooks() -> Path:
-    """Inside the package when it came from a wheel, and beside `src` in a checkout."""
+    """Inside the package when it came from a wheel, and beside it in a checkout."""
     here = Path(__file__).parent
     packaged = here / "notebooks"
-    return packaged if packaged.is_dir() else here.parents[2] / "notebooks"
+    return packaged if packaged.is_dir() else here.parents[1] / "notebooks"
 
 
 def prepare(folder: Path | None = None) -> Path:

@@ -11,7 +11,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
 from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_text
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.reading.prefetch import collector_paused
+from bqflow_widget.reading.prefetch import gc_paused
 
 MAX_BYTES = 512 * 2**20
 MAX_VALUES = 30_000_000
@@ -39,7 +39,7 @@ def write_snapshot(snapshot: Snapshot, path: PathLike) -> Path:
 def read_snapshot(path: PathLike) -> Snapshot:
     path = as_path(path)
     try:
-        with collector_paused():
+        with gc_paused():
             return from_document(_parsed(_unpacked(_content(path))))
     except Unfit as unfit:
         reason = str(unfit)

@@ -1,4 +1,4 @@
-"""What a kind of broker must provide. Walking, triage and watching are built on it."""
+"""What a broker must provide for its flows to be loaded, listed and watched."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -29,7 +29,7 @@ class Search(NamedTuple):
 
 
 class Reader(Protocol):
-    """One operation's reads, on one thread. It may keep listings, but gives each job once."""
+    """One operation's reads, on one thread. A job asked for twice is read twice."""
 
     def find(self, job_id: str, queue: str | None) -> Job:
         """The job that a user named. Raises unless it can be read whole."""
@@ -44,7 +44,7 @@ class Reader(Protocol):
         """Jobs that depend on these, directly or not, though no link points to them."""
 
     def flow_members(self, limit: int) -> Search:
-        """Jobs that belong to some flow, blocked ones first, from a look at `limit` jobs."""
+        """Jobs that belong to some flow, blocked ones first, among up to `limit` scanned."""
 
     def facts(self, pending: Sequence[Job]) -> Facts:
         """Why these ready, delayed and active jobs may not be moving."""

@@ -1,10 +1,16 @@
 """Progress and cancellation for one piece of work."""
 
 import threading
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import Future, wait
+from typing import NamedTuple, TypeVar
 
 from bqflow_widget.errors import Cancelled
+
+T = TypeVar("T")
+
+CANCEL_CHECK_SECONDS = 0.1
 
 
 class Progress(NamedTuple):
@@ -15,17 +21,18 @@ class Progress(NamedTuple):
     total: int | None = None
 
 
+OnProgress = Callable[[Progress], None]
+
+
 class Task:
     def __init__(
-        self,
-        progress: Callable[[Progress], None] | None = None,
-        cancel: threading.Event | None = None,
+        self, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> None:
         self._progress = progress
-        self._cancel = cancel or threading.Event()
+        self._cancel = cancel
 
     def check(self) -> None:
-        if self._cancel.is_set():
+        if self._cancel and self._cancel.is_set():
             raise Cancelled("Cancelled before it finished.")
 
     def report(self, stage: str, done: int, total: int | None = None) -> None:
@@ -34,5 +41,30 @@ class Task:
             self._progress(Progress(stage, done, total))
 
     def sleep(self, seconds: float) -> None:
-        self._cancel.wait(seconds)
+        (self._cancel.wait if self._cancel else time.sleep)(max(0, seconds))
         self.check()
+
+    def call(self, blocking: Callable[[], T], discard: Callable[[T], object] = lambda _: None) -> T:
+        """Makes a blocking call cancellable, by running it on a thread.
+
+        A cancelled call runs on until its own time-out, and `discard` gets its result.
+        """
+        if self._cancel is None:
+            return blocking()
+        self.check()
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(blocking())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="bqflow-call", daemon=True).start()
+        try:
+            while not wait([future], CANCEL_CHECK_SECONDS).done:
+                self.check()
+        except BaseException:
+            future.add_done_callback(lambda done: done.exception() or discard(done.result()))
+            raise
+        return future.result()

@@ -1,7 +1,8 @@
-"""Turns walked jobs into a snapshot, with the facts that its verdict needs."""
+"""Turns the jobs that were read into a snapshot, with the facts that its verdict needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from bqflow_widget.errors import BrokerError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.graph import Graph, choose_root
@@ -10,15 +11,17 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.reading import Reader
+from bqflow_widget.reading.prefetch import gc_paused
 
 _BLOCKERS_WITH_LOGS = 5
 
 
+@gc_paused()
 def bare_snapshot(
     jobs: Mapping[str, Job],
     start: str,
     source: Source,
-    reader: Reader,
+    now: datetime,
     *,
     notes: Sequence[Finding] = (),
     open_ended: bool = False,
@@ -35,7 +38,7 @@ def bare_snapshot(
     top = kept[root].parent
     return Snapshot.model_construct(
         source=source,
-        captured_at=reader.now(),
+        captured_at=now,
         root=root,
         start=start if start in kept else root,
         jobs=kept,
@@ -46,6 +49,7 @@ def bare_snapshot(
     )
 
 
+@gc_paused()
 def blocking_jobs(snapshot: Snapshot) -> list[Job]:
     trace = Trace(Graph(snapshot))
     return [*trace.ends, *trace.doomed]

@@ -14,7 +14,7 @@ from bqflow_widget.reading.load import cap_note, has_payloads, job_limit
 from bqflow_widget.reading.traversal import Traversal
 
 
-def follow(
+def update_flow(
     backend: Backend,
     task: Task,
     earlier: Snapshot,
@@ -31,7 +31,7 @@ def follow(
     traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
     traversal.jobs.update(earlier.jobs)
     traversal.seen_to_complete = completed
-    asked = {*keys, *earlier.unsettled, *_seemingly_silent(earlier, reader)}
+    asked = {*keys, *earlier.unsettled, *_stale_heartbeats(earlier, reader)}
     changed = traversal.reread(asked)
     _accept_unreadable(traversal, reader, earlier.root)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
@@ -50,7 +50,7 @@ def follow(
         jobs,
         earlier.start,
         backend.source,
-        reader,
+        reader.now(),
         notes=notes,
         open_ended=earlier.open_ended,
         unsettled=traversal.unsettled,
@@ -60,7 +60,11 @@ def follow(
     fresh = {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
     known_logs = {key: lines for key, lines in earlier.logs.items() if key not in fresh}
     waiting = pending(blocking)
-    facts = reader.facts(waiting) if all_facts else _top_up(earlier.facts, waiting, fresh, reader)
+    facts = (
+        reader.facts(waiting)
+        if all_facts
+        else _add_missing_facts(earlier.facts, waiting, fresh, reader)
+    )
     facts = Facts(queues=facts.queues, jobs={k: f for k, f in facts.jobs.items() if k in jobs})
     logs = logs_of(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
@@ -68,7 +72,7 @@ def follow(
     return snapshot.model_copy(update={"facts": facts, "logs": logs})
 
 
-def _seemingly_silent(earlier: Snapshot, reader: Reader) -> set[str]:
+def _stale_heartbeats(earlier: Snapshot, reader: Reader) -> set[str]:
     """A heartbeat has no event, so an old reading of one must not pass for a stall."""
     now, facts = reader.now(), earlier.facts
     return {
@@ -124,7 +128,7 @@ def _still_linked(traversal: Traversal, earlier: Snapshot) -> dict[str, Job]:
     return next((members for members in connected(jobs) if anchor.key in members), jobs)
 
 
-def _top_up(known: Facts, waiting: list[Job], fresh: set[str], reader: Reader) -> Facts:
+def _add_missing_facts(known: Facts, waiting: list[Job], fresh: set[str], reader: Reader) -> Facts:
     """Asks only about queues of which too little is known. The slow poll asks about all."""
 
     def too_little(job: Job) -> bool:

@@ -1,6 +1,7 @@
 """Collects a broker's events about one flow, on a thread of its own."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,10 +9,11 @@ from typing import NamedTuple
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.reading import Backend, Event, EventStream
+from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
 
 _MOST_EVENTS = 1000
-_FIRST_RETRY_SECONDS = 0.5
-_LONGEST_RETRY_SECONDS = 15.0
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 15.0
 
 
 class Hints(NamedTuple):
@@ -41,10 +43,10 @@ class Listener:
         self._thread = threading.Thread(target=self._run, name="bqflow-events", daemon=True)
         self._thread.start()
 
-    def attend_to(self, jobs: Mapping[str, Job]) -> None:
-        """The flow has these jobs now."""
+    def track(self, jobs: Mapping[str, Job]) -> None:
+        """Replaces the jobs whose events are collected."""
         with self._lock:
-            # Their events so far were passed over.
+            # Their events were ignored until now, so they must be read again.
             if added := jobs.keys() - self._jobs.keys():
                 self._keys |= added
                 self._news.set()
@@ -54,9 +56,12 @@ class Listener:
                 if self._stream:
                     self._stream.close()
 
-    def wait(self, seconds: float) -> None:
-        """Returns early when there is something to take."""
-        self._news.wait(max(0, seconds))
+    def wait(self, until: float, task: Task) -> None:
+        """Returns at that monotonic time, or as soon as there is something to take."""
+        while (left := until - time.monotonic()) > 0:
+            task.check()
+            if self._news.wait(min(left, CANCEL_CHECK_SECONDS)):
+                return
 
     def take(self) -> Hints:
         with self._lock:
@@ -65,14 +70,12 @@ class Listener:
             )
             self._keys, self._queues_changed, self._resumed = set(), False, False
             self._events.clear()
-            if not self._closed.is_set():
-                self._news.clear()
+            self._news.clear()
         return hints
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            self._news.set()
             stream = self._stream
         if stream:
             stream.close()
@@ -80,11 +83,11 @@ class Listener:
         self._thread.join(1)
 
     def _run(self) -> None:
-        retry = _FIRST_RETRY_SECONDS
+        retry = FIRST_RETRY_SECONDS
         while not self._closed.is_set():
             try:
                 stream = self._backend.events(self._queues)
-                retry = _FIRST_RETRY_SECONDS
+                retry = FIRST_RETRY_SECONDS
                 self._listen(stream)
             except BqflowError as error:
                 with self._lock:
@@ -92,7 +95,7 @@ class Listener:
                         self._news.set()
                     self._problem = f"No live events, so the flow is polled. {error}"
                 self._closed.wait(retry)
-                retry = min(2 * retry, _LONGEST_RETRY_SECONDS)
+                retry = min(2 * retry, LONGEST_RETRY_SECONDS)
 
     def _listen(self, stream: EventStream) -> None:
         try:

@@ -1,14 +1,11 @@
 """Reads one whole flow, from any of its jobs."""
 
-from collections.abc import Sequence
-
 from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.job import ABSENT, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, logs_of, pending
-from bqflow_widget.reading.prefetch import collector_paused
 from bqflow_widget.reading.traversal import Traversal
 
 MAX_JOBS = 100_000
@@ -57,19 +54,18 @@ def cap_note(max_jobs: int) -> Finding:
     return Finding(code="cap", severity="warning", message=message)
 
 
-@collector_paused()
 def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_jobs: int) -> Snapshot:
     traversal = Traversal(reader, task, backend.source.rules, max_jobs)
-    traversal.climb(start)
-    traversal.spread(reversed(list(traversal.jobs.values())))
-    search = _follow_forwards(traversal, reader)
+    traversal.add_ancestors(start)
+    traversal.expand(reversed(list(traversal.jobs.values())))
+    search = _add_later_steps(traversal, reader)
     traversal.settle()
-    notes: Sequence[Finding] = [*search.notes, *([cap_note(max_jobs)] if traversal.capped else [])]
+    notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))
     snapshot = bare_snapshot(
         traversal.jobs,
         start.key,
         backend.source,
-        reader,
+        reader.now(),
         notes=notes,
         open_ended=not search.exhaustive,
         unsettled=traversal.unsettled,
@@ -81,13 +77,13 @@ def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_job
     return snapshot.model_copy(update={"facts": facts, "logs": logs, "notes": notes})
 
 
-def _follow_forwards(traversal: Traversal, reader: Reader) -> Search:
+def _add_later_steps(traversal: Traversal, reader: Reader) -> Search:
     """Gives the last search, which says what may have been missed."""
     for _ in range(_SEARCH_ROUNDS):
         search = reader.later_jobs(traversal.jobs)
         if not search.jobs:
             return search
-        traversal.spread(search.jobs)
+        traversal.expand(search.jobs)
         if traversal.capped:
             return Search(exhaustive=False)
     message = f"The search for later steps still found more after {_SEARCH_ROUNDS} rounds."

@@ -1,4 +1,4 @@
-"""Two ways to make a large read quicker."""
+"""Speeds up large reads."""
 
 import gc
 from collections.abc import Iterator
@@ -10,10 +10,13 @@ T = TypeVar("T")
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """Jobs hold no cycles, yet walking them again and again would take a third of a load."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def gc_paused() -> Iterator[None]:
+    """For building many jobs, which hold no cycles: collecting meanwhile would cost a third more.
+
+    It affects the whole process, so the block must never wait on the network.
+    """
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

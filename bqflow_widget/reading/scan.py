@@ -9,7 +9,6 @@ from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, pending
 from bqflow_widget.reading.load import MAX_JOBS
-from bqflow_widget.reading.prefetch import collector_paused
 from bqflow_widget.reading.traversal import Traversal
 
 _LINKS_NOT_FOLLOWED = Finding(
@@ -24,15 +23,14 @@ class Survey(NamedTuple):
     notes: list[Finding]
 
 
-@collector_paused()
-def survey(backend: Backend, task: Task, limit: int) -> Survey:
+def scan_flows(backend: Backend, task: Task, limit: int) -> Survey:
     reader = backend.reader(task, payloads=False)
     search = reader.flow_members(limit)
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
-    traversal.spread(search.jobs)
+    traversal.expand(search.jobs)
     traversal.settle()
-    source = backend.source
-    about = {key: [note] for note in search.notes for key in note.keys}
+    source, now = backend.source, reader.now()
+    notes_by_key = {key: [note] for note in search.notes for key in note.keys}
     flows, remnants = [], 0
     for jobs in connected(traversal.jobs):
         cut = traversal.capped and any(
@@ -40,16 +38,18 @@ def survey(backend: Backend, task: Task, limit: int) -> Survey:
         )
         # Only a scan of everything shows that a chain has no further step.
         chain = not search.exhaustive and not any(job.children for job in jobs.values())
-        doubts = [
-            note.model_copy(update={"keys": ()}) for key in jobs for note in about.get(key, ())
+        caveats = [
+            note.model_copy(update={"keys": ()})
+            for key in jobs
+            for note in notes_by_key.get(key, ())
         ]
         snapshot = bare_snapshot(
             jobs,
             next(iter(jobs)),
             source,
-            reader,
-            notes=[*doubts, *([_LINKS_NOT_FOLLOWED] if cut or chain else [])],
-            open_ended=chain or bool(doubts),
+            now,
+            notes=[*caveats, *([_LINKS_NOT_FOLLOWED] if cut or chain else [])],
+            open_ended=chain or bool(caveats),
             unsettled=traversal.unsettled.intersection(jobs),
         )
         if _is_remnant(snapshot):

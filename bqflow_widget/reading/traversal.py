@@ -23,13 +23,13 @@ class Traversal:
         self.capped = False
         self.unsettled: set[str] = set()
         self.unreadable: dict[str, Job] = {}
-        """What came back for the jobs that kept their last reading."""
+        """The failed rereads of jobs, which keep their last reading in `jobs`."""
         self.seen_to_complete: Container[str] = ()
         self._reader = reader
         self._task = task
         self._max_jobs = max_jobs
 
-    def climb(self, job: Job) -> None:
+    def add_ancestors(self, job: Job) -> None:
         """Ancestors come first, so that a capped flow still has its root."""
         self.jobs[job.key] = job
         while job.parent and job.parent not in self.jobs:
@@ -45,7 +45,7 @@ class Traversal:
                     f"{job.reason}. Check the broker's version."
                 )
 
-    def spread(self, fresh: Iterable[Job]) -> None:
+    def expand(self, fresh: Iterable[Job]) -> None:
         """Adds these jobs, and all that their links lead to."""
         level = self._admit(fresh)
         while level:
@@ -82,7 +82,7 @@ class Traversal:
                 self.unreadable[key] = job
             elif job != jobs[key]:
                 changed[key] = job
-        self.spread(changed.values())
+        self.expand(changed.values())
         return changed
 
     def settle(self, near: Collection[str] | None = None) -> None:
@@ -93,25 +93,25 @@ class Traversal:
         confirmed: set[frozenset[str]] = set()
         for pause in (*_PAUSES_BEFORE_REREADS, None):
             if self._rules.removal_hides_success:
-                self._credit_removed_jobs()
-            doubts = [
+                self._infer_removed_successes()
+            conflicts = [
                 keys
                 for keys in _disagreements(self.jobs)
                 if keys not in confirmed and (near is None or not keys.isdisjoint(near))
             ]
-            if not doubts:
+            if not conflicts:
                 return
             if pause is None:
-                self.unsettled.update(*doubts)
+                self.unsettled.update(*conflicts)
                 return
             self._task.sleep(pause)
-            changed = self.reread(frozenset().union(*doubts))
+            changed = self.reread(frozenset().union(*conflicts))
             near = None if near is None else {*near, *changed}
-            patient = pause != _PAUSES_BEFORE_REREADS[-1]
+            tries_left = pause != _PAUSES_BEFORE_REREADS[-1]
             confirmed.update(
                 keys
-                for keys in doubts
-                if keys.isdisjoint(changed) and not (patient and self._just_moved(keys))
+                for keys in conflicts
+                if keys.isdisjoint(changed) and not (tries_left and self._just_moved(keys))
             )
 
     def _just_moved(self, keys: Iterable[str]) -> bool:
@@ -124,7 +124,7 @@ class Traversal:
                     return True
         return False
 
-    def _credit_removed_jobs(self) -> None:
+    def _infer_removed_successes(self) -> None:
         """A waiter that was released shows that a job which is gone had succeeded."""
         jobs = self.jobs
         for waiter in [job for job in jobs.values() if job.depends_on and _was_released(job)]:
@@ -158,12 +158,12 @@ def _was_released(job: Job) -> bool:
     return job.state != BLOCKED and not job.pending_failure
 
 
-def _is_overtaken(needed: Job, waiter: Job) -> bool:
+def _may_be_stale(needed: Job, waiter: Job) -> bool:
     return needed.state not in ABSENT and waiter.state != "failed" and not waiter.pending_failure
 
 
 def _merged(old: Job, new: Job, seen_to_complete: bool) -> Job:
-    """That a job completed stays true when the broker drops it, and so does its place."""
+    """A job that completed keeps its success and its links after the broker removes it."""
     if new.state != "missing":
         return new
     known: dict[str, object] = {"queue": old.queue, "name": old.name}
@@ -184,7 +184,7 @@ def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
         unmet = [jobs.get(k) for k in job.depends_on if k not in jobs or not jobs[k].succeeded]
         if job.state != BLOCKED:
             # It was released, so these may have finished since they were read.
-            yield from (frozenset((key, n.key)) for n in unmet if n and _is_overtaken(n, job))
+            yield from (frozenset((key, n.key)) for n in unmet if n and _may_be_stale(n, job))
             continue
         if not unmet:
             yield frozenset((key,))

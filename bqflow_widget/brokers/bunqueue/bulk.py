@@ -1,25 +1,23 @@
-"""Fetches many jobs in few requests. An id does not tell its queue, so samples must."""
+"""Fetches many jobs in few requests: it reads a few singly, and then lists their queues."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step, parse_job
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job, missing_job, unavailable_job
-from bqflow_widget.reading.prefetch import read_ahead
+from bqflow_widget.reading.prefetch import gc_paused, read_ahead
 
 # Single reads for HTTP and for TCP: how many are cheaper than listings, and how many at most.
 _CHEAP_SINGLES = {False: 24, True: 300}
 _MOST_SINGLES = {False: 600, True: 4000}
 _SAMPLES_BEFORE_LISTING = 3
-_GONE_BEFORE_A_CENSUS = 16
-_MOST_QUEUES_IN_A_CENSUS = 100
+_GONE_BEFORE_FULL_SCAN = 16
+_MOST_QUEUES_IN_FULL_SCAN = 100
 _LARGEST_BATCH = 10_000
 _WORTH_A_THREAD = 1000
 
@@ -31,7 +29,7 @@ class BulkReads:
         """Every linked job on the broker has been parsed, so one that was not is gone."""
         self._seen: set[str] = set()
         self._gone_in_a_row = 0
-        self._census_failed = False
+        self._full_scan_failed = False
         self._tried_whole: set[str] = set()
         self._requests = requests
         self._listings = listings
@@ -39,7 +37,7 @@ class BulkReads:
         self._listed: dict[str, Raw] = {}
         self._singles = 0
         self._samples: defaultdict[str, list[datetime]] = defaultdict(list)
-        self._sweeps: Counter[str] = Counter()
+        self._times_listed: Counter[str] = Counter()
         self._results: dict[str, dict[str, Any]] = {}
 
     def parse(self, raw: Any, job_id: str) -> Job:
@@ -54,23 +52,25 @@ class BulkReads:
         found: dict[str, Job] = {}
         # A job that is asked for again must come from the broker, not from an earlier listing.
         self._take_listed([key for key in wanted if key not in self._seen], found)
-        order = _spread([key for key in wanted if key not in found])
+        order = _sampling_order([key for key in wanted if key not in found])
         while order := [key for key in order if key not in found]:
             on_tcp = self._requests.on_tcp
             if self._singles >= _MOST_SINGLES[on_tcp]:
                 reason = "it was not read, to spare the broker: tcp= allows more single reads"
                 found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
             elif self._requests.down or self._singles + len(order) <= _CHEAP_SINGLES[on_tcp]:
-                self._read_singly(order, wanted, found)
-            elif min(self._gone_in_a_row, len(order)) >= _GONE_BEFORE_A_CENSUS and (
-                not self._census_failed
+                selected = self._requests.transport_selected
+                self._read_singly(order if selected else order[:1], wanted, found)
+            elif min(self._gone_in_a_row, len(order)) >= _GONE_BEFORE_FULL_SCAN and (
+                not self._full_scan_failed
             ):
-                self._take_census(wanted, found)
+                self._scan_all_queues(wanted, found)
             else:
                 self._read_singly(order[: 10 if on_tcp else 1], wanted, found)
-                self._sweep_sampled_queues(wanted, found)
+                self._list_sampled_queues(wanted, found)
         return found
 
+    @gc_paused()
     def _take_listed(self, keys: Iterable[str], found: dict[str, Job]) -> None:
         for key in keys:
             if (raw := self._listed.pop(key, None)) is not None:
@@ -87,13 +87,12 @@ class BulkReads:
             elif raw is None:
                 self._explain_absence(key, wanted, found)
             else:
+                self._requests.select_transport(raw)
                 job = found[key] = self.parse(raw, key)
                 if job.created_at:
                     self._samples[job.queue].append(job.created_at)
 
-    def _sweep_sampled_queues(
-        self, wanted: Mapping[str, Job | None], found: dict[str, Job]
-    ) -> None:
+    def _list_sampled_queues(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> None:
         for queue, times in list(self._samples.items()):
             if queue not in self._tried_whole:
                 self._tried_whole.add(queue)
@@ -101,11 +100,11 @@ class BulkReads:
                     del self._samples[queue]
                     self._take_page(page, wanted, found)
                     continue
-            # A queue that is sampled again after its sweep must earn the next with twice as many.
-            if len(times) < _SAMPLES_BEFORE_LISTING << self._sweeps[queue]:
+            # Each further listing of a queue needs twice as many samples from it.
+            if len(times) < _SAMPLES_BEFORE_LISTING << self._times_listed[queue]:
                 continue
             del self._samples[queue]
-            self._sweeps[queue] += 1
+            self._times_listed[queue] += 1
             window = Window.around(times) or Window()
             expected = len(wanted) - len(found)
             most = _LARGEST_BATCH + 2 * expected
@@ -122,11 +121,11 @@ class BulkReads:
         self._take_listed([raw["id"] for raw in page if raw["id"] in wanted], found)
         self._requests.task.report("Reading jobs", len(found), len(wanted))
 
-    def _take_census(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> None:
-        """When sample after sample is gone, finds the survivors instead of asking for each id."""
+    def _scan_all_queues(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> None:
+        """When most jobs are gone, listing those that remain beats asking for each id."""
         self._gone_in_a_row = 0
         if not self.all_listed and not self._list_everywhere(wanted, found):
-            self._census_failed = True
+            self._full_scan_failed = True
             return
         for key in wanted:
             unseen = key not in found and not (self.all_listed and key in self._seen)
@@ -137,10 +136,10 @@ class BulkReads:
         window = Window.around(job.created_at for job in wanted.values() if job)
         gaps = self._listings.gaps
         try:
-            queues = self._listings.queues()
+            queues = self._requests.queues()
         except FAILED_READ:
             return False
-        if window is None or len(queues) > _MOST_QUEUES_IN_A_CENSUS:
+        if window is None or len(queues) > _MOST_QUEUES_IN_FULL_SCAN:
             return False
         for queue in queues:
             for page in self._listings.within(queue, window, window):
@@ -158,7 +157,7 @@ class BulkReads:
         if parent.key not in self._results:
             self._singles += 1
             try:
-                values = self._children_values(parent.key)
+                values = self._requests.children_values(parent.key)
             except FAILED_READ as error:
                 reason = f"it is gone, and whether it succeeded could not be read. {error}"
                 found[key] = unavailable_job(key, key, "unreadable", reason)
@@ -170,13 +169,6 @@ class BulkReads:
         if key in self._results[parent.key]:
             found[key] = self._removed_after_success(key, self._results[parent.key][key])
 
-    def _children_values(self, key: str) -> dict[str, Any]:
-        return self._requests.ask(
-            {"cmd": "GetChildrenValues", "id": key},
-            lambda: job_path(key, "/children"),
-            lambda reply: dict(as_json_data(reply["data"]["values"])),
-        )
-
     def _removed_after_success(self, key: str, result: Any) -> Job:
         payload = {"result": result, "has_result": True} if self._payloads else {}
         return missing_job(key, key).model_copy(
@@ -184,7 +176,7 @@ class BulkReads:
         )
 
 
-def _spread(keys: list[str]) -> list[str]:
+def _sampling_order(keys: list[str]) -> list[str]:
     """Reorders keys so that the first few are fair samples: both ends, then all over."""
     if len(keys) <= _SAMPLES_BEFORE_LISTING:
         return keys

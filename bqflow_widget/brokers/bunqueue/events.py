@@ -1,26 +1,40 @@
 """Bunqueue's server-sent events, as hints to read a job again."""
 
 import json
+import socket
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
-from httpx_sse import ServerSentEvent
+import httpx
+from httpx_sse import EventSource, ServerSentEvent
 
-from bqflow_widget.brokers.bunqueue.http import ServerEvents
+from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.protocols.reading import Event
 
 _ABOUT_QUEUES = ("queue:paused", "queue:resumed", "worker:connected", "worker:disconnected")
 
 
 class BunqueueEvents:
-    def __init__(self, stream: ServerEvents) -> None:
-        self._stream = stream
+    def __init__(self, response: httpx.Response) -> None:
+        self._response = response
+        self._socket: socket.socket = response.extensions["network_stream"].get_extra_info("socket")
+        self._closed = self._reading = False
 
     def __iter__(self) -> Iterator[Event]:
-        return filter(None, map(_hint, self._stream))
+        self._reading = True
+        with suppress(httpx.HTTPError, httpx.StreamError), closing(self._response):
+            yield from filter(None, map(_hint, EventSource(self._response).iter_sse()))
+        if not self._closed:
+            raise BrokerUnavailable("The broker's event stream was cut.")
 
     def close(self) -> None:
-        self._stream.close()
+        self._closed = True
+        # Closing alone would not wake a thread that is blocked in a read.
+        with suppress(OSError):
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        if not self._reading:
+            self._response.close()
 
 
 def _hint(frame: ServerSentEvent) -> Event | None:

@@ -1,4 +1,4 @@
-"""MessagePack as Bunqueue's JavaScript means it."""
+"""Bunqueue's TCP frames: MessagePack, with JavaScript's numbers and `undefined`."""
 
 import math
 import struct
@@ -9,6 +9,7 @@ import msgpack
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES
 from bqflow_widget.errors import InvalidInput, MalformedReply
+from bqflow_widget.reading.prefetch import gc_paused
 
 HEADER = struct.Struct(">I")
 _EXACT_IN_A_FLOAT = 2**53
@@ -26,16 +27,17 @@ def encode(command: Reply) -> bytes:
     return HEADER.pack(len(body)) + body
 
 
+@gc_paused()
 def decode(body: bytes | bytearray) -> Reply:
     """As in JSON, a key whose value is `undefined` is left out."""
     pending = 0
 
-    def extension(code: int, data: bytes) -> object:
+    def undefined(code: int, data: bytes) -> object:
         nonlocal pending
         pending += 1
         return _UNDEFINED
 
-    def mapping(value: dict[Any, Any]) -> dict[Any, Any]:
+    def defined(value: dict[Any, Any]) -> dict[Any, Any]:
         nonlocal pending
         # A job's undefined fields are its last ones, so the rest need seldom be looked at.
         while pending and value and next(reversed(value.values())) is _UNDEFINED:
@@ -49,7 +51,7 @@ def decode(body: bytes | bytearray) -> Reply:
 
     try:
         reply = msgpack.unpackb(
-            body, ext_hook=extension, object_hook=mapping, unicode_errors="replace", timestamp=3
+            body, ext_hook=undefined, object_hook=defined, unicode_errors="replace", timestamp=3
         )
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
         reply = None

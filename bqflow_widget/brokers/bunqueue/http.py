@@ -1,17 +1,16 @@
 """Bunqueue's HTTP port. Nothing else in the package sends an HTTP request."""
 
 import json
-import socket
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
 import httpx
-from httpx_sse import EventSource, ServerSentEvent
 
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.replies import ReplyTooLarge, rate_limit_tries, refusal
@@ -25,6 +24,9 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.prefetch import gc_paused
+
+Params = Mapping[str, str | int]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The Date header is cut to whole seconds, so a smaller difference means nothing.
@@ -44,32 +46,18 @@ class Http:
         self._client: httpx.Client | None = None
         self._lock = threading.Lock()
 
-    def request(
-        self,
-        path: str,
-        params: Mapping[str, str | int] | None = None,
-        *,
-        task: Task | None = None,
-        allow_not_ok: bool = False,
-    ) -> Any:
+    def request(self, path: str, params: Params | None = None, allow_not_ok: bool = False) -> Any:
         """The reply as JSON data. `ok: false` raises `BrokerError`, whatever the status."""
-        return self.sized_request(path, params, task=task, allow_not_ok=allow_not_ok)[0]
+        return self.sized_request(Task(), path, params, allow_not_ok)[0]
 
     def sized_request(
-        self,
-        path: str,
-        params: Mapping[str, str | int] | None = None,
-        *,
-        task: Task | None = None,
-        allow_not_ok: bool = False,
+        self, task: Task, path: str, params: Params | None, allow_not_ok: bool = False
     ) -> tuple[Any, int]:
         """As `request`, with the reply's size in bytes."""
-        task = task or Task()
         for _ in rate_limit_tries(task, self.settings.timeout):
             self.budget.spend(task)
-            deadline = time.monotonic() + self.settings.timeout
-            with self._explained(), self.client.stream("GET", path, params=params) as response:
-                body = _read_body(response, deadline, task)
+            with self._explained():
+                response, body = task.call(partial(self._get, self.client, path, params, task))
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
         self._check_credentials(response)
@@ -91,7 +79,7 @@ class Http:
         except httpx.HTTPError:
             return False
 
-    def events(self) -> "ServerEvents":
+    def events(self) -> httpx.Response:
         self.budget.spend(Task())
         timeout = httpx.Timeout(self.settings.timeout)
         request = self.client.build_request("GET", "/events", timeout=timeout)
@@ -103,7 +91,7 @@ class Http:
             raise BrokerUnavailable(f"The broker refused its events: HTTP {response.status_code}.")
         # httpcore looks the time-out up again when it starts on the body.
         request.extensions["timeout"]["read"] = max(_EVENT_SILENCE_SECONDS, self.settings.timeout)
-        return ServerEvents(response)
+        return response
 
     def close(self) -> None:
         with self._lock:
@@ -129,6 +117,21 @@ class Http:
                     trust_env=httpx.URL(settings.url).host not in _LOOPBACK,
                 )
             return self._client
+
+    def _get(
+        self, client: httpx.Client, path: str, params: Params | None, task: Task
+    ) -> tuple[httpx.Response, bytearray]:
+        # httpx times each read on its own, so a trickle would never time out.
+        deadline, body = time.monotonic() + self.settings.timeout, bytearray()
+        with client.stream("GET", path, params=params) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                task.check()
+                if len(body) > MAX_REPLY_BYTES:
+                    raise ReplyTooLarge
+                if time.monotonic() > deadline:
+                    raise httpx.ReadTimeout("The reply took too long.")
+        return response, body
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -176,9 +179,10 @@ class Http:
             raise AuthError(f"{self.settings.url} refused the user name and password in the URL.")
         raise AuthError(f"{self.settings.url} wants a token. Pass token=, or set BQFLOW_TOKEN.")
 
-    def _decode(self, response: httpx.Response, body: bytes) -> Any:
+    def _decode(self, response: httpx.Response, body: bytearray) -> Any:
         try:
-            return json.loads(body)
+            with gc_paused():
+                return json.loads(body)
         except RecursionError:
             raise MalformedReply("The broker's reply is nested too deeply to read.") from None
         except ValueError:
@@ -203,41 +207,3 @@ class Http:
             # A slow reply was dated some time before it ended.
             slow = response.elapsed if skew < timedelta() else timedelta()
             self.clock_skew = skew if abs(skew) > _LEAST_SKEW + slow else timedelta()
-
-
-class ServerEvents:
-    def __init__(self, response: httpx.Response) -> None:
-        self._response = response
-        self._socket: socket.socket = response.extensions["network_stream"].get_extra_info("socket")
-        self._closed = self._reading = False
-
-    def __iter__(self) -> Iterator[ServerSentEvent]:
-        self._reading = True
-        with suppress(httpx.HTTPError, httpx.StreamError):
-            try:
-                yield from EventSource(self._response).iter_sse()
-            finally:
-                self._response.close()
-        if not self._closed:
-            raise BrokerUnavailable("The broker's event stream was cut.")
-
-    def close(self) -> None:
-        self._closed = True
-        # Closing alone would not wake a thread that is blocked in a read.
-        with suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-        if not self._reading:
-            self._response.close()
-
-
-def _read_body(response: httpx.Response, deadline: float, task: Task) -> bytes:
-    """httpx times each read on its own, so a trickle would never time out."""
-    body = bytearray()
-    for chunk in response.iter_bytes():
-        body += chunk
-        task.check()
-        if len(body) > MAX_REPLY_BYTES:
-            raise ReplyTooLarge
-        if time.monotonic() > deadline:
-            raise httpx.ReadTimeout("The reply took too long.")
-    return bytes(body)

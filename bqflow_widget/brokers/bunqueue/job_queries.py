@@ -8,7 +8,6 @@ from typing import Any
 from bqflow_widget.brokers.bunqueue import official
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, MalformedReply
@@ -49,11 +48,7 @@ class BunqueueJobQueries:
         return {"processed": processed, "unprocessed": unprocessed}
 
     def children_values(self, job: Job) -> dict[str, Any]:
-        return self._requests_about(job).ask(
-            {"cmd": "GetChildrenValues", "id": job.id},
-            lambda: job_path(job.id, "/children"),
-            lambda reply: dict(as_json_data(reply["data"]["values"])),
-        )
+        return self._requests_about(job).children_values(job.id)
 
     def failed_children_values(self, job: Job) -> dict[str, str]:
         return self._failures("GetFailedChildrenValues", job)
@@ -70,10 +65,8 @@ class BunqueueJobQueries:
             yield lambda: None
 
     def _requests_about(self, job: Job) -> Requests:
-        """TCP is taken into use only once it has given the same job as HTTP."""
         requests = self._backend.requests(Task())
-        if isinstance(requests.jobs([job.id])[job.id], BqflowError) and not requests.down:
-            requests.job_by_tcp_alone(job.id)
+        requests.select_transport_by_job(job.id)
         return requests
 
     def _failures(self, command: str, job: Job) -> dict[str, str]:

@@ -70,9 +70,6 @@ class Listings:
             span = blocked_window if state == "waiting-children" else window
             yield from self.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE)
 
-    def queues(self) -> list[str]:
-        return self._requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
-
     def scan(
         self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0
     ) -> Iterator[list[Raw]]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.replies import RATE_LIMITED, Reply, rate_limit_tries
@@ -9,7 +10,7 @@ from bqflow_widget.brokers.bunqueue.settings import Settings
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.protocols.task import Task
 
-# Each connection has a limit of its own, so ours need not leave most of it to others.
+# The broker limits each TCP connection separately, so this budget is not shared with others.
 _SHARES_OF_HTTP_BUDGET = 4
 
 
@@ -24,10 +25,15 @@ class ReadConnection:
     def is_open(self) -> bool:
         return self._tcp is not None and not self._tcp.closed
 
-    def open(self) -> Tcp:
+    def open(self, task: Task) -> Tcp:
+        if self._tcp and not self._tcp.closed:
+            return self._tcp
+        tcp = task.call(partial(Tcp, self._settings), Tcp.close)
         with self._lock:
-            if self._tcp is None or self._tcp.closed:
-                self._tcp = Tcp(self._settings)
+            if self._tcp and not self._tcp.closed:  # Another thread was quicker.
+                tcp.close()
+            else:
+                self._tcp = tcp
             return self._tcp
 
     def send(self, tcp: Tcp, commands: Sequence[Reply], task: Task) -> list[Reply]:
@@ -37,7 +43,9 @@ class ReadConnection:
         for _ in rate_limit_tries(task, self._settings.timeout):
             for _ in due:
                 self.budget.spend(task)
-            replies.update(zip(due, tcp.call_many([commands[n] for n in due]), strict=True))
+            # A cancelled call still takes its replies, so the socket stays fit for other readers.
+            answers = task.call(partial(tcp.call_many, [commands[n] for n in due]))
+            replies.update(zip(due, answers, strict=True))
             due = [n for n in due if replies[n].get("error") == RATE_LIMITED]
             if not due:
                 break

@@ -9,7 +9,7 @@ from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import Http
-from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path
+from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
@@ -78,12 +78,9 @@ class BunqueueReader:
         return search._replace(jobs=list(jobs.values()))
 
     def _snapshot(self, job_id: str) -> Any:
-        requests = self._requests
-        raw = requests.jobs([job_id])[job_id]
+        raw = self._requests.select_transport_by_job(job_id)
         if isinstance(raw, BqflowError):
-            if not requests.has_tcp or requests.down or len(job_id) > MAX_ID_LENGTH:
-                raise self._with_advice(raw)
-            raw = requests.job_by_tcp_alone(job_id)
+            raise self._with_advice(raw)
         if raw is None:
             raise JobNotFound(
                 f"{self._http.settings.url} has no job {one_line(job_id, 80)!r}. Check the id and "

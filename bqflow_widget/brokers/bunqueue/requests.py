@@ -1,10 +1,16 @@
-"""One operation's requests, each sent on the better of the two transports."""
+"""One operation's requests.
 
-from collections.abc import Callable, Mapping, Sequence
+They go over HTTP until a `select_transport` method has found that the TCP port is the same
+broker's, and again if TCP then fails.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from bqflow_widget.brokers.bunqueue.http import Http
-from bqflow_widget.brokers.bunqueue.ids import job_path, queue_path
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.http import Http, Params
+from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path, queue_path
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, RateLimited, Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
@@ -32,7 +38,7 @@ _CUT_REPLIES_TOLERATED = 3
 
 
 class Requests:
-    def __init__(self, http: Http, channel: ReadConnection | None, task: Task) -> None:
+    def __init__(self, http: Http, connection: ReadConnection | None, task: Task) -> None:
         self.task = task
         self.sent = 0
         self.bytes_per_job = 1500
@@ -40,7 +46,8 @@ class Requests:
         """Once set, nothing more is sent, so that a dead broker costs one time-out."""
         self.notes: list[Finding] = []
         self._http = http
-        self._untried_channel = self._channel = channel
+        self._connection = connection
+        self._selected = connection is None
         self._tcp: Tcp | None = None
         self._cut_replies = 0
 
@@ -49,8 +56,52 @@ class Requests:
         return self._tcp is not None
 
     @property
-    def has_tcp(self) -> bool:
-        return self._tcp is not None or self._untried_channel is not None
+    def transport_selected(self) -> bool:
+        return self._selected or self.down is not None
+
+    def select_transport(self, sample: Any) -> None:
+        """Chooses TCP if it gives the same job as HTTP gave in `sample`. Only one call counts."""
+        connection = self._connection
+        if self._selected or connection is None or not isinstance(sample, dict):
+            return
+        reused = connection.is_open
+        try:
+            tcp, twin = self._job_by_tcp(connection, sample.get("id"))
+        except (*FAILED_READ, AuthError) as error:
+            if reused and self.task.call(self._http.is_alive):  # The broker may have restarted.
+                connection.close()
+                self.select_transport(sample)
+            else:
+                self._fall_back_to_http(str(error))
+            return
+        if isinstance(twin, dict) and all(twin.get(name) == sample.get(name) for name in _IDENTITY):
+            self._tcp, self._selected = tcp, True
+        else:
+            self._fall_back_to_http(
+                f"{tcp.address} does not hold the same job: is it another broker?"
+            )
+
+    def select_transport_by_queue(self, queue: str, state: str | None) -> None:
+        if not self.transport_selected:
+            with suppress(*FAILED_READ):
+                self.select_transport(next(iter(self.listing(queue, state, 0, 1)), None))
+
+    def select_transport_by_job(self, job_id: str) -> Any:
+        """Gives the job as `jobs` does, even one that only TCP can give."""
+        raw = self.jobs([job_id])[job_id]
+        if not isinstance(raw, BqflowError):
+            self.select_transport(raw)
+        elif self._connection and not self.transport_selected and len(job_id) <= MAX_ID_LENGTH:
+            _, unverified = self._job_by_tcp(self._connection, job_id)
+            if not isinstance(unverified, dict):
+                return None
+            queue = str(unverified.get("queue"))
+            # Another job must show that the two ports are one broker's.
+            self.select_transport_by_queue(queue, str(unverified.get("state")))
+            for name in [queue, *self.queues()[:5]]:
+                self.select_transport_by_queue(name, None)
+            return self.jobs([job_id])[job_id]
+        return raw
 
     def get(self, path: str, pick: Callable[[Any], T], **params: str | int) -> T:
         """What `pick` takes from an HTTP reply. If it cannot, the reply is malformed."""
@@ -64,6 +115,16 @@ class Requests:
     def ask_tcp(self, command: Reply, pick: Callable[[Any], T]) -> T | None:
         replies = self._send([command])
         return _picked(_checked(replies[0], command), pick) if replies else None
+
+    def queues(self) -> list[str]:
+        return self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+
+    def children_values(self, job_id: str) -> dict[str, Any]:
+        return self.ask(
+            {"cmd": "GetChildrenValues", "id": job_id},
+            lambda: job_path(job_id, "/children"),
+            lambda reply: dict(as_json_data(reply["data"]["values"])),
+        )
 
     def jobs(self, ids: Sequence[str]) -> dict[str, Any]:
         """For each id: its snapshot, None if the broker says that it is gone, or an error."""
@@ -92,35 +153,7 @@ class Requests:
         page = _picked(reply, _listed_jobs)
         if page:
             self.bytes_per_job = size // len(page) + 1
-            self._try_tcp(page[0])
         return page
-
-    def job_by_tcp_alone(self, job_id: str) -> Raw | None:
-        """For a job that HTTP cannot give. Another job must then show that the two ports agree."""
-        channel = self._untried_channel
-        if channel:
-            command = {"cmd": "GetJob", "id": job_id}
-            raw = _job_of(channel.send(channel.open(), [command], self.task)[0])
-            if not isinstance(raw, dict):
-                return None
-            own = str(raw.get("queue")), str(raw.get("state"))
-            self._try_tcp_by_listing(*own)
-        raw = self.jobs([job_id])[job_id]
-        if isinstance(raw, BqflowError):
-            raise raw
-        return raw if isinstance(raw, dict) else None
-
-    def _try_tcp_by_listing(self, queue: str, state: str) -> None:
-        others = self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
-        for name, states in [(queue, state), *[(other, "") for other in [queue, *others[:5]]]]:
-            filters = {"state": states} if states else {}
-            try:
-                page = self.get(queue_path(name, "/jobs/list"), _listed_jobs, limit=1, **filters)
-            except FAILED_READ:
-                continue
-            if page:
-                self._try_tcp(page[0])
-                return
 
     def _job_by_http(self, job_id: str) -> Any:
         try:
@@ -133,66 +166,46 @@ class Requests:
         raw = _picked(reply, lambda reply: reply["job"] or {})
         if isinstance(raw, dict) and not raw.get("childrenIds"):
             self.bytes_per_job = size
-        self._try_tcp(raw)
         return raw
 
     def _jobs_by_tcp(self, ids: Sequence[str]) -> dict[str, Any]:
         replies = self._send([{"cmd": "GetJob", "id": job_id} for job_id in ids])
         return dict(zip(ids, map(_job_of, replies), strict=False))
 
-    def _try_tcp(self, raw: Any) -> None:
-        """Takes TCP into use if it gives the same job as HTTP just did."""
-        channel, self._untried_channel = self._untried_channel, None
-        if channel is None or not isinstance(raw, dict):
-            return
-        reused = channel.is_open
-        try:
-            tcp = channel.open()
-            (reply,) = channel.send(tcp, [{"cmd": "GetJob", "id": raw.get("id")}], self.task)
-        except (*FAILED_READ, AuthError) as error:
-            if reused and self._http.is_alive():  # The broker may have restarted since.
-                channel.close()
-                self._untried_channel = channel
-                self._try_tcp(raw)
-            else:
-                self._give_up_tcp(str(error))
-            return
-        twin = _job_of(reply)
-        if isinstance(twin, dict) and all(twin.get(name) == raw.get(name) for name in _IDENTITY):
-            self._tcp = tcp
-        else:
-            self._give_up_tcp(f"{tcp.address} does not hold the same job: is it another broker?")
+    def _job_by_tcp(self, connection: ReadConnection, job_id: Any) -> tuple[Tcp, Any]:
+        tcp = connection.open(self.task)
+        return tcp, _job_of(connection.send(tcp, [{"cmd": "GetJob", "id": job_id}], self.task)[0])
 
-    def _give_up_tcp(self, why: str) -> None:
-        self._tcp = None
+    def _fall_back_to_http(self, why: str) -> None:
+        self._tcp, self._selected = None, True
         message = f"Read over HTTP, since the TCP port could not be used. {why}"
         self.notes.append(Finding(code="tcp-unused", severity="warning", message=message))
 
     def _send(self, commands: Sequence[Reply]) -> list[Reply]:
         """Gives no replies if TCP is not in use, or fails now."""
-        if self._tcp is None or self._channel is None or self.down:
+        if self._tcp is None or self._connection is None or self.down:
             return []
         self.sent += len(commands)
         try:
-            return self._channel.send(self._tcp, commands, self.task)
+            return self._connection.send(self._tcp, commands, self.task)
         except BrokerUnavailable as error:
-            if self._http.is_alive():
-                self._give_up_tcp(str(error))
+            if self.task.call(self._http.is_alive):
+                self._fall_back_to_http(str(error))
             else:
                 self.down = error
             return []
 
-    def _get(self, path: str, params: Mapping[str, str | int]) -> tuple[Any, int]:
+    def _get(self, path: str, params: Params) -> tuple[Any, int]:
         if self.down:
             raise self.down.with_traceback(None)
         self.sent += 1
         try:
-            return self._http.sized_request(path, params, task=self.task)
+            return self._http.sized_request(self.task, path, params)
         except BrokerUnavailable as error:
             self._cut_replies += not isinstance(error, MalformedReply)
             hopeless = isinstance(error, RateLimited) or self._cut_replies > _CUT_REPLIES_TOLERATED
-            # The first request is the caller's own test of the broker.
-            if hopeless or self.sent == 1 or not self._http.is_alive():
+            # If the very first request fails, a health check would only add a time-out.
+            if hopeless or self.sent == 1 or not self.task.call(self._http.is_alive):
                 self.down = error
             raise
 

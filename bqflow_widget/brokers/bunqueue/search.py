@@ -12,6 +12,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Rules
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import Search
+from bqflow_widget.reading.prefetch import gc_paused
 
 _MOST_REQUESTS = 500
 # A client that pushes a chain step by step is done with it this soon.
@@ -38,7 +39,7 @@ class Searches:
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         chained = not self._bulk.chain_steps.isdisjoint(jobs)
         window = Window.around(job.created_at for job in jobs.values())
-        if window is None or not (chained or _has_loose_end(jobs.values())):
+        if window is None or not (chained or _may_be_awaited(jobs.values())):
             return Search()
         if self._searched is None:
             self._list_candidates(jobs, window, chained)
@@ -51,16 +52,18 @@ class Searches:
         if later:
             return Search(later)
         strays = self._strays(jobs, window) if chained else []
-        doubts = [*_stray_notes(strays), *self._swept(jobs.values())]
+        doubts = [*_stray_notes(strays), *self._expiry_notes(jobs.values())]
         notes = [*self._caveats(jobs, chained), *doubts]
         return Search(notes=notes, exhaustive=self._exhaustive and not doubts)
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
         counts: dict[str, dict[str, int]] = {}
-        for queue in (queues := self._listings.queues())[: _MOST_REQUESTS // 2]:
+        for queue in (queues := self._requests.queues())[: _MOST_REQUESTS // 2]:
             self._requests.task.report("Counting queues", len(counts), len(queues))
             counts[queue] = self._listings.counts(queue)
+            for state in counts[queue]:
+                self._requests.select_transport_by_queue(queue, state)
         total = sum(sum(states.values()) for states in counts.values())
         members: dict[str, Job] = {}
         looked = 0
@@ -75,8 +78,9 @@ class Searches:
                 ):
                     page = page[: limit - looked]
                     looked += len(page)
-                    linked = filter(_is_linked, page)
-                    members.update((raw["id"], self._bulk.parse(raw, raw["id"])) for raw in linked)
+                    with gc_paused():
+                        for raw in filter(_is_linked, page):
+                            members[raw["id"]] = self._bulk.parse(raw, raw["id"])
                     self._requests.task.report("Looking for flows", looked, min(total, limit))
         if self._requests.down:
             raise self._requests.down
@@ -85,7 +89,7 @@ class Searches:
         )
         if not cut_short and self._listings.gaps == gaps and len(counts) == len(queues):
             self._bulk.all_listed = True
-            return Search(list(members.values()), self._swept(members.values()))
+            return Search(list(members.values()), self._expiry_notes(members.values()))
         message = (
             f"Looked at {looked:,} of {count(total, 'job')} in {len(counts):,} of "
             f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may be "
@@ -101,7 +105,7 @@ class Searches:
         gaps, allowed = self._listings.gaps, self._requests.sent + _MOST_REQUESTS
         own = [job.queue for job in jobs.values() if job.queue]
         try:
-            queues = list(dict.fromkeys([*own, *self._listings.queues()]))
+            queues = list(dict.fromkeys([*own, *self._requests.queues()]))
         except FAILED_READ:
             queues, self._exhaustive = list(dict.fromkeys(own)), False
         for number, queue in enumerate(queues):
@@ -119,8 +123,8 @@ class Searches:
         chained = not self._bulk.chain_steps.isdisjoint(jobs)
         return chained and not looked
 
-    def _swept(self, jobs: Collection[Job]) -> list[Finding]:
-        """A step that outlasted the hour may have had later steps, which are then deleted."""
+    def _expiry_notes(self, jobs: Collection[Job]) -> list[Finding]:
+        """Warns of steps so old that the broker would have deleted any steps after them."""
         steps = [job for job in jobs if job.key in self._bulk.chain_steps and job.created_at]
         followed = {key for job in jobs for key in job.depends_on} if steps else set()
         lifetime, now = self._rules.blocked_lifetime, datetime.now(UTC)
@@ -192,7 +196,7 @@ class Searches:
             return True
 
 
-def _has_loose_end(jobs: Iterable[Job]) -> bool:
+def _may_be_awaited(jobs: Iterable[Job]) -> bool:
     """A job outside any parent's flow, or one that waits for more than its children."""
     return any(
         job.parent is None and (not job.children or not set(job.depends_on) <= set(job.children))

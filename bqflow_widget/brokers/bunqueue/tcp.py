@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue import frames
@@ -41,7 +41,7 @@ class Tcp:
         self._buffer = bytearray()
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
-            self._greet(settings.token)
+            self._log_in(settings.token)
         except BaseException:
             self.close()
             raise
@@ -74,6 +74,8 @@ class Tcp:
 
     def close(self) -> None:
         self.closed = True
+        with suppress(OSError):  # Wakes a cancelled call that still waits for its reply.
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
         self._socket.close()
 
     def _connect(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> socket.socket:
@@ -88,7 +90,7 @@ class Tcp:
                 f"Check {hint}, and that the broker is up."
             ) from None
 
-    def _greet(self, token: str | None) -> None:
+    def _log_in(self, token: str | None) -> None:
         # A broker with no tokens refuses every one, so only the next reply tells.
         if token:
             self.call_many([{"cmd": "Auth", "token": token}])

@@ -14,9 +14,10 @@ MOST_BLOCKED_JOBS = 100_000
 
 
 def find_waiters(requests: Requests, keys: Collection[str]) -> Search:
-    # Reading one job takes TCP into use, which spares the shared HTTP budget a request per queue.
-    requests.jobs(list(keys)[:1])
-    queues = requests.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+    # TCP spares the shared HTTP budget a request per queue.
+    for key in list(keys)[:1]:
+        requests.select_transport(requests.jobs([key])[key])
+    queues = requests.queues()
     if len(queues) > MOST_QUEUES:
         return _cut_short(f"The broker has {len(queues):,} queues; the limit is {MOST_QUEUES}.")
     listings = Listings(requests)

@@ -1,5 +1,6 @@
 """Redis frozen, killed and restarted, and a network that is slow or cuts replies short."""
 
+import gc
 import signal
 import threading
 from contextlib import ExitStack, contextmanager
@@ -138,6 +139,21 @@ def test_cancel_ends_a_wait_for_a_silent_server(bull6, proxy):
     proxy.on_request = lambda data: cancel.set() or "hang"
     with pytest.raises(bq.Cancelled):
         bull6.connect(proxy.url, timeout=3600).flow("P", cancel=cancel)
+
+
+def test_cancel_ends_a_silent_tls_handshake(bull6, proxy):
+    cancel = threading.Event()
+    proxy.on_request = lambda data: cancel.set() or b""
+    with pytest.raises(bq.Cancelled):
+        bull6.connect(f"rediss://127.0.0.1:{proxy.port}", timeout=3600).flow("P", cancel=cancel)
+
+
+def test_garbage_collector_is_on_while_a_reply_is_awaited(bull6, proxy):
+    bull6.add(node("P", node("A")))
+    enabled = set()
+    proxy.on_request = lambda data: enabled.add(gc.isenabled())
+    broker = bull6.connect(proxy.url)
+    assert (len(broker.flow("P").jobs), len(broker.flows()), enabled) == (2, 1, {True})
 
 
 def test_interrupted_cell_leaves_no_reply_for_the_next_call(bull6, monkeypatch):

@@ -211,6 +211,42 @@ def test_a_cancel_or_an_interrupt_leaves_the_connection_usable(latest_bunqueue, 
     assert (len(flow.jobs), flow.complete, gc.isenabled()) == (3001, True, True)
 
 
+@pytest.mark.parametrize("at", [b"GET /jobs/P ", b"GET /workers", b"Hello", b"GetJob"])
+def test_a_cancel_ends_a_wait_for_a_silent_server(latest_bunqueue, connect, at):
+    latest_bunqueue.push(node("P", node("A")))
+    cancel, tcp = threading.Event(), not at.startswith(b"GET ")
+    with proxy_to(latest_bunqueue.tcp if tcp else latest_bunqueue.server.port) as proxy:
+        proxy.on_request = lambda data: (cancel.set() or "hang") if at in data else None
+        target = {"target": latest_bunqueue, "tcp": proxy.port} if tcp else {"target": proxy.url}
+        with pytest.raises(bq.Cancelled):
+            connect(**target, timeout=3600).flow("P", cancel=cancel)
+
+
+def test_a_cancel_ends_a_wait_for_a_flow(latest_bunqueue, connect):
+    latest_bunqueue.push(node("P", node("A")))
+    cancel, waits = threading.Event(), []
+
+    def cancel_the_wait(progress):
+        if progress.stage == "Waiting for the flow":
+            waits.append(progress[1:])
+            cancel.set()
+
+    broker = connect(latest_bunqueue)
+    with pytest.raises(bq.Cancelled):
+        broker.wait("P", "done", timeout=3600, progress=cancel_the_wait, cancel=cancel)
+    assert waits == [(0, 2)]
+
+
+def test_the_garbage_collector_is_on_while_a_reply_is_awaited(latest_bunqueue, connect):
+    latest_bunqueue.push(wide(40))
+    enabled = set()
+    with proxy_to(latest_bunqueue.server.port) as proxy:
+        proxy.on_request = lambda data: enabled.add(gc.isenabled())
+        broker = connect(proxy.url)
+        assert (len(broker.flow("P").jobs), len(broker.flows())) == (41, 1)
+    assert enabled == {True}
+
+
 def test_large_payloads_are_read_in_smaller_pages(latest_bunqueue, connect):
     latest_bunqueue.push(wide(40))
     for n in range(1, 39):

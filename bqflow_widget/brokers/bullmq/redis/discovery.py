@@ -7,7 +7,6 @@ from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import collections_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.task import Task
 
 MAX_KEYS_SCANNED = 2_000_000
 
@@ -41,7 +40,7 @@ class Members(NamedTuple):
     """Queues that this user may not read."""
 
 
-def find_queues(caller: Caller, task: Task) -> Queues:
+def find_queues(caller: Caller) -> Queues:
     nodes, gap = caller.primaries(), None
     if nodes is None:
         nodes = [caller.server.address.node]
@@ -54,7 +53,7 @@ def find_queues(caller: Caller, task: Task) -> Queues:
             if scanned >= MAX_KEYS_SCANNED:
                 gap = f"The search for queues stopped after about {MAX_KEYS_SCANNED:,} keys."
                 break
-            task.report("Looking for queues", scanned)
+            caller.task.report("Looking for queues", scanned)
             options = ("MATCH", "*:meta", "COUNT", _SCAN_PAGE, "TYPE", "hash")
             page = caller.keyless("SCAN", cursor or 0, *options, node=node)
             if isinstance(page, Refusal):
@@ -66,7 +65,7 @@ def find_queues(caller: Caller, task: Task) -> Queues:
     return Queues(sorted(key for key in found if ":" in key), gap)
 
 
-def find_members(caller: Caller, task: Task, queues: Sequence[str], limit: int) -> Members:
+def find_members(caller: Caller, queues: Sequence[str], limit: int) -> Members:
     """Blocked jobs first; then, among the others, those with a parent or children."""
     places = [(queue, place) for place in _PLACES for queue in queues]
     counts = caller.ask_each(
@@ -89,7 +88,7 @@ def find_members(caller: Caller, task: Task, queues: Sequence[str], limit: int) 
         else:
             (blocked if place == _BLOCKED else others).extend(f"{queue}:{n}" for n in ids)
     return Members(
-        list(dict.fromkeys([*blocked, *_linked(caller, task, others)])),
+        list(dict.fromkeys([*blocked, *_linked(caller, others)])),
         sum(sizes.values()) - sum(shares.values()),
         sum(sizes[queue, _BLOCKED] - shares[queue, _BLOCKED] for queue in queues),
         sorted(refused),
@@ -115,9 +114,9 @@ def _listing(queue: str, place: str, first: int, last: int) -> Command:
     return "ZREVRANGE" if place in ("completed", "failed") else "ZRANGE", key, first, last
 
 
-def _linked(caller: Caller, task: Task, keys: Sequence[str]) -> Iterator[str]:
+def _linked(caller: Caller, keys: Sequence[str]) -> Iterator[str]:
     for number, part in enumerate(slices(keys, _LIST_PAGE)):
-        task.report("Looking for flows", number * _LIST_PAGE, len(keys))
+        caller.task.report("Looking for flows", number * _LIST_PAGE, len(keys))
         commands: list[Command] = [("HEXISTS", key, "parentKey") for key in part]
         commands += [("EXISTS", *collections_of(key)) for key in part]
         replies = caller.ask_each(commands)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.keys import Names
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.errors import BrokerError, Cancelled
 from bqflow_widget.flow.wording import one_line
@@ -19,11 +19,11 @@ _STREAM = ":events"
 class RedisEvents:
     def __init__(self, server: Server, prefix: str, queues: Collection[str]) -> None:
         self._closed = threading.Event()
-        self._caller = Caller(server, Task(cancel=self._closed).check)
-        self._last_ids = self._ends(Names(self._caller, prefix), queues)
+        self._caller = Caller(server, Task(cancel=self._closed))
+        self._last_ids = self._ends(KeyNames(self._caller, prefix), queues)
         # The queues of one flow share a slot, so there is seldom more than one group.
         self._groups = self._caller.by_slot(self._last_ids)
-        # Short of the time-out, so that a quiet stream is told from a frozen server.
+        # Shorter than the time-out, so that a quiet stream is not taken for a frozen server.
         self._block = max(1, int(min(server.timeout / 4, 2) * 1000))
         if len(self._groups) > 1:
             self._block = min(self._block, 100)
@@ -40,7 +40,7 @@ class RedisEvents:
     def close(self) -> None:
         self._closed.set()
 
-    def _ends(self, names: Names, queues: Collection[str]) -> dict[str, str]:
+    def _ends(self, names: KeyNames, queues: Collection[str]) -> dict[str, str]:
         meanings = [(key, ":" in name) for name in queues for key in names.queue_keys(name)]
         streams = [key + _STREAM for key, _ in meanings]
         newest = self._caller.ask_each(
@@ -54,17 +54,8 @@ class RedisEvents:
 
     def _next(self, streams: list[str]) -> Iterator[Event]:
         ids = [self._last_ids[stream] for stream in streams]
-        command: Command = (
-            "XREAD",
-            "COUNT",
-            _BATCH,
-            "BLOCK",
-            self._block,
-            "STREAMS",
-            *streams,
-            *ids,
-        )
-        (reply,) = self._caller.ask(streams[0], [command])
+        read: Command = ("XREAD", "COUNT", _BATCH, "BLOCK", self._block, "STREAMS")
+        (reply,) = self._caller.ask(streams[0], [(*read, *streams, *ids)])
         if isinstance(reply, Refusal):
             raise BrokerError(f"Redis refused to show the events: {one_line(str(reply))}.")
         for stream, entries in reply or ():

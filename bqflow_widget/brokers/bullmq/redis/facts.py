@@ -71,9 +71,9 @@ class FactFinder:
 
     def _queue(self, queue: str, name: str, counts: _Counts) -> QueueFacts:
         paused, concurrency, most, duration = counts.settings
-        node = self._caller.server.home(queue)
+        node = self._caller.server.node_for(queue)
         if node not in self._clients:
-            self._clients[node] = self._caller.on(node, self._list_clients)
+            self._clients[node] = self._caller.server.run(node, self._caller.task, self._clients_of)
         clients = self._clients[node]
         rate_limit, limited = _rate_limit(_number(most), _number(duration), counts)
         return QueueFacts(
@@ -87,10 +87,10 @@ class FactFinder:
             unseen=(clients.unseen,) if clients.unseen else (),
         )
 
-    def _list_clients(self, link: NodeConnection) -> _Clients:
-        if link.about.get("role") == "replica":
+    def _clients_of(self, connection: NodeConnection) -> _Clients:
+        if connection.hello.get("role") == "replica":
             return _Clients({}, "Workers connect to the primary, and this Redis is a replica.")
-        (listing,) = link.ask([("CLIENT", "LIST")])
+        (listing,) = connection.ask([("CLIENT", "LIST")])
         if not isinstance(listing, str):
             return _Clients({}, "Workers cannot be listed: this user may not run CLIENT LIST.")
         names = {}
@@ -112,7 +112,7 @@ class FactFinder:
         )
 
     def _waiting(self, queue: str, jobs: list[Job], counts: _Counts) -> dict[str, JobFacts]:
-        """A job reads as waiting because it is nowhere else. Here that is put to the test."""
+        """Finds these jobs in the wait list. They read as waiting only by being nowhere else."""
         if not jobs:
             return {}
         length = counts.wait + counts.paused
@@ -136,7 +136,7 @@ class FactFinder:
         commands = [command for key in lists for command in _searching(key, ids, listed)]
         if thorough:
             commands += [*state_commands(queue, ids), *[("EXISTS", job.key) for job in jobs]]
-        answers = self._caller.ask_at_once(queue, commands)
+        (answers,) = self._caller.ask_transactions(queue, [commands])
         if any(isinstance(answer, Refusal) for answer in answers):
             return {}, []
         replies, whole = iter(answers), True
@@ -170,9 +170,8 @@ class FactFinder:
             return {}
         # Locks first: without MULTI, a job that ends meanwhile is then seen to have ended.
         commands: list[Command] = [("EXISTS", f"{job.key}:lock") for job in jobs]
-        *locks, active = self._caller.ask_at_once(
-            queue, [*commands, ("LRANGE", f"{queue}:active", 0, -1)]
-        )
+        commands.append(("LRANGE", f"{queue}:active", 0, -1))
+        *locks, active = self._caller.ask_transactions(queue, [commands])[0]
         held = set(active) if isinstance(active, list) else set()
         return {
             job.key: JobFacts(lease_lost=True)

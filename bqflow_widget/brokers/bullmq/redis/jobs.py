@@ -1,4 +1,4 @@
-"""Reads jobs by key, each by the cheapest way that can."""
+"""Reads jobs by key: with the script where possible, and otherwise with a pipeline."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,17 +7,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.keys import Names
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import (
     MAX_CHILDREN,
     MAX_PAYLOAD_BYTES,
     Outcome,
-    PipedRead,
+    PipelineRead,
     TooManyChildren,
 )
 from bqflow_widget.brokers.bullmq.redis.rows import (
     FIELDS,
     LIGHT_FIELDS,
+    BadField,
     Row,
     job_from,
     parse_result,
@@ -28,6 +29,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job, missing_job, unavailable_job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count, one_line
+from bqflow_widget.reading.prefetch import gc_paused
 
 MAX_LOAD_BYTES = 2**30
 
@@ -36,13 +38,13 @@ _NARROW_LEVELS = 6
 
 
 class Jobs:
-    def __init__(self, caller: Caller, names: Names, *, payloads: bool) -> None:
+    def __init__(self, caller: Caller, names: KeyNames, *, payloads: bool) -> None:
         self._caller = caller
         self._names = names
         self._payloads = payloads
         self._fields = FIELDS if payloads else LIGHT_FIELDS
         self._read_ahead: dict[str, Row] = {}
-        self._given: set[str] = set()
+        self._returned: set[str] = set()
         self._narrow_levels = 0
         self._bytes = 0
         self._oversized: list[str] = []
@@ -54,12 +56,13 @@ class Jobs:
             key: unavailable_job(key, key, "malformed", no_key) for key in wanted if not queues[key]
         }
 
+        @gc_paused()
         def take(rows: Mapping[str, Outcome], size: int = 0) -> None:
             self._spend(size)
             for key, row in rows.items():
                 if key in wanted:
                     jobs[key] = self._job(key, queues[key], row)
-                elif key not in self._given and isinstance(row, list):
+                elif key not in self._returned and isinstance(row, list):
                     self._read_ahead[key] = row
 
         # The script takes the id to be what follows the last colon.
@@ -67,16 +70,16 @@ class Jobs:
         if self._read_ahead:
             take({key: self._read_ahead.pop(key) for key in plain if key in self._read_ahead})
         unread = [key for key in plain if key not in jobs]
-        behind = self._follow_except(unread, wanted)
+        known = self._prefetch_except(unread, wanted)
         for group in self._caller.by_slot(unread):
             for window in slices(group, WINDOW):
                 if self._caller.server.runs_scripts:
-                    read_by_script(self._caller, window, self._fields, take, follow_except=behind)
-        piped = PipedRead(self._caller, queues, payloads=self._payloads)
+                    read_by_script(self._caller, window, self._fields, take, prefetch_except=known)
+        pipeline = PipelineRead(self._caller, queues, payloads=self._payloads)
         for group in self._caller.by_slot(key for key in wanted if key not in jobs):
             for window in slices(group, WINDOW):
-                take(piped.read(window, self._spend))
-        self._given.update(jobs)
+                take(pipeline.read(window, self._spend))
+        self._returned.update(jobs)
         self._ask_parents(jobs, wanted)
         return {key: jobs[key] for key in wanted}
 
@@ -90,15 +93,16 @@ class Jobs:
         )
         return [Finding(code="payload-limit", severity="info", message=message, keys=keys)]
 
-    def _follow_except(
+    def _prefetch_except(
         self, keys: Sequence[str], wanted: Mapping[str, Job | None]
     ) -> list[str] | None:
+        """In a chain, the jobs that the script need not prefetch. None for no prefetch."""
         if not keys:
             return None
         self._narrow_levels = self._narrow_levels + 1 if len(keys) < SLICE // 4 else 0
         referrers = [referrer.key for key in keys if (referrer := wanted[key])]
-        walking = len(referrers) == len(keys) and self._given.isdisjoint(keys)
-        return referrers if walking and self._narrow_levels > _NARROW_LEVELS else None
+        traversing = len(referrers) == len(keys) and self._returned.isdisjoint(keys)
+        return referrers if traversing and self._narrow_levels > _NARROW_LEVELS else None
 
     def _spend(self, size: int) -> None:
         self._bytes += size
@@ -114,22 +118,22 @@ class Jobs:
             try:
                 job = job_from(key, job_id, name, row)
             except ValueError as error:
-                ghost = unavailable_job(key, job_id, "malformed", _fault(error))
+                absent = unavailable_job(key, job_id, "malformed", _fault(error))
             else:
                 if self._payloads and not job.has_payloads:
                     self._oversized.append(key)
                 return job
         elif isinstance(row, TooManyChildren):
             reason = f"it has {row.number:,} children, and the limit is {MAX_CHILDREN:,}"
-            ghost = unavailable_job(key, job_id, "cap", reason)
+            absent = unavailable_job(key, job_id, "cap", reason)
         elif not isinstance(row, Refusal):
-            ghost = missing_job(key, job_id)
-        elif "WRONGTYPE" in str(row):
+            absent = missing_job(key, job_id)
+        elif row.code == "WRONGTYPE":
             reason = "its key, or one that belongs to it, holds the wrong type of value"
-            ghost = unavailable_job(key, job_id, "malformed", reason)
+            absent = unavailable_job(key, job_id, "malformed", reason)
         else:
-            ghost = unavailable_job(key, job_id, "unreadable", f"Redis said: {one_line(str(row))}")
-        return ghost.model_copy(update={"queue": name})
+            absent = unavailable_job(key, job_id, "unreadable", f"Redis said: {one_line(str(row))}")
+        return absent.model_copy(update={"queue": name})
 
     def _ask_parents(self, jobs: dict[str, Job], wanted: Mapping[str, Job | None]) -> None:
         """A parent keeps the result, or the tolerated error, of a child that was removed."""
@@ -166,4 +170,4 @@ def _fault(error: ValueError) -> str:
     if isinstance(error, ValidationError):
         return f"its {error.errors()[0]['loc'][0]} is out of range"
     said = one_line(str(error))
-    return said if said.startswith("its ") else f"a number in its hash is not one ({said})"
+    return said if isinstance(error, BadField) else f"a number in its hash is not one ({said})"

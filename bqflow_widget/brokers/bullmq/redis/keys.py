@@ -32,7 +32,7 @@ def collections_of(key: str) -> list[str]:
     return [f"{key}:{name}" for name in CHILD_COLLECTIONS]
 
 
-class Names:
+class KeyNames:
     """Splits keys, for one operation. A queue under another prefix is named with that prefix."""
 
     def __init__(self, caller: Caller, prefix: str) -> None:
@@ -49,7 +49,7 @@ class Names:
         return [self._start + name, name] if ":" in name else [self._start + name]
 
     def split(self, keys: Iterable[str]) -> dict[str, str]:
-        """For each job key, the key of its queue: the longest start of it that is a queue's."""
+        """For each job key, the key of its queue: its longest prefix that names a queue."""
         queues = {}
         unclear = {}
         plain = self._start.count(":") + 1
@@ -71,7 +71,7 @@ class Names:
         self._is_queue.update(zip(new, [reply == 1 for reply in found], strict=True))
 
     def _likeliest(self, key: str) -> str:
-        """Without its `meta`, as after `obliterate`. Node allows no colon in a queue's name."""
+        """For a queue with no `meta`, as after `obliterate`. Node allows no colon in its name."""
         if key.startswith(self._start):
             return key[: key.index(":", len(self._start))]
         return key.rpartition(":")[0]

@@ -5,21 +5,19 @@ from collections.abc import Sequence
 
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
-from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, Names
+from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
 from bqflow_widget.flow.wording import count, listed, one_line, printable
-from bqflow_widget.protocols.task import Task
 
 MAX_KEY_LENGTH = 4096
 _MAX_COLONS = 32
 
 
 class Lookup:
-    def __init__(self, caller: Caller, names: Names, task: Task) -> None:
+    def __init__(self, caller: Caller, names: KeyNames) -> None:
         self._caller = caller
         self._names = names
-        self._task = task
         self._denied: Refusal | None = None
 
     def key_of(self, job_id: str, queue: str | None) -> str:
@@ -29,13 +27,14 @@ class Lookup:
         guesses = as_key
         if queue:
             _check("queue name", queue)
-            homes = self._names.queue_keys(queue)
-            guesses = [f"{home}:{job_id}" for home in homes]
-            guesses += [key for key in as_key if key.startswith(tuple(f"{h}:" for h in homes))]
+            queue_keys = self._names.queue_keys(queue)
+            guesses = [f"{key}:{job_id}" for key in queue_keys]
+            starts = tuple(f"{key}:" for key in queue_keys)
+            guesses += [key for key in as_key if key.startswith(starts)]
         if found := self._jobs_among(guesses):
             return found[0]
         self._refuse_other_keys(guesses)
-        queues = find_queues(self._caller, self._task)
+        queues = find_queues(self._caller)
         holders = self._jobs_among([f"{key}:{job_id}" for key in queues.keys])
         ours = [key for key in holders if key.startswith(f"{self._names.prefix}:")]
         if queue or not ours:
@@ -45,7 +44,7 @@ class Lookup:
                 f"{len(ours):,} queues have a job with the id {_quoted(job_id)}: "
                 f"{_some(ours, 20)}. Give one of these keys, or the queue."
             )
-        if queues.gap and job_id.isdecimal():  # Every queue counts from 1, so it may have twins.
+        if queues.gap and job_id.isdecimal():  # Every queue numbers its jobs from 1.
             raise InvalidInput(
                 f"{queues.gap} Other queues may have this id too. "
                 f"If you mean {one_line(ours[0])}, give that key."
@@ -55,7 +54,7 @@ class Lookup:
     def _jobs_among(self, keys: Sequence[str]) -> list[str]:
         replies = self._caller.ask_each([("HMGET", key, "name", "timestamp") for key in keys])
         for reply in replies:
-            if isinstance(reply, Refusal) and "WRONGTYPE" not in str(reply):
+            if isinstance(reply, Refusal) and reply.code != "WRONGTYPE":
                 self._denied = reply
         pairs = zip(keys, replies, strict=True)
         return [key for key, reply in pairs if isinstance(reply, list) and any(reply)]

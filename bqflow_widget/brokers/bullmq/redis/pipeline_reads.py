@@ -1,13 +1,13 @@
-"""The way to read jobs that always works: plain commands, which any reader may run.
+"""Reads jobs with pipelined commands, for a user who may not run scripts.
 
-It also takes what is too large for the script, as it looks at sizes before it asks for values.
+It also reads jobs that are too large for the script, by checking sizes before fetching values.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, collections_of
 from bqflow_widget.brokers.bullmq.redis.rows import FIELDS, LIGHT_FIELDS, Row
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
@@ -41,7 +41,7 @@ class _Size(NamedTuple):
         return 0 < self.children <= _SLICE_CHILDREN
 
 
-class PipedRead:
+class PipelineRead:
     """Reads jobs that share a slot. `queues` gives the key of each one's queue."""
 
     def __init__(self, caller: Caller, queues: Mapping[str, str], *, payloads: bool) -> None:
@@ -87,7 +87,7 @@ class PipedRead:
         parts = _sliced(sizes)
         while window := list(islice(parts, _SLICES_AT_ONCE)):
             batches = [self._commands(part) for part in window]
-            replies = self._caller.near(sizes[0].key, lambda link: link.ask_each_at_once(batches))  # noqa: B023
+            replies = self._caller.ask_transactions(sizes[0].key, batches)
             for part, answers in zip(window, replies, strict=True):
                 found.update(self._rows(part, iter(answers)))
         for key, _, children in sizes:
@@ -95,7 +95,7 @@ class PipedRead:
             if children > MAX_CHILDREN:
                 found[key] = TooManyChildren(children)
             elif children > _SLICE_CHILDREN and isinstance(row, list):
-                paged = self._caller.near(key, lambda link: _paged_children(link, key))  # noqa: B023
+                paged = _paged_children(self._caller, key)
                 found[key] = _refusal(paged) or [*row[:-1], paged]
         return found
 
@@ -144,7 +144,7 @@ def states_from(
 ) -> dict[str, tuple[str, str | None]] | Refusal:
     """Takes the replies to `state_commands`. Gives a state and any delay's score, by id.
 
-    A job that is left out is waiting, if it is anywhere: to look would cost the whole backlog.
+    A job that is left out is taken to be waiting, since searching the wait list is O(n).
     """
     *sets, active = answers = list(islice(replies, len(SORTED_STATES) + 1))
     if refusal := _refusal(answers):
@@ -171,17 +171,17 @@ def _sliced(sizes: Sequence[_Size]) -> Iterator[list[_Size]]:
     yield part
 
 
-def _paged_children(link: NodeConnection, key: str) -> list[Any]:
+def _paged_children(caller: Caller, key: str) -> list[Any]:
     """Children leave the first collection for the others, so in this order none is missed."""
     commands = ("SSCAN", "HSCAN", "HSCAN", "ZSCAN")
-    return [_scanned(link, *pair) for pair in zip(commands, collections_of(key), strict=True)]
+    return [_scanned(caller, *pair) for pair in zip(commands, collections_of(key), strict=True)]
 
 
-def _scanned(link: NodeConnection, command: str, key: str) -> list[str] | Refusal:
+def _scanned(caller: Caller, command: str, key: str) -> list[str] | Refusal:
     names: list[str] = []
     cursor = "0"
     while True:
-        (page,) = link.ask([(command, key, cursor, "COUNT", _PAGE)])
+        (page,) = caller.ask(key, [(command, key, cursor, "COUNT", _PAGE)])
         if isinstance(page, Refusal):
             return page
         cursor, entries = page

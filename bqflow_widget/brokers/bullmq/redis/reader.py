@@ -9,7 +9,7 @@ from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
-from bqflow_widget.brokers.bullmq.redis.keys import Names
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_advice
 from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
@@ -27,13 +27,12 @@ _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace
 
 class BullMQReader:
     def __init__(self, server: Server, prefix: str, task: Task, *, payloads: bool) -> None:
-        self._task = task
-        self._caller = Caller(server, task.check)
-        self._names = Names(self._caller, prefix)
+        self._caller = Caller(server, task)
+        self._names = KeyNames(self._caller, prefix)
         self._jobs = Jobs(self._caller, self._names, payloads=payloads)
 
     def find(self, job_id: str, queue: str | None) -> Job:
-        key = Lookup(self._caller, self._names, self._task).key_of(job_id, queue)
+        key = Lookup(self._caller, self._names).key_of(job_id, queue)
         job = self.read({key: None})[key]
         if job.state == "missing":
             raise JobNotFound(f"The job {one_line(key)} was removed a moment ago.")
@@ -49,13 +48,13 @@ class BullMQReader:
         return self._jobs.read(wanted)
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        """None: all that waits for a job is its parent."""
+        """Finds none: in BullMQ, only its parent waits for a job."""
         return Search()
 
     def flow_members(self, limit: int) -> Search:
-        queues = find_queues(self._caller, self._task)
+        queues = find_queues(self._caller)
         ours = queues.under(self._names.prefix)
-        members = find_members(self._caller, self._task, ours, limit)
+        members = find_members(self._caller, ours, limit)
         notes = []
         if queues.gap:
             notes.append(Finding(code="cap", severity="warning", message=queues.gap))

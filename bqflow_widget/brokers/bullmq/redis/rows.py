@@ -37,7 +37,11 @@ _validated = Job.__pydantic_validator__.validate_python  # A quarter quicker tha
 
 
 class TooDeep(ValueError):
-    """Sound JSON, nested further than we follow."""
+    """Valid JSON that is nested past the parser's limit."""
+
+
+class BadField(ValueError):
+    """Its message names the field of the job's hash."""
 
 
 def parse_json(text: str) -> Any:
@@ -67,11 +71,11 @@ def parse_result(text: str | None) -> dict[str, Any]:
 
 
 def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
-    """Raises `ValueError`, naming the field, for a row that is not a sound job's."""
+    """Raises `ValueError` for a malformed row."""
     name, parent_key, finished, created, started, opts, parent, priority = row[:8]
     state, score, collections = row[-3:]
     if not isinstance(name, str) or not created:
-        raise ValueError("its hash has no name or no timestamp")
+        raise BadField("its hash has no name or no timestamp")
     options = _object("opts", opts)
     ended = int(row[8] or row[9] or 0)
     failures = ended - 1 if state == "completed" and ended else ended
@@ -189,7 +193,7 @@ def _object(field: str, text: str | None) -> dict[str, Any]:
     if value == []:  # Lua writes an empty table either way.
         return {}
     if not isinstance(value, dict):
-        raise ValueError(f'its "{field}" is not a JSON object: {one_line(text or "", 60)}')
+        raise BadField(f'its "{field}" is not a JSON object: {one_line(text or "", 60)}')
     return value
 
 

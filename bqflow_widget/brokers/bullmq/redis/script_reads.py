@@ -23,26 +23,26 @@ def read_by_script(
     fields: Sequence[str],
     take: Callable[[dict[str, Row], int], None],
     *,
-    follow_except: Sequence[str] | None = None,
+    prefetch_except: Sequence[str] | None = None,
 ) -> None:
     """Gives `take` each slice's rows and their size, while Redis works on the next slice.
 
     The keys share a slot. Jobs that are large, or that the script fails on, are left out.
-    With `follow_except`, a slice is filled up with linked jobs other than those.
+    With `prefetch_except`, each slice is topped up with linked jobs other than those.
     """
     packed = msgpack.packb(fields)
-    further: Command = (0,) if follow_except is None else (SLICE, *follow_except)
+    further: Command = (0,) if prefetch_except is None else (SLICE, *prefetch_except)
     commands: list[Command] = [
         ("EVAL_RO", _SCRIPT, len(part), *part, packed, *further) for part in slices(keys, SLICE)
     ]
 
-    def run(link: NodeConnection) -> None:
-        link.send(commands)
+    def run(connection: NodeConnection) -> None:
+        connection.send(commands)
         for _ in commands:
-            reply = link.reply(as_bytes=True)
+            reply = connection.reply(as_bytes=True)
             if not isinstance(reply, Refusal):
                 take(msgpack.unpackb(reply, unicode_errors="replace") or {}, len(reply))
-            elif "WRONGTYPE" not in str(reply):
+            elif reply.code != "WRONGTYPE":
                 caller.server.runs_scripts = False
 
     caller.near(keys[0], run)

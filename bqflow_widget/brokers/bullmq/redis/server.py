@@ -1,10 +1,11 @@
-"""A Redis server or cluster: which node has a key, and the idle links to each."""
+"""A Redis server or cluster: which node has a key, and the idle connections to each."""
 
 import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from redis.crc import key_slot
@@ -13,10 +14,11 @@ from bqflow_widget.brokers.bullmq.redis.address import Address, Node
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Moved, NodeConnection, Refusal
 from bqflow_widget.errors import BrokerError, BrokerUnavailable
 from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
 
-_IDLE_LINKS = 4
+_IDLE_CONNECTIONS = 4
 _REDIRECTS = 3
 _PIPELINE = 5000
 
@@ -35,77 +37,75 @@ class Server:
         """Until EVAL_RO is refused."""
         self.clustered: bool | None = None
         self._tls = tls
-        self._homes: dict[int, Node] = {}
+        self._slot_owners: dict[int, Node] = {}
         self._idle: defaultdict[Node, list[NodeConnection]] = defaultdict(list)
         self._lock = threading.Lock()
 
-    @contextmanager
-    def link(self, node: Node, check: Callable[[], None]) -> Iterator[NodeConnection]:
+    def run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
+        """Lends `work` a connection to the node."""
+        task.check()
         with self._lock:
             idle = self._idle[node]
-            link = (
-                idle.pop() if idle else NodeConnection(self.address, node, self.timeout, self._tls)
-            )
+            connection = idle.pop() if idle else None
         try:
-            link.open(check)
-            self.clustered = link.about.get("mode") == "cluster"
-            yield link
+            if connection and not connection.is_usable():
+                connection.close()
+                connection = None
+            connection = connection or NodeConnection(
+                self.address, node, self.timeout, self._tls, task
+            )
+            connection.task = task
+            self.clustered = connection.hello.get("mode") == "cluster"
+            result = work(connection)
         except BaseException as error:
-            link.close()
+            if connection:
+                connection.close()
             if isinstance(error, Moved):
-                self._homes[error.slot] = error.node
+                self._slot_owners[error.slot] = error.node
             elif isinstance(error, BrokerUnavailable):
-                self._homes.clear()  # Another node may have taken over.
+                self._slot_owners.clear()  # Another node may have taken over.
             raise
         with self._lock:
             # After `close`, this list is no longer the pool's.
-            if idle is self._idle.get(node) and len(idle) < _IDLE_LINKS:
-                idle.append(link)
+            if idle is self._idle.get(node) and len(idle) < _IDLE_CONNECTIONS:
+                idle.append(connection)
             else:
-                link.close()
+                connection.close()
+        return result
 
-    def home(self, key: str) -> Node:
+    def node_for(self, key: str) -> Node:
         """The node that is believed to have the key."""
-        return self._homes.get(key_slot(key.encode()), self.address.node)
+        return self._slot_owners.get(key_slot(key.encode()), self.address.node)
 
     def close(self) -> None:
         with self._lock:
             for idle in self._idle.values():
-                for link in idle:
-                    link.close()
+                for connection in idle:
+                    connection.close()
             self._idle.clear()
 
 
 class Caller:
-    """One operation's way to the server. `check` raises to cancel it."""
+    """Sends one operation's commands, each to the node that has its key."""
 
-    def __init__(self, server: Server, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, server: Server, task: Task | None = None) -> None:
         self.server = server
-        self._check = check
-
-    def on(self, node: Node, work: Callable[[NodeConnection], T]) -> T:
-        self._check()
-        with self.server.link(node, self._check) as link:
-            return work(link)
+        self.task = task or Task()
 
     def near(self, key: str, work: Callable[[NodeConnection], T]) -> T:
-        """Does `work`, which only reads, on the node that has the key."""
+        """Runs `work` on the key's node. It is repeated only after MOVED, when nothing has run."""
         for _ in range(_REDIRECTS):
-            try:
-                return self.on(self.server.home(key), work)
-            except Moved:
-                continue
-        return self.on(self.server.home(key), work)
+            with suppress(Moved):
+                return self.server.run(self.server.node_for(key), self.task, work)
+        return self.server.run(self.server.node_for(key), self.task, work)
 
     def ask(self, key: str, commands: Sequence[Command]) -> list[Any]:
         """Replies to commands on keys of the same slot as `key`."""
-        replies = []
-        for part in slices(commands, _PIPELINE):
-            replies += self.near(key, lambda link: link.ask(part))  # noqa: B023
-        return replies
+        parts = slices(commands, _PIPELINE)
+        return [reply for part in parts for reply in self.near(key, methodcaller("ask", part))]
 
-    def ask_at_once(self, key: str, commands: Sequence[Command]) -> list[Any]:
-        return self.near(key, lambda link: link.ask_each_at_once([commands]))[0]
+    def ask_transactions(self, key: str, batches: Sequence[Sequence[Command]]) -> list[list[Any]]:
+        return self.near(key, lambda connection: connection.ask_transactions(batches))
 
     def ask_each(self, commands: Sequence[Command]) -> list[Any]:
         """Replies to commands whose first argument is a key, of whichever slot."""
@@ -131,10 +131,11 @@ class Caller:
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
     def keyless(self, *command: str | int, node: Node | None = None) -> Any:
-        return self.on(node or self.server.address.node, lambda link: link.ask([command]))[0]
+        node = node or self.server.address.node
+        return self.server.run(node, self.task, lambda connection: connection.ask([command]))[0]
 
     def by_slot(self, items: Iterable[T], key: Callable[[T], str] = str) -> list[list[T]]:
-        """Groups that one command or transaction may span: a single one, but on a cluster."""
+        """Groups that one command or transaction may span. Only a cluster has several."""
         if not self.clustered():
             return [group] if (group := list(items)) else []
         groups = defaultdict(list)
@@ -154,7 +155,7 @@ class Caller:
 
     def clustered(self) -> bool:
         if self.server.clustered is None:
-            self.on(self.server.address.node, lambda link: None)
+            self.server.run(self.server.address.node, self.task, lambda connection: None)
         return bool(self.server.clustered)
 
 
