@@ -15,7 +15,6 @@ from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.export.display import flow_bundle
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.flows_tab import FlowsTab
-from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 
 _publish: Callable[..., object] = display
@@ -61,8 +60,7 @@ class Fallback:
         return self._error(), self._flows and self._flows.found
 
     def _error(self) -> str:
-        failure = self._flows and self._flows.scanner.error
-        return self._session.error or (explain(failure) if failure else "")
+        return self._session.error or (self._flows.scanner.status["error"] if self._flows else "")
 
 
 def is_unattended() -> bool:

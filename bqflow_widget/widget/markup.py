@@ -10,12 +10,13 @@ from bqflow_widget.flow.wording import printable
 from bqflow_widget.view.styles import STATES
 
 MOST_CHARACTERS = 20_000
+_NOTE_TONES = {"info": "blue", "ok": "green", "warning": "amber", "error": "red"}
 
 
 def text(value: object) -> Markup:
     if isinstance(value, Markup):
         return value
-    # Jupyter typesets what stands between dollar signs, unless an element parts them.
+    # Jupyter typesets what stands between dollar signs, unless they are in different elements.
     return Markup("<span>$</span>").join(printable(str(value)).split("$"))
 
 
@@ -33,7 +34,7 @@ def muted(*content: object) -> Markup:
 
 
 def note(*content: object, kind: Literal["info", "ok", "warning", "error"] = "info") -> Markup:
-    return tag("div", *content, classes=f"bqf-note bqf-{kind}")
+    return tag("div", *content, classes=f"bqf-note bqf-{_NOTE_TONES[kind]}")
 
 
 def state_badge(state: str) -> Markup:

@@ -5,20 +5,18 @@ import { button, h, onChange, redraw, setText } from "./dom";
 import type { Kernel } from "./kernel";
 
 export function activity(kernel: Kernel): HTMLElement {
-  const totals = h("span", "bqf-totals");
+  const totals = h("b", "bqf-totals");
   const events = h("span", "bqf-events");
   const element = h("section", { class: "bqf-activity", "aria-label": "Activity" }, totals, events);
   const drawEvents = onChange(([recent, problem]: [Live["events"], string]) => {
     const chips = recent.map(({ key, name, kind, tone, time }) => {
-      const chip = button(null, () => kernel.send("show", { key }), "bqf-event");
-      chip.append(h("span", "bqf-muted", time), name, h("b", `bqf-${tone}`, kind));
-      return chip;
+      const label = [h("span", "bqf-muted", time), name, h("b", `bqf-${tone}`, kind)];
+      return button(label, () => kernel.send("show", { key }), "bqf-event");
     });
     if (problem) redraw(events, h("span", { class: "bqf-lost", role: "alert" }, problem));
     else redraw(events, ...chips, !chips.length && h("span", "bqf-muted", "No events yet"));
   });
-  kernel.watch(["live"], () => {
-    const live = kernel.get("live");
+  kernel.watch(["live"], (live) => {
     element.hidden = !live.on;
     setText(totals, [live.rate, live.counts].filter(Boolean).join(" · "));
     drawEvents([live.events, live.problem]);

@@ -1,4 +1,4 @@
-import type { Banner, Line } from "../generated/messages";
+import type { Line } from "../generated/messages";
 import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
@@ -11,27 +11,15 @@ export function banner(kernel: Kernel): HTMLElement {
   const remedy = h("div", "bqf-remedy");
   const counts = h("span");
   const expiry = h("span", "bqf-expiry");
-  const title = h("summary");
-  const list = h("ul", "bqf-lines");
-  const causes = h("details", "bqf-causes", title, list);
+  const causes = foldedLines(kernel, "bqf-causes", "explorer.flow.why().blockers");
   const show = button("Show", () => {
     const key = kernel.get("banner")?.blockers[0]?.key;
     if (key) kernel.send("show", { key });
   });
   const words = h("div", "bqf-words", headline, remedy, h("div", "bqf-tally", counts, expiry));
-  words.append(causes);
+  words.append(causes.element);
   const element = h("section", { "aria-label": "Verdict" }, status, words, show);
 
-  const drawCauses = onChange(([blockers, more]: [Banner["blockers"], number]) => {
-    const others = blockers.length - 1 + more;
-    causes.hidden = others < 1;
-    setText(title, `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`);
-    redraw(
-      list,
-      ...blockers.slice(1).map((one) => line(kernel, one)),
-      more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.why().blockers."),
-    );
-  });
   const drawExpiry = () => {
     const due = kernel.get("banner")?.expiry;
     expiry.hidden = !due;
@@ -41,8 +29,7 @@ export function banner(kernel: Kernel): HTMLElement {
     expiry.classList.toggle("bqf-urgent", due.read_at !== null && left < LAST_MINUTES);
     setText(expiry, expiryWords(due.what, left, due.read_at === null));
   };
-  kernel.watch(["banner"], () => {
-    const state = kernel.get("banner");
+  kernel.watch(["banner"], (state) => {
     element.hidden = !state;
     if (!state) return;
     element.className = `bqf-banner bqf-${state.tone}`;
@@ -51,7 +38,9 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(remedy, state.remedy_has_button && kernel.get("framed") ? "" : state.remedy);
     setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
     show.hidden = !state.blockers[0]?.key;
-    drawCauses([state.blockers, state.more_blockers]);
+    const others = state.blockers.length - 1 + state.more_blockers;
+    const title = `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`;
+    causes.draw([title, "", state.blockers.slice(1), state.more_blockers]);
     drawExpiry();
   });
   kernel.everySecond(drawExpiry);
@@ -66,30 +55,28 @@ function expiryWords(what: string, left: number, recorded: boolean): string {
 }
 
 export function findings(kernel: Kernel): HTMLElement {
-  const title = h("summary");
-  const list = h("ul", "bqf-lines");
-  const element = h("details", "bqf-findings", title, list);
-  const openIf = onChange((serious: boolean) => {
-    element.open = serious;
-  });
-  const draw = onChange(([found, more]: [Banner["findings"], number]) => {
-    element.hidden = !found.length;
+  const { element, draw } = foldedLines(kernel, "bqf-findings", "explorer.flow.findings");
+  const openIf = onChange((serious: boolean) => element.toggleAttribute("open", serious));
+  kernel.watch(["banner"], (state) => {
+    const [found, more] = [state?.findings ?? [], state?.more_findings ?? 0];
     const codes = [...new Set(found.map((finding) => finding.code))].join(", ");
-    const number = (found.length + more).toLocaleString("en");
-    redraw(title, `Findings (${number})`, h("span", "bqf-hint", codes));
-    redraw(
-      list,
-      ...found.map((one) => line(kernel, one)),
-      more > 0 && h("li", "bqf-muted", "The rest are in explorer.flow.findings."),
-    );
-  });
-  kernel.watch(["banner"], () => {
-    const state = kernel.get("banner");
-    const found = state?.findings ?? [];
-    draw([found, state?.more_findings ?? 0]);
+    draw([`Findings (${(found.length + more).toLocaleString("en")})`, codes, found, more]);
     openIf(Boolean(state?.incomplete) || found.some(({ severity }) => severity === "error"));
   });
   return element;
+}
+
+/** `whole` is the Python that gives the lines that were not sent too. */
+function foldedLines(kernel: Kernel, classes: string, whole: string) {
+  const [summary, list] = [h("summary"), h("ul", "bqf-lines")];
+  const element = h("details", classes, summary, list);
+  const draw = onChange(([title, hint, lines, more]: [string, string, Line[], number]) => {
+    element.hidden = !lines.length;
+    redraw(summary, title, hint && h("span", "bqf-hint", hint));
+    const rest = more > 0 && h("li", "bqf-muted", `The rest are in ${whole}.`);
+    redraw(list, ...lines.map((one) => line(kernel, one)), rest);
+  });
+  return { element, draw };
 }
 
 function line(kernel: Kernel, { code, severity, message, key }: Line): HTMLElement {

@@ -28,7 +28,7 @@ export class Canvas {
   private selected: string | null = null;
   private screen: Size = { width: 0, height: 0 };
   private pressedAt: Point = { x: 0, y: 0 };
-  /** Until the user does something, a change of size finds the first view again. */
+  /** Until the user pans, zooms or clicks, a resize restores the first view. */
   private untouched = true;
   private readonly drawLinks = onChange((_shape: unknown) => {
     const { cy, graph } = this;

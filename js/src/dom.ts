@@ -15,6 +15,7 @@ const ICONS = {
   close: "m4 4 8 8M12 4l-8 8",
   copy: "M5.5 5.5h8v8h-8zM10.5 3V2.5h-8v8H3",
 };
+type Icon = keyof typeof ICONS;
 
 export function h<Tag extends keyof HTMLElementTagNameMap>(
   tag: Tag,
@@ -55,17 +56,18 @@ export function onChange<Value>(draw: (value: Value) => void): (value: Value) =>
   };
 }
 
-export function button(label: Child, click: () => void, classes = "bqf-button"): HTMLButtonElement {
-  const element = h("button", { type: "button", class: classes }, label);
+export function textBox(label: string, placeholder = label): HTMLInputElement {
+  const plain = { type: "text", spellcheck: "false", autocomplete: "off" };
+  return h("input", { ...plain, placeholder, "aria-label": label });
+}
+
+export function button(label: Child | Child[], click: () => void, classes = "bqf-button") {
+  const element = h("button", { type: "button", class: classes }, ...[label].flat());
   element.addEventListener("click", click);
   return element;
 }
 
-export function iconButton(
-  icon: keyof typeof ICONS,
-  label: string,
-  click: () => void,
-): HTMLButtonElement {
+export function iconButton(icon: Icon, label: string, click: () => void): HTMLButtonElement {
   const namespace = "http://www.w3.org/2000/svg";
   const picture = document.createElementNS(namespace, "svg");
   picture.setAttribute("viewBox", "0 0 16 16");
@@ -75,11 +77,7 @@ export function iconButton(
   return element;
 }
 
-export function copyButton(
-  icon: keyof typeof ICONS,
-  label: string,
-  text: () => string,
-): HTMLButtonElement {
+export function copyButton(icon: Icon, label: string, text: () => string): HTMLButtonElement {
   const element = iconButton(icon, label, async () => {
     try {
       await navigator.clipboard.writeText(text());

@@ -1,7 +1,7 @@
 // The Flows tab: the broker's flows, worst first, grouped by cause and error.
 
 import type { FlowRow, Flows } from "../generated/messages";
-import { button, fill, h, onChange, redraw, setText, spanWords } from "./dom";
+import { button, fill, h, onChange, redraw, setText, spanWords, textBox } from "./dom";
 import type { Kernel } from "./kernel";
 import { progress } from "./toolbar";
 
@@ -21,7 +21,7 @@ const AGES: Choice[] = [
 const COLUMNS = ["Flow", "Queue", "Age", "Jobs", "Time left"];
 
 export function flows(kernel: Kernel): HTMLElement {
-  const name = h("input", { type: "text", placeholder: "Name", "aria-label": "Name" });
+  const name = textBox("Name");
   const status = h("select", { "aria-label": "Status" });
   const queue = h("select", { "aria-label": "Queue" });
   const age = h("select", { "aria-label": "Age" });
@@ -51,8 +51,8 @@ export function flows(kernel: Kernel): HTMLElement {
   const drawResults = onChange(([groups, notes, error]: [Flows["groups"], string[], string]) =>
     redraw(
       results,
-      error && h("div", { class: "bqf-note bqf-error", role: "alert" }, error),
-      ...notes.map((note) => h("div", "bqf-note bqf-warning", note)),
+      error && h("div", { class: "bqf-note bqf-red", role: "alert" }, error),
+      ...notes.map((note) => h("div", "bqf-note bqf-amber", note)),
       groups.length > 0 && table(kernel, groups),
     ),
   );

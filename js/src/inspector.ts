@@ -1,4 +1,4 @@
-import type { Inspector, Section } from "../generated/messages";
+import type { Inspector, JobRow, Section } from "../generated/messages";
 import { button, type Child, copyButton, h, onChange } from "./dom";
 import { jobLine } from "./jobs";
 import type { Kernel } from "./kernel";
@@ -11,8 +11,7 @@ export function inspector(kernel: Kernel): HTMLElement {
   let parts = new Map<string, HTMLElement>();
   const toTop = onChange((_key: string | undefined) => element.scrollTo(0, 0));
 
-  kernel.watch(["inspector"], () => {
-    const job = kernel.get("inspector");
+  kernel.watch(["inspector"], (job) => {
     const before = parts;
     parts = new Map();
     const part = (content: unknown, create: () => HTMLElement) => {
@@ -22,7 +21,7 @@ export function inspector(kernel: Kernel): HTMLElement {
     if (job) {
       const { key, name, state, subtitle, error, why } = job;
       part([key, name, state, subtitle], () => header(job));
-      if (error) part({ error }, () => h("div", "bqf-note bqf-error bqf-failure", error));
+      if (error) part({ error }, () => h("div", "bqf-note bqf-red bqf-failure", error));
       if (why) part(why, () => reasons(why, chosen));
       for (const one of job.sections) part(one, () => section(kernel, one, chosen));
     }
@@ -62,17 +61,13 @@ function reasons(why: NonNullable<Inspector["why"]>, chosen: Map<string, boolean
 function section(kernel: Kernel, content: Section, chosen: Map<string, boolean>): HTMLElement {
   const { note, code, facts, jobs } = content;
   const cells = facts.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
-  const links = jobs.map((row) => {
-    const link = button(null, () => kernel.send("show", { key: row.key }), "bqf-job");
-    link.append(...jobLine(row));
-    return link;
-  });
+  const show = ({ key }: JobRow) => kernel.send("show", { key });
   return foldable(
     content,
     chosen,
     cells.length > 0 && h("dl", "bqf-facts", ...cells),
     code && h("pre", { class: "bqf-code", tabindex: "0" }, code),
-    ...links,
+    ...jobs.map((row) => button(jobLine(row), () => show(row), "bqf-job")),
     note && h("p", "bqf-muted", note),
   );
 }

@@ -1,7 +1,7 @@
 // Search, and the list through which a keyboard or a screen reader reaches every job.
 
 import type { Found, JobRow } from "../generated/messages";
-import { button, fill, h, onChange, setText, uniqueId } from "./dom";
+import { button, fill, h, setText, textBox, uniqueId } from "./dom";
 import type { Kernel } from "./kernel";
 
 const TYPING_MS = 120;
@@ -16,16 +16,9 @@ export function jobLine(row: JobRow): Node[] {
 
 export function jobSearch(kernel: Kernel): HTMLElement {
   const list = h("ul", { id: uniqueId(), role: "listbox", "aria-label": "Jobs", tabindex: "-1" });
-  const input = h("input", {
-    type: "text",
-    role: "combobox",
-    placeholder: "Find a job by id or name",
-    "aria-label": "Find a job",
-    "aria-controls": list.id,
-    "aria-expanded": "false",
-    spellcheck: "false",
-    autocomplete: "off",
-  });
+  const input = textBox("Find a job", "Find a job by id or name");
+  Object.assign(input, { role: "combobox", ariaExpanded: "false" });
+  input.setAttribute("aria-controls", list.id);
   const range = h("span", { role: "status" });
   const previous = button("Previous", () => turn(-1), "bqf-link");
   const next = button("Next", () => turn(1), "bqf-link");
@@ -131,10 +124,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
   input.addEventListener("click", () => ask(0));
   input.addEventListener("blur", close);
   popup.addEventListener("mousedown", (event) => event.preventDefault());
-  const clear = onChange((_opened: number | undefined) => {
-    input.value = "";
-  });
-  kernel.watch(["graph"], () => clear(kernel.get("graph")?.opened));
+  kernel.clearOnOpen(input);
   kernel.onClose(close);
   return h("div", "bqf-search", input, popup);
 }

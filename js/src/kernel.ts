@@ -1,5 +1,6 @@
 import type { AnyModel } from "@anywidget/types";
 import type { Commands, Messages, State } from "../generated/messages";
+import { onChange } from "./dom";
 
 const PATIENCE_MS = 2000;
 
@@ -23,10 +24,22 @@ export class Kernel {
     return this.model.get(name);
   }
 
-  /** Calls `draw` now, and whenever one of the values changes. */
-  watch(names: (keyof State)[], draw: () => void): void {
-    for (const name of names) this.listen(`change:${name}`, draw);
-    draw();
+  /** Calls `draw` with the first of the values: now, and whenever one of them changes. */
+  watch<Name extends keyof State>(
+    names: [Name, ...(keyof State)[]],
+    draw: (first: State[Name]) => void,
+  ) {
+    const update = () => draw(this.get(names[0]));
+    for (const name of names) this.listen(`change:${name}`, update);
+    update();
+  }
+
+  /** Empties a box whenever another flow is opened. */
+  clearOnOpen(box: HTMLInputElement): void {
+    const clear = onChange((_opened: unknown) => {
+      box.value = "";
+    });
+    this.watch(["graph"], (graph) => clear(graph?.opened));
   }
 
   send<Type extends keyof Commands>(type: Type, ...[fields]: Commands[Type]): void {

@@ -34,8 +34,7 @@ export function stage(kernel: Kernel): HTMLElement {
       kinds.includes("dependency") && h("span", {}, h("i", "bqf-dashed"), "runs next"),
     ),
   );
-  kernel.watch(["graph", "work"], () => {
-    const graph = kernel.get("graph");
+  kernel.watch(["graph", "work"], (graph) => {
     const invitation = "Paste the id of any job of a flow above, or find one under Flows.";
     setText(empty, graph ? "" : kernel.get("work").label ? "Reading the flow…" : invitation);
     if (!graph) return;

@@ -27,7 +27,6 @@ export function timeline(kernel: Kernel): HTMLElement {
   const detail = h("p", "bqt-detail");
   const legend = h("div", "bqf-legend");
   const tools = h("div", "bqt-tools", steps, fold, toSelected, toWhole);
-  const element = h("div", "bqt", summary, tools, scroller, legend, detail);
 
   let chart: Timeline | null = null;
   let followed: string | null = null;
@@ -118,14 +117,13 @@ export function timeline(kernel: Kernel): HTMLElement {
     if (!visible && scroller.clientHeight) followSelection();
     visible = scroller.clientHeight > 0;
   });
-  kernel.watch(["timeline", "selected", "graph"], () => {
-    const [next, selected] = [kernel.get("timeline"), kernel.get("selected")];
-    element.classList.toggle("bqt-empty", !next);
+  kernel.watch(["timeline", "selected", "graph"], (next) => {
+    const selected = kernel.get("selected");
     fold.hidden = !kernel.get("graph")?.can_fold;
     if (next && next !== chart) draw(next);
     // A new selection may arrive before the rows that hold it.
     if (selected !== followed && indexOf(selected) >= 0) followSelection();
     else showCursor(false);
   });
-  return element;
+  return h("div", "bqt", summary, tools, scroller, legend, detail);
 }

@@ -8,6 +8,7 @@ import {
   onChange,
   setText,
   spanWords,
+  textBox,
   uniqueId,
 } from "./dom";
 import type { Kernel } from "./kernel";
@@ -31,8 +32,7 @@ export function toolbar(kernel: Kernel): HTMLElement {
       access && h("span", `bqf-badge bqf-${access === "writable" ? "amber" : "grey"}`, access),
     ),
   );
-  kernel.watch(["toolbar", "work"], () => {
-    const state = kernel.get("toolbar");
+  kernel.watch(["toolbar", "work"], (state) => {
     back.disabled = !state.can_back;
     forward.disabled = !state.can_forward;
     link.disabled = !state.root;
@@ -55,14 +55,8 @@ export function toolbar(kernel: Kernel): HTMLElement {
 
 function idBox(kernel: Kernel): HTMLElement {
   const recent = h("datalist", { id: uniqueId() });
-  const input = h("input", {
-    type: "text",
-    list: recent.id,
-    placeholder: "Job id or dashboard link",
-    "aria-label": "Job id or dashboard link",
-    spellcheck: "false",
-    autocomplete: "off",
-  });
+  const input = textBox("Job id or dashboard link");
+  input.setAttribute("list", recent.id);
   const open = () => {
     if (input.value.trim()) kernel.send("open", { text: input.value });
   };
@@ -76,13 +70,8 @@ function idBox(kernel: Kernel): HTMLElement {
     fill(recent, ...roots.map(({ root, name }) => h("option", { value: root }, name))),
   );
   // Left empty once a flow opens, since the browser offers only the roots that match the text.
-  const clear = onChange((_opened: number | undefined) => {
-    input.value = "";
-  });
-  kernel.watch(["toolbar", "graph"], () => {
-    drawRecent(kernel.get("toolbar").recent);
-    clear(kernel.get("graph")?.opened);
-  });
+  kernel.clearOnOpen(input);
+  kernel.watch(["toolbar"], (state) => drawRecent(state.recent));
   return h("span", "bqf-open", input, recent, button("Open", open));
 }
 
@@ -124,8 +113,7 @@ export function notice(kernel: Kernel): HTMLElement {
   const words = h("span", { role: "alert" });
   const dismiss = iconButton("close", "Dismiss", () => kernel.send("dismiss"));
   const element = h("div", "bqf-notice", words, dismiss);
-  kernel.watch(["work"], () => {
-    const { error } = kernel.get("work");
+  kernel.watch(["work"], ({ error }) => {
     element.hidden = !error;
     setText(words, error);
   });
@@ -133,10 +121,13 @@ export function notice(kernel: Kernel): HTMLElement {
 }
 
 export function tabs(kernel: Kernel): HTMLElement {
-  const tools = kernel.get("tabs");
-  const buttons = tools.map(([tool, title]) => {
+  const buttons = kernel.get("tabs").map(([tool, title]) => {
     const tab = button(title, () => kernel.send("tool", { tool }), "bqf-tab");
     tab.role = "tab";
+    kernel.watch(["tool"], (chosen) => {
+      tab.ariaSelected = String(tool === chosen);
+      tab.tabIndex = tool === chosen ? 0 : -1;
+    });
     return tab;
   });
   const element = h("div", { class: "bqf-tabs", role: "tablist" }, ...buttons);
@@ -147,13 +138,6 @@ export function tabs(kernel: Kernel): HTMLElement {
     const next = buttons.at((index + step) % buttons.length);
     next?.focus();
     next?.click();
-  });
-  kernel.watch(["tool"], () => {
-    buttons.forEach((tab, index) => {
-      const chosen = tools[index]?.[0] === kernel.get("tool");
-      tab.ariaSelected = String(chosen);
-      tab.tabIndex = chosen ? 0 : -1;
-    });
   });
   return element;
 }
