@@ -1,11 +1,11 @@
-"""The one way to a write: refused if read-only, sent once, and recorded whatever comes of it."""
+"""Every write goes through here: refused if read-only, sent once, and always recorded."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from bqflow_widget.actions.gates import READ_ONLY
 from bqflow_widget.actions.record import ActionEntry, ActionRecord, Outcome
 from bqflow_widget.errors import (
     ActionRefused,
@@ -20,24 +20,27 @@ from bqflow_widget.flow.wording import count, listed, one_line, printable
 
 T = TypeVar("T")
 
+READ_ONLY = "This connection is read-only. To change anything, connect with writable=True."
 
+
+@dataclass
 class Write:
     """One write in progress. Its attributes go into the record."""
 
-    def __init__(self, action: str, target: str, arguments: str) -> None:
-        self.action = action
-        self.target = target
-        self.arguments = arguments
-        """As they would be typed, with no job data or secret."""
-        self.message = "Done."
-        self.state_before: str | None = None
-        self.state_after: str | None = None
-        self.commands_made = 0
-        self.steps_made: list[str] = []
-        """In words, for a write of several commands that may stop between them."""
-        self.in_flight = False
-        self.entry: ActionEntry | None = None
-        """Set once it is over."""
+    action: str
+    target: str
+    state_before: str | None
+    state_after: str | None = None
+    arguments: str = ""
+    """As they would be typed, with no job data or secret."""
+    message: str = "Done."
+    commands_made: int = 0
+    commands_described: list[str] = field(default_factory=list)
+    """For a write of several commands, which may stop between them."""
+    changed: bool = False
+    in_flight: bool = False
+    entry: ActionEntry = field(init=False, repr=False)
+    """Set once it is over."""
 
     def send(self, command: Callable[[], T], find_out: Callable[[], T | None] | None = None) -> T:
         """Calls `command`, once. Connect first: any failure to get a reply here is a lost reply.
@@ -86,25 +89,26 @@ class Guard:
         self.record = ActionRecord(self._entries)
 
     @contextmanager
-    def write(self, action: str, target: str = "", arguments: str = "") -> Iterator[Write]:
+    def write(self, action: str, target: str = "", state: str | None = None) -> Iterator[Write]:
         """Put the checks inside too, so that what they refuse is recorded."""
-        write = Write(action, target, arguments)
+        write = Write(action, target, state)
         try:
             if not self.writable:
                 raise ActionRefused(READ_ONLY)
             yield write
         except BaseException as error:
-            said = str(error) if isinstance(error, BqflowError) else _stopped_by(error)
-            if write.steps_made:
-                said = f"Made: {listed(write.steps_made, 6)}. {said}"
+            ours = isinstance(error, BqflowError)
+            said = str(error) if ours else f"Stopped by {type(error).__name__}."
+            if write.commands_described:
+                said = f"Made: {listed(write.commands_described, 6)}. {said}"
             if write.in_flight:
                 self._note(write, "unknown", said)
-                if write.steps_made and isinstance(error, OutcomeUnknown):
+                if write.commands_described and isinstance(error, OutcomeUnknown):
                     raise OutcomeUnknown(said) from error
             elif write.commands_made:
                 said = f"{action} stopped after {count(write.commands_made, 'step')}. {said}"
                 self._note(write, "partial", said)
-                if isinstance(error, BqflowError):
+                if ours:
                     # Not an ActionRefused, which promises that nothing changed.
                     raise BrokerError(said) from error
             else:
@@ -125,7 +129,3 @@ class Guard:
             state_after=write.state_after,
         )
         self._entries.append(write.entry)
-
-
-def _stopped_by(error: BaseException) -> str:
-    return f"Stopped by {type(error).__name__}."

@@ -1,19 +1,17 @@
-"""Carries out a Job method: check, plan, confirm, look again, send, and look once more."""
+"""Carries out a Job method: check, plan, confirm, read again, send, and read once more."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from bqflow_widget.actions import outcome
-from bqflow_widget.actions.arguments import checked_arguments, for_record, known_action
-from bqflow_widget.actions.gates import ACTIONS, READ_ONLY, closed_because
-from bqflow_widget.actions.guard import Guard, Write
-from bqflow_widget.actions.planning import plan_for
-from bqflow_widget.actions.preview import Preview, preview_of, refused_preview
+from bqflow_widget.actions.catalog import make_action
+from bqflow_widget.actions.guard import READ_ONLY, Guard, Write
+from bqflow_widget.actions.js_json import stringify
+from bqflow_widget.actions.planner import Planner
+from bqflow_widget.actions.preview import Preview, preview_of
 from bqflow_widget.actions.record import ActionEntry
-from bqflow_widget.actions.surroundings import Surroundings
-from bqflow_widget.actions.writer import ActionPlan, Command, Writer, WriteSession
 from bqflow_widget.errors import (
     ActionRefused,
     BqflowError,
@@ -23,10 +21,10 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.job import ABSENT, Job, missing_job
 from bqflow_widget.flow.wording import named, one_line, some_jobs
+from bqflow_widget.protocols.action import Action, ActionPlan, Command
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
-
-_LOOK_AGAIN = "Nothing was sent. Look at it again, with job.refresh(), and then decide."
+from bqflow_widget.protocols.writing import Writer, WriteSession
 
 
 @dataclass
@@ -44,11 +42,6 @@ class Shown:
             self.job = self.job.model_copy(update={"state": now.state, "reason": now.reason})
 
 
-class Done(NamedTuple):
-    entry: ActionEntry
-    changed: bool
-
-
 class Operator:
     def __init__(self, backend: Backend, writer: Writer, guard: Guard) -> None:
         self.backend = backend
@@ -62,91 +55,95 @@ class Operator:
         except JobNotFound:
             return missing_job(job.key, job.id)
 
-    def valid_actions(self, job: Job) -> tuple[str, ...]:
-        gates = self.writer.write_rules.gates
-        return tuple(action for action in ACTIONS if not closed_because(action, job, gates))
-
-    def why_not(self, action: str, job: Job) -> str | None:
-        """Reads nothing, so it can enable a button; a preview may still find a reason."""
-        return (
-            closed_because(known_action(action), job, self.writer.write_rules.gates)
-            or self.obstacle
-        )
-
     @property
     def obstacle(self) -> str | None:
         return self.writer.obstacle if self.guard.writable else READ_ONLY
 
-    def preview(self, shown: Shown, action: str, given: Mapping[str, Any]) -> Preview:
-        arguments = self._checked(action, given)
+    def planner(self, task: Task | None = None) -> Planner:
+        return Planner(self.backend, self.writer, task or Task())
+
+    def preview(self, shown: Shown, name: str, arguments: Mapping[str, Any]) -> Preview:
+        action = self._action(name, arguments)
         job = self.read(shown.job)
         shown.note(job)
-        shown.previews.pop(action, None)
-        try:
-            plan = self._plan(shown.job, job, action, arguments)
-        except ActionRefused as refusal:
-            return refused_preview(action, shown.job, str(refusal))
-        shown.previews[action] = preview = preview_of(plan, self.obstacle)
+        shown.previews.pop(name, None)
+        plan = self.planner().plan(action, shown.job, job)
+        if isinstance(plan, str):
+            return preview_of(ActionPlan(action, shown.job, []), plan)
+        shown.previews[name] = preview = preview_of(plan, self.obstacle)
         return preview
 
-    def run(self, shown: Shown, action: str, given: Mapping[str, Any], confirm: Any = True) -> Done:
-        with self.guard.write(action, shown.job.key) as write:
-            write.state_before = shown.job.state
-            arguments = self._checked(action, given)
-            write.arguments = for_record(arguments)
-            if obstacle := self.obstacle:
-                raise ActionRefused(obstacle)
-            plan = self._plan(shown.job, self.read(shown.job), action, arguments)
-            _require_confirmation(shown, plan, confirm)
-            with self.writer.channel() as channel:
-                sent = [self._send(step, channel, write) for step in plan.steps]
-            write.message = outcome.account(plan) if any(sent) else "There was nothing to change."
-            self._look_afterwards(shown, plan, write)
-        assert write.entry
-        return Done(write.entry, any(sent))
+    def run(self, shown: Shown, name: str, arguments: Mapping[str, Any], confirm: Any) -> Write:
+        with self.guard.write(name, shown.job.key, shown.job.state) as write:
+            self._begin(write, action := self._action(name, arguments))
+            plan = self.planner().plan(action, shown.job, self.read(shown.job))
+            if isinstance(plan, str):
+                raise ActionRefused(plan)
+            if action.needs_confirmation:
+                _require_confirmation(shown, plan, confirm)
+            self._carry_out(shown, plan, write)
+        return write
 
-    def _checked(self, action: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        arguments = checked_arguments(action, given)
-        self.writer.check(action, arguments)
-        return arguments
+    def run_plan(self, plan: ActionPlan) -> ActionEntry:
+        """Carries out one of `Planner.plan_all`'s plans. Confirming it is up to the caller."""
+        with self.guard.write(plan.action.name, plan.job.key, plan.job.state) as write:
+            self._begin(write, plan.action)
+            self._carry_out(Shown(plan.job), plan, write)
+        return write.entry
 
-    def _plan(self, shown: Job, job: Job, action: str, arguments: Mapping[str, Any]) -> ActionPlan:
-        if changed := outcome.difference(shown, job):
-            raise ActionRefused(f"{changed} {_LOOK_AGAIN}")
-        if closed := closed_because(action, job, self.writer.write_rules.gates):
-            raise ActionRefused(f"{action} is not possible for {named(shown)}. {closed}")
-        return plan_for(action, job, arguments, Surroundings(self.backend, self.writer))
+    def _action(self, name: str, arguments: Mapping[str, Any]) -> Action:
+        self.writer.check(action := make_action(name, arguments))
+        return action
 
-    def _send(self, step: Command, channel: WriteSession, write: Write) -> bool:
-        # No command takes a precondition, so nothing may come between this read and the command.
-        now = channel.read(step.job)
-        if changed := outcome.difference(step.job, now):
-            raise ActionRefused(changed if write.commands_made else f"{changed} {_LOOK_AGAIN}")
-        changed_something = write.send(
-            lambda: channel.send(step._replace(job=now)),
-            lambda: outcome.has_landed(step, self.read(step.job)) or None,
-        )
-        write.steps_made.append(f"{step.action} of {named(step.job)}")
-        return changed_something
+    def _begin(self, write: Write, action: Action) -> None:
+        write.arguments = _for_record(action)
+        if obstacle := self.obstacle:
+            raise ActionRefused(obstacle)
 
-    def _look_afterwards(self, shown: Shown, plan: ActionPlan, write: Write) -> None:
+    def _carry_out(self, shown: Shown, plan: ActionPlan, write: Write) -> None:
+        with self.writer.session() as session:
+            for command in plan.commands:
+                self._send(command, session, write)
+        write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         shown.previews.clear()
         # The write is made, whether or not the broker still answers.
         with suppress(BqflowError):
-            now = self.read(plan.job)
-            shown.note(now)
+            shown.note(now := self.read(plan.job))
             write.state_after = now.state
-            if surprise := outcome.surprise(Command(plan.action, plan.job, plan.arguments), now):
-                write.message = f"{surprise} {write.message}"
+            if race := outcome.race(plan, now):
+                write.message = f"{race} {write.message}"
+
+    def _send(self, command: Command, session: WriteSession, write: Write) -> None:
+        # BullMQ's write tests this read again, atomically. Bunqueue's commands take no
+        # precondition, so nothing slow may come between the read and the command.
+        action, job = command
+        now = session.read(job)
+        if changed := outcome.difference(job, now):
+            advice = "" if write.commands_made else f" {outcome.LOOK_AGAIN}"
+            raise ActionRefused(changed + advice)
+        write.changed |= write.send(
+            lambda: session.send(Command(action, now)),
+            lambda: outcome.took_effect(command, self.read(job)) or None,
+        )
+        write.commands_described.append(f"{action.name} of {named(job)}")
+
+
+def _for_record(action: Action) -> str:
+    """The arguments as they would be typed, with only the size of what may be private."""
+
+    def shown(name: str, value: Any) -> str:
+        private = name in ("data", "message") or isinstance(value, dict)
+        return f"<{len(stringify(value).encode()):,} bytes>" if private else repr(value)
+
+    given = vars(action).items()
+    return ", ".join(f"{name}={shown(name, value)}" for name, value in given if value is not None)
 
 
 def _require_confirmation(shown: Shown, plan: ActionPlan, confirm: Any) -> None:
-    if not ACTIONS[plan.action].needs_confirmation:
-        return
     if not isinstance(confirm, bool):
         raise InvalidInput(f"confirm must be True or False, not {one_line(repr(confirm), 40)}.")
-    earlier = shown.previews.get(plan.action)
-    shown.previews[plan.action] = preview = preview_of(plan)
+    earlier = shown.previews.get(plan.action.name)
+    shown.previews[plan.action.name] = preview = preview_of(plan)
     if not confirm:
         raise ConfirmationRequired(
             f"{preview}\nNothing has changed. To go ahead, call it with confirm=True.", preview

@@ -1,11 +1,12 @@
-"""What a look at the job tells about a write: before it, after it, and after a lost reply."""
+"""What reading the job tells about a write: before it, after it, and after a lost reply."""
 
 from itertools import pairwise
 
-from bqflow_widget.actions.gates import ACTIONS, QUEUED
-from bqflow_widget.actions.writer import ActionPlan, Command
-from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.job import ABSENT, QUEUED, Job
 from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.protocols.action import ActionPlan, Command
+
+LOOK_AGAIN = "Nothing was sent. Look at it again, with job.refresh(), and then decide."
 
 
 def is_another(shown: Job, now: Job) -> bool:
@@ -30,10 +31,10 @@ def difference(shown: Job, now: Job) -> str | None:
     return None
 
 
-def account(plan: ActionPlan) -> str:
+def summary(plan: ActionPlan) -> str:
     """What a plan that was carried out has done, with the warnings that came with it."""
     job = plan.job
-    said = [ACTIONS[plan.action].done.format(job=named(job), queue=one_line(job.queue))]
+    said = [plan.action.done.format(plan.action.target(job))]
     if others := [gone for gone in plan.removes if gone.key != job.key]:
         said.append(f"That deleted {count(len(others), 'job')}: {some_jobs(others, 10)}.")
     if plan.releases:
@@ -41,39 +42,22 @@ def account(plan: ActionPlan) -> str:
     return " ".join([*said, *plan.warnings])
 
 
-def has_landed(step: Command, now: Job) -> bool:
-    """Whether the step's effect can be seen. That it cannot proves nothing."""
-    before, arguments = step.job, step.arguments
-    if step.action == "remove":
-        # A job that removes itself may have run in the meantime.
-        leaves = before.options.get("removeOnComplete") or before.options.get("removeOnFail")
-        return now.state == "missing" and not leaves
-    if now.state in ABSENT or is_another(before, now):
-        return False
-    match step.action:
-        case "retry":
-            return now.state != "failed" or now.finished_at != before.finished_at
-        case "promote":
-            return now.state != "delayed"
-        case "remove_child_dependency":
-            return now.parent is None
-        case "change_delay":
-            return now.due_at != before.due_at and now.attempts == before.attempts
-        case "change_priority":
-            return bool(now.priority == arguments["priority"] != before.priority)
-        case "update_data":
-            return now.has_payloads and bool(now.data == arguments["data"] != before.data)
-    return False
+def took_effect(command: Command, now: Job) -> bool:
+    """Whether the effect can be seen. If not, the command may still be on its way."""
+    action, before = command
+    if now.state in ABSENT:
+        return now.state == "missing" and action.explains_absence(before)
+    return not is_another(before, now) and action.took_effect(before, now)
 
 
-def surprise(step: Command, now: Job) -> str | None:
-    """What went wrong in the moment between the last look and the command, if anything did."""
-    before = step.job
+def race(plan: ActionPlan, now: Job) -> str | None:
+    """What went wrong in the moment between the last read and the command, if anything did."""
+    before = plan.job
     if is_another(before, now):
         return "Its id now belongs to another job, which may be the one that was changed."
     states = [entry.state for entry in now.timeline[len(before.timeline) :]]
     taken = any(was == "active" and then in QUEUED for was, then in pairwise([*states, now.state]))
-    if taken and ACTIONS[step.action].moves_job:
+    if taken and plan.action.moves_job:
         return (
             "A worker took the job just before the command arrived, and the broker has taken it "
             "back: it may run twice."

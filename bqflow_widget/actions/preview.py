@@ -1,9 +1,8 @@
 """What an action will do, in plain words."""
 
-from bqflow_widget.actions.gates import ACTIONS
-from bqflow_widget.actions.writer import ActionPlan
-from bqflow_widget.flow.job import Job, Value
-from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.wording import named, some_jobs
+from bqflow_widget.protocols.action import ActionPlan
 
 
 class Preview(Value):
@@ -37,21 +36,22 @@ class Preview(Value):
 
 def preview_of(plan: ActionPlan, refusal: str | None = None) -> Preview:
     return Preview(
-        action=plan.action,
+        action=plan.action.name,
         key=plan.job.key,
-        title=_title(plan.action, plan.job),
-        effects=plan.effects,
-        warnings=plan.warnings,
+        title=f"{plan.action.label}: {plan.action.target(plan.job)}",
+        effects=(*plan.effects, *_effect_on_parent(plan)),
+        warnings=tuple(plan.warnings),
         releases=tuple(job.key for job in plan.releases),
         removes=tuple(job.key for job in plan.removes),
         refusal=refusal,
     )
 
 
-def refused_preview(action: str, job: Job, refusal: str) -> Preview:
-    return Preview(action=action, key=job.key, title=_title(action, job), refusal=refusal)
-
-
-def _title(action: str, job: Job) -> str:
-    target = one_line(job.queue, 60) if action == "resume_queue" else named(job)
-    return f"{ACTIONS[action].label}: {target}"
+def _effect_on_parent(plan: ActionPlan) -> list[str]:
+    if not (plan.parent and plan.leaving):
+        return []
+    parent = named(plan.parent)
+    without = "without this result" if len(plan.leaving) == 1 else "without these results"
+    if rest := plan.still_awaited:
+        return [f"{parent} still waits for {some_jobs(rest)}, and will then run {without}."]
+    return [f"Releases {parent}, which will run {without}."]

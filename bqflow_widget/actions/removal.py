@@ -1,99 +1,141 @@
-"""Plans for detaching and removing jobs, such that nobody is left waiting for them."""
+"""The actions that detach and remove jobs, such that nobody is left waiting for them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from bqflow_widget.actions.gates import PRESENT, UNFINISHED, UNSTARTED
-from bqflow_widget.actions.surroundings import Surroundings, awaits
-from bqflow_widget.actions.writer import ActionPlan, Command
 from bqflow_widget.errors import ActionRefused
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import BLOCKED, PRESENT, UNFINISHED, UNSTARTED, Job, State, awaits
 from bqflow_widget.flow.wording import count, named, some_jobs
-
-_NOT_DONE = UNFINISHED | {"failed"}
-
-
-def detach(plan: ActionPlan, around: Surroundings) -> ActionPlan:
-    job = plan.job
-    parent = around.parent(job)
-    if parent is None or parent.state == "missing":
-        raise ActionRefused(f"The parent of {named(job)} is gone: there is nothing to detach from.")
-    stays = "still runs" if job.state in UNFINISHED else f"stays {job.state}"
-    if job.state == BLOCKED:
-        unmet = around.unmet(job)
-        stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
-    effect = f"Detaches {named(job)} from {named(parent)}. It {stays}, as a job of its own."
-    return _with_parent(replace(plan, effects=(effect,)), parent, [job], around)
+from bqflow_widget.protocols.action import Action, ActionPlan, Command, Gate, Surroundings
 
 
-def remove(plan: ActionPlan, around: Surroundings) -> ActionPlan:
-    job = plan.job
-    effects = [f"Deletes {named(job)} for good, with its data and its log."]
-    warnings = []
-    below = []
-    if around.write_rules.removes_safely:
-        below = _descendants([job], around, lambda child: child.state in PRESENT)
+class Detach(Action):
+    name = "remove_child_dependency"
+    label = "Detach from parent"
+    verb = "Detach"
+    summary = "Lets its parent run without it."
+    done = "Detached {} from its parent."
+    gate = Gate(UNFINISHED, "This broker cannot detach a child that has finished.")
+    needs_confirmation = in_inspector = True
+
+    @staticmethod
+    def why_not(job: Job) -> str | None:
+        return "The job has no parent." if job.parent is None else None
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        job = plan.job
+        plan.parent = parent = around.parent(job)
+        if parent is None or parent.state == "missing":
+            raise ActionRefused(
+                f"The parent of {named(job)} is gone: there is nothing to detach from."
+            )
+        stays = "still runs" if job.state in UNFINISHED else f"stays {job.state}"
+        if job.state == BLOCKED:
+            unmet = around.unmet(job)
+            stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
+        plan.effects.append(
+            f"Detaches {named(job)} from {named(parent)}. It {stays}, as a job of its own."
+        )
+        _leave_parent(plan, [job], around)
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.parent is None
+
+
+class RemoveUnprocessedChildren(Action):
+    name = "remove_unprocessed_children"
+    label = "Remove unprocessed children"
+    summary = "Deletes those that have not started."
+    done = "Removed the unprocessed children of {}."
+    needs_confirmation = True
+
+    @staticmethod
+    def why_not(job: Job) -> str | None:
+        return None if job.children else "The job has no children."
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        children = around.children([plan.job])
+        tops = [child for child in children if child.state in UNSTARTED]
+        if not tops:
+            raise ActionRefused(
+                f"{named(plan.job)} has no child that is yet to start. "
+                "Active, completed and failed children are never removed."
+            )
+        effects = plan.effects
+        effects.append(f"Deletes {count(len(tops), 'job')} for good: {some_jobs(tops)}.")
+        if below := _descendants(tops, UNSTARTED, around):
+            effects.append(
+                f"Deletes {count(len(below), 'unstarted job')} below: {some_jobs(below)}."
+            )
+        if kept := [child for child in children if child.state in ("active", "failed")]:
+            effects.append(f"Keeps the children that are active or failed: {some_jobs(kept)}.")
+        plan.parent = plan.job
+        _remove(plan, tops, below, around)
+
+
+class Remove(Action):
+    name = "remove"
+    label = "Remove"
+    summary = "Deletes it, leaving nobody waiting for it."
+    done = "Removed {}."
+    gate = Gate(UNSTARTED, "Only a job that has not started can be removed.")
+    needs_confirmation = moves_job = in_inspector = True
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        job, below = plan.job, []
+        plan.effects.append(f"Deletes {named(job)} for good, with its data and its log.")
+        if around.write_rules.removes_subtree:
+            below = _descendants([job], PRESENT, around)
+        elif left := [c for c in around.children([job]) if c.state in UNFINISHED | {"failed"}]:
+            plan.warnings.append(
+                f"Leaves {some_jobs(left)} on the broker, with no parent to use a result."
+            )
         if active := [other for other in below if other.state == "active"]:
             raise ActionRefused(
                 f"That would take {some_jobs(active)} along, which a worker is running. "
                 "Wait for that attempt to end."
             )
         if below:
-            effects.append(f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}.")
-    elif left := [child for child in around.children([job]) if child.state in _NOT_DONE]:
-        warnings.append(f"Leaves {some_jobs(left)} on the broker, with no parent to use a result.")
-    plan = replace(plan, removes=(job, *below), effects=tuple(effects), warnings=tuple(warnings))
-    return _removing(plan, around.parent(job), [job], around)
+            plan.effects.append(
+                f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}."
+            )
+        plan.parent = around.parent(job)
+        _remove(plan, [job], below, around)
+
+    def explains_absence(self, before: Job) -> bool:
+        """A job that removes itself may have run in the meantime."""
+        return not (before.options.get("removeOnComplete") or before.options.get("removeOnFail"))
 
 
-def remove_unprocessed_children(plan: ActionPlan, around: Surroundings) -> ActionPlan:
-    parent = plan.job
-    children = around.children([parent])
-    doomed = [child for child in children if child.state in UNSTARTED]
-    if not doomed:
-        raise ActionRefused(
-            f"{named(parent)} has no child that is yet to start. "
-            "Active, completed and failed children are never removed."
-        )
-    below = _descendants(doomed, around, lambda child: child.state in UNSTARTED)
-    effects = [f"Deletes {count(len(doomed), 'job')} for good: {some_jobs(doomed)}."]
-    if below:
-        effects.append(f"Deletes {count(len(below), 'unstarted job')} below: {some_jobs(below)}.")
-    if kept := [child for child in children if child.state in ("active", "failed")]:
-        effects.append(f"Keeps the children that are active or failed: {some_jobs(kept)}.")
-    plan = replace(plan, removes=(*doomed, *below), effects=tuple(effects))
-    return _removing(plan, parent, doomed, around)
-
-
-def _descendants(
-    tops: Sequence[Job], around: Surroundings, goes: Callable[[Job], bool]
-) -> list[Job]:
+def _descendants(tops: list[Job], states: frozenset[State], around: Surroundings) -> list[Job]:
     seen = {job.key for job in tops}
     found: list[Job] = []
     level = tops
-    while level := [job for job in around.children(level) if job.key not in seen and goes(job)]:
+    while level := [j for j in around.children(level) if j.key not in seen and j.state in states]:
         seen.update(job.key for job in level)
         found += level
     return found
 
 
-def _removing(
-    plan: ActionPlan, parent: Job | None, tops: Sequence[Job], around: Surroundings
-) -> ActionPlan:
-    """`tops` are those of `plan.removes` that are children of `parent`."""
-    if not around.write_rules.removes_safely:
-        plan = replace(plan, steps=_single_steps(plan.removes, parent, tops))
-    _refuse_if_awaited(plan.removes, parent, tops, around)
-    return _with_parent(plan, parent, tops, around) if parent else plan
+def _remove(plan: ActionPlan, tops: list[Job], below: list[Job], around: Surroundings) -> None:
+    """`tops` are children of `plan.parent`, if there is one, and `below` their descendants."""
+    plan.removes = [*tops, *below]
+    if not around.write_rules.removes_subtree:
+        plan.commands = _one_by_one(plan.removes, plan.parent, tops)
+    _refuse_if_awaited(plan.removes, plan.parent, tops, around)
+    _leave_parent(plan, tops, around)
+
+
+def _leave_parent(plan: ActionPlan, children: list[Job], around: Surroundings) -> None:
+    if plan.parent and any(awaits(plan.parent, child) for child in children):
+        plan.leaving, plan.unmet = children, around.unmet(plan.parent)
 
 
 def _refuse_if_awaited(
-    doomed: Sequence[Job], parent: Job | None, tops: Sequence[Job], around: Surroundings
+    removed: list[Job], parent: Job | None, tops: list[Job], around: Surroundings
 ) -> None:
-    keys = {job.key for job in doomed}
+    keys = {job.key for job in removed}
     let_go = {(parent.key, job.key) for job in tops} if parent else set()
-    search = around.writer.waiters(keys)
+    search = around.waiters(keys)
     stranded = [
         waiter
         for waiter in search.jobs
@@ -106,59 +148,35 @@ def _refuse_if_awaited(
             "Remove the jobs that wait first, from the last one back."
         )
     if not search.exhaustive:
-        raise ActionRefused(
-            " ".join(
-                [
-                    "Nothing is removed unless every blocked job was checked for depending on it.",
-                    *[note.message for note in search.notes],
-                ]
-            )
-        )
+        rule = "Nothing is removed unless every blocked job was checked for depending on it."
+        raise ActionRefused(" ".join([rule, *[note.message for note in search.notes]]))
 
 
-def _single_steps(
-    doomed: Sequence[Job], parent: Job | None, tops: Sequence[Job]
-) -> tuple[Command, ...]:
-    """Each job goes before those it waits for, so that stopping at any step strands nobody."""
+def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list[Command]:
+    """Each job goes before those it waits for, so that stopping at any point strands nobody."""
     needed = set(parent.depends_on) if parent and parent.state != "completed" else set()
-    linked = {job.key for job in tops} & needed
-    if parent and linked and parent.state != BLOCKED:
+    attached = {job.key for job in tops} & needed
+    if parent and attached and parent.state != BLOCKED:
         raise ActionRefused(
-            f"{named(parent)} depends on {some_jobs([job for job in tops if job.key in linked])}, "
+            f"{named(parent)} depends on {some_jobs([j for j in tops if j.key in attached])}, "
             f"and a child cannot be detached while its parent is {parent.state}."
         )
-    steps = []
-    for job in _waiters_first(doomed):
-        if job.key in linked:
-            steps.append(Command("remove_child_dependency", job, {}))
-        steps.append(Command("remove", job, {}))
-    return tuple(steps)
+    commands = []
+    for job in _waiters_first(removed):
+        if job.key in attached:
+            commands.append(Command(Detach(), job))
+        commands.append(Command(Remove(), job))
+    return commands
 
 
-def _waiters_first(doomed: Sequence[Job]) -> list[Job]:
-    jobs = {job.key: job for job in doomed}
+def _waiters_first(removed: list[Job]) -> list[Job]:
+    jobs = {job.key: job for job in removed}
     order: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(jobs, ()))
-    for job in doomed:
+    for job in removed:
         for key in job.depends_on:
             if key in jobs:
                 order.add(key, job.key)
     try:
         return [jobs[key] for key in order.static_order()]
     except CycleError:
-        return list(doomed)
-
-
-def _with_parent(
-    plan: ActionPlan, parent: Job, leaving: Sequence[Job], around: Surroundings
-) -> ActionPlan:
-    """Adds what becomes of a parent when these children leave it."""
-    plan = replace(plan, parent=parent)
-    if not any(awaits(parent, child) for child in leaving):
-        return plan
-    keys = {child.key for child in leaving}
-    without = "without this result" if len(leaving) == 1 else "without these results"
-    if rest := [job for job in around.unmet(parent) if job.key not in keys]:
-        effect = f"{named(parent)} still waits for {some_jobs(rest)}, and will then run {without}."
-        return replace(plan, effects=(*plan.effects, effect))
-    effect = f"Releases {named(parent)}, which will run {without}."
-    return replace(plan, effects=(*plan.effects, effect), releases=(parent,))
+        return list(removed)

@@ -1,15 +1,15 @@
-"""Waiting for one job. It polls, because a broker's own wait may sleep through a failure."""
+"""Waiting for one job. It polls, because a broker's own wait may not return when the job fails."""
 
 import time
 from typing import Any
 
 from bqflow_widget.actions.operator import Operator, Shown
 from bqflow_widget.actions.outcome import difference, is_another
-from bqflow_widget.actions.writer import JobQueries
 from bqflow_widget.errors import JobFailed, JobNotFound, WaitTimeout
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import JobQueries
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 
@@ -32,7 +32,7 @@ def result_of(
                 why = one_line(now.error or "the broker gives no reason", 500)
                 raise JobFailed(f"{named(now)} failed: {why}", now)
             if now.state == "missing":
-                return (caught() or _left_with_parent(shown.job, operator, task))[0]
+                return (caught() or _result_kept_by_parent(shown.job, operator, task))[0]
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(
                     f"{named(shown.job)} is still {now.state} after {seconds:g} s. "
@@ -42,13 +42,13 @@ def result_of(
             pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-def _left_with_parent(job: Job, operator: Operator, task: Task) -> tuple[Any]:
+def _result_kept_by_parent(job: Job, operator: Operator, task: Task) -> tuple[Any]:
     if job.parent:
         reader = operator.backend.reader(task)
         parent = reader.read({job.parent: job})[job.parent]
-        ghost = reader.read({job.key: parent})[job.key]
-        if ghost.succeeded:
-            return (ghost.result,)
+        removed = reader.read({job.key: parent})[job.key]
+        if removed.succeeded:
+            return (removed.result,)
     removal = [option for option in ("removeOnComplete", "removeOnFail") if job.options.get(option)]
     why = f"It has {' and '.join(removal)} set" if removal else "Someone may have removed it"
     raise JobNotFound(f"{named(job)} is gone, and the broker kept no result. {why}.")

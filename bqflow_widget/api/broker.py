@@ -3,19 +3,20 @@
 import threading
 from collections.abc import Callable
 
+from bqflow_widget.actions.catalog import NEVER_OFFERED
 from bqflow_widget.actions.guard import Guard
-from bqflow_widget.actions.never import NEVER_OFFERED, NeverOffered
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.record import ActionRecord
-from bqflow_widget.actions.writer import JobQueries, Writer
-from bqflow_widget.api.creating import CreatingBroker, Creator
+from bqflow_widget.api.creating import CreatingBroker
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
 from bqflow_widget.creation import checks
 from bqflow_widget.flow.job import Job
+from bqflow_widget.protocols.action import NeverOffered
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Progress, Task
+from bqflow_widget.protocols.writing import Creator, JobQueries, Writer
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
 
 
@@ -89,10 +90,6 @@ class Broker(ReadingBroker, CreatingBroker):
         )
         reader = self._backend.reader(Task(progress, cancel))
         return FlowTree(*asked, *read_tree(reader, *asked))
-
-    def close(self) -> None:
-        self._operator.writer.close()
-        super().close()
 
 
 def _clean_queue(queue: str | None) -> str | None:

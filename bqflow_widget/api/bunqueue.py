@@ -3,9 +3,9 @@
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.brokers.bunqueue.admin import BunqueueAdmin
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
-from bqflow_widget.brokers.bunqueue.creating import BunqueueCreator
+from bqflow_widget.brokers.bunqueue.creator import BunqueueCreator
 from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
-from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.brokers.bunqueue.writer import BunqueueWriter
 
 
@@ -15,11 +15,15 @@ class BunqueueBroker(Broker, BunqueueAdmin):
     _backend: BunqueueBackend
 
     def __init__(self, backend: BunqueueBackend, *, writable: bool = False) -> None:
-        self._proven = ProvenConnection(backend)
+        self._writes = WriteConnection(backend)
         super().__init__(
             backend,
-            writer=BunqueueWriter(backend, self._proven),
+            writer=BunqueueWriter(backend, self._writes),
             queries=BunqueueJobQueries(backend),
-            creator=BunqueueCreator(backend, self._proven),
+            creator=BunqueueCreator(backend, self._writes),
             writable=writable,
         )
+
+    def close(self) -> None:
+        self._writes.close()
+        super().close()

@@ -1,27 +1,18 @@
 """The five ways to add a flow, on any broker."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
-from bqflow_widget.actions.guard import Guard, Write
+from bqflow_widget.actions.guard import Guard
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.creation.created import Created
-from bqflow_widget.creation.plan import CreationPlan, Dialect, Method
+from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.planning import make_plan
 from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.protocols.writing import Creator
 
 JobInput = Mapping[str, Any] | str
 JobInputs = Iterable[Mapping[str, Any]] | str
-
-
-class Creator(Protocol):
-    """What a kind of broker provides in order to add flows."""
-
-    @property
-    def dialect(self) -> Dialect: ...
-
-    def create(self, plan: CreationPlan, write: Write) -> Created:
-        """Sends a plan of at least one job through `write.send`."""
 
 
 class CreatingBroker:

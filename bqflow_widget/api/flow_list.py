@@ -7,6 +7,7 @@ from html import escape
 from typing import NamedTuple, overload
 
 from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.creation.checks import is_number
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary, summarise
@@ -170,6 +171,6 @@ def _statuses(status: object) -> tuple[Status, ...]:
 def _age(value: object, name: str) -> timedelta | None:
     if value is None or isinstance(value, timedelta):
         return value
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 10**10:
+    if not is_number(value, 0, 10**10):
         raise InvalidInput(f"{name} must be a timedelta, or a number of seconds from 0 up.")
-    return timedelta(seconds=value)
+    return timedelta(seconds=float(value))

@@ -6,15 +6,19 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from bqflow_widget.actions import waiting
-from bqflow_widget.actions.arguments import wait_seconds
+from bqflow_widget.actions.catalog import ACTIONS, action_named, why_invalid
 from bqflow_widget.actions.operator import Operator, Shown
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
-from bqflow_widget.actions.writer import JobQueries
+from bqflow_widget.creation.checks import is_number
+from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import JobQueries
+
+_LONGEST_WAIT = 3_600
 
 
 class JobHandle:
@@ -121,17 +125,22 @@ class JobHandle:
 
         Raises `JobFailed` as soon as it has failed for good, `WaitTimeout`, or `Cancelled`.
         """
-        seconds, task = wait_seconds(timeout), Task(cancel=cancel)
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        if not is_number(seconds, 0, _LONGEST_WAIT):
+            raise expected(f"seconds from 0 to {_LONGEST_WAIT:,}", seconds, "timeout")
+        task = Task(cancel=cancel)
         return waiting.result_of(self._shown, self._operator, self._queries, seconds, task)
 
     @property
     def valid_actions(self) -> tuple[str, ...]:
         """The methods that the gates allow in the state of `seen`, given a writable connection."""
-        return self._operator.valid_actions(self.seen)
+        rules = self._operator.writer.write_rules
+        return tuple(name for name in ACTIONS if not why_invalid(ACTIONS[name], self.seen, rules))
 
     def why_not(self, action: str) -> str | None:
         """Why the gates or the connection rule out an action on `seen`. Reads nothing."""
-        return self._operator.why_not(action, self.seen)
+        rules = self._operator.writer.write_rules
+        return why_invalid(action_named(action), self.seen, rules) or self._operator.obstacle
 
     def preview(self, action: str, /, **arguments: Any) -> Preview:
         """What a method would do, or why it would be refused. It works when read-only too.
@@ -187,7 +196,7 @@ class JobHandle:
 
     def remove_deduplication_key(self) -> bool:
         """Whether the job had a key."""
-        return self._operator.run(self._shown, "remove_deduplication_key", {}).changed
+        return self._operator.run(self._shown, "remove_deduplication_key", {}, True).changed
 
     def resume_queue(self) -> ActionEntry:
         """Resumes the paused queue that the job is in, for all of its jobs."""

@@ -3,6 +3,7 @@
 import math
 import re
 
+from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.errors import InvalidInput
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
@@ -27,17 +28,17 @@ def clean_text(text: object, what: str) -> str:
 
 
 def clean_id(job_id: object) -> str:
-    is_number = isinstance(job_id, int) and not isinstance(job_id, bool) and abs(job_id) < 2**64
-    return clean_text(str(job_id) if is_number else job_id, "The job id")
+    numeric = is_integer(job_id) and is_number(job_id, 1 - 2**64, 2**64 - 1)
+    return clean_text(str(job_id) if numeric else job_id, "The job id")
 
 
 def whole_number(value: object, name: str, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+    if not (is_integer(value) and is_number(value, 1, most)):
         raise InvalidInput(f"{name} must be a whole number from 1 to {most:,}.")
-    return value
+    return int(value)
 
 
 def seconds(value: object, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+    if not is_number(value, 0, math.inf) or value in (0, math.inf):
         raise InvalidInput(f"{name} must be a number of seconds above 0.")
     return float(min(value, 10**6))

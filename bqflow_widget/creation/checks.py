@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeGuard
 
 from bqflow_widget.creation.problems import Problem, closest, expected, unknown_key
@@ -61,10 +61,9 @@ def integer(least: int, most: int = MAX_SAFE_INTEGER) -> Callable[[object], int]
     wanted = f"a whole number from {least:,}" + (f" to {most:,}" * (most < MAX_SAFE_INTEGER))
 
     def check(value: object) -> int:
-        number = _number(value)
-        if number is None or not least <= number <= most or number != int(number):
+        if not is_number(value, least, most) or value != int(value):
             raise expected(wanted, value)
-        return int(number)
+        return int(value)
 
     return check
 
@@ -78,10 +77,9 @@ def milliseconds(most: int = MAX_SAFE_INTEGER, least: int = 0) -> Callable[[obje
     def check(value: object) -> float:
         if isinstance(value, timedelta):
             value = round(value / timedelta(milliseconds=1))
-        number = _number(value)
-        if number is None or not least <= number <= most:
+        if not is_number(value, least, most):
             raise expected(wanted, value)
-        return number
+        return int(value) if isinstance(value, Integral) else float(value)
 
     return check
 
@@ -152,9 +150,7 @@ def is_integer(value: object) -> TypeGuard[Integral]:
     return isinstance(value, Integral) and hasattr(value, "__index__")
 
 
-def _number(value: object) -> float | None:
-    if isinstance(value, bool):
-        return None
-    if isinstance(value, int) or is_integer(value):
-        return int(value)
-    return float(value) if isinstance(value, float) else None
+def is_number(value: Any, least: float, most: float) -> TypeGuard[float]:
+    """A real number in this range, of Python's or NumPy's types. Neither NaN nor a bool is one."""
+    real = is_integer(value) if isinstance(value, Integral) else isinstance(value, Real)
+    return real and not isinstance(value, bool) and bool(least <= value <= most)

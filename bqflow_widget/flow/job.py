@@ -28,6 +28,10 @@ BLOCKED: State = "waiting-children"
 READY: frozenset[State] = frozenset({"waiting", "prioritized"})
 PENDING: frozenset[State] = READY | {"delayed", "active"}
 FINISHED: frozenset[State] = frozenset({"completed", "failed"})
+QUEUED: frozenset[State] = READY | {"delayed"}
+UNSTARTED: frozenset[State] = QUEUED | {BLOCKED}
+UNFINISHED: frozenset[State] = UNSTARTED | {"active"}
+PRESENT: frozenset[State] = UNFINISHED | FINISHED
 ABSENT: frozenset[State] = frozenset({"missing", "unavailable"})
 
 
@@ -149,6 +153,10 @@ class Job(Value):
         return f"Job(key={self.key!r}, name={self.name!r}, queue={self.queue!r}, {self.state})"
 
     __str__ = __repr__
+
+
+def awaits(waiter: Job, job: Job) -> bool:
+    return waiter.state == BLOCKED and job.key in waiter.depends_on
 
 
 def missing_job(key: str, job_id: str) -> Job:

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import bqflow_widget as bq
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 
 STATES = {
     "ready": "waiting",

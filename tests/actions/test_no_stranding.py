@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import bqflow_widget as bq
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from tests.actions.helpers import raw
 from tests.support.bunqueue import chain, eventually, node
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from tests.actions.helpers import commands, log_lines, raw, writes
 from tests.support.bunqueue import driven_bunqueue, eventually, node
 from tests.support.proxy import http_reply, proxy_to
@@ -82,7 +82,7 @@ def test_another_broker_with_the_very_same_job_is_not_written_to(driver, connect
     ],
     ids=["cut", "html", "strange", "absent"],
 )
-def test_the_proof_fails_closed_and_leaves_no_worker(driver, wire, connect, fault):
+def test_the_same_broker_check_fails_closed_and_leaves_no_worker(driver, wire, connect, fault):
     driver.push(node("a"))
     with proxy_to(driver.server.port) as web:
         web.fault_once(fault, b"GET /workers")
@@ -102,7 +102,7 @@ def test_the_http_port_given_as_tcp_is_a_mismatch(driver, connect):
     assert log_lines(driver, "a") == []
 
 
-def test_each_new_socket_is_proved_once(driver, wire, connect):
+def test_each_new_socket_is_verified_once(driver, wire, connect):
     driver.push(node("a"))
     job = connect(driver, tcp=wire.port).job("a")
     job.log("1"), job.log("2")

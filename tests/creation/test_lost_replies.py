@@ -57,7 +57,7 @@ def test_a_flow_that_is_not_found_is_unknown_and_named(bunqueue, spoiled, no_pat
     assert broker.record[-1].target in str(unknown.value)
     assert (pushed(bunqueue), times_sent(proxy, b"PUSHF")) == (0, 1)
     assert broker.add(job("p", job("a"))).notes == ()
-    assert times_sent(proxy, b"bqflow-proof") == 2
+    assert times_sent(proxy, b"bqflow-check") == 2
 
 
 def test_an_older_job_with_the_same_id_is_not_taken_for_ours(bunqueue, spoiled, no_patience):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from bqflow_widget.brokers.bullmq.redis.keys import QUEUE_PARTS
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.plan import POLICIES, CreationPlan, Dialect, NewJob
 from bqflow_widget.creation.planning import refuse_repeated_ids
@@ -45,8 +44,6 @@ def _job_id(value: object) -> str:
         raise Problem(f'BullMQ counts its own ids in whole numbers; use "job-{job_id[:20]}"')
     if ":" in job_id:
         raise Problem('cannot hold ":", where BullMQ\'s scripts split a key')
-    if job_id in QUEUE_PARTS:
-        raise Problem(f"{quoted(job_id)} is reserved: it names one of the queue's own keys")
     return job_id
 
 
@@ -55,8 +52,8 @@ def _delay(value: object) -> int:
 
 
 def _jitter(value: object) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1:
-        return value
+    if checks.is_number(value, 0, 1):
+        return float(value) if 0 < value < 1 else int(value)
     raise expected("a number from 0 to 1", value)
 
 

@@ -1,33 +1,34 @@
-"""The Job methods that change something, as commands on the proven socket."""
+"""The Job methods that change something, as Bunqueue's commands."""
 
+from bqflow_widget.actions import editing, removal, running
 from bqflow_widget.actions.js_json import stringify
-from bqflow_widget.actions.writer import Command
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply
-from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS, parse_job
+from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job
 from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.action import Action, Command
 from bqflow_widget.protocols.task import Task
 
-COMMANDS_PER_STEP = 3
-"""At most: the last look, the parent's state, and the command."""
+REQUESTS_PER_COMMAND = 3
+"""At most: the job's last read, the parent's state, and the command."""
 
 
 class JobCommands:
-    def __init__(self, tcp: Tcp, proven: ProvenConnection, budget: Budget) -> None:
+    def __init__(self, tcp: Tcp, writes: WriteConnection, budget: Budget) -> None:
         self._budget = budget
-        self._proven = proven
+        self._writes = writes
         self._tcp = tcp
 
     def read(self, job: Job) -> Job:
-        # Every step begins here, and a pause must not come between this read and its command.
-        for _ in range(COMMANDS_PER_STEP):
+        # Any wait for the budget comes first, so that it cannot separate the read from the command.
+        for _ in range(REQUESTS_PER_COMMAND):
             self._budget.spend(Task())
-        if self._tcp.closed:  # The last step's reply was lost, and its outcome found out.
-            with self._proven.connection() as tcp:
+        if self._tcp.closed:  # The previous command took effect, but its reply was lost.
+            with self._writes.verified() as tcp:
                 self._tcp = tcp
         try:
             return parse_job(self._tcp.call("GetJob", id=job.id).get("job"), job.id)
@@ -36,14 +37,15 @@ class JobCommands:
                 return missing_job(job.key, job.id)
             raise
 
-    def send(self, step: Command) -> bool:
-        if step.action == "remove_child_dependency":
-            self._require_blocked_parent(step.job)
-        name, fields = _command(step)
-        reply = self._tcp.call(name, **fields)
-        if step.action == "remove_child_dependency" and not reply.get("removed"):
+    def send(self, command: Command) -> bool:
+        action, job = command
+        if detaches := isinstance(action, removal.Detach):
+            self._require_blocked_parent(job)
+        target = {"queue": job.queue} if isinstance(action, editing.ResumeQueue) else {"id": job.id}
+        reply = self._tcp.call(_COMMANDS[type(action)], **target, **_fields(action))
+        if detaches and not reply.get("removed"):
             raise BrokerError("Not detached.", "it has finished, or its parent no longer waits")
-        if step.action == "remove_deduplication_key":
+        if isinstance(action, editing.RemoveDeduplicationKey):
             return reply.get("data") == {"removed": True}
         return True
 
@@ -57,36 +59,30 @@ class JobCommands:
             raise ActionRefused(f"The parent of {named(job)} is no longer waiting for it.")
 
 
-_PLAIN_COMMANDS = {
-    "retry": "MoveToWait",
-    "promote": "Promote",
-    "remove": "Cancel",
-    "remove_child_dependency": "RemoveChildDependency",
-    "remove_deduplication_key": "RemoveJobDeduplicationKey",
+_COMMANDS: dict[type[Action], str] = {
+    running.Retry: "MoveToWait",
+    running.Promote: "Promote",
+    removal.Remove: "Cancel",
+    removal.Detach: "RemoveChildDependency",
+    editing.UpdateData: "Update",
+    editing.UpdateProgress: "Progress",
+    editing.ChangeDelay: "ChangeDelay",
+    editing.ChangePriority: "ChangePriority",
+    editing.Log: "AddLog",
+    editing.ClearLogs: "ClearLogs",
+    editing.RemoveDeduplicationKey: "RemoveJobDeduplicationKey",
+    editing.ResumeQueue: "Resume",
 }
 
 
-def _command(step: Command) -> tuple[str, Reply]:
-    target = {"id": step.job.id}
-    given = {name: value for name, value in step.arguments.items() if value is not None}
-    match step.action:
-        case "update_data":
-            data = step.arguments["data"]
-            if isinstance(data, dict):
-                data = {key: value for key, value in data.items() if key not in LINK_KEYS}
-            return "Update", {**target, "data": data}
-        case "update_progress" if isinstance(given["progress"], dict):
-            return "Progress", {**target, "progress": 0, "message": stringify(given["progress"])}
-        case "update_progress":
-            return "Progress", {**target, **given}
-        case "log":
-            return "AddLog", {**target, **given}
-        case "clear_logs":
-            return "ClearLogs", {**target, "keepLogs": given["keep"]}
-        case "change_delay":
-            return "ChangeDelay", {**target, **given}
-        case "change_priority":
-            return "ChangePriority", {**target, **given}
-        case "resume_queue":
-            return "Resume", {"queue": step.job.queue}
-    return _PLAIN_COMMANDS[step.action], target
+def _fields(action: Action) -> Reply:
+    match action:
+        case editing.UpdateData(data=dict(data)):
+            return {"data": {key: value for key, value in data.items() if key not in LINK_KEYS}}
+        case editing.UpdateData():
+            return {"data": action.data}
+        case editing.UpdateProgress(progress=dict()):
+            return {"progress": 0, "message": stringify(action.progress)}
+        case editing.ClearLogs():
+            return {"keepLogs": action.keep}
+    return {name: value for name, value in vars(action).items() if value is not None}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from bqflow_widget.brokers.bunqueue import official
+from bqflow_widget.brokers.bunqueue import job_json
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.requests import Requests
@@ -25,12 +25,12 @@ class BunqueueJobQueries:
     def to_json(self, job: Job) -> dict[str, Any]:
         raw = self._backend.reader(Task()).raw(job.key)
         try:
-            return official.to_json(raw, with_group=bool(raw.get("groupId")) and self._has_groups())
+            return job_json.to_json(raw, with_group=bool(raw.get("groupId")) and self._has_groups())
         except (LookupError, TypeError, AttributeError):
             raise MalformedReply(f"The snapshot of {named(job)} lacks a field.") from None
 
     def as_json(self, job: Job) -> dict[str, Any]:
-        return official.as_json(self.to_json(job))
+        return job_json.as_json(self.to_json(job))
 
     def dependencies(self, job: Job) -> dict[str, Any]:
         """A child that is gone, which the official client throws on, has its bare id."""

@@ -1,7 +1,5 @@
 """Finds who waits for a job. No command tells, so every queue's blocked jobs are listed."""
 
-from collections.abc import Collection
-
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
@@ -13,10 +11,9 @@ MOST_QUEUES = 500
 MOST_BLOCKED_JOBS = 100_000
 
 
-def find_waiters(requests: Requests, keys: Collection[str]) -> Search:
+def find_blocked_jobs(requests: Requests, key: str) -> Search:
     # TCP spares the shared HTTP budget a request per queue.
-    for key in list(keys)[:1]:
-        requests.select_transport(requests.jobs([key])[key])
+    requests.select_transport(requests.jobs([key])[key])
     queues = requests.queues()
     if len(queues) > MOST_QUEUES:
         return _cut_short(f"The broker has {len(queues):,} queues; the limit is {MOST_QUEUES}.")
@@ -25,22 +22,18 @@ def find_waiters(requests: Requests, keys: Collection[str]) -> Search:
     if (blocked := sum(sizes.values())) > MOST_BLOCKED_JOBS:
         return _cut_short(f"{blocked:,} jobs are blocked; the limit is {MOST_BLOCKED_JOBS:,}.")
 
-    wanted = set(keys)
-    waiters: list[Job] = []
-    malformed = False
+    jobs: list[Job] = []
     for queue, size in sizes.items():
         if not size:
             continue
         pages = listings.scan(queue, BLOCKED, size, Window(), most=MOST_BLOCKED_JOBS, expected=size)
         for page in pages:
-            jobs = [parse_job(raw, raw["id"], payloads=False) for raw in page]
-            malformed |= any(job.state == "unavailable" for job in jobs)
-            waiters += [job for job in jobs if not wanted.isdisjoint(job.depends_on)]
+            jobs += [parse_job(raw, raw["id"], payloads=False) for raw in page]
     if requests.down:
         raise requests.down
-    if malformed or listings.gaps:
-        return _cut_short("Some of them could not be read.")._replace(jobs=waiters)
-    return Search(waiters)
+    if listings.gaps or any(job.state == "unavailable" for job in jobs):
+        return _cut_short("Some of them could not be read.")._replace(jobs=jobs)
+    return Search(jobs)
 
 
 def _cut_short(message: str) -> Search:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from bqflow_widget.actions.gates import READ_ONLY
+from bqflow_widget.actions.guard import READ_ONLY
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.plan import Method

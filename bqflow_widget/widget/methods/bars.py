@@ -1,19 +1,18 @@
 """The short ways to an action: under the verdict, and at the foot of the inspector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ipywidgets
 
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.values import Remedy
-from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
 
-_QUICK_ACTIONS = ("retry", "promote", "remove_child_dependency", "remove")
 _MOST_REMEDIES = 4
 
 
@@ -54,17 +53,14 @@ class _Bar(ipywidgets.VBox):  # type: ignore[misc]
             disabled=not offer.enabled,
             button_style="primary" if offer.primary else "",
         )
-        button.on_click(self._opener(offer))
+        button.on_click(lambda _: self._open(offer))
         return button
 
-    def _opener(self, offer: _Offer) -> Callable[[object], None]:
-        def open_preview(_: object) -> None:
-            with self._session.handling():
-                flow = self._session.flow
-                if flow and offer.key in flow.jobs:
-                    self.confirmation.preview(flow.jobs[offer.key], offer.action)
-
-        return open_preview
+    def _open(self, offer: _Offer) -> None:
+        with self._session.handling():
+            flow = self._session.flow
+            if flow and offer.key in flow.jobs:
+                self.confirmation.preview(flow.jobs[offer.key], offer.action)
 
     def _show_if_needed(self, _: Any = None) -> None:
         parts.set_visible(self._buttons, bool(self._buttons.children))
@@ -122,8 +118,8 @@ class ActionBar(_Bar):
             return
         handle = broker.job(job)
         offers = []
-        for action in _QUICK_ACTIONS:
-            if action in handle.valid_actions:
+        for action in handle.valid_actions:
+            if ACTIONS[action].in_inspector:
                 why_not = handle.why_not(action) or ""
                 label = f"{ACTIONS[action].label}…"
                 offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))
@@ -131,11 +127,8 @@ class ActionBar(_Bar):
 
 
 def _remedy_label(action: str, job: Job, remedy: Remedy) -> str:
-    if action == "resume_queue":
-        label = f"Resume queue {one_line(job.queue, 40)}"
-    else:
-        verb = "Detach" if action == "remove_child_dependency" else ACTIONS[action].label
-        label = f"{verb} {one_line(named(job), 48)}"
+    kind = ACTIONS[action]
+    label = f"{kind.verb or kind.label} {one_line(kind.target(job), 48)}"
     continued = label[0].lower() + label[1:]
     if not remedy.ready:
         return f"Then {continued}"

@@ -5,14 +5,14 @@ from typing import Any
 
 import ipywidgets
 
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.confirmation import Confirmation
-from bqflow_widget.widget.methods.fields import FIELDS, Fields
+from bqflow_widget.widget.methods.fields import input_for
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 
@@ -63,23 +63,27 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
             if broker is None or job is None:
                 return
             self.reset()
-            if action not in FIELDS:
+            if not ACTIONS[action].fields:
                 self.confirmation.preview(job, action)
                 return
-            # The graph's copy may be old or have no data, and an edit must start from the truth.
+            # The graph's copy may be old or have no data, and an edit must start from the job.
             self._reader.start(
                 f"Reading {named(job)}",
                 lambda progress, cancel: broker.job(job).refresh(),
-                lambda fresh: self._show_form(job, action, FIELDS[action](fresh)),
+                lambda fresh: self._show_form(job, action, fresh),
             )
 
-    def _show_form(self, job: Job, action: str, fields: Fields) -> None:
-        label, confirmed_later = ACTIONS[action].label, ACTIONS[action].needs_confirmation
+    def _show_form(self, job: Job, action: str, fresh: Job) -> None:
+        kind = ACTIONS[action]
+        confirmed_later = kind.needs_confirmation
+        inputs = {field.name: input_for(field, fresh) for field in kind.fields}
+        widgets = [widget for each in inputs.values() for widget in each.widgets]
+        hint = " ".join([kind.hint, *[each.hint for each in inputs.values()]]).strip()
         line, problem = ipywidgets.HTML(), ipywidgets.HTML()
 
         def arguments() -> dict[str, Any] | InvalidInput:
             try:
-                return fields.arguments()
+                return {name: each.value() for name, each in inputs.items()}
             except InvalidInput as error:
                 return error
 
@@ -104,14 +108,12 @@ class ChangePanel(ipywidgets.HBox):  # type: ignore[misc]
         )
         button.on_click(submit)
         parts.set_visible(line, not confirmed_later)
-        for widget in fields.widgets:
+        for widget in widgets:
             widget.style.description_width = "5em"
             widget.observe(edited, "value")
-        title = ipywidgets.HTML(
-            markup.heading(f"{label}: {named(job)}") + markup.muted(fields.hint)
-        )
+        title = ipywidgets.HTML(markup.heading(f"{kind.label}: {named(job)}") + markup.muted(hint))
         buttons = ipywidgets.HBox([button]).add_class("bqf-row")
-        parts.replace_children(self._form, [title, *fields.widgets, problem, line, buttons])
+        parts.replace_children(self._form, [title, *widgets, problem, line, buttons])
         parts.set_visible(self._form, True)
         edited()
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import ipywidgets
 from markupsafe import Markup
 
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.api.job_handle import JobHandle

@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.widget import markup
 
 _FOLDED = Markup(

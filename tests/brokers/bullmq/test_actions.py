@@ -6,6 +6,8 @@ from datetime import timedelta
 import pytest
 
 import bqflow_widget as bq
+from bqflow_widget.actions.running import Retry
+from bqflow_widget.protocols.action import Command
 from tests.support.bullmq import node
 from tests.support.proxy import proxy_to
 
@@ -141,7 +143,7 @@ def test_removal_that_would_hold_redis_up_is_refused(bull6, monkeypatch):
     broker.job(chain.keys[-2]).remove(confirm=True)
     assert bull6.redis.exists(*chain.keys) == 1
     bull6.add(node("P", node("A"), node("B")))
-    monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.previews.MOST_LIST_STEPS", 5)
+    monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.removal.MOST_LIST_STEPS", 5)
     refused(bull6, "long waiting list", lambda: broker.job("P").remove(confirm=True))
 
 
@@ -356,3 +358,15 @@ def test_resume_keeps_the_jobs_of_both_lists_in_order(bull5):
     handle(bull5, "A").resume_queue()
     expected = ["A", *map(str, range(15_000)), "newest"]
     assert bull5.redis.lrange("bull:q:wait", 0, -1)[::-1] == expected
+
+
+def test_each_of_many_plans_gets_its_own_refusal(bull):
+    tolerated = node("B", ignoreDependencyOnFailure=True)
+    bull.add(node("A"), node("P", tolerated, queue="top"), node("C"))
+    bull.drain(errors=dict.fromkeys("ABC", "boom"))
+    operator = bull.connect(writable=True)._operator
+    wanted = [Command(Retry(), handle(bull, name).seen) for name in "ABC"]
+    first, refusal, last = operator.planner().plan_all(wanted)
+    assert "would make P fail" in refusal
+    operator.run_plan(first), operator.run_plan(last)
+    assert bull.drain() == ["A", "C"]

@@ -10,7 +10,7 @@ import ipywidgets
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.actions.gates import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.widget.methods import ActionBar, MethodsTab, RemedyBar
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session

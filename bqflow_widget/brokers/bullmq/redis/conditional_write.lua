@@ -1,5 +1,5 @@
 -- Runs BullMQ's own scripts, if some conditions hold, with nothing in between.
--- guarded.py puts them before this, as the functions of the table `scripts`.
+-- conditional_write.py puts them before this, as the functions of the table `scripts`.
 -- ARGV: how many conditions there are, then each condition and each call, in MessagePack.
 local conditions = tonumber(ARGV[1])
 for number = 1, conditions do

@@ -1,4 +1,4 @@
-"""Sends calls of the makers' scripts as one write, which tests its conditions inside Redis."""
+"""Sends calls of BullMQ's scripts as one write, which tests its conditions inside Redis."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -49,10 +49,10 @@ class Call(NamedTuple):
     arguments: Sequence[str | bytes]
 
 
-def run_guarded(
+def run_if(
     caller: Caller, queues: Sequence[str], conditions: Sequence[Condition], calls: Sequence[Call]
 ) -> list[Any]:
-    """Each call's result. `queues` are the keys of those that are written to."""
+    """Each call's result, if all conditions hold. `queues` are the written queues' keys."""
     # A script's file is named by how many keys it takes, so a change in that cannot go unseen.
     names = frozenset((call.script, len(call.keys)) for call in calls)
     keys = [f"{queue}:meta" for queue in queues]
@@ -61,10 +61,10 @@ def run_guarded(
     command: Command = ("EVAL", _program(names), len(keys), *keys, len(conditions), *packed)
     sent = False
 
-    def send(link: NodeConnection) -> Any:
+    def send(connection: NodeConnection) -> Any:
         nonlocal sent
         sent = True
-        return link.ask([command])[0]
+        return connection.ask([command])[0]
 
     try:
         reply = caller.near(keys[0], send)

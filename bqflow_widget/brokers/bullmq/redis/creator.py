@@ -9,20 +9,21 @@ from typing import Any
 import msgpack
 from redis.crc import key_slot
 
-from bqflow_widget.actions.guard import Write
 from bqflow_widget.brokers.bullmq.dialect import DIALECT, parents_of
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
-from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition, run_guarded
+from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition, run_if
+from bqflow_widget.brokers.bullmq.redis.keys import QUEUE_PARTS
 from bqflow_widget.brokers.bullmq.redis.pausing import safe_to_enqueue
 from bqflow_widget.brokers.bullmq.redis.rows import LONG_OPTION_NAMES, POLICIES
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.creation.created import Created, created_from
 from bqflow_widget.creation.plan import CreationPlan, NewJob
-from bqflow_widget.creation.problems import quoted
+from bqflow_widget.creation.problems import Problem, quoted
 from bqflow_widget.errors import BqflowError, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Sender
 
 _SHORT_OPTION_NAMES = {long: short for short, long in LONG_OPTION_NAMES.items()}
 _KEYS = {
@@ -34,13 +35,19 @@ _KEYS = {
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
+def _job_id(value: object) -> object:
+    if (job_id := DIALECT.options["jobId"](value)) in QUEUE_PARTS:
+        raise Problem(f"{quoted(job_id)} is reserved: it names one of the queue's own keys")
+    return job_id
+
+
 class BullMQCreator:
-    dialect = DIALECT
+    dialect = replace(DIALECT, options={**DIALECT.options, "jobId": _job_id})
 
     def __init__(self, backend: BullMQBackend) -> None:
         self._backend = backend
 
-    def create(self, plan: CreationPlan, write: Write) -> Created:
+    def create(self, plan: CreationPlan, write: Sender) -> Created:
         return _Addition(self._backend, plan).send(write)
 
 
@@ -56,15 +63,15 @@ class _Addition:
         self._tops = [job for job in plan.jobs if job not in self._parents]
         self._script_keys: dict[tuple[str, str], list[str]] = {}
 
-    def send(self, write: Write) -> Created:
+    def send(self, write: Sender) -> Created:
         calls = [self._call(job) for job in self._jobs]
         queues = [self._queue(job) for job in self._jobs]
-        queues += [link["queue"] for job in self._tops if (link := self._link(job))]
+        queues += [ref["queue"] for job in self._tops if (ref := self._parent_ref(job))]
         queues = list(dict.fromkeys(queues))
         self._refuse_mixed_slots(queues)
         conditions = self._conditions()
         results = write.send(
-            lambda: run_guarded(self._caller, queues, conditions, calls), self._find_out
+            lambda: run_if(self._caller, queues, conditions, calls), self._find_out
         )
         notes = self._take_results(results) + self._read_back()
         created = created_from(self._plan, self._key, *notes)
@@ -76,18 +83,18 @@ class _Addition:
     def _key(self, job: NewJob) -> str:
         return f"{self._backend.prefix}:{job.queue}:{job.id}"
 
-    def _link(self, job: NewJob) -> dict[str, str] | None:
+    def _parent_ref(self, job: NewJob) -> dict[str, str] | None:
         """`opts.parent`, whose queue is a qualified name. A plain one gets our prefix."""
         if parent := self._parents.get(job):
             return {"id": parent.id, "queue": self._queue(parent)}
-        link: dict[str, str] | None = job.opts.get("parent")
-        if link and ":" not in link["queue"]:
-            return {"id": link["id"], "queue": f"{self._backend.prefix}:{link['queue']}"}
-        return link
+        ref: dict[str, str] | None = job.opts.get("parent")
+        if ref and ":" not in ref["queue"]:
+            return {"id": ref["id"], "queue": f"{self._backend.prefix}:{ref['queue']}"}
+        return ref
 
     def _parent_key(self, job: NewJob) -> str | None:
-        link = self._link(job)
-        return f"{link['queue']}:{link['id']}" if link else None
+        ref = self._parent_ref(job)
+        return f"{ref['queue']}:{ref['id']}" if ref else None
 
     def _script(self, job: NewJob) -> str:
         if job in self._has_children:
@@ -103,10 +110,10 @@ class _Addition:
         options = {_SHORT_OPTION_NAMES.get(name, name): value for name, value in job.opts.items()}
         options.setdefault("attempts", 0)
         parent: dict[str, Any] | None = None
-        parent_key = None
-        if link := self._link(job):
-            options["parent"], parent_key = link, f"{link['queue']}:{link['id']}"
-            parent = {"id": link["id"], "queueKey": link["queue"]}
+        parent_key = self._parent_key(job)
+        if ref := self._parent_ref(job):
+            options["parent"] = ref
+            parent = {"id": ref["id"], "queueKey": ref["queue"]}
             parent |= {flag: True for flag in POLICIES if options.get(flag)}
         described = [
             *(f"{queue}:", job.id, job.name, job.opts.get("timestamp", self._now)),
@@ -137,19 +144,19 @@ class _Addition:
                 command = ("EXISTS", key, f"{key}:dependencies", f"{key}:unsuccessful")
                 conditions.append(Condition(command, False, str(job.problem(why, "opts", "jobId"))))
         for job in self._tops:
-            conditions += self._adoption(job)
+            conditions += self._parent_conditions(job)
         ready = {job.queue: job for job in self._jobs if self._script(job) == "addStandardJob"}
         version = self._backend.version
         return conditions + [
             safe_to_enqueue(self._queue(j), j.queue, version) for j in ready.values()
         ]
 
-    def _adoption(self, job: NewJob) -> list[Condition]:
+    def _parent_conditions(self, job: NewJob) -> list[Condition]:
         """A parent that is past waiting would fail for its new child, or ignore it."""
-        link = self._link(job)
-        if link is None:
+        ref = self._parent_ref(job)
+        if ref is None:
             return []
-        key = f"{link['queue']}:{link['id']}"
+        key = f"{ref['queue']}:{ref['id']}"
         state = self._read([key])[key].state
         why = f"{quoted(key)} is {state}; only a blocked or active job can be given a child"
         if state not in (BLOCKED, "active"):
@@ -157,7 +164,7 @@ class _Addition:
         changed = str(job.problem(f"{quoted(key)} is no longer {state}", "opts", "parent"))
         if state == "active":
             return [Condition(("EXISTS", f"{key}:lock"), True, changed)]
-        return [Condition(("ZSCORE", f"{link['queue']}:{BLOCKED}", link["id"]), True, changed)]
+        return [Condition(("ZSCORE", f"{ref['queue']}:{BLOCKED}", ref["id"]), True, changed)]
 
     def _read(self, keys: Sequence[str]) -> dict[str, Job]:
         return self._backend.reader(Task(), payloads=False).read(dict.fromkeys(keys))

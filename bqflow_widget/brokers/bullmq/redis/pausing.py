@@ -1,4 +1,4 @@
-"""The makers' Python scripts are those of BullMQ 6, which keeps a paused queue's jobs in `wait`.
+"""The `bullmq` package has BullMQ 6's scripts, which keep a paused queue's jobs in `wait`.
 
 BullMQ 5 keeps them in `paused`, and to resume renames that list over `wait`. Whatever was put in
 `wait` meanwhile is then in no list, and never runs.

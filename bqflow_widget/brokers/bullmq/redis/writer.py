@@ -1,50 +1,26 @@
-"""The Job methods on BullMQ."""
+"""The Job methods on BullMQ's Redis storage."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from itertools import islice
 
-from bqflow_widget.actions.gates import QUEUED, UNFINISHED, UNSTARTED, Gate
-from bqflow_widget.actions.never import NeverOffered
-from bqflow_widget.actions.writer import ActionPlan, Command, WriteRules, WriteSession
-from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
+from bqflow_widget.actions.editing import RemoveDeduplicationKey
+from bqflow_widget.actions.removal import Detach, Remove
+from bqflow_widget.actions.running import Retry
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
-from bqflow_widget.brokers.bullmq.redis.conditional_write import Condition, run_guarded
+from bqflow_widget.brokers.bullmq.redis.conditional_write import Condition, run_if
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
-from bqflow_widget.brokers.bullmq.redis.previews import refined
-from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for, needs_parent
+from bqflow_widget.brokers.bullmq.redis.removal import refine_removal
+from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable, InvalidInput
-from bqflow_widget.flow.job import BLOCKED, FINISHED, Job
+from bqflow_widget.brokers.bullmq.write_rules import WRITE_RULES, check, refine
+from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings
 from bqflow_widget.protocols.task import Task
-
-WRITE_RULES = WriteRules(
-    gates={
-        "remove": Gate(UNSTARTED | FINISHED),
-        "remove_child_dependency": Gate(
-            UNFINISHED | {"failed"}, "Its parent has its result already."
-        ),
-        "update_data": Gate(UNFINISHED | {"failed"}, "It will not run again."),
-        "change_delay": Gate(
-            frozenset({"delayed"}), "BullMQ changes the delay only of a job that is delayed."
-        ),
-        "change_priority": Gate(
-            QUEUED | {BLOCKED}, "Only a job that is yet to start can be given a priority."
-        ),
-    },
-    removes_safely=True,
-    priority_note="Jobs with priority 0 run first, then 1, then 2, and so on.",
-    never_offered=(
-        NeverOffered(
-            "pause",
-            "BullMQ 5 and 6 pause in different ways, and the wrong one loses jobs. "
-            "Pause a queue with the client that your workers use.",
-        ),
-    ),
-)
+from bqflow_widget.protocols.writing import Writer, WriteSession
 
 _DECLINED = {
     -1: "the job is gone",
@@ -52,78 +28,74 @@ _DECLINED = {
     -5: "its parent is gone",
     -8: "it is the next run of a job scheduler, so remove the scheduler instead",
 }
-_DECLINED_BY_ACTION = {
-    ("remove", 0): "a worker holds this job, or one below it",
-    ("remove_child_dependency", 1): "its parent no longer waits for it",
+_DECLINED_BY_ACTION: dict[tuple[type[Action], int], str] = {
+    (Remove, 0): "a worker holds this job, or one below it",
+    (Detach, 1): "its parent no longer waits for it",
 }
 
 
-class BullMQWriter:
-    """Is its own channel: each write is one command, which tests its own conditions."""
+class BullMQWriter(Writer):
+    """Is its own session: each write is one command, which tests its own conditions."""
 
     write_rules = WRITE_RULES
     obstacle = None
+    check = staticmethod(check)
 
     def __init__(self, backend: BullMQBackend) -> None:
         self._backend = backend
         self._caller = Caller(backend.server)
 
-    def check(self, action: str, arguments: Mapping[str, Any]) -> None:
-        if action == "change_priority" and not 0 <= arguments["priority"] <= LOWEST_PRIORITY:
-            raise InvalidInput(
-                f"priority must be from 0 to {LOWEST_PRIORITY:,} on BullMQ, "
-                f"not {arguments['priority']:,}. {WRITE_RULES.priority_note}"
-            )
-        if action == "update_progress" and arguments["message"] is not None:
-            raise InvalidInput(
-                "BullMQ's progress has no message. "
-                'Give a dict, such as {"percent": 50, "message": "halfway"}.'
-            )
+    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+        refine_removal(plan, self._caller, around, self)
+        refine(plan, self)
 
-    def waiters(self, keys: Collection[str]) -> Search:
-        """None: all that waits for a job is its parent."""
-        return Search()
+    def is_pending(self, child: Job, parent: Job) -> bool:
+        return bool(self._caller.one("SISMEMBER", f"{parent.key}:dependencies", child.key))
 
-    def refine(self, plan: ActionPlan) -> ActionPlan:
-        plan = refined(plan, self._caller, self._backend.reader(Task(), payloads=False))
-        # The write tests these itself. This lets a preview tell of them, with no script.
-        conditions = [condition for step in plan.steps for condition in self._conditions(step)]
+    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
+        return self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
+
+    def refusals(self, plans: Sequence[ActionPlan]) -> list[str | None]:
+        """The write tests these itself. Plain reads let a preview tell of them too."""
+        version = self._backend.version
+        groups = [conditions_for(plan.action, plan.job, plan.parent, version) for plan in plans]
+        conditions = [condition for group in groups for condition in group]
         replies = self._caller.ask_each([condition.command for condition in conditions])
-        for condition, reply in zip(conditions, replies, strict=True):
-            if isinstance(reply, Refusal):
-                raise ActionRefused(
-                    f"Redis refused a check before the write: {one_line(str(reply))}."
-                )
-            if not condition.holds(reply):
-                raise ActionRefused(condition.otherwise)
-        return plan
+        reasons = map(_unmet, conditions, replies)
+        return [next(filter(None, list(islice(reasons, len(group)))), None) for group in groups]
 
-    def channel(self) -> AbstractContextManager[WriteSession]:
+    def session(self) -> AbstractContextManager[WriteSession]:
         return nullcontext(self)
 
     def read(self, job: Job) -> Job:
         return self._read(job.key)
 
-    def send(self, step: Command) -> bool:
+    def send(self, command: Command) -> bool:
+        action, job = command
         try:
-            conditions, calls = self._conditions(step), calls_for(step, self._caller)
+            parent = self._parent(job) if isinstance(action, Retry | Remove | Detach) else None
+            calls = calls_for(action, job, self._caller)
         except BrokerUnavailable as error:
             raise ActionRefused(f"Nothing was changed. {error}") from error
         if not calls:
             return False
-        result, *_ = run_guarded(self._caller, [queue_key(step.job)], conditions, calls)
-        if why := _DECLINED.get(result) or _DECLINED_BY_ACTION.get((step.action, result)):
+        conditions = conditions_for(action, job, parent, self._backend.version)
+        result, *_ = run_if(self._caller, [queue_key(job)], conditions, calls)
+        if why := _DECLINED.get(result) or _DECLINED_BY_ACTION.get((type(action), result)):
             raise BrokerError(why, why)
-        return step.action != "remove_deduplication_key" or bool(result)
+        return bool(result) or not isinstance(action, RemoveDeduplicationKey)
 
-    def close(self) -> None:
-        """The backend has the sockets."""
-
-    def _conditions(self, step: Command) -> list[Condition]:
-        parent = self._read(step.job.parent) if step.job.parent and needs_parent(step) else None
+    def _parent(self, job: Job) -> Job | None:
+        parent = self._read(job.parent) if job.parent else None
         if parent and parent.state == "unavailable":
             raise ActionRefused(f"Its parent {named(parent)} cannot be read: {parent.reason}.")
-        return conditions_for(step, parent, self._backend.version)
+        return parent
 
     def _read(self, key: str) -> Job:
         return self._backend.reader(Task(), payloads=False).read({key: None})[key]
+
+
+def _unmet(condition: Condition, reply: object) -> str | None:
+    if isinstance(reply, Refusal):
+        return f"Redis refused a check before the write: {one_line(str(reply))}."
+    return None if condition.holds(reply) else condition.otherwise

@@ -1,4 +1,4 @@
-"""What the groups of methods share: typed replies, checked arguments and guarded writes."""
+"""What the groups of methods share: typed replies, checked arguments and recorded writes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +15,8 @@ from bqflow_widget.brokers.bunqueue.dialect import queue_name
 from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.replies import Reply
-from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.creation.checks import Check, checked
 from bqflow_widget.creation.problems import written
 from bqflow_widget.errors import MalformedReply
@@ -43,11 +44,11 @@ class Answer(Value):
 
 class Routes:
     _guard: Guard
-    _proven: ProvenConnection
+    _writes: WriteConnection
     _backend: BunqueueBackend
 
-    def _get(self, shape: type[T], path: str, *keys: str) -> T:
-        return parsed(shape, self._backend.http.request(path), *keys)
+    def _get(self, shape: type[T], path: str, *keys: str, **params: int) -> T:
+        return parsed(shape, self._backend.http.request(path, params), *keys)
 
     @contextmanager
     def _writing(self, action: str, queue: object) -> Iterator[Write]:
@@ -56,13 +57,21 @@ class Routes:
             write.target = queue_argument(queue)
             yield write
 
-    def _send(self, write: Write, cmd: str, fields: Reply, holds: Callable[[], bool]) -> None:
-        """A command on the target queue. If its reply is lost, `holds` looks for its effect."""
-        with self._proven.connection() as tcp:
-            write.send(
-                lambda: tcp.call(cmd, queue=write.target, **fields),
-                patiently(lambda: {} if holds() else None),
-            )
+    def _call(
+        self, write: Write, send: Callable[[Tcp], T], look: Callable[[], T | None] | None = None
+    ) -> T:
+        """If the reply is lost, `look` looks for the effect."""
+        with self._writes.verified() as tcp:
+            return write.send(lambda: send(tcp), look and patiently(look))
+
+    def _send(self, write: Write, cmd: str, holds: Callable[[], bool], **fields: Any) -> None:
+        """A command on the target queue, whose effect `holds` can see."""
+        write.arguments = as_typed(fields.get("config", fields))
+        self._call(
+            write,
+            lambda tcp: tcp.call(cmd, queue=write.target, **fields),
+            lambda: {} if holds() else None,
+        )
 
     def _configure(self, write: Write, cmd: str, route: str, config: Reply) -> None:
         """Sends some of a queue's settings, which the broker merges into the rest."""
@@ -71,8 +80,7 @@ class Routes:
             now = self._get(Reply, queue_path(write.target, route), "config")
             return all(now.get(name) == value for name, value in config.items())
 
-        write.arguments = as_typed(config)
-        self._send(write, cmd, {"config": config}, holds)
+        self._send(write, cmd, holds, config=config)
         write.message = "Saved; the other settings are as they were."
 
 
@@ -109,12 +117,12 @@ def queue_route(queue: object, route: str) -> str:
     return queue_path(queue_argument(queue), route)
 
 
-def given(checks: Mapping[str, Check], **arguments: object) -> dict[str, Any]:
-    """The arguments that are not None, checked. Checks and result use the broker's spelling."""
+def given(checks: Mapping[str, Check], arguments: Mapping[str, object]) -> dict[str, Any]:
+    """Of a method's `locals()`: those that `checks` has and are not None, checked, in camelCase."""
     return {
-        to_camel(name): checked(checks[to_camel(name)], value, name)
-        for name, value in arguments.items()
-        if value is not None
+        key: checked(check, value, to_snake(key))
+        for key, check in checks.items()
+        if (value := arguments[to_snake(key)]) is not None
     }
 
 

@@ -17,7 +17,6 @@ from bqflow_widget.brokers.bunqueue.admin.base import (
     queue_argument,
 )
 from bqflow_widget.brokers.bunqueue.admin.jobs import data_reader
-from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.problems import quoted
 from bqflow_widget.errors import ActionRefused, InvalidInput
@@ -93,20 +92,7 @@ class Crons(Routes):
             "add_cron", one_line(name) if isinstance(name, str) else ""
         ) as write:
             name = checks.checked(checks.text(256), name, "name")
-            fields = {"queue": queue_argument(queue)} | given(
-                _CHECKS,
-                schedule=schedule,
-                repeat_every=repeat_every,
-                timezone=timezone,
-                job_name=job_name,
-                priority=priority,
-                max_limit=max_limit,
-                immediately=immediately,
-                skip_if_no_worker=skip_if_no_worker,
-                skip_missed_on_restart=skip_missed_on_restart,
-                prevent_overlap=prevent_overlap,
-                job_options=job_options,
-            )
+            fields = {"queue": queue_argument(queue)} | given(_CHECKS, locals())
             write.arguments = as_typed(fields)
             command = _command(name, data, fields)
             checks.checked(checks.boolean, replace, "replace")
@@ -116,12 +102,11 @@ class Crons(Routes):
                     f"A cron named {quoted(name)} already exists, for the queue "
                     f"{quoted(before.queue)}. Choose another name, or pass replace=True."
                 )
-            with self._proven.connection() as tcp:
-                cron = write.send(
-                    lambda: parsed(Cron, tcp.call("Cron", **command), "cron"),
-                    # The listing has no data, so cannot tell a replacement from what it replaced.
-                    None if before else patiently(lambda: self._cron(name)),
-                )
+            # The listing has no data, so cannot tell a replacement from what it replaced.
+            look = None if before else lambda: self._cron(name)
+            cron = self._call(
+                write, lambda tcp: parsed(Cron, tcp.call("Cron", **command), "cron"), look
+            )
             verb = "Replaced" if before else "Added"
             write.message = f"{verb}; it next runs at {clock(cron.next_run)}."
             return cron

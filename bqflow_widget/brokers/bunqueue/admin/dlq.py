@@ -10,7 +10,6 @@ from bqflow_widget.brokers.bunqueue.admin.base import (
     Milliseconds,
     Routes,
     given,
-    parsed,
     queue_route,
 )
 from bqflow_widget.brokers.bunqueue.dialect import YEAR
@@ -81,11 +80,9 @@ class DlqConfig(Answer):
 class DeadLetters(Routes):
     def dlq(self, queue: str, limit: int = 100, offset: int = 0) -> DlqPage:
         """Up to 1,000 of the queue's failed jobs, and how many there are."""
-        page = {
-            "limit": checks.checked(checks.integer(0, 1000), limit, "limit"),
-            "offset": checks.checked(checks.integer(0), offset, "offset"),
-        }
-        return parsed(DlqPage, self._backend.http.request(queue_route(queue, "/dlq"), page))
+        limit = checks.checked(checks.integer(0, 1000), limit, "limit")
+        offset = checks.checked(checks.integer(0), offset, "offset")
+        return self._get(DlqPage, queue_route(queue, "/dlq"), limit=limit, offset=offset)
 
     def dlq_stats(self, queue: str) -> DlqStats:
         return self._get(DlqStats, queue_route(queue, "/dlq/stats"), "stats")
@@ -107,12 +104,7 @@ class DeadLetters(Routes):
         jobs that parents may wait on.
         """
         with self._writing("set_dlq_config", queue) as write:
-            config = given(
-                _CHECKS,
-                auto_retry=auto_retry,
-                auto_retry_interval=auto_retry_interval,
-                max_auto_retries=max_auto_retries,
-            )
+            config = given(_CHECKS, locals())
             if not config:
                 raise InvalidInput("Give a setting to change, such as auto_retry=False.")
             if auto_retry:

@@ -63,22 +63,7 @@ class SingleJobs(Routes):
         While a pending job has the same `unique_key`, nothing is added and its key is given.
         """
         with self._writing("add_job", queue) as write:
-            opts = given(
-                _OPTIONS,
-                job_id=job_id,
-                priority=priority,
-                delay=delay,
-                attempts=attempts,
-                backoff=backoff,
-                timeout=timeout,
-                ttl=ttl,
-                unique_key=unique_key,
-                tags=tags,
-                lifo=lifo,
-                durable=durable,
-                remove_on_complete=remove_on_complete,
-                remove_on_fail=remove_on_fail,
-            )
+            opts = given(_OPTIONS, locals())
             job = _wire_job(_job_reader()({"name": name, "data": data}) | {"opts": opts})
             write.arguments = f"name={job['name']!r}"
             return self._push(write, [job])[0]
@@ -117,7 +102,7 @@ class SingleJobs(Routes):
             states = (self._get(str, job_path(key, "/state"), "state") for key in custom)
             return None if "unknown" in states else custom
 
-        with self._proven.connection() as tcp:
+        with self._writes.verified() as tcp:
             _refuse_taken(tcp, custom)
             keys = write.send(send, patiently(find_out) if can_look else None)
         verb = "Added, or found by uniqueKey," if any("uniqueKey" in j for j in batch) else "Added"

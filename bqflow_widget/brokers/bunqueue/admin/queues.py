@@ -95,7 +95,7 @@ class Queues(Routes):
                 raise ActionRefused(
                     f"The queue {write.target} is not paused. broker.queues() shows which are."
                 )
-            self._send(write, "Resume", {}, lambda: not self.is_paused(queue))
+            self._send(write, "Resume", lambda: not self.is_paused(queue))
             write.message = f"Resumed the queue {write.target}."
 
     def promote_jobs(self, queue: str, count: int | None = None) -> int:
@@ -104,14 +104,12 @@ class Queues(Routes):
         Jobs that wait on other jobs stay as they are.
         """
         with self._writing("promote_jobs", queue) as write:
-            fields = given({"count": _POSITIVE}, count=count)
+            fields = given({"count": _POSITIVE}, locals())
             write.arguments = as_typed(fields)
-            with self._proven.connection() as tcp:
-                promoted = write.send(
-                    lambda: parsed(
-                        int, tcp.call("PromoteJobs", queue=write.target, **fields), "count"
-                    )
-                )
+            fields["queue"] = write.target
+            promoted = self._call(
+                write, lambda tcp: parsed(int, tcp.call("PromoteJobs", **fields), "count")
+            )
             write.message = f"Promoted {wording.count(promoted, 'job')}."
             return promoted
 
@@ -128,9 +126,9 @@ class Queues(Routes):
             return parsed(QueueLimits, tcp.call("GetQueueLimits", queue=name), "data", "limits")
 
     def _has_same_jobs(self, tcp: Tcp, queue: str) -> bool:
-        """Unlike the proof that writes need, this changes nothing. An empty queue passes."""
-        listing = self._backend.http.request(queue_route(queue, "/jobs/list"), {"limit": 1})
-        for sample in parsed(list[_JobIdentity], listing, "jobs"):
+        """Unlike the check before a write, this changes nothing. An empty queue passes."""
+        listing = queue_route(queue, "/jobs/list")
+        for sample in self._get(list[_JobIdentity], listing, "jobs", limit=1):
             (reply,) = tcp.call_many([{"cmd": "GetJob", "id": sample.id}])
             return reply.get("ok") is True and parsed(_JobIdentity, reply, "job") == sample
         return True
@@ -140,41 +138,36 @@ class Queues(Routes):
         with self._writing("set_rate_limit", queue) as write:
             limit = checks.checked(_POSITIVE, limit, "limit")
             length = round(checks.checked(checks.milliseconds(YEAR, 1), duration, "duration"))
-            fields = {"limit": limit, "duration": length}
-            write.arguments = as_typed(fields)
             window = timedelta(milliseconds=length)
 
             def holds() -> bool:
                 now = self.queue_limits(queue)
                 return (now.rate_limit, now.rate_duration) == (limit, window)
 
-            self._send(write, "RateLimit", fields, holds)
+            self._send(write, "RateLimit", holds, limit=limit, duration=length)
             write.message = f"At most {wording.count(limit, 'job')} per {wording.span(window)}."
 
     def clear_rate_limit(self, queue: str) -> None:
         with self._writing("clear_rate_limit", queue) as write:
-            self._send(
-                write, "RateLimitClear", {}, lambda: self.queue_limits(queue).rate_limit is None
-            )
+            self._send(write, "RateLimitClear", lambda: self.queue_limits(queue).rate_limit is None)
             write.message = "No rate limit."
 
     def set_concurrency(self, queue: str, limit: int) -> None:
         """Lets at most `limit` of the queue's jobs be active at once, over all workers."""
         with self._writing("set_concurrency", queue) as write:
             limit = checks.checked(_POSITIVE, limit, "limit")
-            write.arguments = f"limit={limit}"
             self._send(
                 write,
                 "SetConcurrency",
-                {"limit": limit},
                 lambda: self.queue_limits(queue).concurrency == limit,
+                limit=limit,
             )
             write.message = f"At most {wording.count(limit, 'job')} active at once."
 
     def clear_concurrency(self, queue: str) -> None:
         with self._writing("clear_concurrency", queue) as write:
             self._send(
-                write, "ClearConcurrency", {}, lambda: self.queue_limits(queue).concurrency is None
+                write, "ClearConcurrency", lambda: self.queue_limits(queue).concurrency is None
             )
             write.message = "No concurrency limit."
 
@@ -192,13 +185,7 @@ class Queues(Routes):
     ) -> None:
         """Changes the settings that are given, and keeps the others."""
         with self._writing("set_stall_config", queue) as write:
-            config = given(
-                _STALL_CHECKS,
-                enabled=enabled,
-                stall_interval=stall_interval,
-                max_stalls=max_stalls,
-                grace_period=grace_period,
-            )
+            config = given(_STALL_CHECKS, locals())
             if not config:
                 raise InvalidInput("Give a setting to change, such as stall_interval=60_000.")
             self._configure(write, "SetStallConfig", "/stall-config", config)

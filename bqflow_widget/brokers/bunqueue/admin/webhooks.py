@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 from pydantic import AliasChoices, AwareDatetime, Field, computed_field
 
 from bqflow_widget.brokers.bunqueue.admin.base import Answer, Routes, parsed, queue_argument
-from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.problems import Problem
 from bqflow_widget.flow.wording import listed, one_line
@@ -68,11 +67,11 @@ class Webhooks(Routes):
                 new = (hook for hook in self.webhooks() if hook.id not in known)
                 return next((hook for hook in new if hook.url == url), None)
 
-            with self._proven.connection() as tcp:
-                added = write.send(
-                    lambda: parsed(Webhook, tcp.call("AddWebhook", **command), "data"),
-                    patiently(find_out),
-                )
+            added = self._call(
+                write,
+                lambda tcp: parsed(Webhook, tcp.call("AddWebhook", **command), "data"),
+                find_out,
+            )
             write.message = f"Added the webhook {one_line(added.id)}."
             return added
 

@@ -1,4 +1,4 @@
-"""The TCP connection for writes, proved to lead to the same jobs as the URL."""
+"""The TCP connection for writes, verified to reach the same broker as the URL."""
 
 import secrets
 import threading
@@ -41,8 +41,8 @@ class _WritingTcp(Tcp):
             raise
 
 
-class ProvenConnection:
-    """A proof belongs to one socket, so each new socket is proved before it is handed out."""
+class WriteConnection:
+    """A new socket may reach another broker, so each is verified before it is handed out."""
 
     def __init__(self, backend: BunqueueBackend) -> None:
         self._backend = backend
@@ -50,7 +50,7 @@ class ProvenConnection:
         self._tcp: Tcp | None = None
 
     @contextmanager
-    def connection(self) -> Iterator[Tcp]:
+    def verified(self) -> Iterator[Tcp]:
         """A socket that answered a moment ago, for this thread alone.
 
         The same thread may enter again, and gets a new socket if the first was lost.
@@ -61,7 +61,7 @@ class ProvenConnection:
             tcp = self._tcp
             if tcp is None or not _answers(tcp):
                 self.close()
-                tcp = self._tcp = self._proved()
+                tcp = self._tcp = self._open()
             yield tcp
 
     def close(self) -> None:
@@ -69,22 +69,22 @@ class ProvenConnection:
         if tcp:
             tcp.close()
 
-    def _proved(self) -> Tcp:
+    def _open(self) -> Tcp:
         try:
             tcp = _WritingTcp(self._backend.settings)
         except MalformedReply as error:
             raise TargetMismatch(f"Nothing was written. {error}") from None
         try:
-            self._prove(tcp)
+            self._verify(tcp)
         except BaseException:
             tcp.close()
             raise
         return tcp
 
-    def _prove(self, tcp: Tcp) -> None:
-        """No reply names the broker, so a worker of no queue is added here and looked for there."""
+    def _verify(self, tcp: Tcp) -> None:
+        """No reply names the broker, so a dummy worker is added over TCP and sought over HTTP."""
         url = self._backend.settings.url
-        nonce = f"bqflow-proof-{secrets.token_hex(16)}"
+        nonce = f"bqflow-check-{secrets.token_hex(16)}"
         try:
             worker = tcp.call("RegisterWorker", name=nonce, queues=[])["data"]["workerId"]
             workers = self._backend.http.request("/workers")["data"]["workers"]

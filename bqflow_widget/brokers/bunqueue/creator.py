@@ -1,22 +1,21 @@
 """Adds flows with one atomic PUSHF, linked exactly as the official FlowProducer links them."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from bqflow_widget.actions.guard import Write
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
-from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.lost_reply import patiently
-from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply, refusal
-from bqflow_widget.brokers.bunqueue.same_broker import ProvenConnection
+from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
+from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.creation.created import Created, created_from
 from bqflow_widget.creation.plan import CreationPlan, Method, NewJob
 from bqflow_widget.creation.problems import quoted
-from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable, MalformedReply
+from bqflow_widget.errors import ActionRefused, BqflowError, BrokerUnavailable, MalformedReply
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Sender
 
-_WITNESSES = 3
+_SAMPLE_SIZE = 3
 # At its default settings, PostgreSQL runs out of locks for a flow somewhat larger than this.
 _MANY_LOCKS = 4_000
 _RECOVERED = "The broker's reply was lost, but the jobs are there. Do not add them again."
@@ -29,38 +28,29 @@ _LOCKS = (
 class BunqueueCreator:
     dialect = DIALECT
 
-    def __init__(self, backend: BunqueueBackend, proven: ProvenConnection) -> None:
+    def __init__(self, backend: BunqueueBackend, writes: WriteConnection) -> None:
         self._backend = backend
-        self._proven = proven
+        self._writes = writes
 
-    def create(self, plan: CreationPlan, write: Write) -> Created:
+    def create(self, plan: CreationPlan, write: Sender) -> Created:
         batch = [_wire_job(job, plan.method) for job in plan.children_first()]
-        witnesses = _witnesses(plan)
-        with self._proven.connection() as tcp:
+        sample = _sample(plan)
+        with self._writes.verified() as tcp:
             _refuse_unsupported_groups(tcp, plan)
-            for job in witnesses:
+            for job in sample:
                 if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
                     raise _taken(job)
-            find_out = patiently(lambda: self._find_out(witnesses))
+            # PUSHF is atomic, so one job that was not there before shows that all were added.
+            find_out = patiently(lambda: [_RECOVERED] if any(map(self._exists, sample)) else None)
             notes = write.send(lambda: _push(tcp, batch, plan), find_out)
         return created_from(plan, lambda job: job.id, *notes)
 
-    def _find_out(self, witnesses: Sequence[NewJob]) -> list[str] | None:
-        """The command is atomic, so one job that was not there before proves them all."""
-        return [_RECOVERED] if any(map(self._exists, witnesses)) else None
-
     def _exists(self, job: NewJob) -> bool:
-        try:
-            reply = self._backend.http.request(job_path(job.id))
-        except BrokerError as error:
-            if error.reason == NOT_FOUND:
-                return False
-            raise
-        found = reply.get("job") if isinstance(reply, dict) else None
-        return isinstance(found, dict) and (found.get("name"), found.get("queue")) == (
-            job.name,
-            job.queue,
-        )
+        raw = self._backend.requests(Task()).jobs([job.id])[job.id]
+        if isinstance(raw, BqflowError):
+            raise raw
+        found = (raw.get("name"), raw.get("queue")) if isinstance(raw, dict) else None
+        return found == (job.name, job.queue)
 
 
 def _push(tcp: Tcp, batch: list[Reply], plan: CreationPlan) -> list[str]:
@@ -95,7 +85,7 @@ def _taken(job: NewJob) -> ActionRefused:
     return ActionRefused(f"{problem}. Nothing was added; choose another id, or leave it out.")
 
 
-def _witnesses(plan: CreationPlan) -> list[NewJob]:
+def _sample(plan: CreationPlan) -> list[NewJob]:
     """The jobs to look for if the reply is lost: with ids of ours, and likely to stay longest."""
 
     def rank(job: NewJob) -> tuple[bool, bool, bool]:
@@ -103,7 +93,7 @@ def _witnesses(plan: CreationPlan) -> list[NewJob]:
         fleeting = bool(opts.get("removeOnComplete") or opts.get("removeOnFail"))
         return fleeting, "jobId" in opts, not (job.children or job.previous)
 
-    return sorted(plan.jobs, key=rank)[:_WITNESSES]
+    return sorted(plan.jobs, key=rank)[:_SAMPLE_SIZE]
 
 
 def _refuse_unsupported_groups(tcp: Tcp, plan: CreationPlan) -> None:

@@ -1,0 +1,75 @@
+"""Every action, by the name of its method, which are valid for a job, and what is left out."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from bqflow_widget.actions import editing, removal, running
+from bqflow_widget.creation.problems import closest, described
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.protocols.action import Action, NeverOffered, WriteRules
+
+ACTIONS: Mapping[str, type[Action]] = {
+    kind.name: kind
+    for module in (running, removal, editing)
+    for kind in vars(module).values()
+    if kind in Action.__subclasses__()
+}
+
+NEVER_OFFERED = (
+    NeverOffered(
+        "Bulk or queue-wide retry (retryDlq, retryJobs)",
+        "It would run parents before their children, and jobs that nobody has looked at. "
+        "Retry one job at a time, from the leaves up.",
+    ),
+    NeverOffered(
+        "Requeue of completed jobs (retryCompleted)",
+        "The jobs that waited for the first result are not run again, so the flow's order is lost.",
+    ),
+    NeverOffered(
+        "drain, clean, obliterate, purgeDlq",
+        "They delete jobs with no regard for who waits on them, which strands those jobs "
+        "or lets them run without a result.",
+    ),
+    NeverOffered(
+        "extendLock, moveToCompleted, moveToFailed, moveToWait, moveToDelayed, "
+        "moveToWaitingChildren",
+        "They belong to the worker that holds the job's lease. Call them in its processor.",
+    ),
+    NeverOffered(
+        "discard",
+        "It belongs to the job's worker too, and fails the job without its failure policy.",
+    ),
+)
+
+
+def action_named(name: object) -> type[Action]:
+    if isinstance(name, str) and name in ACTIONS:
+        return ACTIONS[name]
+    meant = closest(name, ACTIONS) if isinstance(name, str) else None
+    hint = f"Did you mean {meant}?" if meant else f"The actions are {', '.join(ACTIONS)}."
+    raise InvalidInput(f"Expected the name of an action, got {described(name)}. {hint}")
+
+
+def make_action(name: object, arguments: Mapping[str, Any]) -> Action:
+    kind = action_named(name)
+    signature = inspect.signature(kind)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters) or "no arguments"
+        raise InvalidInput(f"{name} takes {takes}: {error}.") from None
+    return kind(**arguments)
+
+
+def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
+    """The one decision for buttons and for Python. Reads nothing."""
+    gate = rules.gates.get(kind, kind.gate)
+    if job.state in ABSENT:
+        return f"The job is {job.state}: {job.reason}."
+    if job.state == "active" and kind.moves_job:
+        return "The job is active, and belongs to its worker until that attempt ends."
+    if job.state not in gate.states:
+        return f"The job is {job.state}. {gate.by_state.get(job.state, gate.otherwise)}"
+    return kind.why_not(job)

@@ -1,0 +1,245 @@
+"""The actions that change a job's data, schedule or log, or its queue."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from bqflow_widget.actions.js_json import stringify
+from bqflow_widget.creation import checks
+from bqflow_widget.creation.checks import checked
+from bqflow_widget.creation.data import DataReader
+from bqflow_widget.creation.problems import Path, Problem, expected
+from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.job import QUEUED, UNFINISHED, Job, awaits
+from bqflow_widget.flow.wording import clock, count, named, one_line, span
+from bqflow_widget.protocols.action import Action, ActionPlan, Field, Gate, Surroundings
+
+_LOG_LEVELS = ("info", "warn", "error")
+_PLACES = {"as it is": None, "first among equals": True, "last among equals": False}
+_MOST_DATA = 10 * 2**20
+_MOST_LOG_CHARACTERS = 65_536
+_MOST_PROGRESS_BYTES = 65_536
+_MOST_PROGRESS_VALUES = 10_000
+_DEEPEST_PROGRESS = 32
+_UNSAFE_KEYS = ("__proto__", "constructor", "prototype")
+_LONGEST_DELAY = 365 * 24 * 3_600_000
+
+
+class UpdateData(Action):
+    name = "update_data"
+    label = "Update data"
+    summary = "Replaces its data."
+    done = "Replaced the data of {}."
+    gate = Gate(UNFINISHED, "This broker cannot change the data of a job that has finished.")
+    needs_confirmation = True
+    fields = (Field("data", "Data", "json", lambda job: job.data),)
+    hint = "JSON that replaces all of the job's data. Its links to the flow stay."
+
+    def __init__(self, data: object) -> None:
+        self.data = checked(DataReader(_MOST_DATA, _MOST_DATA), data, "data")
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        plan.effects.append(
+            f"Replaces all the data of {named(plan.job)}. The broker keeps no copy of the old data."
+        )
+        if plan.job.state == "active":
+            plan.warnings.append(
+                "It is running with the old data: only a later attempt will see the new."
+            )
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.has_payloads and bool(now.data == self.data != before.data)
+
+
+class UpdateProgress(Action):
+    name = "update_progress"
+    label = "Update progress"
+    summary = "Sets a number or a JSON object."
+    done = "Set the progress of {}."
+    effect = "Sets the progress of {}, until its worker next reports."
+    gate = Gate(frozenset({"active"}), "Only an active job has progress to report.")
+    fields = (
+        Field("progress", "Progress", "json", lambda job: _tidy(job.progress)),
+        Field("message", "Message", "text", placeholder="optional"),
+    )
+    hint = "A number from 0 to 100, with a message if you like, or a JSON object with none."
+
+    def __init__(self, progress: object, message: object = None) -> None:
+        if isinstance(progress, Mapping):
+            if message is not None:
+                why = "cannot go with progress that is a dict, which takes its place. Put it inside"
+                raise Problem(why, "message")
+            _refuse_unless_plain(progress)
+            self.progress = checked(DataReader(_MOST_DATA, _MOST_DATA), progress, "progress")
+            _limit_bytes(stringify(self.progress), "progress")
+        elif checks.is_number(progress, 0, 100):
+            self.progress = _tidy(progress)
+        else:
+            raise expected("a number from 0 to 100, or a dict", progress, "progress")
+        if isinstance(message, str):
+            _limit_bytes(checked(checks.unicode, message, "message"), "message")
+        elif message is not None:
+            raise expected("text", message, "message")
+        self.message = message
+
+
+class ChangeDelay(Action):
+    name = "change_delay"
+    label = "Change delay"
+    summary = "Sets when it is due."
+    done = "Changed the delay of {}."
+    gate = Gate(QUEUED, "Only a waiting or delayed job can be given a delay.")
+    moves_job = True
+    fields = (Field("delay", "Run in", "duration", lambda job: 60),)
+    hint = "Counted from now."
+
+    def __init__(self, delay: object) -> None:
+        self.delay: int = round(checked(checks.milliseconds(_LONGEST_DELAY), delay, "delay"))
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        job, delay = plan.job, timedelta(milliseconds=self.delay)
+        if not delay:
+            plan.effects.append(f"Makes {named(job)} ready to run now.")
+            return
+        due = around.reader.now() + delay
+        plan.effects.append(f"Holds {named(job)} for {span(delay)}, until {clock(due)}.")
+        if (lifetime := around.rules.blocked_lifetime) is None:
+            return
+        search = around.waiters([job.key])
+        for waiter in [around.parent(job), *search.jobs]:
+            if waiter and awaits(waiter, job) and waiter.created_at:
+                expires = waiter.created_at + lifetime
+                if expires <= due:
+                    raise ActionRefused(
+                        f"{named(waiter)} waits for this job, and would be lost: the broker "
+                        f"deletes it at {clock(expires)} if it is still blocked. Choose a shorter "
+                        f"delay. {around.rules.lifetime_note}".strip()
+                    )
+        if not search.exhaustive:
+            plan.warnings.append(
+                "Not every blocked job could be looked at. One that waits for this job is deleted "
+                f"{span(lifetime)} after its creation."
+            )
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.due_at != before.due_at and now.attempts == before.attempts
+
+
+class ChangePriority(Action):
+    name = "change_priority"
+    label = "Change priority"
+    summary = "Moves it up or down its queue."
+    done = "Changed the priority of {}."
+    gate = Gate(QUEUED, "Only a waiting or delayed job can be given a priority.")
+    moves_job = True
+    fields = (
+        Field("priority", "Priority", "number", lambda job: job.priority),
+        Field("lifo", "Place", "choice", choices=_PLACES),
+    )
+
+    def __init__(self, priority: object, lifo: object = None) -> None:
+        try:  # The range is the broker's to check.
+            self.priority = checks.integer(-checks.MAX_SAFE_INTEGER)(priority)
+        except Problem:
+            raise expected("a whole number", priority, "priority") from None
+        self.lifo = lifo if lifo is None else checked(checks.boolean, lifo, "lifo")
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        change = f"from {plan.job.priority:,} to {self.priority:,}"
+        plan.effects.append(f"Changes the priority of {named(plan.job)} {change}.")
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.priority == self.priority != before.priority
+
+
+class Log(Action):
+    name = "log"
+    label = "Add log line"
+    summary = "Leaves a note in its log."
+    done = "Added a log line to {}."
+    effect = "Adds a line to the log of {}."
+    fields = (
+        Field("message", "Line", "lines", placeholder="What you did, and why"),
+        Field("level", "Level", "choice", choices={level: level for level in _LOG_LEVELS}),
+    )
+
+    def __init__(self, message: object, level: object = "info") -> None:
+        self.message: str = checked(checks.text(_MOST_LOG_CHARACTERS), message, "message")
+        self.level: str = checked(checks.one_of(*_LOG_LEVELS), level, "level")
+
+
+class ClearLogs(Action):
+    name = "clear_logs"
+    label = "Clear logs"
+    summary = "Deletes all or the older lines."
+    done = "Cleared the log of {}."
+    fields = (Field("keep", "Keep", "number", lambda job: 0),)
+    hint = "How many of the newest lines stay."
+
+    def __init__(self, keep: object = 0) -> None:
+        self.keep: int = checked(checks.integer(0, 1_000_000), keep, "keep")
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        spared = f", except the newest {count(self.keep, 'line')}" if self.keep else ""
+        plan.effects.append(f"Deletes the log of {named(plan.job)}{spared}.")
+
+
+class RemoveDeduplicationKey(Action):
+    name = "remove_deduplication_key"
+    label = "Remove deduplication key"
+    summary = "Lets a like job be added."
+    done = "Removed the deduplication key of {}."
+    effect = "Frees the deduplication key of {}, if it has one, so that a like job can be added."
+
+
+class ResumeQueue(Action):
+    name = "resume_queue"
+    label = "Resume queue"
+    summary = "Ends a pause of its whole queue."
+    done = "Resumed the queue {}."
+
+    @staticmethod
+    def target(job: Job) -> str:
+        return one_line(job.queue)
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        queue = self.target(plan.job)
+        facts = around.reader.facts([plan.job]).queues.get(plan.job.queue)
+        if facts and facts.paused is False:
+            raise ActionRefused(f"The queue {queue} is not paused.")
+        ready = f"its {count(facts.ready, 'ready job')}" if facts and facts.ready else "its jobs"
+        plan.effects += [
+            f"Resumes the whole queue {queue}: workers may take {ready}, of any flow.",
+            "Check first that the reason for the pause no longer holds.",
+        ]
+
+
+def _tidy(number: float) -> float:
+    return int(number) if number % 1 == 0 else float(number)
+
+
+def _refuse_unless_plain(progress: object) -> None:
+    """Progress has tighter bounds than data. A cycle ends at the bound on nesting."""
+    pending: list[tuple[Any, Path]] = [(progress, ("progress",))]
+    values = 1
+    while pending:
+        part, path = pending.pop()
+        if not isinstance(part, Mapping | list | tuple):
+            continue
+        if type(part) not in (dict, list, tuple):
+            raise Problem(f"is a {type(part).__name__}; use a plain dict or list", *path)
+        if len(path) > _DEEPEST_PROGRESS:
+            why = f"is nested more than {_DEEPEST_PROGRESS} levels deep, or contains itself"
+            raise Problem(why, "progress")
+        if (values := values + len(part)) > _MOST_PROGRESS_VALUES:
+            why = f"holds more than {_MOST_PROGRESS_VALUES:,} values, or contains itself"
+            raise Problem(why, "progress")
+        for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+            if key in _UNSAFE_KEYS:
+                raise Problem("this key is unsafe in JavaScript; rename it", *path, key)
+            pending.append((item, (*path, key if isinstance(key, int) else str(key))))
+
+
+def _limit_bytes(text: str, name: str) -> None:
+    if (size := len(text.encode())) > _MOST_PROGRESS_BYTES:
+        raise Problem(f"takes {size:,} bytes as UTF-8; the limit is {_MOST_PROGRESS_BYTES:,}", name)

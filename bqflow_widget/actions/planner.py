@@ -1,0 +1,51 @@
+"""Plans actions on any number of jobs, from one read of them and of the jobs around them."""
+
+from collections.abc import Sequence
+
+from bqflow_widget.actions.catalog import why_invalid
+from bqflow_widget.actions.outcome import LOOK_AGAIN, difference
+from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Writer
+
+
+class Planner:
+    """It keeps what it reads, so each use needs a new one."""
+
+    def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
+        reader, rules = backend.reader(task, payloads=False), backend.source.rules
+        self._around = Surroundings(reader, rules, writer.write_rules, writer.blocked_jobs)
+        self._writer = writer
+
+    def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | str:
+        """The plan for a job that was just read, or why it is refused."""
+        return self._checked([self._draft(action, seen, now)])[0]
+
+    def plan_all(self, wanted: Sequence[Command]) -> list[ActionPlan | str]:
+        """The same for many jobs as the user saw them. No plan counts on another's being run."""
+        read = self._around.read
+        jobs = {job.key: job for job in read({seen.key: None for _, seen in wanted})}
+        parents = read({job.parent: job for job in jobs.values() if job.parent})
+        read({key: j for j in (*jobs.values(), *parents) for key in (*j.children, *j.depends_on)})
+        return self._checked([self._draft(action, seen, jobs[seen.key]) for action, seen in wanted])
+
+    def _draft(self, action: Action, seen: Job, now: Job) -> ActionPlan | str:
+        if changed := difference(seen, now):
+            return f"{changed} {LOOK_AGAIN}"
+        if invalid := why_invalid(type(action), now, self._writer.write_rules):
+            return f"{action.name} is not possible for {named(seen)}. {invalid}"
+        plan = ActionPlan(action, now, [Command(action, now)])
+        try:
+            action.prepare(plan, self._around)
+            self._writer.refine(plan, self._around)
+        except ActionRefused as refusal:
+            return str(refusal)
+        return plan
+
+    def _checked(self, drafts: list[ActionPlan | str]) -> list[ActionPlan | str]:
+        refusals = iter(self._writer.refusals([d for d in drafts if not isinstance(d, str)]))
+        return [draft if isinstance(draft, str) else next(refusals) or draft for draft in drafts]

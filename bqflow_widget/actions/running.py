@@ -1,0 +1,90 @@
+"""The actions that make a job run now."""
+
+from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, awaits
+from bqflow_widget.flow.links import is_tolerated_failure
+from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings
+
+
+class Retry(Action):
+    name = "retry"
+    label = "Retry"
+    summary = "Runs the job again."
+    done = "Retried {}."
+    gate = Gate(
+        frozenset({"failed"}),
+        "Only a failed job can be retried.",
+        {
+            "completed": "A completed job is never run again: add a new job instead.",
+            "delayed": "Only a failed job can be retried. To run this one now, promote it.",
+        },
+    )
+    needs_confirmation = moves_job = in_inspector = True
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        job = plan.job
+        # A child that fails after its parent has failed stays among the parent's dependencies.
+        unmet = [other for other in around.unmet(job) if not is_tolerated_failure(other, job.key)]
+        not_done = [other for other in unmet if other.state != "missing"]
+        not_done += filter(_holds_parent_up, around.children([job]))
+        if not_done:
+            raise ActionRefused(_too_early(job, list({j.key: j for j in not_done}.values())))
+        plan.effects.append(
+            f"Puts {named(job)} back in the queue {one_line(job.queue)}, to run from its start."
+        )
+        if unmet:
+            plan.warnings.append(
+                f"The broker no longer has {some_jobs(unmet)}, which it waited for, and has no "
+                "sign of success. It will run regardless."
+            )
+        plan.parent = parent = around.parent(job)
+        if parent and awaits(parent, job):
+            others = len(around.unmet(parent)) - 1
+            rest = f"waits only for {count(others, 'other job')}" if others > 0 else "can run"
+            plan.effects.append(f"If it succeeds, {named(parent)} {rest}.")
+        elif parent and parent.state == BLOCKED and around.write_rules.retry_relinks(job, parent):
+            plan.effects.append(f"{named(parent)} had let it go, and will wait for it again.")
+        elif parent:
+            plan.warnings.append(_parent_has_moved_on(parent))
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.state != "failed" or now.finished_at != before.finished_at
+
+
+class Promote(Action):
+    name = "promote"
+    label = "Promote"
+    summary = "Ends its delay now."
+    done = "Promoted {}."
+    gate = Gate(frozenset({"delayed"}), "Only a delayed job can be promoted.")
+    moves_job = in_inspector = True
+
+    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        due = f", instead of at {clock(plan.job.due_at)}" if plan.job.due_at else ""
+        plan.effects.append(f"Makes {named(plan.job)} ready to run now{due}.")
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        return now.state != "delayed"
+
+
+def _holds_parent_up(child: Job) -> bool:
+    fails_parent = child.state == "failed" and "failParentOnFailure" in child.policies
+    return fails_parent or child.state in UNFINISHED
+
+
+def _too_early(job: Job, not_done: list[Job]) -> str:
+    failed = [other for other in not_done if other.state == "failed"]
+    first = f"Retry {some_jobs(failed)} first, and wait" if failed else "Wait"
+    return (
+        f"{named(job)} would run at once, before {some_jobs(not_done)} "
+        f"{'is' if len(not_done) == 1 else 'are'} done. {first} until then."
+    )
+
+
+def _parent_has_moved_on(parent: Job) -> str:
+    if parent.state == "failed" or parent.pending_failure:
+        return f"That does not revive {named(parent)}: retry it once its children are done."
+    if parent.state == "missing":
+        return f"Its parent {named(parent)} is gone, and will not use the result."
+    return f"Its parent {named(parent)} is {parent.state}, and no longer waits for the result."

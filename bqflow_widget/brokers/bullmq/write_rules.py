@@ -1,0 +1,101 @@
+"""What BullMQ allows, and what follows from an action, whatever its storage."""
+
+from typing import Protocol
+
+from bqflow_widget.actions import editing
+from bqflow_widget.actions.removal import Detach, Remove
+from bqflow_widget.actions.running import Retry
+from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
+from bqflow_widget.errors import ActionRefused, InvalidInput
+from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
+from bqflow_widget.flow.links import is_tolerated_failure
+from bqflow_widget.flow.wording import count, named, some_jobs
+from bqflow_widget.protocols.action import Action, ActionPlan, Gate, NeverOffered, WriteRules
+
+_PRIORITY_ORDER = "Jobs with priority 0 run first, then 1, then 2, and so on."
+
+
+class Dependencies(Protocol):
+    """How a parent counts a child, which the storage knows and a `Job` does not tell."""
+
+    def is_pending(self, child: Job, parent: Job) -> bool: ...
+
+    def is_unsuccessful(self, child: Job, parent: Job) -> bool: ...
+
+
+def retry_relinks(child: Job, parent: Job) -> bool:
+    """A retry makes a tolerated failure pending again, if the parent has kept its error."""
+    kept = child.key in parent.children and child.key not in parent.depends_on
+    return kept and is_tolerated_failure(child, parent.key)
+
+
+WRITE_RULES = WriteRules(
+    gates={
+        Remove: Gate(UNSTARTED | FINISHED),
+        Detach: Gate(UNFINISHED | {"failed"}, "Its parent has its result already."),
+        editing.UpdateData: Gate(UNFINISHED | {"failed"}, "It will not run again."),
+        editing.ChangeDelay: Gate(
+            frozenset({"delayed"}), "BullMQ changes the delay only of a job that is delayed."
+        ),
+        editing.ChangePriority: Gate(
+            QUEUED | {BLOCKED}, "Only a job that is yet to start can be given a priority."
+        ),
+    },
+    removes_subtree=True,
+    retry_relinks=retry_relinks,
+    never_offered=(
+        NeverOffered(
+            "pause",
+            "BullMQ 5 and 6 pause in different ways, and the wrong one loses jobs. "
+            "Pause a queue with the client that your workers use.",
+        ),
+    ),
+)
+
+
+def check(action: Action) -> None:
+    if isinstance(action, editing.ChangePriority) and not 0 <= action.priority <= LOWEST_PRIORITY:
+        raise InvalidInput(
+            f"priority must be from 0 to {LOWEST_PRIORITY:,} on BullMQ, "
+            f"not {action.priority:,}. {_PRIORITY_ORDER}"
+        )
+    if isinstance(action, editing.UpdateProgress) and action.message is not None:
+        raise InvalidInput(
+            "BullMQ's progress has no message. "
+            'Give a dict, such as {"percent": 50, "message": "halfway"}.'
+        )
+
+
+def refine(plan: ActionPlan, dependencies: Dependencies) -> None:
+    job, parent, effects, warnings = plan.job, plan.parent, plan.effects, plan.warnings
+    match plan.action:
+        case Retry():
+            left = count(max(job.max_attempts - job.attempts, 1), "more attempt")
+            effects.append(f"BullMQ keeps its count of attempts, so it gets {left}.")
+            if parent and parent.pending_failure:
+                warnings.append(f"{named(parent)} will still fail first, when a worker takes it.")
+        case Detach() if parent and not dependencies.is_pending(job, parent):
+            raise ActionRefused(
+                f"BullMQ can detach only a child that is still awaited, and {named(parent)} has "
+                f"already taken note of how {named(job)} ended."
+            )
+        case Remove() if parent and parent.state not in ABSENT:
+            if dependencies.is_unsuccessful(job, parent):
+                raise ActionRefused(
+                    f"{named(parent)} could then never succeed: BullMQ would keep counting "
+                    f"{named(job)} as a failed child. Retry it, or remove the parent, which takes "
+                    "it along."
+                )
+            delivered = job.state == "completed" and job.key in parent.children
+            if delivered and not dependencies.is_pending(job, parent):
+                effects.append(f"{named(parent)} keeps its result.")
+        case editing.ChangePriority():
+            effects.append(_PRIORITY_ORDER)
+        case editing.Log(level=level) if level != "info":
+            warnings.append(f"BullMQ's log has no levels, so the line begins with [{level}].")
+    if early := [other for other in plan.releases if other.priority or other.options.get("delay")]:
+        warnings.append(f"{some_jobs(early)} will run next, despite its own delay or priority.")
+
+
+def log_line(log: editing.Log) -> str:
+    return log.message if log.level == "info" else f"[{log.level}] {log.message}"

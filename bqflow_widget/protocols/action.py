@@ -1,0 +1,183 @@
+"""What an action is, and the plan that it makes for a job. The actions are in `actions/`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, NamedTuple
+
+from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.job import PRESENT, Job, State
+from bqflow_widget.flow.snapshot import Rules
+from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.reading import Reader, Search
+
+
+class Gate(NamedTuple):
+    """The states that allow an action, and why the others do not."""
+
+    states: frozenset[State]
+    otherwise: str = ""
+    by_state: Mapping[State, str] = {}
+    """Replaces `otherwise` in these states."""
+
+
+class Field(NamedTuple):
+    """How a form asks for one argument."""
+
+    name: str
+    label: str
+    kind: Literal["json", "number", "duration", "text", "lines", "choice"]
+    initial: Callable[[Job], object] = lambda job: ""
+    placeholder: str = ""
+    choices: Mapping[str, object] = {}
+
+
+class Action:
+    """A subclass is one Job method. An instance holds checked arguments, and fits any job.
+
+    `__init__` takes the method's arguments, and raises `InvalidInput` for bad ones.
+    """
+
+    name: ClassVar[str]
+    label: ClassVar[str]
+    verb: ClassVar[str] = ""
+    """Stands before the target on a button, where `label` would not read well."""
+    summary: ClassVar[str]
+    done: ClassVar[str]
+    """The record's sentence, with `{}` for the target."""
+    effect: ClassVar[str]
+    """The preview's sentence, likewise, unless `prepare` is overridden."""
+    gate: ClassVar[Gate] = Gate(PRESENT)
+    """Holds unless the broker's `WriteRules` replace it."""
+    needs_confirmation: ClassVar[bool] = False
+    moves_job: ClassVar[bool] = False
+    """It changes the job's state, so no broker may allow it for an active job."""
+    in_inspector: ClassVar[bool] = False
+    fields: ClassVar[Sequence[Field]] = ()
+    hint: ClassVar[str] = ""
+    """Shown above the fields."""
+
+    @staticmethod
+    def target(job: Job) -> str:
+        return named(job)
+
+    @staticmethod
+    def why_not(job: Job) -> str | None:
+        """What rules it out for this job, other than the state. Reads nothing."""
+        return None
+
+    def prepare(self, plan: "ActionPlan", around: "Surroundings") -> None:
+        """Fills in what will follow on any broker. Raises `ActionRefused` if that is unsafe."""
+        plan.effects.append(self.effect.format(self.target(plan.job)))
+
+    def took_effect(self, before: Job, now: Job) -> bool:
+        """After a lost reply: whether the effect shows on the job."""
+        return False
+
+    def explains_absence(self, before: Job) -> bool:
+        """After a lost reply: whether the job's being gone shows the effect."""
+        return False
+
+
+class NeverOffered(NamedTuple):
+    """Official methods that bqflow leaves out, and why."""
+
+    methods: str
+    reason: str
+
+
+class WriteRules(NamedTuple):
+    gates: Mapping[type[Action], Gate]
+    """Replace the actions' own."""
+    removes_subtree: bool = False
+    """One command detaches a job and removes it with its descendants."""
+    retry_relinks: Callable[[Job, Job], bool] = lambda child, parent: False
+    """Whether retrying this child makes it a dependency again of the parent that let it go."""
+    never_offered: tuple[NeverOffered, ...] = ()
+    """Besides those that hold for every broker."""
+
+
+class Command(NamedTuple):
+    """One write to the broker. `job` is its target, as it was last read."""
+
+    action: Action
+    job: Job
+
+
+@dataclass
+class ActionPlan:
+    """What an action will send, and what will follow. The action and the broker fill it in."""
+
+    action: Action
+    job: Job
+    commands: list[Command]
+    effects: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    removes: list[Job] = field(default_factory=list)
+    parent: Job | None = None
+    """The parent that is affected. It may be `missing`."""
+    leaving: list[Job] = field(default_factory=list)
+    """Children that the blocked parent stops waiting for."""
+    unmet: list[Job] = field(default_factory=list)
+    """All that the parent waits for now, if any child is leaving."""
+
+    @property
+    def still_awaited(self) -> list[Job]:
+        keys = {job.key for job in self.leaving}
+        return [job for job in self.unmet if job.key not in keys]
+
+    @property
+    def releases(self) -> list[Job]:
+        """Blocked jobs that become ready."""
+        return [self.parent] if self.parent and self.leaving and not self.still_awaited else []
+
+
+class Surroundings:
+    """The jobs around those being planned, each read once. An unreadable one refuses the plan."""
+
+    def __init__(
+        self, reader: Reader, rules: Rules, write_rules: WriteRules, scan: Callable[[str], Search]
+    ) -> None:
+        self.reader = reader
+        self.rules = rules
+        self.write_rules = write_rules
+        self._scan = scan
+        self._jobs: dict[str, Job] = {}
+        self._blocked: Search | None = None
+        self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
+
+    def read(self, wanted: Mapping[str, Job | None]) -> list[Job]:
+        new = {key: job for key, job in wanted.items() if key not in self._jobs}
+        found = self.reader.read(new) if new else {}
+        # Whether a missing job had succeeded shows only when it is read through its parent.
+        self._jobs.update({k: job for k, job in found.items() if new[k] or job.state != "missing"})
+        return [found.get(key) or self._jobs[key] for key in wanted]
+
+    def children(self, parents: Iterable[Job]) -> list[Job]:
+        return self._readable({key: job for job in parents for key in job.children})
+
+    def parent(self, job: Job) -> Job | None:
+        return self._readable({job.parent: job})[0] if job.parent else None
+
+    def unmet(self, job: Job) -> list[Job]:
+        needed = self._readable(dict.fromkeys(job.depends_on, job))
+        return [other for other in needed if not other.succeeded]
+
+    def waiters(self, keys: Collection[str]) -> Search:
+        """Blocked jobs that depend on any of these. Their own parents may be left out."""
+        if self._blocked is None:
+            self._blocked = self._scan(next(iter(keys)))
+            for job in self._blocked.jobs:
+                for key in job.depends_on:
+                    self._waiters[key].append(job)
+        found = {job.key: job for key in sorted(keys) for job in self._waiters[key]}
+        return self._blocked._replace(jobs=list(found.values()))
+
+    def _readable(self, wanted: Mapping[str, Job]) -> list[Job]:
+        for job in (jobs := self.read(wanted)):
+            if job.state == "unavailable":
+                raise ActionRefused(
+                    f"What would follow cannot be told, because {named(job)} cannot be read: "
+                    f"{one_line(job.reason or '').rstrip('.')}."
+                )
+        return jobs

@@ -1,0 +1,87 @@
+"""What a kind of broker must provide for the Job methods and for adding flows."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from bqflow_widget.creation.created import Created
+from bqflow_widget.creation.plan import CreationPlan, Dialect
+from bqflow_widget.flow.job import Job
+from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings, WriteRules
+from bqflow_widget.protocols.reading import Search
+
+T = TypeVar("T")
+
+
+class WriteSession(Protocol):
+    """A connection that is fit to write on, held by one thread for one action."""
+
+    def read(self, job: Job) -> Job:
+        """The job as it is now, or `missing`, in as few round trips as can be."""
+
+    def send(self, command: Command) -> bool:
+        """Sends it once, and never again. False if there was nothing for it to do.
+
+        Raises `BrokerError` or `ActionRefused` if the broker declined and nothing changed,
+        and `BrokerUnavailable` if the reply was lost.
+        """
+
+
+class Writer(Protocol):
+    """Making one does no I/O; threads may share it. Only a session changes the broker."""
+
+    write_rules: WriteRules
+    obstacle: str | None
+    """Why these connection settings allow no write at all, if they allow none."""
+
+    def check(self, action: Action) -> None:
+        """Raises `InvalidInput` for arguments that this broker cannot take. Does no I/O."""
+
+    def blocked_jobs(self, key: str) -> Search:
+        """Every blocked job that may wait for more than its children. `key` is any job's."""
+        return Search()
+
+    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+        """Adds what only this broker knows. Raises `ActionRefused` if the plan is unsafe."""
+
+    def refusals(self, plans: Sequence[ActionPlan]) -> list[str | None]:
+        """For each plan, a precondition of its commands that fails now. Asked in bulk."""
+        return [None] * len(plans)
+
+    def session(self) -> AbstractContextManager[WriteSession]:
+        """Raises before any write if the broker cannot be reached, or is another one."""
+
+
+class Sender(Protocol):
+    def send(self, command: Callable[[], T], find_out: Callable[[], T | None] | None = None) -> T:
+        """Calls `command` once, and `find_out` if its reply is lost."""
+
+
+class Creator(Protocol):
+    dialect: Dialect
+
+    def create(self, plan: CreationPlan, write: Sender) -> Created:
+        """Sends a plan of at least one job."""
+
+
+class JobQueries(Protocol):
+    """The reads whose answers have the shape that the broker's official client gives them."""
+
+    def to_json(self, job: Job) -> dict[str, Any]: ...
+
+    def as_json(self, job: Job) -> dict[str, Any]: ...
+
+    def dependencies(self, job: Job) -> dict[str, Any]:
+        """At least `processed` and `unprocessed`. Every value has a length."""
+
+    def children_values(self, job: Job) -> dict[str, Any]: ...
+
+    def failed_children_values(self, job: Job) -> dict[str, str]: ...
+
+    def ignored_children_failures(self, job: Job) -> dict[str, str]: ...
+
+    def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
+        """Entered for a wait, since `removeOnComplete` deletes a job with its result.
+
+        The function is called if the job disappears. It gives `(result,)` if it completed.
+        """
