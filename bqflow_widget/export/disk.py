@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def os_reason(error: OSError | ValueError) -> str:
     return str(getattr(error, "strerror", None) or error).lower()
 
 
-def write_whole(path: PathLike, content: bytes) -> Path:
+def write_whole(path: PathLike, content: bytes | Iterable[bytes]) -> Path:
     """Replaces the file in one step, so that a failure leaves the old one as it was."""
     path = as_path(path)
     try:
@@ -47,7 +48,7 @@ def text_or_file(text: str, path: PathLike | None) -> str | Path:
     return text if path is None else write_whole(path, text.encode())
 
 
-def _replace(target: Path, content: bytes) -> None:
+def _replace(target: Path, content: bytes | Iterable[bytes]) -> None:
     if target.exists() and not target.is_file():
         raise OSError("it is a folder or a device, not a file")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +57,7 @@ def _replace(target: Path, content: bytes) -> None:
         with draft.open("xb") as file:
             with suppress(OSError):  # There is no old file, or its file system has no modes.
                 shutil.copymode(target, draft)
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -4,12 +4,13 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
-from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_text
+from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_lines
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.reading.prefetch import gc_paused
 
@@ -17,6 +18,7 @@ MAX_BYTES = 512 * 2**20
 MAX_VALUES = 30_000_000
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_FORMAT = 31
 _SMALLER = "flow.redact() and payloads=False make a smaller snapshot"
 _CUT = "it is cut short. Copy or download it again"
 _FOREIGN = "Use a file from flow.save()"
@@ -24,16 +26,11 @@ _FOREIGN = "Use a file from flow.save()"
 
 def write_snapshot(snapshot: Snapshot, path: PathLike) -> Path:
     path = as_path(path)
+    content = _within_limits(to_lines(snapshot))
     try:
-        content = to_text(snapshot).encode()
-        # What could not be opened again is refused now, while the broker still has the flow.
-        _check_size(len(content))
-        _check_values(content)
+        return write_whole(path, _packed(content) if path.suffix.lower() == ".gz" else content)
     except Unfit as reason:
         raise InvalidInput(f"Could not save {shown(path)}: {reason}.") from None
-    if path.suffix.lower() == ".gz":
-        content = gzip.compress(content, compresslevel=6, mtime=0)
-    return write_whole(path, content)
 
 
 def read_snapshot(path: PathLike) -> Snapshot:
@@ -51,9 +48,25 @@ def read_snapshot(path: PathLike) -> Snapshot:
     raise InvalidInput(f"Could not open {shown(path)} as a snapshot: {reason}.")
 
 
+def _within_limits(lines: Iterable[str]) -> Iterator[bytes]:
+    """What could not be opened again is refused now, while the broker still has the flow."""
+    size = values = 0
+    for line in map(str.encode, lines):
+        size += len(line)
+        values += _count_values(line)
+        _check_limits(size, values)
+        yield line
+
+
+def _packed(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    packer = zlib.compressobj(level=6, wbits=_GZIP_FORMAT)
+    yield from map(packer.compress, pieces)
+    yield packer.flush()
+
+
 def _content(path: Path) -> bytes:
     try:
-        _check_size(path.stat().st_size)
+        _check_limits(path.stat().st_size)
         if not path.is_file():
             raise Unfit(f"it is a folder or a device, not a file. {_FOREIGN}")
         return path.read_bytes()
@@ -69,7 +82,7 @@ def _unpacked(content: bytes) -> bytes:
         with gzip.open(io.BytesIO(content)) as stream:
             # Measured before any of it is kept, since a megabyte can unpack to a gigabyte.
             while stream.read(2**20):
-                _check_size(stream.tell())
+                _check_limits(stream.tell())
         return gzip.decompress(content)
     except EOFError as error:
         raise Unfit(_CUT) from error
@@ -78,7 +91,8 @@ def _unpacked(content: bytes) -> bytes:
 
 
 def _parsed(content: bytes) -> Any:
-    _check_values(content)
+    if len(content) > MAX_VALUES:
+        _check_limits(len(content), _count_values(content))
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:
@@ -115,12 +129,13 @@ def _is_stub(rest: str) -> bool:
     return len(rest) <= len(r"\ud83d\ude00") and not rest.endswith("}")
 
 
-def _check_size(size: int) -> None:
+def _count_values(content: bytes) -> int:
+    return content.count(b",") + content.count(b"[") + content.count(b"{")
+
+
+def _check_limits(size: int, values: int = 0) -> None:
+    """Parsed, a tiny value takes some twenty times its bytes, so size alone is no bound."""
     if size > MAX_BYTES:
         raise Unfit(f"its JSON is over the limit of {MAX_BYTES // 2**20} MiB. {_SMALLER}")
-
-
-def _check_values(content: bytes) -> None:
-    """Parsed, a tiny value takes some twenty times its bytes, so size alone is no bound."""
-    if len(content) > MAX_VALUES and sum(map(content.count, b",[{")) > MAX_VALUES:
+    if values > MAX_VALUES:
         raise Unfit(f"it is over the limit of {MAX_VALUES:,} JSON values. {_SMALLER}")

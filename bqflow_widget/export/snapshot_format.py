@@ -1,33 +1,27 @@
-"""A snapshot as a JSON document, and back. `docs/snapshots.md` describes the format.
-
-The fields are those of the models, with defaults left out. So a change to a model is a change
-to the format: it needs a new `VERSION`, and a step in `from_document` that upgrades the old one.
-"""
+"""A snapshot as a JSON document in the form of `snapshot_schema`, and back."""
 
 import json
-from collections.abc import Collection, Iterable
-from contextlib import suppress
-from datetime import MAXYEAR, MINYEAR
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from itertools import chain
-from operator import attrgetter
+from itertools import chain, starmap
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from bqflow_widget.export import snapshot_schema as schema
+from bqflow_widget.export.snapshot_upgrades import UPGRADES, Document
 from bqflow_widget.flow.findings import is_complete
 from bqflow_widget.flow.job import Job, Transition, Value
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.wording import named, one_line
 
 FORMAT = "bqflow-snapshot"
-VERSION = 1
 MAX_JOBS = 1_000_000
 MAX_NESTING = 500
 TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit"
 
-_JOB_TIMES = attrgetter("created_at", "due_at", "started_at", "finished_at", "heartbeat_at")
+_BLANK_JOB = vars(Job(key="", id="", state="missing"))
 _Model = TypeVar("_Model", bound=Value)
 
 
@@ -35,42 +29,52 @@ class Unfit(Exception):
     """Why this is no snapshot, or cannot become one, in words that follow a file's name."""
 
 
-def to_text(snapshot: Snapshot) -> str:
+def to_lines(snapshot: Snapshot) -> Iterator[str]:
     """Strict JSON in ASCII, with a line for each job, so that grep and diff are of use."""
     _check_count(len(snapshot.jobs))
     _check_nesting(snapshot.jobs.values())
     _check_references(snapshot)
-    head = {"format": FORMAT, "version": VERSION, **_without_defaults(snapshot)}
-    del head["jobs"]
-    lines = [f"{_encode(name)}:{_encode(value)}," for name, value in head.items()]
-    jobs = ",\n".join(map(_job_text, snapshot.jobs.values()))
-    return "\n".join(["{", *lines, '"jobs":[', jobs, "]", "}", ""])
+    head = {"format": FORMAT, "version": schema.VERSION, **_stored(snapshot)}
+    yield "{\n"
+    yield from (f"{_encode(name)}:{_encode(value)},\n" for name, value in head.items())
+    for place, job in enumerate(snapshot.jobs.values()):
+        yield (",\n" if place else '"jobs":[\n') + _job_text(job)
+    yield "\n]\n}\n"
 
 
 def from_document(document: Any) -> Snapshot:
     """Takes the parsed document apart as it goes."""
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise Unfit(f'it is JSON, but has no "format": "{FORMAT}". Use a file from flow.save()')
-    _check_version(document.pop("version", None))
+    version = _checked_version(document.pop("version", None))
     entries = document.get("jobs")
     if not isinstance(entries, list):
         raise _damaged('"jobs" is not a list')
     _check_count(len(entries))
+    _upgrade(document, version)
     jobs: dict[str, Job] = {}
-    for place, entry in enumerate(entries):
+    for place, entry in enumerate(document.pop("jobs")):
         job = _job(entry, place)
         if jobs.setdefault(job.key, job) is not job:
             raise _damaged(f"it holds the job {one_line(job.key, 60)} twice")
     _check_nesting(jobs.values())
-    snapshot = _validated(Snapshot, {**document, "jobs": jobs})
+    head = _validated(schema.Snapshot, document)
+    snapshot = Snapshot.model_validate({**vars(head), "jobs": jobs}, from_attributes=True)
     _check_references(snapshot)
-    _check_times(snapshot)
     return snapshot
+
+
+def _upgrade(document: Document, version: int) -> None:
+    for older in range(version, schema.VERSION):
+        try:
+            UPGRADES[older](document)
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+            raise _damaged(f"its fields are not those of format {older}") from None
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Value):
-        return _without_defaults(value)
+        return _stored(value)
     return to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
 
 
@@ -80,23 +84,25 @@ _encode_loosely = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 @cache
 def _defaults(model: type[Value]) -> dict[str, Any]:
-    fields = model.model_fields
+    fields = getattr(schema, model.__name__).model_fields
     return {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
 
 
-def _without_defaults(value: Value) -> dict[str, Any]:
-    defaults = _defaults(type(value))
-    return {name: field for name, field in vars(value).items() if field != defaults[name]}
+def _stored(value: Value) -> dict[str, Any]:
+    """The fields that the schema has for this model, but for those at their defaults."""
+    own = vars(value)
+    return {name: own[name] for name, blank in _defaults(type(value)).items() if own[name] != blank}
 
 
 def _job_text(job: Job) -> str:
-    fields = _without_defaults(job)
+    fields = _stored(job)
     if job.timeline:
         fields["timeline"] = [_trimmed(transition) for transition in job.timeline]
     try:
-        with suppress(ValueError):
+        try:
             return _encode(fields)
-        return _encode(_with_verbatim(fields))
+        except ValueError:
+            return _encode(_with_verbatim(fields))
     except (TypeError, ValueError) as error:
         raise Unfit(
             f"{named(job)} holds a value that JSON cannot ({one_line(str(error), 80)}). "
@@ -129,7 +135,13 @@ def _job(entry: Any, place: int) -> Job:
             entry.update({name: json.loads(text) for name, text in entry.pop("verbatim").items()})
         except (AttributeError, TypeError, ValueError) as error:
             raise _damaged(f"jobs.{place}.verbatim does not hold JSON texts") from error
-    return _validated(Job, entry, "jobs", place)
+    stored = _validated(schema.Job, entry, "jobs", place)
+    fields = _BLANK_JOB | vars(stored)
+    fields["timeline"] = tuple(starmap(Transition, stored.timeline))
+    # Restored as pickle would: validating each job a second time would slow every load.
+    job = Job.__new__(Job)
+    job.__setstate__(stored.__getstate__() | {"__dict__": fields})
+    return job
 
 
 def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:
@@ -161,32 +173,15 @@ def _check_references(snapshot: Snapshot) -> None:
                 raise _damaged(f"{where} names the job {one_line(key, 60)}, which it does not hold")
 
 
-def _check_times(snapshot: Snapshot) -> None:
-    """Refuses the times at which date arithmetic would overflow."""
-    lifetime = snapshot.source.rules.blocked_lifetime
-    if not 1970 <= snapshot.captured_at.year < 9000 or (
-        lifetime and not 0 <= lifetime.days < 36500
-    ):
-        raise _damaged('"captured_at" or "blocked_lifetime" is out of range')
-    jobs, queues = snapshot.jobs.values(), snapshot.facts.queues.values()
-    for time in chain(
-        chain.from_iterable(map(_JOB_TIMES, jobs)),
-        (entry.at for job in jobs for entry in job.timeline),
-        (line.at for lines in snapshot.logs.values() for line in lines),
-        (worker.last_seen for queue in queues for worker in queue.workers or ()),
-    ):
-        if time and not MINYEAR < time.year < MAXYEAR and time.utcoffset():
-            raise _damaged(f"the time {time.isoformat()} is out of range")
-
-
-def _check_version(version: Any) -> None:
+def _checked_version(version: Any) -> int:
     if type(version) not in (int, float) or not version >= 1:
         raise _damaged('"version" is not a number from 1 up')
-    if version != VERSION:
+    if version not in range(1, schema.VERSION + 1):
         raise Unfit(
             f"a newer bqflow saved it in format {one_line(str(version), 20)}, and this one reads "
-            f"up to format {VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
+            f"up to format {schema.VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
         )
+    return int(version)
 
 
 def _check_count(jobs: int) -> None:

@@ -22,6 +22,7 @@ Policy = Literal[
     "ignoreDependencyOnFailure",
     "removeDependencyOnFailure",
 ]
+Problem = Literal["malformed", "unreadable", "cap"]
 ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
 
 BLOCKED: State = "waiting-children"
@@ -108,7 +109,7 @@ class Job(Value):
 
     reason: str | None = None
     """Why the job is `missing` or `unavailable`."""
-    problem: Literal["malformed", "unreadable", "cap"] | None = None
+    problem: Problem | None = None
     """The kind of that reason, for an `unavailable` job."""
     completed_before_removal: bool = False
     """The job is `missing`, but there is evidence that it succeeded."""
@@ -163,7 +164,5 @@ def missing_job(key: str, job_id: str) -> Job:
     return Job(key=key, id=job_id, state="missing", reason="the broker no longer has this job")
 
 
-def unavailable_job(
-    key: str, job_id: str, problem: Literal["malformed", "unreadable", "cap"], reason: str
-) -> Job:
+def unavailable_job(key: str, job_id: str, problem: Problem, reason: str) -> Job:
     return Job(key=key, id=job_id, state="unavailable", problem=problem, reason=reason)

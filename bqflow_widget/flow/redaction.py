@@ -12,7 +12,6 @@ from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
 from bqflow_widget.flow.wording import listed, one_line
 
 _CODE = "redacted"
-TEXT_REMOVED = "(text removed)"
 _REMOVED = "error text removed"
 _ERRORS_GONE = "error texts and stack traces (like errors share a letter)"
 _ERRORS_STAY = "error texts and stack traces, which may quote data"
@@ -37,11 +36,12 @@ def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> 
         if labels is not None:
             update |= _without_errors(job, labels.get(key))
         jobs[key] = job.model_copy(update=update)
-    earlier = [note.message for note in snapshot.notes if note.code == _CODE]
-    errors_gone = not keep_errors or any(_ERRORS_GONE in message for message in earlier)
+    errors_gone = snapshot.errors_redacted or not keep_errors
     note = Finding(code=_CODE, severity="info", message=_what_remains(kept, errors_gone))
     notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
-    return snapshot.model_copy(update={"jobs": jobs, "logs": {}, "notes": notes})
+    return snapshot.model_copy(
+        update={"jobs": jobs, "logs": {}, "notes": notes, "errors_redacted": errors_gone}
+    )
 
 
 class _KeptFields:
@@ -96,7 +96,7 @@ def _error_labels(analysis: Analysis) -> dict[str, str]:
     others = (job for key, job in jobs.items() if key not in grouped and error_text(job))
     groups += [[job.key for job in group] for group in group_by_error(others).values()]
     return {
-        key: f"error {_letters(number)} {TEXT_REMOVED}"
+        key: f"error {_letters(number)} (text removed)"
         for number, keys in enumerate(groups)
         for key in keys
         if error_text(jobs[key])

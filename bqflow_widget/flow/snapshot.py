@@ -9,6 +9,25 @@ from bqflow_widget.flow.job import Job, LogLine, Value
 
 Severity = Literal["error", "warning", "info"]
 
+GapKind = Literal[
+    "queue-not-read",
+    "queue-refused",
+    "queues-failed",
+    "workers-failed",
+    "workers-refused",
+    "workers-on-primary",
+    "stall-settings-failed",
+    "stall-detection-off",
+    "limits-failed",
+    "limits-need-tcp",
+    "group-failed",
+    "groups-need-tcp",
+    "other",
+]
+Limiter = Literal["token-bucket", "fixed-window", "worker", "manual"]
+JobLoss = Literal["removal", "eviction"]
+Stranding = Literal["lost-completion", "reused-id"]
+
 
 class Finding(Value):
     """Something that is wrong with the graph, or worth knowing about it."""
@@ -24,8 +43,6 @@ class Rules(Value):
 
     blocked_lifetime: timedelta | None = None
     """The broker deletes a job that is still blocked this long after its creation."""
-    lifetime_note: str = ""
-    """When that holds."""
     can_detach_failed: bool = False
     """A failed child can be detached, so that its parent runs without it."""
     can_resume: bool = False
@@ -36,8 +53,16 @@ class Rules(Value):
     """A job that returns while a child is unfinished, failed or gone is failed again."""
     workers_always_listed: bool = False
     """No client can take jobs without showing among the workers."""
-    missing_advice: str = ""
-    stranded_advice: str = ""
+    loses_jobs_by: JobLoss | None = None
+    """The usual way in which a job goes missing while it is still awaited."""
+    strands_jobs_by: Stranding | None = None
+    """The usual way in which a job stays blocked with nothing left to wait for."""
+
+    @property
+    def lifetime_note(self) -> str:
+        """What to say beside `blocked_lifetime`, since no reply names the broker's storage."""
+        note = "This holds for memory and SQLite storage, not for PostgreSQL."
+        return note if self.blocked_lifetime else ""
 
 
 class Source(Value):
@@ -58,6 +83,21 @@ class Worker(Value):
     """None if the worker is known to be connected now."""
 
 
+class Gap(Value):
+    """Something that could not be seen, with the error if a read failed."""
+
+    kind: GapKind
+    error: str = ""
+
+
+class RateLimit(Value):
+    """`jobs` in each `period`. A worker's period is unknown; a manual limit's is the time left."""
+
+    limiter: Limiter
+    jobs: int = 0
+    period: timedelta = timedelta()
+
+
 class QueueFacts(Value):
     """The state of a queue that holds a blocker. None always means "could not be seen"."""
 
@@ -65,14 +105,12 @@ class QueueFacts(Value):
     workers: tuple[Worker, ...] | None = None
     ready: int | None = None
     active: int | None = None
-    rate_limit: str | None = None
-    """The rate limit in words, if there is one."""
+    rate_limit: RateLimit | None = None
     rate_limited: bool = False
     concurrency: int | None = None
     stall_after: timedelta | None = None
     """An active job with no heartbeat for this long is stalled."""
-    unseen: tuple[str, ...] = ()
-    """Sentences that say what could not be seen, and why."""
+    unseen: tuple[Gap, ...] = ()
 
 
 class JobFacts(Value):
@@ -90,9 +128,20 @@ class JobFacts(Value):
     """Replaces the queue's setting."""
 
 
+_NO_QUEUE_FACTS = QueueFacts(unseen=(Gap(kind="queue-not-read"),))
+_NO_JOB_FACTS = JobFacts()
+
+
 class Facts(Value):
     queues: dict[str, QueueFacts] = Field(default_factory=dict)
     jobs: dict[str, JobFacts] = Field(default_factory=dict)
+
+    def of(self, job: Job) -> tuple[QueueFacts, JobFacts]:
+        return self.queues.get(job.queue, _NO_QUEUE_FACTS), self.jobs.get(job.key, _NO_JOB_FACTS)
+
+    def stall_limit(self, job: Job) -> timedelta | None:
+        queue, own = self.of(job)
+        return queue.stall_after and (own.stall_after or queue.stall_after)
 
 
 class Snapshot(Value):
@@ -107,6 +156,9 @@ class Snapshot(Value):
     logs: dict[str, tuple[LogLine, ...]] = Field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
     """Findings that only the reader could make, such as a bound that it hit."""
+    capped_at: int | None = None
+    """The `max_jobs` at which reading stopped, if it did."""
+    errors_redacted: bool = False
     open_ended: bool = False
     """Jobs that run after the last ones here may have been missed."""
     unsettled: tuple[str, ...] = ()

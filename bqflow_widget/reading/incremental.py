@@ -6,7 +6,6 @@ from bqflow_widget.errors import BrokerUnavailable, JobNotFound
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import ABSENT, FINISHED, Job
 from bqflow_widget.flow.snapshot import Facts, Snapshot
-from bqflow_widget.flow.verdict.pending_causes import NO_JOB_FACTS, stall_limit
 from bqflow_widget.protocols.reading import Backend, Reader
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, logs_of, pending
@@ -44,8 +43,10 @@ def update_flow(
         raise JobNotFound("None of the flow's jobs is on the broker any more.")
     jobs = _still_linked(traversal, earlier)
     notes = [note for note in earlier.notes if all(key in jobs for key in note.keys)]
-    if traversal.capped and (note := cap_note(job_limit(earlier))) not in notes:
-        notes.append(note)
+    capped_at = earlier.capped_at
+    if traversal.capped and not capped_at:
+        capped_at = job_limit(earlier)
+        notes.append(cap_note(capped_at))
     snapshot = bare_snapshot(
         jobs,
         earlier.start,
@@ -69,7 +70,7 @@ def update_flow(
     logs = logs_of(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
     )
-    return snapshot.model_copy(update={"facts": facts, "logs": logs})
+    return snapshot.model_copy(update={"facts": facts, "logs": logs, "capped_at": capped_at})
 
 
 def _stale_heartbeats(earlier: Snapshot, reader: Reader) -> set[str]:
@@ -79,8 +80,7 @@ def _stale_heartbeats(earlier: Snapshot, reader: Reader) -> set[str]:
         key
         for key, job in earlier.jobs.items()
         if job.heartbeat_at
-        and job.queue in facts.queues
-        and (limit := stall_limit(facts.queues[job.queue], facts.jobs.get(key, NO_JOB_FACTS)))
+        and (limit := facts.stall_limit(job))
         and now - job.heartbeat_at > limit * 0.8
     }
 

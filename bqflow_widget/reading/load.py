@@ -41,8 +41,7 @@ def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
 
 def job_limit(snapshot: Snapshot) -> int:
     """The limit that the flow was read with, as far as it shows."""
-    capped = cap_note(len(snapshot.jobs)) in snapshot.notes
-    return len(snapshot.jobs) if capped else max(MAX_JOBS, 2 * len(snapshot.jobs))
+    return snapshot.capped_at or max(MAX_JOBS, 2 * len(snapshot.jobs))
 
 
 def has_payloads(snapshot: Snapshot) -> bool:
@@ -74,7 +73,10 @@ def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_job
     blocking = blocking_jobs(snapshot)
     facts, logs = reader.facts(pending(blocking)), logs_of(blocking, reader, {})
     notes = (*snapshot.notes, *reader.notes())
-    return snapshot.model_copy(update={"facts": facts, "logs": logs, "notes": notes})
+    capped_at = max_jobs if traversal.capped else None
+    return snapshot.model_copy(
+        update={"facts": facts, "logs": logs, "notes": notes, "capped_at": capped_at}
+    )
 
 
 def _add_later_steps(traversal: Traversal, reader: Reader) -> Search:

@@ -5,13 +5,15 @@ import os
 import stat
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.export.snapshot_format import MAX_NESTING
+from bqflow_widget.export.snapshot_schema import VERSION
 from tests.support.bunqueue import driven_bunqueue, node
-from tests.support.flows import hostile, snapshot, stuck
+from tests.support.flows import flow_of, hostile, snapshot, stuck
 
 
 def refuse(constant):
@@ -51,7 +53,7 @@ def test_a_capped_flow_is_still_incomplete_from_its_file(latest_bunqueue, tmp_pa
 @pytest.mark.parametrize(("name", "packed"), [("a.json", 0), ("a.json.gz", 1), ("A.GZ", 1)])
 def test_the_ending_chooses_gzip(tmp_path, name, packed):
     content = stuck().save(tmp_path / name).read_bytes()
-    assert json.loads(gzip.decompress(content) if packed else content)["version"] == 1
+    assert json.loads(gzip.decompress(content) if packed else content)["version"] == VERSION
     assert snapshot(bq.load(str(tmp_path / name))) == snapshot(stuck())
 
 
@@ -154,6 +156,29 @@ def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(tmp_path):
     assert "file too large" in run.stderr
     assert path.read_bytes() == old
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["flow.json", "flow.json.gz"])
+def test_a_save_holds_one_job_in_memory_at_a_time(tmp_path, name):
+    parents = {"P": None} | {f"c{n}": "P" for n in range(200)}
+    flow = flow_of(parents, data=dict.fromkeys(parents, "x" * 100_000))
+    tracemalloc.start()
+    try:
+        flow.save(tmp_path / name)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 20 * 100_000
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_VALUES"])
+def test_a_save_that_passes_a_limit_midway_leaves_the_old_file(tmp_path, monkeypatch, limit):
+    path = stuck().save(tmp_path / "flow.json")
+    old = path.read_bytes()
+    monkeypatch.setattr(f"bqflow_widget.export.snapshot_file.{limit}", 2000)
+    with pytest.raises(bq.InvalidInput, match="over the limit"):
+        stuck(data={"b": [0] * 2000}).save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]
 
 
 def test_an_interrupted_save_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):

@@ -1,63 +1,88 @@
 """Files that a release has written must open in every later one, and mean the same.
 
-Nothing in `kept/` is ever changed or deleted. A new format version adds its own files there.
+The files of a released version in `kept/` never change. `regenerate.py` writes the others.
 """
 
+import gzip
 import json
 from datetime import timedelta
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.export.snapshot_format import VERSION
-from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.export.snapshot_schema import VERSION
+from bqflow_widget.flow import job as job_models
+from bqflow_widget.flow import snapshot as snapshot_models
+from bqflow_widget.reading.load import MAX_JOBS, job_limit
+from tests.export.regenerate import KEPT, field_list
+from tests.support.flows import snapshot
 
-KEPT = Path(__file__).with_name("kept")
 MANUAL = Path(__file__).parents[2] / "docs" / "snapshot-format.md"
+# Each has a `file` that the first release saved, and the `verdict` and `findings` that it gave.
+# Those named "generated-" hold random facts; the others were read from real brokers.
+with gzip.open(KEPT / "v1-verdicts.jsonl.gz") as lines:
+    V1_CASES = {case["name"]: case for case in map(json.loads, lines)}
 
 
-def kind(schema):
-    """A JSON schema in a few words, which do not move with pydantic's way of spelling it."""
-    if "$ref" in schema:
-        return schema["$ref"].rsplit("/", 1)[1]
-    if "anyOf" in schema:
-        return " | ".join(map(kind, schema["anyOf"]))
-    if "enum" in schema:
-        return " | ".join(map(repr, schema["enum"]))
-    if "items" in schema:
-        return f"[{kind(schema['items'])}]"
-    if isinstance(schema.get("additionalProperties"), dict):
-        return f"{{{kind(schema['additionalProperties'])}}}"
-    limits = [f"{name}={schema[name]}" for name in schema if name.startswith(("min", "max", "pat"))]
-    return " ".join([schema.get("format") or schema.get("type", "any"), *limits])
+def written(folder, text):
+    (folder / "old.json").write_text(text)
+    return folder / "old.json"
 
 
-def fields_now():
-    """Each field with its type and its default, which a file leaves out."""
-    schema = Snapshot.model_json_schema()
-    for model, definition in {"Snapshot": schema, **schema["$defs"]}.items():
-        fields = definition.get("properties") or dict(enumerate(definition["prefixItems"]))
-        for name, field in fields.items():
-            required = name in definition.get("required", range(definition.get("minItems", 0)))
-            default = field.get("default")
-            shown = "" if isinstance(default, dict) else f" = {json.dumps(default)}"
-            optional = shown if "default" in field and shown else ", optional"
-            yield f"{model}.{name}: {kind(field)}{'' if required else optional}"
-
-
-def test_the_models_are_the_format_of_this_version():
-    kept = (KEPT / f"v{VERSION}-fields.txt").read_text().splitlines()
-    assert sorted(fields_now()) == kept, (
-        "A model has changed, and with it the snapshot format. Raise VERSION, upgrade older "
-        "documents in from_document, add the new version's files to kept/, and update the manual."
+def test_the_schema_is_the_format_of_this_version():
+    assert field_list() == (KEPT / f"v{VERSION}-fields.txt").read_text().splitlines(), (
+        "The snapshot schema has changed. If this version is released, raise VERSION and add a "
+        "step to UPGRADES. Then run `python -m tests.export.regenerate`, and update the manual."
     )
+
+
+def test_every_field_of_the_models_is_saved():
+    models = {**vars(job_models), **vars(snapshot_models)}
+    in_models = {
+        f"{name}.{field}"
+        for name, model in models.items()
+        if isinstance(model, type) and issubclass(model, job_models.Value)
+        for field in model.model_fields
+    }
+    in_schema = {line.split(":")[0] for line in field_list()}
+    assert in_models == in_schema | {"Snapshot.jobs"}
+
+
+@pytest.mark.parametrize("name", V1_CASES)
+def test_a_version_1_file_gives_the_verdict_that_it_gave(name, tmp_path):
+    case = V1_CASES[name]
+    flow = bq.load(written(tmp_path, case["file"]))
+    assert flow.why().model_dump(mode="json", exclude_defaults=True) == case["verdict"]
+    assert [finding.message for finding in flow.findings] == case["findings"]
+    assert snapshot(bq.load(flow.save(tmp_path / "new.json"))) == snapshot(flow)
+
+
+def test_version_1_sentences_become_facts(tmp_path):
+    flows = [snapshot(bq.load(written(tmp_path, case["file"]))) for case in V1_CASES.values()]
+    queues = [queue for flow in flows for queue in flow.facts.queues.values()]
+    assert "other" not in {gap.kind for queue in queues for gap in queue.unseen}
+    limiters = {queue.rate_limit.limiter for queue in queues if queue.rate_limit}
+    assert limiters == set(get_args(snapshot_models.Limiter))
+    capped = [flow for flow in flows if job_limit(flow) != MAX_JOBS]
+    assert capped
+    assert all(job_limit(flow) == len(flow.jobs) for flow in capped)
+    assert {flow.errors_redacted for flow in flows} == {True, False}
+
+
+def test_a_version_1_file_serves_as_a_pin_and_is_left_as_it_is(tmp_path):
+    old = (KEPT / "v1-bunqueue.json").read_text()
+    pin = written(tmp_path, old)
+    with bq.connect() as broker:
+        assert broker.flow("charge", pin=pin).why() == bq.load(pin).why()
+    assert pin.read_text() == old
 
 
 def test_the_manual_names_every_field():
     manual = MANUAL.read_text("utf-8")
-    names = {line.split(":")[0].split(".")[1] for line in fields_now()}
-    assert {name for name in names if not name.isdigit() and f"`{name}`" not in manual} == set()
+    names = {line.split(":")[0].split(".")[1] for line in field_list()}
+    assert {name for name in names if f"`{name}`" not in manual} == set()
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))

@@ -81,7 +81,8 @@ DEEP = "[" * 501 + "]" * 501
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda d: d.update(version=2, jobs="new"), "a newer bqflow saved it in format 2"),
+        (lambda d: d.update(version=3, jobs="new"), "a newer bqflow saved it in format 3"),
+        (lambda d: d.update(version=1, source=[]), "not those of format 1"),
         (lambda d: d.pop("version"), '"version" is not a number'),
         (lambda d: d.update(version=True), '"version" is not a number'),
         (lambda d: d.pop("captured_at"), "captured_at: Field required"),
@@ -97,9 +98,12 @@ DEEP = "[" * 501 + "]" * 501
         (lambda d: d["jobs"][1].update(state="\x1b[2J"), "jobs.1.state: Input should be"),
         (lambda d: d["jobs"][1].update(colour="red"), "jobs.1.colour: Extra inputs"),
         (lambda d: d["jobs"][1].update(created_at="2026-03-01 11:00"), "should have timezone"),
-        (lambda d: d["jobs"][1].update(due_at="9999-12-31T23:59:59-23:00"), "out of range"),
-        (lambda d: d.update(captured_at="9999-12-31T23:59:59Z"), "out of range"),
-        (lambda d: d["source"].update(rules={"blocked_lifetime": "P999999999D"}), "out of range"),
+        (lambda d: d["jobs"][1].update(due_at="9999-12-31T23:59:59-23:00"), "due_at: Input"),
+        (lambda d: d.update(captured_at="9999-12-31T23:59:59Z"), "captured_at: Input"),
+        (
+            lambda d: d["source"].update(rules={"blocked_lifetime": "P999999999D"}),
+            "lifetime: Input",
+        ),
         (lambda d: d["jobs"][1].update(verbatim={"data": "{"}), "jobs.1.verbatim"),
         (lambda d: d["jobs"][1].update(data=json.loads(DEEP)), "payload of a is nested more"),
         (lambda d: d["jobs"][1].update(verbatim={"data": DEEP}), "payload of a is nested more"),

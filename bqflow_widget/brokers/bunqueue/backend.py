@@ -14,21 +14,12 @@ from bqflow_widget.protocols.task import Task
 
 _RULES = Rules(
     blocked_lifetime=timedelta(hours=1),
-    lifetime_note="This holds for memory and SQLite storage, not for PostgreSQL.",
     can_resume=True,
     removal_hides_success=True,
-    missing_advice=(
-        "There is no safe fix: Bunqueue cannot detach a job that is gone. Save this flow for its "
-        "data, and submit the unfinished work again as a new flow."
-    ),
-    stranded_advice=(
-        "There is no safe fix: Bunqueue has lost track of a finished job, and will not look again. "
-        "Save this flow for its results, and submit the blocked job again as a new flow."
-    ),
+    loses_jobs_by="removal",
+    strands_jobs_by="lost-completion",
 )
-_POSTGRES_RULES = _RULES.model_copy(
-    update={"blocked_lifetime": None, "lifetime_note": "", "can_detach_failed": True}
-)
+_POSTGRES_RULES = _RULES.model_copy(update={"blocked_lifetime": None, "can_detach_failed": True})
 
 
 class BunqueueBackend:

@@ -10,8 +10,7 @@ from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import READY, Job
-from bqflow_widget.flow.snapshot import Facts, JobFacts, QueueFacts, Worker
-from bqflow_widget.flow.wording import count, span
+from bqflow_widget.flow.snapshot import Facts, Gap, GapKind, JobFacts, QueueFacts, RateLimit, Worker
 
 T = TypeVar("T")
 
@@ -26,7 +25,7 @@ class FactFinder:
     def __init__(self, requests: Requests, listings: Listings) -> None:
         self._requests = requests
         self._listings = listings
-        self._unseen: list[str] = []
+        self._unseen: list[Gap] = []
         self._positions_sought = 0
 
     def gather(self, pending: Sequence[Job]) -> Facts:
@@ -36,8 +35,10 @@ class FactFinder:
         if not by_queue:
             return Facts()
         get = self._requests.get
-        workers = self._try("The workers", lambda: get("/workers", _workers_by_queue))
-        summary = self._try("The queues", lambda: get("/queues/summary", _summary_by_queue)) or {}
+        workers = self._try("workers-failed", lambda: get("/workers", _workers_by_queue))
+        summary = (
+            self._try("queues-failed", lambda: get("/queues/summary", _summary_by_queue)) or {}
+        )
         unseen_by_all = tuple(self._unseen)
         queues, jobs = {}, {}
         for queue, own in list(by_queue.items())[:_MOST_QUEUES]:
@@ -61,11 +62,11 @@ class FactFinder:
                 jobs[job.key] = JobFacts(stall_after=timedelta(milliseconds=own_limit))
         return Facts(queues=queues, jobs=jobs)
 
-    def _try(self, what: str, read: Callable[[], T]) -> T | None:
+    def _try(self, gap: GapKind, read: Callable[[], T]) -> T | None:
         try:
             return read()
         except FAILED_READ as error:
-            self._unseen.append(f"{what} could not be read. {error}")
+            self._unseen.append(Gap(kind=gap, error=str(error)))
             return None
 
     def _stall_after(self, queue: str) -> timedelta | None:
@@ -73,30 +74,34 @@ class FactFinder:
             config = reply["config"]
             if config["enabled"]:
                 return timedelta(milliseconds=config["stallInterval"])
-            self._unseen.append("Stall detection is off, so a dead worker would not show.")
+            self._unseen.append(Gap(kind="stall-detection-off"))
             return None
 
         get = self._requests.get
         return self._try(
-            "Stall settings", lambda: get(queue_path(queue, "/stall-config"), interval)
+            "stall-settings-failed", lambda: get(queue_path(queue, "/stall-config"), interval)
         )
 
     def _limits(self, queue: str) -> dict[str, Any]:
         if not self._requests.on_tcp:
-            self._unseen.append("Rate and concurrency limits can only be read with tcp=.")
+            self._unseen.append(Gap(kind="limits-need-tcp"))
             return {}
         command = {"cmd": "GetQueueLimits", "queue": queue}
-        return self._try("The limits", lambda: self._requests.ask_tcp(command, _limit_facts)) or {}
+        return (
+            self._try("limits-failed", lambda: self._requests.ask_tcp(command, _limit_facts)) or {}
+        )
 
     def _in_paused_groups(self, queue: str, ready: Sequence[Job]) -> dict[str, JobFacts]:
         groups = {job.key: str(job.options["groupId"]) for job in ready if "groupId" in job.options}
         if groups and not self._requests.on_tcp:
-            self._unseen.append("Whether a job's group is paused can only be read with tcp=.")
+            self._unseen.append(Gap(kind="groups-need-tcp"))
 
         def is_paused(group: str) -> bool | None:
             command = {"cmd": "IsGroupPaused", "queue": queue, "groupId": group}
             ask = self._requests.ask_tcp
-            return self._try("A group", lambda: ask(command, lambda r: bool(r["data"]["paused"])))
+            return self._try(
+                "group-failed", lambda: ask(command, lambda r: bool(r["data"]["paused"]))
+            )
 
         paused = set(filter(is_paused, list(dict.fromkeys(groups.values()))[:_MOST_GROUPS]))
         return {key: JobFacts(group_paused=True) for key in groups if groups[key] in paused}
@@ -155,7 +160,9 @@ def _limit_facts(reply: Any) -> dict[str, Any]:
     if limits.get("concurrencyLimit") is not None:
         facts["concurrency"] = int(limits["concurrencyLimit"])
     if rate := limits.get("rateLimit"):
-        period = span(timedelta(milliseconds=rate["duration"]))
-        facts["rate_limit"] = f"{count(int(rate['max']), 'job')} in {period}"
+        period = timedelta(milliseconds=rate["duration"])
+        facts["rate_limit"] = RateLimit(
+            limiter="token-bucket", jobs=int(rate["max"]), period=period
+        )
         facts["rate_limited"] = (limits.get("rateLimitTtl") or 0) > 0
     return facts

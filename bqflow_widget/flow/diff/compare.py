@@ -10,7 +10,6 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.diff.matching import canonical, is_same_flow, match_by_place
 from bqflow_widget.flow.graph import Edge, Graph
 from bqflow_widget.flow.job import ABSENT, Job
-from bqflow_widget.flow.redaction import TEXT_REMOVED
 from bqflow_widget.flow.verdict.error_groups import group_by_error
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
 from bqflow_widget.flow.wording import STATE_WORDS, named, one_line, span
@@ -93,6 +92,7 @@ def compare(before: Analysis, after: Analysis) -> Difference:
         forth, back = _if_in(new), _if_in(old)
     else:
         forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
+    same_redaction = before.snapshot.errors_redacted == after.snapshot.errors_redacted
     gone, changed = [], []
     for key, job in old.jobs.items():
         if (later_key := forth(key)) is None:
@@ -101,7 +101,7 @@ def compare(before: Analysis, after: Analysis) -> Difference:
         later = new.jobs[later_key]
         if same_flow and vars(job) == vars(later):
             continue
-        if fields := tuple(_changed_fields(job, later, same_flow)):
+        if fields := tuple(_changed_fields(job, later, same_flow, same_redaction)):
             changed.append(JobChange(job, later, fields))
     none_added = len(new.jobs) == len(old.jobs) - len(gone)
     same_links = same_flow and (old.tree == new.tree if old.tree else old.edges == new.edges)
@@ -124,7 +124,7 @@ def _if_in(graph: Graph) -> _Counterpart:
     return lambda key: key if key in jobs else None
 
 
-def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
+def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -> Iterator[str]:
     # In another run, a job that was removed after it succeeded did what a completed one did.
     if old.state != new.state and (same_flow or not (old.succeeded and new.succeeded)):
         yield "state"
@@ -132,7 +132,7 @@ def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
         return
     if old.attempts != new.attempts:
         yield "attempts"
-    comparable = not (old.error and new.error) or _is_hidden(old) == _is_hidden(new)
+    comparable = same_redaction or not (old.error and new.error)
     differs = old.error != new.error and comparable
     if differs and (same_flow or len(group_by_error([old, new])) > 1):
         yield "error"
@@ -142,10 +142,6 @@ def _changed_fields(old: Job, new: Job, same_flow: bool) -> Iterator[str]:
         yield "queue"
     if same_flow:
         yield from _edited_fields(old, new)
-
-
-def _is_hidden(job: Job) -> bool:
-    return (job.error or "").endswith(TEXT_REMOVED)
 
 
 def _edited_fields(old: Job, new: Job) -> Iterator[str]:

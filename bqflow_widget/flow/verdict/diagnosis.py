@@ -18,15 +18,16 @@ _DOUBTS = ("root-gone", "cap", "search", "unreadable")
 def diagnose(graph: Graph, complete: bool) -> Verdict:
     snapshot = graph.snapshot
     trace = Trace(graph)
-    blockers = [*failure_blockers(trace), *graph_blockers(trace), *pending_blockers(trace)]
+    structural = list(graph_blockers(trace))
+    blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
     status = _status(trace, blockers, complete)
     doubted = any(blocker.cause == "unknown" for blocker in blockers)
     if (status == "unknown" and not doubted) or (status == "failed" and not blockers):
-        blockers.append(_beyond_sight(snapshot))
+        blockers.append(_partly_read(snapshot))
     blockers.sort(key=_rank)
     counts = count_states(snapshot.jobs.values())
     expiry = next(iter(expiring(snapshot)), None)
-    headline = _headline(trace, status, blockers)
+    headline = _headline(trace, status, blockers, structural)
     remarks = [tally(counts), *_remarks(trace, complete)]
     if expiry:
         doomed = named(snapshot.jobs[expiry[1]])
@@ -59,7 +60,7 @@ def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
     return not blocker.needs_person, cause, -len(blocker.keys), blocker.keys[0]
 
 
-def _beyond_sight(snapshot: Snapshot) -> Blocker:
+def _partly_read(snapshot: Snapshot) -> Blocker:
     """Nothing that was read needs a person, but not everything was read."""
     notes = [note for note in snapshot.notes if note.code in _DOUBTS and note.severity != "info"]
     unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
@@ -81,7 +82,9 @@ def _beyond_sight(snapshot: Snapshot) -> Blocker:
     )
 
 
-def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
+def _headline(
+    trace: Trace, status: Status, blockers: Sequence[Blocker], structural: Sequence[Blocker]
+) -> str:
     snapshot = trace.graph.snapshot
     root = snapshot.jobs[snapshot.root]
     name = one_line(root.label, 60)
@@ -99,7 +102,9 @@ def _headline(trace: Trace, status: Status, blockers: Sequence[Blocker]) -> str:
         return f"{name} failed: {first.message}{more}"
     certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
     holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)
-    if len(first.keys) > 1 and holding == len(first.keys) and first.message[0].isdigit():
+    # A count is not put before another number. Structural blockers name their jobs; others count.
+    numeric_name = one_line(snapshot.jobs[first.keys[0]].label)[:1].isdigit()
+    if holding == len(first.keys) > 1 and (numeric_name or first not in structural):
         return f"{name} is held up: {first.message}{more}"
     return f"{name} waits on {count(holding, 'job')}: {first.message}{more}"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.snapshot import JobLoss, Stranding
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker, Cause, Remedy
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
@@ -11,6 +12,24 @@ _RULE_OUT_SUCCESS = (
     "First rule out that it had removeOnComplete and returned nothing: its parent would then "
     "run as soon as the other children finish."
 )
+
+_MISSING_ADVICE: dict[JobLoss | None, str] = {
+    None: "",
+    "removal": "There is no safe fix: Bunqueue cannot detach a job that is gone. Save this flow "
+    "for its data, and submit the unfinished work again as a new flow.",
+    "eviction": "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy "
+    "noeviction. Add the job again with the same id and opts.parent, or remove the parent and add "
+    "the flow anew.",
+}
+_STRANDED_ADVICE: dict[Stranding | None, str] = {
+    None: "",
+    "lost-completion": "There is no safe fix: Bunqueue has lost track of a finished job, and will "
+    "not look again. Save this flow for its results, and submit the blocked job again as a new "
+    "flow.",
+    "reused-id": "Most likely it was added with a child id that another parent already owned, "
+    "which BullMQ reports as a success. Remove it and add the flow again with new ids, or add a "
+    "fresh child to it with opts.parent.",
+}
 
 
 def graph_blockers(trace: Trace) -> Iterator[Blocker]:
@@ -57,10 +76,8 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
                 awaited.append(job)
                 waiters[waiter.key] = waiter
     rules = trace.graph.snapshot.source.rules
-    predicate, advice = (
-        f"{_is(awaited)} gone from the broker, but still awaited",
-        rules.missing_advice,
-    )
+    predicate = f"{_is(awaited)} gone from the broker, but still awaited"
+    advice = _MISSING_ADVICE[rules.loses_jobs_by]
     if rules.removal_hides_success and len(awaited) > len(waiters):
         predicate = "are gone from the broker, and at least one of them is still awaited"
     if rules.removal_hides_success and any(
@@ -93,7 +110,7 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
         "stranded",
         jobs,
         f"{_is(jobs)} blocked, though nothing is left to wait for",
-        trace.graph.snapshot.source.rules.stranded_advice,
+        _STRANDED_ADVICE[trace.graph.snapshot.source.rules.strands_jobs_by],
         f"It waits for {count(needed, 'job')}, and none is unfinished."
         if needed
         else "It waits for no job at all.",

@@ -15,16 +15,8 @@ RULES = Rules(
     can_resume=True,
     retry_needs_children=True,
     workers_always_listed=True,
-    missing_advice=(
-        "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy noeviction. "
-        "Add the job again with the same id and opts.parent, or remove the parent and add the "
-        "flow anew."
-    ),
-    stranded_advice=(
-        "Most likely it was added with a child id that another parent already owned, which BullMQ "
-        "reports as a success. Remove it and add the flow again with new ids, or add a fresh "
-        "child to it with opts.parent."
-    ),
+    loses_jobs_by="eviction",
+    strands_jobs_by="reused-id",
 )
 
 

@@ -13,8 +13,8 @@ from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Facts, JobFacts, QueueFacts, Worker
-from bqflow_widget.flow.wording import count, one_line, span
+from bqflow_widget.flow.snapshot import Facts, Gap, JobFacts, QueueFacts, RateLimit, Worker
+from bqflow_widget.flow.wording import one_line
 
 MAX_LIST_SEARCH = 100_000
 """How far LPOS looks from each end of a waiting list."""
@@ -40,7 +40,7 @@ class _Counts(NamedTuple):
 class _Clients(NamedTuple):
     names: dict[str, str]
     """By the client's address, which tells a person more than its number does."""
-    unseen: str | None = None
+    unseen: Gap | None = None
 
 
 class FactFinder:
@@ -60,7 +60,7 @@ class FactFinder:
         for queue, members in by_queue.items():
             counts = _Counts(*islice(replies, len(_Counts._fields)))
             if refusal := next((n for n in counts if isinstance(n, Refusal)), None):
-                unseen = f"Redis refused to show the queue: {one_line(str(refusal))}."
+                unseen = Gap(kind="queue-refused", error=one_line(str(refusal)))
                 queues[members[0].queue] = QueueFacts(unseen=(unseen,))
                 continue
             queues[members[0].queue] = self._queue(queue, members[0].queue, counts)
@@ -70,12 +70,12 @@ class FactFinder:
         return Facts(queues=queues, jobs=jobs)
 
     def _queue(self, queue: str, name: str, counts: _Counts) -> QueueFacts:
-        paused, concurrency, most, duration = counts.settings
+        paused, concurrency = counts.settings[:2]
         node = self._caller.server.node_for(queue)
         if node not in self._clients:
             self._clients[node] = self._caller.server.run(node, self._caller.task, self._clients_of)
         clients = self._clients[node]
-        rate_limit, limited = _rate_limit(_number(most), _number(duration), counts)
+        rate_limit, limited = _rate_limit(counts)
         return QueueFacts(
             paused=paused is not None,
             workers=None if clients.unseen else self._workers(queue, name, clients),
@@ -89,10 +89,10 @@ class FactFinder:
 
     def _clients_of(self, connection: NodeConnection) -> _Clients:
         if connection.hello.get("role") == "replica":
-            return _Clients({}, "Workers connect to the primary, and this Redis is a replica.")
+            return _Clients({}, Gap(kind="workers-on-primary"))
         (listing,) = connection.ask([("CLIENT", "LIST")])
         if not isinstance(listing, str):
-            return _Clients({}, "Workers cannot be listed: this user may not run CLIENT LIST.")
+            return _Clients({}, Gap(kind="workers-refused"))
         names = {}
         for line in listing.splitlines():
             client = dict(pair.partition("=")[::2] for pair in line.split(" "))
@@ -203,16 +203,19 @@ def _searching(key: str, ids: Sequence[str], listed: bool) -> list[Command]:
     return [("LLEN", key), *searches]
 
 
-def _rate_limit(most: int | None, duration: int | None, counts: _Counts) -> tuple[str | None, bool]:
+def _rate_limit(counts: _Counts) -> tuple[RateLimit | None, bool]:
+    """The limit, and whether it is reached."""
+    most, duration = map(_number, counts.settings[2:])
     started = (_number(counts.started) or 0) if counts.window_left > 0 else 0
     if started >= _LIMITED_BY_HAND:
-        left = span(timedelta(milliseconds=min(counts.window_left, 10**15)))
-        return f"no jobs for another {left} (set by hand)", True
+        left = timedelta(milliseconds=min(counts.window_left, 10**15))
+        return RateLimit(limiter="manual", period=left), True
     if most and duration:
-        return f"{count(most, 'job')} per {span(timedelta(milliseconds=duration))}", started >= most
+        period = timedelta(milliseconds=duration)
+        return RateLimit(limiter="fixed-window", jobs=most, period=period), started >= most
     # A worker's own limit is not in Redis. Idle workers beside ready jobs show that it is reached.
     if started and not counts.active:
-        return f"{count(started, 'job')} per window (set by its workers)", True
+        return RateLimit(limiter="worker", jobs=started), True
     return None, False
 
 

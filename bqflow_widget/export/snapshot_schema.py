@@ -1,0 +1,154 @@
+"""What a snapshot file holds, in the current version. `docs/snapshot-format.md` describes it.
+
+Each record is stored for the model of the same name. A field that a model has and its record
+lacks is not saved. A file leaves out defaults, so a new field with a default is absent from
+older files, and needs no upgrade.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+from pydantic import AwareDatetime, Field
+
+from bqflow_widget.flow.job import Policy, Problem, State, Value
+from bqflow_widget.flow.snapshot import GapKind, JobLoss, Limiter, Severity, Stranding
+
+VERSION = 2
+
+# Past these bounds, date arithmetic would overflow.
+_FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+Time = Annotated[AwareDatetime, Field(ge=_FIRST, le=_LAST)]
+Now = Annotated[AwareDatetime, Field(ge=_FIRST.replace(year=1970), lt=_FIRST.replace(year=9000))]
+Lifetime = Annotated[timedelta, Field(ge=timedelta(), lt=timedelta(days=36500))]
+# State, time, error, attempt and worker, without trailing nulls.
+Transition = Annotated[
+    tuple[str, Time]
+    | tuple[str, Time, str | None]
+    | tuple[str, Time, str | None, int | None]
+    | tuple[str, Time, str | None, int | None, str | None],
+    Field(union_mode="left_to_right"),
+]
+
+
+class Job(Value):
+    key: str
+    id: str
+    state: State
+    queue: str = ""
+    name: str = ""
+    parent: str | None = None
+    children: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()
+    policies: tuple[Policy, ...] = ()
+    data: Any = None
+    result: Any = None
+    has_result: bool = False
+    has_payloads: bool = True
+    error: str | None = None
+    stack: tuple[str, ...] = ()
+    pending_failure: str | None = None
+    attempts: int = 0
+    max_attempts: int = 1
+    priority: int = 0
+    progress: float = 0
+    progress_message: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    created_at: Time | None = None
+    due_at: Time | None = None
+    retry_at: Time | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    heartbeat_at: Time | None = None
+    timeline: tuple[Transition, ...] = ()
+    timeline_complete: bool = True
+    reason: str | None = None
+    problem: Problem | None = None
+    completed_before_removal: bool = False
+
+
+class LogLine(Value):
+    message: str
+    at: Time | None = None
+    level: str | None = None
+
+
+class Finding(Value):
+    code: str
+    severity: Severity
+    message: str
+    keys: tuple[str, ...] = ()
+
+
+class Rules(Value):
+    blocked_lifetime: Lifetime | None = None
+    can_detach_failed: bool = False
+    can_resume: bool = False
+    removal_hides_success: bool = False
+    retry_needs_children: bool = False
+    workers_always_listed: bool = False
+    loses_jobs_by: JobLoss | None = None
+    strands_jobs_by: Stranding | None = None
+
+
+class Source(Value):
+    kind: str
+    address: str
+    rules: Rules = Rules()
+
+
+class Worker(Value):
+    id: str
+    name: str = ""
+    last_seen: Time | None = None
+
+
+class Gap(Value):
+    kind: GapKind
+    error: str = ""
+
+
+class RateLimit(Value):
+    limiter: Limiter
+    jobs: int = 0
+    period: timedelta = timedelta()
+
+
+class QueueFacts(Value):
+    paused: bool | None = None
+    workers: tuple[Worker, ...] | None = None
+    ready: int | None = None
+    active: int | None = None
+    rate_limit: RateLimit | None = None
+    rate_limited: bool = False
+    concurrency: int | None = None
+    stall_after: timedelta | None = None
+    unseen: tuple[Gap, ...] = ()
+
+
+class JobFacts(Value):
+    ahead: int | None = None
+    lost: bool = False
+    group_paused: bool = False
+    lease_lost: bool = False
+    stall_after: timedelta | None = None
+
+
+class Facts(Value):
+    queues: dict[str, QueueFacts] = Field(default_factory=dict)
+    jobs: dict[str, JobFacts] = Field(default_factory=dict)
+
+
+class Snapshot(Value):
+    """The document, but for its `format`, `version` and list of `jobs`."""
+
+    source: Source
+    captured_at: Now
+    root: str
+    start: str
+    facts: Facts = Facts()
+    logs: dict[str, tuple[LogLine, ...]] = Field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+    capped_at: Annotated[int, Field(ge=1)] | None = None
+    errors_redacted: bool = False
+    open_ended: bool = False
+    unsettled: tuple[str, ...] = ()
