@@ -37,7 +37,10 @@ class Inspector:
         elif job and broker:
             self._why_no_details = "Reading…"
             self.reader.start(
-                "Reading", lambda *_: broker.details(job.key), self._received, self._failed
+                "Reading",
+                lambda _, cancel: broker.details(job.key, cancel=cancel),
+                self._received,
+                self._failed,
             )
         else:
             self._why_no_details = "A recording holds the logs of its first blockers only."

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from bqflow_widget.flow.wording import printable
 from bqflow_widget.view.styles import STATES
+from bqflow_widget.widget.runner import explain
 
 MOST_CHARACTERS = 20_000
 _NOTE_TONES = {"info": "blue", "ok": "green", "warning": "amber", "error": "red"}
@@ -35,6 +36,14 @@ def muted(*content: object) -> Markup:
 
 def note(*content: object, kind: Literal["info", "ok", "warning", "error"] = "info") -> Markup:
     return tag("div", *content, classes=f"bqf-note bqf-{_NOTE_TONES[kind]}")
+
+
+def error(problem: BaseException) -> Markup:
+    return note(explain(problem), kind="error")
+
+
+def busy(words: str) -> Markup:
+    return tag("span", words, classes="bqf-busy")
 
 
 def state_badge(state: str) -> Markup:

@@ -10,12 +10,12 @@ import traitlets
 
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.wording import printable
-from bqflow_widget.protocols.task import Progress
+from bqflow_widget.protocols.task import OnProgress, Progress
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.lock import StateLock
 
 T = TypeVar("T")
-Work = Callable[[Callable[[Progress], None], threading.Event], T]
+Work = Callable[[OnProgress, threading.Event], T]
 
 _PROGRESS_SECONDS = 0.1
 _log = logging.getLogger("bqflow_widget")
@@ -95,7 +95,7 @@ class Runner(Observable):
     ) -> None:
         """As `start`, for work that yields: `each` gets every item under the lock, as it comes."""
 
-        def relay(progress: Callable[[Progress], None], cancel: threading.Event) -> None:
+        def relay(progress: OnProgress, cancel: threading.Event) -> None:
             for item in work(progress, cancel):
                 with self._lock:
                     if self._current is not cancel:
@@ -151,7 +151,7 @@ class Runner(Observable):
             if not self.busy:  # The receiver may have started the next piece of work.
                 self._finish()
 
-    def _reporter(self, cancel: threading.Event) -> Callable[[Progress], None]:
+    def _reporter(self, cancel: threading.Event) -> OnProgress:
         shown_at = 0.0
 
         def report(progress: Progress) -> None:

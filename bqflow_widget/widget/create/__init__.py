@@ -1,5 +1,1 @@
 """The Create tab."""
-
-from bqflow_widget.widget.create.tab import CreateTab
-
-__all__ = ["CreateTab"]

@@ -1,10 +1,11 @@
 """What the Create tab says about a text, and about what the broker made of it."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
+from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.document import arguments_in, as_python, position_of
@@ -15,16 +16,12 @@ from bqflow_widget.export.svg import svg_image
 from bqflow_widget.flow.wording import count
 from bqflow_widget.widget import markup
 
-if TYPE_CHECKING:
-    from bqflow_widget.api.broker import Broker
-
 _ROWS_SHOWN = 10
 
 
 class Accepted(NamedTuple):
     """A text that can be added, with all that is shown for it."""
 
-    method: Method
     arguments: list[Any]
     jobs: int
     preview: Markup
@@ -36,7 +33,7 @@ class Rejected(NamedTuple):
     position: Position | None = None
 
 
-def review(broker: "Broker", method: Method, text: str) -> Accepted | Rejected:
+def review(broker: Broker, method: Method, text: str) -> Accepted | Rejected:
     try:
         arguments = arguments_in(text, method)
         plan = broker.plan(method, *arguments)
@@ -47,7 +44,7 @@ def review(broker: "Broker", method: Method, text: str) -> Accepted | Rejected:
         return Rejected(f"line {position.line}: {problem}", position)
     if not plan:
         return Rejected("The list is empty: write at least one job.")
-    return Accepted(method, arguments, len(plan), _preview(plan), _python(method, arguments))
+    return Accepted(arguments, len(plan), _preview(plan), _python(method, arguments))
 
 
 def result_html(created: Created) -> Markup:

@@ -1,15 +1,17 @@
-"""The short ways to an action: under the verdict, and at the foot of the inspector."""
+"""Buttons for the likeliest actions: under the verdict, and at the foot of the inspector."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
 
@@ -25,17 +27,17 @@ class _Offer(NamedTuple):
     primary: bool = False
 
 
-class _Bar(ipywidgets.VBox):  # type: ignore[misc]
+class _Bar(parts.Form):
     """Buttons that each open a preview below them."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, broker: Broker, *, of_selection: bool) -> None:
+        super().__init__(session)
+        self._broker = broker
         self._drawn: tuple[Sequence[_Offer], str] | None = None
-        self._buttons = ipywidgets.HBox().add_class("bqf-row")
-        self.confirmation = Confirmation(session)
-        super().__init__([self._buttons, self.confirmation])
-        self.add_class("bqf-stack")
-        self.confirmation.observe(self._show_if_needed, "children")
+        self._buttons = parts.row()
+        self.confirmation = Confirmation(session, of_selection=of_selection)
+        self.children = [self._buttons, ConfirmationCard(session, self.confirmation)]
+        self.confirmation.watch(["stage"], self._show_if_needed)
 
     def _offer(self, offers: Sequence[_Offer], remark: str = "") -> None:
         # A live flow changes often, and a button must not vanish under the pointer.
@@ -47,39 +49,27 @@ class _Bar(ipywidgets.VBox):  # type: ignore[misc]
         self._show_if_needed()
 
     def _button(self, offer: _Offer) -> ipywidgets.Button:
-        button = ipywidgets.Button(
-            description=offer.label,
-            tooltip=offer.tooltip,
-            disabled=not offer.enabled,
-            button_style="primary" if offer.primary else "",
-        )
-        button.on_click(lambda _: self._open(offer))
-        return button
-
-    def _open(self, offer: _Offer) -> None:
-        with self._session.handling():
+        def open_preview() -> None:
             flow = self._session.flow
             if flow and offer.key in flow.jobs:
                 self.confirmation.preview(flow.jobs[offer.key], offer.action)
 
-    def _show_if_needed(self, _: Any = None) -> None:
-        parts.set_visible(self._buttons, bool(self._buttons.children))
-        parts.set_visible(self, bool(self._buttons.children or self.confirmation.children))
+        look = {"tooltip": offer.tooltip, "button_style": "primary" if offer.primary else ""}
+        return self.button(offer.label, open_preview, disabled=not offer.enabled, **look)
+
+    def _show_if_needed(self) -> None:
+        parts.set_visible(self, bool(self._buttons.children or self.confirmation.stage))
 
 
 class RemedyBar(_Bar):
     """The verdict's remedies, in their order. A read-only connection may still preview them."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        session.observe(lambda _: self.confirmation.dismiss(), "opened")
-        session.observe(self._draw, "flow")
-        self._draw()
+    def __init__(self, session: Session, broker: Broker) -> None:
+        super().__init__(session, broker, of_selection=False)
+        session.watch(["flow"], self._draw)
 
-    def _draw(self, _: Any = None) -> None:
-        flow, broker = self._session.flow, self._session.broker
-        if flow is None or broker is None:
-            self._offer([])
+    def _draw(self) -> None:
+        if (flow := self._session.flow) is None:
             return
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
@@ -94,7 +84,7 @@ class RemedyBar(_Bar):
                 _remedy_label(action, flow.jobs[key], remedy),
                 remedy.text if remedy.ready else f"Not yet. {remedy.text}",
                 enabled=remedy.ready,
-                primary=remedy.ready and number == 0 and not broker.why_not_writable,
+                primary=remedy.ready and number == 0 and not self._broker.why_not_writable,
             )
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
@@ -105,18 +95,15 @@ class RemedyBar(_Bar):
 class ActionBar(_Bar):
     """What can be done to the selected job in its state."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        session.observe(lambda _: self.confirmation.dismiss(), ["opened", "selected"])
-        session.observe(self._draw, ["flow", "selected"])
-        self._draw()
+    def __init__(self, session: Session, broker: Broker) -> None:
+        super().__init__(session, broker, of_selection=True)
+        session.watch(["flow", "selected"], self._draw)
 
-    def _draw(self, _: Any = None) -> None:
-        broker, job = self._session.broker, self._session.job
-        if broker is None or job is None:
+    def _draw(self) -> None:
+        if (job := self._session.job) is None:
             self._offer([])
             return
-        handle = broker.job(job)
+        handle = self._broker.job(job)
         offers = []
         for action in handle.valid_actions:
             if ACTIONS[action].in_inspector:

@@ -1,25 +1,25 @@
 """One action, from its preview to its outcome."""
 
-from collections.abc import Callable, Mapping
+import inspect
+import threading
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import ipywidgets
-from markupsafe import Markup
+import traitlets
 
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.api.job_handle import JobHandle
-from bqflow_widget.errors import ConfirmationRequired, InvalidInput, OutcomeUnknown
+from bqflow_widget.errors import ConfirmationRequired, InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
-from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.runner import explain
+from bqflow_widget.protocols.task import OnProgress
+from bqflow_widget.widget.runner import Observable
 from bqflow_widget.widget.session import Session
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     handle: JobHandle
     action: str
     arguments: Mapping[str, Any]
@@ -28,37 +28,54 @@ class _Request(NamedTuple):
     def title(self) -> str:
         return f"{ACTIONS[self.action].label}: {named(self.handle.seen)}"
 
-    def send(self) -> ActionEntry | bool:
-        confirmed = {"confirm": True} if ACTIONS[self.action].needs_confirmation else {}
-        outcome: ActionEntry | bool = getattr(self.handle, self.action)(
-            **self.arguments, **confirmed
-        )
-        return outcome
+    @property
+    def can_stop(self) -> bool:
+        return "cancel" in inspect.signature(getattr(self.handle, self.action)).parameters
+
+    def send(self, progress: OnProgress, cancel: threading.Event) -> str:
+        """Calls the public method, and gives what came of it."""
+        extra: dict[str, object] = {"progress": progress, "cancel": cancel} if self.can_stop else {}
+        if ACTIONS[self.action].needs_confirmation:
+            extra["confirm"] = True
+        outcome = getattr(self.handle, self.action)(**self.arguments, **extra)
+        if isinstance(outcome, ActionEntry):
+            return outcome.message
+        has = "no longer has a" if outcome else "had no"
+        return f"{named(self.handle.seen)} {has} deduplication key."
 
 
-class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
-    """Empty until it is asked for something. While a write is under way it takes no requests."""
+class Stage(NamedTuple):
+    """With nothing but a request, its preview is being read."""
 
-    def __init__(self, session: Session, settled: Callable[[], object] = lambda: None) -> None:
+    request: Request
+    preview: Preview | None = None
+    outdated: bool = False
+    """The preview replaces one that was confirmed after the flow had changed."""
+    writing: bool = False
+    outcome: str | Exception | None = None
+
+
+class Confirmation(Observable):
+    """While a write is under way, it takes no requests."""
+
+    stage = traitlets.Instance(Stage, allow_none=True)
+
+    def __init__(self, session: Session, *, of_selection: bool) -> None:
         super().__init__()
-        self.add_class("bqf-stack")
-        self.runner = session.runner()
         self._session = session
-        self._settled = settled
-        self._writing = False
-        self._offered: _Request | None = None
-        parts.set_visible(self, False)
+        self.runner = session.runner()
+        session.observe(lambda _: self.dismiss(), "opened")
+        if of_selection:
+            session.observe(self._follow_selection, "selected")
 
     def preview(self, job: Job, action: str, arguments: Mapping[str, Any] | None = None) -> None:
         if request := self._request(job, action, arguments or {}):
-            self._show(
-                _busy(f"Checking what would follow. {request.title}"), self._closer("Cancel")
-            )
+            self.stage = Stage(request)
             self.runner.start(
-                request.title,
+                f"Checking what would follow. {request.title}",
                 lambda progress, cancel: request.handle.preview(action, **request.arguments),
                 lambda preview: self._offer(request, preview),
-                lambda error: self._report(request, error),
+                lambda error: self.set_trait("stage", Stage(request, outcome=error)),
             )
 
     def apply(self, job: Job, action: str, arguments: Mapping[str, Any]) -> None:
@@ -68,121 +85,42 @@ class Confirmation(ipywidgets.VBox):  # type: ignore[misc]
         elif request := self._request(job, action, arguments):
             self._write(request)
 
+    def confirm(self, offer: Stage) -> None:
+        # The second click of a double click arrives after its offer is gone.
+        if offer is self.stage and offer.preview and offer.preview.allowed:
+            self._write(offer.request)
+
     def dismiss(self) -> None:
-        if not self._writing:
+        if not (self.stage and self.stage.writing):
             self.runner.cancel()
-            self._offered = None
-            parts.replace_children(self, [])
-            parts.set_visible(self, False)
+            self.stage = None
 
-    def _request(self, job: Job, action: str, arguments: Mapping[str, Any]) -> _Request | None:
+    def _follow_selection(self, change: traitlets.Bunch) -> None:
+        # A removal moves the selection by itself, and must not take its own outcome away.
+        job_is_gone = self._session.flow and change.old not in self._session.flow.jobs
+        if not (job_is_gone and self.stage and self.stage.outcome):
+            self.dismiss()
+
+    def _request(self, job: Job, action: str, arguments: Mapping[str, Any]) -> Request | None:
         broker = self._session.broker
-        if broker is None or self._writing:
+        if broker is None or (self.stage and self.stage.writing):
             return None
-        self._offered = None
-        return _Request(broker.job(job), action, arguments)
+        return Request(broker.job(job), action, arguments)
 
-    def _offer(self, request: _Request, preview: Preview, notice: Markup | None = None) -> None:
-        line = python_line.job_call(preview.key, request.action, request.arguments)
-        words = Markup().join([notice or "", _described(preview), python_line.shown(line)])
-        confirm = ipywidgets.Button(
-            description=f"Yes, {ACTIONS[request.action].label.lower()}",
-            button_style="danger" if preview.removes or preview.releases else "primary",
-            disabled=not preview.allowed,
-            tooltip=preview.refusal or "",
-        )
-        confirm.on_click(lambda _: self._confirm(request))
-        self._offered = request if preview.allowed else None
-        self._show(words, confirm, self._closer("Cancel" if preview.allowed else "Close"))
+    def _offer(self, request: Request, preview: Preview, *, outdated: bool = False) -> None:
+        self.stage = Stage(request, preview, outdated)
         drawn = self._session.flow.jobs.get(preview.key) if self._session.flow else None
         if not preview.effects or (drawn and drawn.state != request.handle.seen.state):
             self._session.refresh()
 
-    def _confirm(self, request: _Request) -> None:
-        with self._session.handling():
-            # The second click of a double click arrives after the offer is gone.
-            if self._offered is request:
-                self._write(request)
+    def _write(self, request: Request) -> None:
+        def ended(outcome: str | Exception) -> None:
+            if isinstance(outcome, ConfirmationRequired):
+                self._offer(request, outcome.preview, outdated=True)
+            else:
+                self.stage = Stage(request, outcome=outcome)
+            if not isinstance(outcome, InvalidInput):
+                self._session.follow()
 
-    def _write(self, request: _Request) -> None:
-        self._offered, self._writing = None, True
-        self._show(_busy(request.title))
-        self.runner.start(
-            request.title,
-            lambda progress, cancel: request.send(),
-            lambda outcome: self._done(request, outcome),
-            lambda error: self._failed(request, error),
-        )
-
-    def _done(self, request: _Request, outcome: ActionEntry | bool) -> None:
-        if isinstance(outcome, bool):
-            has = "no longer has a" if outcome else "had no"
-            words = f"{named(request.handle.seen)} {has} deduplication key."
-        else:
-            words = outcome.message
-        self._tell(markup.note(words, kind="ok"))
-        self._end_write()
-
-    def _failed(self, request: _Request, error: Exception) -> None:
-        if isinstance(error, ConfirmationRequired):
-            changed = "The flow has changed since the preview. Nothing was done: read it again."
-            self._offer(request, error.preview, markup.note(changed, kind="warning"))
-        else:
-            self._report(request, error)
-        self._end_write(follow=not isinstance(error, InvalidInput))
-
-    def _end_write(self, follow: bool = True) -> None:
-        self._writing = False
-        self._settled()
-        if follow:
-            self._session.follow()
-
-    def _report(self, request: _Request, error: Exception) -> None:
-        title = markup.tag("b", f"{request.title}. ")
-        unknown = isinstance(error, OutcomeUnknown)
-        note = markup.note(title, explain(error), kind="warning" if unknown else "error")
-        self._tell(note)
-
-    def _tell(self, note: Markup) -> None:
-        words = _status(note)
-        words.layout.flex = "1 1 14em"
-        self.remove_class("bqf-card")
-        self._put([ipywidgets.HBox([words, self._closer("Close")]).add_class("bqf-row")])
-
-    def _closer(self, label: str) -> ipywidgets.Button:
-        def close(_: object) -> None:
-            with self._session.handling():
-                self.dismiss()
-
-        button = ipywidgets.Button(description=label)
-        button.on_click(close)
-        return button
-
-    def _show(self, words: Markup, *buttons: ipywidgets.Button) -> None:
-        rows = [_status(words)]
-        if buttons:
-            rows.append(ipywidgets.HBox(buttons).add_class("bqf-row"))
-        self.add_class("bqf-card")
-        self._put(rows)
-
-    def _put(self, rows: list[ipywidgets.Widget]) -> None:
-        parts.replace_children(self, rows)
-        parts.set_visible(self, True)
-
-
-def _status(words: Markup) -> ipywidgets.HTML:
-    return ipywidgets.HTML(Markup('<div role="status">{}</div>').format(words))
-
-
-def _busy(words: str) -> Markup:
-    return markup.tag("span", f"{words}…", classes="bqf-busy")
-
-
-def _described(preview: Preview) -> Markup:
-    pieces = [markup.heading(preview.title)]
-    if preview.effects:
-        pieces.append(markup.tag("ul", *[markup.tag("li", effect) for effect in preview.effects]))
-    pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
-    if preview.refusal:
-        pieces.append(markup.note(preview.refusal, kind="info" if preview.effects else "error"))
-    return Markup().join(pieces)
+        self.stage = Stage(request, writing=True)
+        self.runner.start(request.title, request.send, ended, ended)

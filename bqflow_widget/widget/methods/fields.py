@@ -29,9 +29,9 @@ def text_box(label: str, value: object = "", placeholder: str = "") -> ipywidget
     return ipywidgets.Text(str(value), description=label, placeholder=placeholder, style=style)
 
 
-def number_in(box: ipywidgets.Text, name: str) -> Any:
+def number_in(text: str, name: str) -> Any:
     """Whether it must be whole, and its range, are for the method to check."""
-    typed = box.value.strip()
+    typed = text.strip()
     try:
         number = float(typed)
     except ValueError:
@@ -64,11 +64,11 @@ def input_for(field: Field, job: Job) -> Input:
     if field.kind == "text":
         return Input([box], lambda: box.value or None)
     if field.kind == "number":
-        return Input([box], lambda: number_in(box, field.name))
+        return Input([box], lambda: number_in(box.value, field.name))
     unit = ipywidgets.Dropdown(options=list(_UNITS), description="Unit")
 
     def milliseconds() -> Any:
-        amount = number_in(box, field.name) * _UNITS[unit.value]
+        amount = number_in(box.value, field.name) * _UNITS[unit.value]
         return round(amount) if abs(amount) < 2**53 else amount
 
     return Input([box, unit], milliseconds)

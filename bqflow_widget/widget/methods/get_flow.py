@@ -1,13 +1,15 @@
 """The form for `broker.get_flow`."""
 
 from itertools import islice
+from threading import Event
 
 import ipywidgets
 from markupsafe import Markup
 
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowNode, FlowTree
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
@@ -20,56 +22,40 @@ _CHARACTERS_SHOWN = 300_000
 _DEEPEST_INDENT = 20
 
 
-class GetFlowPanel(ipywidgets.VBox):  # type: ignore[misc]
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class GetFlowPanel(parts.Form):
+    def __init__(self, session: Session, broker: Broker) -> None:
+        super().__init__(session)
+        self._broker = broker
         self.runner = session.runner()
         self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
         self._depth, self._children = text_box("Depth", 10), text_box("Children", 20)
         for box in (self._depth, self._children):
             box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "11em"
         self._suggested = ("", "")
-        button = ipywidgets.Button(description="Get flow")
-        button.on_click(self._ask)
         self._answer = ipywidgets.HTML()
-        fields = ipywidgets.HBox([self._id, self._queue, self._depth, self._children, button])
-        super().__init__(
-            [fields.add_class("bqf-row"), parts.RunnerStatus(self.runner), self._answer]
-        )
-        self.add_class("bqf-stack")
+        ask = self.button("Get flow", self._ask)
+        fields = parts.row(self._id, self._queue, self._depth, self._children, ask)
+        self.children = [fields, parts.RunnerStatus(self.runner), self._answer]
 
     def suggest(self, job: Job) -> None:
         """Fills in the selected job, unless something else was typed."""
         if (self._id.value, self._queue.value) == self._suggested:
             self._id.value, self._queue.value = self._suggested = job.id, job.queue
 
-    def _ask(self, _: object) -> None:
-        with self._session.handling():
-            broker = self._session.broker
-            assert broker
-            job_id, queue = self._id.value, self._queue.value.strip() or None
-            label = f"get_flow of {one_line(job_id, 60)}"
+    def _ask(self) -> None:
+        job_id, queue = self._id.value, self._queue.value.strip() or None
+        depth, children = self._depth.value, self._children.value
+        label = f"get_flow of {one_line(job_id, 60)}"
 
-            def failed(error: Exception) -> None:
-                self._answer.value = markup.note(f"{label}: {explain(error)}", kind="error")
+        def read(progress: OnProgress, cancel: Event) -> Markup:
+            limits = number_in(depth, "depth"), number_in(children, "max_children")
+            tree = self._broker.get_flow(job_id, queue, *limits, progress=progress, cancel=cancel)
+            return _described(tree)
 
-            try:
-                depth = number_in(self._depth, "depth")
-                children = number_in(self._children, "max_children")
-            except InvalidInput as error:
-                self.runner.cancel()
-                failed(error)
-                return
-            self.runner.start(
-                label,
-                lambda progress, cancel: _described(
-                    broker.get_flow(
-                        job_id, queue, depth, children, progress=progress, cancel=cancel
-                    )
-                ),
-                lambda answer: setattr(self._answer, "value", answer),
-                failed,
-            )
+        def failed(error: Exception) -> None:
+            self._answer.value = markup.note(f"{label}: {explain(error)}", kind="error")
+
+        self.runner.start(label, read, lambda html: setattr(self._answer, "value", html), failed)
 
 
 def _described(tree: FlowTree) -> Markup:

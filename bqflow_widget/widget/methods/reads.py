@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets
 from markupsafe import Markup
 
+from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import LogLine
@@ -15,7 +16,6 @@ from bqflow_widget.flow.wording import clock, named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import number_in, text_box
-from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 
 _READS = {
@@ -34,60 +34,51 @@ _WAIT = "wait_until_finished"
 _PREDICATE_STATES = ("waiting", "active", "delayed", "completed", "failed", "waiting-children")
 
 
-class ReadPanel(ipywidgets.VBox):  # type: ignore[misc]
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class ReadPanel(parts.Form):
+    def __init__(self, session: Session, broker: Broker) -> None:
+        super().__init__(session)
+        self._broker = broker
         self.runner = session.runner()
         self._seconds = text_box("Seconds", 30)
         self._seconds.layout.width = "10em"
         self._answer = ipywidgets.HTML()
-        buttons = [self._button(method, label) for method, label in _READS.items()]
-        wait = [self._button(_WAIT, "Wait until finished"), self._seconds]
-        rows = [ipywidgets.HBox(row).add_class("bqf-row") for row in (buttons, wait)]
-        super().__init__([*rows, parts.RunnerStatus(self.runner), self._answer])
-        self.add_class("bqf-stack")
-        self.reset()
+        reads = parts.row(*[self._button(method, label) for method, label in _READS.items()])
+        wait = parts.row(self._button(_WAIT, "Wait until finished"), self._seconds)
+        self.children = [reads, wait, parts.RunnerStatus(self.runner), self._answer]
+        session.watch(["opened", "selected"], self._reset)
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Widget state is saved, so it must not keep the data of a job that is not selected."""
         self.runner.cancel()
-        self._show(Markup())
+        self._answer.value = ""
 
     def _button(self, method: str, label: str) -> ipywidgets.Button:
-        button = ipywidgets.Button(description=label, tooltip=f"job.{method}()")
-        button.on_click(lambda _: self._read(method, label))
-        return button
+        return self.button(label, lambda: self._read(method, label), tooltip=f"job.{method}()")
 
     def _read(self, method: str, label: str) -> None:
-        with self._session.handling():
-            broker, job = self._session.broker, self._session.job
-            if broker is None or job is None:
-                return
-            title = f"{label}: {named(job)}"
-            try:
-                given = {"timeout": number_in(self._seconds, "timeout")} if method == _WAIT else {}
-            except InvalidInput as error:
-                self._show(markup.note(explain(error), kind="error"))
-                return
-            line = python_line.shown(python_line.job_call(job.key, method, given))
+        if (job := self._session.job) is None:
+            return
+        title, seconds = f"{label}: {named(job)}", self._seconds.value
+        try:
+            given = {"timeout": number_in(seconds, "timeout")} if method == _WAIT else {}
+        except InvalidInput as error:
+            self._answer.value = markup.error(error)
+            return
+        line = python_line.shown(python_line.job_call(job.key, method, given))
 
-            def answer(body: Markup) -> None:
-                when = markup.muted(f" at {clock(datetime.now(UTC))}")
-                self._show(markup.tag("div", markup.tag("b", title), when) + body + line)
-                if method == _WAIT:
-                    self._session.refresh()
+        def answer(body: Markup) -> None:
+            when = markup.muted(f" at {clock(datetime.now(UTC))}")
+            self._answer.value = markup.tag("div", markup.tag("b", title), when) + body + line
+            if method == _WAIT:
+                self._session.refresh()
 
-            self._show(Markup())
-            self.runner.start(
-                title,
-                lambda progress, cancel: _call(broker.job(job), method, given, cancel),
-                answer,
-                lambda error: answer(markup.note(explain(error), kind="error")),
-            )
-
-    def _show(self, content: Markup) -> None:
-        self._answer.value = content
-        parts.set_visible(self._answer, bool(content))
+        self._answer.value = ""
+        self.runner.start(
+            title,
+            lambda progress, cancel: _call(self._broker.job(job), method, given, cancel),
+            answer,
+            lambda error: answer(markup.error(error)),
+        )
 
 
 def _call(handle: JobHandle, method: str, given: Mapping[str, Any], cancel: Event) -> Markup:

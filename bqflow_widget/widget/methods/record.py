@@ -8,23 +8,21 @@ from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import text_box
-from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
 
 _ROWS_SHOWN = 50
 _TONES = {"done": "green", "refused": "grey", "partial": "amber", "unknown": "amber"}
 
 
-class RecordPanel(ipywidgets.VBox):  # type: ignore[misc]
-    def __init__(self, record: ActionRecord) -> None:
+class RecordPanel(parts.Form):
+    def __init__(self, session: Session, record: ActionRecord) -> None:
+        super().__init__(session)
         self._record = record
         self._drawn = -1
         self._table, self._said = ipywidgets.HTML(), ipywidgets.HTML()
         self._path = text_box("File", "bqflow-actions.json")
-        save = ipywidgets.Button(description="Save record")
-        save.on_click(self._save)
-        self._saving = ipywidgets.HBox([self._path, save, self._said]).add_class("bqf-row")
-        super().__init__([self._table, self._saving])
-        self.add_class("bqf-stack")
+        self._saving = parts.row(self._path, self.button("Save record", self._save), self._said)
+        self.children = [self._table, self._saving]
         self.draw()
 
     def draw(self) -> None:
@@ -41,11 +39,11 @@ class RecordPanel(ipywidgets.VBox):  # type: ignore[misc]
             table += markup.muted(f"The newest {_ROWS_SHOWN} of {self._drawn:,}.")
         self._table.value = table + python_line.shown("broker.record")
 
-    def _save(self, _: object) -> None:
+    def _save(self) -> None:
         try:
             path = self._record.save(self._path.value.strip())
         except InvalidInput as error:
-            self._said.value = markup.note(explain(error), kind="error")
+            self._said.value = markup.error(error)
         else:
             self._said.value = markup.muted(
                 f"Saved {count(len(self._record), 'action')} to {path}."

@@ -1,7 +1,5 @@
 """The Job methods tab."""
 
-from typing import Any
-
 import ipywidgets
 from markupsafe import Markup
 
@@ -15,47 +13,33 @@ from bqflow_widget.widget.methods.reads import ReadPanel
 from bqflow_widget.widget.methods.record import RecordPanel
 from bqflow_widget.widget.session import Session
 
-_RECORDING = (
-    "This is a recording, with no broker to call. To act on its jobs, open the flow with "
-    "bq.explore(broker, job_id)."
-)
 _NO_JOB = "Open a flow and click one of its jobs, to read or change that job here."
 
 
-class MethodsTab(ipywidgets.VBox):  # type: ignore[misc]
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self.add_class("bqf-stack")
-        if session.broker is None:
-            self.children = [ipywidgets.HTML(markup.note(_RECORDING))]
-            return
-        self._session, self._broker = session, session.broker
+class MethodsTab(parts.Form):
+    def __init__(self, session: Session, broker: Broker) -> None:
+        super().__init__(session)
+        self._broker = broker
         self._header = ipywidgets.HTML()
-        self.record = RecordPanel(session.broker.record)
-        self.reads = ReadPanel(session)
-        self.changes = ChangePanel(session, self.record.draw)
-        self.get_flow = GetFlowPanel(session)
+        self.record = RecordPanel(session, broker.record)
+        self.reads = ReadPanel(session, broker)
+        self.changes = ChangePanel(session, broker)
+        self.get_flow = GetFlowPanel(session, broker)
         self._for_job = [_section("Read", self.reads), _section("Change", self.changes)]
+        never = markup.table(["Official methods", "Why not"], broker.never_offered)
         self.children = [
             self._header,
             *self._for_job,
             _section("Record", self.record),
             _section("Get flow", self.get_flow),
-            _section("Never offered", ipywidgets.HTML(_never_offered(session.broker))),
+            _section("Never offered", ipywidgets.HTML(never)),
         ]
-        session.observe(self._reset, ["opened", "selected"])
-        session.observe(self._draw_if_shown, ["flow", "selected", "tool"])
-        self._draw()
-
-    def _reset(self, _: Any) -> None:
-        self.reads.reset()
-        self.changes.reset()
-
-    def _draw_if_shown(self, _: Any) -> None:
-        if self._session.tool == "operations":
-            self._draw()
+        self.changes.confirmation.watch(["stage"], self.record.draw)
+        session.watch(["flow", "selected", "tool"], self._draw)
 
     def _draw(self) -> None:
+        if self._session.tool != "operations":
+            return
         job = self._session.job
         for section in self._for_job:
             parts.set_visible(section, job is not None)
@@ -78,7 +62,3 @@ def _header(job: Job, broker: Broker) -> Markup:
     obstacle = broker.why_not_writable
     title = markup.tag("p", name, markup.muted(where), markup.state_badge(job.state))
     return title + (markup.note(obstacle) if obstacle else Markup())
-
-
-def _never_offered(broker: Broker) -> Markup:
-    return markup.table(["Official methods", "Why not"], broker.never_offered)

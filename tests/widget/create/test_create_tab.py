@@ -8,7 +8,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.creation.plan import METHODS
-from bqflow_widget.widget.create import CreateTab
+from bqflow_widget.widget.create.tab import CreateTab
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from tests.creation.inputs import job, pushed, writable
@@ -22,8 +22,8 @@ def tab_of():
 
     def make(broker):
         session = Session(broker)
-        made.append((session, tab := CreateTab(session)))
-        return session, settled(tab) if broker else tab
+        made.append((session, tab := CreateTab(session, broker)))
+        return session, settled(tab)
 
     yield make
     for session, tab in made:
@@ -32,8 +32,8 @@ def tab_of():
 
 
 def settled(tab):
-    assert tab.checker.wait(60)
-    assert tab.writer.wait(60)
+    assert tab.draft.checker.wait(60)
+    assert tab.draft.writer.wait(60)
     return tab
 
 
@@ -161,12 +161,6 @@ def test_a_read_only_connection_previews_and_says_why_it_cannot_add(latest_bunqu
         _, tab = tab_of(broker)
         assert ("<img" in tab.preview.value, tab.create.disabled) == (True, True)
         assert any("writable=True" in getattr(part, "value", "") for part in tab.children)
-
-
-def test_a_recording_offers_nothing(tab_of):
-    _, tab = tab_of(None)
-    (notice,) = tab.children
-    assert "recording" in notice.value
 
 
 def test_the_same_tab_works_on_bullmq(tab_of):

@@ -1,4 +1,4 @@
-"""The panels on a bare session and a real broker. `test_browser.py` has them in JupyterLab."""
+"""The forms on a bare session and a real broker; `test_methods_browser.py` adds JupyterLab."""
 
 import html
 import json
@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 import ipywidgets
 import pytest
 
-import bqflow_widget as bq
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.widget.methods import ActionBar, MethodsTab, RemedyBar
+from bqflow_widget.widget.methods.bars import ActionBar, RemedyBar
+from bqflow_widget.widget.methods.tab import MethodsTab
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from tests.actions.helpers import log_lines, raw, writes
@@ -67,14 +67,13 @@ class Panel:
 def panel():
     with ExitStack() as stack:
 
-        def opened(kind, broker, job_id=None, flow=None):
-            flow = broker.flow(job_id) if job_id else flow
+        def opened(kind, broker, job_id=None):
+            flow = broker.flow(job_id) if job_id else None
             session = stack.enter_context(closing(Session(broker, flow)))
-            if broker:
-                session.tool = "operations"
+            session.tool = "operations"
             if job_id:
                 session.selected = job_id
-            widget = kind(session)
+            widget = kind(session, broker)
             stack.callback(close_tree, widget)
             return Panel(widget, session)
 
@@ -179,7 +178,7 @@ def test_reads_are_labelled_and_leave_with_their_job(stuck, broker, panel):
     for label in [name for name in reads.buttons if name != "Wait until finished"]:
         reads.click(label)
         reads.says(f"{label}: bad at")
-        assert "bqf-error" not in reads.markup
+        assert "bqf-note bqf-red" not in reads.markup
     tab.click("Wait until finished")
     tab.says("bad failed: boom")
     tab.click("toJSON")
@@ -248,7 +247,11 @@ def test_a_preview_that_the_flow_has_outgrown_is_shown_again(driver, broker, pan
     bar.says("Releases P")
     assert driver.state("a") == "waiting"
     bar.click("Yes, remove")
-    bar.says("That released P.")
+    # The removal moves the selection, which must leave the outcome on show.
+    eventually(lambda: bar.session.selected != "a")
+    assert "That released P." in bar.text
+    bar.session.selected = next(key for key in ("P", "b") if key != bar.session.selected)
+    assert "That released P." not in bar.text
 
 
 def test_read_only_previews_a_remedy_but_cannot_confirm_it(stuck, connect, panel):
@@ -259,9 +262,5 @@ def test_read_only_previews_a_remedy_but_cannot_confirm_it(stuck, connect, panel
     assert bar.buttons["Yes, retry"].disabled
 
 
-def test_a_recording_offers_nothing(stuck, broker, panel, tmp_path):
-    broker.flow("P").save(tmp_path / "flow.json")
-    flow = bq.load(tmp_path / "flow.json")
-    for kind in (RemedyBar, ActionBar, MethodsTab):
-        assert not panel(kind, None, flow=flow).buttons
+def test_with_no_flow_the_tab_says_to_open_one(broker, panel):
     assert "Open a flow" in panel(MethodsTab, broker).text

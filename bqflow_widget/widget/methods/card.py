@@ -1,0 +1,78 @@
+"""Shows the stage of a `Confirmation`. It takes no room while there is none."""
+
+import ipywidgets
+from markupsafe import Markup
+
+from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.actions.preview import Preview
+from bqflow_widget.errors import OutcomeUnknown
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.methods.confirmation import Confirmation, Stage
+from bqflow_widget.widget.runner import explain
+from bqflow_widget.widget.session import Session
+
+_OUTDATED = "The flow has changed since the preview. Nothing was done: read it again."
+
+
+class ConfirmationCard(parts.Form):
+    def __init__(self, session: Session, confirmation: Confirmation) -> None:
+        super().__init__(session)
+        self._confirmation = confirmation
+        self._words, self._buttons = ipywidgets.HTML(), parts.row()
+        self.children = [self._words, self._buttons]
+        confirmation.watch(["stage"], self._draw)
+        confirmation.runner.watch(["label", "progress"], self._draw_words)
+
+    def _draw(self) -> None:
+        stage = self._confirmation.stage
+        ended = bool(stage and stage.outcome)
+        self._draw_words()
+        parts.replace_children(self._buttons, self._choices(stage) if stage else [])
+        parts.set_class(self, "bqf-card", not ended)
+        parts.set_class(self, "bqf-outcome", ended)
+        parts.set_visible(self, stage is not None)
+
+    def _draw_words(self) -> None:
+        stage = self._confirmation.stage
+        words = markup.busy(self._confirmation.runner.status["label"])
+        if stage and stage.outcome:
+            words = _outcome(stage.request.title, stage.outcome)
+        elif stage and stage.preview:
+            words = _described(stage, stage.preview)
+        self._words.value = Markup('<div role="status">{}</div>').format(words)
+
+    def _choices(self, stage: Stage) -> list[ipywidgets.Button]:
+        confirmation, preview = self._confirmation, stage.preview
+        if stage.writing:
+            return [self.button("Stop", confirmation.runner.stop)] if stage.request.can_stop else []
+        if preview is None:
+            return [self.button("Close" if stage.outcome else "Cancel", confirmation.dismiss)]
+        confirm = self.button(
+            f"Yes, {ACTIONS[preview.action].label.lower()}",
+            lambda: confirmation.confirm(stage),
+            button_style="danger" if preview.removes or preview.releases else "primary",
+            disabled=not preview.allowed,
+            tooltip=preview.refusal or "",
+        )
+        close = self.button("Cancel" if preview.allowed else "Close", confirmation.dismiss)
+        return [confirm, close]
+
+
+def _outcome(title: str, outcome: str | Exception) -> Markup:
+    if isinstance(outcome, str):
+        return markup.note(outcome, kind="ok")
+    words = markup.tag("b", f"{title}. "), explain(outcome)
+    return markup.note(*words, kind="warning" if isinstance(outcome, OutcomeUnknown) else "error")
+
+
+def _described(stage: Stage, preview: Preview) -> Markup:
+    pieces = [markup.note(_OUTDATED, kind="warning")] if stage.outdated else []
+    pieces.append(markup.heading(preview.title))
+    if preview.effects:
+        pieces.append(markup.tag("ul", *[markup.tag("li", effect) for effect in preview.effects]))
+    pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
+    if preview.refusal:
+        pieces.append(markup.note(preview.refusal, kind="info" if preview.effects else "error"))
+    line = python_line.job_call(preview.key, preview.action, stage.request.arguments)
+    return Markup().join([*pieces, python_line.shown(line)])
