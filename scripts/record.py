@@ -5,7 +5,7 @@ from pathlib import Path
 
 import bqflow_widget as bq
 from bqflow_widget.demo import npm
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 
 FOLDER = Path(__file__).resolve().parent.parent / "notebooks/recorded"
 FILES = [

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import NamedTuple, Self
 
 from bqflow_widget.api.flow import Flow, analysis_of
@@ -74,12 +75,8 @@ class Watch:
         if self._closed.is_set():
             return
         listener = self._listener = Listener(self._backend, self._snapshot.jobs)
-        try:
+        with closing(listener), suppress(Cancelled):
             yield from self._check_until(end, listener)
-        except Cancelled:
-            return
-        finally:
-            listener.close()
 
     def close(self) -> None:
         """Ends the iteration, from any thread."""
@@ -117,6 +114,7 @@ class Watch:
     def _check(self, listener: Listener, polling: bool) -> Update:
         earlier, spent = self._snapshot, self._backend.budget_spent
         hints = listener.take()
+        events = tuple(hints.events)
         self._unread |= hints.keys
         # Events were missed while the stream was down.
         if hints.resumed or (polling and hints.problem):
@@ -136,7 +134,7 @@ class Watch:
         except Cancelled:
             raise
         except BqflowError as error:
-            return Update(self._flow, (), hints.events, isinstance(error, JobNotFound), str(error))
+            return Update(self._flow, (), events, isinstance(error, JobNotFound), str(error))
         finally:
             self._pay(self._backend.budget_spent - spent)
         self._unread.clear()
@@ -144,7 +142,7 @@ class Watch:
         listener.track(snapshot.jobs)
         changed = [key for key, job in snapshot.jobs.items() if earlier.jobs.get(key) is not job]
         gone = [key for key in earlier.jobs if key not in snapshot.jobs]
-        return Update(self._flow, (*changed, *gone), hints.events, problem=hints.problem)
+        return Update(self._flow, (*changed, *gone), events, problem=hints.problem)
 
     def _worth_polling(self) -> list[str]:
         """The root, the first blockers, and in turn every other unfinished job."""

@@ -15,9 +15,9 @@ from bqflow_widget.api.connect import connect
 from bqflow_widget.cli.outcome import Command
 from bqflow_widget.demo import workspace
 from bqflow_widget.demo.bullmq import bullmq_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 from bqflow_widget.demo.lab import Lab, jupyter_lab, lab_installed
-from bqflow_widget.demo.process import LOOPBACK, free_ports
-from bqflow_widget.demo.samples import Demo, bunqueue_demo
+from bqflow_widget.demo.process import LOOPBACK, Demo, free_ports
 
 # Bunqueue deletes a blocked job an hour after its creation, and with it most of the samples.
 _BUNQUEUE_RENEWAL_MINUTES = 55
@@ -62,7 +62,12 @@ def demo(
             return stack.enter_context(lab)
 
         if not shutil.which("npm"):
-            _introduce_recordings(folder)
+            click.echo(
+                "npm was not found, so no broker can start: opening recorded samples instead."
+            )
+            click.echo("For the live demo, install Node.js, which includes npm.")
+            sample = shlex.quote(str(folder / "recorded/order-1043.json"))
+            click.echo(f"\nTry this:\n  bqflow why {sample}\n")
             if lab := open_lab(workspace.RECORDED, {}):
                 _announce(lab)
                 lab.process.wait()
@@ -72,7 +77,9 @@ def demo(
         broker = stack.enter_context(ExitStack())
         click.echo("Starting the broker and its sample flows. The first run fetches it from npm.")
         running = broker.enter_context(start())
-        _introduce_broker(running)
+        settings = " ".join(f"{name}={value}" for name, value in running.environment.items())
+        click.echo(f"\nTry this in another terminal:\n  export {settings}")
+        click.echo("  bqflow flows\n  bqflow why order-1043\n")
         lab = open_lab(workspace.TOUR, running.environment)
         _announce(lab)
         if renew is None:
@@ -90,19 +97,6 @@ def _starter(bullmq: bool) -> Callable[[], AbstractContextManager[Demo]]:
         connect(f"redis://{LOOPBACK}").close()
         return partial(bullmq_demo, *free_ports(1))
     return partial(bunqueue_demo, free_ports(2))
-
-
-def _introduce_broker(running: Demo) -> None:
-    settings = " ".join(f"{name}={value}" for name, value in running.environment.items())
-    click.echo(f"\nTry this in another terminal:\n  export {settings}")
-    click.echo("  bqflow flows\n  bqflow why order-1043\n")
-
-
-def _introduce_recordings(folder: Path) -> None:
-    click.echo("npm was not found, so no broker can start: opening recorded samples instead.")
-    click.echo("For the live demo, install Node.js, which includes npm.")
-    sample = shlex.quote(str(folder / "recorded/order-1043.json"))
-    click.echo(f"\nTry this:\n  bqflow why {sample}\n")
 
 
 def _announce(lab: Lab | None) -> None:

@@ -1,4 +1,4 @@
-"""Starts a real Bunqueue on loopback."""
+"""Starts a real Bunqueue on loopback: empty, or with the sample flows and their workers."""
 
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bqflow_widget.demo import npm
-from bqflow_widget.demo.process import LOOPBACK, free_ports, running
+from bqflow_widget.demo.process import LOOPBACK, Demo, free_ports, running
+
+# Makes Bun exit with its parent, even one that was killed outright.
+_NO_ORPHANS = {"BUN_FEATURE_FLAG_NO_ORPHANS": "1"}
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,17 @@ def bunqueue_server(
     command += ["start", "--host", LOOPBACK, "--http-port", str(port), "--tcp-port", str(tcp)]
     with running([*command, *flags], ports=[port, tcp], env=env) as process:
         yield BunqueueServer(port, tcp, folder, process)
+
+
+@contextmanager
+def bunqueue_demo(ports: Sequence[int] | None = None) -> Iterator[Demo]:
+    """Yields once every sample is in the state that it is meant to show."""
+    with (
+        bunqueue_server(ports=ports, env=_NO_ORPHANS) as server,
+        running(
+            [npm.bun(), "--no-install", npm.DEMO_RUNTIME / "bunqueue.mjs", str(server.tcp)],
+            says="samples ready",
+            env={"NODE_PATH": str(server.folder / "node_modules"), **_NO_ORPHANS},
+        ),
+    ):
+        yield Demo(server.url, f"{LOOPBACK}:{server.tcp}")

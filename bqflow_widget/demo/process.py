@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from bqflow_widget.errors import BrokerUnavailable
@@ -15,6 +16,17 @@ LOOPBACK = "127.0.0.1"
 # Brokers take settings from many variables, so only these are passed on.
 _INHERITED = ("PATH", "HOME", "SYSTEMROOT", "TMPDIR", "TEMP")
 _START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Demo:
+    url: str
+    tcp: str | None = None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables through which notebooks and commands find this broker."""
+        return {"BQFLOW_URL": self.url} | ({"BQFLOW_TCP": self.tcp} if self.tcp else {})
 
 
 def free_ports(number: int) -> list[int]:

@@ -52,15 +52,7 @@ class Task:
         if self._cancel is None:
             return blocking()
         self.check()
-        future: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                future.set_result(blocking())
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="bqflow-call", daemon=True).start()
+        future = in_background(blocking)
         try:
             while not wait([future], CANCEL_CHECK_SECONDS).done:
                 self.check()
@@ -68,3 +60,17 @@ class Task:
             future.add_done_callback(lambda done: done.exception() or discard(done.result()))
             raise
         return future.result()
+
+
+def in_background(blocking: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's thread, this one never delays the interpreter's exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(blocking())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="bqflow-call", daemon=True).start()
+    return future

@@ -4,7 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import NamedTuple
+from contextlib import closing
+from dataclasses import dataclass, field
 
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job
@@ -16,13 +17,16 @@ FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 15.0
 
 
-class Hints(NamedTuple):
-    keys: set[str]
-    events: tuple[Event, ...]
-    queues_changed: bool
-    resumed: bool
+@dataclass
+class Hints:
+    """What has happened since the last `take`."""
+
+    keys: set[str] = field(default_factory=set)
+    events: deque[Event] = field(default_factory=lambda: deque(maxlen=_MOST_EVENTS))
+    queues_changed: bool = False
+    resumed: bool = False
     """The stream was opened, for the first time or again, so events before it were missed."""
-    problem: str | None
+    problem: str | None = None
 
 
 class Listener:
@@ -36,10 +40,7 @@ class Listener:
         self._news = threading.Event()
         self._closed = threading.Event()
         self._stream: EventStream | None = None
-        self._keys: set[str] = set()
-        self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
-        self._queues_changed = self._resumed = False
-        self._problem: str | None = None
+        self._hints = Hints()
         self._thread = threading.Thread(target=self._run, name="bqflow-events", daemon=True)
         self._thread.start()
 
@@ -48,7 +49,7 @@ class Listener:
         with self._lock:
             # Their events were ignored until now, so they must be read again.
             if added := jobs.keys() - self._jobs.keys():
-                self._keys |= added
+                self._hints.keys |= added
                 self._news.set()
             self._jobs = jobs
             if added and not (queues := _queues_of(jobs)) <= self._queues:
@@ -65,11 +66,7 @@ class Listener:
 
     def take(self) -> Hints:
         with self._lock:
-            hints = Hints(
-                self._keys, tuple(self._events), self._queues_changed, self._resumed, self._problem
-            )
-            self._keys, self._queues_changed, self._resumed = set(), False, False
-            self._events.clear()
+            hints, self._hints = self._hints, Hints(problem=self._hints.problem)
             self._news.clear()
         return hints
 
@@ -86,36 +83,33 @@ class Listener:
         retry = FIRST_RETRY_SECONDS
         while not self._closed.is_set():
             try:
-                stream = self._backend.events(self._queues)
-                retry = FIRST_RETRY_SECONDS
-                self._listen(stream)
+                with closing(self._backend.events(self._queues)) as stream:
+                    retry = FIRST_RETRY_SECONDS
+                    self._listen(stream)
             except BqflowError as error:
                 with self._lock:
-                    if self._problem is None:
+                    if self._hints.problem is None:
                         self._news.set()
-                    self._problem = f"No live events, so the flow is polled. {error}"
+                    self._hints.problem = f"No live events, so the flow is polled. {error}"
                 self._closed.wait(retry)
                 retry = min(2 * retry, LONGEST_RETRY_SECONDS)
 
     def _listen(self, stream: EventStream) -> None:
-        try:
-            with self._lock:
-                if self._closed.is_set():
-                    return
-                self._stream, self._problem, self._resumed = stream, None, True
-                self._news.set()
-            for event in stream:
-                self._note(event)
-        finally:
-            stream.close()
+        with self._lock:
+            if self._closed.is_set():
+                return
+            self._stream, self._hints.problem, self._hints.resumed = stream, None, True
+            self._news.set()
+        for event in stream:
+            self._note(event)
 
     def _note(self, event: Event) -> None:
         with self._lock:
             if not event.key:
-                self._queues_changed = True
+                self._hints.queues_changed = True
             elif event.key in self._jobs:
-                self._keys.add(event.key)
-                self._events.append(event)
+                self._hints.keys.add(event.key)
+                self._hints.events.append(event)
                 if event.kind == "completed":
                     self.completed.add(event.key)
                 elif event.kind in ("active", "failed"):

@@ -2,9 +2,10 @@
 
 import gc
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
+
+from bqflow_widget.protocols.task import in_background
 
 T = TypeVar("T")
 
@@ -26,13 +27,7 @@ def gc_paused() -> Iterator[None]:
 
 def read_ahead(pages: Iterator[list[T]]) -> Iterator[list[T]]:
     """Lets the broker work on the next page while the caller works on this one."""
-    worker = ThreadPoolExecutor(1, "bqflow-read-ahead")
-    try:
-        coming = worker.submit(next, pages, None)
-        while (page := coming.result()) is not None:
-            coming = worker.submit(next, pages, None)
-            yield page
-        worker.shutdown()
-    finally:
-        # An interrupt must not wait for a reply.
-        worker.shutdown(wait=False)
+    coming = in_background(lambda: next(pages, None))
+    while (page := coming.result()) is not None:
+        coming = in_background(lambda: next(pages, None))
+        yield page

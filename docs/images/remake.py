@@ -4,7 +4,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 from tests.support.jupyter import running_jupyter
 
 FOLDER = Path(__file__).parent

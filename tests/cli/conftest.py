@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from bqflow_widget.cli import main
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 
 
 @pytest.fixture(scope="module")

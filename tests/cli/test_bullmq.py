@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bqflow_widget.demo.bullmq import bullmq_demo
-from bqflow_widget.demo.bullmq_redis import redis_server
+from bqflow_widget.demo.bullmq import bullmq_demo, redis_server
 
 
 @pytest.fixture(scope="module")

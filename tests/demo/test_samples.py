@@ -4,7 +4,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.creation.templates import TEMPLATES
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 
 # For each root: its number of jobs, its status, and the cause and job of its worst blocker.
 SAMPLES = {

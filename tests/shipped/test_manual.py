@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from bqflow_widget.demo.bullmq import bullmq_demo
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 from tests.support.commands import BQFLOW, ROOT, execute
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

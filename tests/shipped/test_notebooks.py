@@ -5,7 +5,7 @@ import pytest
 
 from bqflow_widget.demo import workspace
 from bqflow_widget.demo.bullmq import bullmq_demo
-from bqflow_widget.demo.samples import bunqueue_demo
+from bqflow_widget.demo.bunqueue import bunqueue_demo
 from tests.support.commands import execute
 
 

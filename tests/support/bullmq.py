@@ -10,8 +10,7 @@ import trustme
 
 import bqflow_widget as bq
 from bqflow_widget.demo import npm
-from bqflow_widget.demo.bullmq import BULLMQ_RUNTIME
-from bqflow_widget.demo.bullmq_redis import redis_server
+from bqflow_widget.demo.bullmq import BULLMQ_RUNTIME, redis_server
 from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bunqueue import eventually
 

@@ -38,6 +38,8 @@ class BulkReads:
         self._singles = 0
         self._samples: defaultdict[str, list[datetime]] = defaultdict(list)
         self._times_listed: Counter[str] = Counter()
+        self._wanted: Mapping[str, Job | None] = {}
+        self._found: dict[str, Job] = {}
         self._results: dict[str, dict[str, Any]] = {}
 
     def parse(self, raw: Any, job_id: str) -> Job:
@@ -49,9 +51,10 @@ class BulkReads:
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         self._results.clear()
-        found: dict[str, Job] = {}
+        self._wanted, self._found = wanted, {}
+        found = self._found
         # A job that is asked for again must come from the broker, not from an earlier listing.
-        self._take_listed([key for key in wanted if key not in self._seen], found)
+        self._take_listed([key for key in wanted if key not in self._seen])
         order = _sampling_order([key for key in wanted if key not in found])
         while order := [key for key in order if key not in found]:
             on_tcp = self._requests.on_tcp
@@ -60,45 +63,43 @@ class BulkReads:
                 found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
             elif self._requests.down or self._singles + len(order) <= _CHEAP_SINGLES[on_tcp]:
                 selected = self._requests.transport_selected
-                self._read_singly(order if selected else order[:1], wanted, found)
+                self._read_singly(order if selected else order[:1])
             elif min(self._gone_in_a_row, len(order)) >= _GONE_BEFORE_FULL_SCAN and (
                 not self._full_scan_failed
             ):
-                self._scan_all_queues(wanted, found)
+                self._scan_all_queues()
             else:
-                self._read_singly(order[: 10 if on_tcp else 1], wanted, found)
-                self._list_sampled_queues(wanted, found)
+                self._read_singly(order[: 10 if on_tcp else 1])
+                self._list_sampled_queues()
         return found
 
     @gc_paused()
-    def _take_listed(self, keys: Iterable[str], found: dict[str, Job]) -> None:
+    def _take_listed(self, keys: Iterable[str]) -> None:
         for key in keys:
             if (raw := self._listed.pop(key, None)) is not None:
-                found[key] = self.parse(raw, key)
+                self._found[key] = self.parse(raw, key)
 
-    def _read_singly(
-        self, keys: list[str], wanted: Mapping[str, Job | None], found: dict[str, Job]
-    ) -> None:
+    def _read_singly(self, keys: list[str]) -> None:
         self._singles += len(keys)
         for key, raw in self._requests.jobs(keys).items():
             self._gone_in_a_row = self._gone_in_a_row + 1 if raw is None else 0
             if isinstance(raw, BqflowError):
-                found[key] = unavailable_job(key, key, "unreadable", str(raw))
+                self._found[key] = unavailable_job(key, key, "unreadable", str(raw))
             elif raw is None:
-                self._explain_absence(key, wanted, found)
+                self._explain_absence(key)
             else:
                 self._requests.select_transport(raw)
-                job = found[key] = self.parse(raw, key)
+                job = self._found[key] = self.parse(raw, key)
                 if job.created_at:
                     self._samples[job.queue].append(job.created_at)
 
-    def _list_sampled_queues(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> None:
+    def _list_sampled_queues(self) -> None:
         for queue, times in list(self._samples.items()):
             if queue not in self._tried_whole:
                 self._tried_whole.add(queue)
                 if (page := self._listings.whole(queue)) is not None:
                     del self._samples[queue]
-                    self._take_page(page, wanted, found)
+                    self._take_page(page)
                     continue
             # Each further listing of a queue needs twice as many samples from it.
             if len(times) < _SAMPLES_BEFORE_LISTING << self._times_listed[queue]:
@@ -106,34 +107,32 @@ class BulkReads:
             del self._samples[queue]
             self._times_listed[queue] += 1
             window = Window.around(times) or Window()
-            expected = len(wanted) - len(found)
+            expected = len(self._wanted) - len(self._found)
             most = _LARGEST_BATCH + 2 * expected
             for state, size in self._listings.counts(queue).items():
                 scan = self._listings.scan(queue, state, size, window, most=most, expected=expected)
                 for page in read_ahead(scan) if min(size, expected) > _WORTH_A_THREAD else scan:
-                    self._take_page(page, wanted, found)
+                    self._take_page(page)
 
-    def _take_page(
-        self, page: list[Raw], wanted: Mapping[str, Job | None], found: dict[str, Job]
-    ) -> None:
+    def _take_page(self, page: list[Raw]) -> None:
         """Jobs that are not wanted yet are held, since a later level may ask for them."""
         self._listed.update((raw["id"], raw) for raw in page)
-        self._take_listed([raw["id"] for raw in page if raw["id"] in wanted], found)
-        self._requests.task.report("Reading jobs", len(found), len(wanted))
+        self._take_listed([raw["id"] for raw in page if raw["id"] in self._wanted])
+        self._requests.task.report("Reading jobs", len(self._found), len(self._wanted))
 
-    def _scan_all_queues(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> None:
+    def _scan_all_queues(self) -> None:
         """When most jobs are gone, listing those that remain beats asking for each id."""
         self._gone_in_a_row = 0
-        if not self.all_listed and not self._list_everywhere(wanted, found):
+        if not self.all_listed and not self._list_everywhere():
             self._full_scan_failed = True
             return
-        for key in wanted:
-            unseen = key not in found and not (self.all_listed and key in self._seen)
+        for key in self._wanted:
+            unseen = key not in self._found and not (self.all_listed and key in self._seen)
             if unseen and self._singles < _MOST_SINGLES[self._requests.on_tcp]:
-                self._explain_absence(key, wanted, found)
+                self._explain_absence(key)
 
-    def _list_everywhere(self, wanted: Mapping[str, Job | None], found: dict[str, Job]) -> bool:
-        window = Window.around(job.created_at for job in wanted.values() if job)
+    def _list_everywhere(self) -> bool:
+        window = Window.around(job.created_at for job in self._wanted.values() if job)
         gaps = self._listings.gaps
         try:
             queues = self._requests.queues()
@@ -143,15 +142,13 @@ class BulkReads:
             return False
         for queue in queues:
             for page in self._listings.within(queue, window, window):
-                self._take_page(page, wanted, found)
+                self._take_page(page)
         return self._listings.gaps == gaps
 
-    def _explain_absence(
-        self, key: str, wanted: Mapping[str, Job | None], found: dict[str, Job]
-    ) -> None:
+    def _explain_absence(self, key: str) -> None:
         """A parent keeps the result of a child that was removed when it completed."""
-        found[key] = missing_job(key, key)
-        parent = wanted[key]
+        self._found[key] = missing_job(key, key)
+        parent = self._wanted[key]
         if parent is None or parent.state == "completed" or key not in parent.children:
             return
         if parent.key not in self._results:
@@ -160,14 +157,14 @@ class BulkReads:
                 values = self._requests.children_values(parent.key)
             except FAILED_READ as error:
                 reason = f"it is gone, and whether it succeeded could not be read. {error}"
-                found[key] = unavailable_job(key, key, "unreadable", reason)
+                self._found[key] = unavailable_job(key, key, "unreadable", reason)
                 return
             # A bare id marks a removed child, which saves reading its removed siblings.
-            for sibling in values.keys() & wanted.keys() - found.keys():
-                found[sibling] = self._removed_after_success(sibling, values[sibling])
+            for sibling in values.keys() & self._wanted.keys() - self._found.keys():
+                self._found[sibling] = self._removed_after_success(sibling, values[sibling])
             self._results[parent.key] = {name.rpartition(":")[2]: values[name] for name in values}
         if key in self._results[parent.key]:
-            found[key] = self._removed_after_success(key, self._results[parent.key][key])
+            self._found[key] = self._removed_after_success(key, self._results[parent.key][key])
 
     def _removed_after_success(self, key: str, result: Any) -> Job:
         payload = {"result": result, "has_result": True} if self._payloads else {}

@@ -3,8 +3,8 @@
 import json
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -56,8 +56,10 @@ class Http:
         """As `request`, with the reply's size in bytes."""
         for _ in rate_limit_tries(task, self.settings.timeout):
             self.budget.spend(task)
-            with self._explained():
+            try:
                 response, body = task.call(partial(self._get, self.client, path, params, task))
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                raise self._explain(error) from None
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
         self._check_credentials(response)
@@ -81,10 +83,11 @@ class Http:
 
     def events(self) -> httpx.Response:
         self.budget.spend(Task())
-        timeout = httpx.Timeout(self.settings.timeout)
-        request = self.client.build_request("GET", "/events", timeout=timeout)
-        with self._explained():
+        request = self.client.build_request("GET", "/events")
+        try:
             response = self.client.send(request, stream=True)
+        except httpx.HTTPError as error:
+            raise self._explain(error) from None
         if "text/event-stream" not in response.headers.get("content-type", ""):
             response.close()
             self._check_credentials(response)
@@ -133,18 +136,11 @@ class Http:
                     raise httpx.ReadTimeout("The reply took too long.")
         return response, body
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.InvalidURL as error:
-            raise InvalidInput(f"The URL cannot be used: {error}") from None
-        except httpx.HTTPError as error:
-            # The cause is dropped because it holds the request, and so the token.
-            raise self._explain(error) from None
-
-    def _explain(self, error: httpx.HTTPError) -> BqflowError:
+    def _explain(self, error: Exception) -> BqflowError:
+        """Raise it `from None`: the original holds the request, and so the token."""
         url, said = self.settings.url, one_line(str(error))
+        if isinstance(error, httpx.InvalidURL):
+            return InvalidInput(f"The URL cannot be used: {error}")
         if isinstance(error, httpx.TimeoutException):
             return BrokerUnavailable(
                 f"{url} did not answer within {self.settings.timeout:g} s. Check that the broker "

@@ -52,6 +52,5 @@ class ReadConnection:
         return [replies[n] for n in range(len(commands))]
 
     def close(self) -> None:
-        with self._lock:
-            if self._tcp:
-                self._tcp.close()
+        if self._tcp:
+            self._tcp.close()

@@ -78,22 +78,19 @@ class BunqueueReader:
         return search._replace(jobs=list(jobs.values()))
 
     def _snapshot(self, job_id: str) -> Any:
+        url = self._http.settings.url
         raw = self._requests.select_transport_by_job(job_id)
+        if isinstance(raw, BrokerError):
+            advice = "Try another job of the flow, or tcp=: HTTP fails on a 64-bit integer in data."
+            if raw.reason == "Not found":
+                advice = f"Check that {url} has no extra path, such as /dashboard."
+            raise BrokerError(f"{raw}. {advice}", raw.reason)
         if isinstance(raw, BqflowError):
-            raise self._with_advice(raw)
+            raise raw
         if raw is None:
             raise JobNotFound(
-                f"{self._http.settings.url} has no job {one_line(job_id, 80)!r}. Check the id and "
+                f"{url} has no job {one_line(job_id, 80)!r}. Check the id and "
                 "the broker. The job may have been removed: try another job of its flow, or "
                 "broker.flows() to list those that are there."
             )
         return raw
-
-    def _with_advice(self, error: BqflowError) -> BqflowError:
-        if not isinstance(error, BrokerError):
-            return error
-        if error.reason == "Not found":
-            advice = f"Check that {self._http.settings.url} has no extra path, such as /dashboard."
-        else:
-            advice = "Try another job of the flow, or tcp=: HTTP fails on a 64-bit integer in data."
-        return BrokerError(f"{error}. {advice}", error.reason)

@@ -134,7 +134,10 @@ class Requests:
             at_once = max(1, min(_PIPELINE_JOBS, _PIPELINE_BYTES // self.bytes_per_job))
             batch = ids[len(found) : len(found) + at_once]
             try:
-                found.update(self._jobs_by_tcp(batch) or {batch[0]: self._job_by_http(batch[0])})
+                if replies := self._send([{"cmd": "GetJob", "id": job_id} for job_id in batch]):
+                    found.update(zip(batch, map(_job_of, replies), strict=True))
+                else:
+                    found[batch[0]] = self._job_by_http(batch[0])
             except FAILED_READ as error:
                 found[batch[0]] = error
         return found
@@ -167,10 +170,6 @@ class Requests:
         if isinstance(raw, dict) and not raw.get("childrenIds"):
             self.bytes_per_job = size
         return raw
-
-    def _jobs_by_tcp(self, ids: Sequence[str]) -> dict[str, Any]:
-        replies = self._send([{"cmd": "GetJob", "id": job_id} for job_id in ids])
-        return dict(zip(ids, map(_job_of, replies), strict=False))
 
     def _job_by_tcp(self, connection: ReadConnection, job_id: Any) -> tuple[Tcp, Any]:
         tcp = connection.open(self.task)

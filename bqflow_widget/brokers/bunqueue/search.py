@@ -15,6 +15,7 @@ from bqflow_widget.protocols.reading import Search
 from bqflow_widget.reading.prefetch import gc_paused
 
 _MOST_REQUESTS = 500
+_SCAN_REQUESTS = 1000
 # A client that pushes a chain step by step is done with it this soon.
 _STEP_BY_STEP_MS = 5000
 # The flows that need a person hold jobs in the first of these states.
@@ -46,15 +47,16 @@ class Searches:
         # Only one instant shared by several steps shows that the chain was made at once.
         readable = sum(job.created_at is not None for job in jobs.values())
         at_once = readable > 1 and window.last - window.first < 1.5
-        if not at_once and not self._waiters_of(jobs) and self._may_have_released(jobs, window):
+        searched_later = self._searched and self._searched.last > window.last + 1
+        if chained and not (at_once or searched_later or self._waiters_of(jobs)):
             self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
         later = [self._bulk.parse(raw, raw["id"]) for raw in self._waiters_of(jobs)]
         if later:
             return Search(later)
         strays = self._strays(jobs, window) if chained else []
-        doubts = [*_stray_notes(strays), *self._expiry_notes(jobs.values())]
-        notes = [*self._caveats(jobs, chained), *doubts]
-        return Search(notes=notes, exhaustive=self._exhaustive and not doubts)
+        warnings = [*_stray_notes(strays), *self._expiry_notes(jobs.values())]
+        notes = [*self._caveats(jobs, chained), *warnings]
+        return Search(notes=notes, exhaustive=self._exhaustive and not warnings)
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
@@ -70,7 +72,7 @@ class Searches:
         for state in _WORST_STATES_FIRST:
             # Small queues first, so that one long backlog does not use up the limit.
             for size, queue in sorted((n[state], name) for name, n in counts.items() if state in n):
-                if looked >= limit or self._requests.sent >= 2 * _MOST_REQUESTS:
+                if looked >= limit or self._requests.sent >= _SCAN_REQUESTS:
                     break
                 most = min(size, limit - looked)
                 for page in self._listings.scan(
@@ -84,9 +86,7 @@ class Searches:
                     self._requests.task.report("Looking for flows", looked, min(total, limit))
         if self._requests.down:
             raise self._requests.down
-        cut_short = looked < total and (
-            looked >= limit or self._requests.sent >= 2 * _MOST_REQUESTS
-        )
+        cut_short = looked < total and (looked >= limit or self._requests.sent >= _SCAN_REQUESTS)
         if not cut_short and self._listings.gaps == gaps and len(counts) == len(queues):
             self._bulk.all_listed = True
             return Search(list(members.values()), self._expiry_notes(members.values()))
@@ -116,12 +116,6 @@ class Searches:
             for page in self._listings.within(queue, window, blocked):
                 self._candidates.update((raw["id"], raw) for raw in page if _is_linked(raw))
         self._exhaustive &= self._listings.gaps == gaps
-
-    def _may_have_released(self, jobs: Mapping[str, Job], window: Window) -> bool:
-        """Whether a step that was pushed just after ours is still to be looked for."""
-        looked = self._searched and self._searched.last > window.last + 1
-        chained = not self._bulk.chain_steps.isdisjoint(jobs)
-        return chained and not looked
 
     def _expiry_notes(self, jobs: Collection[Job]) -> list[Finding]:
         """Warns of steps so old that the broker would have deleted any steps after them."""

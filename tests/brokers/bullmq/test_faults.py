@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.demo.bullmq_redis import redis_server
+from bqflow_widget.demo.bullmq import redis_server
 from tests.support.bullmq import driving, large_flow, node
 from tests.support.bunqueue import eventually
 from tests.support.proxy import proxy_to

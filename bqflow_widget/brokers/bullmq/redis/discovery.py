@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.keys import collections_of
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, collections_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
-from bqflow_widget.flow.wording import one_line
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.wording import count, listed, one_line
 
 MAX_KEYS_SCANNED = 2_000_000
 
@@ -26,18 +27,6 @@ class Queues(NamedTuple):
 
     def under(self, prefix: str) -> list[str]:
         return [key for key in self.keys if key.startswith(f"{prefix}:")]
-
-    def prefixes(self) -> list[str]:
-        return sorted({key.rpartition(":")[0] for key in self.keys})
-
-
-class Members(NamedTuple):
-    keys: list[str]
-    unseen: int
-    """Jobs that the limit left no room to look at."""
-    unseen_blocked: int
-    refused: list[str]
-    """Queues that this user may not read."""
 
 
 def find_queues(caller: Caller) -> Queues:
@@ -65,8 +54,10 @@ def find_queues(caller: Caller) -> Queues:
     return Queues(sorted(key for key in found if ":" in key), gap)
 
 
-def find_members(caller: Caller, queues: Sequence[str], limit: int) -> Members:
-    """Blocked jobs first; then, among the others, those with a parent or children."""
+def find_members(
+    caller: Caller, names: KeyNames, queues: Sequence[str], limit: int
+) -> tuple[list[str], list[Finding]]:
+    """Blocked jobs, then others with a parent or children; and what was missed."""
     places = [(queue, place) for place in _PLACES for queue in queues]
     counts = caller.ask_each(
         [("LLEN" if place in _LISTS else "ZCARD", f"{queue}:{place}") for queue, place in places]
@@ -87,12 +78,20 @@ def find_members(caller: Caller, queues: Sequence[str], limit: int) -> Members:
             refused.add(queue)
         else:
             (blocked if place == _BLOCKED else others).extend(f"{queue}:{n}" for n in ids)
-    return Members(
-        list(dict.fromkeys([*blocked, *_linked(caller, others)])),
-        sum(sizes.values()) - sum(shares.values()),
-        sum(sizes[queue, _BLOCKED] - shares[queue, _BLOCKED] for queue in queues),
-        sorted(refused),
-    )
+    notes = []
+    if refused:
+        shown = listed([one_line(names.queue_name(key)) for key in sorted(refused)])
+        message = f"Redis refused to list the jobs of {shown}."
+        notes.append(Finding(code="unreadable", severity="warning", message=message))
+    if unseen := sum(sizes.values()) - sum(shares.values()):
+        unseen_blocked = sum(sizes[queue, _BLOCKED] - shares[queue, _BLOCKED] for queue in queues)
+        among = f"{unseen_blocked:,}" if unseen_blocked else "none"
+        message = (
+            f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them blocked. "
+            "Raise limit= to look at more."
+        )
+        notes.append(Finding(code="cap", severity="warning", message=message))
+    return list(dict.fromkeys([*blocked, *_linked(caller, others)])), notes
 
 
 def _shares(sizes: dict[tuple[str, str], int], limit: int) -> dict[tuple[str, str], int]:

@@ -1,12 +1,14 @@
 """Reads jobs by key: with the script where possible, and otherwise with a pipeline."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
 from typing import Any
 
+import msgpack
 from pydantic import ValidationError
 
-from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import (
     MAX_CHILDREN,
@@ -23,7 +25,6 @@ from bqflow_widget.brokers.bullmq.redis.rows import (
     job_from,
     parse_result,
 )
-from bqflow_widget.brokers.bullmq.redis.script_reads import SLICE, WINDOW, read_by_script
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job, missing_job, unavailable_job
@@ -32,7 +33,12 @@ from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.reading.prefetch import gc_paused
 
 MAX_LOAD_BYTES = 2**30
+SLICE = 250
+"""Jobs in one run of the script, which then holds Redis for about two milliseconds."""
+WINDOW = 20 * SLICE
+"""Jobs in one round trip. It bounds what Redis must buffer for us."""
 
+_SCRIPT = files(__package__).joinpath("read_jobs.lua").read_bytes()
 _NARROW_LEVELS = 6
 """After this many small reads in a row, the flow is taken to be a chain, and read ahead."""
 
@@ -42,7 +48,7 @@ class Jobs:
         self._caller = caller
         self._names = names
         self._payloads = payloads
-        self._fields = FIELDS if payloads else LIGHT_FIELDS
+        self._fields = msgpack.packb(FIELDS if payloads else LIGHT_FIELDS)
         self._read_ahead: dict[str, Row] = {}
         self._returned: set[str] = set()
         self._narrow_levels = 0
@@ -70,11 +76,11 @@ class Jobs:
         if self._read_ahead:
             take({key: self._read_ahead.pop(key) for key in plain if key in self._read_ahead})
         unread = [key for key in plain if key not in jobs]
-        known = self._prefetch_except(unread, wanted)
+        prefetch = self._prefetch_arguments(unread, wanted)
         for group in self._caller.by_slot(unread):
             for window in slices(group, WINDOW):
                 if self._caller.server.runs_scripts:
-                    read_by_script(self._caller, window, self._fields, take, prefetch_except=known)
+                    self._run_script(window, prefetch, take)
         pipeline = PipelineRead(self._caller, queues, payloads=self._payloads)
         for group in self._caller.by_slot(key for key in wanted if key not in jobs):
             for window in slices(group, WINDOW):
@@ -93,16 +99,37 @@ class Jobs:
         )
         return [Finding(code="payload-limit", severity="info", message=message, keys=keys)]
 
-    def _prefetch_except(
-        self, keys: Sequence[str], wanted: Mapping[str, Job | None]
-    ) -> list[str] | None:
-        """In a chain, the jobs that the script need not prefetch. None for no prefetch."""
+    def _run_script(
+        self, keys: Sequence[str], prefetch: Command, take: Callable[..., None]
+    ) -> None:
+        """Gives `take` each slice's rows and their size, while Redis works on the next slice.
+
+        The keys share a slot. Jobs that are large, or that the script fails on, are left out.
+        """
+        commands: list[Command] = [
+            ("EVAL_RO", _SCRIPT, len(part), *part, self._fields, *prefetch)
+            for part in slices(keys, SLICE)
+        ]
+
+        def run(connection: NodeConnection) -> None:
+            connection.send(commands)
+            for _ in commands:
+                reply = connection.reply(as_bytes=True)
+                if not isinstance(reply, Refusal):
+                    take(msgpack.unpackb(reply, unicode_errors="replace") or {}, len(reply))
+                elif reply.code != "WRONGTYPE":
+                    self._caller.server.runs_scripts = False
+
+        self._caller.near(keys[0], run)
+
+    def _prefetch_arguments(self, keys: Sequence[str], wanted: Mapping[str, Job | None]) -> Command:
+        """How many linked jobs the script is to read ahead, then the keys that it may skip."""
         if not keys:
-            return None
+            return (0,)
         self._narrow_levels = self._narrow_levels + 1 if len(keys) < SLICE // 4 else 0
         referrers = [referrer.key for key in keys if (referrer := wanted[key])]
         traversing = len(referrers) == len(keys) and self._returned.isdisjoint(keys)
-        return referrers if traversing and self._narrow_levels > _NARROW_LEVELS else None
+        return (SLICE, *referrers) if traversing and self._narrow_levels > _NARROW_LEVELS else (0,)
 
     def _spend(self, size: int) -> None:
         self._bytes += size

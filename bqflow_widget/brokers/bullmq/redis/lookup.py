@@ -114,7 +114,8 @@ class Lookup:
 def no_queues_advice(caller: Caller, queues: Queues) -> str:
     """Where to look when the prefix has no queue."""
     if queues.keys:
-        return _other_prefix("That prefix has no queues; there are some", queues.prefixes())
+        prefixes = sorted(key.rpartition(":")[0] for key in queues.keys)
+        return _other_prefix("That prefix has no queues; there are some", prefixes)
     keyspace = caller.keyless("INFO", "keyspace")
     used = re.findall(r"^db(\d+):", keyspace, re.MULTILINE) if isinstance(keyspace, str) else []
     own = str(caller.server.address.db)

@@ -16,7 +16,7 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.snapshot import Facts, Finding
-from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.reading import Search
 from bqflow_widget.protocols.task import Task
 
@@ -54,34 +54,15 @@ class BullMQReader:
     def flow_members(self, limit: int) -> Search:
         queues = find_queues(self._caller)
         ours = queues.under(self._names.prefix)
-        members = find_members(self._caller, ours, limit)
-        notes = []
+        keys, notes = find_members(self._caller, self._names, ours, limit)
+        exhaustive = not (queues.gap or notes)
         if queues.gap:
-            notes.append(Finding(code="cap", severity="warning", message=queues.gap))
+            notes.insert(0, Finding(code="cap", severity="warning", message=queues.gap))
         elif not ours:
             advice = no_queues_advice(self._caller, queues)
             notes.append(Finding(code="no-queues", severity="warning", message=advice))
-        if members.refused:
-            names = listed([one_line(self._names.queue_name(key)) for key in members.refused])
-            message = f"Redis refused to list the jobs of {names}."
-            notes.append(Finding(code="unreadable", severity="warning", message=message))
-        if members.unseen:
-            among = (
-                f"{members.unseen_blocked:,} of them blocked"
-                if members.unseen_blocked
-                else "none of them blocked"
-            )
-            message = (
-                f"The limit of {limit:,} left {count(members.unseen, 'job')} unseen, {among}. "
-                "Raise limit= to look at more."
-            )
-            notes.append(Finding(code="cap", severity="warning", message=message))
-        jobs = self.read(dict.fromkeys(members.keys)).values()
-        return Search(
-            [job for job in jobs if job.state != "missing"],
-            notes,
-            exhaustive=not (queues.gap or members.refused or members.unseen),
-        )
+        jobs = self.read(dict.fromkeys(keys)).values()
+        return Search([job for job in jobs if job.state != "missing"], notes, exhaustive)
 
     def facts(self, pending: Sequence[Job]) -> Facts:
         return FactFinder(self._caller, self._names.prefix).facts(pending)

@@ -36,10 +36,6 @@ _LAST_MILLISECOND = 253_402_300_799_000
 _validated = Job.__pydantic_validator__.validate_python  # A quarter quicker than model_validate.
 
 
-class TooDeep(ValueError):
-    """Valid JSON that is nested past the parser's limit."""
-
-
 class BadField(ValueError):
     """Its message names the field of the job's hash."""
 
@@ -47,17 +43,15 @@ class BadField(ValueError):
 def parse_json(text: str) -> Any:
     try:
         return from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        if "recursion limit" in str(error):
-            raise TooDeep from None
+    except ValueError:
         if "\\ud" not in text:
             raise
     # JavaScript writes half of an emoji, from a string that was cut, as an escape of its own.
     try:
-        mended = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+        repaired = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
     except RecursionError:
-        raise TooDeep from None
-    return from_json(mended, allow_inf_nan=False)
+        raise ValueError("nested too deeply") from None
+    return from_json(repaired, allow_inf_nan=False)
 
 
 def parse_result(text: str | None) -> dict[str, Any]:
