@@ -1,5 +1,6 @@
 """Every write goes through here: refused if read-only, sent once, and always recorded."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from bqflow_widget.flow.wording import count, listed, one_line, printable
 T = TypeVar("T")
 
 READ_ONLY = "This connection is read-only. To change anything, connect with writable=True."
+_LEAST_SECONDS = 2.0
 
 
 @dataclass
@@ -129,3 +131,21 @@ class Guard:
             state_after=write.state_after,
         )
         self._entries.append(write.entry)
+
+
+def patiently(look: Callable[[], T | None]) -> Callable[[], T | None]:
+    """A `find_out` that repeats `look` until it finds something. Make it just before sending.
+
+    The broker may still be at work, so it is given as long again as the reply was waited for.
+    """
+    sent_at = time.monotonic()
+
+    def find_out() -> T | None:
+        now, pause = time.monotonic(), 0.05
+        deadline = now + max(_LEAST_SECONDS, now - sent_at)
+        while (found := look()) is None and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, 1)
+        return found
+
+    return find_out

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from inspect import signature
 from itertools import pairwise
 from typing import Any
 
@@ -21,26 +23,19 @@ from bqflow_widget.creation.problems import (
 from bqflow_widget.flow.wording import listed
 
 _JOB_KEYS = dict.fromkeys(["name", "queueName", "data", "opts", "children"])
-ARGUMENTS: Mapping[Method, tuple[str, ...]] = {
-    "add": ("tree", "options"),
-    "add_bulk": ("trees",),
-    "add_chain": ("steps",),
-    "add_bulk_then": ("parallel", "final"),
-    "add_tree": ("tree",),
-}
 
 
 def make_plan(dialect: Dialect, method: str, arguments: Sequence[object]) -> CreationPlan:
     """Raises `Problem` at the first fault. An argument may be JSON text; none is changed."""
     known: Method = checks.checked(checks.one_of(*METHODS), method, "method")
-    names = ARGUMENTS[known]
+    planner = _Planner(dialect)
+    names = list(signature(read := getattr(planner, known)).parameters)
     if known == "add" and len(arguments) == 1:
         arguments = [*arguments, None]
     if len(arguments) != len(names):
         raise Problem(f"{known} takes {listed(names)}, but got {len(arguments)} arguments")
     values = [parse_json(value) if isinstance(value, str) else value for value in arguments]
-    planner = _Planner(dialect)
-    roots = getattr(planner, known)(*values)
+    roots = read(*values)
     plan = CreationPlan(known, planner.jobs, roots)
     return replace(plan, notes=(*planner.notes, *dialect.review(plan)))
 
@@ -61,6 +56,7 @@ class _Planner:
         self.notes: list[str] = []
         self._dialect = dialect
         self._ids = new_ids()
+        self._list = partial(checks.checked, partial(checks.items, most=dialect.max_jobs))
         self._options = checks.fields(dialect.options, refused=dialect.refused_options)
         self._data = DataReader(
             dialect.max_data_size, dialect.max_total_data_size, any_integer=dialect.any_integer
@@ -115,12 +111,6 @@ class _Planner:
             if "jobId" in defaults[queue]:
                 raise Problem("an id belongs to one job, so cannot be a default", queue, "jobId")
         return defaults
-
-    def _list(self, value: object, *path: str | int) -> list[Any]:
-        try:
-            return checks.items(value, self._dialect.max_jobs)
-        except Problem as problem:
-            raise problem.within(*path) from None
 
     def _steps(self, steps: object, name: str) -> list[NewJob]:
         found = self._list(steps, name)

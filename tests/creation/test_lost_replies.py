@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.brokers.bunqueue import lost_reply
+from bqflow_widget.actions import guard
 from tests.creation.inputs import answering, job, pushed, writable
 from tests.support.proxy import proxy_to
 
@@ -18,7 +18,7 @@ def spoiled(bunqueue):
 
 @pytest.fixture
 def no_patience(monkeypatch):
-    monkeypatch.setattr(lost_reply, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(guard, "_LEAST_SECONDS", 0)
 
 
 def times_sent(proxy, command):
@@ -117,11 +117,11 @@ def test_other_writes_are_unknown_if_unseen_and_done_if_seen(bunqueue, spoiled, 
     for command, write in SETTINGS.items():
         proxy.requests.clear()
         proxy.fault_once("drop", command)
-        monkeypatch.setattr(lost_reply, "_LEAST_SECONDS", 0)
+        monkeypatch.setattr(guard, "_LEAST_SECONDS", 0)
         with pytest.raises(bq.OutcomeUnknown):
             write(broker)
         proxy.fault_once("lose-reply", command)
-        monkeypatch.setattr(lost_reply, "_LEAST_SECONDS", 20)
+        monkeypatch.setattr(guard, "_LEAST_SECONDS", 20)
         write(broker)
         assert [entry.outcome for entry in broker.record[-2:]] == ["unknown", "done"]
         assert times_sent(proxy, command) == 2

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from bqflow_widget.actions.guard import patiently
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
-from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection

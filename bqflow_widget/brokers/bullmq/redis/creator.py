@@ -11,9 +11,13 @@ from redis.crc import key_slot
 
 from bqflow_widget.brokers.bullmq.dialect import DIALECT, parents_of
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
-from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition, run_if
+from bqflow_widget.brokers.bullmq.redis.conditional_write import (
+    Call,
+    Condition,
+    run_if,
+    safe_to_enqueue,
+)
 from bqflow_widget.brokers.bullmq.redis.keys import QUEUE_PARTS
-from bqflow_widget.brokers.bullmq.redis.pausing import safe_to_enqueue
 from bqflow_widget.brokers.bullmq.redis.rows import LONG_OPTION_NAMES, POLICIES
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.creation.created import Created, created_from

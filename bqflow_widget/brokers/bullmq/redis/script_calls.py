@@ -6,9 +6,13 @@ from datetime import datetime
 from bqflow_widget.actions import editing, running
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChildren
-from bqflow_widget.brokers.bullmq.redis.conditional_write import CLEAR_LOGS, Call, Condition
+from bqflow_widget.brokers.bullmq.redis.conditional_write import (
+    CLEAR_LOGS,
+    Call,
+    Condition,
+    safe_to_enqueue,
+)
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, queue_key
-from bqflow_widget.brokers.bullmq.redis.pausing import safe_to_enqueue
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.write_rules import log_line, retry_relinks
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job

@@ -9,11 +9,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
-from bqflow_widget.actions.guard import Guard, Write
+from bqflow_widget.actions.guard import Guard, Write, patiently
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import queue_name
 from bqflow_widget.brokers.bunqueue.ids import queue_path
-from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection

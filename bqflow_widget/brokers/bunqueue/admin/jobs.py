@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bqflow_widget.actions.guard import Write
+from bqflow_widget.actions.guard import Write, patiently
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.admin.base import Duration, Routes, given, parsed
 from bqflow_widget.brokers.bunqueue.ids import job_path
-from bqflow_widget.brokers.bunqueue.lost_reply import patiently
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.creation import checks
