@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from bqflow_widget.export.svg import Mark, draw_svg
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.compare import Difference, JobChange
+from bqflow_widget.flow.diff.compare import Difference, JobChange, sides_of
 from bqflow_widget.flow.diff.wording import summarise
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import span
@@ -15,7 +15,7 @@ _UNFOLDED_OF_A_KIND = 4
 
 
 def draw_diff(difference: Difference) -> str:
-    after = difference.after
+    _, after = sides_of(difference)
     jobs = dict(after.graph.jobs)
     gone = _restore_gone(difference, jobs)
     matches = difference.matches
@@ -32,7 +32,7 @@ def draw_diff(difference: Difference) -> str:
     focus = [key for kind in kinds for key in list(kind)[:_UNFOLDED_OF_A_KIND]]
 
     drawn = Analysis(after.snapshot.model_copy(update={"jobs": jobs}))
-    # The banner tells of the real flow, which the restored jobs are no part of.
+    # The banner describes the later flow, without the restored jobs.
     drawn.complete = after.complete
     drawn.verdict = after.verdict.model_copy(
         update={**dict.fromkeys(["headline", "summary"], summarise(difference)), "blockers": ()}

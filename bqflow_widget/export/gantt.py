@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from bqflow_widget.export.svg import STYLE, fitted, text_width
+from bqflow_widget.export.svg import fitted, svg_document, text_width
 from bqflow_widget.flow.wording import clock
 from bqflow_widget.view.folding import Folding, first_focus
 from bqflow_widget.view.time_axis import Axis
@@ -18,10 +18,6 @@ _INDENT = 12
 _STEPS_UNFOLDED = 8
 
 _TEXT = Markup('<text class="{}" x="{:.1f}" y="{}">{}</text>')
-_STYLE = (
-    ".bqf-picture .end{text-anchor:end}.bqf-picture .strong{font-weight:bold}"
-    ".bqf-picture .faint{opacity:.18}.bqf-picture .soft{opacity:.55}"
-)
 
 
 def draw_gantt(charting: Charting) -> str:
@@ -39,13 +35,7 @@ def draw_gantt(charting: Charting) -> str:
         *[_row(row, _HEAD + _ROW * number) for number, row in enumerate(rows)],
         legend,
     ]
-    picture = Markup(
-        '<svg xmlns="http://www.w3.org/2000/svg" class="bqf-picture" role="img" width="{0}" '
-        'height="{1}" viewBox="0 0 {0} {1}" font-size="12" '
-        'font-family="Helvetica,Arial,sans-serif"><title>{2}</title><style>{3}</style>'
-        '<rect class="page" width="100%" height="100%" rx="6"/>{4}</svg>'
-    ).format(_WIDTH, height, charting.path.summary, STYLE + _STYLE, Markup().join(parts))
-    return str(picture)
+    return svg_document(_WIDTH, height, charting.path.summary, Markup().join(parts))
 
 
 def _grid(axis: Axis, bottom: int) -> Iterator[Markup]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
-from bqflow_widget.export.snapshot_format import TOO_DEEP, Unfit, from_document, to_lines
+from bqflow_widget.export.snapshot_format import TOO_DEEP, BadSnapshot, from_document, to_lines
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.reading.prefetch import gc_paused
 
@@ -29,7 +29,7 @@ def write_snapshot(snapshot: Snapshot, path: PathLike) -> Path:
     content = _within_limits(to_lines(snapshot))
     try:
         return write_whole(path, _packed(content) if path.suffix.lower() == ".gz" else content)
-    except Unfit as reason:
+    except BadSnapshot as reason:
         raise InvalidInput(f"Could not save {shown(path)}: {reason}.") from None
 
 
@@ -38,8 +38,8 @@ def read_snapshot(path: PathLike) -> Snapshot:
     try:
         with gc_paused():
             return from_document(_parsed(_unpacked(_content(path))))
-    except Unfit as unfit:
-        reason = str(unfit)
+    except BadSnapshot as error:
+        reason = str(error)
     except RecursionError:
         reason = f"it {TOO_DEEP}. {_FOREIGN}"
     except MemoryError:
@@ -68,10 +68,10 @@ def _content(path: Path) -> bytes:
     try:
         _check_limits(path.stat().st_size)
         if not path.is_file():
-            raise Unfit(f"it is a folder or a device, not a file. {_FOREIGN}")
+            raise BadSnapshot(f"it is a folder or a device, not a file. {_FOREIGN}")
         return path.read_bytes()
     except (OSError, ValueError) as error:
-        raise Unfit(f"{os_reason(error)}. Check the path") from error
+        raise BadSnapshot(f"{os_reason(error)}. Check the path") from error
 
 
 def _unpacked(content: bytes) -> bytes:
@@ -85,9 +85,9 @@ def _unpacked(content: bytes) -> bytes:
                 _check_limits(stream.tell())
         return gzip.decompress(content)
     except EOFError as error:
-        raise Unfit(_CUT) from error
+        raise BadSnapshot(_CUT) from error
     except (OSError, zlib.error) as error:
-        raise Unfit("its gzip data is damaged. Copy or download it again") from error
+        raise BadSnapshot("its gzip data is damaged. Copy or download it again") from error
 
 
 def _parsed(content: bytes) -> Any:
@@ -96,15 +96,15 @@ def _parsed(content: bytes) -> Any:
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:
-        raise Unfit(_syntax_fault(error)) from error
+        raise BadSnapshot(_syntax_fault(error)) from error
     except UnicodeDecodeError as error:
         if error.end == len(error.object):
-            raise Unfit(_CUT) from error
-        raise Unfit(
+            raise BadSnapshot(_CUT) from error
+        raise BadSnapshot(
             f"it is not Unicode text (see byte {error.start:,}). {_FOREIGN}, or save it as UTF-8"
         ) from error
     except ValueError as error:
-        raise Unfit(f"it holds a number with too many digits to read. {_FOREIGN}") from error
+        raise BadSnapshot(f"it holds a number with too many digits to read. {_FOREIGN}") from error
 
 
 def _syntax_fault(error: json.JSONDecodeError) -> str:
@@ -136,6 +136,6 @@ def _count_values(content: bytes) -> int:
 def _check_limits(size: int, values: int = 0) -> None:
     """Parsed, a tiny value takes some twenty times its bytes, so size alone is no bound."""
     if size > MAX_BYTES:
-        raise Unfit(f"its JSON is over the limit of {MAX_BYTES // 2**20} MiB. {_SMALLER}")
+        raise BadSnapshot(f"its JSON is over the limit of {MAX_BYTES // 2**20} MiB. {_SMALLER}")
     if values > MAX_VALUES:
-        raise Unfit(f"it is over the limit of {MAX_VALUES:,} JSON values. {_SMALLER}")
+        raise BadSnapshot(f"it is over the limit of {MAX_VALUES:,} JSON values. {_SMALLER}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 from functools import cache
 from itertools import chain, starmap
 from typing import Any, TypeVar
@@ -21,12 +22,12 @@ MAX_JOBS = 1_000_000
 MAX_NESTING = 500
 TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit"
 
-_BLANK_JOB = vars(Job(key="", id="", state="missing"))
+_BLANK_JOB = Job(key="", id="", state="missing").__getstate__()
 _Model = TypeVar("_Model", bound=Value)
 
 
-class Unfit(Exception):
-    """Why this is no snapshot, or cannot become one, in words that follow a file's name."""
+class BadSnapshot(Exception):
+    """Why a file cannot be opened or saved. The message follows the file's name."""
 
 
 def to_lines(snapshot: Snapshot) -> Iterator[str]:
@@ -43,9 +44,11 @@ def to_lines(snapshot: Snapshot) -> Iterator[str]:
 
 
 def from_document(document: Any) -> Snapshot:
-    """Takes the parsed document apart as it goes."""
+    """Changes the parsed document as it reads it."""
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-        raise Unfit(f'it is JSON, but has no "format": "{FORMAT}". Use a file from flow.save()')
+        raise BadSnapshot(
+            f'it is JSON, but has no "format": "{FORMAT}". Use a file from flow.save()'
+        )
     version = _checked_version(document.pop("version", None))
     entries = document.get("jobs")
     if not isinstance(entries, list):
@@ -73,6 +76,8 @@ def _upgrade(document: Document, version: int) -> None:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is datetime:  # Several for each job, so it is tested first.
+        return to_jsonable_python(value)
     if isinstance(value, Value):
         return _stored(value)
     return to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
@@ -104,7 +109,7 @@ def _job_text(job: Job) -> str:
         except ValueError:
             return _encode(_with_verbatim(fields))
     except (TypeError, ValueError) as error:
-        raise Unfit(
+        raise BadSnapshot(
             f"{named(job)} holds a value that JSON cannot ({one_line(str(error), 80)}). "
             "Save flow.redact() instead"
         ) from error
@@ -136,17 +141,19 @@ def _job(entry: Any, place: int) -> Job:
         except (AttributeError, TypeError, ValueError) as error:
             raise _damaged(f"jobs.{place}.verbatim does not hold JSON texts") from error
     stored = _validated(schema.Job, entry, "jobs", place)
-    fields = _BLANK_JOB | vars(stored)
+    fields = _BLANK_JOB["__dict__"] | stored.__dict__
     fields["timeline"] = tuple(starmap(Transition, stored.timeline))
     # Restored as pickle would: validating each job a second time would slow every load.
     job = Job.__new__(Job)
-    job.__setstate__(stored.__getstate__() | {"__dict__": fields})
+    given = stored.model_fields_set
+    job.__setstate__({**_BLANK_JOB, "__dict__": fields, "__pydantic_fields_set__": given})
     return job
 
 
 def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:
     try:
-        return model.model_validate(fields)
+        record: _Model = model.__pydantic_validator__.validate_python(fields)
+        return record
     except ValidationError as error:
         first = error.errors(include_input=False, include_url=False)[0]
         where = ".".join(map(str, (*place, *first["loc"])))
@@ -177,7 +184,7 @@ def _checked_version(version: Any) -> int:
     if type(version) not in (int, float) or not version >= 1:
         raise _damaged('"version" is not a number from 1 up')
     if version not in range(1, schema.VERSION + 1):
-        raise Unfit(
+        raise BadSnapshot(
             f"a newer bqflow saved it in format {one_line(str(version), 20)}, and this one reads "
             f"up to format {schema.VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
         )
@@ -186,13 +193,15 @@ def _checked_version(version: Any) -> int:
 
 def _check_count(jobs: int) -> None:
     if jobs > MAX_JOBS:
-        raise Unfit(f"it has {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
+        raise BadSnapshot(f"it has {jobs:,} jobs, and the limit is {MAX_JOBS:,}")
 
 
 def _check_nesting(jobs: Collection[Job]) -> None:
     if _is_too_deep(jobs):
         job = next(job for job in jobs if _is_too_deep([job]))
-        raise Unfit(f"a payload of {named(job)} {TOO_DEEP}. flow.redact() leaves payloads out")
+        raise BadSnapshot(
+            f"a payload of {named(job)} {TOO_DEEP}. flow.redact() leaves payloads out"
+        )
 
 
 def _is_too_deep(jobs: Iterable[Job]) -> bool:
@@ -206,5 +215,5 @@ def _is_too_deep(jobs: Iterable[Job]) -> bool:
     return True
 
 
-def _damaged(fault: str) -> Unfit:
-    return Unfit(f"it is damaged ({fault}). Use another copy, or save the flow again")
+def _damaged(fault: str) -> BadSnapshot:
+    return BadSnapshot(f"it is damaged ({fault}). Use another copy, or save the flow again")

@@ -48,23 +48,21 @@ def draw_svg(
     width = max(layout.width + 2 * _MARGIN, _LEAST_BANNER_WIDTH if verdict else 0)
     banner, top = _banner(analysis, width) if verdict else (Markup(), 0)
     title = analysis.verdict.summary if verdict else count(len(analysis.graph.jobs), "job")
-    picture = Markup(
-        '<svg xmlns="http://www.w3.org/2000/svg" class="bqf-picture" role="img" width="{width}" '
-        'height="{height}" viewBox="0 0 {width} {height}" font-size="12" '
-        'font-family="Helvetica,Arial,sans-serif"><title>{title}</title><style>{style}</style>'
-        '<rect class="page" width="100%" height="100%" rx="6"/>{banner}'
-        '<g transform="translate({left} {top})">{graph}</g></svg>'
-    ).format(
-        width=width,
-        height=top + layout.height + 2 * _MARGIN,
-        title=one_line(title, 600),
-        style=STYLE,
-        banner=banner,
-        left=_MARGIN,
-        top=top + _MARGIN,
-        graph=Markup().join(_graph(analysis, view, layout, marks)),
+    graph = Markup('<g transform="translate({} {})">{}</g>').format(
+        _MARGIN, top + _MARGIN, Markup().join(_graph(analysis, view, layout, marks))
     )
-    return str(picture)
+    height = top + layout.height + 2 * _MARGIN
+    return svg_document(width, height, one_line(title, 600), banner + graph)
+
+
+def svg_document(width: int, height: int, title: str, body: Markup) -> str:
+    document = Markup(
+        '<svg xmlns="http://www.w3.org/2000/svg" class="bqf-picture" role="img" width="{0}" '
+        'height="{1}" viewBox="0 0 {0} {1}" font-size="12" '
+        'font-family="Helvetica,Arial,sans-serif"><title>{2}</title><style>{3}</style>'
+        '<rect class="page" width="100%" height="100%" rx="6"/>{4}</svg>'
+    )
+    return str(document.format(width, height, title, _STYLE, body))
 
 
 def svg_image(svg: str, description: str) -> Markup:
@@ -161,7 +159,7 @@ def _mark(mark: Mark) -> Markup:
 
 
 def text_width(words: str, size: int) -> float:
-    """An estimate: a picture cannot ask the font that will show it."""
+    """An estimate, since the font that will show the text is not known."""
 
     def ems(letter: str) -> float:
         if letter in _NARROW:
@@ -209,10 +207,14 @@ _SHAPES = [
     ".name{font-size:13px;font-weight:bold}",
     ".headline{font-size:14px}",
     ".pill{font-weight:bold;text-anchor:middle}",
+    ".end{text-anchor:end}",
+    ".strong{font-weight:bold}",
+    ".faint{opacity:.18}",
+    ".soft{opacity:.55}",
     ".child{fill:none}",
     ".dependency{fill:none;stroke-dasharray:5 3}",
 ]
-STYLE = (
+_STYLE = (
     _scoped(_SHAPES + _colours(LIGHT, "#fff", "#1b2129", "#59636f"))
     + "@media(prefers-color-scheme:dark){"
     + _scoped(_colours(DARK, "#15181d", "#e7ebf0", "#a3adba"))

@@ -7,12 +7,12 @@ Links = Mapping[str, Sequence[str]]
 
 def find_cycles(before: Links, after: Links) -> list[tuple[str, ...]]:
     """The strongly connected groups, each sorted. `after` is `before` reversed."""
-    tangled = _never_runnable(before, after)
+    blocked = _never_runnable(before, after)
     finished: list[str] = []
-    unvisited = set(tangled)
-    for key in tangled:
+    unvisited = set(blocked)
+    for key in blocked:
         finished.extend(_depth_first(key, before, unvisited))
-    unvisited = set(tangled)
+    unvisited = set(blocked)
     groups = [tuple(sorted(_depth_first(key, after, unvisited))) for key in reversed(finished)]
     return sorted(g for g in groups if len(g) > 1 or (g and g[0] in before[g[0]]))
 

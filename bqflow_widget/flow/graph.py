@@ -20,7 +20,7 @@ class Edge(NamedTuple):
     kind: LinkKind
 
 
-class _Doubt(NamedTuple):
+class _SuccessEvidence(NamedTuple):
     held_by_others: bool
     likely: bool
     children: frozenset[str]
@@ -30,7 +30,7 @@ class Graph:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.jobs: Mapping[str, Job] = snapshot.jobs
-        self._doubts: dict[str, _Doubt] = {}
+        self._success_evidence: dict[str, _SuccessEvidence] = {}
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
@@ -105,12 +105,12 @@ class Graph:
         return find_cycles(self._before, self._after) if self.tree is None else []
 
     def may_have_succeeded(self, gone: Job, waiter: Job) -> bool:
-        """Whether a job that left no result may yet have been removed for completing."""
+        """Whether a missing job that left no result may have been removed on completion."""
         if not self.snapshot.source.rules.removal_hides_success:
             return False
-        if waiter.key not in self._doubts:
+        if waiter.key not in self._success_evidence:
             needed = [self.jobs[key] for key in waiter.depends_on if key in self.jobs]
-            self._doubts[waiter.key] = _Doubt(
+            self._success_evidence[waiter.key] = _SuccessEvidence(
                 # With nothing else unmet, a success would have released the waiter.
                 held_by_others=any(not j.succeeded and j.state != "missing" for j in needed),
                 # Its siblings are being run, or are removed when they complete.
@@ -122,9 +122,9 @@ class Graph:
                 ),
                 children=frozenset(waiter.children),
             )
-        doubt = self._doubts[waiter.key]
+        evidence = self._success_evidence[waiter.key]
         # Only a child leaves its result behind, and only if it returned one.
-        return doubt.held_by_others and (doubt.likely or gone.key not in doubt.children)
+        return evidence.held_by_others and (evidence.likely or gone.key not in evidence.children)
 
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""

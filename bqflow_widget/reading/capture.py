@@ -52,7 +52,7 @@ def bare_snapshot(
 @gc_paused()
 def blocking_jobs(snapshot: Snapshot) -> list[Job]:
     trace = Trace(Graph(snapshot))
-    return [*trace.ends, *trace.doomed]
+    return [*trace.ends, *trace.marked_to_fail]
 
 
 def pending(blocking: Iterable[Job]) -> list[Job]:

@@ -58,7 +58,7 @@ class Outline:
     def _cut_loops(self, graph: Graph, reached: set[str]) -> None:
         """Arrows may run in a circle, even in a healthy flow: a root can wait for a grandchild."""
 
-        def reluctance(link: Edge) -> tuple[bool, bool, str]:
+        def cut_order(link: Edge) -> tuple[bool, bool, str]:
             return link.kind == "child", link.target != graph.snapshot.root, link.target
 
         for key in graph.jobs:
@@ -69,7 +69,7 @@ class Outline:
                 climbed[key] = self._link_to[key]
                 key = climbed[key].source
             loop = list(climbed.values())[list(climbed).index(key) :]
-            cut = self._link_to.pop(min(loop, key=reluctance).target)
+            cut = self._link_to.pop(min(loop, key=cut_order).target)
             self.cross_links.append(cut)
             self.below[cut.source].remove(cut.target)
             self.below[None].append(cut.target)

@@ -23,10 +23,10 @@ class Tick(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """Even from `start` to `knee`. Any time after that, in which nothing ran, is squeezed."""
+    """Even from `start` to `idle_from`. Any time after that, in which nothing ran, is squeezed."""
 
     start: float
-    knee: float
+    idle_from: float
     end: float
 
     @classmethod
@@ -37,35 +37,35 @@ class Axis(NamedTuple):
     @classmethod
     def whole(cls, last_event: float, end: float) -> "Axis":
         """Seconds of work and then an hour stuck would otherwise draw as one line."""
-        knee = max(last_event * 1.04, _SHORTEST)
-        return cls(0, knee, end) if last_event and end > 2 * knee else cls.between(0, end)
+        idle_from = max(last_event * 1.04, _SHORTEST)
+        return cls(0, idle_from, end) if last_event and end > 2 * idle_from else cls.between(0, end)
 
     @property
     def even_width(self) -> float:
-        return 1 - _IDLE_WIDTH if self.end > self.knee else 1
+        return 1 - _IDLE_WIDTH if self.end > self.idle_from else 1
 
     @property
     def squeezed(self) -> Tick | None:
         """Where the squeezed stretch begins, and how long it is."""
-        if self.end <= self.knee:
+        if self.end <= self.idle_from:
             return None
-        return Tick(self.even_width, f"+{span(timedelta(seconds=self.end - self.knee))}")
+        return Tick(self.even_width, f"+{span(timedelta(seconds=self.end - self.idle_from))}")
 
     def place(self, time: float) -> float:
-        if time <= self.knee:
-            return max(time - self.start, 0) / (self.knee - self.start) * self.even_width
+        if time <= self.idle_from:
+            return max(time - self.start, 0) / (self.idle_from - self.start) * self.even_width
         if time >= self.end:
             return 1
-        return 1 - (self.end - time) / (self.end - self.knee) * _IDLE_WIDTH
+        return 1 - (self.end - time) / (self.end - self.idle_from) * _IDLE_WIDTH
 
     def time(self, place: float) -> float:
         if place <= self.even_width:
-            return self.start + place / self.even_width * (self.knee - self.start)
-        return self.end - (1 - place) / _IDLE_WIDTH * (self.end - self.knee)
+            return self.start + place / self.even_width * (self.idle_from - self.start)
+        return self.end - (1 - place) / _IDLE_WIDTH * (self.end - self.idle_from)
 
     def ticks(self) -> list[Tick]:
-        step = next(step for step in _STEPS if (self.knee - self.start) / step <= _MOST_TICKS)
-        numbers = range(math.ceil(self.start / step), math.floor(self.knee / step) + 1)
+        step = next(step for step in _STEPS if (self.idle_from - self.start) / step <= _MOST_TICKS)
+        numbers = range(math.ceil(self.start / step), math.floor(self.idle_from / step) + 1)
         ticks = [Tick(round(self.place(n * step), 5), _label(n * step)) for n in numbers]
         # A label needs room to its right.
         return [tick for tick in ticks if tick.place <= self.even_width - 0.07]

@@ -173,11 +173,11 @@ class Charting:
             bar
             for kind in _LAYERS
             if kind in changes
-            for bar in _crowd(kind, [*accumulate(changes[kind][:-1])])
+            for bar in _density_bars(kind, [*accumulate(changes[kind][:-1])])
         ]
 
 
-def _crowd(kind: str, counts: list[int]) -> Iterator[Bar]:
+def _density_bars(kind: str, counts: list[int]) -> Iterator[Bar]:
     """One bar for each stretch; where jobs ran, the more of them, the thicker."""
     peak = max(counts) if kind == "running" else 0
 

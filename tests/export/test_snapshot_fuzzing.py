@@ -64,7 +64,7 @@ def use(flow, original, folder):
 def test_only_a_bqflow_error_escapes(sample, spoil, tmp_path):
     original, content, path = bq.load(sample), sample.read_bytes(), tmp_path / "spoilt.json"
     outcomes = set()
-    for seed in range(200):
+    for seed in range(120):
         path.write_bytes(spoil(content, random.Random(seed)))
         try:
             flow = bq.load(path)

@@ -1,9 +1,9 @@
 """What differs between two readings of a flow, or two runs of a pipeline."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from bqflow_widget.flow.analysis import Analysis
@@ -14,7 +14,7 @@ from bqflow_widget.flow.verdict.error_groups import group_by_error
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
 from bqflow_widget.flow.wording import STATE_WORDS, named, one_line, span
 
-# No two runs take the same time. A change counts when it is large both ways.
+# No two runs take the same time. A change counts when it passes both of these.
 _NOTABLE_RATIO = 1.5
 _NOTABLE_TIME = timedelta(milliseconds=100)
 _PLAIN_FIELDS = ("progress", "progress_message", "priority", "due_at")
@@ -58,65 +58,78 @@ class JobChange(NamedTuple):
         return f"JobChange({named(self.after)}: {self.description})"
 
 
-@dataclass(frozen=True)
 class Difference:
-    before: Analysis
-    after: Analysis
-    by_place: dict[str, str] | None
-    """How the jobs of two runs pair up. None for one flow, whose jobs keep their keys."""
+    """All of `FlowDiff` but its words and pictures, so what is public here is public there."""
+
+    same_flow: bool
+    """True for two readings of one flow; false for two runs, matched by place and name."""
     added: tuple[Job, ...]
     gone: tuple[Job, ...]
     changed: tuple[JobChange, ...]
     """New failures first, then recoveries, what slowed most, and other changes of state."""
     links_added: tuple[Edge, ...]
     links_gone: tuple[Edge, ...]
+    """With the earlier flow's keys."""
+    verdict_before: Verdict
+    verdict_after: Verdict
     blockers_added: tuple[Blocker, ...]
     blockers_gone: tuple[Blocker, ...]
 
-    @property
-    def same_flow(self) -> bool:
-        return self.by_place is None
+    def __init__(self, before: Analysis, after: Analysis) -> None:
+        self._before, self._after = before, after
+        old, new = before.graph, after.graph
+        self.same_flow = is_same_flow(old, new)
+        if self.same_flow:
+            forth, back = _if_in(new), _if_in(old)
+        else:
+            by_place = match_by_place(old, new)
+            forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
+        self._forth = forth
+        self._compare_jobs()
+        none_added = len(new.jobs) == len(old.jobs) - len(self.gone)
+        self.added = () if none_added else tuple(j for k, j in new.jobs.items() if back(k) is None)
+        kept = self.same_flow and (old.tree == new.tree if old.tree else old.edges == new.edges)
+        self.links_added = () if kept else _links_only_in(new.edges, old.edges, back)
+        self.links_gone = () if kept else _links_only_in(old.edges, new.edges, forth)
+        self.verdict_before, self.verdict_after = before.verdict, after.verdict
+        self.blockers_added = _blockers_only_in(after.verdict, before.verdict, back)
+        self.blockers_gone = _blockers_only_in(before.verdict, after.verdict, forth)
 
     @cached_property
-    def matches(self) -> dict[str, str]:
-        if self.by_place is not None:
-            return self.by_place
-        return {key: key for key in self.before.graph.jobs if key in self.after.graph.jobs}
+    def matches(self) -> Mapping[str, str]:
+        """For each job that is in both: from its earlier key to its later one."""
+        pairs = ((key, self._forth(key)) for key in self._before.graph.jobs)
+        return MappingProxyType({key: later for key, later in pairs if later is not None})
+
+    @property
+    def began_failing(self) -> tuple[JobChange, ...]:
+        return tuple(change for change in self.changed if change.began_failing)
+
+    @property
+    def slower(self) -> tuple[JobChange, ...]:
+        """The jobs that ran at least half as long again, and 100 ms longer; the worst first."""
+        slower = (change for change in self.changed if change.slower_by > timedelta())
+        return tuple(sorted(slower, key=lambda change: -change.slower_by))
+
+    def _compare_jobs(self) -> None:
+        old, new = self._before.snapshot, self._after.snapshot
+        same_redaction = old.errors_redacted == new.errors_redacted
+        gone, changed = [], []
+        for key, job in old.jobs.items():
+            if (later_key := self._forth(key)) is None:
+                gone.append(job)
+                continue
+            later = new.jobs[later_key]
+            if self.same_flow and vars(job) == vars(later):
+                continue
+            if fields := tuple(_changed_fields(job, later, self.same_flow, same_redaction)):
+                changed.append(JobChange(job, later, fields))
+        self.gone, self.changed = tuple(gone), tuple(sorted(changed, key=_rank))
 
 
-def compare(before: Analysis, after: Analysis) -> Difference:
-    old, new = before.graph, after.graph
-    same_flow = is_same_flow(old, new)
-    by_place = None if same_flow else match_by_place(old, new)
-    if by_place is None:
-        forth, back = _if_in(new), _if_in(old)
-    else:
-        forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
-    same_redaction = before.snapshot.errors_redacted == after.snapshot.errors_redacted
-    gone, changed = [], []
-    for key, job in old.jobs.items():
-        if (later_key := forth(key)) is None:
-            gone.append(job)
-            continue
-        later = new.jobs[later_key]
-        if same_flow and vars(job) == vars(later):
-            continue
-        if fields := tuple(_changed_fields(job, later, same_flow, same_redaction)):
-            changed.append(JobChange(job, later, fields))
-    none_added = len(new.jobs) == len(old.jobs) - len(gone)
-    same_links = same_flow and (old.tree == new.tree if old.tree else old.edges == new.edges)
-    return Difference(
-        before,
-        after,
-        by_place,
-        added=() if none_added else tuple(j for key, j in new.jobs.items() if back(key) is None),
-        gone=tuple(gone),
-        changed=tuple(sorted(changed, key=_rank)),
-        links_added=() if same_links else _links_only_in(new.edges, old.edges, back),
-        links_gone=() if same_links else _links_only_in(old.edges, new.edges, forth),
-        blockers_added=_blockers_only_in(after.verdict, before.verdict, back),
-        blockers_gone=_blockers_only_in(before.verdict, after.verdict, forth),
-    )
+def sides_of(difference: Difference) -> tuple[Analysis, Analysis]:
+    """The earlier flow and the later one, for the rest of this package."""
+    return difference._before, difference._after
 
 
 def _if_in(graph: Graph) -> _Counterpart:
@@ -145,7 +158,7 @@ def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -
 
 
 def _edited_fields(old: Job, new: Job) -> Iterator[str]:
-    """What two runs differ in as a matter of course, but one job does not."""
+    """Fields that are compared only within one flow, since two runs always differ in them."""
     yield from (name for name in _PLAIN_FIELDS if getattr(old, name) != getattr(new, name))
     if old.depends_on != new.depends_on and set(old.depends_on) != set(new.depends_on):
         yield "depends_on"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
 
-from bqflow_widget.flow.diff.compare import Difference
+from bqflow_widget.flow.diff.compare import Difference, sides_of
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
@@ -13,22 +13,22 @@ _ROWS_OF_A_KIND = 15
 
 
 def is_empty(difference: Difference) -> bool:
-    return not (_amounts(difference) or difference.blockers_added or difference.blockers_gone) and (
-        difference.before.verdict.status == difference.after.verdict.status
+    same_status = difference.verdict_before.status == difference.verdict_after.status
+    return same_status and not (
+        _amounts(difference) or difference.blockers_added or difference.blockers_gone
     )
 
 
 def summarise(difference: Difference) -> str:
-    before, after = difference.before, difference.after
+    before, after = sides_of(difference)
     apart = after.snapshot.captured_at - before.snapshot.captured_at
     when = f"{span(apart)} {'later' if apart >= timedelta() else 'earlier'}"
     subject = f"The same flow, {when}" if difference.same_flow else "Another run"
     old, new = before.verdict.status, after.verdict.status
     sentences = [f"{subject}: " + (f"still {new}." if old == new else f"{old} → {new}.")]
-    if failing := [change.after for change in difference.changed if change.began_failing]:
+    if failing := [change.after for change in difference.began_failing]:
         sentences.append(f"Began to fail: {some_jobs(failing, 2)}.")
-    slowest = max(difference.changed, key=lambda change: change.slower_by, default=None)
-    if slowest and slowest.slower_by > timedelta():
+    for slowest in difference.slower[:1]:
         sentences.append(f"Slowed most: {named(slowest.after)}, by {span(slowest.slower_by)}.")
     amounts = _amounts(difference)
     sentences.append(f"{listed(amounts, len(amounts))}." if amounts else "No job or link differs.")
@@ -39,7 +39,7 @@ def summarise(difference: Difference) -> str:
 
 def change_table(difference: Difference) -> list[list[str]]:
     """A head, then the first few changes of each kind."""
-    old, new = difference.before.graph.jobs, difference.after.graph.jobs
+    old, new = (side.graph.jobs for side in sides_of(difference))
     rows = [["change", "what", "detail"]]
 
     def add(kind: str, number: int, cells: Iterator[tuple[str, str]]) -> None:

@@ -58,7 +58,7 @@ class Path(NamedTuple):
 
 def find_critical_path(analysis: Analysis) -> Path:
     timing = Timing(analysis.graph)
-    chain = _Walk(analysis, timing).chain()
+    chain = _PathFinder(analysis, timing).chain()
     steps: list[Step] = []
     totals = dict.fromkeys(PHASES, _NO_TIME)
     cursor = min((job.created_at for job in chain if job.created_at), default=None)
@@ -91,7 +91,7 @@ def split_words(lengths: dict[Phase, timedelta]) -> list[str]:
     return [f"{span(lengths[phase])} {PHASE_WORDS[phase]}" for phase in phases if lengths[phase]]
 
 
-class _Walk:
+class _PathFinder:
     """Goes back from the job that ends last, each time to the job that it waited for longest."""
 
     def __init__(self, analysis: Analysis, timing: Timing) -> None:

@@ -108,7 +108,7 @@ class Timing:
         for key in keys:
             earlier = jobs[key]
             ended = _recorded_end(earlier)
-            # Workers' clocks differ, so a job that had to come first is taken to have.
+            # Workers' clocks differ, so a met dependency counts even if it seems to end later.
             if ended and (not limit or ended <= limit or (earlier.succeeded and key in needed)):
                 ends.append((ended, key))
                 if earlier.state == "failed" and not _DECISIVE.isdisjoint(earlier.policies):
@@ -146,7 +146,7 @@ class Timing:
 
     def _blocked(self, job: Job, entry: Transition, then: Transition | None) -> Iterator[_Mark]:
         yield _Mark(entry.at, "dependencies")
-        # A policy or a detach lets a parent go without a word in its timeline.
+        # A policy or a detach lets a parent go with no entry in its timeline.
         if then.state == "active" if then else job.state in _QUEUED:
             yield from self._released(job, entry.at, then.at if then else self.now)
 
@@ -155,7 +155,7 @@ class Timing:
         release = self.release(job)
         at = min(max(release.at, since), until) if release else since
         if release and release.certain:
-            # Such a release leaves its own time as the due time.
+            # A release by a policy or a detach sets the due time to its own time.
             if job.timeline and job.due_at and at < job.due_at <= min(at + RELEASE_LAG, until):
                 at = job.due_at
             yield from self._delay_then_worker(job, at, until)
@@ -257,7 +257,7 @@ def _runs_so_far(job: Job) -> int:
 
 def _run(job: Job, entry: Transition, then: Transition | None, number: int) -> _Mark:
     if then.state == "active" if then else job.state not in _STARTED:
-        # Its worker went away at some time, and the broker queued it again without a word.
+        # It stalled at an unknown time, and the broker queued it again with no entry.
         return _Mark(entry.at, "unknown", note=_NO_RECORD)
     outcome, error = (then.state, then.error) if then else (job.state, job.error)
     failed = outcome == "failed"
@@ -282,7 +282,7 @@ def _after_run(job: Job, entry: Transition, then: Transition | None) -> Iterator
 
 
 def _without_gaps(timeline: Sequence[Transition]) -> list[Transition]:
-    """A back-off starts at the failure. The broker numbers such a retry, but not a person's."""
+    """A back-off starts at the failure. Only an automatic retry has an attempt number."""
     return [timeline[0]] + [
         entry._replace(at=earlier.at) if entry.attempt and earlier.state == "failed" else entry
         for earlier, entry in pairwise(timeline)

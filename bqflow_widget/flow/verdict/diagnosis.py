@@ -12,7 +12,7 @@ from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import CAUSES_WORST_FIRST, Blocker, Remedy, Status, Verdict
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
 
-_DOUBTS = ("root-gone", "cap", "search", "unreadable")
+_INCOMPLETE_NOTES = ("root-gone", "cap", "search", "unreadable")
 
 
 def diagnose(graph: Graph, complete: bool) -> Verdict:
@@ -21,8 +21,8 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     structural = list(graph_blockers(trace))
     blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
     status = _status(trace, blockers, complete)
-    doubted = any(blocker.cause == "unknown" for blocker in blockers)
-    if (status == "unknown" and not doubted) or (status == "failed" and not blockers):
+    has_unknown = any(blocker.cause == "unknown" for blocker in blockers)
+    if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):
         blockers.append(_partly_read(snapshot))
     blockers.sort(key=_rank)
     counts = count_states(snapshot.jobs.values())
@@ -30,8 +30,10 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     headline = _headline(trace, status, blockers, structural)
     remarks = [tally(counts), *_remarks(trace, complete)]
     if expiry:
-        doomed = named(snapshot.jobs[expiry[1]])
-        remarks.append(f"the broker deletes {doomed} {time_left(expiry[0], snapshot.captured_at)}")
+        expiring_job = named(snapshot.jobs[expiry[1]])
+        remarks.append(
+            f"the broker deletes {expiring_job} {time_left(expiry[0], snapshot.captured_at)}"
+        )
     return Verdict(
         status=status,
         headline=headline,
@@ -62,7 +64,11 @@ def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
 
 def _partly_read(snapshot: Snapshot) -> Blocker:
     """Nothing that was read needs a person, but not everything was read."""
-    notes = [note for note in snapshot.notes if note.code in _DOUBTS and note.severity != "info"]
+    notes = [
+        note
+        for note in snapshot.notes
+        if note.code in _INCOMPLETE_NOTES and note.severity != "info"
+    ]
     unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
     evidence = [note.message for note in notes]
     evidence += [f"{named(job)}: {one_line(job.reason or '', 400)}" for job in unread[:3]]

@@ -17,7 +17,7 @@ _VARIABLE = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# So few texts, each of them repeated, name different faults rather than different jobs.
+# Up to this many texts, each repeated, are separate errors ("exit code 1", "exit code 137").
 _FEW_TEXTS = 5
 
 

@@ -1,4 +1,4 @@
-"""Blockers that are jobs which failed, or are bound to."""
+"""Blockers that are jobs that failed, or that the broker has marked to fail."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
     yield from _will_fail(trace)
     origins = [job for job in trace.ends if job.state == "failed"]
     for error, jobs in group_by_error(origins).items():
-        casualties = _casualties(trace, jobs)
+        failed_above = _failed_above(trace, jobs)
         subject = _attempts(jobs[0]) if len(jobs) == 1 else f"{_several(jobs)} failed"
         yield Blocker(
             cause="failed",
@@ -27,14 +27,14 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
             message=f"{subject}: {error}" if error else f"{subject}, with no reason recorded",
             detail=error,
             needs_person=True,
-            evidence=tuple(_evidence(trace, jobs, casualties)),
-            remedies=(*_repair(trace, jobs, casualties), *_alternatives(trace, jobs)),
+            evidence=tuple(_evidence(trace, jobs, failed_above)),
+            remedies=(*_repair(trace, jobs, failed_above), *_alternatives(trace, jobs)),
         )
 
 
 def _will_fail(trace: Trace) -> Iterator[Blocker]:
-    for error, jobs in group_by_error(trace.doomed).items():
-        causes = [job for doomed in jobs for job in trace.failed_below(doomed)]
+    for error, jobs in group_by_error(trace.marked_to_fail).items():
+        causes = [job for marked in jobs for job in trace.failed_below(marked)]
         origins = [job for job in causes if job.state == "failed" and not trace.failed_below(job)]
         why = f"because {some_jobs(causes)} failed: {error_text(causes[0])}" if causes else ""
         subject = named(jobs[0]) if len(jobs) == 1 else _several(jobs)
@@ -48,7 +48,7 @@ def _will_fail(trace: Trace) -> Iterator[Blocker]:
                 f"It reads as {jobs[0].state}, but the broker has marked it to fail: {error}",
                 "The mark stays even if the child is retried and succeeds.",
             ),
-            remedies=tuple(_repair(trace, origins, _casualties(trace, origins) or jobs)),
+            remedies=tuple(_repair(trace, origins, _failed_above(trace, origins) or jobs)),
         )
 
 
@@ -66,31 +66,31 @@ def _attempts(job: Job) -> str:
     return f"{named(job)} failed on attempt {job.attempts} of {allowed}"
 
 
-def _casualties(trace: Trace, origins: Sequence[Job]) -> list[Job]:
+def _failed_above(trace: Trace, origins: Sequence[Job]) -> list[Job]:
     """In an order in which they can be retried: each after all those below it."""
     nearest = {waiter.key: job for job in origins if (waiter := trace.waiter.get(job.key))}
-    found = {job.key: job for origin in nearest.values() for job in trace.casualties(origin)}
+    found = {job.key: job for origin in nearest.values() for job in trace.failed_above(origin)}
     return [found[key] for key in reversed(trace.waiter) if key in found] if found else []
 
 
-def _evidence(trace: Trace, jobs: Sequence[Job], casualties: Sequence[Job]) -> Iterator[str]:
+def _evidence(trace: Trace, jobs: Sequence[Job], failed_above: Sequence[Job]) -> Iterator[str]:
     queues = listed([repr(one_line(queue, 60)) for queue in sorted({job.queue for job in jobs})])
     if ended := [job.ended_at for job in jobs if job.ended_at]:
         ago = span(trace.graph.snapshot.captured_at - max(ended))
         yield f"{'It' if len(jobs) == 1 else 'The latest'} failed {ago} ago, in {queues}."
     if len(jobs) > 1:
         yield f"They are {some_jobs(jobs)}."
-    if casualties:
-        yield f"The failure began here, and was passed up to {some_jobs(casualties)}."
+    if failed_above:
+        yield f"The failure began here, and was passed up to {some_jobs(failed_above)}."
     elif (waiter := trace.waiter.get(jobs[0].key)) and waiter.state == BLOCKED:
         yield f"No attempts are left, and {named(waiter)} waits until it succeeds."
 
 
-def _repair(trace: Trace, origins: Sequence[Job], casualties: Sequence[Job]) -> Iterator[Remedy]:
+def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -> Iterator[Remedy]:
     """From the leaves up: a parent that is retried early runs without its children's results."""
     for job in origins[:MOST_ACTIONS]:
-        if dead_end := _dead_end(trace, job):
-            yield dead_end
+        if unrecoverable := _unrecoverable(trace, job):
+            yield unrecoverable
             continue
         unmet = [trace.graph.jobs.get(key) for key in trace.graph.unmet(job)]
         pending = [needed for needed in unmet if needed and needed.state != "missing"]
@@ -100,16 +100,16 @@ def _repair(trace: Trace, origins: Sequence[Job], casualties: Sequence[Job]) -> 
     if len(origins) > MOST_ACTIONS:
         others = count(len(origins) - MOST_ACTIONS, "job")
         yield Remedy(text=f"If that works, retry the other {others}, one at a time.")
-    for job in casualties[:MOST_ACTIONS]:
-        if dead_end := _dead_end(trace, job):
-            yield dead_end
+    for job in failed_above[:MOST_ACTIONS]:
+        if unrecoverable := _unrecoverable(trace, job):
+            yield unrecoverable
             return
-        fall = ", and for a worker to take it and fail it" if job.pending_failure else ""
-        yield Remedy(text=f"Wait for all children of {named(job)} to complete{fall}.")
+        to_fail = ", and for a worker to take it and fail it" if job.pending_failure else ""
+        yield Remedy(text=f"Wait for all children of {named(job)} to complete{to_fail}.")
         yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=False)
 
 
-def _dead_end(trace: Trace, job: Job) -> Remedy | None:
+def _unrecoverable(trace: Trace, job: Job) -> Remedy | None:
     graph = trace.graph
     unmet = [graph.jobs[key] for key in graph.unmet(job) if key in graph.jobs]
     gone = [needed for needed in unmet if needed.state == "missing"]

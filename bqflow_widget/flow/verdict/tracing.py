@@ -13,19 +13,19 @@ class Trace:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.ends: list[Job] = []
-        """The jobs at which the trail ends, whatever their state."""
-        self.doomed: list[Job] = []
+        """The jobs that wait for no other, whatever their state: the blockers."""
+        self.marked_to_fail: list[Job] = []
         """Jobs that will fail when a worker takes them."""
         self.unread: list[Job] = []
         """Jobs that wait for one that was not read."""
         self.waiter: dict[str, Job | None] = {}
-        """For every job on the trail, the one that led to it."""
+        """For each job that was reached, the job that waits for it."""
         self.deadline: dict[str, tuple[datetime, Job]] = {}
         """When the first of a job's waiters, direct or not, is deleted."""
         self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
 
-    def casualties(self, origin: Job) -> list[Job]:
+    def failed_above(self, origin: Job) -> list[Job]:
         """The jobs that failed, or will, because `origin` did: the nearest first."""
         chain = []
         job = self.waiter.get(origin.key)
@@ -67,12 +67,12 @@ class Trace:
                         self.deadline[key] = deadline
 
     def _visit(self, job: Job) -> list[str]:
-        """Files the job, and gives what it waits for."""
+        """Adds the job to the list for its state, and returns its unmet dependencies."""
         if job.state == "failed":
             if not self.failed_below(job):
                 self.ends.append(self._with_auto_retry(job))
         elif job.pending_failure and not self._will_be_tolerated(job):
-            self.doomed.append(job)
+            self.marked_to_fail.append(job)
         elif job.state != BLOCKED:
             self.ends.append(job)
             return []
@@ -82,14 +82,14 @@ class Trace:
         return unmet
 
     def _with_auto_retry(self, job: Job) -> Job:
-        """A job that the broker will retry is only backing off, unless it took others down."""
-        if job.retry_at is None or self.casualties(job):
+        """A job that the broker will retry is only backing off, unless it failed its parent."""
+        if job.retry_at is None or self.failed_above(job):
             return job
         return job.model_copy(update={"state": "delayed", "due_at": job.retry_at})
 
-    def _will_be_tolerated(self, doomed: Job) -> bool:
+    def _will_be_tolerated(self, marked: Job) -> bool:
         """Whether its failure, once passed up as far as it goes, holds nobody up."""
-        job: Job | None = doomed
+        job: Job | None = marked
         while job and job.policies == ("failParentOnFailure",):
             job = self.waiter[job.key]
         return bool(job and job.policies and self.waiter[job.key])
