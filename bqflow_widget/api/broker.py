@@ -1,7 +1,6 @@
 """A connection to a broker of any kind."""
 
 import threading
-from collections.abc import Callable
 
 from bqflow_widget.actions.catalog import NEVER_OFFERED
 from bqflow_widget.actions.guard import Guard
@@ -15,7 +14,7 @@ from bqflow_widget.creation import checks
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered
 from bqflow_widget.protocols.reading import Backend
-from bqflow_widget.protocols.task import Progress, Task
+from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import Creator, JobQueries, Writer
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
 
@@ -74,7 +73,7 @@ class Broker(ReadingBroker, CreatingBroker):
         depth: int = 10,
         max_children: int = 20,
         *,
-        progress: Callable[[Progress], None] | None = None,
+        progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> FlowTree:
         """The job and its children, as `FlowProducer.getFlow` reads them. Limits are 0 to 500.

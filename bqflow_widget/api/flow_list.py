@@ -10,10 +10,9 @@ from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.creation.checks import is_number
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.summary import FlowSummary, summarise
+from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
 from bqflow_widget.flow.wording import count, one_line, span, tally
-from bqflow_widget.reading.scan import Survey
 
 _ROWS_IN_A_GROUP = 5
 _GROUPS_SHOWN = 30
@@ -141,10 +140,6 @@ class FlowList(Sequence[FlowSummary]):
             rest = len(group.flows) - _ROWS_IN_A_GROUP
             rows = [_cells(flow) for flow in group.flows[:_ROWS_IN_A_GROUP]]
             yield group.title, rows, f"and {rest:,} more" if rest > 0 else ""
-
-
-def list_flows(survey: Survey, wanted: FlowFilter) -> FlowList:
-    return FlowList(filter(wanted, summarise(survey.flows)), survey.notes)
 
 
 def _cells(flow: FlowSummary) -> Sequence[str]:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, Self
 
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of
-from bqflow_widget.api.flow_list import FlowFilter, FlowList, list_flows
+from bqflow_widget.api.flow_list import FlowFilter, FlowList
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -111,7 +112,8 @@ class ReadingBroker:
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        return list_flows(scan_flows(self._backend, Task(progress, cancel), most), wanted)
+        snapshots, notes = scan_flows(self._backend, Task(progress, cancel), most)
+        return FlowList(filter(wanted, summarise(snapshots)), notes)
 
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""

@@ -1,7 +1,5 @@
 """Finds the flows on a broker, with no id to start from."""
 
-from typing import NamedTuple
-
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import count
@@ -18,12 +16,8 @@ _LINKS_NOT_FOLLOWED = Finding(
 )
 
 
-class Survey(NamedTuple):
-    flows: list[Snapshot]
-    notes: list[Finding]
-
-
-def scan_flows(backend: Backend, task: Task, limit: int) -> Survey:
+def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot], list[Finding]]:
+    """The flows, and notes on what the scan may have missed."""
     reader = backend.reader(task, payloads=False)
     search = reader.flow_members(limit)
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
@@ -66,7 +60,7 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> Survey:
             f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
         )
         notes.append(Finding(code="root-gone", severity="info", message=message))
-    return Survey([flow.model_copy(update={"facts": facts}) for flow in flows], notes)
+    return [flow.model_copy(update={"facts": facts}) for flow in flows], notes
 
 
 def _is_remnant(snapshot: Snapshot) -> bool:

@@ -9,6 +9,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.brokers.bunqueue import budget
+from bqflow_widget.protocols.task import Task
 from tests.support.bunqueue import driven_bunqueue, eventually, node
 from tests.support.outcomes import errors, finding, outcome
 from tests.support.proxy import http_reply, proxy_to
@@ -83,6 +84,16 @@ def test_a_lost_frame_moves_the_load_to_http(latest_bunqueue, connect, fault):
         assert (len(flow.jobs), flow.complete) == (501, True)
         assert finding(flow, "tcp-unused")
         assert "tcp-unused" not in [f.code for f in broker.flow("P").findings]
+
+
+def test_reads_stay_on_http_until_the_transport_is_selected(latest_bunqueue, connect):
+    latest_bunqueue.push(node("P", node("A")))
+    requests = connect(latest_bunqueue, tcp=True)._backend.requests(Task())
+    sample = requests.jobs(["P", "A"])["A"]
+    assert requests.listing("q", "waiting", 0, 10)
+    assert not requests.on_tcp
+    requests.select_transport(sample)
+    assert requests.on_tcp
 
 
 def test_a_reply_that_trickles_times_out(latest_bunqueue, connect):

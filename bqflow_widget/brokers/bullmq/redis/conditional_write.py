@@ -90,7 +90,7 @@ def run_if(
         return connection.ask([command])[0]
 
     try:
-        reply = caller.near(keys[0], send)
+        reply = caller.run_for_key(keys[0], send)
     except BrokerUnavailable as error:
         if sent and not isinstance(error, NotRun):
             raise

@@ -120,7 +120,7 @@ class Jobs:
                 elif reply.code != "WRONGTYPE":
                     self._caller.server.runs_scripts = False
 
-        self._caller.near(keys[0], run)
+        self._caller.run_for_key(keys[0], run)
 
     def _prefetch_arguments(self, keys: Sequence[str], wanted: Mapping[str, Job | None]) -> Command:
         """How many linked jobs the script is to read ahead, then the keys that it may skip."""

@@ -92,7 +92,7 @@ class Caller:
         self.server = server
         self.task = task or Task()
 
-    def near(self, key: str, work: Callable[[NodeConnection], T]) -> T:
+    def run_for_key(self, key: str, work: Callable[[NodeConnection], T]) -> T:
         """Runs `work` on the key's node. It is repeated only after MOVED, when nothing has run."""
         for _ in range(_REDIRECTS):
             with suppress(Moved):
@@ -102,10 +102,12 @@ class Caller:
     def ask(self, key: str, commands: Sequence[Command]) -> list[Any]:
         """Replies to commands on keys of the same slot as `key`."""
         parts = slices(commands, _PIPELINE)
-        return [reply for part in parts for reply in self.near(key, methodcaller("ask", part))]
+        return [
+            reply for part in parts for reply in self.run_for_key(key, methodcaller("ask", part))
+        ]
 
     def ask_transactions(self, key: str, batches: Sequence[Sequence[Command]]) -> list[list[Any]]:
-        return self.near(key, lambda connection: connection.ask_transactions(batches))
+        return self.run_for_key(key, lambda connection: connection.ask_transactions(batches))
 
     def ask_each(self, commands: Sequence[Command]) -> list[Any]:
         """Replies to commands whose first argument is a key, of whichever slot."""
