@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from bqflow_widget.export.svg import Mark, draw_svg
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.compare import Difference, JobChange, sides_of
+from bqflow_widget.flow.diff.compare import Difference, JobChange, change_phrases, sides_of
 from bqflow_widget.flow.diff.wording import summarise
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import span
@@ -76,4 +76,4 @@ def _mark(change: JobChange) -> Mark:
         return Mark(f"{span(change.slower_by)} faster", "green")
     if "state" in change.fields:
         return Mark(f"was {STATES[change.before.state].word}", "violet")
-    return Mark(change.description.split(";")[0], "violet")
+    return Mark(next(change_phrases(change)), "violet")

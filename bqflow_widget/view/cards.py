@@ -48,6 +48,11 @@ def job_card(job: Job) -> Card:
     )
 
 
+def aside_of(job: Job) -> str:
+    """Where there is no room for the subtitle: the id, or the queue if the id is the title."""
+    return one_line(job.queue if job.label == job.id else _short_id(job), _WIDTH)
+
+
 def _short_id(job: Job) -> str:
     """As much of its end as fits beside the queue: it is their ends that tell ids apart."""
     room = max(_SHORTEST_ID + 1, _SUBTITLE_WIDTH - len(job.queue) - 3)

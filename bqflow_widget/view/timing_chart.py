@@ -11,7 +11,7 @@ from bqflow_widget.flow.timing.critical_path import find_critical_path, split, s
 from bqflow_widget.flow.timing.phases import PHASE_WORDS, Segment, Timing
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, one_line, span
-from bqflow_widget.view.cards import card_of
+from bqflow_widget.view.cards import aside_of, card_of
 from bqflow_widget.view.folding import Folded, Node
 from bqflow_widget.view.styles import STATES, Tone
 from bqflow_widget.view.time_axis import Axis
@@ -120,8 +120,7 @@ class Charting:
             times = [f"the longest ran {ran}"] if ran else []
             ran = ran and f"≤ {ran}"
         else:
-            # A row has room for only the more telling half of "queue · id".
-            aside, bars = card.subtitle.rpartition(" · ")[2], self._job_bars(lives[0], axis)
+            aside, bars = aside_of(jobs[node.id]), self._job_bars(lives[0], axis)
             times = [", ".join(split_words(split(lives[0]))) or _NO_TIMES]
             times += filter(None, [error_text(jobs[node.id])])
         on_path = ["on the critical path"] if critical else []

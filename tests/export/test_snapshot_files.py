@@ -48,6 +48,7 @@ def test_a_capped_flow_is_still_incomplete_from_its_file(latest_bunqueue, tmp_pa
     loaded = bq.load(capped.save(tmp_path / "capped.json"))
     assert not loaded.complete
     assert loaded.findings == capped.findings
+    assert snapshot(loaded).capped_at == 4
 
 
 @pytest.mark.parametrize(("name", "packed"), [("a.json", 0), ("a.json.gz", 1), ("A.GZ", 1)])

@@ -52,7 +52,7 @@ class JobChange(NamedTuple):
     @property
     def description(self) -> str:
         """Such as "failed → done; data changed"."""
-        return "; ".join(_phrases(self))
+        return "; ".join(change_phrases(self))
 
     def __repr__(self) -> str:
         return f"JobChange({named(self.after)}: {self.description})"
@@ -209,7 +209,7 @@ def _blockers_only_in(
     )
 
 
-def _phrases(change: JobChange) -> Iterator[str]:
+def change_phrases(change: JobChange) -> Iterator[str]:
     old, new, fields = change
     # These follow from a change of state, and would bury it.
     implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
