@@ -73,15 +73,22 @@ class Operator:
         shown.previews[name] = preview = preview_of(plan, self.obstacle)
         return preview
 
-    def run(self, shown: Shown, name: str, arguments: Mapping[str, Any], confirm: Any) -> Write:
+    def run(
+        self,
+        shown: Shown,
+        name: str,
+        arguments: Mapping[str, Any],
+        confirm: Any,
+        task: Task | None = None,
+    ) -> Write:
         with self.guard.write(name, shown.job.key, shown.job.state) as write:
             self._begin(write, action := self._action(name, arguments))
-            plan = self.planner().plan(action, shown.job, self.read(shown.job))
+            plan = self.planner(task).plan(action, shown.job, self.read(shown.job, task))
             if isinstance(plan, str):
                 raise ActionRefused(plan)
             if action.needs_confirmation:
                 _require_confirmation(shown, plan, confirm)
-            self._carry_out(shown, plan, write)
+            self._carry_out(shown, plan, write, task)
         return write
 
     def run_plan(self, plan: ActionPlan) -> ActionEntry:
@@ -100,9 +107,14 @@ class Operator:
         if obstacle := self.obstacle:
             raise ActionRefused(obstacle)
 
-    def _carry_out(self, shown: Shown, plan: ActionPlan, write: Write) -> None:
+    def _carry_out(
+        self, shown: Shown, plan: ActionPlan, write: Write, task: Task | None = None
+    ) -> None:
         with self.writer.session() as session:
-            for command in plan.commands:
+            for done, command in enumerate(plan.commands):
+                # A cancel never comes between detaching a job and removing it.
+                if task and (not done or command.job.key != plan.commands[done - 1].job.key):
+                    task.report("Sending", done, len(plan.commands))
                 self._send(command, session, write)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         shown.previews.clear()

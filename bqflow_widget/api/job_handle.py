@@ -15,7 +15,7 @@ from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import JobQueries
 
 _LONGEST_WAIT = 3_600
@@ -161,13 +161,25 @@ class JobHandle:
         """Detaches this job from its parent, which will run without its result."""
         return self._write("remove_child_dependency", confirm)
 
-    def remove_unprocessed_children(self, *, confirm: bool = False) -> ActionEntry:
+    def remove_unprocessed_children(
+        self,
+        *,
+        confirm: bool = False,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> ActionEntry:
         """Deletes the children that have not started, and the unstarted jobs below them."""
-        return self._write("remove_unprocessed_children", confirm)
+        return self._write("remove_unprocessed_children", confirm, Task(progress, cancel))
 
-    def remove(self, *, confirm: bool = False) -> ActionEntry:
+    def remove(
+        self,
+        *,
+        confirm: bool = False,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> ActionEntry:
         """Deletes the job, and lets its parent go on. Refused if another job waits for it."""
-        return self._write("remove", confirm)
+        return self._write("remove", confirm, Task(progress, cancel))
 
     def update_data(self, data: Any, *, confirm: bool = False) -> ActionEntry:
         """Replaces the job's data. Its links to the flow stay."""
@@ -205,8 +217,10 @@ class JobHandle:
     def __repr__(self) -> str:
         return f"<JobHandle {named(self.seen)}: last seen {self.seen.state}>"
 
-    def _write(self, action: str, confirm: bool = True, **arguments: Any) -> ActionEntry:
-        return self._operator.run(self._shown, action, arguments, confirm).entry
+    def _write(
+        self, action: str, confirm: bool = True, task: Task | None = None, **arguments: Any
+    ) -> ActionEntry:
+        return self._operator.run(self._shown, action, arguments, confirm, task).entry
 
     def _present(self) -> Job:
         job = self._operator.read(self.seen)

@@ -18,7 +18,7 @@ from bqflow_widget.flow.wording import named
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS
 from bqflow_widget.widget.controllers import Controllers
 from bqflow_widget.widget.fallback import Fallback, is_unattended
-from bqflow_widget.widget.frame import Frame
+from bqflow_widget.widget.frame import framed
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.toolbar import link_of
@@ -32,20 +32,35 @@ _WITHOUT_WIDGETS = "Run this cell for the interactive explorer."
 class _SessionTrait(traitlets.TraitType[Any, Any]):
     """A trait whose value the session keeps. The explorer passes its changes on."""
 
-    def __init__(
-        self,
-        read: Callable[["FlowExplorer"], object],
-        write: Callable[["FlowExplorer", Any], None] | None = None,
-    ) -> None:
-        super().__init__(read_only=write is None)
-        self._read, self._write = read, write
+    def __init__(self, *, waits: bool, check: Callable[[Session, Any], None] | None = None) -> None:
+        super().__init__(read_only=check is None)
+        self._waits, self._check = waits, check
 
     def get(self, obj: Any, cls: object = None) -> Any:
-        return self._read(obj)
+        return getattr(obj._settled() if self._waits else obj._session, str(self.name))
 
     def set(self, obj: Any, value: Any) -> None:
-        if self._write:
-            self._write(obj, value)
+        if self._check:
+            self._check(obj._session, value)
+            with (obj._settled() if self._waits else obj._session).lock:
+                obj._session.set_trait(self.name, value)
+
+
+def _check_key(session: Session, key: object) -> None:
+    if key is not None and not isinstance(key, str):
+        raise InvalidInput("selected must be the key of a job, such as flow.root.key.")
+
+
+def _check_tool(session: Session, tool: object) -> None:
+    if tool not in TOOLS:
+        raise InvalidInput(f"tool must be one of {', '.join(TOOLS)}.")
+
+
+def _check_live(session: Session, on: object) -> None:
+    if not isinstance(on, bool):
+        raise InvalidInput("live must be True or False.")
+    if on and session.broker is None:
+        raise InvalidInput("A recording cannot be live. Use bq.explore(broker, job_id).")
 
 
 class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
@@ -57,13 +72,11 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     _session: Session
 
-    flow = _SessionTrait(lambda self: self._settled().flow)
-    error = _SessionTrait(lambda self: self._settled().error)
-    selected = _SessionTrait(
-        lambda self: self._settled().selected, lambda self, key: self._select(key)
-    )
-    tool = _SessionTrait(lambda self: self._session.tool, lambda self, tool: self._choose(tool))
-    live = _SessionTrait(lambda self: self._session.live, lambda self, on: self._switch(on))
+    flow = _SessionTrait(waits=True)
+    error = _SessionTrait(waits=True)
+    selected = _SessionTrait(waits=True, check=_check_key)
+    tool = _SessionTrait(waits=False, check=_check_tool)
+    live = _SessionTrait(waits=False, check=_check_live)
 
     def __init__(
         self,
@@ -78,7 +91,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         self._flows = controllers.flows
         self._view = view = View(self._screen, height)
         self._fallback = Fallback(session, self._flows, self._screen.state["token"])
-        super().__init__([Frame(session, view).grid], _dom_classes=["bqflow"])
+        super().__init__([framed(session, view)], _dom_classes=["bqflow"])
         session.observe(self._pass_on, ["flow", "selected", "tool", "live", "error"])
 
     @property
@@ -163,26 +176,6 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
                     self._session.report(error)
 
         self._session.lock.defer(notify)
-
-    def _select(self, key: object) -> None:
-        if key is not None and not isinstance(key, str):
-            raise InvalidInput("selected must be the key of a job, such as flow.root.key.")
-        with self._settled().lock:
-            self._session.selected = key
-
-    def _choose(self, tool: Any) -> None:
-        if tool not in TOOLS:
-            raise InvalidInput(f"tool must be one of {', '.join(TOOLS)}.")
-        with self._session.lock:
-            self._session.tool = tool
-
-    def _switch(self, on: object) -> None:
-        if not isinstance(on, bool):
-            raise InvalidInput("live must be True or False.")
-        if on and self._session.broker is None:
-            raise InvalidInput("A recording cannot be live. Use bq.explore(broker, job_id).")
-        with self._session.lock:
-            self._session.live = on
 
 
 def explore(

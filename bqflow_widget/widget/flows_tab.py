@@ -37,9 +37,7 @@ class FlowsTab(traitlets.HasTraits):
             more_flows=self._more,
             open_flow=self._open,
         )
-        self.scanner.watch(
-            ["label", "progress", "error"], lambda: screen.show(scan=self.scanner.status)
-        )
+        self.scanner.watch_status(lambda work: screen.show(scan=work))
         session.observe(self._scan_if_new, "tool")
 
     def scan(self) -> None:

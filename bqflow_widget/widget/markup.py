@@ -46,6 +46,10 @@ def busy(words: str) -> Markup:
     return tag("span", words, classes="bqf-busy")
 
 
+def folded(summary: object, content: object) -> Markup:
+    return tag("details", tag("summary", summary), content, classes="bqf-folded")
+
+
 def state_badge(state: str) -> Markup:
     look = STATES[state]
     return tag("span", f"{look.symbol} {state}", classes=f"bqf-badge bqf-{look.tone}")

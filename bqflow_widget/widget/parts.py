@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import ipywidgets
 
 from bqflow_widget.widget import markup
+from bqflow_widget.widget.messages import Work
 from bqflow_widget.widget.runner import Runner
 from bqflow_widget.widget.session import Session
 
@@ -63,24 +64,17 @@ class Form(ipywidgets.VBox):  # type: ignore[misc]
         return button
 
 
-class RunnerStatus(ipywidgets.HBox):  # type: ignore[misc]
+def runner_status(runner: Runner, *, can_cancel: bool = True) -> ipywidgets.HBox:
     """A runner's progress with a Cancel button, or its error. Takes no room otherwise."""
+    words, cancel = ipywidgets.HTML(), ipywidgets.Button(description="Cancel")
+    cancel.on_click(lambda _: runner.cancel())
+    box = row(words, cancel)
 
-    def __init__(self, runner: Runner, *, can_cancel: bool = True) -> None:
-        self._runner = runner
-        self._can_cancel = can_cancel
-        self._words = ipywidgets.HTML()
-        self._cancel = ipywidgets.Button(description="Cancel")
-        self._cancel.on_click(lambda _: runner.cancel())
-        super().__init__([self._words, self._cancel])
-        self.add_class("bqf-row")
-        runner.watch(["label", "progress", "error"], self._draw)
+    def draw(work: Work) -> None:
+        error = work["error"] and markup.note(work["error"], kind="error")
+        words.value = markup.busy(work["label"]) if work["label"] else error
+        set_visible(cancel, can_cancel and bool(work["label"]))
+        set_visible(box, bool(words.value))
 
-    def _draw(self) -> None:
-        label, error = self._runner.status["label"], self._runner.status["error"]
-        if label:
-            self._words.value = markup.busy(label)
-        else:
-            self._words.value = markup.note(error, kind="error") if error else ""
-        set_visible(self._cancel, self._can_cancel and bool(label))
-        set_visible(self, bool(self._words.value))
+    runner.watch_status(draw)
+    return box

@@ -65,6 +65,9 @@ class Runner(Observable):
         error = explain(self.error) if self.error else ""
         return {"label": words, "fraction": fraction, "error": error}
 
+    def watch_status(self, draw: Callable[[messages.Work], object]) -> None:
+        self.watch(["label", "progress", "error"], lambda: draw(self.status))
+
     def start(
         self,
         label: str,
@@ -76,15 +79,25 @@ class Runner(Observable):
 
         Without `failed`, an error is left in `.error`.
         """
+        cancel = threading.Event()
+
+        def run() -> None:
+            try:
+                result = work(self._reporter(cancel), cancel)
+            except Exception as error:
+                self._deliver(cancel, failed or self._keep, error)
+            else:
+                self._deliver(cancel, done, result)
+
         with self._lock:
             if self._closed:
                 return
             self.stop()
-            self._current = cancel = threading.Event()
+            self._current = cancel
             self._idle.clear()
             self.error = self.progress = None
             self.label = label
-            self._spawn(lambda: self._run(cancel, work, done, failed or self._keep))
+            self._spawn(run)
 
     def stream(
         self,
@@ -112,8 +125,8 @@ class Runner(Observable):
     def cancel(self) -> None:
         """Asks the work to end, and drops its outcome."""
         with self._lock:
-            if self._current:
-                self._current.set()
+            if self.busy:
+                self.stop()
                 self._finish()
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -124,20 +137,6 @@ class Runner(Observable):
         with self._lock:
             self._closed = True
             self.cancel()
-
-    def _run(
-        self,
-        cancel: threading.Event,
-        work: Work[T],
-        done: Callable[[T], object],
-        failed: Callable[[Exception], object],
-    ) -> None:
-        try:
-            result = work(self._reporter(cancel), cancel)
-        except Exception as error:
-            self._deliver(cancel, failed, error)
-        else:
-            self._deliver(cancel, done, result)
 
     def _deliver(self, cancel: threading.Event, receive: Callable[[T], object], outcome: T) -> None:
         with self._lock:

@@ -44,8 +44,8 @@ class Toolbar:
         screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.offers(tool)])
         session.observe(self._remember, "opened")
         session.observe(self._record, ["opened", "selected", "tool"])
-        session.watch(["error"], self._draw_work)
-        session.loader.watch(["label", "progress", "error"], self._draw_work)
+        session.observe(self._draw_work, "error")
+        session.loader.watch_status(self._draw_work)
         self._draw()
 
     def open(self, text: str | int, queue: str | None = None) -> None:
@@ -144,6 +144,6 @@ class Toolbar:
         }
         self._screen.show(toolbar=toolbar, tool=self._session.tool)
 
-    def _draw_work(self) -> None:
+    def _draw_work(self, _: object) -> None:
         work = self._session.loader.status
         self._screen.show(work=work | {"error": work["error"] or self._session.error})

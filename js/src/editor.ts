@@ -66,17 +66,10 @@ function render({ model, el }: RenderProps<Editor>) {
     if (document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
   });
 
-  const listeners = {
-    "change:value": receive,
-    "change:too_long": receive,
-    "change:fault": draw,
-    "msg:custom": goToFault,
-  };
-  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  model.on("change:value change:too_long", receive);
+  model.on("change:fault", draw);
+  model.on("msg:custom", goToFault);
   receive();
-  return () => {
-    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
-  };
 }
 
 export default { render };

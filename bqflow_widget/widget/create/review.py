@@ -58,11 +58,7 @@ def result_html(created: Created) -> Markup:
             *[markup.note(note, kind="warning") for note in created.notes],
             markup.table(["Name", "Queue", "Key"], rows),
             markup.tag("div", markup.muted(f"and {rest:,} more")) if rest else "",
-            markup.tag(
-                "details",
-                markup.tag("summary", "The result as JSON"),
-                markup.json_block(created.to_json()),
-            ),
+            markup.folded("The result as JSON", markup.json_block(created.to_json())),
         ]
     )
 

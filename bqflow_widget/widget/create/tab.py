@@ -11,7 +11,7 @@ from bqflow_widget.widget import markup
 from bqflow_widget.widget.create.draft import Draft
 from bqflow_widget.widget.create.editor import JsonEditor
 from bqflow_widget.widget.create.review import Accepted, Rejected, result_html
-from bqflow_widget.widget.parts import Form, RunnerStatus, row, set_class, set_visible, stack
+from bqflow_widget.widget.parts import Form, row, runner_status, set_class, set_visible, stack
 from bqflow_widget.widget.session import Session
 
 _FLOWS_OFFERED = 200
@@ -45,7 +45,7 @@ class CreateTab(Form):
             columns.add_class("bqf-columns"),
             row(self.create, self.reset, self.show_python),
             ipywidgets.HTML("" if broker.writable else markup.note(READ_ONLY)),
-            RunnerStatus(draft.writer, can_cancel=False),
+            runner_status(draft.writer, can_cancel=False),
             self._outcome.add_class("bqf-card"),
             self.python,
         ]

@@ -27,7 +27,7 @@ class ChangePanel(parts.Form):
         self._form = parts.stack().add_class("bqf-card")
         self.confirmation = Confirmation(session, of_selection=True)
         card = ConfirmationCard(session, self.confirmation)
-        side = parts.stack(parts.RunnerStatus(self._reader), self._form, card)
+        side = parts.stack(parts.runner_status(self._reader), self._form, card)
         self.children = [parts.stack(*self._rows.values()), side]
         self.add_class("bqf-columns").add_class("bqf-changes")
         session.watch(["opened", "selected"], self._close_form)

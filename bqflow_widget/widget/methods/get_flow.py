@@ -35,7 +35,7 @@ class GetFlowPanel(parts.Form):
         self._answer = ipywidgets.HTML()
         ask = self.button("Get flow", self._ask)
         fields = parts.row(self._id, self._queue, self._depth, self._children, ask)
-        self.children = [fields, parts.RunnerStatus(self.runner), self._answer]
+        self.children = [fields, parts.runner_status(self.runner), self._answer]
 
     def suggest(self, job: Job) -> None:
         """Fills in the selected job, unless something else was typed."""

@@ -8,10 +8,6 @@ from markupsafe import Markup
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.widget import markup
 
-_FOLDED = Markup(
-    '<details style="margin-top:4px"><summary style="font-weight:normal">{}</summary>{}</details>'
-)
-
 
 def job_call(key: str, method: str, arguments: Mapping[str, Any]) -> str:
     written = [f"{name}={value!r}" for name, value in arguments.items() if value is not None]
@@ -21,4 +17,4 @@ def job_call(key: str, method: str, arguments: Mapping[str, Any]) -> str:
 
 
 def shown(line: str) -> Markup:
-    return _FOLDED.format(markup.muted("Python"), markup.code(line))
+    return markup.folded(markup.muted("Python"), markup.code(line))

@@ -44,7 +44,7 @@ class ReadPanel(parts.Form):
         self._answer = ipywidgets.HTML()
         reads = parts.row(*[self._button(method, label) for method, label in _READS.items()])
         wait = parts.row(self._button(_WAIT, "Wait until finished"), self._seconds)
-        self.children = [reads, wait, parts.RunnerStatus(self.runner), self._answer]
+        self.children = [reads, wait, parts.runner_status(self.runner), self._answer]
         session.watch(["opened", "selected"], self._reset)
 
     def _reset(self) -> None:

@@ -1,0 +1,34 @@
+"""An action's stages, with no widget."""
+
+import threading
+from contextlib import closing
+
+from bqflow_widget.widget.methods.confirmation import Confirmation
+from bqflow_widget.widget.session import Session
+from tests.support.bunqueue import eventually, node
+
+
+def test_a_long_removal_can_be_stopped_and_says_how_far_it_got(driver, wire, connect):
+    driver.push(node("P", *[node(f"c{n}") for n in range(20)], queue="parents"))
+    broker, removing, stopped = connect(driver, tcp=wire.port), threading.Event(), threading.Event()
+    with closing(Session(broker, broker.flow("P"))) as session:
+        confirmation = Confirmation(session, of_selection=True)
+        confirmation.preview(session.flow.root, "remove_unprocessed_children")
+        assert confirmation.runner.wait(20)
+
+        def hold_the_first_write(data):
+            if b"RemoveChildDependency" in data:
+                removing.set()
+                stopped.wait(20)
+
+        wire.on_request = hold_the_first_write
+        confirmation.confirm(confirmation.stage)
+        assert removing.wait(20)
+        confirmation.dismiss()
+        assert (confirmation.stage.writing, confirmation.stage.request.can_stop) == (True, True)
+        confirmation.runner.stop()
+        stopped.set()
+        assert "stopped after" in str(eventually(lambda: confirmation.stage.outcome))
+        assert broker.record[-1].outcome == "partial"
+        left = broker.flow("P").jobs.values()
+        assert sorted(job.state for job in left) == ["waiting"] * 19 + ["waiting-children"]
