@@ -1,34 +1,26 @@
 """Connecting to BullMQ. This module loads without the extra, so that it can say what to install."""
 
 import os
-import ssl
-from importlib.util import find_spec
-from pathlib import Path
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.pasted import tls_context
 from bqflow_widget.brokers.bullmq.redis.address import parse_url
-from bqflow_widget.errors import InvalidInput, MissingDependency
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.optional import require
 from bqflow_widget.flow.wording import one_line, printable
 
 
 def connect_bullmq(
     url: str,
     *,
-    prefix: str | None = None,
-    writable: bool = False,
-    timeout: float = 10,
-    ca: str | os.PathLike[str] | None = None,
-    version: int | None = None,
+    prefix: str | None,
+    writable: bool,
+    timeout: float,
+    ca: str | os.PathLike[str] | None,
+    version: int | None,
 ) -> Broker:
-    """Does no I/O with Redis.
-
-    `version` declares the major version that every client of these queues runs.
-    """
-    if absent := [name for name in ("redis", "hiredis") if find_spec(name) is None]:
-        raise MissingDependency(
-            f"BullMQ needs the package {absent[0]}. "
-            "Install it with: pip install 'bqflow-widget[bullmq]'"
-        )
+    for package in ("redis", "hiredis"):
+        require(package, extra="bullmq", needed_by="BullMQ")
     from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
     from bqflow_widget.brokers.bullmq.redis.creator import BullMQCreator
     from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
@@ -44,7 +36,7 @@ def connect_bullmq(
         raise InvalidInput(f"version must be 5, 6 or None, not {one_line(repr(version), 40)}.")
     if ca is not None and not address.tls:
         raise InvalidInput("ca= is for TLS, so the URL must begin with rediss://.")
-    server = Server(address, timeout, _tls_context(ca) if address.tls else None)
+    server = Server(address, timeout, tls_context(ca) if address.tls else None)
     backend = BullMQBackend(server, _checked_prefix(prefix), version)
     return Broker(
         backend,
@@ -61,10 +53,3 @@ def _checked_prefix(prefix: object) -> str:
             f'prefix must be text, such as "bull" or "{{app}}", not {one_line(repr(prefix), 40)}.'
         )
     return prefix
-
-
-def _tls_context(ca: str | os.PathLike[str] | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca and Path(ca).expanduser())
-    except (OSError, TypeError, ValueError) as error:
-        raise InvalidInput(f"ca= must name a file of PEM certificates: {error}.") from None

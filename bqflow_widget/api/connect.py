@@ -2,18 +2,17 @@
 
 import os
 import re
-import ssl
 from os import PathLike
 from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.bullmq import connect_bullmq
 from bqflow_widget.api.bunqueue import BunqueueBroker
-from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.api.pasted import clean_text, seconds, tls_context, whole_number
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
-from bqflow_widget.flow.wording import one_line
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
 _HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)
@@ -88,8 +87,6 @@ def connect(
     if scheme in ("redis", "rediss"):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
-        from bqflow_widget.api.bullmq import connect_bullmq
-
         return connect_bullmq(
             address, prefix=prefix, writable=writable, timeout=limit, ca=ca, version=version
         )
@@ -109,7 +106,7 @@ def connect(
     parts = _split(address, "The URL")
     secure = parts.scheme == "https"
     tcp_secure = tcp is not None and (secure if tcp_tls is None else tcp_tls)
-    trust = _trust(ca) if secure or tcp_secure else None
+    trust = tls_context(ca) if secure or tcp_secure else None
     budget = REQUESTS_PER_MINUTE if requests_per_minute is None else requests_per_minute
     bearer, login = _credentials(token, parts)
     settings = Settings(
@@ -171,12 +168,3 @@ def _credentials(token: str | None, url: SplitResult) -> tuple[str | None, tuple
             "A request can carry only one of them."
         )
     return None, (unquote(url.username), unquote(url.password or ""))
-
-
-def _trust(ca: str | PathLike[str] | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca and os.path.expanduser(ca))  # noqa: PTH111
-    except (OSError, TypeError, ValueError) as error:
-        raise InvalidInput(
-            f"ca= must name a PEM file with the authority's certificate ({one_line(str(error))})."
-        ) from None

@@ -1,4 +1,4 @@
-"""Packages that only one export needs."""
+"""Packages that only an extra installs."""
 
 from importlib import import_module
 from types import ModuleType
