@@ -81,10 +81,13 @@ class Finding(Value):
 
 class Rules(Value):
     blocked_lifetime: Lifetime | None = None
+    active_lifetime: Lifetime | None = None
     can_detach_failed: bool = False
     can_resume: bool = False
     removal_hides_success: bool = False
     retry_needs_children: bool = False
+    stall_uses_attempt: bool = False
+    workers_can_park: bool = False
     workers_always_listed: bool = False
     loses_jobs_by: JobLoss | None = None
     strands_jobs_by: Stranding | None = None
@@ -94,12 +97,43 @@ class Source(Value):
     kind: str
     address: str
     rules: Rules = Rules()
+    patience: Lifetime | None = None
 
 
 class Worker(Value):
     id: str
     name: str = ""
     last_seen: Time | None = None
+    connected_at: Time | None = None
+
+
+class NearMiss(Value):
+    queue: str | None = None
+    prefix: str | None = None
+    database: int | None = None
+
+
+class Run(Value):
+    name: str = ""
+    started_at: Time
+    abandoned: bool = False
+    progress_mark: int | None = None
+    progressed_at: Time | None = None
+
+
+class Usual(Value):
+    jobs: int
+    slowest: Lifetime
+
+
+class Activity(Value):
+    read_at: Now
+    moved_at: Time | None = None
+    conclusive: bool = False
+    moving: bool = False
+    per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None
+    runs: dict[str, Run] = Field(default_factory=dict)
+    usual: dict[str, Usual] = Field(default_factory=dict)
 
 
 class Gap(Value):
@@ -122,6 +156,10 @@ class QueueFacts(Value):
     rate_limited: bool = False
     concurrency: int | None = None
     stall_after: timedelta | None = None
+    checks_stalls: bool | None = None
+    finished: int | None = None
+    near_misses: tuple[NearMiss, ...] = ()
+    activity: Activity | None = None
     unseen: tuple[Gap, ...] = ()
 
 

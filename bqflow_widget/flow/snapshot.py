@@ -16,6 +16,8 @@ GapKind = Literal[
     "workers-failed",
     "workers-refused",
     "workers-on-primary",
+    "workers-unnamed",
+    "activity-failed",
     "stall-settings-failed",
     "stall-detection-off",
     "limits-failed",
@@ -43,6 +45,8 @@ class Rules(Value):
 
     blocked_lifetime: timedelta | None = None
     """The broker deletes a job that is still blocked this long after its creation."""
+    active_lifetime: timedelta | None = None
+    """The broker drops a job that has been active for this long, heartbeats or not."""
     can_detach_failed: bool = False
     """A failed child can be detached, so that its parent runs without it."""
     can_resume: bool = False
@@ -51,6 +55,10 @@ class Rules(Value):
     """A job that was removed when it completed can look just like one that was cancelled."""
     retry_needs_children: bool = False
     """A job that returns while a child is unfinished, failed or gone is failed again."""
+    stall_uses_attempt: bool = False
+    """A stall counts as a failed attempt, so a job on its last one is not run again."""
+    workers_can_park: bool = False
+    """A worker can block a job that depends on nothing, and only a client releases it."""
     workers_always_listed: bool = False
     """No client can take jobs without showing among the workers."""
     loses_jobs_by: JobLoss | None = None
@@ -72,6 +80,8 @@ class Source(Value):
     """The broker's product name, for display."""
     address: str
     rules: Rules = Rules()
+    patience: timedelta | None = None
+    """How long nothing may move before that is evidence. With None, time is never evidence."""
 
 
 class Worker(Value):
@@ -81,6 +91,52 @@ class Worker(Value):
     name: str = ""
     last_seen: AwareDatetime | None = None
     """None if the worker is known to be connected now."""
+    connected_at: AwareDatetime | None = None
+
+
+class NearMiss(Value):
+    """Where workers listen that may have been meant for a queue. Only what differs is set."""
+
+    queue: str | None = None
+    prefix: str | None = None
+    database: int | None = None
+
+
+class Run(Value):
+    """An active job of a queue, whichever flow it belongs to."""
+
+    name: str = ""
+    started_at: AwareDatetime
+    abandoned: bool = False
+    """Its lease or its heartbeat has lapsed."""
+    progress_mark: int | None = None
+    """A checksum of its progress, which may hold data. None if it has reported none."""
+    progressed_at: AwareDatetime | None = None
+    """When its progress was last seen to move."""
+
+
+class Usual(Value):
+    """How long a queue's latest completed jobs of one name took."""
+
+    jobs: int
+    slowest: timedelta
+
+
+class Activity(Value):
+    """What a queue's workers have done lately."""
+
+    read_at: AwareDatetime
+    moved_at: AwareDatetime | None = None
+    """The last trace of a worker taking or finishing a job."""
+    conclusive: bool = False
+    """Any movement within the patience would have left a trace."""
+    moving: bool = False
+    """A worker took or finished a job between two looks."""
+    per_minute: float | None = None
+    runs: dict[str, Run] = Field(default_factory=dict)
+    """By key. In a busy queue, only those that have run longest."""
+    usual: dict[str, Usual] = Field(default_factory=dict)
+    """By name. Read only where a job has run for long."""
 
 
 class Gap(Value):
@@ -99,7 +155,7 @@ class RateLimit(Value):
 
 
 class QueueFacts(Value):
-    """The state of a queue that holds a blocker. None always means "could not be seen"."""
+    """A queue that the flow waits on or will reach. None always means "could not be seen"."""
 
     paused: bool | None = None
     workers: tuple[Worker, ...] | None = None
@@ -110,6 +166,13 @@ class QueueFacts(Value):
     concurrency: int | None = None
     stall_after: timedelta | None = None
     """An active job with no heartbeat for this long is stalled."""
+    checks_stalls: bool | None = None
+    """Whether a worker looks for stalled jobs, where that is left to workers."""
+    finished: int | None = None
+    """Completed and failed jobs that the broker still holds."""
+    near_misses: tuple[NearMiss, ...] = ()
+    activity: Activity | None = None
+    """Read only where time may change the verdict."""
     unseen: tuple[Gap, ...] = ()
 
 

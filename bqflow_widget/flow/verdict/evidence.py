@@ -14,6 +14,8 @@ _GAPS: dict[GapKind, str] = {
     "workers-failed": "The workers could not be read. {error}",
     "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
     "workers-on-primary": "Workers connect to the primary, and this Redis is a replica.",
+    "workers-unnamed": "Its workers have no client name, so Redis does not list them.",
+    "activity-failed": "What its workers have done lately could not be read. {error}",
     "stall-settings-failed": "Stall settings could not be read. {error}",
     "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
     "limits-failed": "The limits could not be read. {error}",
