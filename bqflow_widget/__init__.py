@@ -37,6 +37,7 @@ from bqflow_widget.errors import (
     TargetMismatch,
     WaitTimeout,
 )
+from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.diff.compare import JobChange
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job, LogLine, Transition
@@ -64,6 +65,7 @@ __all__ = [
     "BunqueueBroker",
     "Cancelled",
     "ConfirmationRequired",
+    "Coverage",
     "Created",
     "CreatedJob",
     "CriticalPath",

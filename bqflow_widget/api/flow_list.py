@@ -9,6 +9,7 @@ from typing import NamedTuple, overload
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.creation.checks import is_number
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
@@ -50,10 +51,19 @@ class FlowFilter:
         self._least_age = _age(older_than, "older_than") or timedelta.min
         self._most_age = _age(newer_than, "newer_than") or timedelta.max
 
-    def __call__(self, flow: FlowSummary) -> bool:
+    def apply(self, found: "FlowList") -> "FlowList":
+        """A flow that only its `unknown` status keeps out is counted as unjudged."""
+        wanted = self.statuses or STATUSES_WORST_FIRST
+        candidates = list(filter(self._fits_but_for_status, found))
+        unjudged = list(filter(self._fits_but_for_status, found.coverage.unjudged))
+        if "unknown" not in wanted:
+            unjudged += [flow for flow in candidates if flow.status == "unknown"]
+        kept = [flow for flow in candidates if flow.status in wanted]
+        return FlowList(kept, found.coverage.with_unjudged(unjudged))
+
+    def _fits_but_for_status(self, flow: FlowSummary) -> bool:
         return (
-            (not self.statuses or flow.status in self.statuses)
-            and (self._queue is None or self._queue in flow.queues)
+            (self._queue is None or self._queue in flow.queues)
             and (self._name in flow.name.casefold() or self._name in flow.root.casefold())
             and self._least_age <= (flow.age or timedelta()) <= self._most_age
         )
@@ -62,19 +72,24 @@ class FlowFilter:
 class FlowList(Sequence[FlowSummary]):
     """A flat sequence of flows, worst first, that is shown in groups."""
 
-    def __init__(self, flows: Iterable[FlowSummary], notes: Sequence[Finding]) -> None:
+    def __init__(self, flows: Iterable[FlowSummary], notes: Sequence[Finding] | Coverage) -> None:
         self._flows = tuple(flows)
-        self._notes = tuple(notes)
+        self._coverage = notes if isinstance(notes, Coverage) else Coverage(tuple(notes))
+
+    @property
+    def coverage(self) -> Coverage:
+        """What was not seen or could not be judged."""
+        return self._coverage
 
     @property
     def notes(self) -> tuple[Finding, ...]:
-        """What the scan may have missed."""
-        return self._notes
+        """What the list may lack, in words."""
+        return self._coverage.notes
 
     @property
     def complete(self) -> bool:
-        """False if the scan hit a bound."""
-        return not any(note.code == "cap" for note in self._notes)
+        """False if a flow that belongs in this list may be missing from it."""
+        return self._coverage.complete
 
     @property
     def groups(self) -> tuple[FlowGroup, ...]:
@@ -92,8 +107,7 @@ class FlowList(Sequence[FlowSummary]):
         newer_than: timedelta | float | None = None,
     ) -> "FlowList":
         """`queue` is any job's; `name` is part of the root's name or key; ages are seconds."""
-        wanted = FlowFilter(status, queue, name, older_than, newer_than)
-        return FlowList(filter(wanted, self._flows), self._notes)
+        return FlowFilter(status, queue, name, older_than, newer_than).apply(self)
 
     @overload
     def __getitem__(self, index: int) -> FlowSummary: ...
@@ -101,7 +115,7 @@ class FlowList(Sequence[FlowSummary]):
     def __getitem__(self, index: slice) -> "FlowList": ...
     def __getitem__(self, index: int | slice) -> "FlowSummary | FlowList":
         if isinstance(index, slice):
-            return FlowList(self._flows[index], self._notes)
+            return FlowList(self._flows[index], self._coverage)
         return self._flows[index]
 
     def __len__(self) -> int:
@@ -128,18 +142,24 @@ class FlowList(Sequence[FlowSummary]):
         return f'<div class="tex2jax_ignore mathjax_ignore">{preface}{table if body else ""}</div>'
 
     def _preface(self) -> list[str]:
-        statuses = Counter(flow.status for flow in self._flows)
-        totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-        heading = f"{count(len(self), 'flow')}: {totals}" if self else "No flows found."
         hidden = len(self.groups) - _GROUPS_SHOWN
         more = [f"{count(hidden, 'more group')} in .groups"] if hidden > 0 else []
-        return [heading, *[note.message for note in self._notes], *more]
+        return [totals(self), *[note.message for note in self.notes], *more]
 
     def _sections(self) -> Iterable[tuple[str, list[Sequence[str]], str]]:
         for group in self.groups[:_GROUPS_SHOWN]:
             rest = len(group.flows) - _ROWS_IN_A_GROUP
             rows = [_cells(flow) for flow in group.flows[:_ROWS_IN_A_GROUP]]
             yield group.title, rows, f"and {rest:,} more" if rest > 0 else ""
+
+
+def totals(found: FlowList) -> str:
+    """Such as "4 flows: 3 stuck, 1 done". It claims no absence that was not shown."""
+    if not found:
+        return "No flows found" + ("." if found.complete else ", but the list is incomplete.")
+    statuses = Counter(flow.status for flow in found)
+    numbers = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    return f"{count(len(found), 'flow')}: {numbers}" + ("" if found.complete else " (incomplete)")
 
 
 def _cells(flow: FlowSummary) -> Sequence[str]:

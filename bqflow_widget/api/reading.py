@@ -113,7 +113,7 @@ class ReadingBroker:
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
         snapshots, notes = scan_flows(self._backend, Task(progress, cancel), most)
-        return FlowList(filter(wanted, summarise(snapshots)), notes)
+        return wanted.apply(FlowList(summarise(snapshots), notes))
 
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections import Counter
 from datetime import timedelta
 from itertools import islice
 from typing import Any
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.api.flow_list import FlowGroup, FlowList
+from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.cli import sources
 from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
 from bqflow_widget.cli.terminal import (
@@ -27,7 +26,7 @@ from bqflow_widget.cli.terminal import (
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.summary import FlowSummary, summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
-from bqflow_widget.flow.wording import count, one_line, span, tally
+from bqflow_widget.flow.wording import one_line, span, tally
 
 _COLUMNS = ("Root", "Name", "Age", "Time left", "Jobs")
 _ROWS_IN_A_GROUP = 10
@@ -62,14 +61,15 @@ def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta |
 def flows(words: tuple[str, ...], every: bool, as_json: bool, **options: Any) -> None:
     """List the flows on a broker, or in snapshot files, worst first and grouped by cause.
 
-    Exits as `why` does for the worst flow listed, and with 0 if there is none. A scan that
-    hit a bound is at best unknown.
+    Exits as `why` does for the worst flow listed, and with 0 if there is none. A list that
+    may lack a flow is at best unknown.
     """
     found = _find(sources.cleaned(words), options)
     status = _overall(found)
     if as_json:
         about = {"status": status, "complete": found.complete, "notes": found.notes}
-        print_json({**about, "flows": [flow.model_dump() for flow in found]})
+        unjudged = len(found.coverage.unjudged)
+        print_json({**about, "unjudged": unjudged, "flows": [flow.model_dump() for flow in found]})
     else:
         _show(found, None if every else _ROWS_IN_A_GROUP)
     sys.exit(EXIT_CODES[status])
@@ -107,7 +107,7 @@ def _show(found: FlowList, most: int | None) -> None:
         if hidden := len(group.flows) - shown:
             say(f"  and {hidden:,} more; --all lists them")
         say("")
-    say(_totals(found))
+    say(totals(found))
     for note in found.notes:
         say(plain(advice(note.message), "dim" if note.severity == "info" else "yellow"))
 
@@ -120,9 +120,3 @@ def _heading(group: FlowGroup) -> Text:
 def _cells(flow: FlowSummary) -> tuple[str, ...]:
     age, left = ("" if length is None else span(length) for length in (flow.age, flow.time_left))
     return on_one_line(flow.root), one_line(flow.name, 30), age, left, tally(flow.counts)
-
-
-def _totals(found: FlowList) -> str:
-    statuses = Counter(flow.status for flow in found)
-    totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    return f"{count(len(found), 'flow')}: {totals}" if found else "No flows found."

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import traitlets
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.flow_list import FlowGroup, FlowList
+from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, span, tally
 from bqflow_widget.view.styles import STATUSES
@@ -17,7 +17,6 @@ from bqflow_widget.widget.session import Session
 
 FIRST_ROWS, MORE_ROWS = 5, 50
 _MOST_GROUPS = 50
-_MOST_QUEUES = 500
 
 
 class FlowsTab(traitlets.HasTraits):
@@ -74,14 +73,14 @@ class FlowsTab(traitlets.HasTraits):
             return
         shown = found.filter(**self._criteria())
         groups = shown.groups
-        notes = [one_line(note.message, 600) for note in found.notes]
+        notes = [one_line(note.message, 600) for note in shown.notes]
         if rest := groups[_MOST_GROUPS:]:
             notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
         flows: messages.Flows = {
             "summary": _summary(shown, found),
             "scanned_at": self._scanned_at,
             "notes": notes,
-            "queues": sorted({queue for flow in found for queue in flow.queues})[:_MOST_QUEUES],
+            "queues": sorted({queue for flow in found for queue in flow.queues}),
             "filters": dict(self._filters),
             "groups": [self._group(*group) for group in enumerate(groups[:_MOST_GROUPS])],
         }
@@ -114,13 +113,10 @@ class FlowsTab(traitlets.HasTraits):
 
 
 def _summary(shown: FlowList, found: FlowList) -> str:
-    if not found:
-        return "No flows were found."
-    if len(shown) < len(found):
-        return f"{len(shown):,} of {count(len(found), 'flow')} match"
-    statuses = Counter(flow.status for flow in found)
-    totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
-    return f"{count(len(found), 'flow')}: {totals}"
+    if len(shown) == len(found):
+        return totals(shown)
+    caveat = "" if shown.complete else " (incomplete)"
+    return f"{len(shown):,} of {count(len(found), 'flow')} match{caveat}"
 
 
 def _row(flow: FlowSummary) -> messages.FlowRow:

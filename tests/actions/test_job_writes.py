@@ -166,11 +166,10 @@ def test_the_verdicts_remedies_are_methods(deployment):
 
 def test_nothing_is_removed_unless_the_search_for_waiters_was_complete(driver, broker, connect):
     driver.push(node("a"), node("other", node("child"), queue="far"))
-    for bound, words in [("MOST_QUEUES", "2 queues"), ("MOST_BLOCKED_JOBS", "are blocked")]:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(f"bqflow_widget.brokers.bunqueue.waiters.{bound}", 0)
-            with pytest.raises(bq.ActionRefused, match=words):
-                broker.job("a").remove(confirm=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bqflow_widget.brokers.bunqueue.waiters.MOST_BLOCKED_JOBS", 0)
+        with pytest.raises(bq.ActionRefused, match="are blocked"):
+            broker.job("a").remove(confirm=True)
     assert driver.state("a") == "waiting"
 
 

@@ -9,7 +9,7 @@ from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step, parse_job
 from bqflow_widget.errors import BqflowError
-from bqflow_widget.flow.job import Job, missing_job, unavailable_job
+from bqflow_widget.flow.job import BLOCKED, Job, missing_job, unavailable_job
 from bqflow_widget.reading.prefetch import gc_paused, read_ahead
 
 # Single reads for HTTP and for TCP: how many are cheaper than listings, and how many at most.
@@ -17,7 +17,7 @@ _CHEAP_SINGLES = {False: 24, True: 300}
 _MOST_SINGLES = {False: 600, True: 4000}
 _SAMPLES_BEFORE_LISTING = 3
 _GONE_BEFORE_FULL_SCAN = 16
-_MOST_QUEUES_IN_FULL_SCAN = 100
+_FEW_QUEUES = 100
 _LARGEST_BATCH = 10_000
 _WORTH_A_THREAD = 1000
 
@@ -28,6 +28,8 @@ class BulkReads:
         self.all_listed = False
         """Every linked job on the broker has been parsed, so one that was not is gone."""
         self._seen: set[str] = set()
+        self._queues_seen: set[str] = set()
+        self._needing_single_read: set[str] = set()
         self._gone_in_a_row = 0
         self._full_scan_failed = False
         self._tried_whole: set[str] = set()
@@ -45,6 +47,7 @@ class BulkReads:
     def parse(self, raw: Any, job_id: str) -> Job:
         job = parse_job(raw, job_id, payloads=self._payloads)
         self._seen.add(job_id)
+        self._queues_seen.add(job.queue)
         if job.problem is None and is_chain_step(raw):
             self.chain_steps.add(job_id)
         return job
@@ -58,7 +61,7 @@ class BulkReads:
         order = _sampling_order([key for key in wanted if key not in found])
         while order := [key for key in order if key not in found]:
             on_tcp = self._requests.on_tcp
-            if self._singles >= _MOST_SINGLES[on_tcp]:
+            if not self._may_read_singly():
                 reason = "it was not read, to spare the broker: tcp= allows more single reads"
                 found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
             elif self._requests.down or self._singles + len(order) <= _CHEAP_SINGLES[on_tcp]:
@@ -72,6 +75,10 @@ class BulkReads:
                 self._read_singly(order[: 10 if on_tcp else 1])
                 self._list_sampled_queues()
         return found
+
+    def _may_read_singly(self) -> bool:
+        """No listing can spare a read of a queue's only job, so each queue allows one more."""
+        return self._singles < _MOST_SINGLES[self._requests.on_tcp] + len(self._queues_seen)
 
     @gc_paused()
     def _take_listed(self, keys: Iterable[str]) -> None:
@@ -99,7 +106,7 @@ class BulkReads:
                 self._tried_whole.add(queue)
                 if (page := self._listings.whole(queue)) is not None:
                     del self._samples[queue]
-                    self._take_page(page)
+                    self._take_page(page, stale=("active", BLOCKED))
                     continue
             # Each further listing of a queue needs twice as many samples from it.
             if len(times) < _SAMPLES_BEFORE_LISTING << self._times_listed[queue]:
@@ -114,8 +121,15 @@ class BulkReads:
                 for page in read_ahead(scan) if min(size, expected) > _WORTH_A_THREAD else scan:
                     self._take_page(page)
 
-    def _take_page(self, page: list[Raw]) -> None:
-        """Jobs that are not wanted yet are held, since a later level may ask for them."""
+    def _take_page(self, page: list[Raw], stale: tuple[str, ...] = ("active",)) -> None:
+        """Jobs that are not wanted yet are held, since a later level may ask for them.
+
+        A listing does not confirm an earlier reading of a job in a `stale` state. On SQLite it has
+        an old heartbeat; on PostgreSQL, unless it is of one state, dependencies that were let go.
+        """
+        if again := {r["id"] for r in page if r.get("state") in stale and r["id"] in self._seen}:
+            self._needing_single_read |= again
+            page = [raw for raw in page if raw["id"] not in again]
         self._listed.update((raw["id"], raw) for raw in page)
         self._take_listed([raw["id"] for raw in page if raw["id"] in self._wanted])
         self._requests.task.report("Reading jobs", len(self._found), len(self._wanted))
@@ -128,7 +142,7 @@ class BulkReads:
             return
         for key in self._wanted:
             unseen = key not in self._found and not (self.all_listed and key in self._seen)
-            if unseen and self._singles < _MOST_SINGLES[self._requests.on_tcp]:
+            if unseen and key not in self._needing_single_read and self._may_read_singly():
                 self._explain_absence(key)
 
     def _list_everywhere(self) -> bool:
@@ -138,7 +152,7 @@ class BulkReads:
             queues = self._requests.queues()
         except FAILED_READ:
             return False
-        if window is None or len(queues) > _MOST_QUEUES_IN_FULL_SCAN:
+        if window is None or len(queues) > max(_FEW_QUEUES, len(self._wanted) - len(self._found)):
             return False
         for queue in queues:
             for page in self._listings.within(queue, window, window):

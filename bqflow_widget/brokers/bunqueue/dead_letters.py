@@ -10,7 +10,6 @@ from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import Job
 
 _PAGE = 250
-_MOST_PAGES = 8
 
 Entries = dict[str, dict[str, Any]]
 
@@ -52,7 +51,7 @@ class DeadLetters:
 
         path = queue_path(queue, "/dlq")
         total, entries = self._requests.get(path, page, limit=_PAGE)
-        for offset in range(total - _PAGE, 0, -_PAGE)[: _MOST_PAGES - 1]:
+        for offset in range(total - _PAGE, 0, -_PAGE):
             if keys <= entries.keys():
                 break
             entries.update(self._requests.get(path, page, limit=_PAGE, offset=offset)[1])

@@ -14,8 +14,9 @@ from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import Search
 from bqflow_widget.reading.prefetch import gc_paused
 
-_MOST_REQUESTS = 500
-_SCAN_REQUESTS = 1000
+_MOST_EXTRA_REQUESTS = 500
+"""In a search for later steps, beyond those that each queue needs."""
+_FEW_QUEUES = 50
 # A client that pushes a chain step by step is done with it this soon.
 _STEP_BY_STEP_MS = 5000
 # The flows that need a person hold jobs in the first of these states.
@@ -61,18 +62,26 @@ class Searches:
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
         counts: dict[str, dict[str, int]] = {}
-        for queue in (queues := self._requests.queues())[: _MOST_REQUESTS // 2]:
-            self._requests.task.report("Counting queues", len(counts), len(queues))
+        members: dict[str, Job] = {}
+        looked = 0
+        for number, queue in enumerate(queues := self._requests.queues()):
+            self._requests.task.report("Looking at the queues", number, len(queues))
+            # One request lists a small queue whole. Half of the limit is kept for the worst states.
+            at_once = len(queues) > _FEW_QUEUES and looked < limit // 2
+            page = self._listings.whole(queue) if at_once else None
+            if page is not None and looked + len(page) <= limit:
+                self._requests.select_transport(next(iter(page), None))
+                looked += len(page)
+                members.update(self._linked_among(page))
+                continue
             counts[queue] = self._listings.counts(queue)
             for state in counts[queue]:
                 self._requests.select_transport_by_queue(queue, state)
-        total = sum(sum(states.values()) for states in counts.values())
-        members: dict[str, Job] = {}
-        looked = 0
+        total = looked + sum(sum(states.values()) for states in counts.values())
         for state in _WORST_STATES_FIRST:
             # Small queues first, so that one long backlog does not use up the limit.
             for size, queue in sorted((n[state], name) for name, n in counts.items() if state in n):
-                if looked >= limit or self._requests.sent >= _SCAN_REQUESTS:
+                if looked >= limit:
                     break
                 most = min(size, limit - looked)
                 for page in self._listings.scan(
@@ -80,34 +89,42 @@ class Searches:
                 ):
                     page = page[: limit - looked]
                     looked += len(page)
-                    with gc_paused():
-                        for raw in filter(_is_linked, page):
-                            members[raw["id"]] = self._bulk.parse(raw, raw["id"])
+                    members.update(self._linked_among(page))
                     self._requests.task.report("Looking for flows", looked, min(total, limit))
         if self._requests.down:
             raise self._requests.down
-        cut_short = looked < total and (looked >= limit or self._requests.sent >= _SCAN_REQUESTS)
-        if not cut_short and self._listings.gaps == gaps and len(counts) == len(queues):
+        cut_short = limit <= looked < total
+        if not cut_short and self._listings.gaps == gaps:
             self._bulk.all_listed = True
             return Search(list(members.values()), self._expiry_notes(members.values()))
         message = (
-            f"Looked at {looked:,} of {count(total, 'job')} in {len(counts):,} of "
-            f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may be "
-            "missing from this list. Raise limit= to look at more jobs."
+            f"Looked at {looked:,} of {count(total, 'job')} in {count(len(queues), 'queue')}, "
+            "blocked and failed jobs first, so flows may be missing from this list. "
+            "Raise limit= to look at more jobs."
+            if cut_short
+            else "Some jobs could not be listed, or moved faster than they were, so flows may be "
+            "missing from this list. Scan again."
         )
         note = Finding(code="cap", severity="warning", message=message)
         return Search(list(members.values()), [note], exhaustive=False)
+
+    @gc_paused()
+    def _linked_among(self, page: list[Raw]) -> dict[str, Job]:
+        return {raw["id"]: self._bulk.parse(raw, raw["id"]) for raw in filter(_is_linked, page)}
 
     def _list_candidates(self, jobs: Mapping[str, Job], window: Window, exact: bool) -> None:
         self._searched = window
         # A job that was added on its own, at any later time, can wait for one of ours.
         blocked = window if exact else Window(window.first)
-        gaps, allowed = self._listings.gaps, self._requests.sent + _MOST_REQUESTS
+        gaps = self._listings.gaps
         own = [job.queue for job in jobs.values() if job.queue]
         try:
             queues = list(dict.fromkeys([*own, *self._requests.queues()]))
         except FAILED_READ:
             queues, self._exhaustive = list(dict.fromkeys(own)), False
+        # A large queue also needs its counts, and a page for each state.
+        allowed = self._requests.sent + (2 + len(_WORST_STATES_FIRST)) * len(queues)
+        allowed += _MOST_EXTRA_REQUESTS
         for number, queue in enumerate(queues):
             self._requests.task.report("Looking for later steps", number, len(queues))
             if self._requests.sent >= allowed:

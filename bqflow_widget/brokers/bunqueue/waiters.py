@@ -7,7 +7,6 @@ from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import Search
 
-MOST_QUEUES = 500
 MOST_BLOCKED_JOBS = 100_000
 
 
@@ -15,8 +14,6 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
     # TCP spares the shared HTTP budget a request per queue.
     requests.select_transport(requests.jobs([key])[key])
     queues = requests.queues()
-    if len(queues) > MOST_QUEUES:
-        return _cut_short(f"The broker has {len(queues):,} queues; the limit is {MOST_QUEUES}.")
     listings = Listings(requests)
     sizes = {queue: listings.counts(queue).get(BLOCKED, 0) for queue in queues}
     if (blocked := sum(sizes.values())) > MOST_BLOCKED_JOBS:

@@ -8,6 +8,7 @@ from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
+from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count, listed, one_line, printable
 
 MAX_KEY_LENGTH = 4096
@@ -93,7 +94,7 @@ class Lookup:
         if queue and namesakes and not set(namesakes) & set(self._names.queue_keys(queue)):
             advice = _other_prefix("That queue is", [k[: -len(queue) - 1] for k in namesakes])
         elif not ours and not queues.gap:
-            advice = no_queues_advice(self._caller, queues)
+            advice = no_queues_note(self._caller, queues).message
         elif queue and not namesakes and not queues.gap:
             names = [self._names.queue_name(key) for key in ours]
             advice = f"There is no such queue. The queues are {_some(names, 10)}."
@@ -111,21 +112,21 @@ class Lookup:
         return _other_prefix(f"It is at {_some(holders)},", prefixes)
 
 
-def no_queues_advice(caller: Caller, queues: Queues) -> str:
-    """Where to look when the prefix has no queue."""
+def no_queues_note(caller: Caller, queues: Queues) -> Finding:
+    """Where to look when the prefix has no queue. A warning if the jobs may be elsewhere."""
     if queues.keys:
         prefixes = sorted(key.rpartition(":")[0] for key in queues.keys)
-        return _other_prefix("That prefix has no queues; there are some", prefixes)
+        advice = _other_prefix("That prefix has no queues; there are some", prefixes)
+        return Finding(code="no-queues", severity="warning", message=advice)
     keyspace = caller.keyless("INFO", "keyspace")
     used = re.findall(r"^db(\d+):", keyspace, re.MULTILINE) if isinstance(keyspace, str) else []
     own = str(caller.server.address.db)
     advice = f"Database {own} has no BullMQ queues."
     if others := [number for number in used if number != own]:
-        return (
-            f"{advice} There are keys in database {listed(others, 8)}: "
-            f"end the URL with /{others[0]}."
-        )
-    return f"{advice} Check the host, the port, and the database number that ends the URL."
+        advice += f" There are keys in database {listed(others, 8)}: end the URL with /{others[0]}."
+    else:
+        advice += " Check the host, the port, and the database number that ends the URL."
+    return Finding(code="no-queues", severity="warning" if others else "info", message=advice)
 
 
 def _other_prefix(start: str, prefixes: Sequence[str]) -> str:

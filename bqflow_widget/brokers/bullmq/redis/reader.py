@@ -10,7 +10,7 @@ from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queu
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
-from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_advice
+from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
 from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
@@ -59,8 +59,7 @@ class BullMQReader:
         if queues.gap:
             notes.insert(0, Finding(code="cap", severity="warning", message=queues.gap))
         elif not ours:
-            advice = no_queues_advice(self._caller, queues)
-            notes.append(Finding(code="no-queues", severity="warning", message=advice))
+            notes.append(no_queues_note(self._caller, queues))
         jobs = self.read(dict.fromkeys(keys)).values()
         return Search([job for job in jobs if job.state != "missing"], notes, exhaustive)
 
