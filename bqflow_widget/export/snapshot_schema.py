@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import AwareDatetime, Field
 
 from bqflow_widget.flow.job import Policy, Problem, State, Value
-from bqflow_widget.flow.snapshot import GapKind, JobLoss, Limiter, Severity, Stranding
+from bqflow_widget.flow.snapshot import Departure, GapKind, JobLoss, Limiter, Severity, Stranding
 
 VERSION = 2
 
@@ -190,3 +190,4 @@ class Snapshot(Value):
     errors_redacted: bool = False
     open_ended: bool = False
     unsettled: tuple[str, ...] = ()
+    departed: dict[str, Departure] = Field(default_factory=dict)

@@ -27,6 +27,7 @@ GapKind = Literal[
     "other",
 ]
 Limiter = Literal["token-bucket", "fixed-window", "worker", "manual"]
+Departure = Literal["detached", "removed"]
 JobLoss = Literal["removal", "eviction"]
 Stranding = Literal["lost-completion", "reused-id"]
 
@@ -226,3 +227,5 @@ class Snapshot(Value):
     """Jobs that run after the last ones here may have been missed."""
     unsettled: tuple[str, ...] = ()
     """Jobs that kept changing while they were read, and so may disagree with their neighbours."""
+    departed: dict[str, Departure] = Field(default_factory=dict)
+    """What became of the jobs that earlier readings had, if this one was made from those."""
