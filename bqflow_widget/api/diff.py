@@ -28,6 +28,7 @@ class FlowDiff(Difference):
         return {
             "summary": self.summary,
             "same_flow": self.same_flow,
+            "related": self.related,
             "status_before": self.verdict_before.status,
             "status_after": self.verdict_after.status,
             "blockers_added": [_blocker(blocker) for blocker in self.blockers_added],
@@ -35,6 +36,7 @@ class FlowDiff(Difference):
             "added": [_job(job) for job in self.added],
             "gone": [_job(job) for job in self.gone],
             "changed": [_change(change) for change in self.changed],
+            "happened": {key: list(each) for key, each in self.happened.items()},
             "links_added": [link._asdict() for link in self.links_added],
             "links_gone": [link._asdict() for link in self.links_gone],
         }

@@ -17,6 +17,8 @@ _UNFOLDED_OF_A_KIND = 4
 def draw_diff(difference: Difference) -> str:
     _, after = sides_of(difference)
     jobs = dict(after.graph.jobs)
+    if not difference.related:
+        return draw_svg(_under_summary(difference, jobs), focus=first_focus(after))
     gone = _restore_gone(difference, jobs)
     matches = difference.matches
     relinked = [link.target for link in difference.links_added] + [
@@ -25,19 +27,24 @@ def draw_diff(difference: Difference) -> str:
     kinds = [
         {change.key: _mark(change) for change in difference.changed},
         {job.key: Mark("added", "green") for job in difference.added},
-        dict.fromkeys(gone, Mark("gone", "grey")),
+        {key: Mark(difference.happened.get(key, ("gone",))[0], "grey") for key in gone},
         dict.fromkeys(relinked, Mark("links changed", "violet")),
     ]
     marks = {key: mark for kind in reversed(kinds) for key, mark in kind.items()}
     focus = [key for kind in kinds for key in list(kind)[:_UNFOLDED_OF_A_KIND]]
+    drawn = _under_summary(difference, jobs)
+    return draw_svg(drawn, focus=focus or first_focus(after), marks=marks)
 
+
+def _under_summary(difference: Difference, jobs: dict[str, Job]) -> Analysis:
+    _, after = sides_of(difference)
     drawn = Analysis(after.snapshot.model_copy(update={"jobs": jobs}))
     # The banner describes the later flow, without the restored jobs.
     drawn.complete = after.complete
     drawn.verdict = after.verdict.model_copy(
         update={**dict.fromkeys(["headline", "summary"], summarise(difference)), "blockers": ()}
     )
-    return draw_svg(drawn, focus=focus or first_focus(after), marks=marks)
+    return drawn
 
 
 def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
@@ -70,10 +77,17 @@ def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
 def _mark(change: JobChange) -> Mark:
     if change.began_failing:
         return Mark("began to fail" if change.after.state == "failed" else "now retried", "red")
+    if "started_at" in change.fields:
+        failed = change.after.state == "failed"
+        return Mark("failed again", "red") if failed else Mark("ran again", "violet")
+    if "due_at" in change.fields:
+        return Mark("rescheduled", "violet")
     if change.slower_by > timedelta():
         return Mark(f"{span(change.slower_by)} slower", "amber")
     if change.slower_by:
         return Mark(f"{span(change.slower_by)} faster", "green")
     if "state" in change.fields:
         return Mark(f"was {STATES[change.before.state].word}", "violet")
+    if change.fields == ("depends_on",):
+        return Mark("links changed", "violet")
     return Mark(next(change_phrases(change)), "violet")

@@ -1,23 +1,29 @@
 """What differs between two readings of a flow, or two runs of a pipeline."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.matching import canonical, is_same_flow, match_by_place
+from bqflow_widget.flow.diff.happenings import Happening, happenings, ran_again, was_rescheduled
+from bqflow_widget.flow.diff.matching import (
+    are_runs_of_one_pipeline,
+    canonical,
+    is_same_flow,
+    match_by_place,
+)
 from bqflow_widget.flow.graph import Edge, Graph
-from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import group_by_error
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
-from bqflow_widget.flow.wording import STATE_WORDS, named, one_line, span
+from bqflow_widget.flow.wording import STATE_WORDS, clock, count, named, one_line, span
 
 # No two runs take the same time. A change counts when it passes both of these.
 _NOTABLE_RATIO = 1.5
 _NOTABLE_TIME = timedelta(milliseconds=100)
-_PLAIN_FIELDS = ("progress", "progress_message", "priority", "due_at")
+_PLAIN_FIELDS = ("progress", "progress_message", "priority")
 _Counterpart = Callable[[str], str | None]
 
 
@@ -63,6 +69,8 @@ class Difference:
 
     same_flow: bool
     """True for two readings of one flow; false for two runs, matched by place and name."""
+    related: bool
+    """False for flows that are not even runs of one pipeline. None of their jobs are matched."""
     added: tuple[Job, ...]
     gone: tuple[Job, ...]
     changed: tuple[JobChange, ...]
@@ -79,10 +87,11 @@ class Difference:
         self._before, self._after = before, after
         old, new = before.graph, after.graph
         self.same_flow = is_same_flow(old, new)
+        self.related = self.same_flow or are_runs_of_one_pipeline(old, new)
         if self.same_flow:
             forth, back = _if_in(new), _if_in(old)
         else:
-            by_place = match_by_place(old, new)
+            by_place = match_by_place(old, new) if self.related else {}
             forth, back = by_place.get, {later: key for key, later in by_place.items()}.get
         self._forth = forth
         self._compare_jobs()
@@ -100,6 +109,19 @@ class Difference:
         """For each job that is in both: from its earlier key to its later one."""
         pairs = ((key, self._forth(key)) for key in self._before.graph.jobs)
         return MappingProxyType({key: later for key, later in pairs if later is not None})
+
+    @cached_property
+    def happened(self) -> Mapping[str, tuple[Happening, ...]]:
+        """By key, what happened to each job, in order. Empty unless the flow is read later."""
+        earlier, later = self._before.snapshot, self._after.snapshot
+        if not self.same_flow or later.captured_at < earlier.captured_at:
+            return MappingProxyType({})
+        found: dict[str, tuple[Happening, ...]] = {
+            change.key: tuple(happenings(*change, later.captured_at)) for change in self.changed
+        }
+        found.update((job.key, ("added",)) for job in self.added)
+        found.update((job.key, (later.departed.get(job.key, "gone"),)) for job in self.gone)
+        return MappingProxyType({key: each for key, each in found.items() if each})
 
     @property
     def began_failing(self) -> tuple[JobChange, ...]:
@@ -122,7 +144,12 @@ class Difference:
             later = new.jobs[later_key]
             if self.same_flow and vars(job) == vars(later):
                 continue
-            if fields := tuple(_changed_fields(job, later, self.same_flow, same_redaction)):
+            fields = tuple(_changed_fields(job, later, self.same_flow, same_redaction))
+            if self.same_flow:
+                fields += tuple(_edited_fields(job, later, new.captured_at))
+                if later.state in ABSENT:
+                    later = later.model_copy(update={"name": job.name, "queue": job.queue})
+            if fields:
                 changed.append(JobChange(job, later, fields))
         self.gone, self.changed = tuple(gone), tuple(sorted(changed, key=_rank))
 
@@ -153,17 +180,23 @@ def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -
         yield "duration"
     if old.queue != new.queue:
         yield "queue"
-    if same_flow:
-        yield from _edited_fields(old, new)
 
 
-def _edited_fields(old: Job, new: Job) -> Iterator[str]:
+def _edited_fields(old: Job, new: Job, now: datetime) -> Iterator[str]:
     """Fields that are compared only within one flow, since two runs always differ in them."""
+    if old.state in ABSENT or new.state in ABSENT:
+        return
+    if ran_again(old, new):
+        yield "started_at"
+    if was_rescheduled(old, new, now):
+        yield "due_at"
     yield from (name for name in _PLAIN_FIELDS if getattr(old, name) != getattr(new, name))
     if old.depends_on != new.depends_on and set(old.depends_on) != set(new.depends_on):
         yield "depends_on"
     if old.has_payloads and new.has_payloads:
-        for name in ("data", "result"):
+        # A broker may evict the result of a job that it keeps.
+        evicted = old.state == new.state and not (old.has_result and new.has_result)
+        for name in ("data",) if evicted else ("data", "result"):
             before, after = getattr(old, name), getattr(new, name)
             if before != after and canonical(before) != canonical(after):
                 yield name
@@ -213,10 +246,11 @@ def change_phrases(change: JobChange) -> Iterator[str]:
     old, new, fields = change
     # These follow from a change of state, and would bury it.
     implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
-    if "state" in fields:
-        error = f": {one_line(new.error, 120)}" if new.error else ""
-        yield f"{STATE_WORDS[old.state]} → {STATE_WORDS[new.state]}{error}"
-        fields = tuple(name for name in fields[1:] if name not in implied)
+    if "state" in fields or "started_at" in fields:
+        yield _move(old, new, "error" in fields)
+        implied |= {"state", "started_at", "duration"}
+        implied |= set() if new.state == BLOCKED else {"depends_on"}
+        fields = tuple(name for name in fields if name not in implied)
     for name in fields:
         if name == "duration" and old.duration is not None and new.duration is not None:
             pace = "slower" if new.duration > old.duration else "faster"
@@ -229,6 +263,26 @@ def change_phrases(change: JobChange) -> Iterator[str]:
             yield f"progress {old.progress:g} → {new.progress:g}"
         elif name in ("priority", "queue"):
             yield one_line(f"{name} {getattr(old, name)} → {getattr(new, name)}")
+        elif name == "due_at" and new.due_at:
+            yield f"rescheduled for {clock(new.due_at)}"
+        elif name == "depends_on":
+            was, now = set(old.depends_on), set(new.depends_on)
+            if was - now:
+                yield f"stopped waiting for {count(len(was - now), 'job')}"
+            if now - was:
+                yield f"waits for {count(len(now - was), 'more job')}"
         else:
-            words = {"due_at": "due time", "depends_on": "dependencies"}
-            yield f"{words.get(name, name.replace('_', ' '))} changed"
+            yield f"{name.replace('_', ' ')} changed"
+
+
+def _move(old: Job, new: Job, other_error: bool) -> str:
+    was, error = STATE_WORDS[old.state], f": {one_line(new.error, 120)}" if new.error else ""
+    if new.state == "missing":
+        if new.succeeded and not old.succeeded:
+            return f"{was} → done, then removed"
+        return f"{was} → failed, then removed{error}" if error else f"{was} → removed"
+    if old.state != new.state:
+        return f"{was} → {STATE_WORDS[new.state]}{error}"
+    if new.state == "failed":
+        return f"ran again, and failed again{' with another error' if other_error else ''}{error}"
+    return "ran again, and completed again" if new.succeeded else "started again"

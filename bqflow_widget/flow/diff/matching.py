@@ -16,12 +16,27 @@ _NUMBERED = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
 
 def is_same_flow(before: Graph, after: Graph) -> bool:
     """Ids alone do not settle it: a pipeline may choose the same ones for each run."""
-    later = after.jobs
+    later, root = after.jobs, before.snapshot.root
+    # A watch that saw the flow finish and be removed knows little more of it than its keys.
+    if root == after.snapshot.root and "missing" in (before.jobs[root].state, later[root].state):
+        return True
     return any(
         key in later and job.created_at == later[key].created_at and job.name == later[key].name
         for key, job in before.jobs.items()
         if job.created_at or job.name
     )
+
+
+def are_runs_of_one_pipeline(before: Graph, after: Graph) -> bool:
+    """By their roots' names and queues and the names of their steps, with numbers ignored."""
+    old, new = (graph.jobs[graph.snapshot.root] for graph in (before, after))
+    old_steps, new_steps = (_step_patterns(graph) for graph in (before, after))
+    shared, fewest = len(old_steps & new_steps), min(len(old_steps), len(new_steps))
+    if _pattern(old.name) == _pattern(new.name):
+        return old.queue == new.queue or shared > 0 or not fewest
+    if old.queue == new.queue:
+        return 2 * shared >= max(len(old_steps), len(new_steps))
+    return shared > 1 and old_steps == new_steps
 
 
 def match_by_place(before: Graph, after: Graph) -> dict[str, str]:
@@ -131,4 +146,13 @@ def _queue_and_name(job: Job) -> tuple[str, str]:
 
 
 def _queue_and_pattern(job: Job) -> tuple[str, str]:
-    return job.queue, _NUMBERED.sub("#", job.name[:300])
+    return job.queue, _pattern(job.name)
+
+
+def _pattern(name: str) -> str:
+    return _NUMBERED.sub("#", name[:300])
+
+
+def _step_patterns(graph: Graph) -> set[str]:
+    names = {job.name for key, job in graph.jobs.items() if key != graph.snapshot.root}
+    return {_pattern(name) for name in names if name}

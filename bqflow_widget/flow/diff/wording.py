@@ -5,11 +5,19 @@ from datetime import timedelta
 from itertools import islice
 
 from bqflow_widget.flow.diff.compare import Difference, sides_of
+from bqflow_widget.flow.diff.happenings import Happening
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
 
 _ROWS_OF_A_KIND = 15
+_IN_THE_SUMMARY: dict[Happening, str] = {
+    "retried": "Retried",
+    "failed-again": "Failed again",
+    "promoted": "Promoted",
+    "detached": "Detached",
+    "removed": "Removed",
+}
 
 
 def is_empty(difference: Difference) -> bool:
@@ -21,11 +29,21 @@ def is_empty(difference: Difference) -> bool:
 
 def summarise(difference: Difference) -> str:
     before, after = sides_of(difference)
+    if not difference.related:
+        first, second = (
+            f"{named(side.graph.jobs[side.snapshot.root])} "
+            f"({side.verdict.status}, {count(len(side.graph.jobs), 'job')})"
+            for side in (before, after)
+        )
+        return f"Unrelated flows, so no jobs are compared: {first} and {second}."
     apart = after.snapshot.captured_at - before.snapshot.captured_at
     when = f"{span(apart)} {'later' if apart >= timedelta() else 'earlier'}"
     subject = f"The same flow, {when}" if difference.same_flow else "Another run"
     old, new = before.verdict.status, after.verdict.status
     sentences = [f"{subject}: " + (f"still {new}." if old == new else f"{old} → {new}.")]
+    for happening, words in _IN_THE_SUMMARY.items():
+        if jobs := _to_which(difference, happening):
+            sentences.append(f"{words}: {some_jobs(jobs, 2)}.")
     if failing := [change.after for change in difference.began_failing]:
         sentences.append(f"Began to fail: {some_jobs(failing, 2)}.")
     for slowest in difference.slower[:1]:
@@ -50,6 +68,10 @@ def change_table(difference: Difference) -> list[list[str]]:
     def job_cells(job: Job) -> tuple[str, str]:
         return named(job), STATE_WORDS[job.state]
 
+    if not difference.related:
+        add("only in the first", len(old), map(job_cells, difference.gone))
+        add("only in the second", len(new), map(job_cells, difference.added))
+        return rows
     for kind, blockers in (
         ("new blocker", difference.blockers_added),
         ("blocker gone", difference.blockers_gone),
@@ -57,8 +79,9 @@ def change_table(difference: Difference) -> list[list[str]]:
         add(kind, len(blockers), ((each.cause, each.message) for each in blockers))
     changed = difference.changed
     add("changed", len(changed), ((named(each.after), each.description) for each in changed))
-    for kind, jobs in (("added", difference.added), ("gone", difference.gone)):
-        add(kind, len(jobs), map(job_cells, jobs))
+    add("added", len(difference.added), map(job_cells, difference.added))
+    for kind, jobs in gone_by_cause(difference).items():
+        add(kind, len(jobs), ((named(job), _last_seen(difference, job, kind)) for job in jobs))
     for kind, links, known in (
         ("link added", _between_matched(difference.links_added, difference.added), new),
         ("link gone", _between_matched(difference.links_gone, difference.gone), old),
@@ -66,6 +89,39 @@ def change_table(difference: Difference) -> list[list[str]]:
         cells = ((f"{named(known[a])} → {named(known[b])}", link) for a, b, link in links)
         add(kind, len(links), cells)
     return rows
+
+
+def gone_by_cause(difference: Difference) -> dict[Happening, list[Job]]:
+    """Under "detached", "removed", or "gone" if the flows do not show which."""
+    groups: dict[Happening, list[Job]] = {}
+    for job in difference.gone:
+        (cause,) = difference.happened.get(job.key, ("gone",))
+        groups.setdefault(cause, []).append(job)
+    return groups
+
+
+def _last_seen(difference: Difference, job: Job, cause: str) -> str:
+    state = STATE_WORDS[job.state]
+    if job.key not in difference.happened:
+        return state
+    parent = sides_of(difference)[1].graph.jobs.get(job.parent or "")
+    if cause != "gone" or parent is None:
+        return f"was {state}"
+    if parent.state == "missing":
+        return f"was {state}; its parent has been removed"
+    let_go = "let go after a failure, " if "removeDependencyOnFailure" in job.policies else ""
+    return f"was {state}; {let_go}detached or removed"
+
+
+def _to_which(difference: Difference, happening: Happening) -> list[Job]:
+    """A job that was removed because it completed is left out: that is no news."""
+    jobs = (*(change.after for change in difference.changed), *difference.gone)
+    return [
+        job
+        for job in jobs
+        if happening in difference.happened.get(job.key, ())
+        and not (happening == "removed" and job.completed_before_removal)
+    ]
 
 
 def _between_matched(links: tuple[Edge, ...], unmatched: tuple[Job, ...]) -> list[Edge]:
@@ -80,9 +136,9 @@ def _amounts(difference: Difference) -> list[str]:
         for items, noun, verb in (
             (difference.changed, "job", "changed"),
             (difference.added, "job", "added"),
-            (difference.gone, "job", "gone"),
-            (difference.links_added, "link", "added"),
-            (difference.links_gone, "link", "gone"),
+            *[(jobs, "job", cause) for cause, jobs in gone_by_cause(difference).items()],
+            (_between_matched(difference.links_added, difference.added), "link", "added"),
+            (_between_matched(difference.links_gone, difference.gone), "link", "gone"),
         )
         if items
     ]
