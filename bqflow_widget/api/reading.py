@@ -16,11 +16,12 @@ from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.summary import summarise
-from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status, Verdict
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow, reload_flow
 from bqflow_widget.reading.scan import scan_flows
+from bqflow_widget.reading.unfinished import load_unfinished
 
 
 class JobDetails(NamedTuple):
@@ -75,6 +76,22 @@ class ReadingBroker:
             return Flow(load_flow(self._backend, task, cleaned, queue, limit, payloads))
 
         return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
+
+    def why(
+        self,
+        job_id: str | int,
+        queue: str | None = None,
+        *,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Verdict:
+        """The status and blockers of `flow(job_id).why()`, from the flow's unfinished part alone.
+
+        Its `counts` leave out completed jobs, and whatever lies below them.
+        """
+        queue = None if queue is None else clean_text(queue, "The queue")
+        task = Task(progress, cancel)
+        return Flow(load_unfinished(self._backend, task, clean_id(job_id), queue)).why()
 
     def refresh(
         self,

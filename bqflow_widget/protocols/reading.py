@@ -82,7 +82,8 @@ class Backend(Protocol):
     def budget_spent(self) -> float:
         """The seconds' worth of the request budget used so far; a watcher paces itself by it."""
 
-    def reader(self, task: Task, *, payloads: bool = True) -> Reader: ...
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
+        """Without `finished`, a parent's links may leave out the children that have succeeded."""
 
     def events(self, queues: Collection[str]) -> EventStream:
         """Subscribes before it returns. Events of other queues may come too."""

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import NamedTuple, TypeVar
 
 from bqflow_widget.errors import Cancelled
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 CANCEL_CHECK_SECONDS = 0.1
 
@@ -74,3 +75,29 @@ def in_background(blocking: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name="bqflow-call", daemon=True).start()
     return future
+
+
+def side_by_side(work: Callable[[Item], T], items: Sequence[Item], width: int) -> list[T]:
+    """As `map`, on up to `width` threads. After an error or an interrupt, no more is begun."""
+    if min(width, len(items)) <= 1:
+        return [work(item) for item in items]
+    results: dict[int, T] = {}
+    numbered = enumerate(items)
+    stopped = threading.Event()
+
+    def lane() -> None:
+        try:
+            for number, item in numbered:
+                if stopped.is_set():
+                    return
+                results[number] = work(item)
+        except BaseException:
+            stopped.set()
+            raise
+
+    try:
+        for each in [in_background(lane) for _ in range(min(width, len(items)))]:
+            each.result()
+    finally:
+        stopped.set()
+    return [results[number] for number in range(len(items))]

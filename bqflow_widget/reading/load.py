@@ -18,7 +18,8 @@ def load_flow(
 ) -> Snapshot:
     reader = backend.reader(task, payloads=payloads)
     task.report("Finding the job", 0)
-    return _load_from(reader.find(job_id, queue), backend, reader, task, max_jobs)
+    traversal = Traversal(reader, task, backend.source.rules, max_jobs)
+    return load_from(reader.find(job_id, queue), backend, reader, task, traversal)
 
 
 def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
@@ -36,7 +37,8 @@ def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
         if not survivors:
             raise
         start = survivors[0]
-    return _load_from(start, backend, reader, task, job_limit(earlier))
+    traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
+    return load_from(start, backend, reader, task, traversal)
 
 
 def job_limit(snapshot: Snapshot) -> int:
@@ -53,8 +55,10 @@ def cap_note(max_jobs: int) -> Finding:
     return Finding(code="cap", severity="warning", message=message)
 
 
-def _load_from(start: Job, backend: Backend, reader: Reader, task: Task, max_jobs: int) -> Snapshot:
-    traversal = Traversal(reader, task, backend.source.rules, max_jobs)
+def load_from(
+    start: Job, backend: Backend, reader: Reader, task: Task, traversal: Traversal
+) -> Snapshot:
+    max_jobs = traversal.max_jobs
     traversal.add_ancestors(start)
     traversal.expand(reversed(list(traversal.jobs.values())))
     search = _add_later_steps(traversal, reader)

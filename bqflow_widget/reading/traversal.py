@@ -27,7 +27,7 @@ class Traversal:
         self.seen_to_complete: Container[str] = ()
         self._reader = reader
         self._task = task
-        self._max_jobs = max_jobs
+        self.max_jobs = max_jobs
 
     def add_ancestors(self, job: Job) -> None:
         """Ancestors come first, so that a capped flow still has its root."""
@@ -51,7 +51,7 @@ class Traversal:
         while level:
             wanted: dict[str, Job | None] = {}
             for job in level:
-                wanted.update((key, job) for key in _links(job) if key not in self.jobs)
+                wanted.update((key, job) for key in self.links(job) if key not in self.jobs)
             if len(wanted) > self._room():
                 self.capped = True
                 wanted = dict(list(wanted.items())[: self._room()])
@@ -60,6 +60,10 @@ class Traversal:
             self._task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
             found = self._reader.read(wanted)
             level = self._admit(found[key] for key in wanted)
+
+    def links(self, job: Job) -> tuple[str, ...]:
+        """The keys to follow from this job."""
+        return (*filter(None, [job.parent]), *job.children, *job.depends_on)
 
     def reread(self, keys: Collection[str]) -> dict[str, Job]:
         """Gives the jobs that changed. A job that cannot be read now keeps its last reading."""
@@ -133,21 +137,17 @@ class Traversal:
                     jobs[key] = jobs[key].model_copy(update={"completed_before_removal": True})
 
     def _room(self) -> int:
-        return max(0, self._max_jobs - len(self.jobs))
+        return max(0, self.max_jobs - len(self.jobs))
 
     def _admit(self, fresh: Iterable[Job]) -> list[Job]:
         admitted = []
         for job in fresh:
-            if job.key in self.jobs or len(self.jobs) < self._max_jobs:
+            if job.key in self.jobs or len(self.jobs) < self.max_jobs:
                 self.jobs[job.key] = job
                 admitted.append(job)
             else:
                 self.capped = True
         return admitted
-
-
-def _links(job: Job) -> tuple[str, ...]:
-    return (*filter(None, [job.parent]), *job.children, *job.depends_on)
 
 
 def _was_released(job: Job) -> bool:

@@ -47,8 +47,8 @@ class BunqueueBackend:
         on_tcp = self._channel.budget.seconds_spent if self._channel else 0
         return self.http.budget.seconds_spent + on_tcp
 
-    def reader(self, task: Task, *, payloads: bool = True) -> BunqueueReader:
-        return BunqueueReader(self.http, self.requests(task), self.source.rules, payloads)
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BunqueueReader:
+        return BunqueueReader(self.http, self.requests(task), self.source.rules, payloads, finished)
 
     def requests(self, task: Task) -> Requests:
         return Requests(self.http, self._channel, task)

@@ -23,7 +23,9 @@ _WORTH_A_THREAD = 1000
 
 
 class BulkReads:
-    def __init__(self, requests: Requests, listings: Listings, payloads: bool) -> None:
+    def __init__(
+        self, requests: Requests, listings: Listings, payloads: bool, finished: bool
+    ) -> None:
         self.chain_steps: set[str] = set()
         self.all_listed = False
         """Every linked job on the broker has been parsed, so one that was not is gone."""
@@ -36,6 +38,7 @@ class BulkReads:
         self._requests = requests
         self._listings = listings
         self._payloads = payloads
+        self._finished = finished
         self._listed: dict[str, Raw] = {}
         self._singles = 0
         self._samples: defaultdict[str, list[datetime]] = defaultdict(list)
@@ -64,7 +67,7 @@ class BulkReads:
             if not self._may_read_singly():
                 reason = "it was not read, to spare the broker: tcp= allows more single reads"
                 found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
-            elif self._requests.down or self._singles + len(order) <= _CHEAP_SINGLES[on_tcp]:
+            elif self._requests.down or self._singles + len(order) <= self._cheap_singles:
                 selected = self._requests.transport_selected
                 self._read_singly(order if selected else order[:1])
             elif min(self._gone_in_a_row, len(order)) >= _GONE_BEFORE_FULL_SCAN and (
@@ -79,6 +82,11 @@ class BulkReads:
     def _may_read_singly(self) -> bool:
         """No listing can spare a read of a queue's only job, so each queue allows one more."""
         return self._singles < _MOST_SINGLES[self._requests.on_tcp] + len(self._queues_seen)
+
+    @property
+    def _cheap_singles(self) -> int:
+        """A listing brings the flow's finished jobs along, so it pays later if none is wanted."""
+        return _CHEAP_SINGLES[self._requests.on_tcp or not self._finished]
 
     @gc_paused()
     def _take_listed(self, keys: Iterable[str]) -> None:
@@ -117,6 +125,8 @@ class BulkReads:
             expected = len(self._wanted) - len(self._found)
             most = _LARGEST_BATCH + 2 * expected
             for state, size in self._listings.counts(queue).items():
+                if not self._finished and len(self._found) == len(self._wanted):
+                    return
                 scan = self._listings.scan(queue, state, size, window, most=most, expected=expected)
                 for page in read_ahead(scan) if min(size, expected) > _WORTH_A_THREAD else scan:
                     self._take_page(page)

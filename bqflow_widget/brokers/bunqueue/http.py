@@ -28,6 +28,9 @@ from bqflow_widget.reading.prefetch import gc_paused
 
 Params = Mapping[str, str | int]
 
+MOST_CONNECTIONS = 32
+"""That one operation uses at once."""
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The Date header is cut to whole seconds, so a smaller difference means nothing.
 _LEAST_SKEW = timedelta(seconds=2)
@@ -114,6 +117,7 @@ class Http:
                     headers={"Authorization": f"Bearer {settings.token}"} if settings.token else {},
                     auth=settings.basic_auth,
                     timeout=settings.timeout,
+                    limits=httpx.Limits(max_keepalive_connections=MOST_CONNECTIONS),
                     # Plain HTTP has nothing to verify, and loading the system's CAs is slow.
                     verify=settings.tls or False,
                     # A proxy from the environment cannot reach this machine's loopback.

@@ -7,6 +7,7 @@ from typing import Any
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
+from bqflow_widget.brokers.bunqueue.finished_children import without_finished_children
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.ids import job_path
@@ -22,11 +23,14 @@ from bqflow_widget.protocols.reading import Search
 
 
 class BunqueueReader:
-    def __init__(self, http: Http, requests: Requests, rules: Rules, payloads: bool) -> None:
+    def __init__(
+        self, http: Http, requests: Requests, rules: Rules, payloads: bool, finished: bool
+    ) -> None:
+        self._finished = finished
         self._http = http
         self._requests = requests
         self._listings = Listings(self._requests)
-        self._bulk = BulkReads(self._requests, self._listings, payloads)
+        self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
         self._searches = Searches(self._requests, self._listings, self._bulk, rules)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
@@ -46,10 +50,10 @@ class BunqueueReader:
                 f"{one_line(queue, 80)!r}. Leave the queue out: the id is enough."
             )
         self._last_found = {job_id: raw}
-        return self._dead_letters.enrich({job_id: job})[job_id]
+        return self._pruned(self._dead_letters.enrich({job_id: job}))[job_id]
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
-        return self._dead_letters.enrich(self._bulk.read(wanted))
+        return self._pruned(self._dead_letters.enrich(self._bulk.read(wanted)))
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         return self._enriched(self._searches.later_jobs(jobs))
@@ -72,6 +76,9 @@ class BunqueueReader:
 
     def notes(self) -> Sequence[Finding]:
         return self._requests.notes
+
+    def _pruned(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        return jobs if self._finished else without_finished_children(self._requests, jobs)
 
     def _enriched(self, search: Search) -> Search:
         jobs = self._dead_letters.enrich({job.key: job for job in search.jobs})

@@ -9,11 +9,11 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.brokers.bunqueue.http import Http, Params
+from bqflow_widget.brokers.bunqueue.http import MOST_CONNECTIONS, Http, Params
 from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path, queue_path
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, RateLimited, Reply, refusal
-from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.brokers.bunqueue.tcp import FRAME_SIZE, Tcp
 from bqflow_widget.brokers.bunqueue.wire import Raw
 from bqflow_widget.errors import (
     AuthError,
@@ -24,9 +24,10 @@ from bqflow_widget.errors import (
     MalformedReply,
 )
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.task import Task, side_by_side
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 FAILED_READ = (BrokerError, BrokerUnavailable, InvalidInput)
 """Errors that cost one answer. A refused token or a cancel ends the whole operation."""
@@ -34,6 +35,7 @@ FAILED_READ = (BrokerError, BrokerUnavailable, InvalidInput)
 _IDENTITY = ("id", "queue", "name", "createdAt")
 _PIPELINE_BYTES = 8 * 2**20
 _PIPELINE_JOBS = 200
+_PIPELINE_CALLS = 100
 _CUT_REPLIES_TOLERATED = 3
 
 
@@ -116,6 +118,13 @@ class Requests:
         replies = self._send([command])
         return _picked(_checked(replies[0], command), pick) if replies else None
 
+    def side_by_side(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        """As `map`, for work that makes requests: many of them then share one round trip.
+
+        A listing in `work` must name one state. On PostgreSQL, a burst of others fails.
+        """
+        return side_by_side(work, items, _PIPELINE_CALLS if self.on_tcp else MOST_CONNECTIONS)
+
     def queues(self) -> list[str]:
         return self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
 
@@ -147,10 +156,9 @@ class Requests:
         params: dict[str, str | int] = {"offset": offset, "limit": limit}
         if state:
             params["state"] = state
-        tcp, command = self._tcp, {"cmd": "GetJobs", "queue": queue, **params}
-        before = tcp.received if tcp else 0
-        if tcp and (replies := self._send([command])):
-            reply, size = _checked(replies[0], command), tcp.received - before
+        command = {"cmd": "GetJobs", "queue": queue, **params}
+        if replies := self._send([command]):
+            reply, size = _checked(replies[0], command), replies[0][FRAME_SIZE]
         else:
             reply, size = self._get(queue_path(queue, "/jobs/list"), params)
         page = _picked(reply, _listed_jobs)
@@ -176,17 +184,20 @@ class Requests:
         return tcp, _job_of(connection.send(tcp, [{"cmd": "GetJob", "id": job_id}], self.task)[0])
 
     def _fall_back_to_http(self, why: str) -> None:
+        if self._selected and self._tcp is None:  # Another thread has seen the same fault.
+            return
         self._tcp, self._selected = None, True
         message = f"Read over HTTP, since the TCP port could not be used. {why}"
         self.notes.append(Finding(code="tcp-unused", severity="warning", message=message))
 
     def _send(self, commands: Sequence[Reply]) -> list[Reply]:
         """Gives no replies if TCP is not in use, or fails now."""
-        if self._tcp is None or self._connection is None or self.down:
+        tcp = self._tcp
+        if tcp is None or self._connection is None or self.down:
             return []
         self.sent += len(commands)
         try:
-            return self._connection.send(self._tcp, commands, self.task)
+            return self._connection.send(tcp, commands, self.task)
         except BrokerUnavailable as error:
             if self.task.call(self._http.is_alive):
                 self._fall_back_to_http(str(error))

@@ -5,8 +5,10 @@ import socket
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue import frames
@@ -14,6 +16,15 @@ from bqflow_widget.brokers.bunqueue.replies import Reply, ReplyTooLarge, refusal
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
 from bqflow_widget.errors import AuthError, BrokerUnavailable, InvalidInput, MalformedReply
 from bqflow_widget.flow.wording import one_line
+
+FRAME_SIZE = "__bytes"
+"""The key under which `call_many` gives each reply's size."""
+
+
+@dataclass(eq=False)
+class _Call:
+    ids: list[str]
+    frames: bytes
 
 
 class NotSent(BrokerUnavailable):
@@ -31,13 +42,13 @@ class Tcp:
             raise InvalidInput("This needs the broker's TCP port. Connect with tcp=, such as 6789.")
         self.address = "{}:{}".format(*settings.tcp)
         self.closed = False
-        self.received = 0
-        """Bytes, over the socket's life."""
         self.on_event: Callable[[Any], None] = lambda event: None
         """Sees the events that arrive, after `SubscribeEvents`, while a reply is awaited."""
         self._timeout = settings.timeout
         self._lock = threading.Lock()
         self._numbers = itertools.count()
+        self._unsent: deque[_Call] = deque()
+        self._replies: dict[str, Reply] = {}
         self._buffer = bytearray()
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
@@ -51,32 +62,50 @@ class Tcp:
         (reply,) = self.call_many([{"cmd": cmd, **fields}])
         if reply.get("ok") is not True:
             raise refusal(reply, cmd)
+        del reply[FRAME_SIZE]
         with self._closing_on_fault():
             data: Reply = frames.as_json_data(reply)
         return data
 
     def call_many(self, commands: Sequence[Reply]) -> list[Reply]:
-        """Pipelines a few hundred commands at most. Gives the replies in order, refusals too."""
-        with self._lock:
-            ids = [str(next(self._numbers)) for _ in commands]
-            sent = b"".join(
-                frames.encode({**command, "reqId": request})
-                for command, request in zip(commands, ids, strict=True)
-            )
-            if self.closed:
-                raise NotSent(f"The TCP connection to {self.address} is closed.")
-            with self._closing_on_fault():
-                deadline = time.monotonic() + self._timeout
-                self._socket.settimeout(self._timeout)
-                self._socket.sendall(sent)
-                replies = self._collect(set(ids), deadline)
-        return [replies[request] for request in ids]
+        """Pipelines a few hundred commands at most. Gives the replies in order, refusals too.
+
+        The calls that wait for their turn are sent together, by the first of them to get it.
+        """
+        ids = [str(next(self._numbers)) for _ in commands]
+        sent = b"".join(
+            frames.encode({**command, "reqId": request})
+            for command, request in zip(commands, ids, strict=True)
+        )
+        call = _Call(ids, sent)
+        try:
+            self._unsent.append(call)
+            with self._lock:
+                if call in self._unsent.copy():
+                    if self.closed:
+                        raise NotSent(f"The TCP connection to {self.address} is closed.")
+                    self._send_all()
+                if not all(request in self._replies for request in ids):
+                    raise BrokerUnavailable(f"The TCP connection to {self.address} was lost.")
+                return [self._replies.pop(request) for request in ids]
+        finally:
+            with suppress(ValueError):  # A call that was interrupted must not be sent later.
+                self._unsent.remove(call)
 
     def close(self) -> None:
         self.closed = True
         with suppress(OSError):  # Wakes a cancelled call that still waits for its reply.
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
         self._socket.close()
+
+    def _send_all(self) -> None:
+        with self._closing_on_fault():
+            calls = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            deadline = time.monotonic() + self._timeout
+            self._socket.settimeout(self._timeout)
+            self._socket.sendall(b"".join(call.frames for call in calls))
+            awaited = {request for call in calls for request in call.ids}
+            self._replies.update(self._collect(awaited, deadline))
 
     def _connect(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> socket.socket:
         try:
@@ -111,7 +140,7 @@ class Tcp:
             request = reply.get("reqId")
             if isinstance(request, str) and request in awaited:
                 awaited.remove(request)
-                replies[request] = reply
+                replies[request] = reply | {FRAME_SIZE: size}
             elif reply.get("type") == "event":
                 self.on_event(reply.get("event"))
             else:
@@ -131,7 +160,6 @@ class Tcp:
             self._buffer += chunk
         data = self._buffer[:size]
         del self._buffer[:size]
-        self.received += size
         return data
 
     @contextmanager

@@ -29,6 +29,11 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     expiry = next(iter(expiring(snapshot)), None)
     headline = _headline(trace, status, blockers, structural)
     remarks = [tally(counts), *_remarks(trace, complete)]
+    if any(note.code == "unfinished-only" for note in snapshot.notes):
+        counts.pop("completed", None)
+        remarks[0] = ", ".join(
+            filter(None, [tally(counts), "completed jobs not counted"])
+        ).capitalize()
     if expiry:
         expiring_job = named(snapshot.jobs[expiry[1]])
         remarks.append(

@@ -41,8 +41,8 @@ class BullMQBackend:
         """Redis has no request budget."""
         return 0.0
 
-    def reader(self, task: Task, *, payloads: bool = True) -> Reader:
-        return BullMQReader(self.server, self.prefix, task, payloads=payloads)
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
+        return BullMQReader(self.server, self.prefix, task, payloads=payloads, finished=finished)
 
     def events(self, queues: Collection[str]) -> EventStream:
         return RedisEvents(self.server, self.prefix, queues)

@@ -44,10 +44,11 @@ _NARROW_LEVELS = 6
 
 
 class Jobs:
-    def __init__(self, caller: Caller, names: KeyNames, *, payloads: bool) -> None:
+    def __init__(self, caller: Caller, names: KeyNames, *, payloads: bool, finished: bool) -> None:
         self._caller = caller
         self._names = names
         self._payloads = payloads
+        self._finished = finished
         self._fields = msgpack.packb(FIELDS if payloads else LIGHT_FIELDS)
         self._read_ahead: dict[str, Row] = {}
         self._returned: set[str] = set()
@@ -81,7 +82,9 @@ class Jobs:
             for window in slices(group, WINDOW):
                 if self._caller.server.runs_scripts:
                     self._run_script(window, prefetch, take)
-        pipeline = PipelineRead(self._caller, queues, payloads=self._payloads)
+        pipeline = PipelineRead(
+            self._caller, queues, payloads=self._payloads, finished=self._finished
+        )
         for group in self._caller.by_slot(key for key in wanted if key not in jobs):
             for window in slices(group, WINDOW):
                 take(pipeline.read(window, self._spend))
@@ -107,7 +110,7 @@ class Jobs:
         The keys share a slot. Jobs that are large, or that the script fails on, are left out.
         """
         commands: list[Command] = [
-            ("EVAL_RO", _SCRIPT, len(part), *part, self._fields, *prefetch)
+            ("EVAL_RO", _SCRIPT, len(part), *part, self._fields, int(self._finished), *prefetch)
             for part in slices(keys, SLICE)
         ]
 

@@ -44,10 +44,13 @@ class _Size(NamedTuple):
 class PipelineRead:
     """Reads jobs that share a slot. `queues` gives the key of each one's queue."""
 
-    def __init__(self, caller: Caller, queues: Mapping[str, str], *, payloads: bool) -> None:
+    def __init__(
+        self, caller: Caller, queues: Mapping[str, str], *, payloads: bool, finished: bool
+    ) -> None:
         self._caller = caller
         self._queues = queues
         self._payloads = payloads
+        self._finished = finished
 
     def read(self, keys: Sequence[str], spend: Callable[[int], None]) -> dict[str, Outcome]:
         """`spend` is told the size of the payloads before they are fetched, and may raise."""
@@ -70,13 +73,10 @@ class PipelineRead:
         replies = self._caller.ask(keys[0], commands)
         lengths = _numbers(replies[len(groups) :], 0) or [0, 0] * len(keys)
         parents = [k for group, found in zip(groups, replies, strict=False) if found for k in group]
-        counting = [
-            command
-            for key in parents
-            for command in zip(("SCARD", "HLEN", "HLEN", "ZCARD"), collections_of(key), strict=True)
-        ]
-        counts = _numbers(self._caller.ask(keys[0], counting), 1)
-        children = {key: sum(counts[4 * n : 4 * n + 4]) for n, key in enumerate(parents)}
+        counting = {key: self._on_children(key, "SCARD", "HLEN", "ZCARD") for key in parents}
+        commands = [command for own in counting.values() for command in own]
+        counts = iter(_numbers(self._caller.ask(keys[0], commands), 1))
+        children = {key: sum(islice(counts, len(own))) for key, own in counting.items()}
         return [
             _Size(key, data + result, children.get(key, 0))
             for key, data, result in zip(keys, lengths[::2], lengths[1::2], strict=True)
@@ -95,9 +95,22 @@ class PipelineRead:
             if children > MAX_CHILDREN:
                 found[key] = TooManyChildren(children)
             elif children > _SLICE_CHILDREN and isinstance(row, list):
-                paged = _paged_children(self._caller, key)
-                found[key] = _refusal(paged) or [*row[:-1], paged]
+                # Children leave the first collection for the others, so none is missed.
+                scans = self._on_children(key, "SSCAN", "HSCAN", "ZSCAN")
+                paged = [_scanned(self._caller, *scan) for scan in scans]
+                found[key] = _refusal(paged) or [*row[:-1], self._all_four(paged)]
         return found
+
+    def _on_children(
+        self, key: str, on_set: str, on_hash: str, on_sorted: str
+    ) -> list[tuple[str, str]]:
+        """A command for each of the job's child collections that is to be read."""
+        awaited, processed, tolerated, unsuccessful = collections_of(key)
+        hashes = [processed, tolerated] if self._finished else [tolerated]
+        return [(on_set, awaited), *[(on_hash, name) for name in hashes], (on_sorted, unsuccessful)]
+
+    def _all_four(self, collections: list[Any]) -> list[Any]:
+        return collections if self._finished else [collections[0], [], *collections[1:]]
 
     def _ids_by_queue(self, part: Sequence[_Size]) -> dict[str, list[str]]:
         ids: dict[str, list[str]] = {}
@@ -114,9 +127,8 @@ class PipelineRead:
             whole = self._payloads and size.payload <= MAX_PAYLOAD_BYTES
             commands.append(("HMGET", size.key, *(FIELDS if whole else LIGHT_FIELDS)))
             if size.listed_at_once:
-                awaited, processed, tolerated, unsuccessful = collections_of(size.key)
-                commands += [("SMEMBERS", awaited), ("HKEYS", processed), ("HKEYS", tolerated)]
-                commands.append(("ZRANGE", unsuccessful, 0, -1))
+                *unordered, ranked = self._on_children(size.key, "SMEMBERS", "HKEYS", "ZRANGE")
+                commands += [*unordered, (*ranked, 0, -1)]
         return commands
 
     def _rows(self, part: Sequence[_Size], replies: Iterator[Any]) -> Iterator[tuple[str, Outcome]]:
@@ -128,7 +140,9 @@ class PipelineRead:
                 places[f"{queue}:{job_id}"] = place or ("waiting", None)
         for size in part:
             values, place = next(replies), places[size.key]
-            children = list(islice(replies, 4)) if size.listed_at_once else []
+            children = []
+            if size.listed_at_once:
+                children = self._all_four(list(islice(replies, 4 if self._finished else 3)))
             yield size.key, _refusal([values, place, *children]) or [*values, *place, children]
 
 
@@ -169,12 +183,6 @@ def _sliced(sizes: Sequence[_Size]) -> Iterator[list[_Size]]:
             part, payload, children = [], size.payload, size.children
         part.append(size)
     yield part
-
-
-def _paged_children(caller: Caller, key: str) -> list[Any]:
-    """Children leave the first collection for the others, so in this order none is missed."""
-    commands = ("SSCAN", "HSCAN", "HSCAN", "ZSCAN")
-    return [_scanned(caller, *pair) for pair in zip(commands, collections_of(key), strict=True)]
 
 
 def _scanned(caller: Caller, command: str, key: str) -> list[str] | Refusal:

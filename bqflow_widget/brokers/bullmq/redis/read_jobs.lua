@@ -1,8 +1,9 @@
 -- Reads jobs whose ids hold no colon, as rows of rows.py. It stops early rather than hold Redis up.
--- KEYS: job keys. ARGV[1]: the hash fields, in MessagePack. ARGV[2]: how many jobs to read in all,
--- following links if that is more than were named. The rest of ARGV: jobs not to follow links to.
+-- KEYS: job keys. ARGV[1]: the hash fields, in MessagePack. ARGV[2]: 1 to list the children that
+-- have succeeded too. ARGV[3]: how many jobs to read in all, following links if that is more than
+-- were named. The rest of ARGV: jobs not to follow links to.
 local call = redis.call
-local fields, most = cmsgpack.unpack(ARGV[1]), tonumber(ARGV[2])
+local fields, finished, most = cmsgpack.unpack(ARGV[1]), ARGV[2] == "1", tonumber(ARGV[3])
 local NAME, PARENT_KEY, FINISHED_ON, FIRST_LARGE = 1, 2, 3, 11
 local STATE, DUE, CHILDREN = #fields + 1, #fields + 2, #fields + 3
 local FINISHED = {"completed", "failed", "waiting-children", "delayed", "prioritized"}
@@ -30,12 +31,12 @@ local function children_of(key)
   local awaited, processed = key .. ":dependencies", key .. ":processed"
   local tolerated, unsuccessful = key .. ":failed", key .. ":unsuccessful"
   if call("EXISTS", awaited, processed, tolerated, unsuccessful) == 0 then return false end
-  local number = call("SCARD", awaited) + call("HLEN", processed) + call("HLEN", tolerated)
-    + call("ZCARD", unsuccessful)
+  local number = call("SCARD", awaited) + (finished and call("HLEN", processed) or 0)
+    + call("HLEN", tolerated) + call("ZCARD", unsuccessful)
   if number > children_left then return nil end
   children_left = children_left - number
-  return {call("SMEMBERS", awaited), call("HKEYS", processed), call("HKEYS", tolerated),
-    call("ZRANGE", unsuccessful, 0, -1)}
+  return {call("SMEMBERS", awaited), finished and call("HKEYS", processed) or {},
+    call("HKEYS", tolerated), call("ZRANGE", unsuccessful, 0, -1)}
 end
 
 local keys, seen = {unpack(KEYS)}, {}
@@ -47,7 +48,7 @@ local function follow(key)
 end
 if #keys < most then
   for _, key in ipairs(KEYS) do seen[key] = true end
-  for n = 3, #ARGV do seen[ARGV[n]] = true end
+  for n = 4, #ARGV do seen[ARGV[n]] = true end
 end
 
 local rows, n = {}, 1

@@ -26,10 +26,12 @@ _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace
 
 
 class BullMQReader:
-    def __init__(self, server: Server, prefix: str, task: Task, *, payloads: bool) -> None:
+    def __init__(
+        self, server: Server, prefix: str, task: Task, *, payloads: bool, finished: bool
+    ) -> None:
         self._caller = Caller(server, task)
         self._names = KeyNames(self._caller, prefix)
-        self._jobs = Jobs(self._caller, self._names, payloads=payloads)
+        self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
 
     def find(self, job_id: str, queue: str | None) -> Job:
         key = Lookup(self._caller, self._names).key_of(job_id, queue)
