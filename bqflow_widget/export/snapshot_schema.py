@@ -46,9 +46,13 @@ class Job(Value):
     has_payloads: bool = True
     error: str | None = None
     stack: tuple[str, ...] = ()
+    earlier_stacks: tuple[tuple[str, ...], ...] = ()
+    gave_up: bool = False
     pending_failure: str | None = None
     attempts: int = 0
     max_attempts: int = 1
+    deferrals: int = 0
+    worker: str | None = None
     priority: int = 0
     progress: float = 0
     progress_message: str | None = None

@@ -8,6 +8,7 @@ from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
+from bqflow_widget.flow.steps import is_step_job
 from bqflow_widget.flow.verdict.expiry import expiry_findings
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
@@ -122,7 +123,7 @@ def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
     yield from _finding(
         "pending-children",
         "warning",
-        [job for job in early if job.state in PENDING],
+        [job for job in early if job.state in PENDING and not is_step_job(job, graph)],
         "released while children are unfinished. It fails if it returns before they finish.",
     )
     yield from _finding(

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
+from bqflow_widget.flow.stacks import thrown
+
 State = Literal[
     "waiting",
     "prioritized",
@@ -52,6 +54,16 @@ class Transition(NamedTuple):
     worker: str | None = None
 
 
+class Failure(NamedTuple):
+    """One attempt that failed. What the broker did not keep of it is None, or empty."""
+
+    attempt: int | None
+    error: str
+    stack: tuple[str, ...] = ()
+    at: datetime | None = None
+    worker: str | None = None
+
+
 class LogLine(Value):
     message: str
     at: AwareDatetime | None = None
@@ -81,14 +93,22 @@ class Job(Value):
     has_payloads: bool = True
     """False if data and result were left out, by `payloads=False` or by redaction."""
     error: str | None = None
-    """Why it failed, or why it is between attempts. Older errors are in `timeline`."""
+    """Why it failed, or why it is between attempts. Older errors are in `failures`."""
     stack: tuple[str, ...] = ()
+    earlier_stacks: tuple[tuple[str, ...], ...] = ()
+    """Those of the attempts before, oldest first, where the broker keeps them."""
+    gave_up: bool = False
+    """Its handler refused any further attempt, as by throwing `UnrecoverableError`."""
     pending_failure: str | None = None
     """A failure that the broker will apply as soon as a worker takes the job."""
 
     attempts: int = 0
     """Attempts that failed."""
     max_attempts: int = 1
+    deferrals: int = 0
+    """How often its handler gave it back unfinished, to wait for a time or for children."""
+    worker: str | None = None
+    """Who ran it last, if the broker recorded that."""
     priority: int = 0
     progress: float = 0
     progress_message: str | None = None
@@ -124,6 +144,27 @@ class Job(Value):
         return self.state == "failed" or (self.state == "missing" and self.error is not None)
 
     @property
+    def failures(self) -> tuple[Failure, ...]:
+        """Every failed attempt on record, oldest first."""
+        found = _failures_in(self.timeline)
+        has_error = bool(self.error or self.stack)
+        if not self.timeline:
+            # A retry by hand may have started the count again.
+            first = self.attempts - has_error - len(self.earlier_stacks) + 1
+            for number, stack in enumerate(self.earlier_stacks, first):
+                message = thrown(stack).removeprefix("Error: ")
+                found.append(Failure(number if number > 0 else None, message, stack))
+        if has_error:
+            attempt, error = self.attempts or None, self.error or thrown(self.stack)
+            # A job that is running again names the worker of this attempt.
+            worker = None if self.state == "active" else self.worker
+            last = Failure(attempt, error, self.stack, self.ended_at, worker)
+            if found and found[-1].at and found[-1].attempt in (attempt, None):
+                last = found.pop()._replace(error=error, stack=self.stack)
+            found.append(last)
+        return tuple(found)
+
+    @property
     def label(self) -> str:
         """The name, or the id of a job without one."""
         return self.name or self.id
@@ -154,6 +195,16 @@ class Job(Value):
         return f"Job(key={self.key!r}, name={self.name!r}, queue={self.queue!r}, {self.state})"
 
     __str__ = __repr__
+
+
+def _failures_in(timeline: tuple[Transition, ...]) -> list[Failure]:
+    found, worker = [], None
+    for step in timeline:
+        if step.state == "active":
+            worker = step.worker
+        elif step.state == "failed":
+            found.append(Failure(step.attempt, step.error or "", (), step.at, worker))
+    return found
 
 
 def awaits(waiter: Job, job: Job) -> bool:

@@ -118,6 +118,7 @@ def _without_errors(job: Job, label: str | None) -> dict[str, Any]:
         "error": job.error and (label or " "),
         "pending_failure": job.pending_failure and (label or " "),
         "stack": (),
+        "earlier_stacks": ((_REMOVED,),) * len(job.earlier_stacks),
         "timeline": timeline,
     }
 

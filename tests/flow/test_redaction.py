@@ -83,10 +83,11 @@ def test_nothing_secret_is_left_of_a_bullmq_flow(tmp_path):
 def test_every_field_of_a_job_has_been_judged():
     """A new field that can hold other people's data must be cleared in flow/redaction.py."""
     removed = {"data", "result", "progress_message", "error", "stack", "pending_failure"}
-    partly = {"timeline"}
+    partly = {"timeline", "earlier_stacks"}
     harmless = """
         key id state queue name parent children depends_on policies has_result has_payloads
         attempts max_attempts priority progress options created_at due_at started_at finished_at
+        gave_up deferrals worker
         heartbeat_at retry_at timeline_complete reason problem completed_before_removal
     """
     assert set(Job.model_fields) == removed | partly | set(harmless.split())

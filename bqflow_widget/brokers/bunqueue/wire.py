@@ -1,12 +1,14 @@
 """Turns Bunqueue's job snapshots into `Job` values, strictly."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.flow.job import Job, LogLine, Policy, unavailable_job
+from bqflow_widget.flow.job import BLOCKED, PENDING, QUEUED, Job, LogLine, Policy, unavailable_job
+from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.wording import one_line
 
 Raw = dict[str, Any]
@@ -93,7 +95,7 @@ def _fault(raw: Any, job_id: str) -> str | None:
 def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
     """Only what differs from a default is named: pydantic keeps the names, at a cost in memory."""
     get = raw.get
-    timeline = get("timeline") or ()
+    timeline: Any = get("timeline") or ()
     fields = {
         "key": job_id,
         "id": job_id,
@@ -119,6 +121,11 @@ def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
         fields["due_at"] = raw["runAt"]
     if raw["state"] != "completed":
         _add_unfinished_business(fields, raw)
+    # Most jobs were queued, ran once and completed, on storage that names no worker.
+    if len(timeline) > 1 and (
+        len(timeline) > 3 or raw["state"] != "completed" or "worker" in timeline[1]
+    ):
+        _add_runs(fields, get("stallCount") or 0)
     if payloads:
         _add_payloads(fields, raw)
     else:
@@ -145,6 +152,27 @@ def _add_unfinished_business(fields: Raw, raw: Raw) -> None:
     timeline = fields["timeline"]
     if state == "failed" and 0 < len(timeline) < _MAX_TIMELINE and timeline[-1][0] == "failed":
         fields.setdefault("finished_at", timeline[-1][1])
+
+
+def _add_runs(fields: Raw, stalls: int) -> None:
+    timeline, state = fields["timeline"], fields["state"]
+    whole = len(timeline) < _MAX_TIMELINE
+    workers = [step[4] for step in timeline if step[0] == "active"]
+    if whole and workers and workers[-1]:
+        fields["worker"] = workers[-1]
+    states = [step[0] for step in timeline] + [state] * (whole and state in QUEUED)
+    after_runs = [then for first, then in pairwise(states) if first == "active"]
+    deferrals = after_runs.count(BLOCKED)
+    if "due_at" in fields:
+        # A handler's delay leaves no entry, and neither does a stall.
+        deferrals += max(0, sum(then in PENDING for then in after_runs) - stalls)
+    if deferrals:
+        fields["deferrals"] = deferrals
+    # A stall or a child's failure leaves no entry of a failed attempt.
+    if state == "failed" and whole and timeline[-1][0] == "failed":
+        spare = 0 < (timeline[-1][3] or 0) < fields["max_attempts"] and timeline[-2][0] == "active"
+        if spare or thrown(fields.get("stack", ())).startswith("UnrecoverableError"):
+            fields["gave_up"] = True
 
 
 def _add_payloads(fields: Raw, raw: Raw) -> None:

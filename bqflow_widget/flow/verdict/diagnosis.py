@@ -8,6 +8,7 @@ from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
 from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
+from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import CAUSES_WORST_FIRST, Blocker, Remedy, Status, Verdict
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
@@ -25,10 +26,11 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):
         blockers.append(_partly_read(snapshot))
     blockers.sort(key=_rank)
+    blockers, polling = set_aside_polling(trace, blockers)
     counts = count_states(snapshot.jobs.values())
     expiry = next(iter(expiring(snapshot)), None)
     headline = _headline(trace, status, blockers, structural)
-    remarks = [tally(counts), *_remarks(trace, complete)]
+    remarks = [tally(counts), *step_remarks(trace), *_remarks(trace, complete)]
     if any(note.code == "unfinished-only" for note in snapshot.notes):
         counts.pop("completed", None)
         remarks[0] = ", ".join(
@@ -44,7 +46,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         headline=headline,
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
         counts=counts,
-        blockers=tuple(blockers),
+        blockers=(*blockers, *polling),
         expires_at=expiry and expiry[0],
     )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, Remedy
@@ -82,7 +82,7 @@ def _evidence(trace: Trace, jobs: Sequence[Job], failed_above: Sequence[Job]) ->
         yield f"They are {some_jobs(jobs)}."
     if failed_above:
         yield f"The failure began here, and was passed up to {some_jobs(failed_above)}."
-    elif (waiter := trace.waiter.get(jobs[0].key)) and waiter.state == BLOCKED:
+    elif (waiter := trace.waiter.get(jobs[0].key)) and trace.is_held(waiter):
         yield f"No attempts are left, and {named(waiter)} waits until it succeeds."
 
 
@@ -123,7 +123,7 @@ def _unrecoverable(trace: Trace, job: Job) -> Remedy | None:
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
     job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
-    if waiter is None or waiter.state != BLOCKED or job.parent != waiter.key:
+    if waiter is None or not trace.is_held(waiter) or job.parent != waiter.key:
         return
     if len(jobs) == 1 and trace.graph.snapshot.source.rules.can_detach_failed:
         text = f"Or detach {named(job)}, so that {named(waiter)} runs without its result."

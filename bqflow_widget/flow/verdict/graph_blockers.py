@@ -69,7 +69,7 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
     waiters: dict[str, Job] = {}
     for job in gone:
         # A failed waiter is a blocker itself, and can be retried without this job.
-        if (waiter := trace.waiter[job.key]) and waiter.state == BLOCKED:
+        if (waiter := trace.waiter[job.key]) and trace.is_held(waiter):
             if trace.graph.may_have_succeeded(job, waiter):
                 doubtful.append(job)
             else:

@@ -6,6 +6,7 @@ from datetime import datetime
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, READY, Job
 from bqflow_widget.flow.links import is_tolerated_failure
+from bqflow_widget.flow.steps import needs_children_yet
 from bqflow_widget.flow.verdict.expiry import expires_at
 
 
@@ -18,12 +19,18 @@ class Trace:
         """Jobs that will fail when a worker takes them."""
         self.unread: list[Job] = []
         """Jobs that wait for one that was not read."""
+        self.between_steps: set[str] = set()
+        """Keys of those in `ends` that can run, but cannot complete before their children do."""
         self.waiter: dict[str, Job | None] = {}
         """For each job that was reached, the job that waits for it."""
         self.deadline: dict[str, tuple[datetime, Job]] = {}
         """When the first of a job's waiters, direct or not, is deleted."""
         self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
+
+    def is_held(self, job: Job) -> bool:
+        """Whether the job cannot complete until its unmet dependencies succeed."""
+        return job.state == BLOCKED or job.key in self.between_steps
 
     def failed_above(self, origin: Job) -> list[Job]:
         """The jobs that failed, or will, because `origin` did: the nearest first."""
@@ -75,7 +82,9 @@ class Trace:
             self.marked_to_fail.append(job)
         elif job.state != BLOCKED:
             self.ends.append(job)
-            return []
+            if not (needs_children_yet(job, self.graph) and self.graph.unmet(job)):
+                return []
+            self.between_steps.add(job.key)
         unmet = self.graph.unmet(job)
         if job.state == BLOCKED and not unmet and not job.pending_failure:
             self.ends.append(_as_workers_see_it(job))

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from bqflow_widget.brokers.bullmq.attempts import add_deferrals, add_errors
 from bqflow_widget.flow.job import Job, Policy
 from bqflow_widget.flow.wording import one_line
 
@@ -20,6 +21,7 @@ Row = Sequence[Any]
 LIGHT_FIELDS = (
     *("name", "parentKey", "finishedOn", "timestamp", "processedOn", "opts", "parent", "priority"),
     *("atm", "attemptsMade", "defa", "failedReason", "stacktrace", "progress"),
+    *("pb", "ats", "stc"),
 )
 FIELDS = (*LIGHT_FIELDS, "data", "returnvalue")
 POLICIES: dict[str, Policy] = {
@@ -103,9 +105,10 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         fields["due_at"] = min(int(created) + _whole(options["delay"]), int(started))
     if not _SHOWN_ELSEWHERE.issuperset(options):
         fields["options"] = _options(options)
-    if any(row[10:14]):
-        _add_history(fields, *row[10:14])
-    _add_payloads(fields, row[14:-3])
+    # Most jobs have started as often as they have ended, on a worker with no name.
+    if any(row[10:15]) or row[15] != row[8]:
+        _add_history(fields, ended, *row[10:17])
+    _add_payloads(fields, row[17:-3])
     job: Job = _validated(fields)
     return job
 
@@ -131,21 +134,20 @@ def _add_children(
     fields["depends_on"] = [key for key in children if key in needed] if tolerated else children
 
 
-def _add_history(fields: dict[str, Any], *texts: Any) -> None:
-    deferred, reason, traces, progress = texts
+def _add_history(fields: dict[str, Any], ended: int, *texts: Any) -> None:
+    deferred, reason, traces, progress, worker, started, stalled = texts
     state = fields["state"]
     if deferred and state not in ("completed", "failed"):
         fields["pending_failure"] = deferred
-    if state != "completed" and (reason or state == "failed"):
-        fields["error"] = reason or None
-        fields["stack"] = _last_trace(traces)
+    if reason or traces:
+        found = parse_result(traces).get("result")
+        add_errors(fields, reason, found if isinstance(found, list) else ())
+    if worker:
+        fields["worker"] = worker
+    if started and int(started) > ended:
+        add_deferrals(fields, int(started), ended, int(stalled or 0))
     if progress:
         _add_progress(fields, progress)
-
-
-def _last_trace(traces: str | None) -> list[str]:
-    found = parse_result(traces).get("result")
-    return str(found[-1]).splitlines() if found and isinstance(found, list) else []
 
 
 def _add_progress(fields: dict[str, Any], text: str) -> None:
