@@ -115,7 +115,7 @@ def _without_errors(job: Job, label: str | None) -> dict[str, Any]:
     )
     # A blank error gets no label, but must still show that there was one.
     return {
-        "error": job.error and (label or " "),
+        "error": (label or " ") if job.error or (label and job.stack) else job.error,
         "pending_failure": job.pending_failure and (label or " "),
         "stack": (),
         "earlier_stacks": ((_REMOVED,),) * len(job.earlier_stacks),

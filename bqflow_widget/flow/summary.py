@@ -9,12 +9,14 @@ from pydantic import AwareDatetime
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.flow.verdict.error_groups import group_by_error
+from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.values import (
     CAUSES_WORST_FIRST,
     STATUSES_WORST_FIRST,
     Cause,
+    ErrorGroup,
     Status,
+    Verdict,
 )
 
 
@@ -35,18 +37,24 @@ class FlowSummary(Value):
     age: timedelta | None
     expires_at: AwareDatetime | None
     time_left: timedelta | None
+    error: str | None = None
+    """One real error: of the worst blocker or, in a flow that is done, of a tolerated failure."""
+    error_group: str | None = None
+    """The `ErrorGroup.id` of that error."""
+    tolerated: int = 0
+    """How many jobs failed without holding the flow up."""
 
 
 def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
     analyses = [Analysis(snapshot) for snapshot in snapshots]
-    # Errors are grouped again across the flows: each alone cannot tell which parts vary.
+    # Errors are worded again across the flows: each alone cannot tell which parts vary.
     failed = [
-        each.snapshot.jobs[worst.keys[0]]
+        each.snapshot.jobs[key]
         for each in analyses
-        for worst in each.verdict.blockers[:1]
-        if worst.cause == "failed"
+        if (error := _main_error(each.verdict))
+        for key in error.keys
     ]
-    errors = {job.key: error for error, jobs in group_by_error(failed).items() for job in jobs}
+    errors = {group.id: group.message for group in error_groups(failed)}
     flows = [_summary(each, errors) for each in analyses]
     alike = Counter((flow.status, flow.cause, flow.detail) for flow in flows)
     return sorted(
@@ -54,6 +62,7 @@ def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
         key=lambda flow: (
             STATUSES_WORST_FIRST.index(flow.status),
             CAUSES_WORST_FIRST.index(flow.cause) if flow.cause else 0,
+            flow.status == "done" and not flow.tolerated,
             -alike[flow.status, flow.cause, flow.detail],
             flow.detail,
             # Of unfinished flows the oldest is the most urgent; of finished ones, the newest.
@@ -63,10 +72,18 @@ def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
     )
 
 
+def _main_error(verdict: Verdict) -> ErrorGroup | None:
+    return verdict.blockers[0].error if verdict.blockers else next(iter(verdict.tolerated), None)
+
+
 def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
     snapshot, verdict = analysis.snapshot, analysis.verdict
     root, now = snapshot.jobs[snapshot.root], snapshot.captured_at
     worst = next(iter(verdict.blockers), None)
+    error = _main_error(verdict)
+    detail = errors[error.id] if error else worst.detail if worst else ""
+    if error and not worst:
+        detail = ": ".join(filter(None, ["tolerated failures", detail]))
     return FlowSummary(
         root=root.key,
         name=root.label,
@@ -74,7 +91,10 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
         queues=tuple(sorted({job.queue for job in snapshot.jobs.values() if job.queue})),
         status=verdict.status,
         cause=worst.cause if worst else None,
-        detail=errors.get(worst.keys[0], worst.detail) if worst else "",
+        detail=detail,
+        error=error.example if error else None,
+        error_group=error.id if error else None,
+        tolerated=sum(len(group.keys) for group in verdict.tolerated),
         headline=verdict.headline,
         counts=verdict.counts,
         created_at=root.created_at,

@@ -4,13 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
 from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import Trace
-from bqflow_widget.flow.verdict.values import CAUSES_WORST_FIRST, Blocker, Remedy, Status, Verdict
+from bqflow_widget.flow.verdict.values import (
+    CAUSES_WORST_FIRST,
+    Blocker,
+    ErrorGroup,
+    Remedy,
+    Status,
+    Verdict,
+)
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
 
 _INCOMPLETE_NOTES = ("root-gone", "cap", "search", "unreadable")
@@ -31,6 +39,13 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     expiry = next(iter(expiring(snapshot)), None)
     headline = _headline(trace, status, blockers, structural)
     remarks = [tally(counts), *step_remarks(trace), *_remarks(trace, complete)]
+    tolerated = error_groups(
+        job for job in graph.notable if job.has_failed and job.key not in trace.waiter
+    )
+    if tolerated and status == "done":
+        headline += f", with {_tolerated(tolerated)}"
+    elif tolerated:
+        remarks.append(_tolerated(tolerated))
     if any(note.code == "unfinished-only" for note in snapshot.notes):
         counts.pop("completed", None)
         remarks[0] = ", ".join(
@@ -47,6 +62,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
         counts=counts,
         blockers=(*blockers, *polling),
+        tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
     )
 
@@ -122,11 +138,13 @@ def _headline(
     return f"{name} waits on {count(holding, 'job')}: {first.message}{more}"
 
 
+def _tolerated(groups: Sequence[ErrorGroup]) -> str:
+    failures = count(sum(len(group.keys) for group in groups), "tolerated failure")
+    others = f" (and {count(len(groups) - 1, 'other error')})" if len(groups) > 1 else ""
+    error = groups[0].message.rstrip(".")
+    return f"{failures}: {error}{others}" if error else failures
+
+
 def _remarks(trace: Trace, complete: bool) -> Iterator[str]:
-    tolerated = sum(
-        job.has_failed and key not in trace.waiter for key, job in trace.graph.jobs.items()
-    )
-    if tolerated:
-        yield count(tolerated, "tolerated failure")
     if not complete:
         yield "not all of the flow was read"

@@ -1,48 +1,57 @@
-"""Groups failed jobs whose errors differ only in an id, a number or a quoted value."""
+"""Groups jobs whose errors mean the same."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
 
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.stacks import thrown
+from bqflow_widget.flow.verdict.error_bodies import without_bodies
+from bqflow_widget.flow.verdict.error_patterns import MASK, pattern_of
+from bqflow_widget.flow.verdict.values import ErrorGroup
 from bqflow_widget.flow.wording import one_line
 
-_MASK = "…"
-_VARIABLE = re.compile(
-    r"""
-      (?P<status> (?: \b(?:http|status|code)\W{0,3} | ^ ) [45]\d\d \b (?![.:-]\d) )
-    | (?<!\w) (?: "[^"]{1,80}" | '[^']{1,80}' )
-    | (?<![\w.+-]) (?: [\w.+-]+ @ [\w.-]+ | [0-9a-f]{8} (?: -[0-9a-f]{4} ){3} -[0-9a-f]{12} )
-    | \b (?: [^\W\d]* \d \w* | [a-f]{8,} \b )
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-# Up to this many texts, each repeated, are separate errors ("exit code 1", "exit code 137").
-_FEW_TEXTS = 5
+_COMPARED = 2000
+_SHOWN = 300
+_FRAME = re.compile(r"\n[ \t]+at .*")
 
 
-def error_text(job: Job) -> str:
-    return one_line(job.error or job.pending_failure or "", 300)
+def error_text(job: Job, width: int = _SHOWN) -> str:
+    """On one line. An error with no message gives its class."""
+    said = job.error or job.pending_failure or ""
+    return one_line(_FRAME.sub("", said) if said.strip() else thrown(job.stack), width)
+
+
+def error_pattern(job: Job) -> str:
+    """It depends on this job alone, so it is the same in any flow, list or file."""
+    text = error_text(job, _COMPARED)
+    # A very short id is as likely to be a word of the message.
+    if len(job.id) > 3 and not job.id.isdigit() and job.id in text:
+        text = re.sub(rf"(?<!\w){re.escape(job.id)}(?!\w)", MASK, text)
+    return pattern_of(text)
 
 
 def group_by_error(jobs: Iterable[Job]) -> dict[str, list[Job]]:
-    """By the error that they share, with what varies in it masked."""
-    by_pattern: defaultdict[str, list[tuple[str, Job]]] = defaultdict(list)
-    for job in jobs:
-        text = error_text(job)
-        by_pattern[mask(text, job.id)].append((text, job))
+    """By `error_pattern`."""
     groups: defaultdict[str, list[Job]] = defaultdict(list)
-    for pattern, members in by_pattern.items():
-        texts = Counter(text for text, _ in members)
-        apart = len(texts) == 1 or (len(texts) <= _FEW_TEXTS and min(texts.values()) > 1)
-        for text, job in members:
-            groups[text if apart else pattern].append(job)
+    for job in jobs:
+        groups[error_pattern(job)].append(job)
     return dict(groups)
 
 
-def mask(text: str, job_id: str = "") -> str:
-    """The error without what varies from job to job."""
-    # A very short id is as likely to be a word of the message.
-    own_masked = text.replace(job_id, _MASK) if len(job_id) > 3 else text
-    masked = _VARIABLE.sub(lambda match: match["status"] or _MASK, own_masked)
-    return re.sub(f"{_MASK}(?:[-_.:/]?{_MASK})+", _MASK, masked)
+def error_groups(jobs: Iterable[Job]) -> list[ErrorGroup]:
+    """Largest first."""
+    groups = [error_group(pattern, members) for pattern, members in group_by_error(jobs).items()]
+    return sorted(groups, key=lambda group: -len(group.keys))
+
+
+def error_group(pattern: str, jobs: Sequence[Job]) -> ErrorGroup:
+    texts = {error_text(job, _COMPARED) for job in jobs}
+    shared = without_bodies(texts.pop()) if len(texts) == 1 else pattern
+    return ErrorGroup(
+        id=sha256(pattern.encode()).hexdigest()[:12],
+        message=one_line(shared, _SHOWN),
+        example=error_text(jobs[0], _COMPARED),
+        keys=tuple(job.key for job in jobs),
+    )

@@ -3,11 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
+from bqflow_widget.flow.verdict.error_groups import (
+    error_group,
+    error_groups,
+    error_text,
+    group_by_error,
+)
 from bqflow_widget.flow.verdict.tracing import Trace
-from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, Remedy
+from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
+from bqflow_widget.flow.verdict.workers import Suspect, Workers
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
 
+_EARLIER_ERRORS = 3
 _POLICY_HINT = (
     "To keep one failure from holding the parent next time, give the child a failure policy: "
     "failParentOnFailure, continueParentOnFailure, ignoreDependencyOnFailure or "
@@ -18,23 +25,37 @@ _POLICY_HINT = (
 def failure_blockers(trace: Trace) -> Iterator[Blocker]:
     yield from _will_fail(trace)
     origins = [job for job in trace.ends if job.state == "failed"]
-    for error, jobs in group_by_error(origins).items():
+    workers = Workers(trace.graph)
+    for pattern, jobs in group_by_error(origins).items():
+        group, suspect = error_group(pattern, jobs), workers.suspect(jobs)
+        error = group.message
         failed_above = _failed_above(trace, jobs)
         subject = _attempts(jobs[0]) if len(jobs) == 1 else f"{_several(jobs)} failed"
+        if len(jobs) > 1 and all(job.gave_up for job in jobs):
+            subject = f"{_several(jobs)} gave up on purpose"
+        if suspect:
+            subject += f", all on {suspect.words}"
         yield Blocker(
             cause="failed",
             keys=tuple(job.key for job in jobs),
             message=f"{subject}: {error}" if error else f"{subject}, with no reason recorded",
             detail=error,
             needs_person=True,
-            evidence=tuple(_evidence(trace, jobs, failed_above)),
-            remedies=(*_repair(trace, jobs, failed_above), *_alternatives(trace, jobs)),
+            evidence=(*_history(group, jobs, suspect), *_evidence(trace, jobs, failed_above)),
+            remedies=(
+                *_check_worker(suspect),
+                *_repair(trace, jobs, failed_above),
+                *_alternatives(trace, jobs),
+            ),
+            error=group,
         )
 
 
 def _will_fail(trace: Trace) -> Iterator[Blocker]:
-    for error, jobs in group_by_error(trace.marked_to_fail).items():
+    for pattern, jobs in group_by_error(trace.marked_to_fail).items():
         causes = [job for marked in jobs for job in trace.failed_below(marked)]
+        own = error_group(pattern, jobs)
+        error, group = own.message, next(iter(error_groups(causes)), own)
         origins = [job for job in causes if job.state == "failed" and not trace.failed_below(job)]
         why = f"because {some_jobs(causes)} failed: {error_text(causes[0])}" if causes else ""
         subject = named(jobs[0]) if len(jobs) == 1 else _several(jobs)
@@ -42,7 +63,8 @@ def _will_fail(trace: Trace) -> Iterator[Blocker]:
             cause="will-fail",
             keys=tuple(job.key for job in jobs),
             message=f"{subject} will fail when a worker takes it, {why or f'with: {error}'}",
-            detail=next(iter(group_by_error(causes)), error),
+            detail=group.message,
+            error=group,
             needs_person=True,
             evidence=(
                 f"It reads as {jobs[0].state}, but the broker has marked it to fail: {error}",
@@ -63,7 +85,31 @@ def _attempts(job: Job) -> str:
     if not job.attempts:
         return f"{named(job)} failed" + ("" if job.started_at else " without running")
     allowed = max(job.attempts, job.max_attempts)
-    return f"{named(job)} failed on attempt {job.attempts} of {allowed}"
+    verb = "gave up on purpose" if job.gave_up else "failed"
+    return f"{named(job)} {verb} on attempt {job.attempts} of {allowed}"
+
+
+def _history(group: ErrorGroup, jobs: Sequence[Job], suspect: Suspect | None) -> Iterator[str]:
+    job = jobs[0]
+    if group.example != group.message:
+        yield f"{'In full' if len(jobs) == 1 else 'For example'}: {one_line(group.example, 500)}"
+    if suspect:
+        yield suspect.evidence
+    elif len(jobs) == 1 and job.worker:
+        yield f"It last ran on worker {one_line(job.worker, 60)!r}."
+    if gave_up := [each for each in jobs if each.gave_up]:
+        whose = "Its handler" if len(jobs) == 1 else f"The handler of {count(len(gave_up), 'job')}"
+        yield f"{whose} refused any further attempt, as UnrecoverableError does."
+    if len(jobs) == 1 and job.error:
+        earlier = [each for each in job.failures[:-1] if not each.error.endswith(job.error)]
+        for each in earlier[-_EARLIER_ERRORS:]:
+            which = f"Attempt {each.attempt}" if each.attempt else "An earlier attempt"
+            yield f"{which} failed with: {one_line(each.error) or 'no reason recorded'}"
+
+
+def _check_worker(suspect: Suspect | None) -> Iterator[Remedy]:
+    if suspect:
+        yield Remedy(text=f"Check {suspect.words} first: a retry may land there again.")
 
 
 def _failed_above(trace: Trace, origins: Sequence[Job]) -> list[Job]:
@@ -83,11 +129,14 @@ def _evidence(trace: Trace, jobs: Sequence[Job], failed_above: Sequence[Job]) ->
     if failed_above:
         yield f"The failure began here, and was passed up to {some_jobs(failed_above)}."
     elif (waiter := trace.waiter.get(jobs[0].key)) and trace.is_held(waiter):
-        yield f"No attempts are left, and {named(waiter)} waits until it succeeds."
+        outlook = "It will not be tried again" if jobs[0].gave_up else "No attempts are left"
+        yield f"{outlook}, and {named(waiter)} waits until it succeeds."
 
 
 def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -> Iterator[Remedy]:
     """From the leaves up: a parent that is retried early runs without its children's results."""
+    if any(job.gave_up for job in origins):
+        yield Remedy(text="Fix the cause first: the handler judged that a retry would not help.")
     for job in origins[:MOST_ACTIONS]:
         if unrecoverable := _unrecoverable(trace, job):
             yield unrecoverable
@@ -96,7 +145,8 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         pending = [needed for needed in unmet if needed and needed.state != "missing"]
         if pending:
             yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")
-        yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=not pending)
+        ready = not (pending or job.gave_up)
+        yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
     if len(origins) > MOST_ACTIONS:
         others = count(len(origins) - MOST_ACTIONS, "job")
         yield Remedy(text=f"If that works, retry the other {others}, one at a time.")

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.wording import count
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
 Cause = Literal[
@@ -43,6 +44,25 @@ class Remedy(Value):
     """It is done instead of the remedies before it, not after them."""
 
 
+class ErrorGroup(Value):
+    """Jobs whose errors mean the same."""
+
+    id: str
+    """The same for this error in any flow, list or file."""
+    message: str
+    """What the errors share: a JSON body is cut down to its message, and what varies is masked."""
+    example: str
+    """The error of the first job, unmasked."""
+    keys: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"ErrorGroup({self.id}, {count(len(self.keys), 'job')}: {self.message})"
+
+    @property
+    def words(self) -> str:
+        return f"{count(len(self.keys), 'job')}: {self.message or 'no reason recorded'}"
+
+
 class Blocker(Value):
     """Jobs that hold the flow up for one reason."""
 
@@ -54,6 +74,8 @@ class Blocker(Value):
     """What sets the group apart within its cause: the error with its ids masked, or the queue."""
     evidence: tuple[str, ...] = ()
     remedies: tuple[Remedy, ...] = ()
+    error: ErrorGroup | None = None
+    """For `failed`, their error; for `will-fail`, that of the jobs that caused it."""
 
     def __repr__(self) -> str:
         return f"Blocker({self.cause}: {self.message})"
@@ -67,6 +89,8 @@ class Verdict(Value):
     counts: dict[str, int]
     blockers: tuple[Blocker, ...] = ()
     """Worst first."""
+    tolerated: tuple[ErrorGroup, ...] = ()
+    """The failures that hold nothing up, the largest group first."""
     expires_at: AwareDatetime | None = None
     """When the broker will delete the first of the blocked jobs."""
 
@@ -78,6 +102,9 @@ class Verdict(Value):
             lines += [f"  {n}. {remedy.text}" for n, remedy in enumerate(blocker.remedies, 1)]
         if len(self.blockers) > _BLOCKERS_SHOWN:
             lines += ["", f"and {len(self.blockers) - _BLOCKERS_SHOWN:,} more in .blockers"]
+        for group in self.tolerated[:_BLOCKERS_SHOWN]:
+            lines += ["", f"tolerated: {group.words}"]
+            lines += [f"  - For example: {group.example}"] * (group.example != group.message)
         return "\n".join(lines)
 
     __repr__ = __str__

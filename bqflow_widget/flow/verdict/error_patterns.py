@@ -1,0 +1,80 @@
+"""An error without what varies from job to job.
+
+Joining two errors is worse than splitting one, so a word is kept unless its form, or the word
+before it, shows that it is a value.
+"""
+
+import re
+from functools import lru_cache
+
+from bqflow_widget.flow.verdict.error_bodies import without_bodies
+
+MASK = "…"
+
+_SERVICE_PORTS = "22|25|465|587|1433|1521|3306|5432|5672|6379|9092|9200|11211|27017"
+_DATA_NOUNS = (
+    "user|username|customer|account|tenant|entry|value|input|file|object|blob|document|record|order"
+    "|product|item|sku|email|address|recipient|title|slug|id|token|string|literal|received|got"
+)
+_FILE_TYPES = (
+    "pdf|csv|tsv|txt|json|jsonl|xml|html|docx?|xlsx?|pptx?|zip|gz|tar|parquet|png|jpe?g|gif|webp"
+    "|tiff?|heic|svg|mp[34]|mov|wav|webm|mkv|tmp|log|bin"
+)
+_DOMAINS = "com|net|org|io|dev|app|co|ai|cloud|internal|local|example|test|uk|de|fr|eu"
+_PATH_PART = r"""[^\s"'`<>,;()\[\]{}]"""
+_PATH_END = rf"{_PATH_PART}*(?<![.:])"
+
+# At each place, the first alternative that matches wins.
+_PARTS = re.compile(
+    rf"""
+      (?P<quoted>
+          (?: \b(?i:{_DATA_NOUNS})[ :=]{{1,2}}
+            | (?i:syntax\ for\ (?:type\ )?[\w ]{{1,30}}|base\ 10):\ )
+      ) (?: "[^"]{{1,200}}" | '[^']{{1,200}}' )
+    | (?P<key>\)=) \( [^)]* \)
+    | (?P<row>row\ contains\ ) \( .* \)
+    | (?P<labelled> \b(?i:(?:request|trace|correlation|host)[ _-]?id)[>:= ]{{1,3}} )
+        [\w+/=:.-]{{6,}}
+    | (?P<module> \b(?i:module|package)\ '[^'\d]{{1,200}}' )
+    | \b[a-z][a-z0-9+]{{1,15}}://{_PATH_END} | \barn:aws{_PATH_END}
+    | (?<![\w.+-]) [\w.+-]+ @ [\w-]+ (?:\.[\w-]+)+
+    | (?<![\w.-]) (?: \d{{1,3}}(?:\.\d{{1,3}}){{3}} | (?:[a-z0-9-]+\.)+(?:{_DOMAINS}) )
+        (?![\w-]|\.\w) (?: :(?!(?:{_SERVICE_PORTS})\b)\d+ )? (?: /{_PATH_END} )?
+    | (?<![\w:]) (?:[0-9a-f]{{1,4}}:){{2,7}}:?[0-9a-f]{{1,4}} \b
+    | (?<![\w/<.-]) (?: [A-Z]:\\ | \.{{0,2}}/(?=[\w.~]) | [\w.-]+/[\w.-]+/ ) {_PATH_END}
+    | (?<![\w/.-]) (?:[\w.-]+/)? [\w.-]+ \.(?:{_FILE_TYPES}) \b (?![.(]\w|\()
+    | (?<![\w-]) [0-9a-fA-F]{{8}} (?:-[0-9a-fA-F]{{4}}){{3}} -[0-9a-fA-F]{{12}}
+    | \b (?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ (?:\d\d?\ )?[A-Z][a-z]{{2}} (?=\ \d)
+    | (?P<code>
+          \b (?i: status(?:\ ?code)? | (?:error|exit|response)?_?code | errno | error | err | signal
+                | sqlstate | http(?:/[\d.]+|error)? | returned | respon(?:se|ded)(?:\ with)?
+                | exited(?:\ with)? )
+              \W{{0,3}} -? (?: \d{{1,6}} | 0x[0-9a-fA-F]{{1,8}} | \d[0-9A-Z]{{4}} )
+              \b (?![.:-]\d)
+        | (?: ^ | (?<=[(\[]) | (?<=:\ ) ) [45]\d\d \b (?![.:-]\d)
+        | (?: ^ | (?<=^\() ) \d{{1,5}} (?=,\ |\ [A-Z_]{{4}}|\ \(\w{{5}}\))
+        | \b [45]\d\d (?=\ [A-Z]|[ -][45]\.\d) | (?<![\d.]) [45]\.\d\.\d{{1,3}} \b (?!\.\d)
+        | \b (?: (?:ORA|PLS|TNS|NJS)-\d{{3,5}} | (?:E|P|TS|AADSTS|PGRST)\d{{3,6}} ) \b
+        | \b (?i: s3 | ec2 | utf-?\d+ | sha-?\d+ | md5 | x509 | ipv[46] | oauth2 | base64 | h26\d
+                | u?int\d\d? | float\d\d | http2 ) \b
+        | :(?:{_SERVICE_PORTS}) \b
+      )
+    | \b (?: [^\W\d]*\d\w* | [a-f]{{8,}}\b | [a-z]{{2,5}}_(?=\w*[A-Z]\w*[A-Z])[A-Za-z]{{12,}}\b )
+    """,
+    re.VERBOSE,
+)
+_RUN = re.compile(f"{MASK}(?:[-_.,:/+=]{{0,2}}{MASK})+")
+_PREFIXES = ("quoted", "key", "row", "labelled")
+
+
+@lru_cache(maxsize=4096)
+def pattern_of(text: str) -> str:
+    """The text must be on one line."""
+    return _RUN.sub(MASK, _PARTS.sub(_masked, without_bodies(text)))
+
+
+def _masked(part: re.Match[str]) -> str:
+    if part["code"] or part["module"]:
+        return part[0]
+    before = next(filter(None, map(part.group, _PREFIXES)), "")
+    return before + MASK
