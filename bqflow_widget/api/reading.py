@@ -19,7 +19,8 @@ from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status, Verdict
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow, reload_flow
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
+from bqflow_widget.reading.reload import reload_flow
 from bqflow_widget.reading.scan import scan_flows
 from bqflow_widget.reading.unfinished import load_unfinished
 
@@ -100,7 +101,7 @@ class ReadingBroker:
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> Flow:
-        """The same flow as it is now, even if the job that it was opened from has gone."""
+        """The same flow as it is now, even if the job that it was opened by has left it."""
         if not isinstance(flow, Flow):
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
         return Flow(reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot))

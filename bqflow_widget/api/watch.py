@@ -1,10 +1,12 @@
 """Live updates of a flow while it runs."""
 
+import heapq
 import math
 import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 
 from bqflow_widget.api.flow import Flow, analysis_of
@@ -14,7 +16,13 @@ from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.protocols.reading import Backend, Event
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.incremental import update_flow
-from bqflow_widget.reading.listener import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, Listener
+from bqflow_widget.reading.listener import (
+    FIRST_RETRY_SECONDS,
+    LONGEST_RETRY_SECONDS,
+    Hints,
+    Listener,
+)
+from bqflow_widget.reading.reload import has_vanished, reload_flow, vanished
 
 POLL_SECONDS = 5.0
 _DEBOUNCE_SECONDS = 0.05
@@ -22,6 +30,8 @@ _DEBOUNCE_SECONDS = 0.05
 _BUDGET_SECONDS_PER_SECOND = 0.5
 _BURST_BUDGET_SECONDS = 5.0
 _MOST_JOBS_POLLED = 5
+_COMPLETED_JOBS_POLLED = 3
+_TRUSTED_AGE = timedelta(seconds=30)
 
 
 class Update(NamedTuple):
@@ -53,7 +63,8 @@ class Watch:
         self._task = Task(cancel=self._closed)
         self._listener: Listener | None = None
         self._unread: set[str] = set()
-        self._turn = 0
+        self._trusted = False
+        self._turn = self._completed_turn = 0
         self._credit = _BURST_BUDGET_SECONDS
         self._credited_at = time.monotonic()
 
@@ -74,6 +85,7 @@ class Watch:
         end = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
         if self._closed.is_set():
             return
+        self._trusted = datetime.now(UTC) - self._snapshot.captured_at < _TRUSTED_AGE
         listener = self._listener = Listener(self._backend, self._snapshot.jobs)
         with closing(listener), suppress(Cancelled):
             yield from self._check_until(end, listener)
@@ -115,34 +127,67 @@ class Watch:
         earlier, spent = self._snapshot, self._backend.budget_spent
         hints = listener.take()
         events = tuple(hints.events)
+        if hints.interrupted or has_vanished(earlier):
+            self._trusted = False
+        try:
+            updated = self._updated(listener, hints, polling) if self._trusted else None
+            snapshot = updated or self._reloaded(listener)
+        except Cancelled:
+            raise
+        except BqflowError as error:
+            self._trusted = False
+            return Update(self._flow, (), events, False, str(error))
+        finally:
+            self._pay(self._backend.budget_spent - spent)
+        self._unread.clear()
+        self._flow, self._trusted = Flow(snapshot), True
+        listener.track(snapshot.jobs)
+        changed = [
+            key
+            for key, job in snapshot.jobs.items()
+            if (old := earlier.jobs.get(key)) is not job and old != job
+        ]
+        gone = [key for key in earlier.jobs if key not in snapshot.jobs]
+        problem = snapshot.notes[0].message if has_vanished(snapshot) else hints.problem
+        return Update(self._flow, (*changed, *gone), events, problem=problem)
+
+    def _updated(self, listener: Listener, hints: Hints, polling: bool) -> Snapshot | None:
+        earlier = self._snapshot
         self._unread |= hints.keys
         # Events were missed while the stream was down.
         if hints.resumed or (polling and hints.problem):
             self._unread.update(key for key, job in earlier.jobs.items() if not job.succeeded)
         if polling or not self._unread:
             self._unread.update(self._worth_polling())
+        if polling or hints.resumed:
+            self._unread.update(self._successes_to_check())
+        return update_flow(
+            self._backend,
+            self._task,
+            earlier,
+            self._unread,
+            all_facts=polling or hints.queues_changed or hints.resumed,
+            completed=listener.completed,
+        )
+
+    def _reloaded(self, listener: Listener) -> Snapshot:
+        earlier = self._snapshot
+        listener.completed.clear()
         try:
-            all_facts = polling or hints.queues_changed or hints.resumed
-            snapshot = update_flow(
-                self._backend,
-                self._task,
-                earlier,
-                self._unread,
-                all_facts=all_facts,
-                completed=listener.completed,
-            )
-        except Cancelled:
-            raise
-        except BqflowError as error:
-            return Update(self._flow, (), events, isinstance(error, JobNotFound), str(error))
-        finally:
-            self._pay(self._backend.budget_spent - spent)
-        self._unread.clear()
-        self._flow = Flow(snapshot)
-        listener.track(snapshot.jobs)
-        changed = [key for key, job in snapshot.jobs.items() if earlier.jobs.get(key) is not job]
-        gone = [key for key in earlier.jobs if key not in snapshot.jobs]
-        return Update(self._flow, (*changed, *gone), events, problem=hints.problem)
+            return reload_flow(self._backend, self._task, earlier)
+        except JobNotFound:
+            if earlier.jobs[earlier.root].completed_before_removal:
+                return earlier  # It was seen to finish and be removed, and so it still is.
+            return vanished(earlier, self._backend.reader(self._task).now())
+
+    def _successes_to_check(self) -> list[str]:
+        """The latest, which any roll-back undoes first, and in turn all the others."""
+        done = [job for job in self._snapshot.jobs.values() if job.succeeded]
+        ends = ((job.finished_at, job.key) for job in done if job.finished_at)
+        latest = [key for _, key in heapq.nlargest(1, ends)]
+        turn = self._completed_turn = self._completed_turn + _COMPLETED_JOBS_POLLED
+        places = range(turn, turn + _COMPLETED_JOBS_POLLED) if done else ()
+        return [*latest, *[done[place % len(done)].key for place in places]]
 
     def _worth_polling(self) -> list[str]:
         """The root, the first blockers, and in turn every other unfinished job."""

@@ -1,16 +1,21 @@
 """Brings a snapshot up to date by reading only the jobs that may have changed."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 
-from bqflow_widget.errors import BrokerUnavailable, JobNotFound
+from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.graph import connected
-from bqflow_widget.flow.job import ABSENT, FINISHED, Job
+from bqflow_widget.flow.job import ABSENT, FINISHED, PRESENT, Job
 from bqflow_widget.flow.snapshot import Facts, Snapshot
 from bqflow_widget.protocols.reading import Backend, Reader
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, logs_of, pending
+from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
+from bqflow_widget.reading.confirmation import Draft, confirmed_flows
 from bqflow_widget.reading.load import cap_note, has_payloads, job_limit
+from bqflow_widget.reading.reload import departures
 from bqflow_widget.reading.traversal import Traversal
+
+# A job that is removed on completion is gone a moment before its event arrives.
+_EVENT_DELAY_SECONDS = 0.2
 
 
 def update_flow(
@@ -21,9 +26,10 @@ def update_flow(
     *,
     all_facts: bool,
     completed: Container[str],
-) -> Snapshot:
+) -> Snapshot | None:
     """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job.
 
+    Gives None if `earlier` cannot be built on, and the flow must be read anew.
     `completed` has the jobs whose completion the broker announced: it may have dropped them since.
     """
     reader = backend.reader(task, payloads=has_payloads(earlier))
@@ -35,42 +41,87 @@ def update_flow(
     _accept_unreadable(traversal, reader, earlier.root)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
     changed.update(traversal.reread(waiters))
+    if _contradicts(earlier, changed) or (all_facts and _has_parent_again(earlier, reader)):
+        return None
     traversal.settle(near={*changed, *earlier.unsettled})
-    if (
-        all(j.state in ABSENT for j in traversal.jobs.values())
-        and not traversal.jobs[earlier.root].succeeded
-    ):
-        raise JobNotFound("None of the flow's jobs is on the broker any more.")
-    jobs = _still_linked(traversal, earlier)
-    notes = [note for note in earlier.notes if all(key in jobs for key in note.keys)]
-    capped_at = earlier.capped_at
-    if traversal.capped and not capped_at:
-        capped_at = job_limit(earlier)
-        notes.append(cap_note(capped_at))
-    snapshot = bare_snapshot(
-        jobs,
-        earlier.start,
-        backend.source,
-        reader.now(),
-        notes=notes,
-        open_ended=earlier.open_ended,
-        unsettled=traversal.unsettled,
-        root=earlier.root,
-    )
-    blocking = blocking_jobs(snapshot)
-    fresh = {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
+    if deleted := _deleted_waiters(earlier, traversal.jobs):
+        task.sleep(_EVENT_DELAY_SECONDS)
+        traversal.reread(deleted)
+        traversal.settle(near=deleted)
+    if _deleted_waiters(earlier, traversal.jobs) or _contradicts(earlier, traversal.jobs):
+        return None
+    capped_at = earlier.capped_at or (job_limit(earlier) if traversal.capped else None)
+
+    def capture() -> list[Snapshot]:
+        jobs = _still_linked(traversal, earlier)
+        notes = [note for note in earlier.notes if all(key in jobs for key in note.keys)]
+        if capped_at and not earlier.capped_at:
+            notes.append(cap_note(capped_at))
+        snapshot = bare_snapshot(
+            jobs,
+            earlier.start,
+            backend.source,
+            reader.now(),
+            notes=notes,
+            open_ended=earlier.open_ended,
+            unsettled=traversal.unsettled,
+            root=earlier.root,
+        )
+        return [snapshot]
+
+    def read_anew() -> set[str]:
+        return {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
+
+    def facts_for(drafts: list[Draft]) -> Facts:
+        ((flow, blocking),) = drafts
+        waiting = pending(blocking)
+        facts = (
+            reader.facts(waiting)
+            if all_facts
+            else _add_missing_facts(earlier.facts, waiting, read_anew(), reader)
+        )
+        own = {key: each for key, each in facts.jobs.items() if key in flow.jobs}
+        return Facts(queues=facts.queues, jobs=own)
+
+    # Events keep the other jobs current, so only those in doubt are read again.
+    ((snapshot, blocking),) = confirmed_flows(traversal, capture, facts_for, sample=0)
+    fresh = read_anew()
     known_logs = {key: lines for key, lines in earlier.logs.items() if key not in fresh}
-    waiting = pending(blocking)
-    facts = (
-        reader.facts(waiting)
-        if all_facts
-        else _add_missing_facts(earlier.facts, waiting, fresh, reader)
-    )
-    facts = Facts(queues=facts.queues, jobs={k: f for k, f in facts.jobs.items() if k in jobs})
     logs = logs_of(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
     )
-    return snapshot.model_copy(update={"facts": facts, "logs": logs, "capped_at": capped_at})
+    departed = departures(reader, earlier, snapshot.jobs)
+    return snapshot.model_copy(update={"logs": logs, "capped_at": capped_at, "departed": departed})
+
+
+def _contradicts(earlier: Snapshot, jobs: Mapping[str, Job]) -> bool:
+    """Whether a job was made anew, came back, or has lost its success, as after a roll-back."""
+    return any(
+        old.state == "missing"
+        or (old.state in PRESENT and old.created_at != job.created_at)
+        or (old.succeeded and (job.state, job.finished_at) != (old.state, old.finished_at))
+        for key, job in jobs.items()
+        if (old := earlier.jobs.get(key, job)) is not job and job.state in PRESENT
+    )
+
+
+def _has_parent_again(earlier: Snapshot, reader: Reader) -> bool:
+    root = earlier.jobs[earlier.root]
+    if root.parent is None or root.parent in earlier.jobs or earlier.capped_at:
+        return False
+    return reader.read({root.parent: root})[root.parent].state in PRESENT
+
+
+def _deleted_waiters(earlier: Snapshot, jobs: Mapping[str, Job]) -> set[str]:
+    """Jobs that held the flow together, and have gone with no sign of success."""
+    return {
+        key
+        for key, old in earlier.jobs.items()
+        if (job := jobs[key]) is not old
+        and job.state == "missing"
+        and not job.succeeded
+        and (old.children or old.depends_on or key == earlier.root)
+    }
 
 
 def _stale_heartbeats(earlier: Snapshot, reader: Reader) -> set[str]:
@@ -124,7 +175,7 @@ def _still_linked(traversal: Traversal, earlier: Snapshot) -> dict[str, Job]:
     if not relinked:
         return jobs
     anchors = (jobs[earlier.root], jobs[earlier.start], *jobs.values())
-    anchor = next(job for job in anchors if job.state not in ABSENT or job.succeeded)
+    anchor = next((j for j in anchors if j.state not in ABSENT or j.succeeded), anchors[0])
     return next((members for members in connected(jobs) if anchor.key in members), jobs)
 
 

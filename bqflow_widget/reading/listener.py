@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from bqflow_widget.errors import BqflowError
+from bqflow_widget.errors import BqflowError, BrokerUnavailable
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.reading import Backend, Event, EventStream
 from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
@@ -26,6 +26,8 @@ class Hints:
     queues_changed: bool = False
     resumed: bool = False
     """The stream was opened, for the first time or again, so events before it were missed."""
+    interrupted: bool = False
+    """The connection was lost or has just come back, so the broker may have restarted."""
     problem: str | None = None
 
 
@@ -40,6 +42,7 @@ class Listener:
         self._news = threading.Event()
         self._closed = threading.Event()
         self._stream: EventStream | None = None
+        self._was_cut = False
         self._hints = Hints()
         self._thread = threading.Thread(target=self._run, name="bqflow-events", daemon=True)
         self._thread.start()
@@ -88,6 +91,8 @@ class Listener:
                     self._listen(stream)
             except BqflowError as error:
                 with self._lock:
+                    if isinstance(error, BrokerUnavailable) and not self._was_cut:
+                        self._was_cut = self._hints.interrupted = True
                     if self._hints.problem is None:
                         self._news.set()
                     self._hints.problem = f"No live events, so the flow is polled. {error}"
@@ -99,6 +104,8 @@ class Listener:
             if self._closed.is_set():
                 return
             self._stream, self._hints.problem, self._hints.resumed = stream, None, True
+            self._hints.interrupted |= self._was_cut
+            self._was_cut = False
             self._news.set()
         for event in stream:
             self._note(event)

@@ -1,11 +1,13 @@
 """Reads one whole flow, from any of its jobs."""
 
 from bqflow_widget.errors import JobNotFound
-from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, logs_of, pending
+from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
+from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.traversal import Traversal
 
 MAX_JOBS = 100_000
@@ -20,25 +22,6 @@ def load_flow(
     task.report("Finding the job", 0)
     traversal = Traversal(reader, task, backend.source.rules, max_jobs)
     return load_from(reader.find(job_id, queue), backend, reader, task, traversal)
-
-
-def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
-    """Starts from another of its jobs if the one that was asked for has gone since."""
-    reader = backend.reader(task, payloads=has_payloads(earlier))
-    task.report("Finding the job", 0)
-    try:
-        start = reader.find(earlier.start, None)
-    except JobNotFound:
-        unfinished = [key for key, job in earlier.jobs.items() if not job.succeeded]
-        others = reader.read(
-            dict.fromkeys([earlier.root, *unfinished[:5], *list(earlier.jobs)[:5]])
-        )
-        survivors = [job for job in others.values() if job.state not in ABSENT]
-        if not survivors:
-            raise
-        start = survivors[0]
-    traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
-    return load_from(start, backend, reader, task, traversal)
 
 
 def job_limit(snapshot: Snapshot) -> int:
@@ -64,23 +47,30 @@ def load_from(
     search = _add_later_steps(traversal, reader)
     traversal.settle()
     notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))
-    snapshot = bare_snapshot(
-        traversal.jobs,
-        start.key,
-        backend.source,
-        reader.now(),
-        notes=notes,
-        open_ended=not search.exhaustive,
-        unsettled=traversal.unsettled,
-    )
+
+    def capture() -> list[Snapshot]:
+        jobs = traversal.jobs
+        if all(job.state == "missing" for job in jobs.values()):
+            raise JobNotFound(f"The job {named(start)} was removed while its flow was read.")
+        snapshot = bare_snapshot(
+            jobs,
+            start.key,
+            backend.source,
+            reader.now(),
+            notes=notes,
+            open_ended=not search.exhaustive,
+            unsettled=traversal.unsettled,
+        )
+        return [snapshot]
+
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
-    blocking = blocking_jobs(snapshot)
-    facts, logs = reader.facts(pending(blocking)), logs_of(blocking, reader, {})
+    ((snapshot, blocking),) = confirmed_flows(
+        traversal, capture, lambda drafts: reader.facts(pending(drafts[0].blocking))
+    )
+    logs = logs_of(blocking, reader, {})
     notes = (*snapshot.notes, *reader.notes())
     capped_at = max_jobs if traversal.capped else None
-    return snapshot.model_copy(
-        update={"facts": facts, "logs": logs, "notes": notes, "capped_at": capped_at}
-    )
+    return snapshot.model_copy(update={"logs": logs, "notes": notes, "capped_at": capped_at})
 
 
 def _add_later_steps(traversal: Traversal, reader: Reader) -> Search:

@@ -1,11 +1,15 @@
 """Finds the flows on a broker, with no id to start from."""
 
+from collections.abc import Iterator
+from datetime import datetime
+
 from bqflow_widget.flow.graph import connected
-from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.wording import count
-from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.reading import Backend, Search
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, blocking_jobs, pending
+from bqflow_widget.reading.capture import bare_snapshot, pending
+from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.reading.traversal import Traversal
 
@@ -23,9 +27,36 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
     traversal.expand(search.jobs)
     traversal.settle()
-    source, now = backend.source, reader.now()
+    remnants = 0
+
+    def capture() -> list[Snapshot]:
+        nonlocal remnants
+        found = list(_separate(traversal, search, backend.source, reader.now()))
+        flows = [flow for flow in found if not _is_remnant(flow)]
+        remnants = len(found) - len(flows)
+        task.report("Checking the queues", len(flows), len(flows))
+        return flows
+
+    drafts = confirmed_flows(
+        traversal,
+        capture,
+        lambda drafts: reader.facts([job for each in drafts for job in pending(each.blocking)]),
+    )
+    partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
+    notes = [note for note in search.notes if not note.keys]
+    notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
+    if remnants:
+        message = (
+            f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
+        )
+        notes.append(Finding(code="root-gone", severity="info", message=message))
+    return [each.flow for each in drafts], notes
+
+
+def _separate(
+    traversal: Traversal, search: Search, source: Source, now: datetime
+) -> Iterator[Snapshot]:
     notes_by_key = {key: [note] for note in search.notes for key in note.keys}
-    flows, remnants = [], 0
     for jobs in connected(traversal.jobs):
         cut = traversal.capped and any(
             key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
@@ -37,7 +68,7 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
             for key in jobs
             for note in notes_by_key.get(key, ())
         ]
-        snapshot = bare_snapshot(
+        yield bare_snapshot(
             jobs,
             next(iter(jobs)),
             source,
@@ -46,21 +77,6 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
             open_ended=chain or bool(caveats),
             unsettled=traversal.unsettled.intersection(jobs),
         )
-        if _is_remnant(snapshot):
-            remnants += 1
-        else:
-            flows.append(snapshot)
-    task.report("Checking the queues", len(flows), len(flows))
-    facts = reader.facts([job for flow in flows for job in pending(blocking_jobs(flow))])
-    partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
-    notes = [note for note in search.notes if not note.keys]
-    notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
-    if remnants:
-        message = (
-            f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
-        )
-        notes.append(Finding(code="root-gone", severity="info", message=message))
-    return [flow.model_copy(update={"facts": facts}) for flow in flows], notes
 
 
 def _is_remnant(snapshot: Snapshot) -> bool:

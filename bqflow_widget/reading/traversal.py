@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from bqflow_widget.errors import MalformedReply
-from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
+from bqflow_widget.flow.job import ABSENT, BLOCKED, UNFINISHED, Job
 from bqflow_widget.flow.links import BROKEN, odd_links
 from bqflow_widget.flow.snapshot import Rules
 from bqflow_widget.flow.wording import named
@@ -25,6 +25,7 @@ class Traversal:
         self.unreadable: dict[str, Job] = {}
         """The failed rereads of jobs, which keep their last reading in `jobs`."""
         self.seen_to_complete: Container[str] = ()
+        self._before_removal: dict[str, Job] = {}
         self._reader = reader
         self._task = task
         self.max_jobs = max_jobs
@@ -86,6 +87,8 @@ class Traversal:
                 self.unreadable[key] = job
             elif job != jobs[key]:
                 changed[key] = job
+                if job.state == "missing":
+                    self._before_removal.setdefault(key, jobs[key])
         self.expand(changed.values())
         return changed
 
@@ -96,8 +99,7 @@ class Traversal:
         """
         confirmed: set[frozenset[str]] = set()
         for pause in (*_PAUSES_BEFORE_REREADS, None):
-            if self._rules.removal_hides_success:
-                self._infer_removed_successes()
+            self._infer_removed_successes()
             conflicts = [
                 keys
                 for keys in _disagreements(self.jobs)
@@ -129,12 +131,22 @@ class Traversal:
         return False
 
     def _infer_removed_successes(self) -> None:
-        """A waiter that was released shows that a job which is gone had succeeded."""
-        jobs = self.jobs
-        for waiter in [job for job in jobs.values() if job.depends_on and _was_released(job)]:
+        """A waiter that was released shows that a job which is gone had succeeded.
+
+        Where a parent records its children's ends, that is needed only once it is gone too.
+        """
+        jobs, hidden = self.jobs, self._rules.removal_hides_success
+        waiters = [
+            job
+            for job in jobs.values()
+            if job.depends_on and (_was_released(job) if hidden else job.completed_before_removal)
+        ]
+        for waiter in waiters:
             for key in waiter.depends_on:
-                if key in jobs and jobs[key].state == "missing" and not jobs[key].succeeded:
-                    jobs[key] = jobs[key].model_copy(update={"completed_before_removal": True})
+                job = jobs.get(key)
+                if job and job.state == "missing" and not (job.succeeded or job.has_failed):
+                    jobs[key] = _as_success(self._before_removal.get(key, job), job)
+                    waiters.append(jobs[key])
 
     def _room(self) -> int:
         return max(0, self.max_jobs - len(self.jobs))
@@ -159,18 +171,25 @@ def _was_released(job: Job) -> bool:
 
 
 def _may_be_stale(needed: Job, waiter: Job) -> bool:
-    return needed.state not in ABSENT and waiter.state != "failed" and not waiter.pending_failure
+    return needed.state != "unavailable" and waiter.state != "failed" and not waiter.pending_failure
 
 
 def _merged(old: Job, new: Job, seen_to_complete: bool) -> Job:
     """A job that completed keeps its success and its links after the broker removes it."""
     if new.state != "missing":
         return new
-    known: dict[str, object] = {"queue": old.queue, "name": old.name}
-    if old.succeeded or new.succeeded or seen_to_complete:
-        known.update(parent=old.parent, children=old.children, depends_on=old.depends_on)
-        known.update(completed_before_removal=True, has_payloads=old.has_payloads)
-    return new.model_copy(update=known)
+    news = new.succeeded or new.has_failed or seen_to_complete
+    if old.state == "missing" and (old.succeeded or not news):
+        return old
+    new = new.model_copy(update={"queue": old.queue, "name": old.name})
+    return _as_success(old, new) if old.succeeded or new.succeeded or seen_to_complete else new
+
+
+def _as_success(old: Job, gone: Job) -> Job:
+    kept = {name: getattr(old, name) for name in ("children", "depends_on", "has_payloads")}
+    return gone.model_copy(
+        update={**kept, "parent": old.parent or gone.parent, "completed_before_removal": True}
+    )
 
 
 def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
@@ -178,7 +197,10 @@ def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
     for link in odd_links(jobs):
         if link.kind in BROKEN:
             yield frozenset((link.parent.key, link.child.key))
+    gone = {key for key, job in jobs.items() if job.state == "missing"}
     for key, job in jobs.items():
+        if job.parent in gone and job.state in UNFINISHED:
+            yield frozenset((key,))  # It may have finished, and its parent after it.
         if not job.depends_on and job.state != BLOCKED:
             continue
         unmet = [jobs.get(k) for k in job.depends_on if k not in jobs or not jobs[k].succeeded]

@@ -1,0 +1,97 @@
+"""Reads again the jobs that an alarm rests on, before the alarm is raised.
+
+A job is read before its queue and may have moved on since, and a listing can be out of date.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import PENDING, READY, Job
+from bqflow_widget.flow.snapshot import Facts, Snapshot
+from bqflow_widget.reading.capture import blocking_jobs, pending
+from bqflow_widget.reading.traversal import Traversal
+
+_ROUNDS = 3
+_SAMPLE = 6
+
+
+class Draft(NamedTuple):
+    """A flow, and the jobs at which its unmet dependencies end."""
+
+    flow: Snapshot
+    blocking: list[Job]
+
+
+def confirmed_flows(
+    traversal: Traversal,
+    capture: Callable[[], Iterable[Snapshot]],
+    read_facts: Callable[[list[Draft]], Facts],
+    *,
+    sample: int | None = _SAMPLE,
+) -> list[Draft]:
+    """The flows that `capture` makes of the traversal's jobs, with their facts.
+
+    Alarms that nothing casts doubt on are checked on a `sample` of jobs, and on all of them
+    once any job is found to have moved.
+    """
+    drafts = _drafts(capture())
+    facts = read_facts(drafts)
+    checked: set[str] = set()
+    for _ in range(_ROUNDS):
+        flows = _with_facts(drafts, facts)
+        before = {key: traversal.jobs[key] for key in _to_check(flows, sample) - checked}
+        checked.update(before)
+        changes = _read_again(traversal, before)
+        if not changes:
+            return flows
+        moved = any((old.state, old.started_at) != (j.state, j.started_at) for old, j in changes)
+        if moved:
+            traversal.settle()
+        drafts = _drafts(capture())
+        if moved:
+            facts, sample = read_facts(drafts), None
+    return _with_facts(drafts, facts)
+
+
+def _drafts(flows: Iterable[Snapshot]) -> list[Draft]:
+    return [Draft(flow, blocking_jobs(flow)) for flow in flows]
+
+
+def _with_facts(drafts: list[Draft], facts: Facts) -> list[Draft]:
+    return [Draft(flow.model_copy(update={"facts": facts}), jobs) for flow, jobs in drafts]
+
+
+def _to_check(drafts: list[Draft], sample: int | None) -> set[str]:
+    doubtful: set[str] = set()
+    others: list[list[str]] = []
+    for flow, blocking in drafts:
+        for jobs in _alarms(flow) if pending(blocking) else ():
+            doubtful.update(job.key for job in jobs if _is_doubtful(job, flow.facts))
+            others.append([job.key for job in jobs])
+    # The first job of each alarm comes before the second of any.
+    ranked = sorted((place, key) for keys in others for place, key in enumerate(keys[:sample]))
+    return doubtful.union(key for _, key in islice(ranked, sample))
+
+
+def _alarms(flow: Snapshot) -> Iterator[list[Job]]:
+    """The jobs of each blocker that rests on both a job's state and its queue's."""
+    for blocker in Analysis(flow).verdict.blockers:
+        if blocker.needs_person or blocker.cause in ("stalled", "unknown"):
+            yield [job for key in blocker.keys if (job := flow.jobs[key]).state in PENDING]
+
+
+def _is_doubtful(job: Job, facts: Facts) -> bool:
+    """Its heartbeat may be a listing's, or its queue was since seen to have nothing ready."""
+    return job.state == "active" or (job.state in READY and facts.of(job)[0].ready == 0)
+
+
+def _read_again(traversal: Traversal, before: dict[str, Job]) -> list[tuple[Job, Job]]:
+    """Gives each job that changed, as it was and as it is."""
+    traversal.reread(before)
+    for key in before.keys() & traversal.unreadable.keys():
+        # Past the bound on reads, a stall that could not be confirmed is not claimed.
+        if before[key].state == "active" and traversal.unreadable[key].problem == "cap":
+            traversal.jobs[key] = traversal.unreadable[key]
+    return [(old, new) for key, old in before.items() if (new := traversal.jobs[key]) is not old]
