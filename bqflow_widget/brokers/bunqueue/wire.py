@@ -147,8 +147,11 @@ def _add_unfinished_business(fields: Raw, raw: Raw) -> None:
     if state == "failed" or (state != "active" and raw.get("attempts")):
         fields["error"] = raw.get("failedReason")
         fields["stack"] = raw.get("stacktrace") or ()
-    if state == "active":
-        fields["heartbeat_at"] = raw.get("lastHeartbeat")
+    # On SQLite a listing has the heartbeat of the job's creation, and the start of a past attempt.
+    if state == "active" and (beat := raw.get("lastHeartbeat")) is not None:
+        fields["heartbeat_at"] = max(beat, raw.get("startedAt") or beat)
+    elif state in QUEUED and raw.get("attempts"):
+        fields.pop("started_at", None)
     timeline = fields["timeline"]
     if state == "failed" and 0 < len(timeline) < _MAX_TIMELINE and timeline[-1][0] == "failed":
         fields.setdefault("finished_at", timeline[-1][1])

@@ -21,7 +21,7 @@ from bqflow_widget.flow.verdict.values import (
 )
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
 
-_INCOMPLETE_NOTES = ("root-gone", "cap", "search", "unreadable")
+_INCOMPLETE_NOTES = ("flow-gone", "root-gone", "cap", "search", "unreadable")
 
 
 def diagnose(graph: Graph, complete: bool) -> Verdict:
@@ -95,7 +95,11 @@ def _partly_read(snapshot: Snapshot) -> Blocker:
     unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
     evidence = [note.message for note in notes]
     evidence += [f"{named(job)}: {one_line(job.reason or '', 400)}" for job in unread[:3]]
-    if any(note.code == "root-gone" for note in notes):
+    if any(note.code == "flow-gone" for note in notes):
+        root = named(snapshot.jobs[snapshot.root])
+        message = f"{root} is no longer on the broker, and whether it finished cannot be told"
+        advice = "Look for its result in your own logs or records, or submit the flow again."
+    elif any(note.code == "root-gone" for note in notes):
         message = "its parent is gone, so whether that ever ran cannot be told"
         advice = "Look for the parent's result in your own logs or records."
     else:
