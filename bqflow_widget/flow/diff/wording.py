@@ -105,10 +105,10 @@ def _last_seen(difference: Difference, job: Job, cause: str) -> str:
     if job.key not in difference.happened:
         return state
     parent = sides_of(difference)[1].graph.jobs.get(job.parent or "")
+    if cause == "gone" and "removed" in difference.happened.get(job.parent or "", ()):
+        return f"was {state}; its parent has been removed"
     if cause != "gone" or parent is None:
         return f"was {state}"
-    if parent.state == "missing":
-        return f"was {state}; its parent has been removed"
     let_go = "let go after a failure, " if "removeDependencyOnFailure" in job.policies else ""
     return f"was {state}; {let_go}detached or removed"
 
