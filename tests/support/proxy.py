@@ -112,6 +112,38 @@ class Proxy:
         self._sockets -= {client, server}
 
 
+class RoundTrips:
+    """Counts the round trips through some proxies, whatever the time that they take.
+
+    Requests are held until no other has come for a moment, and then released together. So
+    requests that did not wait for each other count once.
+    """
+
+    QUIET_SECONDS = 0.04
+
+    def __init__(self, *proxies):
+        self.count = 0
+        self._turn = threading.Condition()
+        self._asked_at = 0
+        for proxy in proxies:
+            proxy.on_request = self._hold
+
+    def during(self, work):
+        before = self.count
+        work()
+        return self.count - before
+
+    def _hold(self, data):
+        with self._turn:
+            self._asked_at, turn = time.monotonic(), self.count
+            while self.count == turn:
+                if (left := self._asked_at + self.QUIET_SECONDS - time.monotonic()) > 0:
+                    self._turn.wait(left)
+                else:
+                    self.count += 1
+                    self._turn.notify_all()
+
+
 def _close(*sockets):
     for end in sockets:
         with suppress(OSError):

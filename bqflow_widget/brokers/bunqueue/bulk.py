@@ -75,9 +75,17 @@ class BulkReads:
             ):
                 self._scan_all_queues()
             else:
-                self._read_singly(order[: 10 if on_tcp else 1])
+                self._read_singly(order[: max(10 if on_tcp else 1, self._sample_size(len(order)))])
                 self._list_sampled_queues()
         return found
+
+    def _sample_size(self, unread: int) -> int:
+        """It grows with the queues, but not so far that many samples share one and are wasted."""
+        queues = len({job.queue for job in self._found.values()})
+        if queues <= _SAMPLES_BEFORE_LISTING:
+            return 1
+        each = len(self._found) / queues
+        return queues**2 if each < 2 else min(queues, int(unread / each / 5))
 
     def _may_read_singly(self) -> bool:
         """No listing can spare a read of a queue's only job, so each queue allows one more."""
@@ -109,13 +117,15 @@ class BulkReads:
                     self._samples[job.queue].append(job.created_at)
 
     def _list_sampled_queues(self) -> None:
-        for queue, times in list(self._samples.items()):
-            if queue not in self._tried_whole:
-                self._tried_whole.add(queue)
-                if (page := self._listings.whole(queue)) is not None:
+        if len(self._found) < len(self._wanted):
+            untried = [queue for queue in self._samples if queue not in self._tried_whole]
+            self._tried_whole.update(untried)
+            pages = self._listings.across(self._listings.whole, untried)
+            for queue, whole in zip(untried, pages, strict=True):
+                if whole is not None:
                     del self._samples[queue]
-                    self._take_page(page, stale=("active", BLOCKED))
-                    continue
+                    self._take_page(whole, stale=("active", BLOCKED))
+        for queue, times in list(self._samples.items()):
             # Each further listing of a queue needs twice as many samples from it.
             if len(times) < _SAMPLES_BEFORE_LISTING << self._times_listed[queue]:
                 continue
@@ -164,8 +174,10 @@ class BulkReads:
             return False
         if window is None or len(queues) > max(_FEW_QUEUES, len(self._wanted) - len(self._found)):
             return False
-        for queue in queues:
-            for page in self._listings.within(queue, window, window):
+        for pages in self._listings.across(
+            lambda queue: list(self._listings.within(queue, window, window)), queues
+        ):
+            for page in pages:
                 self._take_page(page)
         return self._listings.gaps == gaps
 

@@ -24,12 +24,17 @@ class DeadLetters:
         for job in jobs.values():
             if job.state == "failed":
                 failed[job.queue].append(job)
-        for queue, own in failed.items():
+
+        def entries_of(queue: str) -> Entries:
             with suppress(*FAILED_READ):
                 retries = self._retries_allowed(queue)
-                keys = {job.key for job in own if retries or not _explains_itself(job)}
-                for key, update in self._entries(queue, keys, retries).items():
-                    jobs[key] = jobs[key].model_copy(update=update)
+                keys = {job.key for job in failed[queue] if retries or not _explains_itself(job)}
+                return self._entries(queue, keys, retries)
+            return {}
+
+        for entries in self._requests.side_by_side(entries_of, list(failed)):
+            for key, update in entries.items():
+                jobs[key] = jobs[key].model_copy(update=update)
         return jobs
 
     def _retries_allowed(self, queue: str) -> int:

@@ -1,13 +1,17 @@
 """Reads queues by the page. They are sorted by creation time, and a flow's jobs sit together."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import STATES, Raw
+from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS, STATES, Raw
+
+T = TypeVar("T")
+Item = TypeVar("Item")
 
 SHORT_PAGE = 250
 _LONG_PAGE = 2000
@@ -15,6 +19,9 @@ _SMALL_QUEUE = 100
 _MOST_JOBS_IN_A_STATE = 12_000
 _PAGE_BYTES = 8 * 2**20
 _OVERLAP = 10
+_FEW_QUEUES = 3
+_WAVE = 256
+_JOBS_HELD_IN_PROCESS = ("completedJobs", "processingTotal", "queuedTotal", "waitingDepsTotal")
 _FAILED_PAGES_TOLERATED = 40
 _REWINDS_TOLERATED = 5
 # Listed in this order, a job that moves on meanwhile is seen twice rather than never.
@@ -34,13 +41,62 @@ class Window(NamedTuple):
 
 
 class Listings:
-    def __init__(self, requests: Requests) -> None:
+    def __init__(self, requests: Requests, *, payloads: bool = True) -> None:
         self.gaps = 0
         """How often jobs were, or may have been, passed over."""
         self.positions: dict[str, int] = {}
         """Where each waiting job stood in its queue's listing."""
         self._requests = requests
+        self._payloads = payloads
         self._failed_pages = 0
+        self._one_state_only = False
+
+    def across(
+        self,
+        work: Callable[[Item], T],
+        items: Sequence[Item],
+        size: Callable[[Item], tuple[str, int]] | None = None,
+    ) -> Iterator[T]:
+        """As `map`, for work that lists queues: in waves, whose requests share round trips.
+
+        `size` gives an item's queue and how many jobs it lists, to bound the bytes of a wave.
+        """
+        if len(items) <= _FEW_QUEUES:
+            yield from map(work, items)
+            return
+        wave: list[Item] = []
+        pages = 0.0
+        for number, item in enumerate(items, 1):
+            wave.append(item)
+            if size:
+                queue, jobs = size(item)
+                pages += jobs / self._jobs_per_page(queue, _PAGE_BYTES)
+            if len(wave) == _WAVE or pages >= 2 or number == len(items):
+                # Sized work names its states, and so is safe on any storage.
+                self._one_state_only = size is None and not self._takes_bursts
+                try:
+                    results = self._requests.side_by_side(work, wave)
+                finally:
+                    self._one_state_only = False
+                yield from results
+                wave, pages = [], 0
+
+    @cached_property
+    def _takes_bursts(self) -> bool:
+        """Whether many listings that name no state may run at once.
+
+        On PostgreSQL each of their jobs costs a query, and too many make other clients' reads
+        fail. No reply names the storage, but only memory and SQLite keep jobs in the process.
+        """
+        try:
+            held = self._requests.get("/stats", lambda reply: dict(reply["collections"]))
+        except FAILED_READ:
+            return False
+        return any(map(held.get, _JOBS_HELD_IN_PROCESS))
+
+    def _jobs_per_page(self, queue: str, most: int) -> int:
+        each = self._requests.bytes_by_queue.get(queue, self._requests.bytes_per_job)
+        return max(1, min(most, _PAGE_BYTES // each))
 
     def counts(self, queue: str) -> dict[str, int]:
         """The states that hold jobs. A paused queue has its ready jobs under `paused`."""
@@ -56,8 +112,10 @@ class Listings:
         return {state: number for state, number in counts.items() if number > 0}
 
     def whole(self, queue: str) -> list[Raw] | None:
-        """All of a small queue, in one request. None for a larger one."""
-        limit = max(1, min(_SMALL_QUEUE, _PAGE_BYTES // self._requests.bytes_per_job))
+        """All of a small queue, in one request. None for a larger one, or if that is unsafe."""
+        if self._one_state_only:
+            return None
+        limit = self._jobs_per_page(queue, _SMALL_QUEUE)
         page = self._page(queue, None, 0, limit)
         return page if page is not None and len(page) < limit else None
 
@@ -108,7 +166,9 @@ class Listings:
         overlap = rewinds = 0
         limit += 1  # A page that is not full shows that the listing has ended.
         while True:
-            limit = max(1, min(limit, _LONG_PAGE, _PAGE_BYTES // self._requests.bytes_per_job))
+            # Until a page has shown how large this queue's jobs are, a long one could be huge.
+            longest = _LONG_PAGE if queue in self._requests.bytes_by_queue else SHORT_PAGE + 1
+            limit = self._jobs_per_page(queue, min(limit, longest))
             page = self._page(queue, state, offset - overlap, limit + overlap)
             if page is None:
                 if self._requests.down or self._failed_pages > _FAILED_PAGES_TOLERATED:
@@ -139,6 +199,8 @@ class Listings:
         except FAILED_READ:
             self._failed_pages += 1
             return None
+        if not self._payloads:
+            _drop_payloads(page)
         if state == "waiting":
             self.positions.update((raw["id"], n) for n, raw in enumerate(page, offset))
         elif state in ("paused", None):
@@ -146,3 +208,11 @@ class Listings:
                 if raw.get("state") == "paused":
                     raw["state"] = "prioritized" if raw.get("priority") else "waiting"
         return page
+
+
+def _drop_payloads(page: list[Raw]) -> None:
+    """At once, since listed jobs may be held for long before they are parsed."""
+    for raw in page:
+        raw.pop("returnvalue", None)
+        if isinstance(data := raw.pop("data", None), dict):
+            raw["data"] = {key: data[key] for key in data.keys() & LINK_KEYS}

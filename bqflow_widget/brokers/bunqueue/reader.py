@@ -29,7 +29,7 @@ class BunqueueReader:
         self._finished = finished
         self._http = http
         self._requests = requests
-        self._listings = Listings(self._requests)
+        self._listings = Listings(self._requests, payloads=payloads)
         self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
         self._searches = Searches(self._requests, self._listings, self._bulk, rules)
         self._dead_letters = DeadLetters(requests)

@@ -44,6 +44,8 @@ class Requests:
         self.task = task
         self.sent = 0
         self.bytes_per_job = 1500
+        """Of the latest jobs that were read."""
+        self.bytes_by_queue: dict[str, int] = {}
         self.down: BrokerUnavailable | None = None
         """Once set, nothing more is sent, so that a dead broker costs one time-out."""
         self.notes: list[Finding] = []
@@ -121,7 +123,7 @@ class Requests:
     def side_by_side(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """As `map`, for work that makes requests: many of them then share one round trip.
 
-        A listing in `work` must name one state. On PostgreSQL, a burst of others fails.
+        A listing in `work` must name one state; for others, see `Listings.across`.
         """
         return side_by_side(work, items, _PIPELINE_CALLS if self.on_tcp else MOST_CONNECTIONS)
 
@@ -138,17 +140,26 @@ class Requests:
     def jobs(self, ids: Sequence[str]) -> dict[str, Any]:
         """For each id: its snapshot, None if the broker says that it is gone, or an error."""
         found: dict[str, Any] = {}
+
+        def by_http(job_id: str) -> Any:
+            try:
+                return self._job_by_http(job_id)
+            except FAILED_READ as error:
+                return error
+
         while len(found) < len(ids):
             self.task.check()
             at_once = max(1, min(_PIPELINE_JOBS, _PIPELINE_BYTES // self.bytes_per_job))
             batch = ids[len(found) : len(found) + at_once]
             try:
-                if replies := self._send([{"cmd": "GetJob", "id": job_id} for job_id in batch]):
-                    found.update(zip(batch, map(_job_of, replies), strict=True))
-                else:
-                    found[batch[0]] = self._job_by_http(batch[0])
+                replies = self._send([{"cmd": "GetJob", "id": job_id} for job_id in batch])
             except FAILED_READ as error:
                 found[batch[0]] = error
+                continue
+            raws = map(_job_of, replies) if replies else self.side_by_side(by_http, batch)
+            found.update(zip(batch, raws, strict=True))
+            if replies:
+                self.bytes_per_job = sum(reply[FRAME_SIZE] for reply in replies) // len(replies)
         return found
 
     def listing(self, queue: str, state: str | None, offset: int, limit: int) -> list[Raw]:
@@ -163,7 +174,7 @@ class Requests:
             reply, size = self._get(queue_path(queue, "/jobs/list"), params)
         page = _picked(reply, _listed_jobs)
         if page:
-            self.bytes_per_job = size // len(page) + 1
+            self.bytes_per_job = self.bytes_by_queue[queue] = size // len(page) + 1
         return page
 
     def _job_by_http(self, job_id: str) -> Any:

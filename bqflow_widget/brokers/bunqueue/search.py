@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
@@ -16,7 +17,6 @@ from bqflow_widget.reading.prefetch import gc_paused
 
 _MOST_EXTRA_REQUESTS = 500
 """In a search for later steps, beyond those that each queue needs."""
-_FEW_QUEUES = 50
 # A client that pushes a chain step by step is done with it this soon.
 _STEP_BY_STEP_MS = 5000
 # The flows that need a person hold jobs in the first of these states.
@@ -24,6 +24,15 @@ _WORST_STATES_FIRST = (
     *("waiting-children", "failed", "active", "delayed"),
     *("paused", "prioritized", "waiting", "completed"),
 )
+
+
+class _Share(NamedTuple):
+    """How many jobs to list, at `most`, of the `size` that a queue holds in a state."""
+
+    queue: str
+    state: str
+    size: int
+    most: int
 
 
 class Searches:
@@ -61,39 +70,28 @@ class Searches:
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
-        counts: dict[str, dict[str, int]] = {}
+        queues = self._requests.queues()
         members: dict[str, Job] = {}
-        looked = 0
-        for number, queue in enumerate(queues := self._requests.queues()):
-            self._requests.task.report("Looking at the queues", number, len(queues))
-            # One request lists a small queue whole. Half of the limit is kept for the worst states.
-            at_once = len(queues) > _FEW_QUEUES and looked < limit // 2
-            page = self._listings.whole(queue) if at_once else None
-            if page is not None and looked + len(page) <= limit:
-                self._requests.select_transport(next(iter(page), None))
-                looked += len(page)
-                members.update(self._linked_among(page))
-                continue
-            counts[queue] = self._listings.counts(queue)
-            for state in counts[queue]:
+        # Half of the limit is kept for the worst states of the larger queues.
+        small, looked = self._list_small_queues(queues, members, limit // 2)
+        large = [queue for queue in queues if queue not in small]
+        counts = dict(
+            zip(large, self._requests.side_by_side(self._listings.counts, large), strict=True)
+        )
+        for queue, states in counts.items():
+            for state in states:
                 self._requests.select_transport_by_queue(queue, state)
         total = looked + sum(sum(states.values()) for states in counts.values())
-        for state in _WORST_STATES_FIRST:
-            # Small queues first, so that one long backlog does not use up the limit.
-            for size, queue in sorted((n[state], name) for name, n in counts.items() if state in n):
-                if looked >= limit:
-                    break
-                most = min(size, limit - looked)
-                for page in self._listings.scan(
-                    queue, state, size, Window(), most=most, expected=most
-                ):
-                    page = page[: limit - looked]
-                    looked += len(page)
-                    members.update(self._linked_among(page))
-                    self._requests.task.report("Looking for flows", looked, min(total, limit))
+        shares = _shares(counts, limit - looked)
+        for listed_jobs, linked in self._listings.across(
+            self._members_in, shares, lambda share: (share.queue, share.most)
+        ):
+            looked += listed_jobs
+            members.update(linked)
+            self._requests.task.report("Looking for flows", looked, min(total, limit))
         if self._requests.down:
             raise self._requests.down
-        cut_short = limit <= looked < total
+        cut_short = total > limit
         if not cut_short and self._listings.gaps == gaps:
             self._bulk.all_listed = True
             return Search(list(members.values()), self._expiry_notes(members.values()))
@@ -107,6 +105,34 @@ class Searches:
         )
         note = Finding(code="cap", severity="warning", message=message)
         return Search(list(members.values()), [note], exhaustive=False)
+
+    def _list_small_queues(
+        self, queues: list[str], members: dict[str, Job], most: int
+    ) -> tuple[set[str], int]:
+        """Each in one request, while their jobs fit in `most`. Gives them, and how many jobs."""
+        small: set[str] = set()
+        looked = 0
+        pages = self._listings.across(self._listings.whole, queues)
+        for number, (queue, page) in enumerate(zip(queues, pages, strict=True)):
+            self._requests.task.report("Looking at the queues", number, len(queues))
+            if page is None:
+                continue
+            if looked + len(page) > most:
+                break
+            self._requests.select_transport(next(iter(page), None))
+            small.add(queue)
+            looked += len(page)
+            members.update(self._linked_among(page))
+        return small, looked
+
+    def _members_in(self, share: _Share) -> tuple[int, dict[str, Job]]:
+        queue, state, size, most = share
+        looked, members = 0, {}
+        for page in self._listings.scan(queue, state, size, Window(), most=most, expected=most):
+            page = page if most == size else page[: most - looked]
+            looked += len(page)
+            members.update(self._linked_among(page))
+        return looked, members
 
     @gc_paused()
     def _linked_among(self, page: list[Raw]) -> dict[str, Job]:
@@ -125,13 +151,18 @@ class Searches:
         # A large queue also needs its counts, and a page for each state.
         allowed = self._requests.sent + (2 + len(_WORST_STATES_FIRST)) * len(queues)
         allowed += _MOST_EXTRA_REQUESTS
-        for number, queue in enumerate(queues):
-            self._requests.task.report("Looking for later steps", number, len(queues))
+
+        def linked_in(queue: str) -> list[Raw]:
             if self._requests.sent >= allowed:
                 self._exhaustive = False
-                break
-            for page in self._listings.within(queue, window, blocked):
-                self._candidates.update((raw["id"], raw) for raw in page if _is_linked(raw))
+                return []
+            pages = self._listings.within(queue, window, blocked)
+            return [raw for page in pages for raw in page if _is_linked(raw)]
+
+        self._requests.task.report("Looking for later steps", 0, len(queues))
+        for number, linked in enumerate(self._listings.across(linked_in, queues), 1):
+            self._candidates.update((raw["id"], raw) for raw in linked)
+            self._requests.task.report("Looking for later steps", number, len(queues))
         self._exhaustive &= self._listings.gaps == gaps
 
     def _expiry_notes(self, jobs: Collection[Job]) -> list[Finding]:
@@ -205,6 +236,17 @@ class Searches:
             return self._requests.get("/health", lambda reply: str(reply["version"])[:4] == "2.8.")
         except FAILED_READ:
             return True
+
+
+def _shares(counts: Mapping[str, Mapping[str, int]], limit: int) -> list[_Share]:
+    shares = []
+    for state in _WORST_STATES_FIRST:
+        # Small queues first, so that one long backlog does not use up the limit.
+        for size, queue in sorted((n[state], name) for name, n in counts.items() if state in n):
+            if limit > 0:
+                shares.append(_Share(queue, state, size, min(size, limit)))
+                limit -= size
+    return shares
 
 
 def _may_be_awaited(jobs: Iterable[Job]) -> bool:

@@ -14,18 +14,19 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
     # TCP spares the shared HTTP budget a request per queue.
     requests.select_transport(requests.jobs([key])[key])
     queues = requests.queues()
-    listings = Listings(requests)
-    sizes = {queue: listings.counts(queue).get(BLOCKED, 0) for queue in queues}
+    listings = Listings(requests, payloads=False)
+    counts = zip(queues, requests.side_by_side(listings.counts, queues), strict=True)
+    sizes = {queue: states[BLOCKED] for queue, states in counts if BLOCKED in states}
     if (blocked := sum(sizes.values())) > MOST_BLOCKED_JOBS:
         return _cut_short(f"{blocked:,} jobs are blocked; the limit is {MOST_BLOCKED_JOBS:,}.")
 
-    jobs: list[Job] = []
-    for queue, size in sizes.items():
-        if not size:
-            continue
+    def blocked_in(queue: str) -> list[Job]:
+        size = sizes[queue]
         pages = listings.scan(queue, BLOCKED, size, Window(), most=MOST_BLOCKED_JOBS, expected=size)
-        for page in pages:
-            jobs += [parse_job(raw, raw["id"], payloads=False) for raw in page]
+        return [parse_job(raw, raw["id"], payloads=False) for page in pages for raw in page]
+
+    found = listings.across(blocked_in, list(sizes), lambda queue: (queue, sizes[queue]))
+    jobs = [job for own in found for job in own]
     if requests.down:
         raise requests.down
     if listings.gaps or any(job.state == "unavailable" for job in jobs):
