@@ -1,13 +1,20 @@
-"""A flow as a pandas table."""
+"""A flow, or a list of flows, as a pandas table."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, get_args
 
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.job import ABSENT, State
+from bqflow_widget.flow.job import ABSENT, Job, State
+from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split
 from bqflow_widget.flow.timing.phases import PHASES, Timing
+from bqflow_widget.flow.verdict.error_groups import error_groups, error_text
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST
+from bqflow_widget.flow.wording import STATE_WORDS
 
 if TYPE_CHECKING:
     import pandas
@@ -27,6 +34,15 @@ _COLUMNS = {
     **dict.fromkeys(["children", "depends_on", "data", "result"], "object"),
 }
 _UNKNOWN_WHEN_ABSENT = {"attempts", "max_attempts", "priority", "progress"}
+_FLOW_COLUMNS = {
+    **dict.fromkeys(["root", "name", "queue"], _TEXT),
+    "status": "category",
+    **dict.fromkeys(["cause", "detail", "error", "error_group", "headline"], _TEXT),
+    "tolerated": "int64",
+    **dict.fromkeys(["created_at", "expires_at"], _TIME),
+    **dict.fromkeys(["age", "time_left"], _LENGTH),
+    "queues": "object",
+}
 
 
 def data_frame(analysis: Analysis) -> "pandas.DataFrame":
@@ -51,5 +67,38 @@ def data_frame(analysis: Analysis) -> "pandas.DataFrame":
     add("critical", [job.key in critical for job in jobs], "bool")
     causes = {key: each.cause for each in reversed(analysis.verdict.blockers) for key in each.keys}
     add("cause", [causes.get(job.key) for job in jobs], _TEXT)
+    add("root", [analysis.snapshot.root] * len(jobs), _TEXT)
+    groups = error_groups(job for job in jobs if error_text(job))
+    group_of = {key: group for group in groups for key in group.keys}
+    in_order = [group_of.get(job.key) for job in jobs]
+    add("error_group", [group and group.id for group in in_order], _TEXT)
+    add("error_message", [group and group.message for group in in_order], _TEXT)
+    add("errors", [tuple(failure.error for failure in job.failures) for job in jobs], "object")
+    add("worker", [job.worker for job in jobs], _TEXT)
+    add("deferrals", [None if job.state in ABSENT else job.deferrals for job in jobs], "Int64")
+    add("progress_detail", list(map(_progress_detail, jobs)), "object")
     frame: pandas.DataFrame = pd.DataFrame(columns)
     return frame
+
+
+def flows_frame(flows: Sequence[FlowSummary]) -> "pandas.DataFrame":
+    pd = require("pandas", extra="pandas", needed_by="to_pandas()")
+    dtypes = _FLOW_COLUMNS | {"status": pd.CategoricalDtype(STATUSES_WORST_FIRST, ordered=True)}
+    columns = {
+        name: pd.Series(list(map(attrgetter(name), flows)), dtype=dtype)
+        for name, dtype in dtypes.items()
+    }
+    columns["jobs"] = pd.Series([sum(flow.counts.values()) for flow in flows], dtype="int64")
+    for state, word in STATE_WORDS.items():
+        counts = [flow.counts.get(state, 0) for flow in flows]
+        columns[f"jobs_{word}"] = pd.Series(counts, dtype="int64")
+    frame: pandas.DataFrame = pd.DataFrame(columns)
+    return frame
+
+
+def _progress_detail(job: Job) -> Any:
+    """Progress that is an object is kept as its JSON text."""
+    if job.progress_message and job.progress_message.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(job.progress_message)
+    return job.progress_message

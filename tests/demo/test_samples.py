@@ -21,6 +21,8 @@ SAMPLES = {
     "invoice": (3, "stuck", "missing", "invoice-pdf"),
     "backup": (3, "stuck", "stranded", "backup"),
     "gallery": (4, "done", None, None),
+    "catalogue": (4, "done", None, None),
+    "digest": (21, "stuck", "failed", "digest-15"),
     "etl-monday": (5, "done", None, None),
     "etl-tuesday": (5, "stuck", "failed", "etl-tuesday-refunds"),
 }
@@ -42,7 +44,7 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
     worst = [(blocker.cause, blocker.keys[0]) for blocker in verdict.blockers] or [(None, None)]
     assert flow.root.key == root
     assert (len(flow.jobs), verdict.status, *worst[0]) == SAMPLES[root]
-    assert len(verdict.blockers) <= 1
+    assert len(verdict.blockers) <= (2 if root == "digest" else 1)
 
 
 def test_the_list_has_every_sample(untouched):
@@ -58,6 +60,10 @@ def test_an_order_notifies_only_after_its_charge(untouched):
         ("ship-1042", "label-1042", "child"),
         ("charge-1042", "notify-1042", "dependency"),
     }
+
+
+def test_the_step_job_has_polled(untouched):
+    assert untouched.flow("catalogue").root.deferrals == 3
 
 
 def test_the_crawl_keeps_moving(untouched):

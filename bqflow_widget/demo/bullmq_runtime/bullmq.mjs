@@ -3,11 +3,12 @@
 
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
+import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
 import { large, small, workers } from "../runtime/samples.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
-const { FlowProducer, Queue, Worker } = require("bullmq");
+const { FlowProducer, Queue, WaitingChildrenError, Worker } = require("bullmq");
 const Redis = require("ioredis");
 
 const connection = new Redis(Number(process.argv[3]), "127.0.0.1", { maxRetriesPerRequest: null });
@@ -33,11 +34,11 @@ async function strand(flow) {
   await producer.add({ ...flow, children: [child] });
 }
 
-async function add({ chain, flow = nested(chain), pause, remove, settles = {} }) {
+async function add({ chain, flow = nested(chain), pause, remove, addsChildren, settles = {} }) {
   if (flow.opts.jobId === "backup") return strand(flow);
   const queues = new Map(members(flow).map((job) => [job.opts.jobId, job.queueName]));
   if (pause) await queue(pause).pause();
-  await producer.add(flow);
+  await producer.add(addsChildren ? { ...flow, children: undefined } : flow);
   // As an eviction does. BullMQ's own removal would release the parent.
   if (remove) await connection.del(`bull:${queues.get(remove)}:${remove}`);
   for (const [id, state] of Object.entries(settles)) {
@@ -48,6 +49,7 @@ async function add({ chain, flow = nested(chain), pause, remove, settles = {} })
 for (const [name, concurrency] of Object.entries(workers)) {
   new Worker(name, handle, { connection, concurrency }).on("error", console.error);
 }
+startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildren: true });
 // The large flow goes first, so that its load does not show in the others' timelines.
 await add(large);
 await Promise.all(small.map(add));

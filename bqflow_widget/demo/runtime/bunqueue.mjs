@@ -2,7 +2,8 @@
 // The argument is the broker's TCP port.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
+import { DelayedError, FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
+import { startApplications } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
 import { large, small, workers } from "./samples.mjs";
 
@@ -55,6 +56,7 @@ for (const [queue, concurrency] of Object.entries(workers)) {
   const options = { connection, concurrency, batchSize: concurrency, pollTimeout: 1000 };
   new Worker(queue, handle, options).on("error", console.error);
 }
+startApplications({ Worker, DelayedError, connection });
 // The large flows go first, so that their load does not show in the others' timelines.
 await add(large);
 await settle(large);

@@ -39,6 +39,11 @@ const handlers = {
     return { sales: (region * 131 + shop * 17) % 500 };
   },
 
+  async download(job) {
+    await sleep({ north: 900, south: 1200, west: 700 }[job.data.item] ?? 120);
+    return { ok: true };
+  },
+
   region: async () => ({ shops: 100 }),
 
   async parse(job, run) {

@@ -78,6 +78,8 @@ export const large = {
   ]),
 };
 
+const summary = (n) => `digest-${String(n + 1).padStart(2, "0")}`;
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.
@@ -178,6 +180,29 @@ export const small = [
     settles: { gallery: "completed" },
   },
   {
+    // With `addsChildren`, its handler adds its own children in place of these.
+    flow: job("catalogue", "sync-catalogue", "catalogue", {
+      backoff: 200,
+      children: ["north", "south", "west"].map((item) =>
+        job(`catalogue-${item}`, "download", "downloads", { data: { item } }),
+      ),
+    }),
+    addsChildren: true,
+    settles: { catalogue: "completed" },
+  },
+  {
+    flow: job("digest", "send-digest", "reports", {
+      children: range(20).map((n) =>
+        job(summary(n), "summarise", "summaries", {
+          data: { document: `minutes-${n + 1}.pdf`, tokens: n % 7 === 2 ? 201_000 + n : 9_000 },
+        }),
+      ),
+    }),
+    settles: Object.fromEntries(
+      range(20).map((n) => [summary(n), n >= 14 || n % 7 === 2 ? "failed" : "completed"]),
+    ),
+  },
+  {
     flow: nightlyRun("monday", { orders: 30_000, refundsSchema: 1 }),
     settles: { "etl-monday": "completed" },
   },
@@ -208,6 +233,7 @@ export const workers = {
   builds: 2,
   campaigns: 1,
   crawler: 2,
+  downloads: 3,
   etl: 4,
   fetch: 200,
   imports: 1,
@@ -220,5 +246,6 @@ export const workers = {
   reports: 1,
   search: 1,
   shipping: 4,
+  transforms: 2,
   ...Object.fromEntries(examples.map((queue) => [`example-${queue}`, 1])),
 };

@@ -1,6 +1,6 @@
 """The chain of jobs that set a flow's duration."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from heapq import nlargest
 from itertools import groupby
@@ -18,7 +18,8 @@ from bqflow_widget.flow.timing.phases import (
     Timing,
     left_blocked,
 )
-from bqflow_widget.flow.wording import count, listed, named, span
+from bqflow_widget.flow.timing.waves import waves_of
+from bqflow_widget.flow.wording import count, listed, named, one_line, span
 
 _NO_TIME = timedelta()
 _STEPS_LISTED = 15
@@ -59,23 +60,39 @@ class Path(NamedTuple):
 def find_critical_path(analysis: Analysis) -> Path:
     timing = Timing(analysis.graph)
     chain = _PathFinder(analysis, timing).chain()
-    steps: list[Step] = []
+    lives = {job.key: timing.segments(job) for job in chain}
+    shares = dict.fromkeys(lives, _NO_TIME)
     totals = dict.fromkeys(PHASES, _NO_TIME)
     cursor = min((job.created_at for job in chain if job.created_at), default=None)
-    for job in chain:
-        segments = timing.segments(job)
-        share = _NO_TIME
-        for segment in segments:
-            since = cursor or segment.start
-            if segment.end > since:
+    for key, until in _turns(chain):
+        for segment in lives[key]:
+            since, end = cursor or segment.start, min(segment.end, until or segment.end)
+            if end > max(since, segment.start) or (end > since and not until):
                 totals["unknown"] += max(segment.start - since, _NO_TIME)
-                totals[segment.phase] += segment.end - max(segment.start, since)
-                share += segment.end - since
-                cursor = segment.end
-        steps.append(
-            Step(job.key, job.name, job.queue, job.state, share, *split(segments).values())
-        )
+                totals[segment.phase] += end - max(segment.start, since)
+                shares[key] += end - since
+                cursor = end
+    steps = [
+        Step(j.key, j.name, j.queue, j.state, shares[j.key], *split(lives[j.key]).values())
+        for j in chain
+    ]
     return Path(tuple(steps), totals, _summary(analysis, steps, totals))
+
+
+def _turns(chain: Sequence[Job]) -> Iterator[tuple[str, datetime | None]]:
+    """Whose time it is, and until when. Before each of its waves, it is a step job's."""
+    on_path = {job.key: job for job in chain}
+    entered: set[str] = set()
+    for job in chain:
+        above: list[tuple[str, datetime | None]] = []
+        child = job
+        while child.key not in entered and (parent := on_path.get(child.parent or "")):
+            entered.add(child.key)
+            if parent.deferrals and child.created_at:
+                above.append((parent.key, child.created_at))
+            child = parent
+        yield from reversed(above)
+        yield job.key, None
 
 
 def split(segments: Iterable[Segment]) -> dict[Phase, timedelta]:
@@ -101,11 +118,13 @@ class _PathFinder:
         self._to_blocker = self._after(blockers[0].keys[:1] if blockers else ())
 
     def chain(self) -> list[Job]:
-        job: Job | None = self._latest(self._graph.last_jobs)
+        ahead = [self._latest(self._graph.last_jobs)]
         chain: dict[str, Job] = {}
-        while job and job.key not in chain:
-            chain[job.key] = job
-            job = self._waited_for(job)
+        while ahead:
+            if (job := ahead.pop()).key not in chain:
+                chain[job.key] = job
+                waves = [self._latest(wave.jobs) for wave in waves_of(job, self._graph)]
+                ahead += waves or filter(None, [self._waited_for(job)])
         return [*reversed(chain.values())]
 
     def _after(self, keys: Iterable[str]) -> set[str]:
@@ -164,6 +183,13 @@ def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelt
             f"Of the {count(len(steps), 'job')} on the critical path, {named(jobs[longest.key])} "
             f"added the most: {span(longest.share)}."
         )
+    last = jobs[steps[-1].key]
+    if len(waves := waves_of(last, analysis.graph)) > 1:
+        now = analysis.snapshot.captured_at
+        each = [
+            f"{span((w.end or now) - w.start)} for {one_line(w.jobs[0].label, 40)}" for w in waves
+        ]
+        words.append(f"{named(last)} waited for {len(waves)} waves of children: {listed(each, 5)}.")
     if not analysis.complete:
         words.append("Part of the flow was not read, so another path may be longer.")
     return " ".join(words)

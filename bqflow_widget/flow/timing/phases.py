@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, READY, Job, Transition
+from bqflow_widget.flow.timing.waves import ONE_BATCH, Wave, waves_of
 
 Phase = Literal["dependencies", "delay", "worker", "running", "failed", "unknown"]
 PHASES: tuple[Phase, ...] = get_args(Phase)
@@ -27,13 +28,12 @@ _EARLIER_WAIT = "a delay or back-off, then a wait for a worker; only the last du
 _EARLIER_ATTEMPTS = "the broker keeps the times of the last attempt only"
 _NO_RELEASE = "the broker did not record when this job's dependencies let it go"
 _NO_RECORD = "the broker did not record this change of state"
+_EARLIER_STEPS = "earlier steps, and the waits before them; only the last run's start is kept"
 _RAN_BEFORE = "its children were added later, so it may have run already"
 
 _QUEUED = {*READY, "delayed"}
 _STARTED = {*FINISHED, "active"}
 _DECISIVE = {"failParentOnFailure", "continueParentOnFailure"}
-# The jobs of one batch get their creation times one by one.
-_ONE_BATCH = timedelta(seconds=1)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -209,10 +209,13 @@ class Timing:
             yield from _last_run(job, 1)
             return
         since = job.created_at
+        if job.deferrals:
+            yield from _steps(job, since, waves_of(job, self.graph))
+            return
         jobs = self.graph.jobs
         if earlier := self.graph.before(job.key):
             first = min(filter(None, (jobs[key].created_at for key in earlier)), default=since)
-            if first - since > _ONE_BATCH:
+            if first - since > ONE_BATCH:
                 yield _Mark(since, "unknown", note=_RAN_BEFORE)
                 since = first
         if earlier or job.state == BLOCKED:
@@ -228,6 +231,33 @@ class Timing:
         until = (job.started_at or job.finished_at if job.state in _STARTED else None) or self.now
         yield from (self._released if earlier else self._delay_then_worker)(job, since, until)
         yield from _last_run(job, 1)
+
+
+def _steps(job: Job, since: datetime, waves: Sequence[Wave]) -> Iterator[_Mark]:
+    """A step job's life, from the times of its children and the start of its last run."""
+    started = job.started_at
+    waited = [wave for wave in waves if not started or wave.start < started]
+    later = waves[len(waited) :]
+    ran_last = job.state in _STARTED
+    yield _Mark(since, "unknown", note=_EARLIER_STEPS)
+    for wave in waited:
+        yield _Mark(wave.added, "dependencies")
+        if wave.end is None or (started and wave.end > started):
+            break
+        # If each earlier run ended in a wave, none is unaccounted for after the last.
+        if wave is waited[-1] and job.deferrals + job.attempts <= len(waited) + (not ran_last):
+            yield _Mark(wave.end, "worker")
+        else:
+            yield _Mark(wave.end, "unknown", note=_EARLIER_STEPS)
+    if ran_last:
+        yield from _last_run(job, 1)
+    elif started and later:
+        yield _Mark(started, "running", _runs_so_far(job) + 1)
+        yield _Mark(later[-1].added, "dependencies")
+        if later[-1].end and job.state != BLOCKED:
+            yield _Mark(later[-1].end, "delay" if job.state == "delayed" else "worker")
+    elif started and job.state == "delayed" and all(wave.end for wave in waves):
+        yield _Mark(started, "delay")
 
 
 def left_blocked(job: Job) -> datetime | None:

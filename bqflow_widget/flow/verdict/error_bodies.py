@@ -17,10 +17,11 @@ _TOKEN = re.compile(
 )
 _TELLING = re.compile(
     r"(message|msg|code|type|reason|error|status|detail|title|description|summary|cause|kind"
-    r"|exception|errno|param|field|keyword|category|^path|^loc|^name|^tag)s?$",
+    r"|exception|errno|param|field|keyword|category|^path|^loc|^name|\btag)s?$",
     re.IGNORECASE,
 )
 _INCIDENTAL = re.compile(r"(^|_|-)(?i:id|url|uri)$|[a-z](Id|ID|Url)$|(?i:trace|stack|time|date)")
+_CONSTANT = re.compile(r"[A-Z]+(_[A-Z]+)+")
 _EMPTY = frozenset({"", "error", "null", "None", "undefined"})
 _DEEPEST = 3
 
@@ -63,10 +64,12 @@ def _telling(pairs: list[tuple[str, str]]) -> Iterator[str]:
     pairs = [pair for pair in pairs if pair[1] not in _EMPTY and not _INCIDENTAL.search(pair[0])]
     has_known_key = any(_TELLING.search(key) for key, _ in pairs)
     for key, value in pairs:
-        if _TELLING.search(key):
+        if key == "type" and "://" in value:
+            yield value.rsplit("/", 1)[1]  # RFC 9457 names a kind of problem by a URL.
+        elif _TELLING.search(key):
             is_code = value.lstrip("-").isdigit() and key.lower() not in ("path", "loc")
             yield f"code {value}" if is_code else value
         elif not has_known_key:
             yield f"{key}: {value}"
-        elif value.count(" ") > 1:
+        elif value.count(" ") > 1 or _CONSTANT.fullmatch(value):
             yield value

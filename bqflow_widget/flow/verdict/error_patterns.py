@@ -12,10 +12,13 @@ from bqflow_widget.flow.verdict.error_bodies import without_bodies
 MASK = "…"
 
 _SERVICE_PORTS = "22|25|465|587|1433|1521|3306|5432|5672|6379|9092|9200|11211|27017"
+_HTTP_STATUSES = "40[0-589]|41[035]|42[29]|50[0-4]"
 _DATA_NOUNS = (
     "user|username|customer|account|tenant|entry|value|input|file|object|blob|document|record|order"
     "|product|item|sku|email|address|recipient|title|slug|id|token|string|literal|received|got"
 )
+_COUNTED_NOUNS = "user|customer|account|order|item|record|id|row|line|page|job|position"
+_SCHEMA_NOUNS = "column|field|property|attribute|reading|constraint|index|variable|parameter"
 _FILE_TYPES = (
     "pdf|csv|tsv|txt|json|jsonl|xml|html|docx?|xlsx?|pptx?|zip|gz|tar|parquet|png|jpe?g|gif|webp"
     "|tiff?|heic|svg|mp[34]|mov|wav|webm|mkv|tmp|log|bin"
@@ -29,13 +32,15 @@ _PARTS = re.compile(
     rf"""
       (?P<quoted>
           (?: \b(?i:{_DATA_NOUNS})[ :=]{{1,2}}
-            | (?i:syntax\ for\ (?:type\ )?[\w ]{{1,30}}|base\ 10):\ )
+            | (?i:syntax\ for\ (?:type\ )?[\w ]{{1,30}}|base\ 10|to\ float):\ )
       ) (?: "[^"]{{1,200}}" | '[^']{{1,200}}' )
+    | (?P<numbered> \b(?i:{_COUNTED_NOUNS})\ ) \d+ \b
     | (?P<key>\)=) \( [^)]* \)
     | (?P<row>row\ contains\ ) \( .* \)
     | (?P<labelled> \b(?i:(?:request|trace|correlation|host)[ _-]?id)[>:= ]{{1,3}} )
         [\w+/=:.-]{{6,}}
-    | (?P<module> \b(?i:module|package)\ '[^'\d]{{1,200}}' )
+    | (?P<name> \b(?i:module|package)\ '[^'\d]{{1,200}}'
+        | \b(?i:{_SCHEMA_NOUNS})\ ["'`] [A-Za-z_.]+ \d{{1,2}} [A-Za-z_.]* ["'`] )
     | \b[a-z][a-z0-9+]{{1,15}}://{_PATH_END} | \barn:aws{_PATH_END}
     | (?<![\w.+-]) [\w.+-]+ @ [\w-]+ (?:\.[\w-]+)+
     | (?<![\w.-]) (?: \d{{1,3}}(?:\.\d{{1,3}}){{3}} | (?:[a-z0-9-]+\.)+(?:{_DOMAINS}) )
@@ -48,8 +53,8 @@ _PARTS = re.compile(
     | (?P<code>
           \b (?i: status(?:\ ?code)? | (?:error|exit|response)?_?code | errno | error | err | signal
                 | sqlstate | http(?:/[\d.]+|error)? | returned | respon(?:se|ded)(?:\ with)?
-                | exited(?:\ with)? )
-              \W{{0,3}} -? (?: \d{{1,6}} | 0x[0-9a-fA-F]{{1,8}} | \d[0-9A-Z]{{4}} )
+                | answered | replied | (?:exited|failed)(?:\ with)? )
+              \W{{0,3}} -? (?: \d{{1,8}} | 0x[0-9a-fA-F]{{1,8}} | \d[0-9A-Z]{{4}} )
               \b (?![.:-]\d)
         | (?: ^ | (?<=[(\[]) | (?<=:\ ) ) [45]\d\d \b (?![.:-]\d)
         | (?: ^ | (?<=^\() ) \d{{1,5}} (?=,\ |\ [A-Z_]{{4}}|\ \(\w{{5}}\))
@@ -57,6 +62,8 @@ _PARTS = re.compile(
         | \b (?: (?:ORA|PLS|TNS|NJS)-\d{{3,5}} | (?:E|P|TS|AADSTS|PGRST)\d{{3,6}} ) \b
         | \b (?i: s3 | ec2 | utf-?\d+ | sha-?\d+ | md5 | x509 | ipv[46] | oauth2 | base64 | h26\d
                 | u?int\d\d? | float\d\d | http2 ) \b
+        | (?<=\ ) (?:{_HTTP_STATUSES}) (?= [.,;:)]? (?:$|\ (?:from|for|on|at|while)\b) )
+        | \b [A-Za-z_]+ _v\d\d? \b
         | :(?:{_SERVICE_PORTS}) \b
       )
     | \b (?: [^\W\d]*\d\w* | [a-f]{{8,}}\b | [a-z]{{2,5}}_(?=\w*[A-Z]\w*[A-Z])[A-Za-z]{{12,}}\b )
@@ -64,7 +71,7 @@ _PARTS = re.compile(
     re.VERBOSE,
 )
 _RUN = re.compile(f"{MASK}(?:[-_.,:/+=]{{0,2}}{MASK})+")
-_PREFIXES = ("quoted", "key", "row", "labelled")
+_PREFIXES = ("quoted", "numbered", "key", "row", "labelled")
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +81,7 @@ def pattern_of(text: str) -> str:
 
 
 def _masked(part: re.Match[str]) -> str:
-    if part["code"] or part["module"]:
+    if part["code"] or part["name"]:
         return part[0]
     before = next(filter(None, map(part.group, _PREFIXES)), "")
     return before + MASK

@@ -1,5 +1,9 @@
 """Handlers that add children as they go, poll, fail several times or give up."""
 
+from datetime import timedelta
+
+import pytest
+
 import bqflow_widget as bq
 from tests.support.bullmq import node
 from tests.support.bunqueue import eventually
@@ -53,6 +57,45 @@ def test_the_unserved_child_of_an_active_parent_holds_the_flow(bull):
     flow = bull.connect().flow("P", "q")
     assert (flow.why().status, flow.why().blockers[0].cause) == ("stuck", "paused")
     assert not flow.findings
+
+
+TWO_WAVES = """
+    const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
+    worker("download", (job) => sleep(job.data.n * 60), { concurrency: 2 });
+    if (served) worker("transform", async () => {});
+    await worker("q", async (job, token) => {
+        const step = job.data.step ?? 0;
+        const name = ["download", "transform"][step];
+        if (!name) return;
+        await sleep(40);
+        const parent = { id: job.id, queue: job.queueQualifiedName };
+        await queue(name).pause();
+        for (const n of [1, 2]) await queue(name).add(name, { n }, { jobId: name + n, parent });
+        await job.updateData({ step: step + 1 });
+        await job.moveToWaitingChildren(token);
+        await queue(name).resume();
+        throw new bullmq.WaitingChildrenError();
+    }).waitUntilReady();
+"""
+
+
+@pytest.mark.parametrize("state", ["completed", "waiting-children"])
+def test_the_critical_path_goes_through_each_wave(bull, state):
+    bull.add(node("P"))
+    bull.js(TWO_WAVES, served=state == "completed")
+    eventually(lambda: bull.js("return (await job('q', 'P')).data.step") == 2)
+    bull.until("P", state)
+    flow = bull.connect().flow("P", "q")
+    path = flow.critical_path()
+    download, transform, parent = path
+    assert (download.name, transform.name, parent.name) == ("download", "transform", "P")
+    assert "waited for 2 waves of children" in path.summary
+    # The parent's own steps are not laid on its children.
+    last = flow.jobs[transform.key]
+    assert transform.share == (last.finished_at or flow.captured_at) - last.created_at
+    assert parent.share >= timedelta(milliseconds=70) <= parent.dependencies
+    assert sum((step.share for step in path), timedelta()) == path.duration
+    assert (flow.root.deferrals, flow.findings) == (2, ())
 
 
 def test_every_attempt_and_its_worker_are_kept(bull, tmp_path):

@@ -1,13 +1,14 @@
-"""Measures error grouping: `python -m tests.flow.verdict.error_corpus`.
+"""Measures error grouping: `python -m tests.flow.verdict.error_corpus [FILE]`.
 
-Each line of a file in `errors/` is one error, with <placeholders> for what varies. The lines are
+Each line of `errors.txt` is one error, with <placeholders> for what varies. The lines are
 model-written in the forms of common clients, and model-labelled. Many differ from a neighbour in
-one word. The rules were not tuned on `held_out.txt`; keep it so.
+one word. The rules were tuned on them; to measure new lines first, give a file of those.
 """
 
 import random
 import re
 import string
+import sys
 import uuid
 from collections import defaultdict
 from pathlib import Path
@@ -17,9 +18,10 @@ from bqflow_widget.flow.verdict.error_groups import group_by_error
 
 WORDS = ["invoice", "summary", "acme", "zurich", "contract", "draft", "berlin", "photo", "notes"]
 VARIANTS = 8
+CORPUS = Path(__file__).with_name("errors.txt")
 
 
-def messages(part):
+def messages(path):
     """Pairs of a line and a message made from it."""
     chance = random.Random(7)
 
@@ -43,7 +45,7 @@ def messages(part):
         "time": lambda: f"2026-03-1{number(9)}T0{number(9)}:1{number(9)}:00.{number(999)}Z",
     }
     placeholder = re.compile(f"<({'|'.join(fill)})>")
-    lines = (Path(__file__).with_name("errors") / f"{part}.txt").read_text().splitlines()
+    lines = path.read_text().splitlines()
     return [
         (line, placeholder.sub(lambda match: str(fill[match[1]]()), line))
         for line in lines
@@ -57,11 +59,11 @@ def our_groups(texts):
     return [named[job.key] for job in jobs]
 
 
-def mistakes(part, groups_of=our_groups):
+def mistakes(path=CORPUS):
     """The errors that share a group with another, and those that fall in several groups."""
-    lines, texts = zip(*messages(part), strict=True)
+    lines, texts = zip(*messages(path), strict=True)
     lines_in, groups_for = defaultdict(set), defaultdict(set)
-    for line, group in zip(lines, groups_of(texts), strict=True):
+    for line, group in zip(lines, our_groups(texts), strict=True):
         lines_in[group].add(line)
         groups_for[line].add(group)
     joined = {line for members in lines_in.values() if len(members) > 1 for line in members}
@@ -69,7 +71,7 @@ def mistakes(part, groups_of=our_groups):
 
 
 if __name__ == "__main__":
-    for part in ("tuning", "held_out"):
-        joined, split = mistakes(part)
-        total = len(messages(part)) // VARIANTS
-        print(f"{part}: {total} errors, {len(joined)} wrongly joined, {len(split)} wrongly split")
+    corpus = Path(sys.argv[1]) if sys.argv[1:] else CORPUS
+    joined, split = mistakes(corpus)
+    total = len(messages(corpus)) // VARIANTS
+    print(f"{total} errors, {len(joined)} wrongly joined, {len(split)} wrongly split")

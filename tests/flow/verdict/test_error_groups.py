@@ -14,8 +14,11 @@ def failed(*errors):
     return [Job(key=f"j{n}", id=f"j{n}", state="failed", error=e) for n, e in enumerate(errors)]
 
 
-def test_no_error_of_the_tuning_corpus_is_joined_or_split():
-    assert mistakes("tuning") == ([], [])
+def test_no_errors_are_joined_and_only_plain_words_split_one():
+    joined, split = mistakes()
+    assert joined == []
+    assert len(split) == 11
+    assert all("<word>" in line or "<b62>" in line for line in split)
 
 
 def test_a_group_has_one_id_whatever_else_failed():

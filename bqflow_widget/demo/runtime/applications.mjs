@@ -1,0 +1,82 @@
+// The samples that need more of a broker's client than a handler gets: a step job, and a batch
+// that two named workers share. `client` has that broker's classes and connection.
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+const WAVES = [
+  { name: "download", queue: "downloads", items: ["north", "south", "west"] },
+  { name: "transform", queue: "transforms", items: ["prices", "stock"] },
+];
+
+/** BullMQ's "process step jobs": add a wave of children, wait for it, and go on. */
+function addInWaves({ Queue, WaitingChildrenError, connection }) {
+  return async (job, token) => {
+    for (let step = job.data.step ?? 0; step < WAVES.length; step++) {
+      await sleep(300);
+      const { name, queue, items } = WAVES[step];
+      const parent = { id: job.id, queue: job.queueQualifiedName };
+      const opts = (item) => ({ jobId: `${job.id}-${item}`, parent });
+      await new Queue(queue, { connection }).addBulk(
+        items.map((item) => ({ name, data: { item }, opts: opts(item) })),
+      );
+      await job.updateData({ step: step + 1 });
+      await job.updateProgress({ step: name, of: WAVES.length });
+      if (await job.moveToWaitingChildren(token)) throw new WaitingChildrenError();
+    }
+    await sleep(100);
+    return { waves: WAVES.length };
+  };
+}
+
+/** Bunqueue gives no children to a running job, so there the step job polls. */
+function poll({ DelayedError }) {
+  let polls = 0;
+  return async (job) => {
+    await sleep(100);
+    await job.log(`Asking whether the catalogue is indexed (${++polls})`);
+    if (polls <= 3) throw new DelayedError();
+    return { polls };
+  };
+}
+
+function apiError(message, job) {
+  const error = { type: "invalid_request_error", message };
+  const request = `req_011C${Buffer.from(job.id).toString("hex")}`;
+  return new Error(`400 ${JSON.stringify({ type: "error", error, request_id: request })}`);
+}
+
+/** The second worker joins for the last six jobs, with a key that is out of credit at first. */
+function startSummarisers({ Worker, connection }) {
+  const start = (name, handler) =>
+    new Worker("summaries", handler, { connection, name, batchSize: 1 }).on("error", console.error);
+  const summarise = async (job) => {
+    await sleep(40);
+    const { tokens } = job.data;
+    if (tokens > 200_000) {
+      throw apiError(`prompt is too long: ${tokens} tokens > 200000 maximum`, job);
+    }
+    return { words: 120 };
+  };
+  let [taken, refused, allRefused] = [0, 0];
+  start("summariser-a", async (job) => {
+    if (++taken === 14) {
+      start("summariser-b", async (other) => {
+        if (++refused > 6) return summarise(other);
+        await sleep(20);
+        if (refused === 6) allRefused();
+        throw apiError("credit balance is too low", other);
+      });
+      await new Promise((resolve) => {
+        allRefused = resolve;
+      });
+    }
+    return summarise(job);
+  });
+}
+
+export function startApplications(client) {
+  const { Worker, connection, addsChildren } = client;
+  const step = addsChildren ? addInWaves(client) : poll(client);
+  new Worker("catalogue", step, { connection }).on("error", console.error);
+  startSummarisers(client);
+}
