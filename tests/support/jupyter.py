@@ -24,6 +24,7 @@ import pytest
 from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect, sync_playwright
 
+import bqflow_widget
 from bqflow_widget.demo.process import LOOPBACK, free_ports, running
 from tests.support.bunqueue import eventually
 
@@ -211,6 +212,8 @@ def running_jupyter(**environment):
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
         own = {
+            # Kernels run the code under test, even if another checkout is the installed one.
+            "PYTHONPATH": str(Path(bqflow_widget.__file__).parents[1]),
             "JUPYTER_TOKEN": token,
             "JUPYTER_CONFIG_DIR": str(folder / "config"),
             "JUPYTER_DATA_DIR": str(folder / "data"),
