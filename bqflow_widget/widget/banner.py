@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.verdict.expiry import expiring
-from bqflow_widget.flow.wording import named, one_line, tally
+from bqflow_widget.flow.wording import count, named, one_line, tally
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget.messages import Banner, Expiry, Line
+from bqflow_widget.widget.session import Outdated
 
 _MOST_LINES = 30
 _LONGEST_LINE = 600
 
 
-def banner_model(analysis: Analysis, read_at: float | None) -> Banner:
+def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated | None) -> Banner:
     """`read_at` starts the countdown. A recording has none."""
     verdict, findings = analysis.verdict, analysis.findings
 
@@ -22,15 +23,20 @@ def banner_model(analysis: Analysis, read_at: float | None) -> Banner:
         return {"code": one_line(code, 40), "severity": severity, "message": message, "key": key}
 
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
+    gone = bool(outdated and outdated.gone)
+    counts = tally(verdict.counts, " · ")
+    if tolerated := len(analysis.tolerated):
+        counts += f" · {count(tolerated, 'failure')} tolerated"
     return {
-        "status": verdict.status,
-        "tone": STATUSES[verdict.status],
+        "status": "gone" if gone else verdict.status,
+        "tone": "grey" if outdated else STATUSES[verdict.status],
+        "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
-        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
+        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy and not gone else "",
         "remedy_has_button": bool(remedy and remedy.action and read_at),
-        "counts": tally(verdict.counts, " · "),
+        "counts": counts,
         "incomplete": not analysis.complete,
-        "expiry": _expiry(analysis, read_at),
+        "expiry": None if gone else _expiry(analysis, read_at),
         "blockers": [
             line(one.cause, "", one.message, one.keys) for one in verdict.blockers[:_MOST_LINES]
         ],

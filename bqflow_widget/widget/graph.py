@@ -1,17 +1,17 @@
 """Keeps the banner and the canvas in step with the session, and acts on their clicks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.job import ABSENT
 from bqflow_widget.flow.wording import count
 from bqflow_widget.view.cards import card_of
 from bqflow_widget.view.folding import Folded, Node
 from bqflow_widget.view.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from bqflow_widget.view.styles import STATES, Tone
 from bqflow_widget.widget.banner import banner_model
-from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, State
+from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, Mark, State
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
@@ -19,16 +19,21 @@ from bqflow_widget.widget.session import Session
 class GraphPanel:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
-        self._drawn: tuple[object, object] = (None, None)
+        self._drawn: tuple[object, object, object] = (None, None, None)
+        self._folds = 0
         screen.commands(
-            select=self._select, show=self._show, open_group=session.open_group, fold=session.fold
+            select=self._select, show=self._show, open_group=session.open_group, fold=self._fold
         )
-        session.watch(["flow", "folded", "selected"], self._draw)
+        session.watch(["flow", "folded", "selected", "outdated"], self._draw)
 
     def _select(self, key: str) -> None:
         flow = self._session.flow
         if flow and key in flow.jobs:  # A live flow may have lost it since it was drawn.
             self._session.selected = key
+
+    def _fold(self) -> None:
+        self._folds += 1
+        self._session.fold()
 
     def _show(self, key: str) -> None:
         with self._session.hold_trait_notifications():
@@ -43,16 +48,17 @@ class GraphPanel:
             return
         analysis = analysis_of(flow)
         changes: State = {"selected": session.selected}
-        if flow is not self._drawn[0]:
-            changes["banner"] = banner_model(analysis, session.read_at if session.broker else None)
+        if flow is not self._drawn[0] or session.outdated != self._drawn[2]:
+            read_at = session.read_at if session.broker else None
+            changes["banner"] = banner_model(analysis, read_at, session.outdated)
         if flow is not self._drawn[0] or folded is not self._drawn[1]:
-            changes["graph"] = _graph(analysis, folded, session)
+            changes["graph"] = _graph(analysis, folded, session, self._folds)
         self._screen.show(**changes)
-        self._drawn = flow, folded
+        self._drawn = flow, folded, session.outdated
 
 
-def _graph(analysis: Analysis, folded: Folded, session: Session) -> Graph:
-    jobs, layout = analysis.graph.jobs, lay_out(folded)
+def _graph(analysis: Analysis, folded: Folded, session: Session, folds: int) -> Graph:
+    layout = lay_out(folded)
     blockers = analysis.verdict.blockers
     blocking = {key for blocker in blockers if blocker.needs_person for key in blocker.keys}
     snapshot = analysis.snapshot
@@ -60,9 +66,10 @@ def _graph(analysis: Analysis, folded: Folded, session: Session) -> Graph:
     left_out = folded.links_left_out
     return {
         "opened": session.opened,
+        "folds": folds,
         "can_fold": session.can_fold,
         "nodes": [
-            _node(node, layout.corners[node.id], jobs, blocking, asked) for node in folded.nodes
+            _node(node, layout.corners[node.id], analysis, blocking, asked) for node in folded.nodes
         ],
         "links": [
             GraphLink(
@@ -83,10 +90,11 @@ def _graph(analysis: Analysis, folded: Folded, session: Session) -> Graph:
 def _node(
     node: Node,
     corner: tuple[float, float],
-    jobs: Mapping[str, Job],
+    analysis: Analysis,
     blocking: Collection[str],
     asked: str | None,
 ) -> GraphNode:
+    jobs = analysis.graph.jobs
     card = card_of(node, jobs)
     job = None if node.is_group else jobs[node.id]
     bar: list[tuple[Tone, float]] = []
@@ -95,7 +103,13 @@ def _node(
         bar = [(STATES[state].tone, round(share, 1)) for state, share in reversed(shares)]
     elif job and job.state == "active" and 0 < job.progress <= 100:
         bar = [(card.tone, job.progress)]
-    blocks = any(key in blocking for key in node.members)
+    mark: Mark = "asked for" if node.id == asked else ""
+    if any(key in blocking for key in node.members):
+        mark = "blocker"
+    elif analysis.tolerated and {
+        key in analysis.tolerated for key in node.members if jobs[key].has_failed
+    } == {True}:
+        mark = "tolerated"
     return {
         "id": node.id,
         "above": node.above,
@@ -109,6 +123,6 @@ def _node(
         "status": card.status,
         "tone": card.tone,
         "description": card.description,
-        "mark": "blocker" if blocks else "asked for" if node.id == asked else "",
+        "mark": mark,
         "bar": bar,
     }

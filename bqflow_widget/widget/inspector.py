@@ -1,12 +1,16 @@
 """Shows the selected job, and asks the broker for what a flow does not hold."""
 
+import time
+
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.job import ABSENT, Job
-from bqflow_widget.widget.inspector_model import inspector_model
+from bqflow_widget.widget.inspector_model import departed_model, inspector_model
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
+
+LOG_SECONDS = 2.0
 
 
 class Inspector:
@@ -14,6 +18,8 @@ class Inspector:
         self._session, self._screen = session, screen
         self.reader = session.runner()
         self._asked: tuple[object, ...] = (None,)
+        self._asked_at = 0.0
+        self._failed_to_read = False
         self._details: JobDetails | None = None
         self._why_no_details = ""
         session.watch(["flow", "selected"], self._follow)
@@ -21,16 +27,23 @@ class Inspector:
     def _follow(self) -> None:
         job = self._session.job
         # Not for every live change: a job that reports progress would use up the request budget.
-        asked = (job.key, job.state, job.attempts, self._session.loads) if job else (None,)
-        if asked != self._asked:
+        loads = self._session.loads
+        asked = (job.key, job.state, job.attempts, job.finished_at, loads) if job else (None,)
+        if asked != self._asked or (job and self._is_due(job)):
             if asked[0] != self._asked[0]:
                 self._details = None
             self._asked = asked
             self._ask(job)
         self._draw()
 
+    def _is_due(self, job: Job) -> bool:
+        """A log line has no event, so a running job's log is read as Live reads the flow."""
+        wanted = job.state == "active" or self._failed_to_read
+        return wanted and not self.reader.busy and time.monotonic() > self._asked_at + LOG_SECONDS
+
     def _ask(self, job: Job | None) -> None:
         broker = self._session.broker
+        self._asked_at, self._failed_to_read = time.monotonic(), False
         self.reader.cancel()
         if job and job.state in ABSENT:
             self._details, self._why_no_details = None, "The job could not be read."
@@ -51,6 +64,7 @@ class Inspector:
 
     def _failed(self, error: Exception) -> None:
         self._details, self._why_no_details = None, explain(error)
+        self._failed_to_read = True
         self._draw()
 
     def _draw(self) -> None:
@@ -58,4 +72,6 @@ class Inspector:
         model = None
         if flow and job:
             model = inspector_model(analysis_of(flow), job, self._details, self._why_no_details)
+        elif self._session.departed:
+            model = departed_model(self._session.departed)
         self._screen.show(inspector=model)

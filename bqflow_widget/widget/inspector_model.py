@@ -7,6 +7,7 @@ from typing import Any
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
+from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
@@ -49,13 +50,31 @@ def inspector_model(
     return {
         "key": job.key,
         "name": one_line(job.label, 120),
-        "state": f"{look.symbol} {job.state}",
+        "state": f"{look.symbol} {look.word}",
         "tone": look.tone,
-        "subtitle": one_line(" · ".join(filter(None, [job.queue, job.id])), 200),
+        "subtitle": _subtitle(job),
         "error": _safe(job.error or job.pending_failure or ""),
         "why": _why(analysis, job),
         "sections": sections,
     }
+
+
+def departed_model(job: Job) -> Inspector:
+    cause = "It was removed or detached. No other job has been selected in its place."
+    return {
+        "key": job.key,
+        "name": one_line(job.label, 120),
+        "state": "left this flow",
+        "tone": "grey",
+        "subtitle": _subtitle(job),
+        "error": "",
+        "why": {"title": "What is known", "cause": cause, "evidence": [], "remedies": []},
+        "sections": [],
+    }
+
+
+def _subtitle(job: Job) -> str:
+    return one_line(" · ".join(filter(None, [job.queue, job.id])), 200)
 
 
 def _section(
@@ -87,21 +106,35 @@ def _safe(text: str) -> str:
 def _why(analysis: Analysis, job: Job) -> Why | None:
     blocker = next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
     evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
-    remedies = []
-    if blocker:
+    title, cause, remedies = "What is known", "", []
+    if job.key in analysis.tolerated:
+        title, cause = "Why it holds nothing up", _tolerance(analysis, job)
+    elif blocker:
+        title = "Why it holds the flow up"
+        if blocker.cause != "failed":  # Its error stands above.
+            cause = blocker.message.rstrip(".") + "."
         evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
         # Among jobs that share a cause, the remedy for a neighbour is not this job's.
         others = set(blocker.keys) - {job.key}
         remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
         if not any(remedy.action for remedy in remedies):
             remedies = list(blocker.remedies)
-    if not evidence and not remedies:
+    if not (cause or evidence or remedies):
         return None
     return {
-        "title": "Why it holds the flow up" if blocker else "What is known",
+        "title": title,
+        "cause": one_line(cause, _LONGEST_FACT),
         "evidence": [one_line(fact, _LONGEST_FACT) for fact in evidence[:_MOST_ITEMS]],
         "remedies": [one_line(remedy.text, _LONGEST_FACT) for remedy in remedies[:_MOST_ITEMS]],
     }
+
+
+def _tolerance(analysis: Analysis, job: Job) -> str:
+    parent = analysis.graph.jobs.get(job.parent or "")
+    if parent and tolerates_failure(job):
+        policy = " and ".join(job.policies)
+        return f"Its failure is tolerated: with {policy}, {named(parent)} runs without its result."
+    return "Its failure is tolerated: the flow does not wait for it."
 
 
 def _stack(job: Job) -> Iterator[Section]:
@@ -195,7 +228,8 @@ def _timeline(job: Job) -> Section:
     facts = []
     for step in job.timeline[-_MOST_FACTS:]:
         attempt = f"attempt {step.attempt}" if step.attempt else ""
-        said = [step.state, attempt, step.worker, step.error and one_line(step.error)]
+        state = STATES[step.state].word if step.state in STATES else step.state
+        said = [state, attempt, step.worker, step.error and one_line(step.error)]
         facts.append((_time(step.at), " · ".join(filter(None, said))))
     cut = not job.timeline_complete or len(facts) < len(job.timeline)
     note = "Times are in UTC." + " Some steps are not known." * cut

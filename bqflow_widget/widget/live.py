@@ -6,15 +6,18 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, timedelta
 
+from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import one_line, tally
 from bqflow_widget.protocols.reading import Event
+from bqflow_widget.reading.reload import has_vanished
+from bqflow_widget.view.cards import aside_of
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
-from bqflow_widget.widget.session import Session, analysed
+from bqflow_widget.widget.session import GONE, Outdated, Session, analysed
 
 MOST_EVENTS = 12
 _RATE_SECONDS = 10
@@ -27,10 +30,8 @@ class Live:
         self._watch: Watch | None = None
         self._runner = session.runner()
         self._screens: set[str] = set()
-        self._abandoned = False
         self._connection: messages.Connection = "connecting"
         self._problem = ""
-        self._checked_at = 0.0
         self._since = time.monotonic()
         self._events: deque[messages.LiveEvent] = deque(maxlen=MOST_EVENTS)
         self._finishes: deque[tuple[float, int]] = deque()
@@ -45,15 +46,15 @@ class Live:
 
     def _shown(self, view: str) -> None:
         self._screens.add(view)
-        if self._abandoned:
-            self._abandoned = False
+        if self._session.abandoned:
+            self._session.abandoned = False
             self._restart()
 
     def _gone(self, view: str) -> None:
         """A cell that is run again leaves its old explorer behind, which must not keep reading."""
         self._screens.discard(view)
         if not self._screens:
-            self._abandoned = True
+            self._session.abandoned = True
             self._stop()
 
     def _forget(self, _: object) -> None:
@@ -65,7 +66,7 @@ class Live:
         session = self._session
         with session.lock:
             self._stop()
-            wanted = self._session.live and not self._abandoned and not session.closed
+            wanted = session.live and not session.abandoned and not session.closed
             if wanted and session.broker and session.flow:
                 watch = self._watch = session.broker.watch(session.flow)
                 self._connection, self._problem = "connecting", ""
@@ -91,8 +92,11 @@ class Live:
             return
         self._connection = "connected" if update.connected else "lost"
         self._problem = one_line(update.problem or "", 300)
-        if update.connected:
-            self._checked_at = time.time()
+        if not update.connected:
+            session.mark_outdated(Outdated(self._problem))
+        elif has_vanished(analysis_of(update.flow).snapshot):
+            session.mark_outdated(GONE)  # The last reading stays: it is all the evidence there is.
+        else:
             self._count_finishes(update)
             session.update(update.flow)
         latest = update.events[-MOST_EVENTS:]
@@ -116,15 +120,15 @@ class Live:
             self._finishes.popleft()
 
     def _draw(self) -> None:
-        flow = self._session.flow
+        flow, is_current = self._session.flow, self._session.outdated is None
         seconds = min(_RATE_SECONDS, max(1, time.monotonic() - self._since))
         rate = sum(number for _, number in self._finishes) / seconds
         live: messages.Live = {
             "on": self._session.live and flow is not None,
             "connection": self._connection,
-            "problem": self._problem,
-            "checked_at": max(self._checked_at, self._session.read_at) if flow else None,
-            "rate": f"{rate:,.1f} jobs/s" if self._connection == "connected" else "",
+            "problem": self._problem if is_current else "",
+            "checked_at": self._session.read_at if flow else None,
+            "rate": f"{rate:,.1f} jobs/s" if is_current and self._connection == "connected" else "",
             "counts": tally(flow.why().counts, " · ") if flow and self._session.live else "",
             "events": list(reversed(self._events)),
         }
@@ -143,11 +147,12 @@ def _is_finished(job: Job | None) -> bool:
 
 
 def _event(event: Event, update: Update) -> messages.LiveEvent:
-    job = update.flow.jobs.get(event.key)
+    job, look = update.flow.jobs.get(event.key), STATES.get(event.kind)
     return {
         "key": event.key,
         "name": one_line(job.label if job else event.key, 30),
-        "kind": one_line(event.kind, 30),
-        "tone": STATES[event.kind].tone if event.kind in STATES else "grey",
-        "time": event.at.astimezone(UTC).strftime("%H:%M:%S"),
+        "id": aside_of(job) if job and job.label != job.id else "",
+        "kind": look.word if look else one_line(event.kind, 30),
+        "tone": look.tone if look else "grey",
+        "time": event.at.astimezone(UTC).strftime("%H:%M:%S UTC"),
     }

@@ -52,7 +52,7 @@ def folded(summary: object, content: object) -> Markup:
 
 def state_badge(state: str) -> Markup:
     look = STATES[state]
-    return tag("span", f"{look.symbol} {state}", classes=f"bqf-badge bqf-{look.tone}")
+    return tag("span", f"{look.symbol} {look.word}", classes=f"bqf-badge bqf-{look.tone}")
 
 
 def facts(pairs: Iterable[tuple[object, object]]) -> Markup:

@@ -12,6 +12,7 @@ from bqflow_widget.view.timing_chart import Row, Style
 from bqflow_widget.widget.recent import Recent
 
 Connection = Literal["connecting", "connected", "lost"]
+Mark = Literal["", "blocker", "tolerated", "asked for"]
 Filter = Literal["name", "status", "queue", "age"]
 
 
@@ -36,6 +37,7 @@ class Work(TypedDict):
 class LiveEvent(TypedDict):
     key: str
     name: str
+    id: str
     kind: str
     tone: Tone
     time: str
@@ -70,6 +72,7 @@ class Line(TypedDict):
 class Banner(TypedDict):
     status: str
     tone: Tone
+    outdated: str  # Why the flow could not be read again.
     headline: str
     remedy: str
     remedy_has_button: bool
@@ -95,7 +98,7 @@ class GraphNode(TypedDict):
     status: str
     tone: Tone
     description: str
-    mark: Literal["", "blocker", "asked for"]
+    mark: Mark
     bar: list[tuple[Tone, float]]  # In percent: a job's progress, or a group's states.
 
 
@@ -108,6 +111,7 @@ class GraphLink(TypedDict):
 
 class Graph(TypedDict):
     opened: int  # Changes when another flow is opened, and not when the same one is read again.
+    folds: int  # Counts the uses of Fold.
     nodes: list[GraphNode]
     links: list[GraphLink]
     node_size: tuple[float, float]
@@ -137,6 +141,7 @@ class Section(TypedDict):
 
 class Why(TypedDict):
     title: str
+    cause: str
     evidence: list[str]
     remedies: list[str]
 

@@ -17,13 +17,23 @@ _LONGEST_TEXT = 2048
 
 
 def answer_searches(session: Session, screen: Screen) -> None:
-    def find(request: str, text: str, start: int) -> None:
-        jobs = matching(session.flow.jobs.values() if session.flow else (), text)
+    def find(request: str, text: str, start: int, group: str | None = None) -> None:
+        jobs = matching(_candidates(session, group, text), text)
         rows = [job_row(job) for job in jobs[start : start + PAGE]]
         page = Found(request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
         screen.tell(found=page)
 
     screen.commands(find=find)
+
+
+def _candidates(session: Session, group: str | None, text: str) -> Iterable[Job]:
+    """A group lists the siblings that it stands for, and a search looks below them too."""
+    if session.flow is None or session.folded is None:
+        return ()
+    jobs = session.flow.jobs
+    if (node := next((one for one in session.folded.nodes if one.id == group), None)) is None:
+        return jobs.values()
+    return [jobs[key] for key in (node.members if text or len(node.heads) == 1 else node.heads)]
 
 
 def matching(jobs: Iterable[Job], text: str) -> list[Job]:

@@ -4,19 +4,30 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.links import TOOLS, Tool
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.lock import StateLock
 from bqflow_widget.widget.runner import Observable, Runner, Work, explain
+
+
+class Outdated(NamedTuple):
+    """Why the flow on screen could not be read again."""
+
+    message: str
+    gone: bool = False
+
+
+GONE = Outdated("This flow is no longer on the broker.", gone=True)
 
 
 class Session(Observable):
@@ -32,6 +43,7 @@ class Session(Observable):
         Folded, allow_none=True, help="The graph's nodes as they are drawn."
     )
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
+    outdated = traitlets.Instance(Outdated, allow_none=True)
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
     loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
@@ -51,6 +63,11 @@ class Session(Observable):
         self.closed = False
         self.read_at = time.time()
         """When `flow` arrived, by this machine's clock."""
+        self.departed: Job | None = None
+        """The job that was selected when it left the flow."""
+        self.abandoned = False
+        """Every view has gone, as when the cell is run again, so nothing is read unasked."""
+        self._outage_error = ""
         self._folding: Folding | None = None
         self._live_until_done = False
         self._owns_broker = owns_broker
@@ -91,6 +108,7 @@ class Session(Observable):
                     job_id, queue, self._max_jobs, progress=progress, cancel=cancel
                 ),
                 lambda flow: self.show(flow, select=select, tool=tool),
+                self.report,
             )
             self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool)
 
@@ -106,25 +124,32 @@ class Session(Observable):
                     "Refreshing",
                     lambda progress, cancel: broker.refresh(flow, progress=progress, cancel=cancel),
                     self._refreshed,
+                    self._not_refreshed,
                 )
 
     def follow(self) -> None:
         """After a write: reads the flow again, and is live at least until it is done."""
         with self.lock:
             self.refresh()
-            if not self.live:
-                self.live = self._live_until_done = True
+            self.stay_live_until_done()
+
+    def stay_live_until_done(self) -> None:
+        if not self.live:
+            self.live = self._live_until_done = True
 
     def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
         """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
         analysis = analysis_of(flow)
-        selected = select if select and select in flow.jobs else first_selection(flow)
+        asked = _key_in(flow, select) if select else None
+        selected = asked or first_selection(flow)
         with self.lock, self.hold_trait_notifications():
             self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
             self.read_at = time.time()
             self.opened += 1
             self.loads += 1
-            self.flow = flow
+            self.flow, self.outdated, self.departed = flow, None, None
+            if select and not asked:
+                self.error = _no_such_node(select)
             self.folded = self._folding.view
             self.selected = selected
             self.tool = tool or self.tool
@@ -133,10 +158,23 @@ class Session(Observable):
         """Replaces the flow by a newer reading of it."""
         with self.lock, self.hold_trait_notifications():
             self.read_at = time.time()
-            self.flow = flow
-            if self.selected not in flow.jobs:
-                self.selected = first_selection(flow)
+            job, self.flow = self.job, flow
+            # With another job in its place, the same clicks would act on that one.
+            if job and job.key not in flow.jobs:
+                self.departed, self.selected = job, None
+            self.mark_outdated(None)
             self._refold(lambda folding: folding.update(analysis_of(flow).graph))
+
+    def mark_outdated(self, why: Outdated | None) -> None:
+        """An error that the same trouble gave follows it, and ends with it."""
+        with self.lock, self.hold_trait_notifications():
+            if self.outdated and self.error == self.outdated.message:
+                self.error = why.message if why else ""
+            elif self.outdated and not why and self.error == self._outage_error:
+                self.error = ""
+            self.outdated = why
+            if why and why.gone and self._live_until_done:
+                self.live = False
 
     @property
     def can_fold(self) -> bool:
@@ -167,6 +205,8 @@ class Session(Observable):
     def report(self, error: BaseException) -> None:
         with self.lock:
             self.error = explain(error)
+            if isinstance(error, BrokerUnavailable):
+                self._outage_error = self.error
 
     @contextmanager
     def handling(self) -> Iterator[None]:
@@ -217,6 +257,8 @@ class Session(Observable):
 
     @traitlets.observe("selected")
     def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
+        if self.selected:
+            self.departed = None
         if self.folded and self.selected and not self.folded.shows(self.selected):
             self._refold(lambda _: None)
 
@@ -233,24 +275,45 @@ class Session(Observable):
             self.loads += 1
             self.update(flow)
 
-    def _load(self, label: str, read: Work[Flow], done: Callable[[Flow], None]) -> None:
+    def _not_refreshed(self, error: Exception) -> None:
+        why = GONE if isinstance(error, JobNotFound) else Outdated(explain(error))
+        with self.hold_trait_notifications():
+            self.mark_outdated(why)
+            self.error = why.message
+
+    def _load(
+        self,
+        label: str,
+        read: Work[Flow],
+        done: Callable[[Flow], None],
+        failed: Callable[[Exception], None],
+    ) -> None:
         self.error = ""
-        self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, self.report)
+        self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
 
     def _open_recorded(self, job_id: str, select: str | None, tool: Tool | None) -> None:
         with self.lock:
-            jobs = self.flow.jobs if self.flow else {}
-            named = (key for key, job in jobs.items() if job_id in (key, job.id))
-            if (key := next(named, None)) is None:
+            if self.flow is None or (key := _key_in(self.flow, job_id)) is None:
                 self.error = (
                     f"This recording has no job {one_line(job_id, 80)!r}. "
                     "To open another flow, use bq.explore(broker, job_id)."
                 )
                 return
+            asked = _key_in(self.flow, select) if select else None
             with self.hold_trait_notifications():
-                self.error = ""
-                self.selected = select if select in jobs else key
+                self.error = _no_such_node(select) if select and not asked else ""
+                self.selected = asked or key
                 self.tool = tool or self.tool
+
+
+def _key_in(flow: Flow, key_or_id: str) -> str | None:
+    if key_or_id in flow.jobs:
+        return key_or_id
+    return next((key for key, job in flow.jobs.items() if job.id == key_or_id), None)
+
+
+def _no_such_node(node: str) -> str:
+    return f"This flow has no job {one_line(node, 80)!r}, so another is selected."
 
 
 def analysed(flow: Flow) -> Flow:

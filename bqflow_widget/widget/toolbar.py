@@ -44,7 +44,7 @@ class Toolbar:
         screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.offers(tool)])
         session.observe(self._remember, "opened")
         session.observe(self._record, ["opened", "selected", "tool"])
-        session.observe(self._draw_work, "error")
+        session.observe(self._draw_work, ["error", "outdated"])
         session.loader.watch_status(self._draw_work)
         self._draw()
 
@@ -145,5 +145,7 @@ class Toolbar:
         self._screen.show(toolbar=toolbar, tool=self._session.tool)
 
     def _draw_work(self, _: object) -> None:
-        work = self._session.loader.status
-        self._screen.show(work=work | {"error": work["error"] or self._session.error})
+        session, work = self._session, self._session.loader.status
+        in_the_banner = session.outdated and session.outdated.message == session.error
+        error = work["error"] or ("" if in_the_banner else session.error)
+        self._screen.show(work=work | {"error": error})

@@ -26,6 +26,7 @@ export interface Work {
 export interface LiveEvent {
   key: string;
   name: string;
+  id: string;
   kind: string;
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
   time: string;
@@ -58,6 +59,7 @@ export interface Line {
 export interface Banner {
   status: string;
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  outdated: string;
   headline: string;
   remedy: string;
   remedy_has_button: boolean;
@@ -83,7 +85,7 @@ export interface GraphNode {
   status: string;
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
   description: string;
-  mark: "" | "blocker" | "asked for";
+  mark: "" | "blocker" | "tolerated" | "asked for";
   bar: Array<["green" | "red" | "blue" | "grey" | "amber" | "violet", number]>;
 }
 
@@ -102,6 +104,7 @@ export interface Look {
 
 export interface Graph {
   opened: number;
+  folds: number;
   nodes: Array<GraphNode>;
   links: Array<GraphLink>;
   node_size: [number, number];
@@ -113,6 +116,7 @@ export interface Graph {
 
 export interface Why {
   title: string;
+  cause: string;
   evidence: Array<string>;
   remedies: Array<string>;
 }
@@ -270,7 +274,7 @@ export interface Commands {
   cancel_scan: [];
   dismiss: [];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
-  find: [{ request: string; text: string; start: number }];
+  find: [{ request: string; text: string; start: number; group?: string | null }];
   fold: [];
   forward: [];
   gone: [{ view: string }];

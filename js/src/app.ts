@@ -7,6 +7,7 @@ import { h, uniqueId } from "./dom";
 import { flows } from "./flows";
 import { inspector } from "./inspector";
 import { Kernel } from "./kernel";
+import { followClicks } from "./opening";
 import { stage } from "./stage";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
@@ -16,6 +17,11 @@ function keepKeys({ target }: Event): void {
   if (target instanceof HTMLElement) target.dataset.lmSuppressShortcuts = "true";
 }
 
+/** Unless it was made taller than usual, the explorer gives way to a short window. */
+function stageHeight(pixels: number): string {
+  return pixels > 480 ? `${pixels}px` : `min(${pixels}px, max(340px, 100vh - 340px))`;
+}
+
 export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSignal) {
   const kernel = new Kernel(model, signal);
   const picture = `.bqf-fallback-${kernel.get("token")}`;
@@ -23,14 +29,14 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     "div",
     "bqf-panels",
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
-    ...[toolbar, notice, banner, tabs, stage, inspector, findings, timeline, flows, activity].map(
-      (panel) => panel(kernel),
-    ),
+    ...[toolbar, notice, banner].map((panel) => panel(kernel)),
+    h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
+    ...[stage, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
   );
   kernel.watch(["tool", "height", "graph"], () => {
     panels.dataset.tool = kernel.get("tool");
     panels.classList.toggle("bqf-no-flow", !kernel.get("graph"));
-    panels.style.setProperty("--bqf-height", `${kernel.get("height")}px`);
+    panels.style.setProperty("--bqf-height", stageHeight(kernel.get("height")));
   });
 
   el.classList.add("bqf-view");
@@ -38,8 +44,12 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
   // Where there are no ipywidgets, as in marimo, the view is its own frame.
   el.append(kernel.get("framed") ? panels : h("div", "bqflow", h("div", "bqf-grid", panels)));
   // The frame may be attached later than this view is drawn.
+  let followed: HTMLElement | undefined;
   kernel.onResize(panels.querySelector(".bqf-toolbar") ?? el, () => {
-    const frame = el.closest<HTMLElement>(".bqflow") ?? el;
+    const frame = panels.closest<HTMLElement>(".bqflow");
+    if (!frame || frame === followed) return;
+    followed = frame;
+    followClicks(frame, kernel);
     frame.tabIndex = -1; // A click between the controls leaves the focus here, not on the cell.
     frame.addEventListener("focusin", keepKeys, { signal });
   });

@@ -4,10 +4,13 @@ import type { Kernel } from "./kernel";
 
 const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
 const LAST_MINUTES = 10 * 60;
+/** Live reads the flow every few seconds, but its time-out may be long. */
+const SILENT_SECONDS = 15;
 
 export function banner(kernel: Kernel): HTMLElement {
   const status = h("span", "bqf-status");
   const headline = h("div", { class: "bqf-headline", role: "status" });
+  const doubt = h("div", "bqf-outdated");
   const remedy = h("div", "bqf-remedy");
   const counts = h("span");
   const expiry = h("span", "bqf-expiry");
@@ -16,10 +19,33 @@ export function banner(kernel: Kernel): HTMLElement {
     const key = kernel.get("banner")?.blockers[0]?.key;
     if (key) kernel.send("show", { key });
   });
-  const words = h("div", "bqf-words", headline, remedy, h("div", "bqf-tally", counts, expiry));
-  words.append(causes.element);
+  const tally = h("div", "bqf-tally", counts, expiry);
+  const words = h("div", "bqf-words", doubt, headline, remedy, tally, causes.element);
   const element = h("section", { "aria-label": "Verdict" }, status, words, show);
 
+  const drawDoubt = () => {
+    const state = kernel.get("banner");
+    const { on, connection, checked_at } = kernel.get("live");
+    const age = kernel.now() - (checked_at ?? kernel.now());
+    const following = on && connection === "connected" && !kernel.get("work").label;
+    const silent = following && age > SILENT_SECONDS;
+    const why = state?.outdated || (silent ? "Live has had no answer." : "");
+    setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
+    element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
+  };
+  // While a flow runs, its words come and go, and all below them would move up and down.
+  const releaseHeight = () => words.style.removeProperty("min-height");
+  const releaseHeightOn = onChange((_situation: unknown) => releaseHeight());
+  causes.element.addEventListener("toggle", releaseHeight);
+  kernel.onResize(element, () => holdHeight());
+  const holdHeight = () => {
+    const { on } = kernel.get("live");
+    const situation = [on, kernel.get("graph")?.opened, element.className, element.clientWidth];
+    requestAnimationFrame(() => {
+      releaseHeightOn(situation);
+      if (on) words.style.minHeight = `${words.getBoundingClientRect().height}px`;
+    });
+  };
   const drawExpiry = () => {
     const due = kernel.get("banner")?.expiry;
     expiry.hidden = !due;
@@ -32,7 +58,6 @@ export function banner(kernel: Kernel): HTMLElement {
   kernel.watch(["banner"], (state) => {
     element.hidden = !state;
     if (!state) return;
-    element.className = `bqf-banner bqf-${state.tone}`;
     setText(status, state.status.toUpperCase());
     setText(headline, state.headline);
     setText(remedy, state.remedy_has_button && kernel.get("framed") ? "" : state.remedy);
@@ -43,15 +68,19 @@ export function banner(kernel: Kernel): HTMLElement {
     causes.draw([title, "", state.blockers.slice(1), state.more_blockers]);
     drawExpiry();
   });
+  kernel.watch(["banner", "live"], () => {
+    drawDoubt();
+    holdHeight();
+  });
   kernel.everySecond(drawExpiry);
+  kernel.everySecond(drawDoubt);
   return element;
 }
 
 function expiryWords(what: string, left: number, recorded: boolean): string {
   if (left <= 0) return `${what} ${recorded ? "was" : "is"} past its time to be deleted`;
   if (recorded) return `${what} had ${spanWords(left)} left before the broker would delete it`;
-  const seconds = left >= 60 && left < LAST_MINUTES ? ` ${Math.floor(left % 60)} s` : "";
-  return `the broker deletes ${what} in ${spanWords(left)}${seconds}`;
+  return `the broker deletes ${what} in ${spanWords(left)}`;
 }
 
 export function findings(kernel: Kernel): HTMLElement {

@@ -6,6 +6,7 @@ import { DRAG_PIXELS, h, onChange } from "./dom";
 import { addElements, stylesheet } from "./elements";
 import type { Kernel } from "./kernel";
 import {
+  around,
   type Box,
   firstView,
   fitted,
@@ -14,14 +15,21 @@ import {
   LEAST_ZOOM,
   type Point,
   type Size,
+  shiftWithin,
   type Viewport,
 } from "./viewport";
+
+/** So many of a group's cards are brought into view when it opens. */
+const OPENED_CARDS = 3;
+/** The verdict's buttons are drawn a moment after the graph. */
+const SETTLING_MS = 500;
 
 export class Canvas {
   readonly element = h("div", { class: "bqf-canvas", role: "group", "aria-label": "Flow graph" });
   private readonly cards = new Cards(
     (node, event) => this.activate(node, event),
-    (id) => this.bringIntoView(id),
+    (id) => this.reveal([id]),
+    (group) => this.browse(group),
   );
   private cy: cytoscape.Core | undefined;
   private graph: Graph | undefined;
@@ -30,6 +38,13 @@ export class Canvas {
   private pressedAt: Point = { x: 0, y: 0 };
   /** Until the user pans, zooms or clicks, a resize restores the first view. */
   private untouched = true;
+  private firstViewAt = 0;
+  /** How far below the top of the explorer the canvas is, and how much of that is not made up. */
+  private offset: number | undefined;
+  private owed = 0;
+  private frame: Element | null = null;
+  /** What the user asked to see, which may come in a later graph. */
+  private awaited: { key: string } | "group" | undefined;
   private readonly drawLinks = onChange((_shape: unknown) => {
     const { cy, graph } = this;
     if (!cy || !graph) return;
@@ -37,7 +52,10 @@ export class Canvas {
     addElements(cy, graph);
   });
 
-  constructor(private readonly kernel: Kernel) {
+  constructor(
+    private readonly kernel: Kernel,
+    private readonly browse: (group: GraphNode) => void,
+  ) {
     const { element } = this;
     element.addEventListener("wheel", (event) => this.wheel(event), { capture: true });
     // Cytoscape remembers where it is on the page, and cells above it come and go.
@@ -49,14 +67,17 @@ export class Canvas {
     // Cytoscape keeps a press from moving the focus, and keys would then reach the notebook.
     element.tabIndex = -1;
     element.addEventListener("click", ({ target, detail }) => {
-      if (!detail) return;
       const card = target instanceof Element ? target.closest("button") : null;
+      if (!detail || card?.matches(".bqf-list")) return;
       (card ?? element).focus({ preventScroll: true, focusVisible: false } as FocusOptions);
     });
     kernel.onResize(element, () => this.resize());
     kernel.onClose(() => this.cy?.destroy());
     kernel.watch(["graph", "selected"], () => this.draw());
-    kernel.receive("reveal", (key) => this.bringIntoView(key));
+    kernel.receive("reveal", (key) => {
+      this.awaited = { key };
+      this.draw();
+    });
   }
 
   fit(): void {
@@ -64,34 +85,77 @@ export class Canvas {
     this.cy?.viewport(fitted(this.extent(), this.screen));
   }
 
-  zoomBy(factor: number, around = { x: this.screen.width / 2, y: this.screen.height / 2 }): void {
+  zoomBy(factor: number, centre = { x: this.screen.width / 2, y: this.screen.height / 2 }): void {
     this.untouched = false;
-    this.cy?.zoom({ level: this.cy.zoom() * factor, renderedPosition: around });
+    this.cy?.zoom({ level: this.cy.zoom() * factor, renderedPosition: centre });
   }
 
   private resize(): void {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (!width || !height) return; // A hidden tab measures nothing.
-    const changed = width !== this.screen.width || height !== this.screen.height;
+    if (!this.frame) {
+      this.frame = this.element.closest(".bqflow");
+      if (this.frame) this.kernel.onResize(this.frame, () => this.keepStill());
+    }
+    const isWider = width !== this.screen.width;
     this.screen = { width, height };
     this.cy?.resize();
     this.draw();
-    if (changed && this.untouched) this.showFirstView();
+    const isLost = this.selected !== null && !this.shows(this.selected);
+    if (this.untouched && (isWider || isLost || this.isSettling())) this.showFirstView();
+  }
+
+  private isSettling(): boolean {
+    return this.untouched && performance.now() - this.firstViewAt < SETTLING_MS;
+  }
+
+  /** When what stands above the canvas grows or shrinks, the cards stay put on the screen. */
+  private keepStill(): void {
+    const before = this.offset;
+    const { top, height } = this.element.getBoundingClientRect();
+    this.offset = height && this.frame ? top - this.frame.getBoundingClientRect().top : undefined;
+    if (before === undefined || this.offset === undefined || this.offset === before) return;
+    if (this.isSettling()) return;
+    const wanted = this.owed + this.offset - before;
+    const kept = this.selected !== null && this.shows(this.selected) && this.box(this.selected);
+    const shift = kept ? shiftWithin(wanted, kept, this.viewport(), this.screen) : wanted;
+    this.cy?.panBy({ x: 0, y: -shift });
+    this.owed = wanted - shift;
   }
 
   private draw(): void {
     const graph = this.kernel.get("graph");
     if (!graph || !this.element.clientWidth || !this.screen.width) return;
     this.cy ??= this.start(graph);
-    const isAnotherFlow = graph.opened !== this.graph?.opened;
+    const startsAfresh = graph.opened !== this.graph?.opened || graph.folds !== this.graph.folds;
+    const { awaited } = this;
+    const known = new Set(this.graph?.nodes.map(({ id }) => id));
     const selected = this.kernel.get("selected");
     const isAnotherJob = selected !== this.selected;
     this.selected = selected;
     if (graph !== this.graph) this.replaceGraph(graph);
     this.cards.select(selected);
     this.markPath();
-    if (isAnotherFlow) this.showFirstView();
-    else if (isAnotherJob && selected !== null) this.bringIntoView(selected, { mustRead: false });
+    if (startsAfresh) {
+      this.firstViewAt = performance.now();
+      this.showFirstView();
+    } else if (isAnotherJob && selected !== null) this.bringIntoView(selected, { mustRead: false });
+    const asked = graph.nodes.filter(({ id, group }) =>
+      awaited === "group" ? !group && !known.has(id) : id === awaited?.key,
+    );
+    if (asked.length) this.reveal(asked.slice(0, OPENED_CARDS).map(({ id }) => id));
+  }
+
+  private reveal(ids: string[]): void {
+    this.awaited = undefined;
+    this.untouched = false;
+    const boxes = ids.flatMap((id) => this.box(id) ?? []);
+    for (const box of [around(boxes), ...boxes.slice(0, 1)]) {
+      this.cy?.viewport(including(box, this.viewport(), this.screen));
+    }
+    // Another view of the same explorer must not take the page with it.
+    if (!this.frame?.matches(":focus-within")) return;
+    for (const id of ids.filter((one) => this.shows(one)).reverse()) this.cards.scrollTo(id);
   }
 
   private start(graph: Graph): cytoscape.Core {
@@ -105,6 +169,7 @@ export class Canvas {
     });
     this.element.append(this.cards.layer);
     cy.on("viewport", () => {
+      this.owed = 0;
       const { x, y } = cy.pan();
       const shift = `translate(${Math.round(x)}px, ${Math.round(y)}px)`;
       this.cards.layer.style.transform = `${shift} scale(${cy.zoom()})`;
@@ -167,6 +232,7 @@ export class Canvas {
 
   private choose(node: GraphNode): void {
     this.untouched = false;
+    this.awaited = node.group ? "group" : undefined;
     if (node.group) this.kernel.send("open_group", { node_id: node.id });
     else this.kernel.send("select", { key: node.id });
   }

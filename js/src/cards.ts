@@ -1,7 +1,7 @@
 // Nodes are real buttons over the canvas: their text is sharp, themed and reachable by keyboard.
 
 import type { Graph, GraphNode } from "../generated/messages";
-import { fill, h } from "./dom";
+import { fill, h, iconButton } from "./dom";
 
 const DIRECTIONS: Record<string, [number, number]> = {
   ArrowLeft: [-1, 0],
@@ -13,6 +13,8 @@ const DIRECTIONS: Record<string, [number, number]> = {
 interface Card {
   element: HTMLButtonElement;
   node: GraphNode;
+  /** A group's way to any one of its jobs. */
+  list: HTMLButtonElement | undefined;
 }
 
 export class Cards {
@@ -22,14 +24,21 @@ export class Cards {
   constructor(
     private readonly activate: (node: GraphNode, event: MouseEvent) => void,
     private readonly bringIntoView: (id: string) => void,
+    private readonly browse: (group: GraphNode) => void,
   ) {}
+
+  /** The canvas may reach past the edge of the window. */
+  scrollTo(id: string): void {
+    this.cards.get(id)?.element.scrollIntoView({ block: "nearest" });
+  }
 
   draw({ nodes, node_size: [width, height] }: Graph): void {
     const hadFocus = this.layer.matches(":focus-within");
     const staying = new Set(nodes.map((node) => node.id));
-    for (const [id, { element }] of this.cards) {
+    for (const [id, { element, list }] of this.cards) {
       if (!staying.has(id)) {
         element.remove();
+        list?.remove();
         this.cards.delete(id);
       }
     }
@@ -39,7 +48,9 @@ export class Cards {
       if (known && JSON.stringify(known.node) === JSON.stringify(node)) continue;
       const element = known?.element ?? this.create(node.id);
       if (!known) firstNew ??= element;
-      this.cards.set(node.id, { element, node });
+      const list = known?.list ?? (node.group ? this.createList(node.id) : undefined);
+      this.cards.set(node.id, { element, node, list });
+      if (list) list.style.cssText = `left:${node.x + width}px;top:${node.y + height}px`;
       element.style.cssText = `left:${node.x}px;top:${node.y}px;width:${width}px;height:${height}px`;
       paint(element, node);
     }
@@ -50,9 +61,10 @@ export class Cards {
   }
 
   select(selected: string | null): void {
+    const entry = selected ?? this.cards.keys().next().value;
     for (const [id, { element, node }] of this.cards) {
       element.ariaPressed = node.group ? null : String(id === selected);
-      element.tabIndex = id === selected ? 0 : -1;
+      element.tabIndex = id === entry ? 0 : -1;
     }
   }
 
@@ -71,6 +83,17 @@ export class Cards {
     element.addEventListener("focus", () => {
       if (element.matches(":focus-visible")) this.bringIntoView(id);
     });
+    return this.layer.appendChild(element);
+  }
+
+  private createList(id: string): HTMLButtonElement {
+    const element = iconButton("list", "List this group's jobs", () => {
+      const card = this.cards.get(id);
+      if (card) this.browse(card.node);
+    });
+    element.classList.add("bqf-list");
+    element.dataset.group = id;
+    element.tabIndex = -1; // The keyboard has the search box.
     return this.layer.appendChild(element);
   }
 

@@ -13,6 +13,7 @@ const ICONS = {
   plus: "M8 3.5v9M3.5 8h9",
   minus: "M3.5 8h9",
   close: "m4 4 8 8M12 4l-8 8",
+  list: "M3 4.5h10M3 8h10M3 11.5h10",
   copy: "M5.5 5.5h8v8h-8zM10.5 3V2.5h-8v8H3",
 };
 type Icon = keyof typeof ICONS;
@@ -93,6 +94,8 @@ export function copyButton(icon: Icon, label: string, text: () => string): HTMLB
 export function spanWords(seconds: number): string {
   if (seconds < 60) return `${Math.max(0, Math.floor(seconds))} s`;
   const minutes = Math.floor(seconds / 60);
+  if (minutes < 10) return `${minutes} min ${Math.floor(seconds % 60)} s`;
+  if (minutes >= 48 * 60) return `${Math.floor(minutes / 24 / 60)} days`;
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 

@@ -1,7 +1,13 @@
 import type { Inspector, JobRow, Section } from "../generated/messages";
-import { button, type Child, copyButton, h, onChange } from "./dom";
+import { button, type Child, copyButton, h } from "./dom";
 import { jobLine } from "./jobs";
 import type { Kernel } from "./kernel";
+
+const LOG = "[data-section=Logs] pre";
+
+function isAtEnd({ scrollTop, clientHeight, scrollHeight }: Element): boolean {
+  return scrollTop + clientHeight >= scrollHeight - 2;
+}
 
 export function inspector(kernel: Kernel): HTMLElement {
   const element = h("section", { class: "bqf-inspector", "aria-label": "Selected job" });
@@ -9,7 +15,7 @@ export function inspector(kernel: Kernel): HTMLElement {
   const chosen = new Map<string, boolean>();
   // Parts that did not change stay, with their scroll position and selected text.
   let parts = new Map<string, HTMLElement>();
-  const toTop = onChange((_key: string | undefined) => element.scrollTo(0, 0));
+  let shown: string | undefined;
 
   kernel.watch(["inspector"], (job) => {
     const before = parts;
@@ -18,6 +24,9 @@ export function inspector(kernel: Kernel): HTMLElement {
       const identity = JSON.stringify(content);
       parts.set(identity, before.get(identity) ?? create());
     };
+    const oldLog = element.querySelector(LOG);
+    const isReadingBack = oldLog && job?.key === shown && !isAtEnd(oldLog);
+    const place = isReadingBack ? oldLog.scrollTop : Number.MAX_SAFE_INTEGER;
     if (job) {
       const { key, name, state, subtitle, error, why } = job;
       part([key, name, state, subtitle], () => header(job));
@@ -30,7 +39,10 @@ export function inspector(kernel: Kernel): HTMLElement {
       const present = element.children[index] ?? null;
       if (present !== child) element.insertBefore(child, present);
     });
-    toTop(job?.key);
+    const log = element.querySelector(LOG);
+    if (log !== oldLog) log?.scrollTo(0, Math.min(place, log.scrollHeight));
+    if (job?.key !== shown) element.scrollTo(0, 0);
+    shown = job?.key;
   });
   return element;
 }
@@ -47,11 +59,12 @@ function header({ key, name, state, tone, subtitle }: Inspector): HTMLElement {
 }
 
 function reasons(why: NonNullable<Inspector["why"]>, chosen: Map<string, boolean>): HTMLElement {
-  const { title, evidence, remedies } = why;
+  const { title, cause, evidence, remedies } = why;
   const items = (texts: string[]) => texts.map((text) => h("li", {}, text));
   return foldable(
     { title, hint: "", open: true },
     chosen,
+    cause && h("p", "bqf-cause", cause),
     evidence.length > 0 && h("ul", {}, ...items(evidence)),
     remedies.length > 0 && h("b", {}, "What to do"),
     remedies.length > 0 && h("ol", {}, ...items(remedies)),

@@ -1,10 +1,11 @@
 // Search, and the list through which a keyboard or a screen reader reaches every job.
 
-import type { Found, JobRow } from "../generated/messages";
+import type { Found, GraphNode, JobRow } from "../generated/messages";
 import { button, fill, h, setText, textBox, uniqueId } from "./dom";
 import type { Kernel } from "./kernel";
 
 const TYPING_MS = 120;
+const PROMPT = "Find a job by id or name";
 
 export function jobLine(row: JobRow): Node[] {
   return [
@@ -14,9 +15,9 @@ export function jobLine(row: JobRow): Node[] {
   ];
 }
 
-export function jobSearch(kernel: Kernel): HTMLElement {
+export function jobSearch(kernel: Kernel) {
   const list = h("ul", { id: uniqueId(), role: "listbox", "aria-label": "Jobs", tabindex: "-1" });
-  const input = textBox("Find a job", "Find a job by id or name");
+  const input = textBox("Find a job", PROMPT);
   Object.assign(input, { role: "combobox", ariaExpanded: "false" });
   input.setAttribute("aria-controls", list.id);
   const range = h("span", { role: "status" });
@@ -27,6 +28,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
   popup.append(h("div", "bqf-pager", range, previous, next));
 
   let page: Found | undefined;
+  let group: string | null = null;
   let active = 0;
   let awaited: { request: string; active: number; choose: boolean } | undefined;
   let typing: number | undefined;
@@ -35,7 +37,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
     clearTimeout(typing);
     typing = undefined;
     awaited = { request: uniqueId(), active: firstActive, choose: false };
-    kernel.send("find", { request: awaited.request, text: input.value, start });
+    kernel.send("find", { request: awaited.request, text: input.value, start, group });
   }
 
   function turn(pages: number, firstActive = 0): void {
@@ -64,6 +66,13 @@ export function jobSearch(kernel: Kernel): HTMLElement {
     awaited = typing = undefined;
     popup.hidden = true;
     input.ariaExpanded = "false";
+    [group, input.placeholder] = [null, PROMPT];
+  }
+
+  function browse({ id, title, badge }: GraphNode): void {
+    input.focus();
+    [group, input.value, input.placeholder] = [id, "", `Find in ${title} ${badge}`];
+    ask(0);
   }
 
   function choose(row: JobRow | undefined): void {
@@ -124,7 +133,7 @@ export function jobSearch(kernel: Kernel): HTMLElement {
   input.addEventListener("click", () => ask(0));
   input.addEventListener("blur", close);
   popup.addEventListener("mousedown", (event) => event.preventDefault());
-  kernel.clearOnOpen(input);
+  kernel.clearOnOpen(input, () => !input.matches(":focus"));
   kernel.onClose(close);
-  return h("div", "bqf-search", input, popup);
+  return { element: h("div", "bqf-search", input, popup), browse };
 }

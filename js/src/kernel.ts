@@ -34,10 +34,10 @@ export class Kernel {
     update();
   }
 
-  /** Empties a box whenever another flow is opened. */
-  clearOnOpen(box: HTMLInputElement): void {
+  /** Empties a box whenever another flow is opened, unless its text is yet to be used. */
+  clearOnOpen(box: HTMLInputElement, isUsed: () => boolean): void {
     const clear = onChange((_opened: unknown) => {
-      box.value = "";
+      if (isUsed()) box.value = "";
     });
     this.watch(["graph"], (graph) => clear(graph?.opened));
   }

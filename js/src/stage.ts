@@ -7,7 +7,8 @@ import { jobSearch } from "./jobs";
 import type { Kernel } from "./kernel";
 
 export function stage(kernel: Kernel): HTMLElement {
-  const canvas = new Canvas(kernel);
+  const search = jobSearch(kernel);
+  const canvas = new Canvas(kernel, search.browse);
   const fold = button("Fold", () => kernel.send("fold"));
   fold.title = "Close the groups that were opened";
   const fit = button("Fit", () => canvas.fit());
@@ -16,7 +17,7 @@ export function stage(kernel: Kernel): HTMLElement {
   const tools = h(
     "div",
     "bqf-tools",
-    jobSearch(kernel),
+    search.element,
     note,
     fold,
     iconButton("minus", "Zoom out", () => canvas.zoomBy(0.8)),

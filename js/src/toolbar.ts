@@ -57,7 +57,9 @@ function idBox(kernel: Kernel): HTMLElement {
   const recent = h("datalist", { id: uniqueId() });
   const input = textBox("Job id or dashboard link");
   input.setAttribute("list", recent.id);
+  let sent = "";
   const open = () => {
+    sent = input.value;
     if (input.value.trim()) kernel.send("open", { text: input.value });
   };
   input.addEventListener("keydown", (event) => event.key === "Enter" && open());
@@ -70,7 +72,7 @@ function idBox(kernel: Kernel): HTMLElement {
     fill(recent, ...roots.map(({ root, name }) => h("option", { value: root }, name))),
   );
   // Left empty once a flow opens, since the browser offers only the roots that match the text.
-  kernel.clearOnOpen(input);
+  kernel.clearOnOpen(input, () => input.value === sent);
   kernel.watch(["toolbar"], (state) => drawRecent(state.recent));
   return h("span", "bqf-open", input, recent, button("Open", open));
 }

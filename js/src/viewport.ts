@@ -46,6 +46,20 @@ export function including(box: Box, { zoom, pan }: Viewport, screen: Size): View
   return { zoom, pan: { x: shifted("x", "width"), y: shifted("y", "height") } };
 }
 
+export function around(boxes: Box[]): Box {
+  const [x, y] = [Math.min(...boxes.map((box) => box.x)), Math.min(...boxes.map((box) => box.y))];
+  const width = Math.max(...boxes.map((box) => box.x + box.width)) - x;
+  return { x, y, width, height: Math.max(...boxes.map((box) => box.y + box.height)) - y };
+}
+
+/** How much of a shift upwards, or downwards if it is negative, leaves the box in view. */
+export function shiftWithin(wanted: number, box: Box, { zoom, pan }: Viewport, screen: Size) {
+  const above = box.y * zoom + pan.y;
+  const below = screen.height - above - box.height * zoom;
+  const room = (gap: number) => Math.max(0, gap - MARGIN / 2);
+  return Math.max(-room(below), Math.min(room(above), wanted));
+}
+
 export function isInView(box: Box, { zoom, pan }: Viewport, screen: Size): boolean {
   const left = box.x * zoom + pan.x;
   const top = box.y * zoom + pan.y;

@@ -2,6 +2,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.support.jupyter import jupyter  # noqa: F401
+from tests.widget.either import either  # noqa: F401
 
 
 @pytest.fixture

@@ -50,10 +50,9 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
         expect(explorer.locator(".bqf-node")).to_have_count(8)
         expect(picture(notebook.page)).to_be_hidden()
 
-        first = sight(failed)["place"]
         explorer.get_by_role("button", name="Group region ×97").click()
         expect(explorer.get_by_role("button", name="Group region ×77")).to_have_count(1)
-        assert sight(failed)["place"] == first
+        assert_readable(notebook.card("region-0"))
         explorer.get_by_role("button", name="Fit").click()
         assert sight(explorer.get_by_role("button", name="Group region ×77"))["in_view"]
         verdict.get_by_role("button", name="Show").click()
@@ -162,12 +161,13 @@ def test_live_keeps_the_viewport_and_shows_a_lost_connection(jupyter, latest_bun
         explorer.get_by_role("switch", name="Live").click()
         activity = explorer.get_by_role("region", name="Activity")
         expect(activity).to_contain_text("jobs/s")
-        place = sight(notebook.card("leaf-2"))["place"]
+        place = notebook.card("leaf-2").bounding_box()
         failed = latest_bunqueue.fail()
         expect(notebook.card(failed)).to_contain_text("✕ failed")
         expect(activity.get_by_role("button").first).to_contain_text(f"{failed}failed")
         expect(notebook.card("leaf-2")).to_have_attribute("aria-pressed", "true")
-        assert sight(notebook.card("leaf-2"))["place"] == place
+        expect(explorer.get_by_role("button", name=f"Retry {failed}")).to_be_visible()
+        eventually(lambda: notebook.card("leaf-2").bounding_box() == pytest.approx(place, abs=1))
 
         proxy.on_request = lambda data: "drop"
         proxy.disconnect()

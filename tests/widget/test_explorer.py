@@ -163,8 +163,8 @@ def test_a_key_that_is_not_valid_text_can_still_be_sent(explore):
 def test_the_list_reaches_every_job_and_search_ranks_an_exact_id_first(explore):
     explorer = explore(bq.Flow(report(9, 20, "fetch-7-13")))
 
-    def found(text, start=0):
-        (reply,) = send(explorer, "find", request="r", text=text, start=start)
+    def found(text, start=0, **scope):
+        (reply,) = send(explorer, "find", request="r", text=text, start=start, **scope)
         return [row["key"] for row in reply["found"]["rows"]]
 
     everything = [key for start in range(0, 200, PAGE) for key in found("", start)]
@@ -173,6 +173,10 @@ def test_the_list_reaches_every_job_and_search_ranks_an_exact_id_first(explore):
     assert found(' "fetch-7-1" ')[:2] == ["fetch-7-1", "fetch-7-13"]
     assert found("econnreset") == found("FETCH failed") == ["fetch-7-13"]
     assert found('""') == found("(*") == []
+
+    regions = next(one["id"] for one in view(explorer).graph["nodes"] if one["badge"] == "×8")
+    assert found("", group=regions) == [f"region-{n}" for n in range(9) if n != 7]
+    assert found("-13", group=regions) == [f"fetch-{n}-13" for n in range(9) if n != 7]
 
 
 def test_no_result_reads_differently_from_a_null_one(explore, latest_bunqueue):

@@ -44,7 +44,7 @@ def test_live_follows_a_flow_and_moves_nothing(explore, bunqueue):
     eventually(lambda: view(explorer).live["counts"] == "59 done · 1 failed · 1 blocked")
     assert (places(explorer), explorer.selected) == (before, "leaf-40")
     assert view(explorer).graph["nodes"][-1]["mark"] == "blocker"
-    assert view(explorer).inspector["state"] == "✓ completed"
+    assert view(explorer).inspector["state"] == "✓ done"
     assert 0 < len(view(explorer).live["events"]) <= MOST_EVENTS
     assert float(view(explorer).live["rate"].split()[0]) > 0
 
@@ -59,7 +59,7 @@ def test_live_says_when_the_connection_is_lost_and_catches_up(explore, latest_bu
         eventually(lambda: view(explorer).live["connection"] == "lost")
         last_good = view(explorer).live["checked_at"]
         latest_bunqueue.fail()
-        assert view(explorer).live["problem"]
+        assert view(explorer).banner["outdated"]
         assert explorer.flow.jobs["leaf"].state == "waiting"
         proxy.on_request = lambda data: None
         eventually(lambda: connected(explorer) and explorer.flow.jobs["leaf"].state == "failed")
@@ -99,7 +99,7 @@ def test_the_last_good_view_stays_and_the_next_call_works(explore, latest_bunque
             proxy.on_request = lambda data, fault=fault: fault
             explorer.refresh()
             assert explorer.flow is good
-            assert view(explorer).work["error"] == explorer.error != ""
+            assert view(explorer).banner["outdated"] == explorer.error != ""
             assert view(explorer).graph == graph
             proxy.disconnect()
         explorer.selected = "order-ship"

@@ -57,11 +57,13 @@ def test_selecting_a_folded_job_unfolds_to_it_and_folding_keeps_it():
         session.selected = "nobody"
 
 
-def test_when_the_selected_job_goes_the_blocker_is_selected():
+def test_when_the_selected_job_goes_no_other_takes_its_place():
     session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
     session.update(Flow(report(5, 10, "fetch-4-4")))
-    assert session.selected == "fetch-4-4"
-    assert session.folded.shows("fetch-4-4")
+    session.update(Flow(report(5, 10, "fetch-4-4")))
+    assert (session.selected, session.departed.key) == (None, "fetch-7-3")
+    session.selected = "fetch-4-4"
+    assert session.departed is None
 
 
 def test_a_stream_delivers_as_it_goes_and_nothing_after_a_cancel():

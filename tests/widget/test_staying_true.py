@@ -34,5 +34,5 @@ def test_live_changes_the_verdict_when_the_flow_is_deleted(explore, bull6):
     assert explorer.flow.why().status == "stuck"
     send(explorer, "live", on=True)
     bull6.call("P", "remove")
-    eventually(lambda: explorer.flow.why().status == "unknown")
-    assert "no longer on the broker" in explorer.flow.why().headline
+    eventually(lambda: view(explorer).banner["status"] == "gone")
+    assert explorer.flow.jobs[bull6.key("A")].state == "waiting"

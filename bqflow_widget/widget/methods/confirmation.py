@@ -96,9 +96,8 @@ class Confirmation(Observable):
             self.stage = None
 
     def _follow_selection(self, change: traitlets.Bunch) -> None:
-        # A removal moves the selection by itself, and must not take its own outcome away.
-        job_is_gone = self._session.flow and change.old not in self._session.flow.jobs
-        if not (job_is_gone and self.stage and self.stage.outcome):
+        # A removal clears the selection, and must not take its own outcome away.
+        if not (change.new is None and self.stage and self.stage.outcome):
             self.dismiss()
 
     def _request(self, job: Job, action: str, arguments: Mapping[str, Any]) -> Request | None:

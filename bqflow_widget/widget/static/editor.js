@@ -4,4 +4,4 @@ function u(e,r={},...a){let s=document.createElement(e),t=typeof r=="string"?{cl
 `,o);i.push([...i.pop()??""].slice(0,c-1).join(""));let d=i.join(`
 `).length;t.setSelectionRange(d,d),t.focus();let m=parseFloat(getComputedStyle(t).lineHeight);t.scrollTop=o*m-t.clientHeight/2}t.addEventListener("input",()=>{let n=t.value.length>e.get("longest");n||e.set("value",t.value),e.set("too_long",n),e.save_changes(),p()}),t.addEventListener("scroll",()=>{l.style.setProperty("--scrolled",`${t.scrollTop}px`)}),t.addEventListener("keydown",n=>{if(n.key!=="Enter"||n.isComposing||n.ctrlKey||n.metaKey)return;let o=t.value.slice(0,t.selectionStart),c=o.slice(o.lastIndexOf(`
 `)+1),i=" ".repeat(c.search(/[^ ]|$/))+(/[[{]\s*$/.test(c)?"  ":"");document.execCommand("insertText",!1,`
-${i}`)&&n.preventDefault()}),e.on("change:value change:too_long",g),e.on("change:fault",p),e.on("msg:custom",h),g()}var M={render:y};export{M as default};
+${i}`)&&n.preventDefault()}),e.on("change:value change:too_long",g),e.on("change:fault",p),e.on("msg:custom",h),g()}var b={render:y};export{b as default};

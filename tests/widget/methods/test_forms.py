@@ -247,10 +247,10 @@ def test_a_preview_that_the_flow_has_outgrown_is_shown_again(driver, broker, pan
     bar.says("Releases P")
     assert driver.state("a") == "waiting"
     bar.click("Yes, remove")
-    # The removal moves the selection, which must leave the outcome on show.
-    eventually(lambda: bar.session.selected != "a")
-    assert "That released P." in bar.text
-    bar.session.selected = next(key for key in ("P", "b") if key != bar.session.selected)
+    eventually(lambda: bar.session.selected is None)
+    bar.says("That released P.")
+    assert list(bar.buttons) == ["Close"]
+    bar.session.selected = "b"
     assert "That released P." not in bar.text
 
 

@@ -1,0 +1,102 @@
+// What a click opens is brought into view and given the focus, however late the kernel answers.
+// Python gives the class bqf-opens to each form, preview and result that a button can open.
+import { onChange } from "./dom";
+import type { Kernel } from "./kernel";
+
+const OPENS = ".bqf-opens";
+const MARGIN = 16;
+
+export function followClicks(frame: HTMLElement, kernel: Kernel): void {
+  /** The last click, until the user does something else. `scope` holds what it may open. */
+  let last: { control: HTMLElement; scope: Element | null } | undefined;
+  let opener: HTMLElement | undefined;
+  const listening = { capture: true, passive: true, signal: kernel.signal };
+
+  function clicked(event: MouseEvent): void {
+    const control = (event.target as Element).closest<HTMLElement>("button, .bqf-flow");
+    const isInForm = control?.matches(".jupyter-button");
+    // The second click of a double click may land on a button that the first one brought.
+    if (event.detail > 1) {
+      if (isInForm) event.stopPropagation();
+      return;
+    }
+    const scope = (isInForm && control?.closest(`${OPENS}:not(.bqf-form), :has(${OPENS})`)) || null;
+    last = control ? { control, scope } : undefined;
+    if (!control || !isInForm) return;
+    const around = control.closest<HTMLElement>(OPENS);
+    if (around)
+      focus(around); // Its buttons are about to go, and the focus would go with them.
+    else opener = control;
+  }
+
+  function awaited(): typeof last {
+    const { activeElement, body } = frame.ownerDocument;
+    return activeElement === body || frame.contains(activeElement) ? last : undefined;
+  }
+
+  const changes = new MutationObserver((records) => {
+    const scope = awaited()?.scope;
+    if (!scope) return;
+    const changed = new Set(records.map(({ target }) => (target as Element).closest(OPENS)));
+    const parts = [...frame.querySelectorAll<HTMLElement>(OPENS)].filter(
+      (part) => changed.has(part) && scope.contains(part),
+    );
+    const opened = parts.filter(isShown).at(-1);
+    if (opened) open(opened, opener);
+    else if (parts.length && !isShown(frame.querySelector(":focus"))) {
+      focus(isShown(opener) ? opener : frame);
+    }
+  });
+
+  /** Another flow, tab or error appears at the top, which a click far below may have left. */
+  function showTop(selector: string): void {
+    const control = awaited()?.control;
+    if (!control) return;
+    requestAnimationFrame(() => {
+      const part = frame.querySelector<HTMLElement>(selector);
+      if (!isShown(part)) return;
+      (part.matches(".bqf-banner") ? frame.querySelector(".bqf-toolbar") : part)?.scrollIntoView({
+        block: "nearest",
+      });
+      if (!isShown(control)) focus(part);
+    });
+  }
+  const onFlow = onChange((_opened: unknown) => showTop(".bqf-banner"));
+  const onError = onChange((_error: string) => showTop(".bqf-notice"));
+  kernel.watch(["tool"], () => showTop(".bqf-tab[aria-selected=true]"));
+  kernel.watch(["graph"], (graph) => onFlow(graph?.opened));
+  kernel.watch(["work"], (work) => onError(work.error));
+
+  frame.addEventListener("click", clicked, listening);
+  for (const type of ["wheel", "touchmove", "keydown", "input"]) {
+    frame.addEventListener(type, () => (last = undefined), listening);
+  }
+  changes.observe(frame, { subtree: true, childList: true, attributeFilter: ["style"] });
+  kernel.onClose(() => changes.disconnect());
+}
+
+function open(part: HTMLElement, opener: HTMLElement | undefined): void {
+  const side = part.closest<HTMLElement>(".bqf-side");
+  if (side && isShown(opener)) placeBeside(side, opener);
+  part.scrollIntoView({ block: "nearest" });
+  if (part.querySelector(":focus")) return;
+  focus(part.querySelector<HTMLElement>(".bqf-form :is(input, textarea)") ?? part);
+}
+
+/** Level with its button, or as much higher as it takes to fit, so that the list need not move. */
+function placeBeside(side: HTMLElement, opener: HTMLElement): void {
+  const page = side.closest(".jp-WindowedPanel-outer")?.getBoundingClientRect();
+  const highest = (page?.bottom ?? innerHeight) - MARGIN - side.offsetHeight;
+  const top = Math.min(opener.getBoundingClientRect().top, highest);
+  const list = side.parentElement?.getBoundingClientRect().top ?? top;
+  side.style.setProperty("--bqf-drop", `${Math.max(0, Math.round(top - list))}px`);
+}
+
+function isShown<Part extends Element>(part: Part | null | undefined): part is Part {
+  return Boolean(part?.getBoundingClientRect().height);
+}
+
+function focus(part: HTMLElement): void {
+  if (part.tabIndex < 0) part.tabIndex = -1;
+  part.focus({ preventScroll: true });
+}
