@@ -1,6 +1,7 @@
 """Connecting to BullMQ. This module loads without the extra, so that it can say what to install."""
 
 import os
+from datetime import timedelta
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.pasted import tls_context
@@ -18,6 +19,7 @@ def connect_bullmq(
     timeout: float,
     ca: str | os.PathLike[str] | None,
     version: int | None,
+    patience: timedelta,
 ) -> Broker:
     for package in ("redis", "hiredis"):
         require(package, extra="bullmq", needed_by="BullMQ")
@@ -37,7 +39,7 @@ def connect_bullmq(
     if ca is not None and not address.tls:
         raise InvalidInput("ca= is for TLS, so the URL must begin with rediss://.")
     server = Server(address, timeout, tls_context(ca) if address.tls else None)
-    backend = BullMQBackend(server, _checked_prefix(prefix), version)
+    backend = BullMQBackend(server, _checked_prefix(prefix), version, patience)
     return Broker(
         backend,
         writer=BullMQWriter(backend),

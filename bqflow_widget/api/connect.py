@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import timedelta
 from os import PathLike
 from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -13,6 +14,7 @@ from bqflow_widget.api.pasted import clean_text, seconds, tls_context, whole_num
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.verdict.movement import PATIENCE
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
 _HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)
@@ -23,6 +25,7 @@ _LAST_PORT = 65_535
 class _Options(TypedDict, total=False):
     writable: bool
     timeout: float
+    patience: float
     ca: str | PathLike[str] | None
 
 
@@ -53,6 +56,7 @@ def connect(
     token: str | None = None,
     writable: bool = False,
     timeout: float = 10,
+    patience: float = PATIENCE.total_seconds(),
     ca: str | PathLike[str] | None = None,
     storage: Storage | None = None,
     tcp_tls: bool | None = None,
@@ -64,7 +68,8 @@ def connect(
 
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
-    each request. `ca` is the file of a private certificate authority.
+    each request. `ca` is the file of a private certificate authority. `patience` is the
+    seconds for which nothing may move before the verdict takes that as evidence.
 
     Bunqueue only: `tcp` is its TCP port or "host:port", which writes need (`BQFLOW_TCP`
     if the URL is from `BQFLOW_URL`); `tcp_tls` says
@@ -84,11 +89,18 @@ def connect(
         scheme = "redis" if for_redis else "http"
         address = f"{scheme}://{address}"
     limit = seconds(timeout, "timeout")
+    wait = timedelta(seconds=seconds(patience, "patience"))
     if scheme in ("redis", "rediss"):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
         return connect_bullmq(
-            address, prefix=prefix, writable=writable, timeout=limit, ca=ca, version=version
+            address,
+            prefix=prefix,
+            writable=writable,
+            timeout=limit,
+            ca=ca,
+            version=version,
+            patience=wait,
         )
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
@@ -118,6 +130,7 @@ def connect(
         tls=trust if secure else None,
         tcp_tls=trust if tcp_secure else None,
         storage=storage,
+        patience=wait,
         requests_per_minute=whole_number(budget, "requests_per_minute", 10**7),
     )
     return BunqueueBroker(BunqueueBackend(settings), writable=writable)

@@ -27,6 +27,11 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
     "ca": {"metavar": "FILE", "help": "The certificate of a private authority, for TLS."},
     "tcp_tls": {"metavar": "yes|no", "type": bool, "help": "If the TCP port differs from the URL."},
     "timeout": {"metavar": "SECONDS", "type": float, "help": "For each request.  [default: 10]"},
+    "patience": {
+        "metavar": "SECONDS",
+        "type": float,
+        "help": "How long nothing may move before that counts as stuck.  [default: 60]",
+    },
 }
 
 

@@ -1,11 +1,11 @@
 """What a broker must provide for its flows to be loaded, listed and watched."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from bqflow_widget.flow.job import Job, LogLine
-from bqflow_widget.flow.snapshot import Facts, Finding, Source
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Source
 from bqflow_widget.protocols.task import Task
 
 
@@ -46,8 +46,14 @@ class Reader(Protocol):
     def flow_members(self, limit: int) -> Search:
         """Jobs that belong to some flow, blocked ones first, among up to `limit` scanned."""
 
-    def facts(self, pending: Sequence[Job]) -> Facts:
-        """Why these ready, delayed and active jobs may not be moving."""
+    def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+        """Why these ready, delayed and active jobs may not be moving, and their queues' state.
+
+        Of `later` jobs, only the queues are read.
+        """
+
+    def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
+        """What the workers of these jobs' queues have done lately. Ask for `facts` first."""
 
     def logs(self, key: str) -> tuple[LogLine, ...]: ...
 

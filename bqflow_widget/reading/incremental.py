@@ -11,6 +11,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
 from bqflow_widget.reading.confirmation import Draft, confirmed_flows
 from bqflow_widget.reading.load import cap_note, has_payloads, job_limit
+from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.reload import departures
 from bqflow_widget.reading.traversal import Traversal
 
@@ -72,15 +73,16 @@ def update_flow(
     def read_anew() -> set[str]:
         return {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
 
+    looks = QueueLooks(reader, task, earlier.facts)
+
     def facts_for(drafts: list[Draft]) -> Facts:
-        ((flow, blocking),) = drafts
-        waiting = pending(blocking)
+        (draft,) = drafts
         facts = (
-            reader.facts(waiting)
+            looks.facts(drafts)
             if all_facts
-            else _add_missing_facts(earlier.facts, waiting, read_anew(), reader)
+            else _add_missing_facts(earlier.facts, draft, read_anew(), looks)
         )
-        own = {key: each for key, each in facts.jobs.items() if key in flow.jobs}
+        own = {key: each for key, each in facts.jobs.items() if key in draft.flow.jobs}
         return Facts(queues=facts.queues, jobs=own)
 
     # Events keep the other jobs current, so only those in doubt are read again.
@@ -179,7 +181,7 @@ def _still_linked(traversal: Traversal, earlier: Snapshot) -> dict[str, Job]:
     return next((members for members in connected(jobs) if anchor.key in members), jobs)
 
 
-def _add_missing_facts(known: Facts, waiting: list[Job], fresh: set[str], reader: Reader) -> Facts:
+def _add_missing_facts(known: Facts, draft: Draft, fresh: set[str], looks: QueueLooks) -> Facts:
     """Asks only about queues of which too little is known. The slow poll asks about all."""
 
     def too_little(job: Job) -> bool:
@@ -188,7 +190,11 @@ def _add_missing_facts(known: Facts, waiting: list[Job], fresh: set[str], reader
             return queue is None
         return not queue.workers or (job.state == "active" and queue.stall_after is None)
 
+    waiting = pending(draft.blocking)
     queues = {job.queue for job in waiting if too_little(job)}
-    new = reader.facts([job for job in waiting if job.queue in queues]) if queues else Facts()
+    new = looks.facts([draft._replace(blocking=[job for job in waiting if job.queue in queues])])
+    # Of a queue that was only looked ahead at, more may be known already.
+    better_known = {job.queue for job in waiting} - queues
+    read = {name: facts for name, facts in new.queues.items() if name not in better_known}
     kept = {key: facts for key, facts in known.jobs.items() if key not in fresh}
-    return Facts(queues={**known.queues, **new.queues}, jobs={**kept, **new.jobs})
+    return Facts(queues={**known.queues, **read}, jobs={**kept, **new.jobs})

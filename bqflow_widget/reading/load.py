@@ -6,8 +6,9 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
+from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.traversal import Traversal
 
 MAX_JOBS = 100_000
@@ -64,9 +65,7 @@ def load_from(
         return [snapshot]
 
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
-    ((snapshot, blocking),) = confirmed_flows(
-        traversal, capture, lambda drafts: reader.facts(pending(drafts[0].blocking))
-    )
+    ((snapshot, blocking),) = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
     logs = logs_of(blocking, reader, {})
     notes = (*snapshot.notes, *reader.notes())
     capped_at = max_jobs if traversal.capped else None

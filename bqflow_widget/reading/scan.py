@@ -8,9 +8,10 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.reading import Backend, Search
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, pending
+from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.load import MAX_JOBS
+from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.traversal import Traversal
 
 _LINKS_NOT_FOLLOWED = Finding(
@@ -37,11 +38,7 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
         task.report("Checking the queues", len(flows), len(flows))
         return flows
 
-    drafts = confirmed_flows(
-        traversal,
-        capture,
-        lambda drafts: reader.facts([job for each in drafts for job in pending(each.blocking)]),
-    )
+    drafts = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
     partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
     notes = [note for note in search.notes if not note.keys]
     notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]

@@ -105,11 +105,12 @@ def test_the_broker_agrees_with_the_verdict(bunqueue, connect, first_seed):
         status = flow.why().status
         assert errors(flow) <= {"missing"}, (trial.seed, flow.findings)
         if status in ("running", "done") and not trial.finished():
-            # A verdict is about what blocks now. Only a queue that held no blocker may stop it.
+            # Only a queue with no worker may stop it, and the verdict warned of that.
             later = broker.flow(trial.last)
             for blocker in later.why().blockers:
-                assert blocker.cause in ("paused", "no-worker"), (trial.seed, later.why())
-                assert blocker.detail not in flow._snapshot.facts.queues, (trial.seed, later.why())
+                assert blocker.cause == "no-worker", (trial.seed, later.why())
+                warned = [w for w in flow.why().warnings if repr(blocker.detail) in w.message]
+                assert warned, (trial.seed, flow.why(), later.why())
             assert later.why().status == "stuck"
         elif status in ("stuck", "failed"):
             assert not trial.finished(), (trial.seed, flow.why())

@@ -1,162 +1,227 @@
 """Asks a broker why its queues may not be moving."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
-from typing import Any, TypeVar
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
-from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.activity import read_activity
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.queue_clues import NearNames
+from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import READY, Job
-from bqflow_widget.flow.snapshot import Facts, Gap, GapKind, JobFacts, QueueFacts, RateLimit, Worker
+from bqflow_widget.flow.snapshot import (
+    Activity,
+    Facts,
+    Gap,
+    JobFacts,
+    NearMiss,
+    QueueFacts,
+    RateLimit,
+    Worker,
+)
 
-T = TypeVar("T")
-
-_MOST_QUEUES = 100
-_MOST_GROUPS = 20
 # On SQLite a page holds the broker up for longer the deeper it lies: about 0.2 s at this depth.
 _LONGEST_LINE_SEARCHED = 20_000
 _MOST_POSITIONS_SOUGHT = 3
+
+_Fields = dict[str, Any]
+
+
+class _Summary(NamedTuple):
+    paused: bool
+    counts: dict[str, int]
 
 
 class FactFinder:
     def __init__(self, requests: Requests, listings: Listings) -> None:
         self._requests = requests
         self._listings = listings
-        self._unseen: list[Gap] = []
+        self._summaries: dict[str, _Summary] = {}
         self._positions_sought = 0
 
-    def gather(self, pending: Sequence[Job]) -> Facts:
-        by_queue: defaultdict[str, list[Job]] = defaultdict(list)
-        for job in pending:
-            by_queue[job.queue].append(job)
+    def gather(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+        by_queue, self._positions_sought = _by_queue(pending), 0
         if not by_queue:
             return Facts()
-        get = self._requests.get
-        workers = self._try("workers-failed", lambda: get("/workers", _workers_by_queue))
-        summary = (
-            self._try("queues-failed", lambda: get("/queues/summary", _summary_by_queue)) or {}
-        )
-        unseen_by_all = tuple(self._unseen)
-        queues, jobs = {}, {}
-        for queue, own in list(by_queue.items())[:_MOST_QUEUES]:
-            self._unseen = list(unseen_by_all)
-            fields = dict(summary.get(queue, {}))
-            prioritized = fields.pop("prioritized", 0)
-            fields["workers"] = None if workers is None else workers.get(queue, ())
-            ready = [job for job in own if job.state in READY]
-            if any(job.state == "active" for job in own):
-                fields["stall_after"] = self._stall_after(queue)
-            if ready and fields["workers"] and not fields.get("paused"):
-                fields.update(self._limits(queue))
-                waiting = fields.get("ready", 0) - prioritized
-                jobs.update(self._first_in_line(ready, waiting, prioritized))
-            if not fields.get("paused"):
-                jobs.update(self._in_paused_groups(queue, ready))
-            queues[queue] = QueueFacts(**fields, unseen=tuple(self._unseen))
+        queues = self._in_bulk({*by_queue, *(job.queue for job in later)})
+        ready = {
+            queue: unstarted
+            for queue, own in by_queue.items()
+            if not queues[queue].get("paused")
+            and (unstarted := [job for job in own if job.state != "active"])
+        }
+        served = [q for q in ready if queues[q]["workers"] or queues[q].get("active")]
+        self._add_stall_limits(queues, {job.queue for job in pending if job.state == "active"})
+        self._add_limits(queues, served)
+        jobs = {}
+        for queue in served:
+            jobs.update(self._first_in_line(queue, [j for j in ready[queue] if j.state in READY]))
+        jobs.update(self._in_paused_groups(queues, [job for own in ready.values() for job in own]))
         for job in pending:
             own_limit = job.options.get("stallTimeout")
             if job.state == "active" and isinstance(own_limit, int) and 0 < own_limit < 10**12:
                 jobs[job.key] = JobFacts(stall_after=timedelta(milliseconds=own_limit))
-        return Facts(queues=queues, jobs=jobs)
+        return Facts(queues={name: QueueFacts(**own) for name, own in queues.items()}, jobs=jobs)
 
-    def _try(self, gap: GapKind, read: Callable[[], T]) -> T | None:
+    def activity(
+        self, pending: Sequence[Job], patience: timedelta, now: datetime
+    ) -> dict[str, Activity | Gap]:
+        counts = {queue: summary.counts for queue, summary in self._summaries.items()}
+        return read_activity(self._requests, _by_queue(pending), counts, patience, now)
+
+    def _in_bulk(self, names: Iterable[str]) -> dict[str, _Fields]:
+        """What two requests tell of every queue."""
+        unseen, workers, self._summaries = [], None, {}
         try:
-            return read()
+            workers = self._requests.get("/workers", _workers_by_queue)
         except FAILED_READ as error:
-            self._unseen.append(Gap(kind=gap, error=str(error)))
-            return None
+            unseen.append(Gap(kind="workers-failed", error=str(error)))
+        try:
+            self._summaries = self._requests.get("/queues/summary", _summary_by_queue)
+        except FAILED_READ as error:
+            unseen.append(Gap(kind="queues-failed", error=str(error)))
+        near = NearNames(workers or ())
+        queues = {}
+        for name in sorted(names):
+            fields: _Fields = {"workers": None, "unseen": list(unseen)}
+            if workers is not None:
+                fields["workers"] = workers.get(name, ())
+            if fields["workers"] == ():
+                fields["near_misses"] = [NearMiss(queue=other) for other in near.of(name)]
+            if summary := self._summaries.get(name):
+                counts = summary.counts
+                fields["paused"], fields["active"] = summary.paused, counts["active"]
+                fields["ready"] = counts["waiting"] + counts["prioritized"] + counts["paused"]
+                fields["finished"] = counts["completed"] + counts["failed"]
+            queues[name] = fields
+        return queues
 
-    def _stall_after(self, queue: str) -> timedelta | None:
-        def interval(reply: Any) -> timedelta | None:
-            config = reply["config"]
-            if config["enabled"]:
-                return timedelta(milliseconds=config["stallInterval"])
-            self._unseen.append(Gap(kind="stall-detection-off"))
-            return None
+    def _add_stall_limits(self, queues: Mapping[str, _Fields], names: Iterable[str]) -> None:
+        for name, limit in ask_all(self._requests, {q: stall_question(q) for q in names}).items():
+            if isinstance(limit, BqflowError):
+                queues[name]["unseen"].append(Gap(kind="stall-settings-failed", error=str(limit)))
+            elif limit is None:
+                queues[name]["unseen"].append(Gap(kind="stall-detection-off"))
+            else:
+                queues[name]["stall_after"] = limit
 
-        get = self._requests.get
-        return self._try(
-            "stall-settings-failed", lambda: get(queue_path(queue, "/stall-config"), interval)
-        )
+    def _add_limits(self, queues: Mapping[str, _Fields], names: Sequence[str]) -> None:
+        asked = {q: Question({"cmd": "GetQueueLimits", "queue": q}, None, _limits) for q in names}
+        answers = ask_all(self._requests, asked)
+        for name in names:
+            if (limits := answers.get(name)) is None:
+                queues[name]["unseen"].append(Gap(kind="limits-need-tcp"))
+            elif isinstance(limits, BqflowError):
+                queues[name]["unseen"].append(Gap(kind="limits-failed", error=str(limits)))
+            else:
+                queues[name].update(limits)
 
-    def _limits(self, queue: str) -> dict[str, Any]:
-        if not self._requests.on_tcp:
-            self._unseen.append(Gap(kind="limits-need-tcp"))
-            return {}
-        command = {"cmd": "GetQueueLimits", "queue": queue}
-        return (
-            self._try("limits-failed", lambda: self._requests.ask_tcp(command, _limit_facts)) or {}
-        )
-
-    def _in_paused_groups(self, queue: str, ready: Sequence[Job]) -> dict[str, JobFacts]:
-        groups = {job.key: str(job.options["groupId"]) for job in ready if "groupId" in job.options}
-        if groups and not self._requests.on_tcp:
-            self._unseen.append(Gap(kind="groups-need-tcp"))
-
-        def is_paused(group: str) -> bool | None:
-            command = {"cmd": "IsGroupPaused", "queue": queue, "groupId": group}
-            ask = self._requests.ask_tcp
-            return self._try(
-                "group-failed", lambda: ask(command, lambda r: bool(r["data"]["paused"]))
-            )
-
-        paused = set(filter(is_paused, list(dict.fromkeys(groups.values()))[:_MOST_GROUPS]))
-        return {key: JobFacts(group_paused=True) for key in groups if groups[key] in paused}
-
-    def _first_in_line(
-        self, ready: Sequence[Job], waiting: int, prioritized: int
+    def _in_paused_groups(
+        self, queues: Mapping[str, _Fields], ready: Sequence[Job]
     ) -> dict[str, JobFacts]:
-        """Places in line, where the listing's order is the order in which workers take jobs."""
-        plain = [job for job in ready if not job.priority and not job.options.get("lifo")]
-        positions = self._listings.positions
-        if len(plain) == waiting > 0:
-            return {plain[0].key: JobFacts(ahead=prioritized)}
-        if plain and not any(job.key in positions for job in plain):
-            self._locate(plain[0], waiting)
+        groups = {
+            j.key: (j.queue, str(j.options["groupId"])) for j in ready if "groupId" in j.options
+        }
+        asked = {
+            (queue, group): Question(
+                {"cmd": "IsGroupPaused", "queue": queue, "groupId": group},
+                None,
+                lambda reply: bool(reply["data"]["paused"]),
+            )
+            for queue, group in groups.values()
+        }
+        answers = ask_all(self._requests, asked)
+        gaps = {}
+        for queue, group in asked:
+            if (answer := answers.get((queue, group))) is None:
+                gaps[queue] = Gap(kind="groups-need-tcp")
+            elif isinstance(answer, BqflowError):
+                gaps[queue] = Gap(kind="group-failed", error=str(answer))
+        for queue, gap in gaps.items():
+            queues[queue]["unseen"].append(gap)
         return {
-            job.key: JobFacts(ahead=positions[job.key] + prioritized)
-            for job in plain[:1000]
-            if job.key in positions
+            key: JobFacts(group_paused=True) for key in groups if answers.get(groups[key]) is True
         }
 
-    def _locate(self, job: Job, waiting: int) -> None:
+    def _first_in_line(self, queue: str, ready: Sequence[Job]) -> dict[str, JobFacts]:
+        """Workers take jobs by priority, and then by when they came due. Listings go by age."""
+        counts = self._summaries[queue].counts if queue in self._summaries else defaultdict(int)
+        waiting, prioritized = counts["waiting"], counts["prioritized"]
+        plain = [job for job in ready if not job.priority and not job.options.get("lifo")]
+        if not plain:
+            return {}
+        first = min(plain, key=lambda job: job.due_at or job.created_at or 0)
+        if len(plain) == waiting:
+            return {first.key: JobFacts(ahead=prioritized)}
+        if first.due_at:
+            ahead = self._created_by(queue, first.due_at, waiting)
+            own = sum(bool(job.created_at and job.created_at <= first.due_at) for job in plain)
+            return {first.key: JobFacts(ahead=max(0, ahead - own) + prioritized)} if ahead else {}
+        positions = self._listings.positions
+        if first.key not in positions and first.created_at:
+            self._created_by(queue, first.created_at, waiting)
+        return {
+            job.key: JobFacts(ahead=positions[job.key] + prioritized)
+            for job in [first, *plain[:1000]]
+            if job.key in positions and not job.due_at
+        }
+
+    def _created_by(self, queue: str, moment: datetime, waiting: int) -> int | None:
+        """How many waiting jobs are that old, if a short search tells."""
         self._positions_sought += 1
-        window = Window.around([job.created_at]) if waiting <= _LONGEST_LINE_SEARCHED else Window()
-        if window and self._positions_sought <= _MOST_POSITIONS_SOUGHT:
-            with suppress(StopIteration):
-                next(self._listings.scan(job.queue, "waiting", waiting, window, most=1))
+        window = Window.around([moment])
+        if not window or self._positions_sought > _MOST_POSITIONS_SOUGHT:
+            return None
+        long = waiting > _LONGEST_LINE_SEARCHED
+        with suppress(StopIteration):
+            scan = self._listings.scan(
+                queue, "waiting", waiting, Window() if long else window, most=1
+            )
+            page = next(scan)
+            older = [raw["id"] for raw in page if raw["createdAt"] <= window.last]
+            if older and not (long and len(older) == len(page)):
+                return self._listings.positions[older[-1]] + 1
+        return None
+
+
+def _by_queue(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    by_queue = defaultdict(list)
+    for job in jobs:
+        by_queue[job.queue].append(job)
+    return by_queue
 
 
 def _workers_by_queue(reply: Any) -> dict[str, tuple[Worker, ...]]:
     by_queue: dict[str, tuple[Worker, ...]] = {}
     for entry in reply["data"]["workers"]:
         if entry["status"] == "active":
-            worker = Worker(id=entry["id"], name=entry["name"], last_seen=entry["lastSeen"])
-            for queue in entry["queues"]:
+            worker = Worker(
+                id=entry["id"],
+                name=entry["name"],
+                last_seen=entry["lastSeen"],
+                connected_at=entry.get("registeredAt"),
+            )
+            for queue in map(str, entry["queues"]):
                 by_queue[queue] = (*by_queue.get(queue, ()), worker)
     return by_queue
 
 
-def _summary_by_queue(reply: Any) -> dict[str, dict[str, Any]]:
+def _summary_by_queue(reply: Any) -> dict[str, _Summary]:
     by_queue = {}
     for entry in reply:
-        counts = {state: int(number) for state, number in entry["counts"].items()}
-        prioritized = counts.get("prioritized", 0)
-        by_queue[entry["name"]] = {
-            "paused": bool(entry["paused"]),
-            "ready": counts["waiting"] + prioritized + counts.get("paused", 0),
-            "active": counts["active"],
-            "prioritized": prioritized,
-        }
+        counts = defaultdict(int, {state: int(n) for state, n in entry["counts"].items()})
+        counts.update({state: int(entry["counts"][state]) for state in ("waiting", "active")})
+        by_queue[entry["name"]] = _Summary(bool(entry["paused"]), counts)
     return by_queue
 
 
-def _limit_facts(reply: Any) -> dict[str, Any]:
+def _limits(reply: Any) -> _Fields:
     limits = reply["data"]["limits"]
-    facts: dict[str, Any] = {}
+    facts: _Fields = {}
     if limits.get("concurrencyLimit") is not None:
         facts["concurrency"] = int(limits["concurrencyLimit"])
     if rate := limits.get("rateLimit"):

@@ -2,7 +2,10 @@
 
 import ssl
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Literal
+
+from bqflow_widget.flow.verdict.movement import PATIENCE
 
 Storage = Literal["memory", "sqlite", "postgres"]
 
@@ -26,3 +29,4 @@ class Settings:
     tcp_tls: ssl.SSLContext | None = None
     storage: Storage | None = None
     requests_per_minute: int = REQUESTS_PER_MINUTE
+    patience: timedelta = PATIENCE

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
 from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
+from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import Trace
@@ -29,6 +31,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     trace = Trace(graph)
     structural = list(graph_blockers(trace))
     blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
+    blockers += list(paused_ahead(trace, blockers))
     status = _status(trace, blockers, complete)
     has_unknown = any(blocker.cause == "unknown" for blocker in blockers)
     if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):
@@ -62,6 +65,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
         counts=counts,
         blockers=(*blockers, *polling),
+        warnings=tuple(unserved_ahead(trace)) if status in ("running", "unknown") else (),
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
     )
@@ -133,6 +137,8 @@ def _headline(
         return f"{first.message}{more}"
     if status == "failed":
         return f"{name} failed: {first.message}{more}"
+    if first.cause == "paused" and snapshot.jobs[first.keys[0]].state == BLOCKED:
+        return f"{name} will be held up: {first.message}{more}"
     certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
     holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)
     # A count is not put before another number. Structural blockers name their jobs; others count.

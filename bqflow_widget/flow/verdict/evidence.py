@@ -1,10 +1,13 @@
 """What a snapshot shows about pending jobs: as tests for one job, and in words for a group."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import GapKind, Limiter
+from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
+from bqflow_widget.flow.verdict.movement import Movement
 from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, listed, named, one_line, span
 
 _GAPS: dict[GapKind, str] = {
@@ -14,7 +17,7 @@ _GAPS: dict[GapKind, str] = {
     "workers-failed": "The workers could not be read. {error}",
     "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
     "workers-on-primary": "Workers connect to the primary, and this Redis is a replica.",
-    "workers-unnamed": "Its workers have no client name, so Redis does not list them.",
+    "workers-unnamed": "Redis cannot list a worker whose connection has no name.",
     "activity-failed": "What its workers have done lately could not be read. {error}",
     "stall-settings-failed": "Stall settings could not be read. {error}",
     "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
@@ -32,11 +35,16 @@ _RATE_LIMITS: dict[Limiter, str] = {
 }
 
 
+# Bunqueue's own limit, for queues where it has been switched off.
+_USUAL_STALL_LIMIT = timedelta(seconds=30)
+
+
 class Evidence:
     """About one ready, delayed or active job."""
 
-    def __init__(self, trace: Trace, job: Job) -> None:
+    def __init__(self, trace: Trace, job: Job, movement: Movement) -> None:
         self.trace, self.job, self.snapshot = trace, job, trace.graph.snapshot
+        self.movement, self.rules = movement, self.snapshot.source.rules
         self.now = now = self.snapshot.captured_at
         self.facts, self.own = self.snapshot.facts.of(job)
         self.active = job.state == "active"
@@ -46,8 +54,9 @@ class Evidence:
         self.not_due = job.state == "delayed" and (
             not job.due_at or job.due_at > now or job.retry_at
         )
+        self.served = bool(self.facts.workers) or movement.shows_a_worker
         self.unserved = (
-            self.facts.workers == () and self.snapshot.source.rules.workers_always_listed
+            self.facts.workers == () and self.rules.workers_always_listed and not self.served
         )
         self.silent = self.active and (self.own.lease_lost or self._has_missed_heartbeat())
 
@@ -60,18 +69,51 @@ class Evidence:
         deadline = self.trace.deadline.get(self.job.key)
         return bool(deadline and self.job.due_at and self.job.due_at > deadline[0])
 
+    @property
+    def is_stall_check_off(self) -> bool:
+        """Whether nothing would hand on a job whose worker has gone."""
+        if self.snapshot.source.patience is None:
+            return False
+        switched_off = any(gap.kind == "stall-detection-off" for gap in self.facts.unseen)
+        return switched_off or self.facts.checks_stalls is False
+
+    @property
+    def is_on_last_attempt(self) -> bool:
+        return self.job.attempts + 1 >= self.job.max_attempts
+
     def has_no_worker(self) -> bool:
-        facts = self.facts
+        facts, movement = self.facts, self.movement
+        if self.active or self.served:
+            return False
+        if self.unserved:
+            # A lease may be that of a worker with no name.
+            unnamed = any(gap.kind == "workers-unnamed" for gap in facts.unseen)
+            return not (unnamed and movement.is_busy)
         # Where a client can pull jobs without registering, the queue must be idle as well.
         idle = facts.workers == () and facts.paused is not None and facts.active == 0
-        return not self.active and (self.unserved or idle)
+        return idle or movement.is_idle
 
     def is_inconclusive(self) -> bool:
         if not self.active:
-            return not self.facts.workers or self.facts.paused is None
+            return not self.served or self.facts.paused is None
         if self.unserved:
             return not self.own.lease_lost
-        return self.silent and self.facts.workers is None
+        return self.silent and self.facts.workers is None and self.facts.checks_stalls is None
+
+    def is_hung(self) -> bool:
+        run = self.movement.runs.get(self.job.key)
+        if not (self.active and run and self.movement.is_hung(run)):
+            return False
+        # The broker ends an attempt that outruns its time-out, and starts the next.
+        return self.is_on_last_attempt or not self.job.options.get("timeout")
+
+    def will_be_taken_over(self) -> bool:
+        """Whether a stalled job will run again with no help."""
+        if self.is_stall_check_off or (self.rules.stall_uses_attempt and self.is_on_last_attempt):
+            return False
+        if self.facts.workers is None:
+            return bool(self.facts.checks_stalls)
+        return self.has_live_worker() or self.movement.shows_a_worker
 
     def has_live_worker(self) -> bool:
         """A dead worker stays listed for a while, last seen about when its job was."""
@@ -87,16 +129,20 @@ class Evidence:
 
     def _has_missed_heartbeat(self) -> bool:
         beat, limit = self.job.heartbeat_at, self.stall_limit
+        if beat and not limit and self.is_stall_check_off:
+            limit = max(_USUAL_STALL_LIMIT, self.movement.patience)
         return bool(beat and limit and self.now - beat > limit)
 
 
 class Group(Evidence):
     """Jobs of one queue with one cause. The evidence is that of the first."""
 
-    def __init__(self, trace: Trace, jobs: list[Job], needs_person: bool) -> None:
-        super().__init__(trace, jobs[0])
+    def __init__(
+        self, trace: Trace, jobs: list[Job], movement: Movement, needs_person: bool
+    ) -> None:
+        super().__init__(trace, jobs[0], movement)
         self.jobs, self.needs_person = jobs, needs_person
-        self.queue = f"queue {one_line(self.job.queue, 60)!r}"
+        self.queue = queue_words(self.job.queue)
         self.unseen = [_GAPS[gap.kind].format(error=gap.error) for gap in self.facts.unseen]
 
     def they(self, one: str, many: str) -> str:
@@ -110,6 +156,8 @@ class Group(Evidence):
         workers = self.facts.workers
         if workers is None:
             return ""
+        if not workers and self.served:
+            return f"The broker lists no worker for {self.queue}, but something takes its jobs."
         if not workers:
             return f"The broker lists no live worker for {self.queue}."
         names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
@@ -123,8 +171,37 @@ class Group(Evidence):
         return f"The queue has {facts.ready:,} ready and {count(facts.active, 'active job')}."
 
     @property
+    def last_move(self) -> str:
+        if self.movement.activity is None:
+            return ""
+        if (moved := self.movement.moved_at) is None:
+            return "No trace shows that a job was ever taken from it."
+        return f"A worker last took or finished a job there {span(self.now - moved)} ago."
+
+    @property
     def rate_limit(self) -> str:
         if (limit := self.facts.rate_limit) is None:
             return ""
         words = _RATE_LIMITS[limit.limiter]
         return words.format(jobs=count(limit.jobs, "job"), period=span(limit.period))
+
+
+def queue_words(queue: str) -> str:
+    return f"queue {one_line(queue, 60)!r}"
+
+
+def near_miss_words(facts: QueueFacts) -> Iterator[str]:
+    for miss in facts.near_misses:
+        if miss.queue is not None:
+            yield f"A worker serves {queue_words(miss.queue)}, which is nearly the same name."
+            continue
+        prefix = "" if miss.prefix is None else f"under the prefix {one_line(miss.prefix, 60)!r}"
+        database = "" if miss.database is None else f"in database {miss.database}"
+        yield f"A worker for that queue name listens {' '.join(filter(None, [prefix, database]))}."
+
+
+def resume_remedy(job: Job, rules: Rules) -> Remedy:
+    text = f"Resume {queue_words(job.queue)}, if whoever paused it agrees."
+    if rules.can_resume:
+        return Remedy(text=text, action="resume_queue", key=job.key)
+    return Remedy(text=text)

@@ -6,15 +6,18 @@ top of this file, whose test it passes.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
 from bqflow_widget.flow.job import PENDING, Job
+from bqflow_widget.flow.snapshot import Usual
 from bqflow_widget.flow.verdict.error_groups import error_text
-from bqflow_widget.flow.verdict.evidence import Evidence, Group
+from bqflow_widget.flow.verdict.evidence import Evidence, Group, near_miss_words, resume_remedy
 from bqflow_widget.flow.verdict.expiry import time_left
+from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, Cause, Remedy
-from bqflow_widget.flow.wording import clock, count, named, one_line, span
+from bqflow_widget.flow.wording import clock, count, listed, named, one_line, span
 
 
 class _Words(NamedTuple):
@@ -41,16 +44,17 @@ def _cause(name: Cause, when: _Test, stuck: _Test | bool = False) -> Callable[[_
 def pending_blockers(trace: Trace) -> Iterator[Blocker]:
     """One blocker for each cause and queue."""
     groups: defaultdict[tuple[Cause, bool, _Explain, str], list[Job]] = defaultdict(list)
-    for job in trace.ends:
-        if job.state in PENDING:
-            seen = Evidence(trace, job)
-            for cause, when, stuck, explain in _CAUSES:
-                if when(seen):
-                    needs_person = bool(stuck(seen)) if callable(stuck) else stuck
-                    groups[cause, needs_person, explain, job.queue].append(job)
-                    break
+    snapshot, pending = trace.graph.snapshot, [job for job in trace.ends if job.state in PENDING]
+    queues = movements(snapshot, snapshot.facts, pending)
+    for job in pending:
+        seen = Evidence(trace, job, queues[job.queue])
+        for cause, when, stuck, explain in _CAUSES:
+            if when(seen):
+                needs_person = bool(stuck(seen)) if callable(stuck) else stuck
+                groups[cause, needs_person, explain, job.queue].append(job)
+                break
     for (cause, needs_person, explain, queue), jobs in groups.items():
-        group = Group(trace, jobs, needs_person)
+        group = Group(trace, jobs, queues[queue], needs_person)
         message, evidence, remedies = explain(group)
         yield Blocker(
             cause=cause,
@@ -86,14 +90,11 @@ def _paused(group: Group) -> _Words:
             [f"The group {name!r} is paused; the queue is not.", group.workers],
             [Remedy(text="Resume the group with the broker's own client.")],
         )
-    resume = Remedy(text=f"Resume {group.queue}, if whoever paused it agrees.")
-    if group.snapshot.source.rules.can_resume:
-        resume = Remedy(text=resume.text, action="resume_queue", key=group.job.key)
     start = [_start_worker(group)] if group.facts.workers == () else []
     return _Words(
         f"{group.they('waits', 'wait')} in {group.queue}, which is paused",
         ["A job's state does not show this; only its queue does.", group.load, group.workers],
-        [resume, *start],
+        [resume_remedy(group.job, group.rules), *start],
     )
 
 
@@ -123,11 +124,17 @@ def _not_yet_due(group: Group) -> _Words:
 
 @_cause("no-worker", Evidence.has_no_worker, stuck=True)
 def _no_worker(group: Group) -> _Words:
-    return _Words(
-        f"{group.they('waits', 'wait')} in {group.queue}, which no worker serves",
-        [group.workers, group.load],
-        [_start_worker(group)],
-    )
+    message = f"{group.they('waits', 'wait')} in {group.queue}, which no worker serves"
+    evidence, remedies = [group.workers, group.load], [_start_worker(group)]
+    if group.movement.is_idle and not group.unserved:
+        message = f"{_has_waited(group)}, and nothing takes jobs from it"
+        evidence.append(group.last_move)
+    if slips := list(near_miss_words(group.facts)):
+        message += f": {slips[0][0].lower()}{slips[0][1:-1]}"
+        evidence += slips[1:]
+        text = f"Make the worker and the producer agree, or start a worker for {group.queue}."
+        remedies = [Remedy(text=text)]
+    return _Words(message, evidence, remedies)
 
 
 @_cause("unknown", Evidence.is_inconclusive)
@@ -143,19 +150,32 @@ def _unknown(group: Group) -> _Words:
     checked = "The queue is not paused." if group.facts.paused is False else ""
     return _Words(
         f"{group.they('is', 'are')} {group.job.state} in {group.queue}, {doubt}",
-        [checked, group.load, group.workers],
+        [checked, group.load, group.workers, group.last_move],
         [Remedy(text=f"Check that a worker for {group.queue} is running, and look again.")],
     )
 
 
-@_cause("stalled", lambda seen: seen.silent, stuck=lambda seen: not seen.has_live_worker())
+@_cause("stalled", lambda seen: seen.silent, stuck=lambda seen: not seen.will_be_taken_over())
 def _stalled(group: Group) -> _Words:
     beat, limit = group.job.heartbeat_at, group.stall_limit
     if beat and limit and not group.own.lease_lost:
         sign = f"Its last heartbeat was {span(group.now - beat)} ago; the limit is {span(limit)}."
+    elif beat and not group.own.lease_lost:
+        sign = f"Its last heartbeat was {span(group.now - beat)} ago."
     else:
         sign = "It is active, but no worker holds its lease."
-    if group.needs_person:
+    if group.is_stall_check_off and group.facts.checks_stalls is None:
+        outlook = f"stall detection is off for {group.queue}"
+        remedy = Remedy(text="Restart the worker, or turn stall detection on for the queue.")
+    elif group.is_stall_check_off and group.facts.workers != ():
+        outlook = f"no worker on {group.queue} checks for stalled jobs, so none will take over"
+        remedy = Remedy(
+            text="Restart the workers if they are frozen, or start one without skipStalledCheck."
+        )
+    elif group.needs_person and group.has_live_worker():
+        outlook = "a stall uses up the last attempt"
+        remedy = Remedy(text="Wait for the broker to fail the job, and then retry it.")
+    elif group.needs_person:
         outlook = f"no other worker serves {group.queue}"
         remedy = _start_worker(group)
     else:
@@ -165,6 +185,36 @@ def _stalled(group: Group) -> _Words:
         f"{group.they('is', 'are')} active, but the worker has gone silent, and {outlook}",
         [sign, group.workers],
         [remedy, Remedy(text="Look in the silent worker's logs for a crash or a blocked loop.")],
+    )
+
+
+@_cause("hung", Evidence.is_hung, stuck=True)
+def _hung(group: Group) -> _Words:
+    movement = group.movement
+    run = min((movement.runs[job.key] for job in group.jobs), key=lambda run: run.started_at)
+    age, usual = span(group.now - run.started_at), movement.usual(run.name)
+    like = _usually(usual) if usual else ""
+    if run.progressed_at:
+        progress = f"Its progress last moved {span(group.now - run.progressed_at)} ago."
+    elif run.progress_mark is None:
+        progress = "It has reported no progress."
+    else:
+        progress = "Its progress did not move between two looks."
+    which = "it" if len(group.jobs) == 1 else "the oldest"
+    return _Words(
+        f"{group.they('is', 'are')} probably hung: {which} has run for {age}, and {like}",
+        [
+            progress,
+            "Its worker keeps the job alive, so the broker will not hand it on.",
+            "This is inferred from the times: the job may only have far more to do.",
+            group.workers,
+        ],
+        [
+            Remedy(
+                text="See what its handler waits for, then restart that worker to free the job. "
+                "Give calls to other services a time-out."
+            )
+        ],
     )
 
 
@@ -178,6 +228,8 @@ def _active(group: Group) -> _Words:
         message += f", at {job.progress:g}%"
     beat = job.heartbeat_at and f"The last heartbeat was {span(group.now - job.heartbeat_at)} ago."
     evidence = [beat or "", group.workers]
+    if usual := group.movement.usual(job.name):
+        evidence.insert(0, f"{_usually(usual)}.")
     if group.facts.workers == () and (limit := group.stall_limit):
         evidence.append(
             "A client can take jobs without registering. If it has died instead, this reads as "
@@ -186,12 +238,38 @@ def _active(group: Group) -> _Words:
     return _Words(message, evidence, [Remedy(text="Wait.")])
 
 
+@_cause("idle-worker", lambda seen: seen.movement.is_idle, stuck=True)
+def _idle_worker(group: Group) -> _Words:
+    movement, workers = group.movement, group.facts.workers or ()
+    names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
+    idle = f"its worker {names} takes" if len(workers) == 1 else f"its workers {names} take"
+    hung = [
+        f"{one_line(run.name, 60) or 'A job'} has held a worker for "
+        f"{span(group.now - run.started_at)}, and is probably hung."
+        for run in movement.runs.values()
+        if movement.is_hung(run)
+    ]
+    advice = "Restart the worker. It may be frozen, paused in its own process, or never started."
+    return _Words(
+        f"{_has_waited(group)}, and {idle} nothing",
+        [
+            group.last_move,
+            *hung[:3],
+            group.load,
+            f"This is inferred from {span(movement.patience)} without movement (patience).",
+        ],
+        [Remedy(text="Restart the workers that hold the hung jobs." if hung else advice)],
+    )
+
+
 @_cause("rate-limited", lambda seen: seen.facts.rate_limited)
 def _rate_limited(group: Group) -> _Words:
     limit = f" of {group.rate_limit}" if group.rate_limit else ""
+    own_limiter = group.facts.rate_limit and group.facts.rate_limit.limiter == "worker"
+    doubt = "A worker's limit is not stored: it is at least that, and may not be reached yet."
     return _Words(
         f"{group.they('waits', 'wait')} for the rate limit{limit} on {group.queue}",
-        [group.load, group.workers],
+        [doubt if own_limiter and group.facts.active else "", group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's rate limit.")],
     )
 
@@ -215,12 +293,37 @@ def _backlog(group: Group) -> _Words:
     else:
         place = f", with {count(ahead, 'job')} ahead" if ahead else ", next in line"
         place = place if len(group.jobs) == 1 else f", the first{place[1:]}"
-    limit = group.rate_limit
+    limit, pace = group.rate_limit, _pace(group, ahead)
     return _Words(
-        f"{group.they('waits', 'wait')} for a worker in {group.queue}{place}",
-        [group.load, group.workers, f"The queue's rate limit is {limit}." if limit else ""],
+        f"{group.they('waits', 'wait')} for a worker in {group.queue}{place}{pace}",
+        [
+            group.load,
+            group.workers,
+            group.last_move,
+            f"The queue's rate limit is {limit}." if limit else "",
+        ],
         [Remedy(text="Wait, or add workers.")],
     )
+
+
+def _usually(usual: Usual) -> str:
+    return f"{count(usual.jobs, 'job')} like it took {span(usual.slowest)} at most"
+
+
+def _pace(group: Group, ahead: int | None) -> str:
+    activity = group.movement.activity
+    if not (activity and activity.per_minute and group.facts.ready):
+        return ""
+    rate = activity.per_minute
+    left = group.facts.ready if ahead is None else min(ahead + len(group.jobs), group.facts.ready)
+    to_go = span(timedelta(minutes=min(left / rate, 10**8)))
+    return f"; at {rate:,.{0 if rate >= 10 else 1}f} jobs a minute, roughly {to_go} to go"
+
+
+def _has_waited(group: Group) -> str:
+    waited = span(group.movement.waited or timedelta())
+    state = "overdue" if group.job.state == "delayed" else "ready"
+    return f"{group.they('has', 'have')} been {state} in {group.queue} for {waited}"
 
 
 def _run_now(job: Job, needed: bool) -> Remedy:

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
@@ -18,6 +19,8 @@ Cause = Literal[
     "paused",
     "no-worker",
     "stalled",
+    "hung",
+    "idle-worker",
     "unknown",
     "rate-limited",
     "concurrency",
@@ -91,11 +94,14 @@ class Verdict(Value):
     """Worst first."""
     tolerated: tuple[ErrorGroup, ...] = ()
     """The failures that hold nothing up, the largest group first."""
+    warnings: tuple[Finding, ...] = ()
+    """What may stop a flow that is not stuck yet. `flow.findings` has them too."""
     expires_at: AwareDatetime | None = None
     """When the broker will delete the first of the blocked jobs."""
 
     def __str__(self) -> str:
         lines = [f"{self.status.upper()}  {self.summary}"]
+        lines += [f"warning: {warning.code}: {warning.message}" for warning in self.warnings]
         for blocker in self.blockers[:_BLOCKERS_SHOWN]:
             lines += ["", f"{blocker.cause}: {blocker.message}"]
             lines += [f"  - {fact}" for fact in blocker.evidence]

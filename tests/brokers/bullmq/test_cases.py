@@ -156,7 +156,8 @@ def test_active_job_whose_worker_died(bull):
     verdict = verdict_of(bull)
     assert outline(verdict) == ("stuck", [("stalled", ["A"])])
     assert "no worker holds its lease" in str(verdict)
-    bull.idle_worker("work")
+    bull.work("work", stalledInterval=600_000)
+    eventually(lambda: bull.redis.exists("bull:work:stalled-check") and bull._worker_connections())
     assert outline(verdict_of(bull)) == ("running", [("stalled", ["A"])])
 
 

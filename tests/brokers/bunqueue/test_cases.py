@@ -67,11 +67,12 @@ def test_no_worker(bunqueue, read):
     assert outcome(read("P")) == ("stuck", ("no-worker", "A"))
 
 
-def test_an_unregistered_client_may_be_serving_the_queue(bunqueue, read):
+def test_an_unregistered_client_may_be_serving_the_queue(bunqueue, connect):
     bunqueue.fill("gpu", 1)
     bunqueue.pull("gpu")
     bunqueue.push(node("P", node("A", queue="gpu")))
-    flow = read("P")
+    assert outcome(connect(bunqueue).flow("P")) == ("running", ("backlog", "A"))
+    flow = connect(bunqueue, patience=0.0001).flow("P")
     assert outcome(flow) == ("unknown", ("unknown", "A"))
     assert "1 active job" in " ".join(flow.why().blockers[0].evidence)
 
@@ -133,14 +134,17 @@ def test_an_active_job_whose_worker_died(bunqueue, connect):
     # The long grace period keeps the broker from taking the job back during the test.
     config = {"stallInterval": 300, "gracePeriod": 600_000}
     bunqueue.send("SetStallConfig", queue="q", config=config)
-    bunqueue.push(node("P", node("A")))
+    bunqueue.push(node("P", node("A", maxAttempts=2)), node("last-try"))
     bunqueue.register_worker("q", name="dead")
+    bunqueue.pull()
     bunqueue.pull()
     broker = connect(bunqueue)
     eventually(lambda: outcome(broker.flow("P")) == ("stuck", ("stalled", "A")))
     assert "heartbeat" in broker.flow("P").why().blockers[0].evidence[0]
     bunqueue.register_worker("q", name="spare")
     assert outcome(broker.flow("P")) == ("running", ("stalled", "A"))
+    eventually(lambda: "a stall uses up the last attempt" in broker.flow("last-try").why().headline)
+    assert broker.flow("last-try").why().status == "stuck"
 
 
 def test_a_worker_that_disconnects_gives_its_job_back(bunqueue, read):

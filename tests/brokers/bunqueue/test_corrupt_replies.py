@@ -120,8 +120,12 @@ def test_an_unreadable_root_leaves_the_verdict_open(shared, connect):
 
 def test_workers_that_cannot_be_listed_give_unknown(shared, connect):
     with proxy_to(shared.server.port) as proxy:
-        proxy.fault_once(http_reply(200, '{"ok": true}'), b"/workers")
-        flow = connect(proxy.url).flow("A")
+
+        def before_each_look(progress):
+            if progress.stage.endswith("the queues"):
+                proxy.fault_once(http_reply(200, '{"ok": true}'), b"/workers")
+
+        flow = connect(proxy.url).flow("A", progress=before_each_look)
     assert outcome(flow) == ("unknown", ("unknown", "A", "B"))
     assert "The workers could not be read" in flow.why().blockers[0].evidence[-1]
 

@@ -1,6 +1,7 @@
 """A BullMQ installation: one Redis, and one prefix."""
 
 from collections.abc import Collection
+from datetime import timedelta
 from urllib.parse import quote
 
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
@@ -21,7 +22,10 @@ RULES = Rules(
 
 
 class BullMQBackend:
-    def __init__(self, server: Server, prefix: str, version: int | None = None) -> None:
+    def __init__(
+        self, server: Server, prefix: str, version: int | None, patience: timedelta
+    ) -> None:
+        self._patience = patience
         self.server = server
         self.prefix = prefix
         self.version = version
@@ -30,7 +34,8 @@ class BullMQBackend:
     @property
     def source(self) -> Source:
         prefix = "" if self.prefix == "bull" else f"?prefix={quote(self.prefix, safe=':{}')}"
-        return Source(kind="BullMQ", address=f"{self.server.address}{prefix}", rules=RULES)
+        address = f"{self.server.address}{prefix}"
+        return Source(kind="BullMQ", address=address, rules=RULES, patience=self._patience)
 
     @property
     def has_credentials(self) -> bool:

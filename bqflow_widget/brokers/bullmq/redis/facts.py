@@ -1,19 +1,20 @@
 """Why ready and active jobs may not be moving: their queues' settings, workers and lists."""
 
-import base64
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bullmq.redis.activity import read_activity
 from bqflow_widget.brokers.bullmq.redis.address import Node
-from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Facts, Gap, JobFacts, QueueFacts, RateLimit, Worker
+from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts, RateLimit
 from bqflow_widget.flow.wording import one_line
 
 MAX_LIST_SEARCH = 100_000
@@ -25,6 +26,8 @@ _SEARCHED_JOBS = 3
 _CONFIRMED_JOBS = 500
 _LIMITED_BY_HAND = 2**53 - 1
 
+_ByQueue = Mapping[str, Sequence[Job]]
+
 
 class _Counts(NamedTuple):
     settings: list[str | None]
@@ -35,149 +38,195 @@ class _Counts(NamedTuple):
     started: str | None
     """Jobs started in the rate limit's window."""
     window_left: int
+    stall_check: int
+    """The key lives from one check for stalled jobs until the next is due."""
+    last_taken: list[str]
+    last_completed: list[str]
 
 
-class _Clients(NamedTuple):
-    names: dict[str, str]
-    """By the client's address, which tells a person more than its number does."""
-    unseen: Gap | None = None
+class _Line(NamedTuple):
+    """Jobs to find in a queue's waiting lists."""
+
+    jobs: Sequence[Job]
+    listed: bool
+    """The lists are short enough to be read whole."""
 
 
 class FactFinder:
-    def __init__(self, caller: Caller, prefix: str) -> None:
+    """Each step is one round trip for all of the queues."""
+
+    def __init__(self, caller: Caller, prefix: str, now: datetime) -> None:
         self._caller = caller
         self._prefix = prefix
-        self._clients: dict[Node, _Clients] = {}
+        self._now = now
+        self._workers: dict[Node, WorkerList] = {}
 
-    def facts(self, pending: Sequence[Job]) -> Facts:
-        by_queue = defaultdict(list)
-        for job in pending:
-            by_queue[queue_key(job)].append(job)
-        commands = [command for queue in by_queue for command in _counting(queue)]
-        replies = iter(self._caller.ask_each(commands))
-        queues = {}
-        jobs: dict[str, JobFacts] = {}
-        for queue, members in by_queue.items():
-            counts = _Counts(*islice(replies, len(_Counts._fields)))
-            if refusal := next((n for n in counts if isinstance(n, Refusal)), None):
+    def facts(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
+        names = {queue_key(job): job.queue for job in (*pending, *later)}
+        queues, counts = {}, {}
+        for queue, replies in self._caller.ask_grouped({q: _counting(q) for q in names}).items():
+            if refusal := next((n for n in replies if isinstance(n, Refusal)), None):
                 unseen = Gap(kind="queue-refused", error=one_line(str(refusal)))
-                queues[members[0].queue] = QueueFacts(unseen=(unseen,))
-                continue
-            queues[members[0].queue] = self._queue(queue, members[0].queue, counts)
-            jobs |= self._waiting(queue, [j for j in members if j.state == "waiting"], counts)
-            jobs |= self._ranked(queue, [j for j in members if j.state == "prioritized"], counts)
-            jobs |= self._unlocked(queue, [j for j in members if j.state == "active"])
-        return Facts(queues=queues, jobs=jobs)
+                queues[queue] = QueueFacts(unseen=(unseen,))
+            else:
+                counts[queue] = _Counts(*replies)
+                queues[queue] = self._queue(queue, names[queue], counts[queue])
+        unserved = {queue: counts[queue] for queue in counts if queues[queue].workers == ()}
+        for queue in self._served_unnamed(unserved):
+            unnamed = {"workers": None, "near_misses": (), "unseen": (Gap(kind="workers-unnamed"),)}
+            queues[queue] = queues[queue].model_copy(update=unnamed)
+
+        def in_state(state: str) -> _ByQueue:
+            return _by_queue(j for j in pending if j.state == state and queue_key(j) in counts)
+
+        jobs = self._waiting(in_state("waiting"), counts)
+        jobs |= self._ranked(in_state("prioritized"), counts)
+        jobs |= self._unlocked(in_state("active"))
+        return Facts(queues={names[queue]: facts for queue, facts in queues.items()}, jobs=jobs)
+
+    def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
+        by_queue = _by_queue(pending)
+        found = read_activity(self._caller, by_queue, patience, self._now)
+        return {by_queue[queue][0].queue: seen for queue, seen in found.items()}
 
     def _queue(self, queue: str, name: str, counts: _Counts) -> QueueFacts:
         paused, concurrency = counts.settings[:2]
-        node = self._caller.server.node_for(queue)
-        if node not in self._clients:
-            self._clients[node] = self._caller.server.run(node, self._caller.task, self._clients_of)
-        clients = self._clients[node]
+        listing = self._worker_list(queue)
+        place = queue.rpartition(":")[::2] if name == queue else (self._prefix, name)
+        workers = None if listing.unseen else listing.of(*place)
+        unseen = listing.unseen
+        if workers == () and counts.active and listing.may_have_unnamed:
+            unseen = Gap(kind="workers-unnamed")
         rate_limit, limited = _rate_limit(counts)
         return QueueFacts(
             paused=paused is not None,
-            workers=None if clients.unseen else self._workers(queue, name, clients),
+            workers=workers,
             ready=counts.wait + counts.paused + counts.prioritized,
             active=counts.active,
             rate_limit=rate_limit,
             rate_limited=limited,
             concurrency=_number(concurrency),
-            unseen=(clients.unseen,) if clients.unseen else (),
+            checks_stalls=bool(counts.stall_check),
+            near_misses=listing.near_misses(*place) if workers == () else (),
+            unseen=(unseen,) if unseen else (),
         )
 
-    def _clients_of(self, connection: NodeConnection) -> _Clients:
-        if connection.hello.get("role") == "replica":
-            return _Clients({}, Gap(kind="workers-on-primary"))
-        (listing,) = connection.ask([("CLIENT", "LIST")])
-        if not isinstance(listing, str):
-            return _Clients({}, Gap(kind="workers-refused"))
-        names = {}
-        for line in listing.splitlines():
-            client = dict(pair.partition("=")[::2] for pair in line.split(" "))
-            if client.get("name") and client.get("db") == str(self._caller.server.address.db):
-                names[client.get("addr", "")] = client["name"]
-        return _Clients(names)
+    def _worker_list(self, queue: str) -> WorkerList:
+        server = self._caller.server
+        if (node := server.node_for(queue)) not in self._workers:
+            self._workers[node] = server.run(
+                node, self._caller.task, lambda link: WorkerList(link, server.address.db, self._now)
+            )
+        return self._workers[node]
 
-    def _workers(self, queue: str, name: str, clients: _Clients) -> tuple[Worker, ...]:
-        prefix, name = queue.rpartition(":")[::2] if name == queue else (self._prefix, name)
-        # Node writes the queue's name in base64, and Python as it is.
-        signs = (f"{prefix}:{base64.b64encode(name.encode()).decode()}", queue)
-        return tuple(
-            Worker(id=address, name=own)
-            for address, client in clients.names.items()
-            for sign, _, own in [client.partition(":w:")]
-            if sign in signs
+    def _served_unnamed(self, unserved: Mapping[str, _Counts]) -> list[str]:
+        """The queues that had a worker just now, of a kind that Redis cannot list."""
+        recent = {q: own for q, own in unserved.items() if own.stall_check or own.active}
+        ran_by = self._caller.ask_grouped(
+            {
+                queue: [("HGET", f"{queue}:{n}", "pb") for n in own.last_taken + own.last_completed]
+                for queue, own in recent.items()
+            }
         )
+        return [
+            queue
+            for queue, names in ran_by.items()
+            if self._worker_list(queue).has_unnamed
+            or any(isinstance(name, str) and not can_be_listed(name) for name in names)
+        ]
 
-    def _waiting(self, queue: str, jobs: list[Job], counts: _Counts) -> dict[str, JobFacts]:
-        """Finds these jobs in the wait list. They read as waiting only by being nowhere else."""
-        if not jobs:
-            return {}
-        length = counts.wait + counts.paused
-        listed = length <= min(_SHORT_LIST + 2 * len(jobs), _LONGEST_LISTED)
-        if not listed:
+    def _waiting(self, by_queue: _ByQueue, counts: Mapping[str, _Counts]) -> dict[str, JobFacts]:
+        """Finds these jobs in the wait lists. They read as waiting only by being nowhere else."""
+        lines = {}
+        for queue, jobs in by_queue.items():
+            length = counts[queue].wait + counts[queue].paused
+            listed = length <= min(_SHORT_LIST + 2 * len(jobs), _LONGEST_LISTED)
             # A lost job is left behind by its siblings, so it is among the oldest.
-            jobs = sorted(jobs, key=lambda job: job.created_at or 0)[:_SEARCHED_JOBS]
-        places, _ = self._places(queue, jobs, listed=listed, thorough=False)
-        facts = {job.key: JobFacts(ahead=places[job.id]) for job in jobs if job.id in places}
-        if suspects := [job for job in jobs if job.id not in places][:_CONFIRMED_JOBS]:
-            _, lost = self._places(queue, suspects, listed=listed, thorough=True)
-            facts |= {job.key: JobFacts(lost=True) for job in lost}
+            oldest = sorted(jobs, key=lambda job: job.created_at or 0)[:_SEARCHED_JOBS]
+            lines[queue] = _Line(jobs if listed else oldest, listed)
+        facts = self._places(lines, thorough=False)
+        suspects = {
+            queue: _Line(unplaced[:_CONFIRMED_JOBS], line.listed)
+            for queue, line in lines.items()
+            if (unplaced := [job for job in line.jobs if job.key not in facts])
+        }
+        return facts | self._places(suspects, thorough=True)
+
+    def _places(self, lines: Mapping[str, _Line], *, thorough: bool) -> dict[str, JobFacts]:
+        """How many are ahead of each job found; and, if `thorough`, which are surely nowhere."""
+        batches = {}
+        for queue, (jobs, listed) in lines.items():
+            ids = [job.id for job in jobs]
+            lists = (f"{queue}:wait", f"{queue}:paused")
+            commands = [command for key in lists for command in _searching(key, ids, listed)]
+            if thorough:
+                commands += [*state_commands(queue, ids), *[("EXISTS", job.key) for job in jobs]]
+            batches[queue] = commands
+        facts = {}
+        for queue, answers in self._caller.ask_grouped(batches, atomic=True).items():
+            if not any(isinstance(answer, Refusal) for answer in answers):
+                facts.update(_found_in_line(lines[queue], answers, thorough))
         return facts
 
-    def _places(
-        self, queue: str, jobs: list[Job], *, listed: bool, thorough: bool
-    ) -> tuple[dict[str, int], list[Job]]:
-        """How many are ahead of each job found; and, if `thorough`, which are surely nowhere."""
-        ids = [job.id for job in jobs]
-        lists = (f"{queue}:wait", f"{queue}:paused")
-        commands = [command for key in lists for command in _searching(key, ids, listed)]
-        if thorough:
-            commands += [*state_commands(queue, ids), *[("EXISTS", job.key) for job in jobs]]
-        (answers,) = self._caller.ask_transactions(queue, [commands])
-        if any(isinstance(answer, Refusal) for answer in answers):
-            return {}, []
-        replies, whole = iter(answers), True
-        places: dict[str, int] = {}
-        for _ in lists:
-            length = next(replies)
-            whole &= length <= (_LONGEST_LISTED if listed else 2 * MAX_LIST_SEARCH)
-            if listed:
-                places |= {job_id: n for n, job_id in enumerate(reversed(next(replies)))}
-                continue
-            for job_id in ids:
-                if found := [index for index in islice(replies, 2) if index is not None]:
-                    places[job_id] = length - 1 - found[0]
-        if not (thorough and whole):
-            return places, []
-        placed = {*places, *states_from(ids, replies)}  # type: ignore[misc]
-        return places, [job for job in jobs if next(replies) and job.id not in placed]
-
-    def _ranked(self, queue: str, jobs: list[Job], counts: _Counts) -> dict[str, JobFacts]:
+    def _ranked(self, by_queue: _ByQueue, counts: Mapping[str, _Counts]) -> dict[str, JobFacts]:
         """Jobs without a priority run before all that have one."""
-        jobs = sorted(jobs, key=lambda job: job.priority)[:_CONFIRMED_JOBS]
-        ranks = self._caller.ask(queue, [("ZRANK", f"{queue}:prioritized", j.id) for j in jobs])
+        ranks = self._caller.ask_grouped(
+            {
+                (queue, job.key): [("ZRANK", f"{queue}:prioritized", job.id)]
+                for queue, jobs in by_queue.items()
+                for job in sorted(jobs, key=lambda job: job.priority)[:_CONFIRMED_JOBS]
+            }
+        )
         return {
-            job.key: JobFacts(ahead=counts.wait + counts.paused + rank)
-            for job, rank in zip(jobs, ranks, strict=True)
+            key: JobFacts(ahead=counts[queue].wait + counts[queue].paused + rank)
+            for (queue, key), (rank,) in ranks.items()
             if isinstance(rank, int)
         }
 
-    def _unlocked(self, queue: str, jobs: list[Job]) -> dict[str, JobFacts]:
-        if not jobs:
-            return {}
+    def _unlocked(self, by_queue: _ByQueue) -> dict[str, JobFacts]:
         # Locks first: without MULTI, a job that ends meanwhile is then seen to have ended.
-        commands: list[Command] = [("EXISTS", f"{job.key}:lock") for job in jobs]
-        commands.append(("LRANGE", f"{queue}:active", 0, -1))
-        *locks, active = self._caller.ask_transactions(queue, [commands])[0]
-        held = set(active) if isinstance(active, list) else set()
-        return {
-            job.key: JobFacts(lease_lost=True)
-            for job, lock in zip(jobs, locks, strict=True)
-            if lock == 0 and job.id in held
+        batches: dict[str, list[Command]] = {
+            queue: [
+                *(("EXISTS", f"{job.key}:lock") for job in jobs),
+                ("LRANGE", f"{queue}:active", 0, -1),
+            ]
+            for queue, jobs in by_queue.items()
         }
+        facts = {}
+        for queue, (*locks, active) in self._caller.ask_grouped(batches, atomic=True).items():
+            held = set(active) if isinstance(active, list) else set()
+            for job, lock in zip(by_queue[queue], locks, strict=True):
+                if lock == 0 and job.id in held:
+                    facts[job.key] = JobFacts(lease_lost=True)
+        return facts
+
+
+def _by_queue(jobs: Iterable[Job]) -> _ByQueue:
+    by_queue = defaultdict(list)
+    for job in jobs:
+        by_queue[queue_key(job)].append(job)
+    return by_queue
+
+
+def _found_in_line(line: _Line, answers: Sequence[Any], thorough: bool) -> dict[str, JobFacts]:
+    ids = [job.id for job in line.jobs]
+    replies, whole = iter(answers), True
+    places: dict[str, int] = {}
+    for _ in ("wait", "paused"):
+        length = next(replies)
+        whole &= length <= (_LONGEST_LISTED if line.listed else 2 * MAX_LIST_SEARCH)
+        if line.listed:
+            places |= {job_id: n for n, job_id in enumerate(reversed(next(replies)))}
+            continue
+        for job_id in ids:
+            if found := [index for index in islice(replies, 2) if index is not None]:
+                places[job_id] = length - 1 - found[0]
+    facts = {job.key: JobFacts(ahead=places[job.id]) for job in line.jobs if job.id in places}
+    if thorough and whole:
+        placed = {*places, *states_from(ids, replies)}  # type: ignore[misc]
+        lost = [job for job in line.jobs if next(replies) and job.id not in placed]
+        facts |= {job.key: JobFacts(lost=True) for job in lost}
+    return facts
 
 
 def _counting(queue: str) -> list[Command]:
@@ -189,6 +238,9 @@ def _counting(queue: str) -> list[Command]:
         ("LLEN", f"{queue}:active"),
         ("GET", f"{queue}:limiter"),
         ("PTTL", f"{queue}:limiter"),
+        ("EXISTS", f"{queue}:stalled-check"),
+        ("LRANGE", f"{queue}:active", 0, 2),
+        ("ZREVRANGE", f"{queue}:completed", 0, 0),
     ]
 
 
@@ -213,8 +265,8 @@ def _rate_limit(counts: _Counts) -> tuple[RateLimit | None, bool]:
     if most and duration:
         period = timedelta(milliseconds=duration)
         return RateLimit(limiter="fixed-window", jobs=most, period=period), started >= most
-    # A worker's own limit is not in Redis. Idle workers beside ready jobs show that it is reached.
-    if started and not counts.active:
+    # A worker's own limit is not in Redis, but only a limit makes workers count their jobs.
+    if started:
         return RateLimit(limiter="worker", jobs=started), True
     return None, False
 

@@ -15,7 +15,7 @@ from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
-from bqflow_widget.flow.snapshot import Facts, Finding
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap
 from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.reading import Search
 from bqflow_widget.protocols.task import Task
@@ -65,8 +65,11 @@ class BullMQReader:
         jobs = self.read(dict.fromkeys(keys)).values()
         return Search([job for job in jobs if job.state != "missing"], notes, exhaustive)
 
-    def facts(self, pending: Sequence[Job]) -> Facts:
-        return FactFinder(self._caller, self._names.prefix).facts(pending)
+    def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+        return FactFinder(self._caller, self._names.prefix, self.now()).facts(pending, later)
+
+    def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
+        return FactFinder(self._caller, self._names.prefix, self.now()).activity(pending, patience)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         logs = f"{key}:logs"

@@ -3,8 +3,9 @@
 import ssl
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from operator import methodcaller
 from typing import Any, TypeVar
 
@@ -116,6 +117,22 @@ class Caller:
             group = [commands[n] for n in places]
             for place, reply in zip(places, self.ask(str(group[0][1]), group), strict=True):
                 replies[place] = reply
+        return replies
+
+    def ask_grouped(
+        self, batches: Mapping[T, Sequence[Command]], *, atomic: bool = False
+    ) -> dict[T, list[Any]]:
+        """Replies to batches that each keep to one slot. `atomic` makes each a transaction."""
+        replies: dict[T, list[Any]] = {name: [] for name in batches}
+        asked = [name for name, batch in batches.items() if batch]
+        for names in self.by_slot(asked, lambda name: str(batches[name][0][1])):
+            key = str(batches[names[0]][0][1])
+            if atomic:
+                answers = self.ask_transactions(key, [batches[name] for name in names])
+            else:
+                flat = iter(self.ask(key, [command for name in names for command in batches[name]]))
+                answers = [list(islice(flat, len(batches[name]))) for name in names]
+            replies.update(zip(names, answers, strict=True))
         return replies
 
     def one(self, *command: str | int) -> Any:

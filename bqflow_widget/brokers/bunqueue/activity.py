@@ -1,0 +1,126 @@
+"""What the workers of queues have done lately, from the latest jobs in each state."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from bqflow_widget.brokers.bunqueue.ids import job_path, queue_path
+from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
+from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.wire import parse_job
+from bqflow_widget.brokers.queue_clues import pace, progress_mark
+from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Activity, Gap, Run
+from bqflow_widget.flow.verdict.movement import usual_durations
+
+_SAMPLES = {"active": 100, "completed": 50, "failed": 5, "delayed": 5}
+_SAMPLE_BYTES = 2**20
+_FEWEST_SAMPLED = 5
+_RUNS_READ_SINGLY = 20
+
+
+def read_activity(
+    requests: Requests,
+    by_queue: Mapping[str, Sequence[Job]],
+    counts: Mapping[str, Mapping[str, int]],
+    patience: timedelta,
+    now: datetime,
+) -> dict[str, Activity | Gap]:
+    """`counts` has the number of each queue's jobs in each state."""
+    most = max(_FEWEST_SAMPLED, _SAMPLE_BYTES // requests.bytes_per_job)
+    pages = ask_all(
+        requests,
+        {
+            (queue, state): _latest(queue, state, size, min(sample, most))
+            for queue in by_queue
+            for state, sample in _SAMPLES.items()
+            if (size := counts.get(queue, {}).get(state))
+        },
+    )
+    found: dict[str, Activity | Gap] = {}
+    seen: defaultdict[str, dict[str, Job]] = defaultdict(dict)
+    for (queue, _), page in pages.items():
+        if isinstance(page, BqflowError):
+            found[queue] = Gap(kind="activity-failed", error=str(page))
+        else:
+            seen[queue].update((job.key, job) for job in page)
+    runs = _runs(requests, by_queue, seen, now - patience, now)
+    for queue in by_queue.keys() - found.keys():
+        jobs = seen[queue].values()
+        starts = [start for job in jobs if (start := _last_start(job))]
+        done = [job for job in jobs if job.state == "completed"]
+        found[queue] = Activity(
+            read_at=now,
+            moved_at=max(filter(None, [*starts, *(job.ended_at for job in jobs)]), default=None),
+            per_minute=pace(filter(None, (job.ended_at for job in done)), now),
+            runs=runs[queue],
+            usual=usual_durations((job.name, job.duration) for job in done),
+        )
+    return found
+
+
+def _latest(queue: str, state: str, size: int, limit: int) -> Question[list[Job]]:
+    """Listings are by creation: the oldest of the active jobs, and the newest of the others."""
+
+    def jobs(reply: Any) -> list[Job]:
+        return [parse_job(raw, raw["id"], payloads=False) for raw in reply["jobs"]]
+
+    page: dict[str, str | int] = {"state": state, "limit": limit}
+    command = {"cmd": "GetJobs", "queue": queue, "asc": state == "active", **page}
+    offset = 0 if state == "active" else max(0, size - limit)
+    return Question(
+        command, lambda: queue_path(queue, "/jobs/list"), jobs, page | {"offset": offset}
+    )
+
+
+def _runs(
+    requests: Requests,
+    by_queue: Mapping[str, Sequence[Job]],
+    seen: Mapping[str, Mapping[str, Job]],
+    long_ago: datetime,
+    now: datetime,
+) -> dict[str, dict[str, Run]]:
+    """A listing may hold an old heartbeat and progress, so long runs are read one by one."""
+    active: dict[str, list[Job]] = {}
+    long: dict[str, str] = {}
+    for queue, own in by_queue.items():
+        jobs = {job.key: job for job in (*own, *seen[queue].values()) if job.state == "active"}
+        old = [job for job in jobs.values() if job.started_at and job.started_at < long_ago]
+        long.update((job.key, queue) for job in old[:_RUNS_READ_SINGLY])
+        # One that is not read again cannot be judged, and is left out.
+        unjudged = {job.key for job in old[_RUNS_READ_SINGLY:]}
+        active[queue] = [job for key, job in jobs.items() if key not in unjudged]
+    fresh = ask_all(requests, {key: _single(key) for key in long})
+    limits = ask_all(requests, {queue: stall_question(queue) for queue in long.values()})
+    runs: dict[str, dict[str, Run]] = {queue: {} for queue in by_queue}
+    for queue, listed in active.items():
+        for job in (fresh.get(each.key, each) for each in listed):
+            if isinstance(job, Job) and job.state == "active" and job.started_at:
+                limit = limits[queue] if job.key in fresh else None
+                own_limit = job.options.get("stallTimeout")
+                silence = now - (job.heartbeat_at or now)
+                progress = f"{job.progress} {job.progress_message}"
+                reported = job.progress or job.progress_message
+                runs[queue][job.key] = Run(
+                    name=job.name,
+                    started_at=job.started_at,
+                    abandoned=isinstance(limit, timedelta) and not own_limit and silence > limit,
+                    progress_mark=progress_mark(progress) if reported else None,
+                )
+    return runs
+
+
+def _single(key: str) -> Question[Job]:
+    return Question(
+        {"cmd": "GetJob", "id": key},
+        lambda: job_path(key),
+        lambda reply: parse_job(reply["job"], key, payloads=False),
+    )
+
+
+def _last_start(job: Job) -> datetime | None:
+    """A job between attempts has its start only in its timeline."""
+    starts = [step.at for step in job.timeline if step.state == "active"]
+    return job.started_at or max(starts, default=None)

@@ -1,0 +1,156 @@
+"""Reads the facts that verdicts need about queues, and looks twice where once cannot tell."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from bqflow_widget.flow.job import BLOCKED
+from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts
+from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
+from bqflow_widget.protocols.reading import Reader
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.capture import pending
+from bqflow_widget.reading.confirmation import Draft
+
+_GLANCE = timedelta(seconds=0.4)
+_LOOK_AT_PROGRESS = timedelta(seconds=2)
+_JUST_NOW = timedelta(seconds=1)
+_LONG_BACKLOG = 20
+
+
+class QueueLooks:
+    """One operation's looks at its queues. It waits for a second look once at most."""
+
+    def __init__(self, reader: Reader, task: Task, earlier: Facts | None = None) -> None:
+        """A watch passes what it read last as `earlier`."""
+        self._reader, self._task, self._earlier = reader, task, earlier
+        self._second_look: Facts | None = None
+
+    def facts(self, drafts: Sequence[Draft]) -> Facts:
+        """For all of these flows at once."""
+        flows = [Draft(flow, jobs) for flow, blocking in drafts if (jobs := pending(blocking))]
+        if not flows:
+            return Facts()
+        later = {j.queue: j for flow, _ in flows for j in flow.jobs.values() if j.state == BLOCKED}
+        facts = self._reader.facts([j for _, jobs in flows for j in jobs], list(later.values()))
+        timed = [each for each in _movements(flows, facts) if _time_matters(each)]
+        if not timed:
+            return facts
+        facts = _with_activity(self._reader, facts, timed)
+        if self._second_look:
+            return _compared(self._second_look, facts, just_before=True)
+        if self._earlier:
+            facts = _compared(self._earlier, facts, just_before=False)
+        queues = _movements(flows, facts)
+        pauses = [(each.queue, pause) for each in queues if (pause := _pause(each, self._earlier))]
+        if not pauses:
+            return facts
+        self._task.report("Looking again at the queues", 0)
+        self._task.sleep(max(pause for _, pause in pauses).total_seconds())
+        doubtful = dict(pauses)
+        self._second_look = self._again(facts, [q for q in queues if q.queue in doubtful])
+        return self._second_look
+
+    def _again(self, first: Facts, queues: Sequence[Movement]) -> Facts:
+        jobs = [job for queue in queues for job in queue.pending]
+        second = _with_activity(self._reader, self._reader.facts(jobs), queues)
+        second = _compared(first, second, just_before=True)
+        replaced = {job.key for job in jobs}
+        kept = {key: own for key, own in first.jobs.items() if key not in replaced}
+        return Facts(queues=first.queues | second.queues, jobs=kept | second.jobs)
+
+
+def _movements(flows: Sequence[Draft], facts: Facts) -> list[Movement]:
+    return [each for flow, jobs in flows for each in movements(flow, facts, jobs).values()]
+
+
+def _time_matters(queue: Movement) -> bool:
+    facts = queue.facts
+    if facts.paused is None:
+        return False
+    starts = [job.started_at for job in queue.pending if job.state == "active" and job.started_at]
+    if starts and queue.now - min(starts) > queue.patience * HUNG_AFTER_PATIENCES:
+        return True
+    if queue.waited is None or facts.paused:
+        return bool(starts) and _lease_without_worker(queue)
+    if facts.workers:
+        return queue.seems_still or (facts.ready or 0) >= _LONG_BACKLOG
+    return facts.workers is None or bool(facts.active) or queue.moved_within(_JUST_NOW)
+
+
+def _lease_without_worker(queue: Movement) -> bool:
+    return queue.facts.workers == () and queue.snapshot.source.rules.workers_always_listed
+
+
+def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
+    """How long to wait for a second look at the queue. Zero if the first one tells."""
+    facts, activity = queue.facts, queue.activity
+    if activity is None:
+        return timedelta()
+    before = earlier.of(queue.pending[0])[0].activity if earlier else None
+    if any(
+        queue.is_hung(run) and run.progress_mark is not None and not run.progressed_at
+        for key, run in activity.runs.items()
+        if not (before and key in before.runs)
+    ):
+        return max(_GLANCE, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
+    if facts.workers:
+        doubt = queue.is_idle and not activity.conclusive
+    elif queue.shows_a_worker:
+        doubt = False
+    else:
+        doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or not activity.conclusive
+    return _GLANCE if doubt else timedelta()
+
+
+def _with_activity(reader: Reader, facts: Facts, queues: Sequence[Movement]) -> Facts:
+    jobs = [job for queue in queues for job in queue.pending]
+    changed = {}
+    for name, seen in reader.activity(jobs, queues[0].patience).items():
+        queue = facts.queues[name]
+        changed[name] = queue.model_copy(
+            update={"activity": seen}
+            if isinstance(seen, Activity)
+            else {"unseen": (*queue.unseen, seen)}
+        )
+    return Facts(queues=facts.queues | changed, jobs=facts.jobs)
+
+
+def _compared(first: Facts, second: Facts, *, just_before: bool) -> Facts:
+    """The second look, with what the two show together."""
+    queues = {
+        name: queue.model_copy(update={"activity": _since(first.queues[name], queue, just_before)})
+        for name, queue in second.queues.items()
+        if name in first.queues
+    }
+    return Facts(queues=second.queues | queues, jobs=second.jobs)
+
+
+def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity | None:
+    old, new = first.activity, second.activity
+    if old is None or new is None or new.read_at <= old.read_at:
+        return new
+    # Counts show the movement of jobs that are removed as they finish, and so leave no trace.
+    taken = max(
+        (first.ready or 0) - (second.ready or 0), (second.finished or 0) - (first.finished or 0)
+    )
+    traced = new.moved_at is not None and (old.moved_at is None or new.moved_at > old.moved_at)
+    moved, between = taken > 0 or traced, new.read_at - old.read_at
+    runs = {}
+    for key, run in new.runs.items():
+        was = old.runs.get(key)
+        if was and was.started_at == run.started_at:
+            seen = was.progressed_at if was.progress_mark == run.progress_mark else new.read_at
+            latest = max(filter(None, [seen, run.progressed_at]), default=None)
+            runs[key] = run.model_copy(update={"progressed_at": latest})
+    counted_at = new.read_at if taken > 0 and not traced else None
+    counted_pace = taken * (timedelta(minutes=1) / between) if taken > 0 else None
+    watched = between >= _GLANCE and not (moved or first.rate_limited or first.paused)
+    return new.model_copy(
+        update={
+            "moved_at": max(filter(None, [old.moved_at, new.moved_at, counted_at]), default=None),
+            "moving": just_before and (moved or old.moving),
+            "conclusive": new.conclusive or watched or (just_before and old.conclusive),
+            "per_minute": new.per_minute or counted_pace or (old.per_minute if moved else None),
+            "runs": new.runs | runs,
+        }
+    )

@@ -1,0 +1,265 @@
+"""Time as evidence, the queues ahead, and workers that Redis does not list."""
+
+import signal
+from datetime import timedelta
+
+import pytest
+
+import bqflow_widget as bq
+from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection
+from bqflow_widget.protocols.task import Task
+from tests.support.bullmq import driving, node
+from tests.support.bunqueue import eventually
+from tests.support.verdicts import causes, verdict_with
+
+NEVER = "() => new Promise(() => {})"
+REMOVED = {"removeOnComplete": True}
+
+
+def parent_of(*children):
+    return node("P", *children, queue="parents")
+
+
+def run(bull, handler, queue="q", **options):
+    body = f"await worker(name, {handler}, options).waitUntilReady()"
+    bull.js(body, name=queue, options=options)
+
+
+def like_jobs_done(bull, number=20):
+    """Their times are fixed, since a loaded machine would stretch them."""
+    bull.fill("q", number)
+    for job_id in bull.drain():
+        ended = int(bull.redis.hget(bull.key(job_id), "finishedOn"))
+        bull.redis.hset(bull.key(job_id), "processedOn", ended - 5)
+
+
+def test_a_worker_that_was_never_started_is_idle_after_the_patience(bull, tmp_path):
+    bull.add(parent_of(node("A")))
+    bull.idle_worker(name="mailer")
+    assert causes(bull.connect().flow("A", "q").why()) == ("running", ["backlog"])
+    broker = bull.connect(patience=0.2)
+    verdict = verdict_with("idle-worker", broker, bull.key("A"))
+    assert verdict.status == "stuck"
+    assert "has been ready in queue 'q' for" in verdict.headline
+    assert "its worker mailer takes nothing" in verdict.headline
+
+    flow = broker.flow("A", "q")
+    flow.save(tmp_path / "flow.json")
+    assert bq.load(tmp_path / "flow.json").why() == flow.why()
+    assert [(f.status, f.cause) for f in broker.flows()] == [("stuck", "idle-worker")]
+
+
+def test_a_worker_that_paused_itself_leaves_an_overdue_job(bull6):
+    bull6.js("const w = worker('q', async () => 1); await w.waitUntilReady(); await w.pause()")
+    bull6.add(parent_of(node("A", delay=50)))
+    verdict = verdict_with("idle-worker", bull6.connect(patience=0.2), bull6.key("A"))
+    assert "has been overdue" in verdict.headline
+
+
+def test_a_watched_flow_turns_stuck_by_time_alone(bull6):
+    bull6.add(parent_of(node("A")))
+    bull6.idle_worker()
+    flow = bull6.connect().flow("A", "q")
+    assert flow.why().status == "running"
+    with bull6.connect(patience=0.5).watch(flow, poll=0.1) as watch:
+        assert any(u.flow.why().status == "stuck" for u in watch.checks(timeout=20))
+        assert causes(watch.flow.why()) == ("stuck", ["idle-worker"])
+
+
+def test_a_handler_that_never_returns_is_hung(bull):
+    like_jobs_done(bull)
+    bull.add(parent_of(node("A", name="other")))
+    run(bull, NEVER)
+    verdict = verdict_with("hung", bull.connect(patience=0.03), bull.key("A"))
+    assert verdict.status == "stuck"
+    assert "probably hung: it has run for" in verdict.headline
+    assert "20 jobs like it took 5 ms at most" in verdict.headline
+    assert causes(bull.connect().flow("A", "q").why()) == ("running", ["active"])
+
+
+def test_a_long_job_is_not_hung_while_its_progress_moves(bull6):
+    like_jobs_done(bull6)
+    bull6.add(parent_of(node("A", name="other")))
+    key = bull6.key(bull6.take())
+    bull6.redis.hincrby(key, "processedOn", -3_600_000)
+    broker = bull6.connect()
+    assert causes(broker.flow(key).why()) == ("stuck", ["hung"])
+    bull6.call("A", "updateProgress", {"rows": 7})
+    assert causes(broker.flow(key).why()) == ("running", ["active"])
+
+
+@pytest.mark.parametrize(("name", "others"), [("other", 4), ("unlike", 20)])
+def test_a_long_job_with_too_few_like_it_keeps_running(bull6, name, others):
+    like_jobs_done(bull6, others)
+    bull6.add(parent_of(node("A", name=name)))
+    key = bull6.key(bull6.take())
+    bull6.redis.hincrby(key, "processedOn", -3_600_000)
+    verdict = bull6.connect().flow(key).why()
+    assert causes(verdict) == ("running", ["active"])
+    assert "for 1 h" in verdict.headline
+
+
+def test_a_job_behind_another_flows_job_is_stuck_only_if_that_is_hung(bull6):
+    like_jobs_done(bull6)
+    bull6.fill("q", 1)
+    holder = bull6.key(bull6.take())
+    bull6.add(parent_of(node("A", timestamp=1_000_000)))
+    bull6.redis.delete("bull:q:events", "bull:q:failed")
+    bull6.redis.hincrby(holder, "processedOn", -3_600_000)
+    broker = bull6.connect(patience=0.2)
+    verdict = verdict_with("idle-worker", broker, bull6.key("A"))
+    assert any("probably hung" in line for line in verdict.blockers[0].evidence)
+    bull6.redis.hset(holder, "name", "unlike")
+    assert causes(broker.flow("A", "q").why()) == ("running", ["backlog"])
+
+
+def test_a_stall_that_no_worker_checks_for_is_stuck(bull):
+    bull.add(parent_of(node("A")))
+    bull.take()
+    bull.stop_workers()
+    bull.redis.delete(f"{bull.key('A')}:lock", "bull:q:stalled-check")
+    bull.work(skipStalledCheck=True)
+    eventually(bull._worker_connections)
+    verdict = bull.connect().flow("A", "q").why()
+    assert causes(verdict) == ("stuck", ["stalled"])
+    assert "checks for stalled jobs" in verdict.headline
+
+    bull.work(stalledInterval=600_000)
+    eventually(lambda: bull.redis.exists("bull:q:stalled-check"))
+    assert causes(bull.connect().flow("A", "q").why()) == ("running", ["stalled"])
+
+
+def test_a_frozen_process_is_stuck_though_redis_lists_it(bull6):
+    bull6.add(parent_of(node("A"), node("B")))
+    with driving(bull6.server) as frozen:
+        run(frozen, NEVER, lockDuration=1000, stalledInterval=1000)
+        bull6.until("A", "active")
+        frozen.process.send_signal(signal.SIGSTOP)
+        broker = bull6.connect(patience=0.2)
+        expected = ("stuck", ["stalled", "idle-worker"])
+        eventually(lambda: causes(broker.flow("A", "q").why()) == expected)
+
+
+def test_a_draining_backlog_is_running_with_its_rate(bull6):
+    bull6.js("await queue('q').addBulk(Array(2000).fill({ name: 'x', opts }))", opts=REMOVED)
+    bull6.add(parent_of(node("A", timestamp=1_000_000)))
+    run(bull6, "() => new Promise((done) => setTimeout(done, 30))")
+    eventually(lambda: bull6.redis.llen("bull:q:wait") < 1990)
+    verdict = bull6.connect().flow("A", "q").why()
+    assert causes(verdict) == ("running", ["backlog"])
+    assert "jobs a minute, roughly" in verdict.headline
+
+
+def test_a_paused_queue_ahead_is_stuck(bull):
+    bull.add(parent_of(node("A")))
+    bull.take()
+    bull.on_queue("parents", "pause")
+    verdict = bull.connect().flow("A", "q").why()
+    assert causes(verdict) == ("stuck", ["paused", "active"])
+    assert verdict.headline.startswith("P must run in queue 'parents', which is paused")
+    remedy = verdict.blockers[0].remedies[0]
+    assert (remedy.action, remedy.key) == ("resume_queue", bull.key("P", "parents"))
+
+
+def test_an_unserved_queue_ahead_is_a_warning(bull6):
+    bull6.add(parent_of(node("A")))
+    bull6.take()
+    flow = bull6.connect().flow("A", "q")
+    assert flow.why().status == "running"
+    assert [w.code for w in flow.why().warnings] == ["no-worker-ahead"]
+    assert "No worker serves queue 'parents'" in str(flow.why())
+    bull6.idle_worker("parents")
+    assert bull6.connect().flow("A", "q").why().warnings == ()
+
+
+def test_a_worker_whose_name_redis_refuses_still_counts(bull):
+    bull.add(parent_of(node("A"), node("B")))
+    run(bull, NEVER, name="Audio Processor")
+    bull.until("A", "active")
+    assert causes(bull.connect().flow("A", "q").why()) == ("running", ["backlog", "active"])
+
+
+def test_movement_proves_a_worker_with_no_client_name(bull6):
+    bull6.fill("q", 2000)
+    bull6.add(parent_of(node("A")))
+    with driving(bull6.server, **login(bull6, "~* +@all -client|setname")) as nameless:
+        run(nameless, "() => new Promise((done) => setTimeout(done, 20))")
+        eventually(lambda: bull6.redis.zcard("bull:q:completed"))
+        assert not bull6._worker_connections()
+        broker = bull6.connect()
+        seen = []
+        eventually(lambda: seen.append(broker.flow("A", "q").why()) or seen[-1].status == "running")
+        assert {verdict.status for verdict in seen} <= {"unknown", "running"}
+
+
+def login(bull, rules):
+    bull.user(rules)
+    return {"username": "guest", "password": "open"}
+
+
+def test_movement_decides_where_workers_cannot_be_listed(bull6):
+    bull6.add(parent_of(node("A"), node("B")))
+    url = bull6.user()
+    assert bull6.connect(url).flow("B", "q").why().status == "unknown"
+    verdict = verdict_with("no-worker", bull6.connect(url, patience=0.1), bull6.key("B"))
+    assert "nothing takes jobs from it" in verdict.headline
+    bull6.take()
+    assert causes(bull6.connect(url).flow("B", "q").why()) == ("running", ["backlog", "active"])
+
+
+@pytest.mark.parametrize(
+    ("queue", "options", "words"),
+    [
+        ("emails", {"prefix": "app:prod"}, "listens under the prefix 'app:prod'"),
+        ("email", {}, "a worker serves queue 'email', which is nearly the same name"),
+        ("Emials", {}, "a worker serves queue 'Emials'"),
+    ],
+)
+def test_the_likely_slip_is_named(bull6, queue, options, words):
+    bull6.add(parent_of(node("A", queue="emails")))
+    bull6.idle_worker(queue, **options)
+    verdict = bull6.connect().flow("A", "emails").why()
+    assert causes(verdict) == ("stuck", ["no-worker"])
+    assert words in verdict.headline
+
+
+def test_a_worker_in_another_database_is_named(bull6):
+    bull6.add(parent_of(node("A")))
+    with driving(bull6.server, db=3) as elsewhere:
+        elsewhere.idle_worker()
+        assert "listens in database 3" in bull6.connect().flow("A", "q").why().headline
+
+
+def test_a_workers_limiter_is_named_while_another_job_is_active(bull):
+    bull.add(parent_of(node("A"), node("B")))
+    run(bull, NEVER, concurrency=5, limiter={"max": 1, "duration": 600_000})
+    bull.until("A", "active")
+    verdict = bull.connect().flow("B", "q").why()
+    assert causes(verdict) == ("running", ["rate-limited", "active"])
+    assert "add workers" not in str(verdict)
+
+
+def test_round_trips_for_facts_do_not_grow_with_the_queues(bull6, monkeypatch):
+
+    bull6.add(parent_of(*[node(f"A{n}", queue=f"q{n}", priority=n % 2) for n in range(150)]))
+    broker = bull6.connect()
+    jobs = [job for job in broker.flow("P", "parents").jobs.values() if job.id != "P"]
+    sends, send = [], NodeConnection.send
+    monkeypatch.setattr(NodeConnection, "send", lambda *args: sends.append(1) or send(*args))
+
+    def round_trips(pending):
+        sends.clear()
+        reader = broker._backend.reader(Task())
+        assert len(reader.facts(pending).queues) == len(pending)
+        assert len(reader.activity(pending, timedelta(seconds=1))) == len(pending)
+        return len(sends)
+
+    assert round_trips(jobs) == round_trips(jobs[:2]) <= 8
+
+
+def test_one_paused_queue_in_a_thousand_is_found(bull6):
+    bull6.add(*[node(f"P{n}", node("A", queue=f"t{n}"), queue=f"t{n}") for n in range(1000)])
+    bull6.on_queue("t999", "pause")
+    flows = bull6.connect().flows(status="stuck")
+    assert (flows[0].root, flows[0].cause) == (bull6.key("P999", "t999"), "paused")
+    assert [flow.cause for flow in flows[1:]] == ["no-worker"] * 999
