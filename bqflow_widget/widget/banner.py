@@ -27,9 +27,14 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
     counts = tally(verdict.counts, " · ")
     if tolerated := len(analysis.tolerated):
         counts += f" · {count(tolerated, 'failure')} tolerated"
+    tone = STATUSES[verdict.status]
+    if verdict.tolerated and verdict.status == "done":
+        tone = "amber"
+    elif verdict.tolerated and (error := verdict.tolerated[0].message):
+        counts += f": {one_line(error, 80)}"
     return {
         "status": "gone" if gone else verdict.status,
-        "tone": "grey" if outdated else STATUSES[verdict.status],
+        "tone": "grey" if outdated else tone,
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
         "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy and not gone else "",

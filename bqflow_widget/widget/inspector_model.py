@@ -8,6 +8,8 @@ from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
 from bqflow_widget.flow.links import tolerates_failure
+from bqflow_widget.flow.verdict.error_groups import error_text
+from bqflow_widget.flow.verdict.failure_blockers import example_of
 from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
@@ -35,6 +37,7 @@ def inspector_model(
     if job.state not in ABSENT:
         raw = details.raw if details else {name: value for name, value in job if value != ()}
         sections = [
+            *_failures(job),
             *_stack(job),
             _section("Details", _attempts(job), facts=_details(job), is_open=not job.error),
             _data(job),
@@ -53,7 +56,7 @@ def inspector_model(
         "state": f"{look.symbol} {look.word}",
         "tone": look.tone,
         "subtitle": _subtitle(job),
-        "error": _safe(job.error or job.pending_failure or ""),
+        "error": _safe(job.error or job.pending_failure or error_text(job)),
         "why": _why(analysis, job),
         "sections": sections,
     }
@@ -114,6 +117,8 @@ def _why(analysis: Analysis, job: Job) -> Why | None:
         if blocker.cause != "failed":  # Its error stands above.
             cause = blocker.message.rstrip(".") + "."
         evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
+        if blocker.error and job.error:  # So an example adds nothing.
+            evidence = [fact for fact in evidence if fact != example_of(blocker.error)]
         # Among jobs that share a cause, the remedy for a neighbour is not this job's.
         others = set(blocker.keys) - {job.key}
         remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
@@ -137,6 +142,20 @@ def _tolerance(analysis: Analysis, job: Job) -> str:
     return "Its failure is tolerated: the flow does not wait for it."
 
 
+def _failures(job: Job) -> Iterator[Section]:
+    """Left out where it would only repeat the error."""
+    failures = job.failures
+    if len(failures) > bool(job.error or job.stack):
+        facts = [
+            (
+                f"Attempt {each.attempt}" if each.attempt else "Earlier",
+                " · ".join(filter(None, [each.error or "no reason recorded", each.worker])),
+            )
+            for each in failures[-_MOST_FACTS:]
+        ]
+        yield _section("Failed attempts", f"{len(failures):,}", facts=facts)
+
+
 def _stack(job: Job) -> Iterator[Section]:
     if job.stack:
         lines = "\n".join(job.stack)
@@ -147,7 +166,7 @@ def _attempts(job: Job) -> str:
     if job.attempts:
         return f"{job.attempts} of {count(job.max_attempts, 'attempt')} failed"
     # A manual retry starts the count again.
-    earlier = sum(step.state == "failed" for step in job.timeline)
+    earlier = len(job.failures)
     return f"{earlier} failed before a retry" if earlier and job.state != "failed" else ""
 
 
@@ -155,6 +174,8 @@ def _details(job: Job) -> list[tuple[str, object]]:
     progress = [f"{job.progress:g}%" if job.progress else "", job.progress_message]
     return [
         ("Attempts", _attempts(job) or f"none failed, of {job.max_attempts} allowed"),
+        ("Put itself off", count(job.deferrals, "time") if job.deferrals else None),
+        ("Worker", job.worker),
         ("Progress", " · ".join(filter(None, progress))),
         ("Created", _when(job.created_at)),
         ("Due", _when(job.due_at)),

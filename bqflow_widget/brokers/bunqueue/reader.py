@@ -1,5 +1,6 @@
 """One operation's reads from Bunqueue."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -94,6 +95,11 @@ class BunqueueReader:
             raise BrokerError(f"{raw}. {advice}", raw.reason)
         if isinstance(raw, BqflowError):
             raise raw
+        if raw is None and re.fullmatch("wf_[0-9a-f]{32}", job_id):
+            raise JobNotFound(
+                f"{job_id!r} looks like a run of Bunqueue's workflow engine. Such runs are not "
+                "flows: the engine keeps them in its own store. Use its getExecution(id)."
+            )
         if raw is None:
             raise JobNotFound(
                 f"{url} has no job {one_line(job_id, 80)!r}. Check the id and "

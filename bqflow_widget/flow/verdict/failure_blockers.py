@@ -89,10 +89,14 @@ def _attempts(job: Job) -> str:
     return f"{named(job)} {verb} on attempt {job.attempts} of {allowed}"
 
 
+def example_of(group: ErrorGroup) -> str:
+    return f"{'In full' if len(group.keys) == 1 else 'For example'}: {one_line(group.example, 500)}"
+
+
 def _history(group: ErrorGroup, jobs: Sequence[Job], suspect: Suspect | None) -> Iterator[str]:
     job = jobs[0]
     if group.example != group.message:
-        yield f"{'In full' if len(jobs) == 1 else 'For example'}: {one_line(group.example, 500)}"
+        yield example_of(group)
     if suspect:
         yield suspect.evidence
     elif len(jobs) == 1 and job.worker:

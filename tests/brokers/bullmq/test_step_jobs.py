@@ -40,6 +40,13 @@ def test_the_failed_child_of_a_delayed_parent_is_the_blocker(bull):
     assert not flow.findings
 
 
+def test_an_evicted_child_of_a_polling_parent_has_not_succeeded(bull):
+    start_polling(bull)
+    bull.redis.delete("bull:work:A")
+    verdict = bull.connect().flow("P", "q").why()
+    assert (verdict.status, verdict.blockers[0].cause) == ("stuck", "missing")
+
+
 def test_a_polling_parent_comes_after_its_running_child(bull):
     start_polling(bull)
     bull.take("work")
