@@ -6,7 +6,6 @@ from bqflow_widget.flow.findings import find_faults, is_complete
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.diagnosis import diagnose
-from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Verdict
 
 
@@ -30,6 +29,4 @@ class Analysis:
     @cached_property
     def tolerated(self) -> frozenset[str]:
         """The keys of the jobs that failed, and hold nothing up."""
-        failed = {key for key, job in self.graph.jobs.items() if job.has_failed}
-        failed -= {key for blocker in self.verdict.blockers for key in blocker.keys}
-        return frozenset(failed and failed - Trace(self.graph).waiter.keys())
+        return frozenset(key for group in self.verdict.tolerated for key in group.keys)

@@ -94,7 +94,7 @@ def test_the_inspector_names_the_cause_and_a_tolerated_failure(either, explore):
     explorer = explore(either.broker, either.key("top"))
     assert explorer.selected == either.key("idle", "idle")
     assert view(explorer).inspector["why"]["cause"].endswith("which no worker serves.")
-    assert banner(explorer)["counts"].endswith("1 failure tolerated")
+    assert "1 failure tolerated: " in banner(explorer)["counts"]
     marks = {one["title"]: one["mark"] for one in view(explorer).graph["nodes"]}
     assert marks == {"top": "", "bad": "tolerated", "idle": "blocker"}
     explorer.selected = either.key("bad", "bad")
