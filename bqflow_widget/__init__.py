@@ -16,6 +16,7 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.job_handle import JobHandle
+from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.api.watch import Update, Watch
@@ -41,6 +42,7 @@ from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.diff.compare import JobChange
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job, LogLine, Transition
+from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import Step
@@ -87,9 +89,11 @@ __all__ = [
     "JobDetails",
     "JobFailed",
     "JobHandle",
+    "JobList",
     "JobNotFound",
     "LogLine",
     "MalformedReply",
+    "Match",
     "MissingDependency",
     "OutcomeUnknown",
     "Preview",

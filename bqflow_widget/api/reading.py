@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from datetime import timedelta
 from os import PathLike
@@ -11,14 +11,18 @@ from typing import Any, NamedTuple, Self
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
+from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput, WaitTimeout
-from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status, Verdict
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.reading.finding import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
 from bqflow_widget.reading.scan import scan_flows
@@ -132,6 +136,39 @@ class ReadingBroker:
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
         snapshots, notes = scan_flows(self._backend, Task(progress, cancel), most)
         return wanted.apply(FlowList(summarise(snapshots), notes))
+
+    def find(
+        self,
+        text: str | int | None = None,
+        *,
+        data: Mapping[str, Any] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        state: State | Collection[State] | None = None,
+        error: str | None = None,
+        limit: int = LIMIT,
+        scan_limit: int = SCAN_LIMIT,
+        so_far: Callable[[JobList], object] | None = None,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> JobList:
+        """Up to `limit` jobs, in a flow or not, that meet every condition given. Case is ignored.
+
+        `text` is part of a job's id, name, data or error, and `name` and `error` are part of
+        those. `data` maps dotted paths to whole values; 1042 and "1042" match each other.
+        `so_far` gets the list each time that it grows. At most `scan_limit` jobs are searched.
+        """
+        query = job_query(text, data, queue, name, state, error)
+        most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
+        most_scanned = whole_number(scan_limit, "scan_limit", 10 * SCAN_LIMIT)
+        task = Task(progress, cancel)
+
+        def listed(found: Found) -> JobList:
+            coverage = Coverage(tuple(found.notes))
+            return JobList(found.matches, coverage, found.scanned, self._backend)
+
+        tell = None if so_far is None else lambda found: so_far(listed(found))
+        return listed(find_jobs(self._backend.reader(task), task, query, most, most_scanned, tell))
 
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""

@@ -6,6 +6,7 @@ import sys
 import click
 
 from bqflow_widget.cli.demo import demo
+from bqflow_widget.cli.find import find
 from bqflow_widget.cli.flows import flows
 from bqflow_widget.cli.records import diff, report, save
 from bqflow_widget.cli.why import why
@@ -13,12 +14,13 @@ from bqflow_widget.cli.why import why
 
 @click.group(
     "bqflow",
-    commands=[why, flows, save, report, diff, demo],
+    commands=[why, flows, find, save, report, diff, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
   bqflow why http://localhost:6790 order-1043
   bqflow flows redis://localhost:6379 --status stuck
+  bqflow find redis://localhost:6379 --data order.id=1042
   bqflow report incident.json -o incident.html
 
 \b

@@ -71,7 +71,7 @@ def flows(words: tuple[str, ...], every: bool, as_json: bool, **options: Any) ->
         unjudged = len(found.coverage.unjudged)
         print_json({**about, "unjudged": unjudged, "flows": [flow.model_dump() for flow in found]})
     else:
-        _show(found, None if every else _ROWS_IN_A_GROUP)
+        show_flows(found, None if every else _ROWS_IN_A_GROUP)
     sys.exit(EXIT_CODES[status])
 
 
@@ -93,7 +93,7 @@ def _overall(found: FlowList) -> Status:
     return next(status for status in STATUSES_WORST_FIRST if status in statuses)
 
 
-def _show(found: FlowList, most: int | None) -> None:
+def show_flows(found: FlowList, most: int | None) -> None:
     groups = found.groups
     rows = [_cells(flow) for group in groups for flow in group.flows[:most]]
     # One table, cut up by the groups' headings, so that its columns line up throughout.

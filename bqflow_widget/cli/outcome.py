@@ -13,6 +13,7 @@ from bqflow_widget.flow.wording import printable
 # 1 is left out: Python exits with it after a crash, which must not read as a verdict.
 EXIT_CODES: dict[Status, int] = {"done": 0, "running": 3, "stuck": 4, "failed": 5, "unknown": 6}
 DIFFERENT = 7
+NO_MATCH = 8
 _ERROR = 2
 _INTERRUPTED = 130
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, State
+from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split
 from bqflow_widget.flow.timing.phases import PHASES, Timing
@@ -45,20 +46,37 @@ _FLOW_COLUMNS = {
 }
 
 
+class _JobTable:
+    """A row for each job, with the columns that need no flow."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        pd = self._pd = require("pandas", extra="pandas", needed_by="to_pandas()")
+        self._index = pd.Index([job.key for job in jobs], dtype=_TEXT, name="key")
+        self._columns: dict[str, Any] = {}
+        for name, dtype in (_COLUMNS | {"state": pd.CategoricalDtype(get_args(State))}).items():
+            value, unknown = attrgetter(name), ABSENT if name in _UNKNOWN_WHEN_ABSENT else ()
+            self.add(name, [None if job.state in unknown else value(job) for job in jobs], dtype)
+
+    def add(self, name: str, values: list[Any], dtype: Any) -> None:
+        self._columns[name] = self._pd.Series(values, index=self._index, dtype=dtype)
+
+    def frame(self) -> "pandas.DataFrame":
+        frame: pandas.DataFrame = self._pd.DataFrame(self._columns)
+        return frame
+
+
+def matches_frame(found: Sequence[tuple[Job, Match]]) -> "pandas.DataFrame":
+    table = _JobTable([job for job, _ in found])
+    table.add("worker", [job.worker for job, _ in found], _TEXT)
+    for name in Match._fields:
+        table.add(name, [getattr(match, name) for _, match in found], _TEXT)
+    return table.frame()
+
+
 def data_frame(analysis: Analysis) -> "pandas.DataFrame":
-    pd = require("pandas", extra="pandas", needed_by="to_pandas()")
     jobs = list(analysis.graph.jobs.values())
-    index = pd.Index([job.key for job in jobs], dtype=_TEXT, name="key")
-    columns: dict[str, Any] = {}
-
-    def add(name: str, values: list[Any], dtype: Any) -> None:
-        columns[name] = pd.Series(values, index=index, dtype=dtype)
-
-    for name, dtype in _COLUMNS.items():
-        value, unknown = attrgetter(name), ABSENT if name in _UNKNOWN_WHEN_ABSENT else ()
-        values = [None if job.state in unknown else value(job) for job in jobs]
-        add(name, values, pd.CategoricalDtype(get_args(State)) if name == "state" else dtype)
-
+    table = _JobTable(jobs)
+    add = table.add
     timing = Timing(analysis.graph)
     splits = [split(segments) if segments else {} for segments in map(timing.segments, jobs)]
     for phase in PHASES:
@@ -77,8 +95,7 @@ def data_frame(analysis: Analysis) -> "pandas.DataFrame":
     add("worker", [job.worker for job in jobs], _TEXT)
     add("deferrals", [None if job.state in ABSENT else job.deferrals for job in jobs], "Int64")
     add("progress_detail", list(map(_progress_detail, jobs)), "object")
-    frame: pandas.DataFrame = pd.DataFrame(columns)
-    return frame
+    return table.frame()
 
 
 def flows_frame(flows: Sequence[FlowSummary]) -> "pandas.DataFrame":

@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Source
+from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.task import Task
 
 
@@ -28,6 +30,29 @@ class Search(NamedTuple):
     exhaustive: bool = True
 
 
+class ScanPage(NamedTuple):
+    """The next part of a scan of jobs. Its numbers count from the scan's start."""
+
+    jobs: Sequence[Job] = ()
+    scanned: int = 0
+    total: int = 0
+    """How many jobs are in the query's queue and states, as far as is known."""
+    notes: Sequence[Finding] = ()
+
+
+MOVED_TOO_FAST = Finding(
+    code="cap",
+    severity="warning",
+    message="Some jobs could not be listed, or moved faster than they were. Search again.",
+)
+
+
+def no_such_queue(name: str, queues: Sequence[str]) -> Finding:
+    others = listed([one_line(queue, 60) for queue in sorted(queues)], 10) or "none"
+    message = f'No queue named "{one_line(name, 60)}" was found. The broker lists {others}.'
+    return Finding(code="no-queues", severity="warning", message=message)
+
+
 class Reader(Protocol):
     """One operation's reads, on one thread. A job asked for twice is read twice."""
 
@@ -45,6 +70,13 @@ class Reader(Protocol):
 
     def flow_members(self, limit: int) -> Search:
         """Jobs that belong to some flow, blocked ones first, among up to `limit` scanned."""
+
+    def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
+        """Up to `most` jobs of the query's queue and states, roughly from the newest.
+
+        The caller decides what matches. A job that cannot, as `query.clues` may show, can be
+        left out of its page and only counted.
+        """
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         """Why these ready, delayed and active jobs may not be moving, and their queues' state.

@@ -45,7 +45,7 @@ def load_from(
     max_jobs = traversal.max_jobs
     traversal.add_ancestors(start)
     traversal.expand(reversed(list(traversal.jobs.values())))
-    search = _add_later_steps(traversal, reader)
+    search = add_later_steps(traversal, reader)
     traversal.settle()
     notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))
 
@@ -72,7 +72,7 @@ def load_from(
     return snapshot.model_copy(update={"logs": logs, "notes": notes, "capped_at": capped_at})
 
 
-def _add_later_steps(traversal: Traversal, reader: Reader) -> Search:
+def add_later_steps(traversal: Traversal, reader: Reader) -> Search:
     """Gives the last search, which says what may have been missed."""
     for _ in range(_SEARCH_ROUNDS):
         search = reader.later_jobs(traversal.jobs)

@@ -1,16 +1,17 @@
 """Finds the flows on a broker, with no id to start from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from bqflow_widget.flow.graph import connected
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
-from bqflow_widget.flow.wording import count
-from bqflow_widget.protocols.reading import Backend, Search
+from bqflow_widget.flow.wording import count, some_jobs
+from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
-from bqflow_widget.reading.load import MAX_JOBS
+from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.traversal import Traversal
 
@@ -27,6 +28,33 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
     search = reader.flow_members(limit)
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
     traversal.expand(search.jobs)
+    return _flows_in(traversal, search, backend, reader, task)
+
+
+def flows_of(
+    jobs: Sequence[Job], backend: Backend, task: Task
+) -> tuple[list[Snapshot], list[Finding]]:
+    """As `scan_flows`, for the flows of jobs that were read earlier."""
+    if not jobs:
+        return [], []
+    reader = backend.reader(task, payloads=False)
+    starts = reader.read(dict.fromkeys(job.key for job in jobs))
+    gone = [job for job in jobs if starts[job.key].state == "missing"]
+    starts |= reader.read(dict.fromkeys(job.parent for job in gone if job.parent))
+    present = {key: job for key, job in starts.items() if job.state != "missing"}
+    traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * len(jobs)))
+    traversal.expand(present.values())
+    search = add_later_steps(traversal, reader)
+    flows, notes = _flows_in(traversal, search, backend, reader, task)
+    if lost := [job for job in gone if job.parent not in present]:
+        message = f"Removed since the search, so with no flow here: {some_jobs(lost)}."
+        notes.append(Finding(code="removed", severity="info", message=message))
+    return flows, notes
+
+
+def _flows_in(
+    traversal: Traversal, search: Search, backend: Backend, reader: Reader, task: Task
+) -> tuple[list[Snapshot], list[Finding]]:
     traversal.settle()
     remnants = 0
 

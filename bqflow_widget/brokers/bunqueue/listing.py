@@ -25,7 +25,7 @@ _JOBS_HELD_IN_PROCESS = ("completedJobs", "processingTotal", "queuedTotal", "wai
 _FAILED_PAGES_TOLERATED = 40
 _REWINDS_TOLERATED = 5
 # Listed in this order, a job that moves on meanwhile is seen twice rather than never.
-_LISTED_STATES = (*STATES[:2], "paused", *STATES[2:])
+LISTED_STATES = (*STATES[:2], "paused", *STATES[2:])
 
 
 class Window(NamedTuple):
@@ -104,7 +104,7 @@ class Listings:
             counts = self._requests.ask(
                 {"cmd": "GetJobCounts", "queue": queue},
                 lambda: queue_path(queue, "/counts"),
-                lambda reply: {name: int(reply["counts"].get(name, 0)) for name in _LISTED_STATES},
+                lambda reply: {name: int(reply["counts"].get(name, 0)) for name in LISTED_STATES},
             )
         except FAILED_READ:
             self.gaps += 1
@@ -140,7 +140,7 @@ class Listings:
             self.gaps += 1
             return
         read = 0
-        for page in self._pages(queue, state, start, max(SHORT_PAGE, min(expected, size))):
+        for page in self.pages(queue, state, start, max(SHORT_PAGE, min(expected, size))):
             yield page
             read += len(page)
             if page[-1]["createdAt"] > window.last:
@@ -161,7 +161,8 @@ class Listings:
                 high = middle
         return low
 
-    def _pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[Raw]]:
+    def pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[Raw]]:
+        """From `offset` to the listing's end, in pages that grow from `limit` jobs."""
         seen: set[str] = set()
         overlap = rewinds = 0
         limit += 1  # A page that is not full shows that the listing has ended.

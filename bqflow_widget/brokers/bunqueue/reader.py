@@ -1,7 +1,7 @@
 """One operation's reads from Bunqueue."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,15 +12,17 @@ from bqflow_widget.brokers.bunqueue.finished_children import without_finished_ch
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Facts, Finding, Rules
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.reading import ScanPage, Search
 
 
 class BunqueueReader:
@@ -61,6 +63,9 @@ class BunqueueReader:
 
     def flow_members(self, limit: int) -> Search:
         return self._enriched(self._searches.flow_members(limit))
+
+    def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
+        return JobScan(self._requests, self._listings, self._dead_letters, query).pages(most)
 
     def facts(self, pending: Sequence[Job]) -> Facts:
         return FactFinder(self._requests, self._listings).gather(pending)

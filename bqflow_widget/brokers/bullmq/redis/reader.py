@@ -1,6 +1,6 @@
 """One operation's reads from BullMQ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
+from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
@@ -15,9 +16,10 @@ from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap
 from bqflow_widget.flow.wording import count, one_line
-from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.reading import ScanPage, Search
 from bqflow_widget.protocols.task import Task
 
 MAX_LOG_LINES = 1000
@@ -64,6 +66,9 @@ class BullMQReader:
             notes.append(no_queues_note(self._caller, queues))
         jobs = self.read(dict.fromkeys(keys)).values()
         return Search([job for job in jobs if job.state != "missing"], notes, exhaustive)
+
+    def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
+        return JobScan(self._caller, self._names, self._jobs, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         return FactFinder(self._caller, self._names.prefix, self.now()).facts(pending, later)

@@ -1,0 +1,91 @@
+"""Finds the jobs that meet a query, and says what the search did not reach."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.query import JobQuery, Match
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.wording import count, some_jobs
+from bqflow_widget.protocols.reading import Reader, ScanPage
+from bqflow_widget.protocols.task import Task
+
+LIMIT = 1000
+SCAN_LIMIT = 500_000
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class Found(NamedTuple):
+    matches: list[tuple[Job, Match]]
+    """Newest first."""
+    scanned: int
+    notes: list[Finding]
+
+
+def find_jobs(
+    reader: Reader,
+    task: Task,
+    query: JobQuery,
+    limit: int,
+    scan_limit: int,
+    so_far: Callable[[Found], object] | None,
+) -> Found:
+    """`so_far` is called whenever there are new matches and the search goes on."""
+    matches: dict[str, tuple[Job, Match]] = {}
+    unsearched: list[Job] = []
+    notes: list[Finding] = []
+    page = ScanPage()
+
+    def found(*more: Finding) -> Found:
+        newest = sorted(matches.values(), key=lambda pair: _age_order(pair[0]), reverse=True)
+        return Found(newest[:limit], page.scanned, [*notes, *more, *_unsearched_notes(unsearched)])
+
+    try:
+        for page in reader.scan(query, scan_limit):
+            before = len(matches)
+            notes += page.notes
+            for job in page.jobs:
+                if job.state == "unavailable":
+                    unsearched.append(job)
+                elif job.state != "missing" and (match := query.match(job)):
+                    matches[job.key] = job, match
+                elif query.reads_data and not job.has_payloads:
+                    unsearched.append(job)
+            if len(matches) > limit:
+                advice = "Narrow the search, or raise limit= to list more."
+                return found(_gap(f"More than {count(limit, 'job')} match. {advice}"))
+            if so_far and len(matches) > before:
+                so_far(found(_gap("The search is still going on.")))
+            task.report("Searching jobs", page.scanned, min(page.total, scan_limit))
+    except BrokerUnavailable as error:
+        if not matches:
+            raise
+        notes.append(_gap(f"The search ended after {count(page.scanned, 'job')}. {error}"))
+    if scan_limit <= page.scanned < page.total:
+        message = (
+            f"Searched {page.scanned:,} of {count(page.total, 'job')}, from the newest of each "
+            "queue and state. Give a queue or a state, or raise scan_limit= to search more."
+        )
+        notes.append(_gap(message))
+    return found(*[note for note in reader.notes() if note.code != "payload-limit"])
+
+
+def _age_order(job: Job) -> tuple[datetime, int, str]:
+    """Jobs that were added together share a time, and their ids count up."""
+    return job.created_at or _LONG_AGO, len(job.id), job.key
+
+
+def _gap(message: str) -> Finding:
+    return Finding(code="cap", severity="warning", message=message)
+
+
+def _unsearched_notes(jobs: list[Job]) -> list[Finding]:
+    if not jobs:
+        return []
+    why = jobs[0].reason or "its data is too large to read"
+    message = f"Could not be searched: {some_jobs(jobs)}. Of the first, {why}."
+    keys = tuple(job.key for job in jobs)
+    return [Finding(code="unreadable", severity="warning", message=message, keys=keys)]
