@@ -181,7 +181,10 @@ def _details(job: Job) -> list[tuple[str, object]]:
         ("Due", _when(job.due_at)),
         ("Started", _when(job.started_at)),
         ("Finished", _when(job.ended_at)),
-        ("Ran for", None if job.duration is None else span(job.duration)),
+        (
+            "Last step ran" if job.deferrals else "Ran for",
+            None if job.duration is None else span(job.duration),
+        ),
         ("Heartbeat", _when(job.heartbeat_at) if job.state == "active" else None),
     ]
 

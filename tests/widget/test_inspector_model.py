@@ -5,11 +5,11 @@ from tests.support.flows import stuck
 
 def test_earlier_attempts_and_the_worker_are_shown():
     flow = stuck(
-        attempts={"a": 2},
         earlier_stacks={"a": (("Error: socket hang up", "    at run (job.js:7:3)"),)},
         worker={"a": "eu-1"},
     )
-    model = inspector_model(analysis_of(flow), flow.jobs["a"], None, "")
+    job = flow.jobs["a"].model_copy(update={"attempts": 2})
+    model = inspector_model(analysis_of(flow), job, None, "")
     facts = {section["title"]: dict(section["facts"]) for section in model["sections"]}
     assert facts["Failed attempts"] == {"Attempt 1": "socket hang up", "Attempt 2": "boom · eu-1"}
     assert facts["Details"]["Worker"] == "eu-1"
