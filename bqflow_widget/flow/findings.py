@@ -23,9 +23,10 @@ _LINK_MESSAGES: dict[Kind, str] = {
 }
 
 
-def find_faults(graph: Graph) -> tuple[Finding, ...]:
+def find_faults(graph: Graph, warnings: Sequence[Finding] = ()) -> tuple[Finding, ...]:
     snapshot = graph.snapshot
     findings = [
+        *warnings,
         *snapshot.notes,
         *_unavailable(graph),
         *_missing(graph),

@@ -24,7 +24,7 @@ Policy = Literal[
     "ignoreDependencyOnFailure",
     "removeDependencyOnFailure",
 ]
-Problem = Literal["malformed", "unreadable", "cap"]
+Problem = Literal["malformed", "unreadable", "cap", "restart"]
 ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
 
 BLOCKED: State = "waiting-children"
@@ -130,7 +130,7 @@ class Job(Value):
     reason: str | None = None
     """Why the job is `missing` or `unavailable`."""
     problem: Problem | None = None
-    """The kind of that reason, for an `unavailable` job."""
+    """The kind of that reason, for an `unavailable` job. A `missing` one may have `restart`."""
     completed_before_removal: bool = False
     """The job is `missing`, but there is evidence that it succeeded."""
 

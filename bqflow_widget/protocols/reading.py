@@ -66,7 +66,7 @@ class Reader(Protocol):
         """
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        """Jobs that depend on these, directly or not, though no link points to them."""
+        """Jobs of the same flow that no link points to: later steps, and unlisted children."""
 
     def flow_members(self, limit: int) -> Search:
         """Jobs that belong to some flow, blocked ones first, among up to `limit` scanned."""

@@ -81,8 +81,8 @@ def _root_gone(orphans: Sequence[Job]) -> list[Finding]:
         return []
     message = (
         f"The parent of {named(orphans[0])}, {one_line(orphans[0].parent or '', 80)}, is no longer "
-        "on the broker: it was removed, expired, or dropped on completion. This is what survives "
-        "below it; its other children cannot be reached from here."
+        "on the broker: it was removed, expired, or dropped on completion. This is what a bounded "
+        "search found below it."
     )
     keys = tuple(job.key for job in orphans)
     return [Finding(code="root-gone", severity="warning", message=message, keys=keys)]

@@ -5,6 +5,7 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.creation.templates import TEMPLATES
 from bqflow_widget.demo.bunqueue import bunqueue_demo
+from tests.support.verdicts import verdict_with
 
 # For each root: its number of jobs, its status, and the cause and job of its worst blocker.
 SAMPLES = {
@@ -25,6 +26,10 @@ SAMPLES = {
     "digest": (21, "stuck", "failed", "digest-15"),
     "etl-monday": (5, "done", None, None),
     "etl-tuesday": (5, "stuck", "failed", "etl-tuesday-refunds"),
+}
+STUCK_IN_TIME = {
+    "payroll": ("idle-worker", "payroll-bonuses"),
+    "certificates": ("hung", "certificate-legacy"),
 }
 
 
@@ -49,7 +54,16 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
 
 def test_the_list_has_every_sample(untouched):
     statuses = {flow.root: flow.status for flow in untouched.flows()}
+    assert {statuses.pop(root) for root in STUCK_IN_TIME} <= {"running", "stuck"}
     assert statuses == {root: row[1] for root, row in SAMPLES.items()} | {"crawl": "running"}
+
+
+@pytest.mark.parametrize("root", STUCK_IN_TIME)
+def test_a_sample_turns_stuck_by_time(untouched, root):
+    cause, key = STUCK_IN_TIME[root]
+    with bq.connect(untouched.address, patience=0.1) as broker:
+        verdict = verdict_with(cause, broker, root)
+    assert (verdict.status, verdict.blockers[0].keys) == ("stuck", (key,))
 
 
 def test_an_order_notifies_only_after_its_charge(untouched):

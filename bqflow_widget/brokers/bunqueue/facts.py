@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bunqueue.activity import read_activity
+from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.queue_clues import NearNames
-from bqflow_widget.errors import BqflowError
+from bqflow_widget.errors import BqflowError, BrokerError
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -24,9 +26,12 @@ from bqflow_widget.flow.snapshot import (
     Worker,
 )
 
+ACTIVE_LIFETIME = timedelta(minutes=30)
+
 # On SQLite a page holds the broker up for longer the deeper it lies: about 0.2 s at this depth.
 _LONGEST_LINE_SEARCHED = 20_000
 _MOST_POSITIONS_SOUGHT = 3
+_ACTIVE_ONLY_IN_STORAGE = "Job is not active (current state: active)"
 
 _Fields = dict[str, Any]
 
@@ -43,7 +48,7 @@ class FactFinder:
         self._summaries: dict[str, _Summary] = {}
         self._positions_sought = 0
 
-    def gather(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+    def gather(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
         by_queue, self._positions_sought = _by_queue(pending), 0
         if not by_queue:
             return Facts()
@@ -65,6 +70,7 @@ class FactFinder:
             own_limit = job.options.get("stallTimeout")
             if job.state == "active" and isinstance(own_limit, int) and 0 < own_limit < 10**12:
                 jobs[job.key] = JobFacts(stall_after=timedelta(milliseconds=own_limit))
+        jobs.update(self._dropped(pending))
         return Facts(queues={name: QueueFacts(**own) for name, own in queues.items()}, jobs=jobs)
 
     def activity(
@@ -145,6 +151,23 @@ class FactFinder:
             queues[queue]["unseen"].append(gap)
         return {
             key: JobFacts(group_paused=True) for key in groups if answers.get(groups[key]) is True
+        }
+
+    def _dropped(self, pending: Sequence[Job]) -> dict[str, JobFacts]:
+        """SQLite keeps such a job as active. Only its progress is asked of the broker's memory."""
+        # Early enough to allow for a broker whose clock differs from ours.
+        started_before = datetime.now(UTC) - ACTIVE_LIFETIME / 2
+        asked = {
+            job.key: Question(
+                {"cmd": "GetProgress", "id": job.key}, partial(job_path, job.key, "/progress"), bool
+            )
+            for job in pending
+            if job.state == "active" and job.started_at and job.started_at < started_before
+        }
+        return {
+            key: JobFacts(lost=True)
+            for key, answer in ask_all(self._requests, asked).items()
+            if isinstance(answer, BrokerError) and answer.reason == _ACTIVE_ONLY_IN_STORAGE
         }
 
     def _first_in_line(self, queue: str, ready: Sequence[Job]) -> dict[str, JobFacts]:

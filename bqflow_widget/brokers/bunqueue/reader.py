@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from bqflow_widget.brokers.bunqueue.absences import Absences
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
@@ -20,7 +21,7 @@ from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Facts, Finding, Rules
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Rules
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.reading import ScanPage, Search
 
@@ -35,6 +36,8 @@ class BunqueueReader:
         self._listings = Listings(self._requests, payloads=payloads)
         self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
         self._searches = Searches(self._requests, self._listings, self._bulk, rules)
+        self._fact_finder = FactFinder(self._requests, self._listings)
+        self._absences = Absences(requests, self._listings, self._bulk.parse, self.now)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
 
@@ -56,10 +59,13 @@ class BunqueueReader:
         return self._pruned(self._dead_letters.enrich({job_id: job}))[job_id]
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
-        return self._pruned(self._dead_letters.enrich(self._bulk.read(wanted)))
+        return self._pruned(
+            self._dead_letters.enrich(self._absences.explained(self._bulk.read(wanted), wanted))
+        )
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        return self._enriched(self._searches.later_jobs(jobs))
+        siblings = self._absences.siblings(jobs)
+        return self._enriched(Search(siblings) if siblings else self._searches.later_jobs(jobs))
 
     def flow_members(self, limit: int) -> Search:
         return self._enriched(self._searches.flow_members(limit))
@@ -67,8 +73,11 @@ class BunqueueReader:
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._requests, self._listings, self._dead_letters, query).pages(most)
 
-    def facts(self, pending: Sequence[Job]) -> Facts:
-        return FactFinder(self._requests, self._listings).gather(pending)
+    def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+        return self._fact_finder.gather(pending, later)
+
+    def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
+        return self._fact_finder.activity(pending, patience, self.now())
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         command = {"cmd": "GetLogs", "id": key}
@@ -105,6 +114,8 @@ class BunqueueReader:
                 f"{job_id!r} looks like a run of Bunqueue's workflow engine. Such runs are not "
                 "flows: the engine keeps them in its own store. Use its getExecution(id)."
             )
+        if raw is None:
+            raw = self._absences.unindexed({job_id: None}).get(job_id)
         if raw is None:
             raise JobNotFound(
                 f"{url} has no job {one_line(job_id, 80)!r}. Check the id and "

@@ -1,5 +1,6 @@
-// The samples that need more of a broker's client than a handler gets: a step job, and a batch
-// that two named workers share. `client` has that broker's classes and connection.
+// The samples that need more of a broker's client than a handler gets: a step job, a batch
+// that two named workers share, and workers that stop working.
+// `client` has that broker's classes and connection.
 
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -74,9 +75,30 @@ function startSummarisers({ Worker, connection }) {
   });
 }
 
+/** One worker pauses itself after its first job; the other never returns from its last. */
+function startUnreliableWorkers({ Worker, connection }) {
+  const options = { connection, batchSize: 1 };
+  const exporter = new Worker(
+    "exports",
+    async () => {
+      await sleep(200);
+      await exporter.pause(true);
+      return { rows: 1200 };
+    },
+    { ...options, name: "exporter" },
+  ).on("error", console.error);
+  const renew = async (job) => {
+    await job.log(`Asking the authority to renew ${job.data.host}`);
+    await (job.data.host.startsWith("legacy") ? new Promise(() => {}) : sleep(30));
+    return { days: 90 };
+  };
+  new Worker("certificates", renew, { ...options, name: "renewer" }).on("error", console.error);
+}
+
 export function startApplications(client) {
   const { Worker, connection, addsChildren } = client;
   const step = addsChildren ? addInWaves(client) : poll(client);
   new Worker("catalogue", step, { connection }).on("error", console.error);
   startSummarisers(client);
+  startUnreliableWorkers(client);
 }

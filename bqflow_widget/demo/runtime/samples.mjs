@@ -80,6 +80,13 @@ export const large = {
 
 const summary = (n) => `digest-${String(n + 1).padStart(2, "0")}`;
 
+const hosts = ["api", "cdn", "docs", "mail", "shop", "www"];
+const renewal = (host, opts) =>
+  job(`certificate-${host}`, "renew", "certificates", {
+    data: { host: `${host}.example.com` },
+    ...opts,
+  });
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.
@@ -201,6 +208,24 @@ export const small = [
     settles: Object.fromEntries(
       range(20).map((n) => [summary(n), n >= 14 || n % 7 === 2 ? "failed" : "completed"]),
     ),
+  },
+  {
+    flow: job("payroll", "close-payroll", "reports", {
+      children: [
+        job("payroll-hours", "export-table", "exports"),
+        job("payroll-bonuses", "export-table", "exports", { delay: 1000 }),
+      ],
+    }),
+    settles: { "payroll-hours": "completed" },
+  },
+  {
+    flow: job("certificates", "reload-proxies", "reports", {
+      children: [
+        ...hosts.map((host) => renewal(host)),
+        renewal("legacy", { delay: 1000 }),
+      ],
+    }),
+    settles: Object.fromEntries(hosts.map((host) => [`certificate-${host}`, "completed"])),
   },
   {
     flow: nightlyRun("monday", { orders: 30_000, refundsSchema: 1 }),

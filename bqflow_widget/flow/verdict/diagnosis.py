@@ -8,7 +8,7 @@ from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
-from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
+from bqflow_widget.flow.verdict.graph_blockers import graph_blockers, presumed_successes
 from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
@@ -59,13 +59,14 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         remarks.append(
             f"the broker deletes {expiring_job} {time_left(expiry[0], snapshot.captured_at)}"
         )
+    warnings = (*unserved_ahead(trace), *presumed_successes(trace))
     return Verdict(
         status=status,
         headline=headline,
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
         counts=counts,
         blockers=(*blockers, *polling),
-        warnings=tuple(unserved_ahead(trace)) if status in ("running", "unknown") else (),
+        warnings=warnings if status in ("running", "unknown") else (),
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
     )
@@ -125,7 +126,9 @@ def _headline(
     snapshot = trace.graph.snapshot
     root = snapshot.jobs[snapshot.root]
     name = one_line(root.label, 60)
-    if not root.children and len(snapshot.jobs) > 1:
+    if not root.children and any(
+        j.parent != root.key for j in snapshot.jobs.values() if j is not root
+    ):
         name = f"The flow from {name}"
     if status == "done":
         return f"{name} completed"

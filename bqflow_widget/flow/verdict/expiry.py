@@ -1,4 +1,4 @@
-"""When a broker will delete jobs that are still blocked."""
+"""When a broker will delete jobs that are still blocked, or still active."""
 
 from datetime import datetime, timedelta
 
@@ -11,15 +11,36 @@ _SWEEP_OVERDUE = timedelta(minutes=5)
 
 
 def expires_at(job: Job, snapshot: Snapshot) -> datetime | None:
+    if job.state == "active":
+        return _dropped_at(job, snapshot)
     lifetime = snapshot.source.rules.blocked_lifetime
     if lifetime is None or job.state != BLOCKED or job.created_at is None:
+        return None
+    if is_parked(job, snapshot):
         return None
     left = lifetime - (snapshot.captured_at - job.created_at)
     return snapshot.captured_at + left if -_SWEEP_OVERDUE < left < 2 * lifetime else None
 
 
+def is_parked(job: Job, snapshot: Snapshot) -> bool:
+    """Whether its own worker blocked the job, and no dependency does."""
+    moves = [step.state for step in job.timeline[-2:]]
+    if not (snapshot.source.rules.workers_can_park and moves == ["active", BLOCKED]):
+        return False
+    return all(key in snapshot.jobs and snapshot.jobs[key].succeeded for key in job.depends_on)
+
+
+def _dropped_at(job: Job, snapshot: Snapshot) -> datetime | None:
+    """Only in the second half of its time, since nearly every job ends long before."""
+    lifetime = snapshot.source.rules.active_lifetime
+    if lifetime is None or job.started_at is None or snapshot.facts.of(job)[1].lost:
+        return None
+    left = lifetime - (snapshot.captured_at - job.started_at)
+    return snapshot.captured_at + left if -_SWEEP_OVERDUE < left < lifetime / 2 else None
+
+
 def expiring(snapshot: Snapshot) -> list[tuple[datetime, str]]:
-    """The blocked jobs that will be deleted, the first to go first."""
+    """The jobs that will be deleted, the first to go first."""
     if snapshot.source.rules.blocked_lifetime is None:
         return []
     times = ((expires_at(job, snapshot), key) for key, job in snapshot.jobs.items())
@@ -34,14 +55,29 @@ def time_left(moment: datetime, now: datetime) -> str:
 
 
 def expiry_findings(snapshot: Snapshot) -> list[Finding]:
-    lifetime = snapshot.source.rules.blocked_lifetime
-    if lifetime is None or not (due := expiring(snapshot)):
+    rules, due = snapshot.source.rules, expiring(snapshot)
+    active = [entry for entry in due if snapshot.jobs[entry[1]].state == "active"]
+    blocked = [entry for entry in due if snapshot.jobs[entry[1]].state == BLOCKED]
+    return [
+        *_finding(snapshot, active, rules.active_lifetime, "active", "it started"),
+        *_finding(snapshot, blocked, rules.blocked_lifetime, "blocked", "its creation"),
+    ]
+
+
+def _finding(
+    snapshot: Snapshot,
+    due: list[tuple[datetime, str]],
+    lifetime: timedelta | None,
+    state: str,
+    start: str,
+) -> list[Finding]:
+    if lifetime is None or not due:
         return []
     first, key = due[0]
-    others = f" and {count(len(due) - 1, 'other blocked job')}" if len(due) > 1 else ""
+    others = f" and {count(len(due) - 1, f'other {state} job')}" if len(due) > 1 else ""
     message = (
-        f"{snapshot.source.kind} deletes a job that is still blocked {span(lifetime)} after its "
-        f"creation: {named(snapshot.jobs[key])}{others}, "
+        f"{snapshot.source.kind} deletes a job that is still {state} {span(lifetime)} after "
+        f"{start}: {named(snapshot.jobs[key])}{others}, "
         f"{time_left(first, snapshot.captured_at)} ({clock(first)}). "
         f"{snapshot.source.rules.lifetime_note}"
     )

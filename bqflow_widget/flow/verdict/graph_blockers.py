@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import BLOCKED, Job
-from bqflow_widget.flow.snapshot import JobLoss, Stranding
+from bqflow_widget.flow.snapshot import Finding, JobLoss, Stranding
+from bqflow_widget.flow.verdict.expiry import is_parked
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker, Cause, Remedy
-from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+from bqflow_widget.flow.wording import count, named, one_line, some_jobs, span
 
 _RULE_OUT_SUCCESS = (
     "First rule out that it had removeOnComplete and returned nothing: its parent would then "
@@ -40,7 +41,10 @@ def graph_blockers(trace: Trace) -> Iterator[Blocker]:
     )
     ends = [job for job in trace.ends if job.key not in unsettled or job.state == "unavailable"]
     yield from _missing(trace, [job for job in ends if job.state == "missing"])
-    yield from _stranded(trace, [job for job in ends if job.state == BLOCKED])
+    blocked = [job for job in ends if job.state == BLOCKED]
+    parked = {job.key: job for job in blocked if is_parked(job, trace.graph.snapshot)}
+    yield from _stranded(trace, [job for job in blocked if job.key not in parked])
+    yield from _parked(list(parked.values()))
     yield from _cycles(trace)
     yield from _unread(trace, [job for job in ends if job.state == "unavailable"])
 
@@ -71,11 +75,13 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
         # A failed waiter is a blocker itself, and can be retried without this job.
         if (waiter := trace.waiter[job.key]) and trace.is_held(waiter):
             if trace.graph.may_have_succeeded(job, waiter):
-                doubtful.append(job)
+                # A restart erases the results of all such jobs, so it only earns a warning.
+                doubtful += [] if job.problem == "restart" else [job]
             else:
                 awaited.append(job)
                 waiters[waiter.key] = waiter
     rules = trace.graph.snapshot.source.rules
+    limit = rules.active_lifetime
     predicate = f"{_is(awaited)} gone from the broker, but still awaited"
     advice = _MISSING_ADVICE[rules.loses_jobs_by]
     if rules.removal_hides_success and len(awaited) > len(waiters):
@@ -94,6 +100,7 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
         advice,
         f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
         "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
+        *([f"The broker also drops a job that is active for {span(limit)}."] if limit else []),
     )
     yield from _blocker(
         "unknown",
@@ -116,6 +123,35 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
         else "It waits for no job at all.",
         "It was read again, and was still blocked.",
     )
+
+
+def _parked(jobs: Sequence[Job]) -> Iterator[Blocker]:
+    yield from _blocker(
+        "unknown",
+        jobs,
+        f"{'was' if len(jobs) == 1 else 'were'} moved to waiting-children by a worker",
+        "Check that your application goes on to add the children that it waits for.",
+        "No dependency holds it, so the broker neither releases nor deletes it by itself.",
+    )
+
+
+def presumed_successes(trace: Trace) -> Iterator[Finding]:
+    """Of the jobs that are gone since before a restart, and that no blocker names."""
+    jobs = [
+        job
+        for job in trace.ends
+        if job.problem == "restart"
+        and (waiter := trace.waiter[job.key])
+        and trace.graph.may_have_succeeded(job, waiter)
+    ]
+    if jobs:
+        message = (
+            f"{some_jobs(jobs)} {_is(jobs)} gone, and taken to have been removed on completion: "
+            "the broker has restarted, which erases the proof. A job that was cancelled instead "
+            "shows as missing once the others have finished."
+        )
+        keys = tuple(job.key for job in jobs)
+        yield Finding(code="presumed-done", severity="warning", message=message, keys=keys)
 
 
 def _cycles(trace: Trace) -> Iterator[Blocker]:

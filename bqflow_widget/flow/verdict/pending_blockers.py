@@ -67,6 +67,24 @@ def pending_blockers(trace: Trace) -> Iterator[Blocker]:
         )
 
 
+@_cause("lost", lambda seen: seen.own.lost and seen.active, stuck=True)
+def _dropped(group: Group) -> _Words:
+    limit = span(group.rules.active_lifetime or timedelta())
+    return _Words(
+        f"{group.they('was', 'were')} dropped by the broker after running for {limit}",
+        [
+            "It still reads as active, but only in storage: the broker will not take its result.",
+            "Heartbeats do not extend that limit.",
+        ],
+        [
+            Remedy(
+                text="Check whether its work was done. Restarting the broker counts the run as "
+                "a failed attempt, and brings the job back. Split work that takes this long."
+            )
+        ],
+    )
+
+
 @_cause("lost", lambda seen: seen.own.lost, stuck=True)
 def _lost(group: Group) -> _Words:
     return _Words(

@@ -167,6 +167,7 @@ def test_an_unserved_queue_ahead_is_a_warning(bull6):
     flow = bull6.connect().flow("A", "q")
     assert flow.why().status == "running"
     assert [w.code for w in flow.why().warnings] == ["no-worker-ahead"]
+    assert flow.findings == flow.why().warnings
     assert "No worker serves queue 'parents'" in str(flow.why())
     bull6.idle_worker("parents")
     assert bull6.connect().flow("A", "q").why().warnings == ()

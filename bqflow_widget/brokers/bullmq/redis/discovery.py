@@ -29,18 +29,19 @@ class Queues(NamedTuple):
         return [key for key in self.keys if key.startswith(f"{prefix}:")]
 
 
-def find_queues(caller: Caller) -> Queues:
+def find_queues(caller: Caller, most_keys: int | None = None) -> Queues:
     nodes, gap = caller.primaries(), None
     if nodes is None:
         nodes = [caller.server.address.node]
         gap = "Only one node of the cluster was searched: this user may not run CLUSTER SLOTS."
     found: set[str] = set()
+    most_keys = most_keys or MAX_KEYS_SCANNED
     scanned = 0
     for node in nodes:
         cursor = None
         while cursor != "0":
-            if scanned >= MAX_KEYS_SCANNED:
-                gap = f"The search for queues stopped after about {MAX_KEYS_SCANNED:,} keys."
+            if scanned >= most_keys:
+                gap = f"The search for queues stopped after about {most_keys:,} keys."
                 break
             caller.task.report("Looking for queues", scanned)
             options = ("MATCH", "*:meta", "COUNT", _SCAN_PAGE, "TYPE", "hash")

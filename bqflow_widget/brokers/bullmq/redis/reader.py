@@ -14,6 +14,7 @@ from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
 from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
+from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
 from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
@@ -33,6 +34,8 @@ class BullMQReader:
     ) -> None:
         self._caller = Caller(server, task)
         self._names = KeyNames(self._caller, prefix)
+        self._finished = finished
+        self._unlisted = UnlistedChildren(self._caller, self._names)
         self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
 
     def find(self, job_id: str, queue: str | None) -> Job:
@@ -52,8 +55,11 @@ class BullMQReader:
         return self._jobs.read(wanted)
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        """Finds none: in BullMQ, only its parent waits for a job."""
-        return Search()
+        keys = self._unlisted.siblings(jobs)
+        if self._finished:
+            keys += self._unlisted.let_go(jobs)
+        found = self.read(dict.fromkeys(keys)).values() if keys else ()
+        return Search([job for job in found if _is_unlisted_child(job, jobs)])
 
     def flow_members(self, limit: int) -> Search:
         queues = find_queues(self._caller)
@@ -104,3 +110,10 @@ class BullMQReader:
         if isinstance(time, Refusal):
             return timedelta()
         return datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC) - datetime.now(UTC)
+
+
+def _is_unlisted_child(job: Job, jobs: Mapping[str, Job]) -> bool:
+    """Not one of an earlier parent with the same id, nor one that was added a moment ago."""
+    if (parent := jobs.get(job.parent or "")) is None:
+        return False
+    return parent.state == "missing" or "removeDependencyOnFailure" in job.policies

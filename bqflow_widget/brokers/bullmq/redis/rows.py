@@ -33,6 +33,7 @@ POLICIES: dict[str, Policy] = {
 LONG_OPTION_NAMES: dict[str, str] = {**POLICIES, "kl": "keepLogs", "de": "deduplication"}
 
 _SHOWN_ELSEWHERE = frozenset({"parent", "jobId", "attempts", "priority", "timestamp", *POLICIES})
+_SHOWN_WITHOUT_POLICY = _SHOWN_ELSEWHERE.difference(POLICIES)
 _SCORES_PER_MILLISECOND = 4096
 _LAST_MILLISECOND = 253_402_300_799_000
 _validated = Job.__pydantic_validator__.validate_python  # A quarter quicker than model_validate.
@@ -103,8 +104,10 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         fields["due_at"] = min(int(float(score)) // _SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
     elif options.get("delay") and started and not (collections or failures):
         fields["due_at"] = min(int(created) + _whole(options["delay"]), int(started))
-    if not _SHOWN_ELSEWHERE.issuperset(options):
-        fields["options"] = _options(options)
+    # A policy that is not in force stays among the options.
+    shown = _SHOWN_WITHOUT_POLICY if fields.get("policies") == () else _SHOWN_ELSEWHERE
+    if not shown.issuperset(options):
+        fields["options"] = _options(options, shown)
     # Most jobs have started as often as they have ended, on a worker with no name.
     if any(row[10:15]) or row[15] != row[8]:
         _add_history(fields, ended, *row[10:17])
@@ -173,11 +176,11 @@ def _add_payloads(fields: dict[str, Any], payloads: Row) -> None:
         fields.update(parse_result(result))
 
 
-def _options(options: dict[str, Any]) -> dict[str, Any]:
+def _options(options: dict[str, Any], shown: frozenset[str]) -> dict[str, Any]:
     return {
         LONG_OPTION_NAMES.get(name, name): value
         for name, value in options.items()
-        if name not in _SHOWN_ELSEWHERE and value is not None and (value or name != "delay")
+        if name not in shown and value is not None and (value or name != "delay")
     }
 
 

@@ -1,0 +1,69 @@
+"""Finds children that name a parent which does not list them. Every search is bounded."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command
+from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, queue_key
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.flow.job import Job
+
+_KEYS_SCANNED = 15_000
+_FAILURES = 2000
+_FEWEST_IN_A_QUEUE = 20
+_SIBLING_CANDIDATES = 10_000
+
+
+class UnlistedChildren:
+    def __init__(self, caller: Caller, names: KeyNames) -> None:
+        self._caller, self._names = caller, names
+        self._searched_below: set[str] = set()
+        self._searched_failures = False
+
+    def let_go(self, jobs: Mapping[str, Job]) -> list[str]:
+        """Failures under `removeDependencyOnFailure`, which leave no trace in the parent."""
+        created = [job.created_at for job in jobs.values() if job.created_at]
+        if self._searched_failures or not created:
+            return []
+        self._searched_failures = True
+        since = int(min(created).timestamp() * 1000)
+        queues = self._queues(jobs)
+        share = max(_FEWEST_IN_A_QUEUE, _FAILURES // len(queues))
+        commands: list[Command] = [
+            ("ZRANGEBYSCORE", f"{queue}:failed", since, "+inf", "LIMIT", 0, share)
+            for queue in queues
+        ]
+        failed = [
+            f"{queue}:{job_id}"
+            for queue, ids in zip(queues, self._caller.ask_each(commands), strict=True)
+            if isinstance(ids, list)
+            for job_id in ids
+        ]
+        present = {key for key, job in jobs.items() if job.created_at}
+        return self._children_of(present, [key for key in failed if key not in jobs])
+
+    def siblings(self, jobs: Mapping[str, Job]) -> list[str]:
+        """The other children of parents that are gone."""
+        named = {job.parent for job in jobs.values() if job.parent}
+        gone = {key for key in named if key in jobs and jobs[key].state == "missing"}
+        if not (gone := gone - self._searched_below):
+            return []
+        self._searched_below |= gone
+        keys, _ = find_members(self._caller, self._names, self._queues(jobs), _SIBLING_CANDIDATES)
+        return self._children_of(gone, [key for key in keys if key not in jobs])
+
+    def _queues(self, jobs: Mapping[str, Job]) -> list[str]:
+        """The flow's own queues, and the others that a short search finds."""
+        own = {job.queue: job for job in jobs.values()}
+        return sorted({*map(queue_key, own.values()), *self._known_queues})
+
+    @cached_property
+    def _known_queues(self) -> list[str]:
+        return find_queues(self._caller, _KEYS_SCANNED).under(self._names.prefix)
+
+    def _children_of(self, parents: Collection[str], keys: list[str]) -> list[str]:
+        named = self._caller.ask_each([("HGET", key, "parentKey") for key in keys])
+        return [
+            k for k, up in zip(keys, named, strict=True) if isinstance(up, str) and up in parents
+        ]

@@ -1,0 +1,113 @@
+"""Looks twice at jobs that read as gone, since the broker's housekeeping can make them seem so."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.wire import Raw
+from bqflow_widget.flow.job import BLOCKED, Job
+
+# Past 100,000 jobs, a sweep takes blocked ones out of the index, and they stay out as it shrinks.
+_CROWDED = 50_000
+_MOST_BLOCKED = 20_000
+_MOST_QUEUES = 200
+_FLOW_SPAN_MS = 2000
+
+
+class _Stats(NamedTuple):
+    started_at: datetime
+    jobs: int
+
+
+class Absences:
+    def __init__(
+        self,
+        requests: Requests,
+        listings: Listings,
+        parse: Callable[[Raw, str], Job],
+        now: Callable[[], datetime],
+    ) -> None:
+        self._requests, self._listings, self._parse, self._now = requests, listings, parse, now
+        self._searched_below: set[str] = set()
+
+    def explained(self, found: dict[str, Job], wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        """With the blocked jobs that only a listing shows, and the losses of a restart marked."""
+        gone = [key for key, job in found.items() if job.state == "missing" and not job.succeeded]
+        if not gone or self._stats is None:
+            return found
+        listed = self.unindexed({key: wanted[key] for key in gone})
+        for key in gone:
+            waiter = wanted[key]
+            if key in listed:
+                found[key] = self._parse(listed[key], key)
+            elif waiter and waiter.parent != key and self._is_from_before_restart(waiter):
+                reason = "the broker no longer has this job, and has restarted since it was added"
+                found[key] = found[key].model_copy(update={"problem": "restart", "reason": reason})
+        return found
+
+    def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, Raw]:
+        """Those that are blocked and will still run, though the broker denies their ids."""
+        if self._stats is None or self._stats.jobs < _CROWDED:
+            return {}
+        relatives = list(wanted.values())
+        window = _around(filter(None, relatives)) if all(relatives) else Window()
+
+        def blocked(queue: str) -> list[Raw]:
+            size = self._listings.counts(queue).get(BLOCKED, 0)
+            pages = self._listings.scan(queue, BLOCKED, size, window, most=_MOST_BLOCKED)
+            return [raw for page in (pages if size else ()) for raw in page if raw["id"] in wanted]
+
+        return {raw["id"]: raw for own in self._across(blocked, most=None) for raw in own}
+
+    def siblings(self, jobs: Mapping[str, Job]) -> list[Job]:
+        """The other children of parents that are gone, to which no link leads any more."""
+        orphans = [
+            job
+            for job in jobs.values()
+            if job.parent and (parent := jobs.get(job.parent)) and parent.state == "missing"
+        ]
+        parents = {job.parent for job in orphans if job.parent} - self._searched_below
+        if not parents:
+            return []
+        self._searched_below |= parents
+        window = _around(orphans)
+
+        def children(queue: str) -> list[Raw]:
+            pages = self._listings.within(queue, window, window)
+            return [raw for page in pages for raw in page if raw.get("parentId") in parents]
+
+        found = [raw for own in self._across(children, _MOST_QUEUES) for raw in own]
+        return [self._parse(raw, raw["id"]) for raw in found if raw["id"] not in jobs]
+
+    def _across(self, work: Callable[[str], list[Raw]], most: int | None) -> Iterator[list[Raw]]:
+        try:
+            queues = self._requests.queues()
+        except FAILED_READ:
+            return iter(())
+        return self._listings.across(work, queues[:most])
+
+    def _is_from_before_restart(self, job: Job) -> bool:
+        added = max(filter(None, [job.created_at, *(s.at for s in job.timeline[:1])]), default=None)
+        return bool(added and self._stats and added < self._stats.started_at)
+
+    @cached_property
+    def _stats(self) -> _Stats | None:
+        def pick(reply: Any) -> _Stats:
+            stats = reply["stats"]
+            states = ("waiting", "prioritized", "delayed", "active", "completed", "dlq", BLOCKED)
+            started_at = asked_at - timedelta(milliseconds=stats["uptime"])
+            return _Stats(started_at, sum(int(stats.get(state, 0)) for state in states))
+
+        asked_at = self._now()
+        try:
+            return self._requests.get("/stats", pick)
+        except FAILED_READ:
+            return None
+
+
+def _around(jobs: Iterable[Job]) -> Window:
+    window = Window.around(job.created_at for job in jobs) or Window()
+    return Window(window.first - _FLOW_SPAN_MS, window.last + _FLOW_SPAN_MS)
