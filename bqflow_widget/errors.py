@@ -59,12 +59,17 @@ class MissingDependency(BqflowError, ImportError):
 class ActionRefused(BqflowError):
     """A write was not sent, or the broker declined it. Nothing changed."""
 
+    def __init__(self, message: str = "", *, in_python: str = "") -> None:
+        super().__init__(f"{message} {in_python}" if in_python else message)
+        self.plain = message
+        """The message without its advice on what to call, for those who work by clicking."""
+
 
 class ConfirmationRequired(ActionRefused):
     """The action needs `confirm=True`; `preview` says what it will do."""
 
-    def __init__(self, message: str, preview: Any = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, preview: Any = None, *, in_python: str = "") -> None:
+        super().__init__(message, in_python=in_python)
         self.preview = preview
 
 

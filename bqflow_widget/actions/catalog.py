@@ -8,6 +8,7 @@ from bqflow_widget.actions import editing, removal, running
 from bqflow_widget.creation.problems import closest, described
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.wording import state_word
 from bqflow_widget.protocols.action import Action, NeverOffered, WriteRules
 
 ACTIONS: Mapping[str, type[Action]] = {
@@ -71,5 +72,5 @@ def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
     if job.state == "active" and kind.moves_job:
         return "The job is active, and belongs to its worker until that attempt ends."
     if job.state not in gate.states:
-        return f"The job is {job.state}. {gate.by_state.get(job.state, gate.otherwise)}"
+        return f"The job is {state_word(job)}. {gate.by_state.get(job.state, gate.otherwise)}"
     return kind.why_not(job)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from bqflow_widget.actions.data_edits import NOTHING, changes, described_changes, overwrites, same
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.checks import checked
@@ -33,22 +34,41 @@ class UpdateData(Action):
     gate = Gate(UNFINISHED, "This broker cannot change the data of a job that has finished.")
     needs_confirmation = True
     fields = (Field("data", "Data", "json", lambda job: job.data),)
-    hint = "JSON that replaces all of the job's data. Its links to the flow stay."
+    hint = "What you leave as it is keeps its type, and the job's links to the flow stay."
 
     def __init__(self, data: object) -> None:
-        self.data = checked(DataReader(_MOST_DATA, _MOST_DATA), data, "data")
+        self.data = checked(DataReader(_MOST_DATA, _MOST_DATA, any_integer=True), data, "data")
+
+    def conflict(self, seen: Job, now: Job) -> str | None:
+        if seen.has_payloads and now.has_payloads and overwrites(seen.data, now.data, self.data):
+            return (
+                f"Someone else has changed the data of {named(now)} since you saw it, and this "
+                "would overwrite that change."
+            )
+        return None
 
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+        job = plan.job
+        # An integer that JavaScript would round may stay where it is, but may not be written.
+        for path, _, new in changes(job.data, self.data, ("data",)):
+            if new is not NOTHING:
+                checked(DataReader(_MOST_DATA, _MOST_DATA), new, *path)
+        if job.has_payloads and same(job.data, self.data):
+            plan.effects.append(f"Changes nothing: {named(job)} has this data already.")
+            plan.done = f"{named(job)} had this data already."
+            return
         plan.effects.append(
-            f"Replaces all the data of {named(plan.job)}. The broker keeps no copy of the old data."
+            f"Replaces the data of {named(job)}. The broker keeps no copy of the old data."
         )
+        if job.has_payloads:
+            plan.changes = described_changes(job.data, self.data)
         if plan.job.state == "active":
             plan.warnings.append(
                 "It is running with the old data: only a later attempt will see the new."
             )
 
     def took_effect(self, before: Job, now: Job) -> bool:
-        return now.has_payloads and bool(now.data == self.data != before.data)
+        return now.has_payloads and same(now.data, self.data) and not same(now.data, before.data)
 
 
 class UpdateProgress(Action):
@@ -167,12 +187,18 @@ class Log(Action):
         self.message: str = checked(checks.text(_MOST_LOG_CHARACTERS), message, "message")
         self.level: str = checked(checks.one_of(*_LOG_LEVELS), level, "level")
 
+    @staticmethod
+    def warn_if_full(plan: ActionPlan, lines: int, most: int) -> None:
+        if lines >= most:
+            plan.warnings.append(f"Its log keeps {count(most, 'line')}, so the oldest is dropped.")
+
 
 class ClearLogs(Action):
     name = "clear_logs"
     label = "Clear logs"
     summary = "Deletes all or the older lines."
     done = "Cleared the log of {}."
+    previewed = True
     fields = (Field("keep", "Keep", "number", lambda job: 0),)
     hint = "How many of the newest lines stay."
 
@@ -180,8 +206,19 @@ class ClearLogs(Action):
         self.keep: int = checked(checks.integer(0, 1_000_000), keep, "keep")
 
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
-        spared = f", except the newest {count(self.keep, 'line')}" if self.keep else ""
-        plan.effects.append(f"Deletes the log of {named(plan.job)}{spared}.")
+        """The broker's writer calls `describe`, since it can count the lines."""
+
+    def describe(self, plan: ActionPlan, lines: int) -> None:
+        target, kept = named(plan.job), min(lines, self.keep)
+        if kept == lines:
+            plan.effects.append(f"Deletes nothing: the log of {target} has {count(lines, 'line')}.")
+            plan.done = f"Deleted nothing: the log of {target} has {count(lines, 'line')}."
+        elif kept:
+            older = f"{count(lines - kept, 'older line')} from the log of {target}"
+            plan.effects.append(f"Deletes {older} for good, and keeps the newest {kept:,}.")
+            plan.done = f"Deleted {older}, and kept the newest {kept:,}."
+        else:
+            plan.effects.append(f"Deletes the log of {target} for good: {count(lines, 'line')}.")
 
 
 class RemoveDeduplicationKey(Action):

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import TypeVar
 
 from bqflow_widget.actions.record import ActionEntry, ActionRecord, Outcome
+from bqflow_widget.creation.problems import Problem, written
 from bqflow_widget.errors import (
     ActionRefused,
     AuthError,
     BqflowError,
     BrokerError,
     BrokerUnavailable,
+    ConfirmationRequired,
     InvalidInput,
     OutcomeUnknown,
 )
@@ -23,6 +26,33 @@ T = TypeVar("T")
 
 READ_ONLY = "This connection is read-only. To change anything, connect with writable=True."
 _LEAST_SECONDS = 2.0
+_OUR_OWN_KEYS = frozenset(
+    [
+        "attempts",
+        "backoff",
+        "children",
+        "confirm",
+        "data",
+        "delay",
+        "final",
+        "jobId",
+        "jobs",
+        "keep",
+        "level",
+        "lifo",
+        "message",
+        "name",
+        "opts",
+        "parallel",
+        "priority",
+        "progress",
+        "queue",
+        "queueName",
+        "steps",
+        "trees",
+        "ttl",
+    ]
+)
 
 
 @dataclass
@@ -100,7 +130,7 @@ class Guard:
             yield write
         except BaseException as error:
             ours = isinstance(error, BqflowError)
-            said = str(error) if ours else f"Stopped by {type(error).__name__}."
+            said = _without_data(error)
             if write.commands_described:
                 said = f"Made: {listed(write.commands_described, 6)}. {said}"
             if write.in_flight:
@@ -131,6 +161,19 @@ class Guard:
             state_after=write.state_after,
         )
         self._entries.append(write.entry)
+
+
+def _without_data(error: BaseException) -> str:
+    """For the record. An error about an input quotes it, and any input may be job data."""
+    if isinstance(error, InvalidInput):
+        path = error.path if isinstance(error, Problem) else ()
+        ours = tuple(takewhile(lambda step: isinstance(step, int) or step in _OUR_OWN_KEYS, path))
+        return f"The input was not valid{f', at {written(ours)}' if ours else ''}."
+    if isinstance(error, ConfirmationRequired):
+        return "It was not confirmed, or affects more jobs than were confirmed."
+    if isinstance(error, ActionRefused):
+        return error.plain
+    return str(error) if isinstance(error, BqflowError) else f"Stopped by {type(error).__name__}."
 
 
 def patiently(look: Callable[[], T | None]) -> Callable[[], T | None]:

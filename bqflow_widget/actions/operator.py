@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from bqflow_widget.actions import outcome
 from bqflow_widget.actions.catalog import make_action
+from bqflow_widget.actions.editing import UpdateData
 from bqflow_widget.actions.guard import READ_ONLY, Guard, Write
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.planner import Planner
@@ -27,17 +27,26 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer, WriteSession
 
 
-@dataclass
 class Shown:
     """What the user last saw. A write is refused if the broker no longer agrees."""
 
-    job: Job
-    previews: dict[str, Preview] = field(default_factory=dict)
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.previews: dict[str, Preview] = {}
+        self.with_data = job
+        """The reading that an edit of the data starts from. A look at the state leaves it."""
+
+    @property
+    def basis(self) -> Job:
+        kept = {"data": self.with_data.data, "has_payloads": self.with_data.has_payloads}
+        return self.job.model_copy(update=kept)
 
     def note(self, now: Job) -> None:
         """Takes in a newer reading, unless it is of another job that has the same id."""
         if now.state not in ABSENT and not outcome.is_another(self.job, now):
             self.job = now
+            if not self.with_data.has_payloads:
+                self.with_data = now
         elif now.state == "missing":
             self.job = self.job.model_copy(update={"state": now.state, "reason": now.reason})
 
@@ -67,9 +76,9 @@ class Operator:
         job = self.read(shown.job)
         shown.note(job)
         shown.previews.pop(name, None)
-        plan = self.planner().plan(action, shown.job, job)
-        if isinstance(plan, str):
-            return preview_of(ActionPlan(action, shown.job, []), plan)
+        plan = self.planner().plan(action, shown.basis, job)
+        if isinstance(plan, ActionRefused):
+            return preview_of(ActionPlan(action, shown.job, []), plan.plain)
         shown.previews[name] = preview = preview_of(plan, self.obstacle)
         return preview
 
@@ -83,9 +92,9 @@ class Operator:
     ) -> Write:
         with self.guard.write(name, shown.job.key, shown.job.state) as write:
             self._begin(write, action := self._action(name, arguments))
-            plan = self.planner(task).plan(action, shown.job, self.read(shown.job, task))
-            if isinstance(plan, str):
-                raise ActionRefused(plan)
+            plan = self.planner(task).plan(action, shown.basis, self.read(shown.job, task))
+            if isinstance(plan, ActionRefused):
+                raise plan
             if action.needs_confirmation:
                 _require_confirmation(shown, plan, confirm)
             self._carry_out(shown, plan, write, task)
@@ -118,6 +127,8 @@ class Operator:
                 self._send(command, session, write)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         shown.previews.clear()
+        if isinstance(plan.action, UpdateData):
+            shown.with_data = plan.job.model_copy(update={"data": plan.action.data})
         # The write is made, whether or not the broker still answers.
         with suppress(BqflowError):
             shown.note(now := self.read(plan.job))
@@ -130,9 +141,8 @@ class Operator:
         # precondition, so nothing slow may come between the read and the command.
         action, job = command
         now = session.read(job)
-        if changed := outcome.difference(job, now):
-            advice = "" if write.commands_made else f" {outcome.LOOK_AGAIN}"
-            raise ActionRefused(changed + advice)
+        if changed := outcome.difference(job, now) or action.conflict(job, now):
+            raise ActionRefused(changed) if write.commands_made else outcome.outdated(changed)
         write.changed |= write.send(
             lambda: session.send(Command(action, now)),
             lambda: outcome.took_effect(command, self.read(job)) or None,
@@ -156,15 +166,19 @@ def _require_confirmation(shown: Shown, plan: ActionPlan, confirm: Any) -> None:
         raise InvalidInput(f"confirm must be True or False, not {one_line(repr(confirm), 40)}.")
     earlier = shown.previews.get(plan.action.name)
     shown.previews[plan.action.name] = preview = preview_of(plan)
+    # An error's text is saved in the notebook, so it quotes no data.
+    words = preview.model_copy(update={"changes": ()})
     if not confirm:
         raise ConfirmationRequired(
-            f"{preview}\nNothing has changed. To go ahead, call it with confirm=True.", preview
+            f"{words}\nNothing has changed.",
+            preview,
+            in_python="To go ahead, call it with confirm=True.",
         )
     if earlier:
         agreed = {*earlier.removes, *earlier.releases}
         if more := [job for job in (*plan.removes, *plan.releases) if job.key not in agreed]:
             raise ConfirmationRequired(
                 f"The flow has changed since the preview: this now affects {some_jobs(more)} "
-                f"too.\n{preview}\nNothing has changed. To go ahead, confirm again.",
+                f"too.\n{words}\nNothing has changed. To go ahead, confirm again.",
                 preview,
             )

@@ -2,11 +2,17 @@
 
 from itertools import pairwise
 
+from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import ABSENT, QUEUED, Job
-from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
 from bqflow_widget.protocols.action import ActionPlan, Command
 
-LOOK_AGAIN = "Nothing was sent. Look at it again, with job.refresh(), and then decide."
+
+def outdated(change: str) -> ActionRefused:
+    return ActionRefused(
+        f"{change} Nothing was sent. Look at it again, and then decide.",
+        in_python="job.refresh() reads it again.",
+    )
 
 
 def is_another(shown: Job, now: Job) -> bool:
@@ -27,14 +33,16 @@ def difference(shown: Job, now: Job) -> str | None:
     if now.state == "unavailable":
         return f"{named(shown)} cannot be read: {one_line(now.reason or '').rstrip('.')}."
     if now.state != shown.state:
-        return f"{named(shown)} was {shown.state} when you saw it, and is {now.state} now."
+        return (
+            f"{named(shown)} was {state_word(shown)} when you saw it, and is {state_word(now)} now."
+        )
     return None
 
 
 def summary(plan: ActionPlan) -> str:
     """What a plan that was carried out has done, with the warnings that came with it."""
     job = plan.job
-    said = [plan.action.done.format(plan.action.target(job))]
+    said = [plan.done or plan.action.done.format(plan.action.target(job))]
     if others := [gone for gone in plan.removes if gone.key != job.key]:
         said.append(f"That deleted {count(len(others), 'job')}: {some_jobs(others, 10)}.")
     if plan.releases:

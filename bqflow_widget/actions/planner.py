@@ -1,9 +1,10 @@
 """Plans actions on any number of jobs, from one read of them and of the jobs around them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from bqflow_widget.actions.catalog import why_invalid
-from bqflow_widget.actions.outcome import LOOK_AGAIN, difference
+from bqflow_widget.actions.outcome import difference, outdated
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
@@ -18,14 +19,16 @@ class Planner:
 
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
         reader, rules = backend.reader(task, payloads=False), backend.source.rules
-        self._around = Surroundings(reader, rules, writer.write_rules, writer.blocked_jobs)
+        scan = partial(writer.blocked_jobs, task=task)
+        self._around = Surroundings(reader, rules, writer.write_rules, scan)
+        self._task = task
         self._writer = writer
 
-    def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | str:
+    def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | ActionRefused:
         """The plan for a job that was just read, or why it is refused."""
         return self._checked([self._draft(action, seen, now)])[0]
 
-    def plan_all(self, wanted: Sequence[Command]) -> list[ActionPlan | str]:
+    def plan_all(self, wanted: Sequence[Command]) -> list[ActionPlan | ActionRefused]:
         """The same for many jobs as the user saw them. No plan counts on another's being run."""
         read = self._around.read
         jobs = {job.key: job for job in read({seen.key: None for _, seen in wanted})}
@@ -33,19 +36,22 @@ class Planner:
         read({key: j for j in (*jobs.values(), *parents) for key in (*j.children, *j.depends_on)})
         return self._checked([self._draft(action, seen, jobs[seen.key]) for action, seen in wanted])
 
-    def _draft(self, action: Action, seen: Job, now: Job) -> ActionPlan | str:
-        if changed := difference(seen, now):
-            return f"{changed} {LOOK_AGAIN}"
+    def _draft(self, action: Action, seen: Job, now: Job) -> ActionPlan | ActionRefused:
+        if changed := difference(seen, now) or action.conflict(seen, now):
+            return outdated(changed)
         if invalid := why_invalid(type(action), now, self._writer.write_rules):
-            return f"{action.name} is not possible for {named(seen)}. {invalid}"
+            return ActionRefused(f"{action.name} is not possible for {named(seen)}. {invalid}")
         plan = ActionPlan(action, now, [Command(action, now)])
         try:
             action.prepare(plan, self._around)
             self._writer.refine(plan, self._around)
         except ActionRefused as refusal:
-            return str(refusal)
+            return refusal
         return plan
 
-    def _checked(self, drafts: list[ActionPlan | str]) -> list[ActionPlan | str]:
-        refusals = iter(self._writer.refusals([d for d in drafts if not isinstance(d, str)]))
-        return [draft if isinstance(draft, str) else next(refusals) or draft for draft in drafts]
+    def _checked(
+        self, drafts: list[ActionPlan | ActionRefused]
+    ) -> list[ActionPlan | ActionRefused]:
+        plans = [draft for draft in drafts if isinstance(draft, ActionPlan)]
+        refusals = iter(self._writer.refusals(plans, self._task))
+        return [(next(refusals) or d) if isinstance(d, ActionPlan) else d for d in drafts]

@@ -13,6 +13,8 @@ class Preview(Value):
     title: str
     effects: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+    """For `update_data`, a line for each value that is added, deleted or replaced."""
     releases: tuple[str, ...] = ()
     """The keys of the blocked jobs that become ready."""
     removes: tuple[str, ...] = ()
@@ -26,6 +28,7 @@ class Preview(Value):
 
     def __str__(self) -> str:
         lines = [f"  - {effect}" for effect in self.effects]
+        lines += [f"      {change}" for change in self.changes]
         lines += [f"  ! {warning}" for warning in self.warnings]
         if self.refusal:
             lines.append(f"  Refused: {self.refusal}")
@@ -41,6 +44,7 @@ def preview_of(plan: ActionPlan, refusal: str | None = None) -> Preview:
         title=f"{plan.action.label}: {plan.action.target(plan.job)}",
         effects=(*plan.effects, *_effect_on_parent(plan)),
         warnings=tuple(plan.warnings),
+        changes=tuple(plan.changes),
         releases=tuple(job.key for job in plan.releases),
         removes=tuple(job.key for job in plan.removes),
         refusal=refusal,

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Literal, overload
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Value
@@ -66,14 +66,28 @@ class ActionRecord(Sequence[ActionEntry]):
         """The entries as plain values, fit for `json.dumps` or a data frame."""
         return [entry.model_dump(mode="json") for entry in self]
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the entries to a JSON file, and gives its path."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool | None = None) -> Path:
+        """Writes the entries to a JSON file, and gives its path.
+
+        Only an earlier record is replaced. With `overwrite=True` any file is; with False, only
+        one that this record continues, so that no entry is lost.
+        """
         try:
             file = Path(path).expanduser()
+            if not overwrite and file.is_file() and file.stat().st_size:
+                self._refuse_to_replace(file, any_record=overwrite is None)
             file.write_text(json.dumps(self.to_json(), indent=2) + "\n", encoding="utf-8")
         except (OSError, TypeError, ValueError) as error:
             raise InvalidInput(f"Cannot save the record to {path!r}: {error}.") from error
         return file
+
+    def _refuse_to_replace(self, file: Path, *, any_record: bool) -> None:
+        try:
+            saved = TypeAdapter(list[ActionEntry]).validate_json(file.read_bytes())
+        except ValidationError:
+            raise FileExistsError("that file holds something else. Choose another name") from None
+        if not any_record and saved != self[: len(saved)]:
+            raise FileExistsError("that file holds another record. Choose another name")
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self)) or _EMPTY

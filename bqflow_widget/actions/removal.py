@@ -4,7 +4,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, PRESENT, UNFINISHED, UNSTARTED, Job, State, awaits
-from bqflow_widget.flow.wording import count, named, some_jobs
+from bqflow_widget.flow.wording import count, named, some_jobs, state_word
 from bqflow_widget.protocols.action import Action, ActionPlan, Command, Gate, Surroundings
 
 
@@ -28,7 +28,7 @@ class Detach(Action):
             raise ActionRefused(
                 f"The parent of {named(job)} is gone: there is nothing to detach from."
             )
-        stays = "still runs" if job.state in UNFINISHED else f"stays {job.state}"
+        stays = "still runs" if job.state in UNFINISHED else f"stays {state_word(job)}"
         if job.state == BLOCKED:
             unmet = around.unmet(job)
             stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
@@ -159,7 +159,7 @@ def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list
     if parent and attached and parent.state != BLOCKED:
         raise ActionRefused(
             f"{named(parent)} depends on {some_jobs([j for j in tops if j.key in attached])}, "
-            f"and a child cannot be detached while its parent is {parent.state}."
+            f"and a child cannot be detached while its parent is {state_word(parent)}."
         )
     commands = []
     for job in _waiters_first(removed):

@@ -3,7 +3,7 @@
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, awaits
 from bqflow_widget.flow.links import is_tolerated_failure
-from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings
 
 
@@ -87,4 +87,6 @@ def _parent_has_moved_on(parent: Job) -> str:
         return f"That does not revive {named(parent)}: retry it once its children are done."
     if parent.state == "missing":
         return f"Its parent {named(parent)} is gone, and will not use the result."
-    return f"Its parent {named(parent)} is {parent.state}, and no longer waits for the result."
+    return (
+        f"Its parent {named(parent)} is {state_word(parent)}, and no longer waits for the result."
+    )

@@ -8,7 +8,7 @@ from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.planning import make_plan
-from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.writing import Creator
 
 JobInput = Mapping[str, Any] | str
@@ -65,6 +65,5 @@ class CreatingBroker:
             write.arguments = count(len(plan.jobs), "job")
             created = self._creator.create(plan, write)
             write.target = created.roots[0]
-            queues = [one_line(queue) for queue in dict.fromkeys(job.queue for job in plan.jobs)]
-            write.message = f"Created {count(len(plan.jobs), 'job')} in {listed(queues)}."
+            write.message = created.summary
             return created

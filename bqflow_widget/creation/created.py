@@ -28,6 +28,19 @@ class Created:
     """For each new flow, the key of its top parent or its first step."""
     notes: tuple[str, ...] = ()
     """What you should know, such as an option that can strand a parent."""
+    deduplicated: tuple[str, ...] = ()
+    """For each job that was not added, the key of the earlier job that stands in its place."""
+
+    @property
+    def summary(self) -> str:
+        added = len(self.jobs) - len(self.deduplicated)
+        queues = [one_line(queue) for queue in dict.fromkeys(job.queue for job in self.jobs)]
+        said = (
+            f"Created {count(added, 'job')} in {listed(queues)}." if added else "Created nothing."
+        )
+        if self.deduplicated:
+            said += f" Deduplicated {count(len(self.deduplicated), 'job')}."
+        return said
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -56,7 +69,8 @@ class Created:
     def __repr__(self) -> str:
         roots = listed([one_line(root) for root in self.roots])
         start = f", {'root' if len(self.roots) == 1 else 'roots'} {roots}" if roots else ""
-        head = f"<Created by {self.method}: {count(len(self.jobs), 'job')}{start}>"
+        added = count(len(self.jobs) - len(self.deduplicated), "job")
+        head = f"<Created by {self.method}: {added}{start}>"
         return "\n".join([head, *self.notes])
 
 

@@ -67,6 +67,12 @@ def locate(text: str, path: Path) -> Position:
     return _position(text, found)
 
 
+def member_texts(text: str) -> Iterator[tuple[str | int, str]]:
+    """Of a valid object or list: each key or index, and its value as it is written."""
+    decode = json.JSONDecoder().raw_decode
+    return ((key, text[at : decode(text, at)[1]]) for key, _, at in _members(text, 0))
+
+
 class _RepeatedKey(Exception):
     pass
 

@@ -90,6 +90,7 @@ class Rules(Value):
     can_resume: bool = False
     removal_hides_success: bool = False
     retry_needs_children: bool = False
+    enforces_ttl: bool = False
     stall_uses_attempt: bool = False
     workers_can_park: bool = False
     workers_always_listed: bool = False

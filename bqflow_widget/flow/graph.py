@@ -1,8 +1,9 @@
 """The links of a snapshot, indexed both ways."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from bqflow_widget.flow.cycles import find_cycles
@@ -162,12 +163,15 @@ def choose_root(jobs: Mapping[str, Job]) -> str:
     return min(tops or readable or jobs.values(), key=rank).key
 
 
-def connected(jobs: Mapping[str, Job]) -> Iterator[dict[str, Job]]:
-    """The separate flows among these jobs."""
+def connected(
+    jobs: Mapping[str, Job], ignoring: Mapping[str, Container[str]] = MappingProxyType({})
+) -> Iterator[dict[str, Job]]:
+    """The separate flows among these jobs. `ignoring` has, by job, the links that do not count."""
     neighbours: defaultdict[str, list[str]] = defaultdict(list)
     for key, job in jobs.items():
+        ignored = ignoring.get(key, ())
         for other in (job.parent, *job.children, *job.depends_on):
-            if other and other in jobs:
+            if other and other in jobs and other not in ignored:
                 neighbours[key].append(other)
                 neighbours[other].append(key)
     placed: set[str] = set()

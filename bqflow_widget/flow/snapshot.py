@@ -56,6 +56,8 @@ class Rules(Value):
     """A job that was removed when it completed can look just like one that was cancelled."""
     retry_needs_children: bool = False
     """A job that returns while a child is unfinished, failed or gone is failed again."""
+    enforces_ttl: bool = False
+    """The broker deletes a job whose option `ttl` has passed, rather than start it."""
     stall_uses_attempt: bool = False
     """A stall counts as a failed attempt, so a job on its last one is not run again."""
     workers_can_park: bool = False

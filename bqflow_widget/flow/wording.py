@@ -68,6 +68,11 @@ def named(job: Job) -> str:
     return f'{one_line(job.name, 60)} "{one_line(short_id)}"'
 
 
+def state_word(job: Job) -> str:
+    """For a sentence. It is the state's own name, except where the graph says "blocked"."""
+    return "blocked" if job.state == "waiting-children" else job.state
+
+
 def listed(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most:,} more"

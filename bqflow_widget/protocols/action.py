@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.identity import as_linked
 from bqflow_widget.flow.job import PRESENT, Job, State
 from bqflow_widget.flow.snapshot import Rules
 from bqflow_widget.flow.wording import named, one_line
@@ -50,6 +51,8 @@ class Action:
     gate: ClassVar[Gate] = Gate(PRESENT)
     """Holds unless the broker's `WriteRules` replace it."""
     needs_confirmation: ClassVar[bool] = False
+    previewed: ClassVar[bool] = False
+    """A form shows its preview first, although the method takes no `confirm`."""
     moves_job: ClassVar[bool] = False
     """It changes the job's state, so no broker may allow it for an active job."""
     in_inspector: ClassVar[bool] = False
@@ -69,6 +72,10 @@ class Action:
     def prepare(self, plan: "ActionPlan", around: "Surroundings") -> None:
         """Fills in what will follow on any broker. Raises `ActionRefused` if that is unsafe."""
         plan.effects.append(self.effect.format(self.target(plan.job)))
+
+    def conflict(self, seen: Job, now: Job) -> str | None:
+        """What has changed since the user saw the job that this action would overwrite."""
+        return None
 
     def took_effect(self, before: Job, now: Job) -> bool:
         """After a lost reply: whether the effect shows on the job."""
@@ -113,6 +120,10 @@ class ActionPlan:
     commands: list[Command]
     effects: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    """These quote the job's data, so they stay out of the record."""
+    done: str | None = None
+    """Replaces the action's sentence for the record."""
     removes: list[Job] = field(default_factory=list)
     parent: Job | None = None
     """The parent that is affected. It may be `missing`."""
@@ -143,18 +154,36 @@ class Surroundings:
         self.write_rules = write_rules
         self._scan = scan
         self._jobs: dict[str, Job] = {}
+        self._by_link: dict[tuple[str, str], Job] = {}
         self._blocked: Search | None = None
         self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
 
     def read(self, wanted: Mapping[str, Job | None]) -> list[Job]:
-        new = {key: job for key, job in wanted.items() if key not in self._jobs}
+        known = {key: self._known(key, referrer) for key, referrer in wanted.items()}
+        new = {key: wanted[key] for key, job in known.items() if job is None}
         found = self.reader.read(new) if new else {}
-        # Whether a missing job had succeeded shows only when it is read through its parent.
-        self._jobs.update({k: job for k, job in found.items() if new[k] or job.state != "missing"})
-        return [found.get(key) or self._jobs[key] for key in wanted]
+        for key, job in found.items():
+            referrer = new[key]
+            # Whether a missing job had succeeded shows only when it is read through its parent.
+            if job.state != "missing" or (referrer and referrer.parent == key):
+                self._jobs[key] = job
+            if referrer:
+                self._by_link[key, referrer.key] = job
+        jobs = {key: job or found[key] for key, job in known.items()}
+        return list(as_linked(jobs, wanted).values())
+
+    def _known(self, key: str, referrer: Job | None) -> Job | None:
+        job = self._jobs.get(key)
+        if referrer is None or referrer.parent == key or (job and job.parent == referrer.key):
+            return job
+        stranger = job is None or job.state == "missing" or key in referrer.children
+        return self._by_link.get((key, referrer.key)) if stranger else job
 
     def children(self, parents: Iterable[Job]) -> list[Job]:
-        return self._readable({key: job for job in parents for key in job.children})
+        """Without the jobs that a parent lists, but that do not name it."""
+        wanted = {key: job for job in parents for key in job.children}
+        jobs = self._readable(wanted)
+        return [job for job in jobs if job.state == "missing" or job.parent == wanted[job.key].key]
 
     def parent(self, job: Job) -> Job | None:
         return self._readable({job.parent: job})[0] if job.parent else None

@@ -6,9 +6,11 @@ from typing import Any, Protocol, TypeVar
 
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, Dialect
+from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings, WriteRules
 from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
 
@@ -37,15 +39,18 @@ class Writer(Protocol):
     def check(self, action: Action) -> None:
         """Raises `InvalidInput` for arguments that this broker cannot take. Does no I/O."""
 
-    def blocked_jobs(self, key: str) -> Search:
+    def blocked_jobs(self, key: str, task: Task) -> Search:
         """Every blocked job that may wait for more than its children. `key` is any job's."""
         return Search()
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         """Adds what only this broker knows. Raises `ActionRefused` if the plan is unsafe."""
 
-    def refusals(self, plans: Sequence[ActionPlan]) -> list[str | None]:
-        """For each plan, a precondition of its commands that fails now. Asked in bulk."""
+    def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
+        """For each plan, a precondition of its commands that fails now.
+
+        What costs a read for each job is asked here, in bulk. It may add warnings too.
+        """
         return [None] * len(plans)
 
     def session(self) -> AbstractContextManager[WriteSession]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.wording import count, some_jobs
@@ -13,6 +12,7 @@ from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
 
 _LINKS_NOT_FOLLOWED = Finding(
@@ -82,7 +82,7 @@ def _separate(
     traversal: Traversal, search: Search, source: Source, now: datetime
 ) -> Iterator[Snapshot]:
     notes_by_key = {key: [note] for note in search.notes for key in note.keys}
-    for jobs in connected(traversal.jobs):
+    for jobs in separate_flows(traversal.jobs, traversal.reader):
         cut = traversal.capped and any(
             key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
         )

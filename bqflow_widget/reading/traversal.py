@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from bqflow_widget.errors import MalformedReply
+from bqflow_widget.flow.identity import as_linked, has_taken_id
 from bqflow_widget.flow.job import ABSENT, BLOCKED, UNFINISHED, Job
 from bqflow_widget.flow.links import BROKEN, odd_links
 from bqflow_widget.flow.snapshot import Rules
@@ -26,7 +27,7 @@ class Traversal:
         """The failed rereads of jobs, which keep their last reading in `jobs`."""
         self.seen_to_complete: Container[str] = ()
         self._before_removal: dict[str, Job] = {}
-        self._reader = reader
+        self.reader = reader
         self._task = task
         self.max_jobs = max_jobs
 
@@ -37,7 +38,7 @@ class Traversal:
             if not self._room():
                 self.capped = True
                 return
-            job = self._reader.read({job.parent: job})[job.parent]
+            job = self._read({job.parent: job})[job.parent]
             self.jobs[job.key] = job
             self._task.report("Climbing to the root", len(self.jobs))
             if job.problem == "malformed":
@@ -59,7 +60,7 @@ class Traversal:
             if not wanted:
                 return
             self._task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
-            found = self._reader.read(wanted)
+            found = self._read(wanted)
             level = self._admit(found[key] for key in wanted)
 
     def links(self, job: Job) -> tuple[str, ...]:
@@ -76,9 +77,12 @@ class Traversal:
             key: job
             for job in jobs.values()
             for key in (*job.depends_on, *job.children)
-            if key in keys
+            if key in keys and not (key in jobs and has_taken_id(jobs[key], job))
         }
-        found = self._reader.read({key: waiters.get(key) for key in ordered})
+        if any(jobs[key].state == "missing" and key not in waiters for key in ordered):
+            # Without its child, a parent's id would be read as the job that has it now.
+            waiters = {job.parent: job for job in jobs.values() if job.parent} | waiters
+        found = self._read({key: waiters.get(key) for key in ordered})
         changed = {}
         for key in ordered:
             job = _merged(jobs[key], found[key], key in self.seen_to_complete)
@@ -122,7 +126,7 @@ class Traversal:
 
     def _just_moved(self, keys: Iterable[str]) -> bool:
         """Whether the broker may still be about to release one of these jobs."""
-        now, jobs = self._reader.now(), self.jobs
+        now, jobs = self.reader.now(), self.jobs
         for job in (jobs[key] for key in keys):
             if job.state == BLOCKED:
                 ends = (jobs[key].finished_at for key in job.depends_on if key in jobs)
@@ -147,6 +151,9 @@ class Traversal:
                 if job and job.state == "missing" and not (job.succeeded or job.has_failed):
                     jobs[key] = _as_success(self._before_removal.get(key, job), job)
                     waiters.append(jobs[key])
+
+    def _read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        return as_linked(self.reader.read(wanted), wanted)
 
     def _room(self) -> int:
         return max(0, self.max_jobs - len(self.jobs))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bqflow_widget.errors import JobNotFound
+from bqflow_widget.flow.identity import as_linked
 from bqflow_widget.flow.job import ABSENT, Job
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.reading import Reader
@@ -103,7 +104,8 @@ def read_tree(
                     wanted[key] = node
         if not wanted:
             break
-        jobs = reader.read({key: parent.job for key, parent in wanted.items()})
+        parents = {key: parent.job for key, parent in wanted.items()}
+        jobs = as_linked(reader.read(parents), parents)
         level = [FlowNode(jobs[key]) for key in wanted]
         for node, parent in zip(level, wanted.values(), strict=True):
             parent.children.append(node)

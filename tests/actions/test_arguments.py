@@ -79,7 +79,6 @@ def test_progress_at_a_limit_gets_as_far_as_the_broker(job, progress):
         (lambda job: job.update_progress(1, "é" * 32_769), "65,538 bytes"),
         (lambda job: job.update_progress(1, 5), "message: expected text"),
         (lambda job: job.update_data({"__mine": 1}, confirm=True), r"data\.__mine"),
-        (lambda job: job.update_data({"id": 2**63}, confirm=True), r"data\.id: .*as text"),
         (lambda job: job.update_data({"t": "x" * 11 * 2**20}, confirm=True), "10 MiB"),
         (lambda job: job.change_delay(-5), "delay: expected milliseconds"),
         (lambda job: job.change_delay(timedelta(days=366)), "365 days"),

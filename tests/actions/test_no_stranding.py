@@ -16,6 +16,7 @@ POLICIES = [
     *("failParentOnFailure", "continueParentOnFailure"),
     *("ignoreDependencyOnFailure", "removeDependencyOnFailure"),
 ]
+OPTIONS = [{}, {}, {"ttl": 3_600_000}, {"groupId": "g"}, {"priority": 3, "lifo": True}]
 ARGUMENTS = {
     "update_data": {"data": {"edited": True}},
     "update_progress": {"progress": 50},
@@ -35,6 +36,7 @@ def random_flow(chance, prefix):
         key = f"{prefix}-{len(ids)}"
         ids.append(key)
         options = {"delay": 60_000} if chance.random() < 0.15 else {}
+        options |= chance.choice(OPTIONS)
         if tidy and chance.random() < 0.4:
             options["removeOnComplete"] = True
         if siblings is not None and (policy := chance.choice(POLICIES[: 5 if tidy else None])):

@@ -44,10 +44,10 @@ def test_plans_made_together_equal_those_made_alone(driver, broker):
     handles = [broker.job(key) for key in keys]
     plans = plan_all(broker, Remove(), [handle.seen for handle in handles])
     alone = [handle.preview("remove") for handle in handles]
-    assert "would strand two" in plans[2]
-    assert [plan if isinstance(plan, str) else preview_of(plan) for plan in plans] == [
-        preview.refusal or preview for preview in alone
-    ]
+    assert "would strand two" in str(plans[2])
+    assert [
+        plan.plain if isinstance(plan, bq.ActionRefused) else preview_of(plan) for plan in plans
+    ] == [preview.refusal or preview for preview in alone]
 
 
 def test_a_job_that_changes_after_planning_is_left_alone(driver, broker):
@@ -76,5 +76,5 @@ def test_a_sibling_that_completed_and_is_gone_does_not_hide_a_release(driver, br
     jobs = [broker.job(key).seen for key in ("tidy", "b")]
     driver.complete("t")
     refusal, plan = plan_all(broker, Remove(), jobs)
-    assert "is missing now" in refusal
+    assert "is missing now" in str(refusal)
     assert preview_of(plan).releases == ("P",)

@@ -1,7 +1,7 @@
 """The flows that BullMQ accepts: its options, and the shapes that a strict tree can hold."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.plan import POLICIES, CreationPlan, Dialect, NewJob
@@ -97,12 +97,22 @@ def _review(plan: CreationPlan) -> list[str]:
         risky += bool(
             has_parent and job.opts.get("removeOnFail", False) is not False and not job.policies
         )
-    if not risky:
-        return []
-    return [
-        f"removeOnFail is set on {count(risky, 'job')} with no failure policy. When such a job "
-        "fails and is deleted, its parent runs as if nothing had failed."
-    ]
+    notes = list(_backoff_notes(plan))
+    if risky:
+        notes.append(
+            f"removeOnFail is set on {count(risky, 'job')} with no failure policy. When such a job "
+            "fails and is deleted, its parent runs as if nothing had failed."
+        )
+    return notes
+
+
+def _backoff_notes(plan: CreationPlan) -> Iterator[str]:
+    kinds = {job.opts["backoff"]["type"] for job in plan.jobs if "backoff" in job.opts}
+    for kind in sorted(kinds - {"fixed", "exponential"}):
+        yield (
+            f"The backoff type {quoted(kind)} is not built in. Unless the worker has a "
+            "backoffStrategy, a failed attempt leaves the job active until it stalls."
+        )
 
 
 DIALECT = Dialect(

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from bqflow_widget.actions import editing
+from bqflow_widget.actions.options import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
@@ -13,14 +14,49 @@ from bqflow_widget.flow.wording import count, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, NeverOffered, WriteRules
 
 _PRIORITY_ORDER = "Jobs with priority 0 run first, then 1, then 2, and so on."
+KNOWN_OPTIONS = frozenset(
+    [
+        "backoff",
+        "continueParentOnFailure",
+        "debounce",
+        "deduplication",
+        "deid",
+        "delay",
+        "failParentOnFailure",
+        "ignoreDependencyOnFailure",
+        "keepLogs",
+        "lifo",
+        "omc",
+        "prevMillis",
+        "removeDependencyOnFailure",
+        "removeOnComplete",
+        "removeOnFail",
+        "repeat",
+        "repeatJobKey",
+        "sizeLimit",
+        "stackTraceLimit",
+        "telemetry",
+        "tm",
+    ]
+)
+_TOO_MANY_STARTS = "job started more than allowable limit"
 
 
 class Dependencies(Protocol):
-    """How a parent counts a child, which the storage knows and a `Job` does not tell."""
+    """What the storage knows and a `Job` does not tell, such as how a parent counts a child."""
 
     def is_pending(self, child: Job, parent: Job) -> bool: ...
 
     def is_unsuccessful(self, child: Job, parent: Job) -> bool: ...
+
+    def is_next_scheduled_run(self, job: Job) -> bool: ...
+
+    def log_length(self, job: Job) -> int: ...
+
+
+def used_up_starts(job: Job) -> bool:
+    """A worker's `maxStartedAttempts` failed it, and would again. Only the error's text tells."""
+    return job.error == _TOO_MANY_STARTS
 
 
 def retry_relinks(child: Job, parent: Job) -> bool:
@@ -93,8 +129,28 @@ def refine(plan: ActionPlan, dependencies: Dependencies) -> None:
             effects.append(_PRIORITY_ORDER)
         case editing.Log(level=level) if level != "info":
             warnings.append(f"BullMQ's log has no levels, so the line begins with [{level}].")
+    _apply_options(plan, dependencies)
     if early := [other for other in plan.releases if other.priority or other.options.get("delay")]:
         warnings.append(f"{some_jobs(early)} will run next, despite its own delay or priority.")
+
+
+def _apply_options(plan: ActionPlan, storage: Dependencies) -> None:
+    job = plan.job
+    note_common_options(plan, KNOWN_OPTIONS)
+    match plan.action:
+        case Retry() if used_up_starts(job):
+            plan.effects.append("Its count of starts, which is over a worker's limit, is reset.")
+        case Remove() if storage.is_next_scheduled_run(job):
+            raise ActionRefused(
+                f"{named(job)} is the next run of a job scheduler, which BullMQ does not remove. "
+                "Remove the scheduler instead, with the client that your workers use."
+            )
+        case editing.ChangeDelay() if storage.is_next_scheduled_run(job):
+            plan.warnings.append("Its scheduler adds no later run until this one starts.")
+        case editing.ClearLogs():
+            plan.action.describe(plan, storage.log_length(job))
+        case editing.Log() if isinstance(most := job.options.get("keepLogs"), int) and most:
+            editing.Log.warn_if_full(plan, storage.log_length(job), most)
 
 
 def log_line(log: editing.Log) -> str:

@@ -18,6 +18,7 @@ from bqflow_widget.protocols.task import Task
 _RULES = Rules(
     blocked_lifetime=timedelta(hours=1),
     can_resume=True,
+    enforces_ttl=True,
     removal_hides_success=True,
     stall_uses_attempt=True,
     loses_jobs_by="removal",

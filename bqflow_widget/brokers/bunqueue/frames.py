@@ -17,11 +17,24 @@ _UNDEFINED = object()
 _PLAIN = frozenset({str, int, bool, type(None)})
 
 
-def encode(command: Reply) -> bytes:
+class Packed(bytes):
+    """A command's field that is MessagePack already."""
+
+
+def pack(value: Any) -> bytes:
     try:
-        body: bytes = msgpack.packb(_without_64_bit_integers(command))
+        return bytes(msgpack.packb(_without_64_bit_integers(value)))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"This cannot be sent to the broker: {error}") from None
+
+
+def encode(command: Reply) -> bytes:
+    if isinstance(data := command.get("data"), Packed):
+        # It takes the place of a last field that is nil, which is one byte.
+        others = {name: value for name, value in command.items() if name != "data"}
+        body = pack(others | {"data": None})[:-1] + data
+    else:
+        body = pack(command)
     if len(body) > MAX_REPLY_BYTES:
         raise InvalidInput(f"The request is over the broker's {MAX_REPLY_BYTES >> 20} MiB limit.")
     return HEADER.pack(len(body)) + body

@@ -3,9 +3,12 @@
 from bqflow_widget.actions import editing, removal, running
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bunqueue.budget import Budget
+from bqflow_widget.brokers.bunqueue.option_rules import key_is_held
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, Reply
+from bqflow_widget.brokers.bunqueue.stored_data import data_to_send
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
-from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS, parse_job
+from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
+from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job
@@ -14,7 +17,7 @@ from bqflow_widget.protocols.action import Action, Command
 from bqflow_widget.protocols.task import Task
 
 REQUESTS_PER_COMMAND = 3
-"""At most: the job's last read, the parent's state, and the command."""
+"""At most: the job's last read, the parent's state or the key's holder, and the command."""
 
 
 class JobCommands:
@@ -22,6 +25,7 @@ class JobCommands:
         self._budget = budget
         self._writes = writes
         self._tcp = tcp
+        self._last_reply = bytearray()
 
     def read(self, job: Job) -> Job:
         # Any wait for the budget comes first, so that it cannot separate the read from the command.
@@ -30,6 +34,7 @@ class JobCommands:
         if self._tcp.closed:  # The previous command took effect, but its reply was lost.
             with self._writes.verified() as tcp:
                 self._tcp = tcp
+        self._tcp.on_frame = self._keep_frame
         try:
             return parse_job(self._tcp.call("GetJob", id=job.id).get("job"), job.id)
         except BrokerError as error:
@@ -41,13 +46,30 @@ class JobCommands:
         action, job = command
         if detaches := isinstance(action, removal.Detach):
             self._require_blocked_parent(job)
+        if isinstance(action, running.Retry):
+            self._require_free_key(job)
         target = {"queue": job.queue} if isinstance(action, editing.ResumeQueue) else {"id": job.id}
-        reply = self._tcp.call(_COMMANDS[type(action)], **target, **_fields(action))
+        fields = _fields(action, self._last_reply)
+        reply = self._tcp.call(_COMMANDS[type(action)], **target, **fields)
         if detaches and not reply.get("removed"):
             raise BrokerError("Not detached.", "it has finished, or its parent no longer waits")
         if isinstance(action, editing.RemoveDeduplicationKey):
             return reply.get("data") == {"removed": True}
         return True
+
+    def _keep_frame(self, body: bytearray) -> None:
+        self._last_reply = body
+
+    def _require_free_key(self, job: Job) -> None:
+        if not job.options.get("uniqueKey"):
+            return
+        try:
+            holders = KeyHolders(lambda command: self._tcp.call_many([command])[0], search=False)
+            holder = holders.of(job.queue, job.options["uniqueKey"])
+        except BrokerUnavailable as error:
+            raise ActionRefused(f"The uniqueKey of {named(job)} cannot be read. {error}") from None
+        if holder not in (None, job.id):
+            raise key_is_held(job, str(holder))
 
     def _require_blocked_parent(self, job: Job) -> None:
         """On PostgreSQL a detachment resets the parent's state, which would run it once more."""
@@ -75,12 +97,10 @@ _COMMANDS: dict[type[Action], str] = {
 }
 
 
-def _fields(action: Action) -> Reply:
+def _fields(action: Action, job_reply: bytearray) -> Reply:
     match action:
-        case editing.UpdateData(data=dict(data)):
-            return {"data": {key: value for key, value in data.items() if key not in LINK_KEYS}}
         case editing.UpdateData():
-            return {"data": action.data}
+            return {"data": data_to_send(action.data, bytes(job_reply))}
         case editing.UpdateProgress(progress=dict()):
             return {"progress": 0, "message": stringify(action.progress)}
         case editing.ClearLogs():

@@ -14,6 +14,7 @@ from bqflow_widget.flow.snapshot import Finding, Rules
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import Search
 from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.reused_ids import continuations
 
 _MOST_EXTRA_REQUESTS = 500
 """In a search for later steps, beyond those that each queue needs."""
@@ -61,7 +62,7 @@ class Searches:
         if chained and not (at_once or searched_later or self._waiters_of(jobs)):
             self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
         later = [self._bulk.parse(raw, raw["id"]) for raw in self._waiters_of(jobs)]
-        if later:
+        if later := list(continuations(later, jobs)):
             return Search(later)
         strays = self._strays(jobs, window) if chained else []
         warnings = [*_stray_notes(strays), *self._expiry_notes(jobs.values())]

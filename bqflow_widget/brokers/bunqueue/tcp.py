@@ -44,6 +44,8 @@ class Tcp:
         self.closed = False
         self.on_event: Callable[[Any], None] = lambda event: None
         """Sees the events that arrive, after `SubscribeEvents`, while a reply is awaited."""
+        self.on_frame: Callable[[bytearray], None] = lambda body: None
+        """Sees each reply before it is decoded, which loses JavaScript's types."""
         self._timeout = settings.timeout
         self._lock = threading.Lock()
         self._numbers = itertools.count()
@@ -136,7 +138,8 @@ class Tcp:
             (size,) = frames.HEADER.unpack(header := self._read(frames.HEADER.size, deadline))
             if size > MAX_REPLY_BYTES:
                 raise self._not_a_broker() if header == b"HTTP" else ReplyTooLarge()
-            reply = frames.decode(self._read(size, deadline))
+            self.on_frame(body := self._read(size, deadline))
+            reply = frames.decode(body)
             request = reply.get("reqId")
             if isinstance(request, str) and request in awaited:
                 awaited.remove(request)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.job_fields import KNOWN_FIELDS
 from bqflow_widget.flow.job import BLOCKED, PENDING, QUEUED, Job, LogLine, Policy, unavailable_job
 from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.wording import one_line
@@ -40,7 +41,7 @@ _FIELDS_UNSET_IF_FALSE = (
     ("started_at", "startedAt"),
     ("finished_at", "completedAt"),
 )
-_OPTION_DEFAULTS = (("backoff", 1000), ("stackTraceLimit", 10))
+_OPTION_DEFAULTS = (("backoff", 1000), ("stackTraceLimit", 10), ("ttl", None))
 
 
 def parse_job(raw: Any, job_id: str, *, payloads: bool = True) -> Job:
@@ -143,6 +144,9 @@ def _options(raw: Raw) -> Raw:
 
 def _add_unfinished_business(fields: Raw, raw: Raw) -> None:
     state = raw["state"]
+    if not KNOWN_FIELDS.issuperset(raw):  # A later broker's option, which a preview is to name.
+        unknown = {name: value for name, value in raw.items() if name not in KNOWN_FIELDS and value}
+        fields["options"] = fields.get("options", {}) | as_json_data(unknown)
     # failedReason outlives a manual retry, which resets the attempts.
     if state == "failed" or (state != "active" and raw.get("attempts")):
         fields["error"] = raw.get("failedReason")

@@ -1,22 +1,25 @@
 """What is safe to do to a Bunqueue job, and what follows from it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
-from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, UpdateData
+from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, ClearLogs, Log, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Promote, Retry
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.job_commands import REQUESTS_PER_COMMAND, JobCommands
+from bqflow_widget.brokers.bunqueue.option_rules import apply_options, key_is_held
+from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConnection
 from bqflow_widget.creation.checks import checked
 from bqflow_widget.creation.problems import expected
-from bqflow_widget.errors import ActionRefused
+from bqflow_widget.errors import ActionRefused, BrokerError
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
 from bqflow_widget.flow.wording import clock, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings, WriteRules
@@ -26,6 +29,8 @@ from bqflow_widget.protocols.writing import Writer
 
 COMMANDS_PER_MINUTE = 9_000
 """The broker allows each connection 10,000 by default."""
+
+_MOST_LOG_LINES = 100
 
 _GATES: dict[type[Action], Gate] = {
     Remove: Gate(
@@ -57,18 +62,18 @@ class BunqueueWriter(Writer):
             case UpdateData(data=dict(data)):
                 dialect.refuse_link_keys(dict.fromkeys(data.keys() - LINK_KEYS))
 
-    def blocked_jobs(self, key: str) -> Search:
-        return find_blocked_jobs(self._backend.requests(Task()), key)
+    def blocked_jobs(self, key: str, task: Task) -> Search:
+        return find_blocked_jobs(self._backend.requests(task), key)
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         job, parent = plan.job, plan.parent
         match plan.action:
             case Retry():
                 plan.effects.append(f"Its attempts start again from 0 of {job.max_attempts}.")
-            case ChangePriority():
-                plan.effects.append("A higher number runs sooner.")
-            case ChangeDelay(delay=delay):
-                _refuse_past_ttl(job, around.reader.now() + timedelta(milliseconds=delay))
+            case ClearLogs():
+                plan.action.describe(plan, len(around.reader.logs(job.key)))
+            case Log():
+                Log.warn_if_full(plan, len(around.reader.logs(job.key)), _MOST_LOG_LINES)
             case UpdateData(data=data) if not isinstance(data, dict):
                 if job.parent or job.children or job.depends_on:
                     wanted = "an object, since the job's links are stored in it"
@@ -79,6 +84,7 @@ class BunqueueWriter(Writer):
                     "Only a child that its parent is waiting for can be detached, and "
                     f"{named(parent)} {why}."
                 )
+        apply_options(plan, around, lambda: self._orders_groups)
         if minutes := len(plan.commands) * REQUESTS_PER_COMMAND // COMMANDS_PER_MINUTE:
             plan.warnings.append(
                 f"The jobs go one by one, within the broker's rate limit: that takes at least "
@@ -89,21 +95,38 @@ class BunqueueWriter(Writer):
         elif parent and any(isinstance(action, Detach) for action, _ in plan.commands):
             plan.warnings += _detachment_warnings(plan, parent, around)
 
+    def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
+        requests = self._backend.requests(task)
+
+        def ask(command: Reply) -> Reply:
+            with suppress(BrokerError):  # The holder has just gone.
+                return requests.ask_tcp(command, dict) or {}
+            return {}
+
+        holders = KeyHolders(ask)
+
+        def refusal(plan: ActionPlan) -> ActionRefused | None:
+            job = plan.job
+            if not (isinstance(plan.action, Retry) and (key := job.options.get("uniqueKey"))):
+                return None
+            if not requests.transport_selected:
+                requests.select_transport_by_job(job.id)
+            holder = holders.of(job.queue, key)
+            if not requests.on_tcp:
+                plan.warnings.append("It is refused if another job holds its uniqueKey by then.")
+            return key_is_held(job, holder) if holder and holder != job.id else None
+
+        return list(map(refusal, plans))
+
+    @cached_property
+    def _orders_groups(self) -> bool:
+        health = self._backend.http.request("/health", allow_not_ok=True)
+        return not str(health.get("version")).startswith("2.8.")
+
     @contextmanager
     def session(self) -> Iterator[JobCommands]:
         with self._writes.verified() as tcp:
             yield JobCommands(tcp, self._writes, self._budget)
-
-
-def _refuse_past_ttl(job: Job, due: datetime) -> None:
-    ttl = job.options.get("ttl")
-    if isinstance(ttl, int | float) and job.created_at:
-        expires = job.created_at + timedelta(milliseconds=ttl)
-        if due >= expires:
-            raise ActionRefused(
-                f"{named(job)} would be lost: its ttl ends at {clock(expires)}. "
-                "Choose a shorter delay."
-            )
 
 
 def _postgres_warnings(action: Action, job: Job) -> Iterator[str]:

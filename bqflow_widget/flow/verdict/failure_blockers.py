@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.error_groups import (
     error_group,
     error_groups,
@@ -12,7 +13,7 @@ from bqflow_widget.flow.verdict.error_groups import (
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
 from bqflow_widget.flow.verdict.workers import Suspect, Workers
-from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
+from bqflow_widget.flow.wording import clock, count, listed, named, one_line, some_jobs, span
 
 _EARLIER_ERRORS = 3
 _POLICY_HINT = (
@@ -165,6 +166,11 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
 
 def _unrecoverable(trace: Trace, job: Job) -> Remedy | None:
     graph = trace.graph
+    if ended := ended_ttl(job, graph.snapshot):
+        return Remedy(
+            text=f"{named(job)} cannot be retried: its ttl ended at {clock(ended)}, so the broker "
+            "would delete it unrun. Submit its work again, as a new flow."
+        )
     unmet = [graph.jobs[key] for key in graph.unmet(job) if key in graph.jobs]
     gone = [needed for needed in unmet if needed.state == "missing"]
     if not (gone and graph.snapshot.source.rules.retry_needs_children):
@@ -179,7 +185,9 @@ def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
     job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
     if waiter is None or not trace.is_held(waiter) or job.parent != waiter.key:
         return
-    if len(jobs) == 1 and trace.graph.snapshot.source.rules.can_detach_failed:
+    snapshot = trace.graph.snapshot
+    can_detach = snapshot.source.rules.can_detach_failed and not ended_ttl(waiter, snapshot)
+    if len(jobs) == 1 and can_detach:
         text = f"Or detach {named(job)}, so that {named(waiter)} runs without its result."
         yield Remedy(text=text, action="remove_child_dependency", key=job.key, alternative=True)
     if not job.policies:

@@ -367,6 +367,6 @@ def test_each_of_many_plans_gets_its_own_refusal(bull):
     operator = bull.connect(writable=True)._operator
     wanted = [Command(Retry(), handle(bull, name).seen) for name in "ABC"]
     first, refusal, last = operator.planner().plan_all(wanted)
-    assert "would make P fail" in refusal
+    assert "would make P fail" in str(refusal)
     operator.run_plan(first), operator.run_plan(last)
     assert bull.drain() == ["A", "C"]

@@ -132,6 +132,18 @@ ACTIONS = {
 }
 
 
+def reuse_an_id(bull, rng, turn):
+    """Now and then removes a completed child, and gives its id to a job of a new flow."""
+    if turn % 10 != 5:
+        return
+    done = sorted(k for key in bull.redis.scan_iter("*:processed") for k in bull.redis.hkeys(key))
+    if done:
+        _, queue, job_id = (key := rng.choice(done)).split(":")
+        if bull.state(job_id, queue) == "completed" and not bull.redis.keys(f"{key}:*"):
+            bull.on_queue(queue, "remove", job_id)
+            bull.add(node(f"j-new-{turn}", node(job_id, queue=queue), queue=queue))
+
+
 def job_keys(bull):
     hashes = bull.redis.scan_iter("bull:?:j*", 5000, "hash")
     return {key for key in hashes if key.count(":") == 2}
@@ -150,6 +162,7 @@ def test_no_action_strands_or_loses_a_job(bull, seed):
             bull.drain(queue, errors, most=12)
         if turn % 40 == 20:
             bull.on_queue(queue, "resume" if bull.on_queue(queue, "isPaused") else "pause")
+        reuse_an_id(bull, rng, turn)
         before = job_keys(bull)
         job = broker.job(rng.choice(sorted(before)))
         action = rng.choice([name for name in ACTIONS if not job.why_not(name)])

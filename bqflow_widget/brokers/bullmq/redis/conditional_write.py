@@ -29,6 +29,8 @@ if ARGV[1] == "0" then return redis.call("DEL", KEYS[1]) end
 redis.call("LTRIM", KEYS[1], -tonumber(ARGV[1]), -1)
 return 1
 """
+# Whether the script also ends the wait for children that are gone, in Lua.
+_REMOVALS = {"removeJob": "false", "removeUnprocessedChildren": "true"}
 # Redis says these at a script's first write, so nothing has changed.
 _NO_WRITES = ("READONLY", "OOM ", "MISCONF", "NOREPLICAS")
 
@@ -135,4 +137,8 @@ def _source(name: str, keys: int) -> str:
         raise MissingDependency(
             f"Writing to BullMQ needs release 3.4 of the package bullmq. {INSTALL}"
         )
-    return path.read_text(encoding="utf-8")
+    source = path.read_text(encoding="utf-8")
+    if name not in _REMOVALS:
+        return source
+    guard = files(__package__).joinpath("own_children.lua").read_text()
+    return f"local give_up = {_REMOVALS[name]}\n{guard}\n{source}"

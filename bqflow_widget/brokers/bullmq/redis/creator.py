@@ -77,9 +77,11 @@ class _Addition:
         results = write.send(
             lambda: run_if(self._caller, queues, conditions, calls), self._find_out
         )
+        twins = [job for job, result in zip(self._jobs, results, strict=True) if result != job.id]
         notes = self._take_results(results) + self._read_back()
         created = created_from(self._plan, self._key, *notes)
-        return replace(created, roots=tuple(map(self._key, self._tops)))
+        roots, deduplicated = (tuple(map(self._key, jobs)) for jobs in (self._tops, twins))
+        return replace(created, roots=roots, deduplicated=deduplicated)
 
     def _queue(self, job: NewJob) -> str:
         return f"{self._backend.prefix}:{job.queue}"

@@ -169,7 +169,11 @@ class Jobs:
         """A parent keeps the result, or the tolerated error, of a child that was removed."""
         gone = defaultdict(list)
         for key, job in jobs.items():
-            if job.state == "missing" and (referrer := wanted[key]) and referrer.parent != key:
+            referrer = wanted[key]
+            if referrer is None or job.parent == referrer.key or referrer.parent == key:
+                continue
+            # A job that does not name its parent may have the id of a child that was removed.
+            if job.state != "unavailable":
                 gone[referrer.key].append(key)
         groups = [(parent, part) for parent, keys in gone.items() for part in slices(keys, SLICE)]
         commands: list[Command] = [
@@ -183,7 +187,10 @@ class Jobs:
         ):
             if isinstance(results, list) and isinstance(errors, list):
                 for key, result, error in zip(keys, results, errors, strict=True):
-                    jobs[key] = jobs[key].model_copy(update=self._remains(parent, result, error))
+                    if remains := self._remains(parent, result, error):
+                        job = jobs[key]
+                        remains["queue"] = job.queue
+                        jobs[key] = missing_job(key, job.id).model_copy(update=remains)
 
     def _remains(self, parent: str, result: str | None, error: str | None) -> dict[str, Any]:
         if result is not None:

@@ -38,14 +38,17 @@ def _refine_unprocessed(plan: ActionPlan, around: Surroundings) -> None:
     others = around.read({key: job for key, job in waiters.items() if key not in removed})
     kept = [job for job in others if not job.succeeded]
     _refuse_colons([parent, *plan.removes, *kept])
-    unlocked = around.reader.facts([job for job in kept if job.state == "active"]).jobs
+    unlocked = around.reader.facts(
+        [job for job in kept if job.state == "active" and job.parent]
+    ).jobs
     if stalled := [job for job in kept if job.key in unlocked]:
         raise ActionRefused(
             f"BullMQ would delete {some_jobs(stalled)} too, which is active but has lost its "
             "worker. Start a worker, which recovers it, and try again."
         )
     # The script also drops the dependencies on children that no longer exist.
-    gone = [job for job in kept if waiters[job.key] is parent and job.state == "missing"]
+    awaited = [job for job in kept if waiters[job.key] is parent]
+    gone = [job for job in awaited if job.state == "missing" or job.parent != parent.key]
     if gone and parent.state == BLOCKED:
         plan.effects.append(f"Gives up on {some_jobs(gone)}, which the broker has lost.")
         plan.leaving = [*plan.leaving, *gone]

@@ -14,7 +14,7 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import (
 )
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, queue_key
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.write_rules import log_line, retry_relinks
+from bqflow_widget.brokers.bullmq.write_rules import log_line, retry_relinks, used_up_starts
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.action import Action
@@ -29,10 +29,7 @@ def conditions_for(
 ) -> list[Condition]:
     queue = queue_key(job)
     moves = action.moves_job or isinstance(action, _UNLINKS + _ENQUEUES)
-    changed = (
-        f"{named(job)} changed just before the write, so nothing was done. "
-        "Look at it again, with job.refresh(), and then decide."
-    )
+    changed = just_changed(job)
     conditions = [Condition(("HGET", job.key, "timestamp"), _stored(job.created_at), changed)]
     if moves and job.state in SORTED_STATES:
         conditions.append(Condition(("ZSCORE", f"{queue}:{job.state}", job.id), True, changed))
@@ -56,6 +53,13 @@ def conditions_for(
     if parent and parent.state not in ABSENT | FINISHED:
         conditions += _on_parent(action, job, parent, version)
     return conditions
+
+
+def just_changed(job: Job) -> str:
+    return (
+        f"{named(job)} changed just before the write, so nothing was done. "
+        "Look at it again, and then decide."
+    )
 
 
 def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> list[Condition]:
@@ -87,7 +91,8 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
         case running.Retry():
             keys = "job events failed wait meta active marker prioritized pc"
             push = "RPUSH" if job.options.get("lifo") else "LPUSH"
-            return call("reprocessJob", keys, job.id, push, "failedReason", "failed", 0, 0)
+            resets = 0, int(used_up_starts(job))
+            return call("reprocessJob", keys, job.id, push, "failedReason", "failed", *resets)
         case running.Promote():
             keys = "delayed wait paused meta prioritized active pc events marker"
             return call("promote", keys, prefix, job.id)
@@ -103,8 +108,6 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
         case editing.ChangePriority(priority=priority, lifo=lifo):
             keys = "wait paused meta prioritized active pc marker"
             return call("changePriority", keys, priority, prefix, job.id, 1 if lifo else 0)
-        case editing.UpdateData():
-            return call("updateData", "job", stringify(action.data))
         case editing.UpdateProgress():
             return call("updateProgress", "job events meta", job.id, stringify(action.progress))
         case editing.Log():

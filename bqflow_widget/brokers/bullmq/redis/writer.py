@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
-from bqflow_widget.actions.editing import RemoveDeduplicationKey
+from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Retry
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
-from bqflow_widget.brokers.bullmq.redis.conditional_write import Condition, run_if
+from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition, run_if
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.removal import refine_removal
-from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for
+from bqflow_widget.brokers.bullmq.redis.rows import parse_result
+from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for, just_changed
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.bullmq.stored_data import data_to_send
 from bqflow_widget.brokers.bullmq.write_rules import WRITE_RULES, check, refine
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.job import Job
@@ -55,12 +57,23 @@ class BullMQWriter(Writer):
     def is_unsuccessful(self, child: Job, parent: Job) -> bool:
         return self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
 
-    def refusals(self, plans: Sequence[ActionPlan]) -> list[str | None]:
+    def is_next_scheduled_run(self, job: Job) -> bool:
+        if not job.id.startswith("repeat:"):
+            return False
+        scheduler, _, due = job.id.removeprefix("repeat:").rpartition(":")
+        score = self._caller.one("ZSCORE", f"{queue_key(job)}:repeat", scheduler)
+        return score is not None and f"{float(score):.0f}" == due
+
+    def log_length(self, job: Job) -> int:
+        return int(self._caller.one("LLEN", f"{job.key}:logs"))
+
+    def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         """The write tests these itself. Plain reads let a preview tell of them too."""
-        version = self._backend.version
+        caller, version = Caller(self._backend.server, task), self._backend.version
+        _warn_of_twins(plans, caller)
         groups = [conditions_for(plan.action, plan.job, plan.parent, version) for plan in plans]
         conditions = [condition for group in groups for condition in group]
-        replies = self._caller.ask_each([condition.command for condition in conditions])
+        replies = caller.ask_each([condition.command for condition in conditions])
         reasons = map(_unmet, conditions, replies)
         return [next(filter(None, list(islice(reasons, len(group)))), None) for group in groups]
 
@@ -68,22 +81,34 @@ class BullMQWriter(Writer):
         return nullcontext(self)
 
     def read(self, job: Job) -> Job:
-        return self._read(job.key)
+        return self._read(job.key, payloads=job.has_payloads)
 
     def send(self, command: Command) -> bool:
         action, job = command
         try:
             parent = self._parent(job) if isinstance(action, Retry | Remove | Detach) else None
-            calls = calls_for(action, job, self._caller)
+            if isinstance(action, UpdateData):
+                calls, on_data = self._data_update(action, job)
+            else:
+                calls, on_data = calls_for(action, job, self._caller), []
         except BrokerUnavailable as error:
             raise ActionRefused(f"Nothing was changed. {error}") from error
         if not calls:
             return False
-        conditions = conditions_for(action, job, parent, self._backend.version)
+        conditions = conditions_for(action, job, parent, self._backend.version) + on_data
         result, *_ = run_if(self._caller, [queue_key(job)], conditions, calls)
         if why := _DECLINED.get(result) or _DECLINED_BY_ACTION.get((type(action), result)):
             raise BrokerError(why, why)
         return bool(result) or not isinstance(action, RemoveDeduplicationKey)
+
+    def _data_update(self, action: UpdateData, job: Job) -> tuple[list[Call], list[Condition]]:
+        stored = self._caller.one("HGET", job.key, "data")
+        now = job.model_copy(update={"data": parse_result(stored).get("result", {})})
+        if action.conflict(job, now):
+            raise ActionRefused(just_changed(job))
+        call = Call("updateData", [job.key], [data_to_send(action.data, stored or "")])
+        unchanged = Condition(("HGET", job.key, "data"), stored or False, just_changed(job))
+        return [call], [unchanged]
 
     def _parent(self, job: Job) -> Job | None:
         parent = self._read(job.parent) if job.parent else None
@@ -91,11 +116,28 @@ class BullMQWriter(Writer):
             raise ActionRefused(f"Its parent {named(parent)} cannot be read: {parent.reason}.")
         return parent
 
-    def _read(self, key: str) -> Job:
-        return self._backend.reader(Task(), payloads=False).read({key: None})[key]
+    def _read(self, key: str, *, payloads: bool = False) -> Job:
+        return self._backend.reader(Task(), payloads=payloads).read({key: None})[key]
 
 
-def _unmet(condition: Condition, reply: object) -> str | None:
+def _warn_of_twins(plans: Sequence[ActionPlan], caller: Caller) -> None:
+    """BullMQ retries a job whatever its deduplication key says."""
+    keyed = [
+        (plan, f"{queue_key(plan.job)}:de:{option.get('id')}")
+        for plan in plans
+        if isinstance(plan.action, Retry)
+        if isinstance(option := plan.job.options.get("deduplication"), dict)
+    ]
+    holders = caller.ask_each([("GET", key) for _, key in keyed])
+    for (plan, _), holder in zip(keyed, holders, strict=True):
+        if isinstance(holder, str) and not isinstance(holder, Refusal) and holder != plan.job.id:
+            plan.warnings.append(
+                f"Another job, {one_line(holder, 60)}, holds its deduplication key. "
+                "Both will run, so the work may be done twice."
+            )
+
+
+def _unmet(condition: Condition, reply: object) -> ActionRefused | None:
     if isinstance(reply, Refusal):
-        return f"Redis refused a check before the write: {one_line(str(reply))}."
-    return None if condition.holds(reply) else condition.otherwise
+        return ActionRefused(f"Redis refused a check before the write: {one_line(str(reply))}.")
+    return None if condition.holds(reply) else ActionRefused(condition.otherwise)

@@ -17,7 +17,7 @@ from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.creation.checks import Check, checked
-from bqflow_widget.creation.problems import written
+from bqflow_widget.creation.problems import Problem, written
 from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.wording import one_line
@@ -52,7 +52,7 @@ class Routes:
     @contextmanager
     def _writing(self, action: str, queue: object) -> Iterator[Write]:
         """A write whose `target` is a queue, checked and cleaned."""
-        with self._guard.write(action, one_line(queue) if isinstance(queue, str) else "") as write:
+        with self._guard.write(action, _for_record(queue)) as write:
             write.target = queue_argument(queue)
             yield write
 
@@ -110,6 +110,14 @@ def _adapter(shape: type) -> TypeAdapter[Any]:
 def queue_argument(queue: object) -> str:
     name: str = checked(queue_name, queue.strip() if isinstance(queue, str) else queue, "queue")
     return name
+
+
+def _for_record(queue: object) -> str:
+    """What is not a queue's name may be data that was given in its place."""
+    try:
+        return queue_argument(queue)
+    except Problem:
+        return ""
 
 
 def queue_route(queue: object, route: str) -> str:

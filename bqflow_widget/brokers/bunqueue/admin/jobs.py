@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bunqueue.admin.base import Duration, Routes, given, p
 from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.data import DataReader
 from bqflow_widget.creation.json_text import parse_json
@@ -103,9 +104,9 @@ class SingleJobs(Routes):
 
         with self._writes.verified() as tcp:
             _refuse_taken(tcp, custom)
+            holders = _key_holders(tcp, write.target, batch)
             keys = write.send(send, patiently(find_out) if can_look else None)
-        verb = "Added, or found by uniqueKey," if any("uniqueKey" in j for j in batch) else "Added"
-        write.message = f"{verb} {listed(list(dict.fromkeys(keys)))}."
+        write.message = _outcome(keys, holders)
         return keys
 
 
@@ -123,6 +124,8 @@ def _job_reader() -> checks.Check:
 def _wire_job(job: Reply) -> Reply:
     dialect.refuse_link_keys(job.get("data"))
     opts = {dialect.WIRE_NAMES.get(key, key): value for key, value in job.get("opts", {}).items()}
+    if "ttl" in opts and opts.get("delay", 0) >= opts["ttl"]:
+        raise Problem("ends before the job is due, so the broker would delete it unrun", "ttl")
     return {"name": job.get("name", "default"), "data": job.get("data", {}), **opts}
 
 
@@ -151,3 +154,23 @@ def _refuse_taken(tcp: Tcp, ids: Sequence[str]) -> None:
                     f"A job with the id {quoted(key)} already exists ({one_line(state, 20)}). "
                     "Nothing was added; choose another id, or leave it out."
                 )
+
+
+def _key_holders(tcp: Tcp, queue: str, batch: Sequence[Reply]) -> set[str | None] | None:
+    """The jobs that the broker will give in place of new ones. None if too many to ask."""
+    keys = list({job["uniqueKey"] for job in batch if "uniqueKey" in job})
+    if len(keys) > MAX_CUSTOM_IDS:
+        return None
+    holders = KeyHolders(lambda command: tcp.call_many([command])[0])
+    return {holders.of(queue, key) for key in keys}
+
+
+def _outcome(keys: Sequence[str], holders: set[str | None] | None) -> str:
+    distinct = list(dict.fromkeys(keys))
+    if holders is None:
+        return f"Added, or found by uniqueKey, {listed(distinct)}."
+    added = [key for key in distinct if key not in holders]
+    said = f"Added {listed(added) or 'nothing'}."
+    if dropped := len(keys) - len(added):
+        said += f" Deduplicated {count(dropped, 'job')}: another has the same uniqueKey."
+    return said
