@@ -19,6 +19,7 @@ from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.api.timing import CriticalPath
+from bqflow_widget.api.waiting import FlowFailed
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.creation.created import Created, CreatedJob
 from bqflow_widget.errors import (
@@ -41,12 +42,12 @@ from bqflow_widget.errors import (
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.diff.compare import JobChange
 from bqflow_widget.flow.graph import Edge
-from bqflow_widget.flow.job import Job, LogLine, Transition
+from bqflow_widget.flow.job import Failure, Job, LogLine, Transition
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import Step
-from bqflow_widget.flow.verdict.values import Blocker, Remedy, Verdict
+from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Remedy, Verdict
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Progress
 from bqflow_widget.reading.tree import FlowNode, FlowTree
@@ -72,11 +73,14 @@ __all__ = [
     "CreatedJob",
     "CriticalPath",
     "Edge",
+    "ErrorGroup",
     "Event",
+    "Failure",
     "Finding",
     "Flow",
     "FlowDiff",
     "FlowExplorer",
+    "FlowFailed",
     "FlowGroup",
     "FlowList",
     "FlowNode",

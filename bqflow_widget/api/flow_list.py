@@ -4,16 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 from html import escape
-from typing import NamedTuple, overload
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.creation.checks import is_number
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.table import flows_frame
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
 from bqflow_widget.flow.wording import count, one_line, span, tally
+
+if TYPE_CHECKING:
+    import pandas
 
 _ROWS_IN_A_GROUP = 5
 _GROUPS_SHOWN = 30
@@ -93,10 +97,17 @@ class FlowList(Sequence[FlowSummary]):
 
     @property
     def groups(self) -> tuple[FlowGroup, ...]:
-        groups: defaultdict[tuple[Status, Cause | None, str], list[FlowSummary]] = defaultdict(list)
+        groups: defaultdict[object, list[FlowSummary]] = defaultdict(list)
         for flow in self._flows:
-            groups[flow.status, flow.cause, flow.detail].append(flow)
-        return tuple(FlowGroup(*reason, tuple(flows)) for reason, flows in groups.items())
+            groups[flow.status, flow.cause, flow.detail, flow.error_group].append(flow)
+        return tuple(
+            FlowGroup(flows[0].status, flows[0].cause, flows[0].detail, tuple(flows))
+            for flows in groups.values()
+        )
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each flow, in this order."""
+        return flows_frame(self._flows)
 
     def filter(
         self,

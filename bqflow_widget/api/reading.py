@@ -14,6 +14,7 @@ from bqflow_widget.api.flow_list import FlowFilter, FlowList
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
+from bqflow_widget.api.waiting import FlowFailed, is_decided
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.coverage import Coverage
@@ -110,10 +111,12 @@ class ReadingBroker:
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
         return Flow(reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot))
 
-    def details(self, key: str, *, cancel: threading.Event | None = None) -> JobDetails:
+    def details(
+        self, key: str, *, queue: str | None = None, cancel: threading.Event | None = None
+    ) -> JobDetails:
         """One job as it is now, with its logs and the broker's own record of it."""
         reader = self._backend.reader(Task(cancel=cancel))
-        job = reader.find(clean_id(key), None)
+        job = reader.find(clean_id(key), None if queue is None else clean_text(queue, "The queue"))
         return JobDetails(job, reader.logs(job.key), reader.raw(job.key))
 
     def flows(
@@ -186,19 +189,46 @@ class ReadingBroker:
     ) -> Flow:
         """The flow, once its status is one of `until`: by default, once waiting cannot help."""
         statuses = FlowFilter(until).statuses or STATUSES_WORST_FIRST
+        return self._wait(flow, lambda seen: seen.status in statuses, timeout, progress, cancel)
+
+    def wait_until_done(
+        self,
+        flow: Flow | str | int,
+        *,
+        timeout: float = 60,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Flow:
+        """For tests and scripts: the finished flow, or `FlowFailed` as soon as it cannot finish.
+
+        A flow that lacks only workers is waited for, since they may still be starting.
+        """
+        ended = self._wait(flow, is_decided, timeout, progress, cancel)
+        if ended.why().status != "done":
+            raise FlowFailed(str(ended.why()), ended)
+        return ended
+
+    def _wait(
+        self,
+        flow: Flow | str | int,
+        is_over: Callable[[Verdict], bool],
+        timeout: float,
+        progress: OnProgress | None,
+        cancel: threading.Event | None,
+    ) -> Flow:
         deadline = time.monotonic() + seconds(timeout, "timeout")
         if isinstance(flow, Flow):
             current = self.refresh(flow, progress=progress, cancel=cancel)
         else:
             current = self.flow(flow, progress=progress, cancel=cancel)
-        if current.why().status in statuses:
+        if is_over(current.why()):
             return current
         task, problem = Task(progress, cancel), ""
         watch = Watch(self._backend, current, POLL_SECONDS, cancel)
         with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
             for update in updates:
                 current, problem = update.flow, update.problem or ""
-                if current.why().status in statuses:
+                if is_over(current.why()):
                     return current
                 done = sum(job.succeeded for job in current.jobs.values())
                 task.report("Waiting for the flow", done, len(current.jobs))

@@ -9,12 +9,13 @@ from bqflow_widget.cli.demo import demo
 from bqflow_widget.cli.find import find
 from bqflow_widget.cli.flows import flows
 from bqflow_widget.cli.records import diff, report, save
-from bqflow_widget.cli.why import why
+from bqflow_widget.cli.show import show
+from bqflow_widget.cli.why import wait, why
 
 
 @click.group(
     "bqflow",
-    commands=[why, flows, find, save, report, diff, demo],
+    commands=[why, show, wait, flows, find, save, report, diff, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:
@@ -24,7 +25,7 @@ Examples:
   bqflow report incident.json -o incident.html
 
 \b
-`why` and `flows` exit with 0 done, 3 running, 4 stuck, 5 failed or 6 unknown.
+`why`, `wait` and `flows` exit with 0 done, 3 running, 4 stuck, 5 failed or 6 unknown.
 Every command exits with 2 after an error.""",
 )
 @click.version_option(package_name="bqflow-widget", prog_name="bqflow")

@@ -1,4 +1,4 @@
-"""`bqflow why`: the verdict on one flow."""
+"""`bqflow why` and `bqflow wait`: the verdict on one flow."""
 
 import sys
 from collections.abc import Iterator
@@ -8,9 +8,18 @@ import click
 from rich.text import Text
 
 from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.waiting import FlowFailed
 from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
-from bqflow_widget.cli.sources import flow_arguments, read_flow
+from bqflow_widget.cli.sources import (
+    connection_options,
+    flow_arguments,
+    is_url,
+    open_broker,
+    read_flow,
+    with_links_as_ids,
+)
 from bqflow_widget.cli.terminal import advice, badge, labelled, on_one_line, plain, print_json, say
+from bqflow_widget.errors import WaitTimeout
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import clock, count, listed, named
 
@@ -29,7 +38,36 @@ def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     Give the broker's URL and the id of any job in the flow, or a snapshot file.
     Exits with 0 done, 3 running, 4 stuck, 5 failed, 6 unknown, or 2 after an error.
     """
-    flow = read_flow(words, options, payloads=False)
+    _finish(read_flow(words, options, payloads=False), as_json)
+
+
+@click.command(cls=Command)
+@click.argument("words", nargs=-1, metavar="[URL] JOB_ID")
+@click.option("--within", default=60.0, metavar="SECONDS", help="How long to wait.  [default: 60]")
+@click.option("--queue", help="The job's queue, where its id is in several.")
+@connection_options
+@json_option
+def wait(words: tuple[str, ...], within: float, as_json: bool, **options: Any) -> None:
+    """Wait for a flow to finish, while its workers may still be starting.
+
+    Ends as soon as the flow is done or cannot finish, or when the time is up. It then prints the
+    verdict, and exits as `why` does.
+    """
+    *urls, job_id = with_links_as_ids(words) or [""]
+    if len(urls) > 1 or not job_id or is_url(job_id):
+        raise click.UsageError("Give the broker's URL and a job id.")
+    with open_broker(urls[0] if urls else None, options) as broker:
+        flow = broker.flow(job_id, options["queue"], payloads=False)
+        try:
+            flow = broker.wait_until_done(flow, timeout=within)
+        except FlowFailed as error:
+            flow = error.flow or flow
+        except WaitTimeout:
+            flow = broker.refresh(flow)
+    _finish(flow, as_json)
+
+
+def _finish(flow: Flow, as_json: bool) -> None:
     if as_json:
         print_json(_as_data(flow))
     else:
@@ -61,6 +99,12 @@ def _show(flow: Flow) -> None:
     for blocker in verdict.blockers[:_MOST_SHOWN]:
         say("", *_blocker_lines(blocker))
     _say_more(len(verdict.blockers), "blocker")
+    for group in verdict.tolerated[:_MOST_SHOWN]:
+        say("", _row("tolerated", group.words, "yellow"))
+        say(_row("  jobs", listed([on_one_line(key) for key in group.keys], _KEYS_SHOWN)))
+        if group.example != group.message:
+            say(_row("  example", group.example))
+    _say_more(len(verdict.tolerated), "tolerated error")
     if flow.findings:
         say("")
     for finding in flow.findings[:_MOST_SHOWN]:

@@ -69,7 +69,9 @@ def _explains_itself(job: Job) -> bool:
 
 
 def _fields(entry: Any, retries: int) -> dict[str, Any]:
-    reason = entry.get("error") or (entry["reason"] != "unknown" and entry["reason"])
+    # That the attempts ran out would hide the class of an error with no message.
+    telling = entry["reason"] not in ("unknown", "max_attempts_exceeded")
+    reason = entry.get("error") or (telling and entry["reason"])
     due = entry.get("nextRetryAt") if entry.get("retryCount", 0) < retries else None
     return {
         "error": str(reason) if reason else None,
