@@ -37,7 +37,7 @@ class Coverage:
         message = (
             f"{count(len(roots), 'flow')} could not be judged, and may belong in this list: "
             f"{listed([one_line(root, 60) for root in roots])}. "
-            f"The status unknown lists {'it' if len(roots) == 1 else 'them'}."
+            f'Filter by the status "unknown" to see {"it" if len(roots) == 1 else "them"}.'
         )
         note = Finding(code="unjudged", severity="warning", message=message, keys=roots)
         return (*self.search_notes, note)

@@ -9,6 +9,7 @@ import bqflow_widget as bq
 from bqflow_widget.cli import main
 from tests.support import bullmq
 from tests.support.bunqueue import chain, driven_bunqueue, node
+from tests.support.proxy import proxy_to
 
 TENANTS = [f"tenant-{n:03}" for n in range(1000)]
 
@@ -21,12 +22,36 @@ def flows_command(*words):
 @pytest.fixture(scope="module")
 def tenants():
     """A flow in each of 1,000 served queues, of which the last is paused."""
-    with driven_bunqueue() as driver:
+    with driven_bunqueue(env={"WORKER_TIMEOUT_MS": "3600000"}) as driver:
         driver.push(*[node(f"P-{q}", node(f"A-{q}", queue=q), queue=q) for q in TENANTS])
         for start in range(0, len(TENANTS), 100):
             driver.register_worker(*TENANTS[start : start + 100], name=f"worker-{start}")
         driver.send("Pause", queue=TENANTS[-1])
         yield driver
+
+
+def test_one_paused_queue_among_1000_is_found_on_bunqueue(tenants, connect):
+    with proxy_to(tenants.server.port) as proxy:
+        flows = connect(proxy.url, patience=3600).flows(status="stuck", name="P-tenant")
+    assert [(flow.root, flow.cause) for flow in flows] == [("P-tenant-999", "paused")]
+    assert flows.complete
+    assert len(proxy.requests) < 2000  # A minute's budget, so the scan never waits for it.
+    options = [f"--tcp={tenants.tcp}", "--patience=3600", "--status=stuck", "--name=P-tenant"]
+    code, said = flows_command(tenants.url, *options)
+    assert (code, said["complete"], len(said["flows"])) == (4, True, 1)
+
+
+def test_one_paused_queue_among_1000_is_found_on_bullmq(bull6):
+    bull6.add(
+        *[bullmq.node("P", bullmq.node("A", queue=q, delay=600_000), queue=q) for q in TENANTS]
+    )
+    bull6.call("A", "promote", queue=TENANTS[-1])
+    bull6.on_queue(TENANTS[-1], "pause")
+    code, said = flows_command(bull6.url, "--status=stuck")
+    assert [(flow["root"], flow["cause"]) for flow in said["flows"]] == [
+        ("bull:tenant-999:P", "paused")
+    ]
+    assert (code, said["complete"]) == (4, True)
 
 
 def test_a_chain_and_a_wide_flow_are_read_whole_among_1000_queues(tenants, connect):

@@ -1,8 +1,11 @@
 """The explorer on a broker that cannot be seen whole, and on a flow that loses jobs."""
 
+from playwright.sync_api import expect
+
 from tests.support import bullmq
 from tests.support.bunqueue import eventually
 from tests.widget.driving import send, view
+from tests.widget.looking import IMPORT
 
 
 def test_the_flows_tab_says_how_many_flows_its_filter_could_not_judge(explore, bull6):
@@ -36,3 +39,21 @@ def test_live_changes_the_verdict_when_the_flow_is_deleted(explore, bull6):
     bull6.call("P", "remove")
     eventually(lambda: view(explorer).banner["status"] == "gone")
     assert explorer.flow.jobs[bull6.key("A")].state == "waiting"
+
+
+def test_in_a_browser_neither_an_unjudged_nor_a_deleted_flow_passes_for_fine(jupyter, bull6):
+    bull6.add(*[bullmq.node(f"P{q}", bullmq.node("A", queue=q), queue=q) for q in "ab"])
+    with jupyter.notebook(f"{IMPORT}\ne = bq.explore({bull6.user()!r})\ne") as notebook:
+        explorer = notebook.explorer
+        status = explorer.get_by_label("Status")
+        expect(explorer.locator(".bqf-flow")).to_have_count(2)
+        status.select_option("stuck")
+        expect(explorer.get_by_text("2 flows could not be judged")).to_be_visible()
+        status.select_option("unknown")
+        expect(explorer.get_by_text("could not be judged")).to_have_count(0)
+        explorer.get_by_role("button", name="Pa", exact=True).click()
+        verdict = explorer.get_by_role("region", name="Verdict")
+        expect(verdict).to_contain_text("Pa waits on 1 job")
+        explorer.get_by_role("switch", name="Live").click()
+        bull6.call("Pa", "remove", queue="a")
+        expect(verdict).to_contain_text("This flow is no longer on the broker")

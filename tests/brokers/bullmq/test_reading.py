@@ -87,7 +87,7 @@ def test_the_manuals_user_sees_workers_and_runs_the_script(bull6):
     bull6.redis.config_resetstat()
     broker = bull6.connect(bull6.user(f"{READ_ONLY_RULES} +eval_ro +client|list"))
     assert broker.flow("P").why().blockers[0].cause == "no-worker"
-    assert commands_run(bull6)["eval_ro"] == 2
+    assert commands_run(bull6)["eval_ro"] == 3  # Each level, and the blocker once more.
 
 
 def test_reading_changes_nothing_and_lists_no_keys(bull6):
