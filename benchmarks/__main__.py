@@ -1,4 +1,4 @@
-"""Runs the named benchmarks, or all, and prints a Markdown table. Fails if a target is missed."""
+"""Runs the named benchmarks, or all, and prints a table for each. Fails if a target is missed."""
 
 import importlib
 import pkgutil
@@ -14,9 +14,9 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(runnable):
         print(f"No benchmark {', '.join(unknown)}. Choose from {', '.join(runnable)}.")
         return 2
-    print("| Work | Measured | Target |\n|---|---|---|")
     missed = False
     for name in names or runnable:
+        print(f"\n`{name}`\n\n| Work | Measured | Target |\n|---|---|---|")
         for row in runnable[name].measure():
             missed |= row.met is False
             target = f"{row.target}, missed" if row.met is False else row.target

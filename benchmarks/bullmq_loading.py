@@ -1,9 +1,10 @@
 """Loading BullMQ flows, against Node's getFlow (limits raised) plus getState for each job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import bqflow_widget as bq
+from benchmarks import floors
 from benchmarks.measuring import Row, faster, medians, ms, no_slower, timed
 from tests.support.bullmq import Driver, driven_bullmq, large_flow
 from tests.support.proxy import proxy_to
@@ -25,19 +26,20 @@ _NOISE = 1.15
 
 
 def measure() -> Iterator[Row]:
-    with driven_bullmq() as bull:
+    with driven_bullmq() as bull, driven_bullmq() as other:
         bull.stuck_large_flow()
         yield from _ten_thousand(bull)
-        yield from _beside_a_backlog(bull)
+        yield from _hundred_thousand(other, bull)
+        bull.reset()
+        other.reset()
+        yield from _beside_a_backlog(other, bull)
         bull.reset()
         yield from _long_chain(bull)
-        bull.reset()
-        yield from _hundred_thousand(bull)
 
 
-def _official(bull: Driver, port: int, jobs: int = 10_000) -> float:
+def _official(bull: Driver, port: int) -> float:
     seconds, found = bull.js(_OFFICIAL, port=port)
-    assert found == jobs
+    assert found == 10_000
     return float(seconds)
 
 
@@ -53,19 +55,33 @@ def _ours(broker: bq.Broker, jobs: int = 10_000, key: str = "bull:reports:report
     return seconds
 
 
+def _why(broker: bq.Broker) -> float:
+    verdicts = []
+    seconds = timed(lambda: verdicts.append(broker.why("bull:fetch:fetch-3-4")))
+    assert verdicts[0].blockers[0].keys == ("bull:fetch:fetch-87-93",)
+    return seconds
+
+
 def _ten_thousand(bull: Driver) -> Iterator[Row]:
-    official = partial(_official, bull, bull.server.port)
-    scripted, piped, theirs = medians(
-        partial(_ours, bull.connect()), partial(_ours, bull.connect(bull.user())), official
+    broker, port = bull.connect(), bull.server.port
+    keys = list(broker.flow("bull:reports:report").jobs)
+    scripted, verdict, piped, floor, theirs = medians(
+        partial(_ours, broker),
+        partial(_why, broker),
+        partial(_ours, bull.connect(bull.user())),
+        partial(floors.on_redis, port, keys),
+        partial(_official, bull, port),
     )
-    yield faster("Load 10,000 jobs from BullMQ", scripted, theirs, 3)
-    yield faster("The same, as a user who may not run scripts", piped, theirs, None)
-    yield Row("Longest that one command of that load holds Redis", ms(_longest(bull)))
-    with proxy_to(bull.server.port) as proxy:
-        proxy.latency = 0.02
-        far = partial(_ours, bull.connect(f"redis://127.0.0.1:{proxy.port}"))
-        ours, theirs = medians(far, partial(_official, bull, proxy.port))
-    yield faster("The same load with 20 ms of added latency", ours, theirs, None)
+    yield faster("`why` on 10,000 BullMQ jobs, against Node's load", verdict, theirs, 20)
+    yield faster("Load 10,000 jobs from BullMQ, against Node's load", scripted, theirs, 10)
+    yield no_slower("That load, against the floor", scripted, floor, 1.3)
+    yield faster("The floor, against Node's load", floor, theirs, None)
+    yield faster("The load as a user who may not run scripts, against Node's", piped, theirs, None)
+    yield Row("Longest that one command of the load holds Redis", ms(_longest(bull)))
+    with proxy_to(port) as proxy:
+        proxy.latency = 0.05
+        (far,) = medians(partial(_ours, bull.connect(f"redis://127.0.0.1:{proxy.port}")))
+    yield Row("The load with 50 ms of added latency", ms(far))
 
 
 def _longest(bull: Driver) -> float:
@@ -75,37 +91,33 @@ def _longest(bull: Driver) -> float:
     return float(max(entry["duration"] for entry in bull.redis.slowlog_get(128)) / 1e6)
 
 
-def _beside_a_backlog(quiet: Driver) -> Iterator[Row]:
+def _beside_a_backlog(busy: Driver, quiet: Driver) -> Iterator[Row]:
     """No job has run, since it is a waiting job's state that costs a search of the backlog."""
-    quiet.reset()
-    with driven_bullmq() as busy:
-        busy.fill("fetch", 100_000)
-        loads: list[Callable[[], float]] = []
-        for bull in (busy, quiet):
-            bull.add(large_flow())
-            loads.append(partial(_ours, bull.connect()))
-        ours, alone, theirs = medians(*loads, partial(_official, quiet, quiet.server.port))
-        yield faster("Load 10,000 BullMQ jobs that are yet to run", alone, theirs, 3)
-        yield no_slower(
-            "The same with 100,000 other jobs waiting, and without", ours, alone, _NOISE
-        )
-        yield faster("That load, against Node's", ours, _official(busy, busy.server.port), 3)
+    busy.fill("fetch", 100_000)
+    for bull in (busy, quiet):
+        bull.add(large_flow())
+    beside, alone = medians(*[partial(_ours, bull.connect()) for bull in (busy, quiet)], runs=5)
+    work = "Load 10,000 jobs that are yet to run: beside 100,000 waiting jobs, against alone"
+    yield no_slower(work, beside, alone, _NOISE)
 
 
 def _long_chain(bull: Driver) -> Iterator[Row]:
     broker = bull.connect(writable=True)
     first = broker.add_chain([{"name": "step", "queueName": "steps"}] * 10_000).keys[0]
     with proxy_to(bull.server.port) as proxy:
-        proxy.latency = 0.02
+        proxy.latency = 0.05
         far = bull.connect(f"redis://127.0.0.1:{proxy.port}")
-        near_by, far_off = medians(*[partial(_ours, b, key=first) for b in (broker, far)], runs=3)
-    figure = f"{ms(near_by)}; {ms(far_off)} with 20 ms of added latency"
+        near_by, far_off = medians(*[partial(_ours, b, key=first) for b in (broker, far)])
+    figure = f"{ms(near_by)}; {ms(far_off)} with 50 ms of added latency"
     yield Row("Load a 10,000-step BullMQ chain from its first step", figure)
 
 
-def _hundred_thousand(bull: Driver) -> Iterator[Row]:
-    bull.add(large_flow(369, 270))
-    bull.drain("fetch", {"fetch-87-93": "ECONNRESET"}, {"rows": 1})
-    official = partial(_official, bull, bull.server.port, 100_000)
-    ours, theirs = medians(partial(_ours, bull.connect(), 100_000), official, runs=3)
-    yield faster("Load 100,000 jobs from BullMQ", ours, theirs, 3)
+def _hundred_thousand(large: Driver, small: Driver) -> Iterator[Row]:
+    large.add(large_flow(369, 270))
+    large.drain("fetch", {"fetch-87-93": "ECONNRESET"}, {"rows": 1})
+    large.drain("regions")
+    many, few = large.connect(), small.connect()
+    times = medians(partial(_why, many), partial(_why, few), runs=15)
+    yield no_slower("`why` on 100,000 jobs, against 10,000", *times, 3)
+    times = medians(partial(_ours, many, 100_000), partial(_ours, few))
+    yield no_slower("Load 100,000 jobs, against 10,000", *times, 12)

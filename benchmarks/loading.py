@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import httpx
 
 import bqflow_widget as bq
-from benchmarks.measuring import Row, at_most, faster, medians, ms, timed
+from benchmarks import floors
+from benchmarks.measuring import Row, at_most, faster, medians, ms, no_slower, timed
 from tests.support.bunqueue import chain, driven_bunqueue, node
 from tests.support.proxy import proxy_to
 
@@ -56,14 +57,12 @@ def requests_for(driver, job_id, size):
         return len(proxy.requests)
 
 
-def one_get_per_job(url, most=10_000):
+def one_get_per_job(url):
     def work():
         ids = ["report"]
         with httpx.Client(base_url=url) as client:
-            for number, job_id in enumerate(ids, 1):
+            for job_id in ids:
                 ids += client.get(f"/jobs/{job_id}").json()["job"]["childrenIds"]
-                if number == most:
-                    return
 
     return timed(work)
 
@@ -86,30 +85,47 @@ def kilobytes_per_job(url):
     return held / len(flow.jobs) / 1000
 
 
+def why(url):
+    def work():
+        with bq.connect(url) as broker:
+            assert broker.why(LEAF).blockers[0].keys == ("fetch-87-93",)
+
+    return timed(work)
+
+
 def large_flow_rows(driver):
     url, tcp = driver.url, driver.tcp
-    ours, theirs = medians(lambda: load(url, LEAF, 10_000), lambda: one_get_per_job(url))
-    yield faster("Load 10,000 jobs over HTTP, against one GET per job", ours, theirs, 8)
-    yield at_most("Requests for that load", requests_for(driver, LEAF, 10_000), 100, "requests")
-    ours, theirs = medians(
-        lambda: load(url, LEAF, 10_000, tcp=tcp), lambda: official_get_flow(driver, tcp)
+    ours, verdict, floor, theirs = medians(
+        lambda: load(url, LEAF, 10_000),
+        lambda: why(url),
+        lambda: floors.over_http(url),
+        lambda: one_get_per_job(url),
     )
-    yield faster("Load 10,000 jobs with `tcp=`, against the official `getFlow`", ours, theirs, 1.5)
+    yield faster("`why` on 10,000 jobs over HTTP, against one GET per job", verdict, theirs, 50)
+    yield faster("Load 10,000 jobs over HTTP, against one GET per job", ours, theirs, 15)
+    yield no_slower("That load, against the floor", ours, floor, 1.3)
+    yield faster("The floor, against one GET per job", floor, theirs, None)
+    yield at_most("Requests for that load", requests_for(driver, LEAF, 10_000), 30, "requests")
+    ours, floor, theirs = medians(
+        lambda: load(url, LEAF, 10_000, tcp=tcp),
+        lambda: floors.over_tcp(driver),
+        lambda: official_get_flow(driver, tcp),
+    )
+    yield faster("Load 10,000 jobs with `tcp=`, against the official `getFlow`", ours, theirs, 4)
+    yield no_slower("That load, against the floor", ours, floor, 1.3)
+    yield faster("The floor, against the official `getFlow`", floor, theirs, None)
     yield at_most("Memory for a job, beyond its payload", kilobytes_per_job(url), 5, "KB")
 
 
-def latency_rows(driver):
+def latency_row(driver):
     with proxy_to(driver.server.port) as http, proxy_to(driver.tcp) as tcp:
-        http.latency = tcp.latency = 0.020
-        over_http, over_tcp, sample = medians(
+        http.latency = tcp.latency = 0.050
+        over_http, over_tcp = medians(
             lambda: load(http.url, LEAF, 10_000),
             lambda: load(http.url, LEAF, 10_000, tcp=tcp.port),
-            lambda: one_get_per_job(http.url, most=200),
-            runs=3,
         )
     figure = f"{ms(over_http)} over HTTP, {ms(over_tcp)} with `tcp=`"
-    yield Row("Load 10,000 jobs with 20 ms of added latency", figure)
-    yield Row("One GET per job with that latency, for only the first 200 jobs", ms(sample))
+    return Row("Load 10,000 jobs with 50 ms of added latency", figure)
 
 
 def crowded_queue_rows(driver):
@@ -137,7 +153,7 @@ def measure():
     with on_sqlite() as driver:
         driver.stuck_large_flow()
         yield from large_flow_rows(driver)
-        yield from latency_rows(driver)
+        yield latency_row(driver)
     for rows in (crowded_queue_rows, chain_rows):
         with on_sqlite() as driver:
             yield from rows(driver)

@@ -3,10 +3,11 @@
 import gc
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
 from typing import NamedTuple
 
-RUNS = 5
+RUNS = 3
 
 
 class Row(NamedTuple):
@@ -31,8 +32,17 @@ def medians(*contenders: Callable[[], float], runs: int = RUNS) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def peak_bytes(work: Callable[[], object]) -> int:
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def ms(seconds: float) -> str:
-    return f"{seconds * 1000:,.0f} ms"
+    return f"{seconds * 1000:,.{1 if seconds < 0.01 else 0}f} ms"
 
 
 def faster(work: str, ours: float, theirs: float, least: float | None) -> Row:

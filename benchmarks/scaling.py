@@ -1,19 +1,18 @@
 """Each computation on ten times the jobs. Chains show that none is bound by the recursion limit."""
 
 import gc
-import tracemalloc
 from functools import partial
 
 from benchmarks import generated
-from benchmarks.measuring import Row, medians, ms, timed
+from benchmarks.measuring import Row, medians, ms, peak_bytes, timed
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.compare import compare
+from bqflow_widget.flow.diff.compare import Difference
 from bqflow_widget.flow.timing.critical_path import find_critical_path
 from bqflow_widget.view.folding import Folding
 from bqflow_widget.view.layout import lay_out
 
 MOST = 12
-RUNS = 15
+RUNS = 5
 # Linear work costs more for each job once the jobs outgrow the processor's caches.
 REFERENCE = "For reference, one dict of the jobs"
 
@@ -26,25 +25,16 @@ def computations(shape, size):
     """Each starts from the bare snapshot, and so pays for the indexes that it needs."""
     stuck, repaired, other = shape(size), shape(size, repaired=True), shape(size, run="-b")
     assert Analysis(stuck).verdict.status == "stuck"
-    assert len(compare(Analysis(repaired), Analysis(other)).matches) == len(stuck.jobs)
+    assert len(Difference(Analysis(repaired), Analysis(other)).matches) == len(stuck.jobs)
     return {
         REFERENCE: lambda: {key: job.state for key, job in stuck.jobs.items()},
         "Findings": lambda: Analysis(stuck).findings,
         "Verdict": lambda: Analysis(stuck).verdict,
         "Folding and layout": lambda: folded_and_laid_out(stuck),
         "Critical path": lambda: find_critical_path(Analysis(stuck)),
-        "Diff of one flow": lambda: compare(Analysis(stuck), Analysis(repaired)),
-        "Diff of two runs": lambda: compare(Analysis(repaired), Analysis(other)),
+        "Diff of one flow": lambda: Difference(Analysis(stuck), Analysis(repaired)),
+        "Diff of two runs": lambda: Difference(Analysis(repaired), Analysis(other)),
     }
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def rows(shape, size):

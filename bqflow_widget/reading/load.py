@@ -8,6 +8,7 @@ from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.prefetch import gc_less_often
 from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.traversal import Traversal
 
@@ -39,12 +40,16 @@ def cap_note(max_jobs: int) -> Finding:
     return Finding(code="cap", severity="warning", message=message)
 
 
+@gc_less_often()
 def load_from(
     start: Job, backend: Backend, reader: Reader, task: Task, traversal: Traversal
 ) -> Snapshot:
     max_jobs = traversal.max_jobs
     traversal.add_ancestors(start)
-    traversal.expand(reversed(list(traversal.jobs.values())))
+    # From the top first, so that the jobs of one depth are asked for together, and read in bulk.
+    *below, top = traversal.jobs.values()
+    traversal.expand([top])
+    traversal.expand(reversed(below))
     search = add_later_steps(traversal, reader)
     traversal.settle()
     notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))

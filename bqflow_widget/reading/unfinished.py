@@ -2,9 +2,10 @@
 
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import blocking_jobs
+from bqflow_widget.reading.capture import blocking_jobs, pending
 from bqflow_widget.reading.load import MAX_JOBS, load_flow, load_from
 from bqflow_widget.reading.traversal import Traversal
 
@@ -49,10 +50,25 @@ def _rests_on_finished_jobs(snapshot: Snapshot) -> bool:
         not set(job.depends_on) <= set(job.children) for job in jobs
     ):
         return True
+    blocking = blocking_jobs(snapshot)
+    if any(
+        map(_needs_their_times, movements(snapshot, snapshot.facts, pending(blocking)).values())
+    ):
+        return True
     hides_success = snapshot.source.rules.removal_hides_success
     return any(
         # Stranded; or gone, and judged by what became of its siblings.
         (job.state == BLOCKED and not job.pending_failure)
         or (job.state == "missing" and hides_success)
-        for job in blocking_jobs(snapshot)
+        for job in blocking
     )
+
+
+def _needs_their_times(queue: Movement) -> bool:
+    """Finished jobs show how long a job should take, and when a queue last moved."""
+    long = queue.patience * HUNG_AFTER_PATIENCES
+    if any(queue.now - run.started_at > long and not run.abandoned for run in queue.runs.values()):
+        return True
+    if queue.facts.workers == ():
+        return queue.is_busy and not queue.moved_within(queue.patience)
+    return queue.is_idle and not queue.facts.paused

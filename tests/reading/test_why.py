@@ -99,8 +99,31 @@ def test_it_equals_a_full_load_on_bullmq(bull, scripts):
     bull.redis.delete(*rng.sample(keys, 4))
     bull.on_queue("c", "pause")
     bull.idle_worker("a")
-    seen = compare(bull.connect(None if scripts else bull.user()), rng.sample(keys, 100))
+    seen = compare(
+        bull.connect(None if scripts else bull.user(f"{bullmq.READ_ONLY_RULES} +client|list")),
+        rng.sample(keys, 100),
+    )
     assert {"stuck", "failed", "paused"} <= seen.keys()
+
+
+def test_a_hung_job_is_told_by_its_finished_siblings(bull6):
+    bull6.add(bullmq.node("root", *[bullmq.node(f"part-{n}", name="part") for n in range(7)]))
+    bull6.drain(most=6)
+    hung = bull6.key(bull6.take())
+    for key in bull6.redis.hkeys("bull:q:root:processed"):
+        bull6.redis.hset(key, mapping={"processedOn": 1000, "finishedOn": 1010})
+    bull6.redis.hincrby(hung, "processedOn", -3_600_000)
+    assert compare(bull6.connect(), [hung]).keys() == {"stuck", "hung"}
+
+
+def test_an_old_parent_is_ready_only_since_its_last_child_ended(bull6):
+    bull6.add(bullmq.node("root", bullmq.node("child", queue="first"), timestamp=1000))
+    bull6.idle_worker()
+    bull6.drain("first")
+    broker = bull6.connect()
+    # A worker that has only just connected is given five seconds.
+    eventually(lambda: any(c["name"] and int(c["age"]) > 5 for c in bull6.redis.client_list()))
+    assert compare(broker, ["bull:q:root"]).keys() == {"running", "backlog"}
 
 
 @pytest.mark.parametrize("scripts", [True, False])

@@ -153,7 +153,8 @@ class Listings:
         """An offset at, or up to `slack` jobs before, the window's first job."""
         low, high = 0, size if window.first > -math.inf else 0
         while high - low > slack:
-            middle = (low + high) // 2
+            # The first look is near the front, where a page is cheap and a lone flow begins.
+            middle = (low + high) // 2 if low else slack
             page = self._requests.listing(queue, state, middle, 1)
             if page and page[0]["createdAt"] < window.first:
                 low = middle
