@@ -125,7 +125,9 @@ class Graph:
             )
         evidence = self._success_evidence[waiter.key]
         # Only a child leaves its result behind, and only if it returned one.
-        return evidence.held_by_others and (evidence.likely or gone.key not in evidence.children)
+        # A restart forgets the results of jobs that were removed.
+        likely = evidence.likely or gone.problem == "restart"
+        return evidence.held_by_others and (likely or gone.key not in evidence.children)
 
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""

@@ -3,6 +3,9 @@ import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
 const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
+/** The findings that qualify a verdict of "running", and so stand beside it. */
+const CAVEATS = ["no-worker-ahead", "presumed-done"];
+const MOST_CAVEATS = 2;
 const LAST_MINUTES = 10 * 60;
 /** Live reads the flow every few seconds, but its time-out may be long. */
 const SILENT_SECONDS = 15;
@@ -12,6 +15,11 @@ export function banner(kernel: Kernel): HTMLElement {
   const headline = h("div", { class: "bqf-headline", role: "status" });
   const doubt = h("div", "bqf-outdated");
   const remedy = h("div", "bqf-remedy");
+  const caveats = h("ul", "bqf-lines bqf-caveats");
+  const drawCaveats = onChange((lines: Line[]) => {
+    caveats.hidden = !lines.length;
+    redraw(caveats, ...lines.map((one) => line(kernel, one)));
+  });
   const counts = h("span");
   const expiry = h("span", "bqf-expiry");
   const causes = foldedLines(kernel, "bqf-causes", "explorer.flow.why().blockers");
@@ -20,7 +28,7 @@ export function banner(kernel: Kernel): HTMLElement {
     if (key) kernel.send("show", { key });
   });
   const tally = h("div", "bqf-tally", counts, expiry);
-  const words = h("div", "bqf-words", doubt, headline, remedy, tally, causes.element);
+  const words = h("div", "bqf-words", doubt, headline, remedy, caveats, tally, causes.element);
   const element = h("section", { "aria-label": "Verdict" }, status, words, show);
 
   const drawDoubt = () => {
@@ -62,6 +70,7 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(headline, state.headline);
     setText(remedy, state.remedy_has_button && kernel.get("framed") ? "" : state.remedy);
     setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
+    drawCaveats(state.findings.filter(({ code }) => CAVEATS.includes(code)).slice(0, MOST_CAVEATS));
     show.hidden = !state.blockers[0]?.key;
     const others = state.blockers.length - 1 + state.more_blockers;
     const title = `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`;

@@ -1,42 +1,32 @@
 """A connection to one Bunqueue broker."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import timedelta
-from functools import cached_property
 
 from bqflow_widget.brokers.bunqueue.events import BunqueueEvents
-from bqflow_widget.brokers.bunqueue.facts import FactFinder
+from bqflow_widget.brokers.bunqueue.facts import ACTIVE_LIFETIME
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.reader import BunqueueReader
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.settings import Settings, Storage
-from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Activity, Facts, Gap, Rules, Source
+from bqflow_widget.flow.snapshot import Rules, Source
 from bqflow_widget.protocols.task import Task
 
 _RULES = Rules(
     blocked_lifetime=timedelta(hours=1),
+    active_lifetime=ACTIVE_LIFETIME,
     can_resume=True,
+    workers_can_park=True,
     enforces_ttl=True,
     removal_hides_success=True,
     stall_uses_attempt=True,
     loses_jobs_by="removal",
     strands_jobs_by="lost-completion",
 )
-_POSTGRES_RULES = _RULES.model_copy(update={"blocked_lifetime": None, "can_detach_failed": True})
-
-
-class _ReaderOfActivity(BunqueueReader):
-    @cached_property
-    def _facts(self) -> FactFinder:
-        return FactFinder(self._requests, self._listings)
-
-    def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
-        return self._facts.gather(pending, later)
-
-    def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
-        return self._facts.activity(pending, patience, self.now())
+_POSTGRES_RULES = _RULES.model_copy(
+    update={"blocked_lifetime": None, "active_lifetime": None, "can_detach_failed": True}
+)
 
 
 class BunqueueBackend:
@@ -66,12 +56,8 @@ class BunqueueBackend:
         on_tcp = self._channel.budget.seconds_spent if self._channel else 0
         return self.http.budget.seconds_spent + on_tcp
 
-    def reader(
-        self, task: Task, *, payloads: bool = True, finished: bool = True
-    ) -> _ReaderOfActivity:
-        return _ReaderOfActivity(
-            self.http, self.requests(task), self.source.rules, payloads, finished
-        )
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BunqueueReader:
+        return BunqueueReader(self.http, self.requests(task), self.source.rules, payloads, finished)
 
     def requests(self, task: Task) -> Requests:
         return Requests(self.http, self._channel, task)

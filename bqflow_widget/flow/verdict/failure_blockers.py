@@ -1,8 +1,9 @@
 """Blockers that are jobs that failed, or that the broker has marked to fail."""
 
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import Job, Policy
 from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.error_groups import (
     error_group,
@@ -36,13 +37,21 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
             subject = f"{_several(jobs)} gave up on purpose"
         if suspect:
             subject += f", all on {suspect.words}"
+        if _is_orphan(trace, jobs[0]):
+            subject += ", and the parent is gone"
+        elif policy := _policy_not_in_force(jobs[0]):
+            subject += f", and {policy} is not in force"
         yield Blocker(
             cause="failed",
             keys=tuple(job.key for job in jobs),
             message=f"{subject}: {error}" if error else f"{subject}, with no reason recorded",
             detail=error,
             needs_person=True,
-            evidence=(*_history(group, jobs, suspect), *_evidence(trace, jobs, failed_above)),
+            evidence=(
+                *_history(group, jobs, suspect),
+                *_evidence(trace, jobs, failed_above),
+                *_slips(trace, jobs),
+            ),
             remedies=(
                 *_check_worker(suspect),
                 *_repair(trace, jobs, failed_above),
@@ -190,5 +199,34 @@ def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
     if len(jobs) == 1 and can_detach:
         text = f"Or detach {named(job)}, so that {named(waiter)} runs without its result."
         yield Remedy(text=text, action="remove_child_dependency", key=job.key, alternative=True)
-    if not job.policies:
+    if policy := _policy_not_in_force(job):
+        yield Remedy(
+            text=f"For {policy} to work next time, add the flow with a current BullMQ client, "
+            "which writes it into the child's parent record."
+        )
+    elif not job.policies:
         yield Remedy(text=_POLICY_HINT)
+
+
+def _slips(trace: Trace, jobs: Sequence[Job]) -> Iterator[str]:
+    job = jobs[0]
+    if policy := _policy_not_in_force(job):
+        yield (
+            f"It was given {policy}, but that is not in force: the policy is in its options, "
+            "and not in its parent record, where the broker looks."
+        )
+    if job.attempts == job.max_attempts == 1 and job.parent and not job.gave_up:
+        yield "It had one attempt. A queue's default job options do not reach the jobs of a flow."
+    if _is_orphan(trace, job):
+        yield "Its parent is gone. A retry runs this job again, but cannot bring the parent back."
+
+
+def _policy_not_in_force(job: Job) -> str | None:
+    given = (policy for policy in get_args(Policy) if job.options.get(policy))
+    return None if job.policies else next(given, None)
+
+
+def _is_orphan(trace: Trace, job: Job) -> bool:
+    top = [job, *trace.failed_above(job)][-1]
+    notes = trace.graph.snapshot.notes
+    return any(note.code == "root-gone" and top.key in note.keys for note in notes)

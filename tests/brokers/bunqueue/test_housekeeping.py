@@ -1,0 +1,118 @@
+"""The broker's sweeps and its recovery after a restart, against the verdict."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.bunqueue import RUNTIMES, driven_bunqueue, eventually, node
+from tests.support.outcomes import finding
+from tests.support.verdicts import causes
+
+# The broker sweeps five times a second, and its clock is behind by the minutes in a file.
+PRELOAD = """
+    import { readFileSync } from "node:fs";
+    const [now, every] = [Date.now, setInterval];
+    globalThis.setInterval = (work, ms) => every(work, ms === 10_000 ? 200 : ms);
+    const { MINUTES_FILE } = process.env;
+    if (MINUTES_FILE) Date.now = () => now() - 60_000 * Number(readFileSync(MINUTES_FILE, "utf8"));
+"""
+
+
+@contextmanager
+def sweeping(folder, version="2.9.5", flags=(), **env):
+    (folder / "preload.mjs").write_text(PRELOAD)
+    env["BUN_OPTIONS"] = f"--preload={folder / 'preload.mjs'}"
+    with driven_bunqueue(version, flags=flags, env=env) as driver:
+        yield driver
+
+
+def on_sqlite(folder):
+    return ["--data-path", str(folder / "jobs.db")]
+
+
+@pytest.mark.parametrize(("version", "tcp"), [("2.8.59", True), ("2.9.5", False)])
+def test_a_job_is_dropped_after_half_an_hour(tmp_path, connect, version, tcp):
+    clock = tmp_path / "minutes"
+
+    def set_back(minutes):
+        (tmp_path / "next").write_text(str(minutes))
+        (tmp_path / "next").replace(clock)
+
+    set_back(31)
+    with sweeping(tmp_path, version, on_sqlite(tmp_path), MINUTES_FILE=str(clock)) as driver:
+        driver.send("SetStallConfig", queue="q", config={"stallInterval": 86_400_000})
+        for name, minutes in (("old", 31), ("young", 25)):
+            set_back(minutes)
+            driver.push(node(f"{name}-parent", node(name, durable=True)))
+            driver.pull()
+        set_back(0)
+        driver.register_worker("q")
+        broker = connect(driver, tcp=tcp)
+
+        flow = broker.flow("young")
+        assert causes(flow.why()) == ("running", ["active"])
+        assert "the broker deletes young in 5 min" in flow.why().summary
+        assert "still active 30 min after it started" in flow.findings[0].message
+
+        eventually(lambda: not driver.attempt("GetProgress", id="old")["ok"])
+        flow = broker.flow("old")
+        assert flow.jobs["old"].state == "active"
+        assert causes(flow.why()) == ("stuck", ["lost"])
+        assert "dropped by the broker after running for 30 min" in flow.why().headline
+
+
+@pytest.mark.parametrize("version", RUNTIMES)
+def test_a_restart_does_not_make_a_removed_success_missing(tmp_path, connect, version):
+    with driven_bunqueue(version, flags=on_sqlite(tmp_path)) as driver:
+        for name in ("done", "cancelled"):
+            first = node(f"{name}-A", queue=name, removeOnComplete=True, durable=True)
+            driver.push(node(name, first, node(f"{name}-B"), queue="parents"))
+        driver.complete("done")
+        driver.send("Cancel", id="cancelled-A")
+    with driven_bunqueue(version, flags=on_sqlite(tmp_path)) as driver:
+        driver.register_worker("q")
+        running = driver.pull()
+        broker = connect(driver)
+        verdict = broker.flow("done").why()
+        assert verdict.status == "running"
+        assert [(w.code, w.keys) for w in verdict.warnings] == [("presumed-done", ("done-A",))]
+        assert broker.why("done").status == "running"
+        assert "submit" not in str(verdict)
+
+        driver.send("ACK", id=running, result=1)
+        driver.complete()
+        driver.until("done", "waiting")
+        assert causes(broker.flow("cancelled").why()) == ("stuck", ["missing"])
+
+
+def test_a_job_that_its_worker_parked_is_neither_stranded_nor_expiring(bunqueue, connect):
+    bunqueue.push(node("P"))
+    bunqueue.send("MoveToWaitingChildren", id=bunqueue.pull())
+    flow = connect(bunqueue).flow("P")
+    assert causes(flow.why()) == ("unknown", ["unknown"])
+    assert "moved to waiting-children by a worker" in flow.why().headline
+    assert (flow.why().expires_at, flow.findings) == (None, ())
+
+
+def test_a_parent_that_left_the_index_of_a_crowded_broker_is_found(tmp_path, connect):
+    with sweeping(tmp_path) as driver:
+        driver.push(node("G", node("P", node("A"), queue="parents"), queue="top"))
+        driver.register_worker("q", "parents", "top")
+        driver.fill("other", 100_001)
+        eventually(lambda: driver.state("P") == "unknown")
+        broker = connect(driver)
+        for start in "AP":
+            flow = broker.flow(start)
+            assert (flow.root.id, sorted(flow.jobs)) == ("G", ["A", "G", "P"])
+            assert causes(flow.why()) == ("running", ["backlog"])
+        assert [driver.complete(queue) for queue in ("q", "parents", "top")] == ["A", "P", "G"]
+
+
+def test_the_siblings_below_a_gone_parent_are_found(bunqueue, connect):
+    bunqueue.push(node("P", node("A"), node("B", queue="other")), node("Q", node("C")))
+    bunqueue.fail()
+    bunqueue.send("Cancel", id="P")
+    flow = connect(bunqueue).flow("A")
+    assert sorted(flow.jobs) == ["A", "B"]
+    assert sorted(finding(flow, "root-gone").keys) == ["A", "B"]
+    assert "cannot bring the parent back" in str(flow.why())

@@ -1,0 +1,33 @@
+"""The evidence of time, and the warning about a queue ahead, in real JupyterLab."""
+
+from playwright.sync_api import expect
+
+import bqflow_widget as bq
+from tests.support.bunqueue import node
+from tests.support.verdicts import verdict_with
+from tests.widget.looking import IMPORT
+
+
+def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, latest_bunqueue):
+    driver = latest_bunqueue
+    driver.fill("certificates", 8)
+    driver.drain("certificates")
+    driver.push(node("reload", node("legacy", queue="certificates", name="other"), queue="proxies"))
+    driver.register_worker("certificates", "proxie", name="renewer")
+    driver.pull("certificates")
+    source = f"{IMPORT}\nbq.explore(bq.connect({driver.url!r}), 'reload')"
+    with jupyter.notebook(source, size=(1280, 900)) as notebook:
+        verdict = notebook.explorer.get_by_role("region", name="Verdict")
+        expect(verdict).to_contain_text("RUNNING")
+        expect(verdict.locator(".bqf-caveats")).to_contain_text("No worker serves queue 'proxies'")
+
+    with bq.connect(driver.url, patience=0.05) as broker:
+        verdict_with("hung", broker, "reload")
+    with jupyter.notebook(
+        source.replace("'), ", "', patience=0.05), "), size=(1280, 900)
+    ) as notebook:
+        verdict = notebook.explorer.get_by_role("region", name="Verdict")
+        expect(verdict).to_contain_text("probably hung")
+        expect(verdict.locator(".bqf-caveats")).to_be_hidden()
+        inspector = notebook.explorer.get_by_role("region", name="Selected job")
+        expect(inspector).to_contain_text("It has reported no progress")
