@@ -13,7 +13,6 @@ from bqflow_widget.flow.job import BLOCKED, Job
 # Past 100,000 jobs, a sweep takes blocked ones out of the index, and they stay out as it shrinks.
 _CROWDED = 50_000
 _MOST_BLOCKED = 20_000
-_MOST_QUEUES = 200
 _FLOW_SPAN_MS = 2000
 
 
@@ -60,7 +59,7 @@ class Absences:
             pages = self._listings.scan(queue, BLOCKED, size, window, most=_MOST_BLOCKED)
             return [raw for page in (pages if size else ()) for raw in page if raw["id"] in wanted]
 
-        return {raw["id"]: raw for own in self._across(blocked, most=None) for raw in own}
+        return {raw["id"]: raw for own in self._across(blocked) for raw in own}
 
     def siblings(self, jobs: Mapping[str, Job]) -> list[Job]:
         """The other children of parents that are gone, to which no link leads any more."""
@@ -79,15 +78,15 @@ class Absences:
             pages = self._listings.within(queue, window, window)
             return [raw for page in pages for raw in page if raw.get("parentId") in parents]
 
-        found = [raw for own in self._across(children, _MOST_QUEUES) for raw in own]
+        found = [raw for own in self._across(children) for raw in own]
         return [self._parse(raw, raw["id"]) for raw in found if raw["id"] not in jobs]
 
-    def _across(self, work: Callable[[str], list[Raw]], most: int | None) -> Iterator[list[Raw]]:
+    def _across(self, work: Callable[[str], list[Raw]]) -> Iterator[list[Raw]]:
         try:
             queues = self._requests.queues()
         except FAILED_READ:
             return iter(())
-        return self._listings.across(work, queues[:most])
+        return self._listings.across(work, queues)
 
     def _is_from_before_restart(self, job: Job) -> bool:
         added = max(filter(None, [job.created_at, *(s.at for s in job.timeline[:1])]), default=None)
