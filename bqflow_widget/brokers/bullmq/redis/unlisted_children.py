@@ -50,6 +50,10 @@ class UnlistedChildren:
         if not (gone := gone - self._searched_below):
             return []
         self._searched_below |= gone
+        # If another job has taken a parent's id, those that name it are that job's children.
+        taken = self._caller.ask_each([("EXISTS", key) for key in sorted(gone)])
+        if not (gone := {key for key, n in zip(sorted(gone), taken, strict=True) if n != 1}):
+            return []
         keys, _ = find_members(self._caller, self._names, self._queues(jobs), _SIBLING_CANDIDATES)
         return self._children_of(gone, [key for key in keys if key not in jobs])
 
