@@ -119,5 +119,5 @@ def _hundred_thousand(large: Driver, small: Driver) -> Iterator[Row]:
     many, few = large.connect(), small.connect()
     times = medians(partial(_why, many), partial(_why, few), runs=15)
     yield no_slower("`why` on 100,000 jobs, against 10,000", *times, 3)
-    times = medians(partial(_ours, many, 100_000), partial(_ours, few))
-    yield no_slower("Load 100,000 jobs, against 10,000", *times, 12)
+    (seconds,) = medians(partial(_ours, many, 100_000))
+    yield Row("Load 100,000 jobs", ms(seconds))

@@ -29,10 +29,13 @@ def bare_snapshot(
     root: str = "",
 ) -> Snapshot:
     """With no facts or logs yet. An earlier `root` stays the root once it has succeeded."""
-    orphans = [job for job in jobs.values() if job.parent and _is_gone(jobs.get(job.parent))]
+    gone = {key for key, job in jobs.items() if job.state == "missing" and not job.succeeded}
+    orphans = [job for job in jobs.values() if job.parent in gone] if gone else []
     awaited = {key for job in jobs.values() for key in job.depends_on} if orphans else set()
     gone_parents = {job.parent for job in orphans} - awaited
-    kept = {key: job for key, job in jobs.items() if key not in gone_parents}
+    kept = dict(jobs)
+    for key in gone.intersection(gone_parents):
+        del kept[key]
     if root not in kept or kept[root].parent in kept or not kept[root].succeeded:
         root = choose_root(kept)
     top = kept[root].parent
@@ -70,10 +73,6 @@ def logs_of(
         with suppress(BrokerError, BrokerUnavailable, InvalidInput):
             logs[job.key] = known[job.key] if job.key in known else reader.logs(job.key)
     return logs
-
-
-def _is_gone(job: Job | None) -> bool:
-    return job is not None and job.state == "missing" and not job.succeeded
 
 
 def _root_gone(orphans: Sequence[Job]) -> list[Finding]:

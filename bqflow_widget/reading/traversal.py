@@ -53,7 +53,8 @@ class Traversal:
         while level:
             wanted: dict[str, Job | None] = {}
             for job in level:
-                wanted.update((key, job) for key in self.links(job) if key not in self.jobs)
+                if job.children or job.depends_on or job.parent not in self.jobs:
+                    wanted.update((key, job) for key in self.links(job) if key not in self.jobs)
             if len(wanted) > self._room():
                 self.capped = True
                 wanted = dict(list(wanted.items())[: self._room()])
@@ -206,7 +207,7 @@ def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
             yield frozenset((link.parent.key, link.child.key))
     gone = {key for key, job in jobs.items() if job.state == "missing"}
     for key, job in jobs.items():
-        if job.parent in gone and job.state in UNFINISHED:
+        if gone and job.parent in gone and job.state in UNFINISHED:
             yield frozenset((key,))  # It may have finished, and its parent after it.
         if not job.depends_on and job.state != BLOCKED:
             continue

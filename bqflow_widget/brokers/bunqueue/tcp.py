@@ -5,7 +5,6 @@ import socket
 import ssl
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +24,8 @@ FRAME_SIZE = "__bytes"
 class _Call:
     ids: list[str]
     frames: bytes
+    is_over: bool = False
+    replies: list[Reply] | None = None
 
 
 class NotSent(BrokerUnavailable):
@@ -47,10 +48,10 @@ class Tcp:
         self.on_frame: Callable[[bytearray], None] = lambda body: None
         """Sees each reply before it is decoded, which loses JavaScript's types."""
         self._timeout = settings.timeout
-        self._lock = threading.Lock()
+        self._turn = threading.Condition()
         self._numbers = itertools.count()
-        self._unsent: deque[_Call] = deque()
-        self._replies: dict[str, Reply] = {}
+        self._unsent: list[_Call] = []
+        self._in_flight: list[_Call] = []
         self._buffer = bytearray()
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
@@ -80,19 +81,23 @@ class Tcp:
             for command, request in zip(commands, ids, strict=True)
         )
         call = _Call(ids, sent)
+        batch: list[_Call] = []
         try:
-            self._unsent.append(call)
-            with self._lock:
-                if call in self._unsent.copy():
+            with self._turn:
+                self._unsent.append(call)
+                self._turn.wait_for(lambda: call.is_over or not self._in_flight)
+                if not call.is_over:
                     if self.closed:
                         raise NotSent(f"The TCP connection to {self.address} is closed.")
-                    self._send_all()
-                if not all(request in self._replies for request in ids):
-                    raise BrokerUnavailable(f"The TCP connection to {self.address} was lost.")
-                return [self._replies.pop(request) for request in ids]
+                    batch = self._in_flight = self._unsent
+                    self._unsent = []
+            if batch:
+                self._exchange(batch)
         finally:
-            with suppress(ValueError):  # A call that was interrupted must not be sent later.
-                self._unsent.remove(call)
+            self._end_turn(call, batch)
+        if call.replies is None:
+            raise BrokerUnavailable(f"The TCP connection to {self.address} was lost.")
+        return call.replies
 
     def close(self) -> None:
         self.closed = True
@@ -100,14 +105,24 @@ class Tcp:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
         self._socket.close()
 
-    def _send_all(self) -> None:
+    def _exchange(self, batch: list[_Call]) -> None:
         with self._closing_on_fault():
-            calls = [self._unsent.popleft() for _ in range(len(self._unsent))]
             deadline = time.monotonic() + self._timeout
             self._socket.settimeout(self._timeout)
-            self._socket.sendall(b"".join(call.frames for call in calls))
-            awaited = {request for call in calls for request in call.ids}
-            self._replies.update(self._collect(awaited, deadline))
+            self._socket.sendall(b"".join(call.frames for call in batch))
+            replies = self._collect({request for call in batch for request in call.ids}, deadline)
+        for call in batch:
+            call.replies = [replies[request] for request in call.ids]
+
+    def _end_turn(self, own: _Call, batch: list[_Call]) -> None:
+        with self._turn:
+            if own in self._unsent:  # A call that was interrupted must not be sent later.
+                self._unsent.remove(own)
+            if batch:
+                for call in batch:
+                    call.is_over = True
+                self._in_flight = []
+                self._turn.notify_all()
 
     def _connect(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> socket.socket:
         try:

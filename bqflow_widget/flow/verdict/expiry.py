@@ -43,7 +43,8 @@ def expiring(snapshot: Snapshot) -> list[tuple[datetime, str]]:
     """The jobs that will be deleted, the first to go first."""
     if snapshot.source.rules.blocked_lifetime is None:
         return []
-    times = ((expires_at(job, snapshot), key) for key, job in snapshot.jobs.items())
+    unfinished = [job for job in snapshot.jobs.values() if job.state != "completed"]
+    times = ((expires_at(job, snapshot), job.key) for job in unfinished)
     return sorted(
         ((moment, key) for moment, key in times if moment),
         key=lambda entry: (entry[0], entry[1] != snapshot.root, entry[1]),
