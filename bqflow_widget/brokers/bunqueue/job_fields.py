@@ -10,7 +10,7 @@ _OPTIONS = """
 _OTHERS = """
     attempts childrenCompleted childrenIds completedAt createdAt data dependsOn failedReason id
     lastHeartbeat name parentId progress progressMessage queue returnvalue runAt stacktrace
-    stallCount startedAt state timeline
+    stallCount startedAt state timeline _state
 """
 KNOWN_OPTIONS = frozenset(_OPTIONS.split())
 KNOWN_FIELDS = KNOWN_OPTIONS.union(_OTHERS.split())
