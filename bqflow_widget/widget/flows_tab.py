@@ -1,15 +1,18 @@
-"""The Flows tab: scans the broker when it is first shown, and filters what it found."""
+"""The Flows tab: scans the broker while it is shown, and filters what it found."""
 
+import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
+from bqflow_widget.errors import Cancelled
 from bqflow_widget.flow.summary import FlowSummary
-from bqflow_widget.flow.wording import count, one_line, span, tally
+from bqflow_widget.flow.wording import count, one_line, tally
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.screen import Screen
@@ -17,6 +20,11 @@ from bqflow_widget.widget.session import Session
 
 FIRST_ROWS, MORE_ROWS = 5, 50
 _MOST_GROUPS = 50
+RESCAN_SECONDS = 60.0
+_REST_PER_SCAN = 20
+"""A slow scan is repeated only after so many times its length, to spare the broker."""
+_FAILURES = ("failed", "will-fail")
+_CAUSE_WORDS = {"failed": "a job failed", "will-fail": "a job will fail"}
 
 
 class FlowsTab(traitlets.HasTraits):
@@ -28,34 +36,53 @@ class FlowsTab(traitlets.HasTraits):
         self.scanner = session.runner()
         self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
         self._scanned_at: float | None = None
-        self._pages: Counter[int] = Counter()
+        self._pages: Counter[tuple[object, ...]] = Counter()
+        self._groups: Sequence[FlowGroup] = ()
+        self._due, self._writes_seen = 0.0, 0
         screen.commands(
             scan=self.scan,
-            cancel_scan=self.scanner.cancel,
+            rescan=self._scan_if_due,
+            cancel_scan=self._cancel,
             filter=self._filter,
+            clear_filters=self._clear_filters,
             more_flows=self._more,
             open_flow=self._open,
         )
         self.scanner.watch_status(lambda work: screen.show(scan=work))
-        session.observe(self._scan_if_new, "tool")
+        session.observe(self._entered, "tool")
 
     def scan(self) -> None:
+        started = time.monotonic()
+        self._due, self._writes_seen = started + RESCAN_SECONDS, len(self._broker.record)
         self.scanner.start(
             "Scanning",
             lambda progress, cancel: self._broker.flows(progress=progress, cancel=cancel),
-            self._scanned,
+            lambda found: self._scanned(found, time.monotonic() - started),
         )
+
+    def _cancel(self) -> None:
+        self.scanner.cancel()
+        self._due = math.inf
+        if self.found is None:
+            self.scanner.error = Cancelled("The scan was cancelled before it had listed any flow.")
 
     def _open(self, root: str) -> None:
         self._session.open(root)
 
-    def _scan_if_new(self, _: object) -> None:
-        if self._session.tool == "flows" and self.found is None and not self.scanner.busy:
+    def _entered(self, _: object) -> None:
+        if self.found is None or self._due == math.inf:
+            self._due = 0
+        self._scan_if_due()
+
+    def _scan_if_due(self) -> None:
+        """The browser asks while the list can be seen, so one that nobody looks at rests."""
+        is_due = time.monotonic() >= self._due or len(self._broker.record) > self._writes_seen
+        if is_due and self._session.tool == "flows" and not self.scanner.busy:
             self.scan()
 
-    def _scanned(self, found: FlowList) -> None:
+    def _scanned(self, found: FlowList, seconds: float) -> None:
         self.found, self._scanned_at = found, time.time()
-        self._pages.clear()
+        self._due += _REST_PER_SCAN * seconds
         self._list()
 
     def _filter(self, field: messages.Filter, value: str) -> None:
@@ -63,8 +90,12 @@ class FlowsTab(traitlets.HasTraits):
         self._pages.clear()
         self._list()
 
+    def _clear_filters(self) -> None:
+        self._filters = dict.fromkeys(self._filters, "")
+        self._list()
+
     def _more(self, group: int) -> None:
-        self._pages[group] += 1
+        self._pages.update(_reason(one) for one in self._groups[group : group + 1])
         self._list()
 
     def _list(self) -> None:
@@ -72,7 +103,12 @@ class FlowsTab(traitlets.HasTraits):
         if found is None:
             return
         shown = found.filter(**self._criteria())
-        groups = shown.groups
+        if self._filters["status"] == "failed":
+            failed = (one for one in shown if one.status == "failed" or one.cause in _FAILURES)
+            shown = FlowList(failed, shown.coverage)
+        groups = self._groups = shown.groups
+        # The chosen queue stays on offer when its last flow has gone.
+        queues = {queue for flow in found for queue in flow.queues} | {self._filters["queue"]}
         notes = [one_line(note.message, 600) for note in shown.notes]
         if rest := groups[_MOST_GROUPS:]:
             notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
@@ -80,36 +116,41 @@ class FlowsTab(traitlets.HasTraits):
             "summary": _summary(shown, found),
             "scanned_at": self._scanned_at,
             "notes": notes,
-            "queues": sorted({queue for flow in found for queue in flow.queues}),
+            "queues": sorted(queues - {""}),
             "filters": dict(self._filters),
-            "groups": [self._group(*group) for group in enumerate(groups[:_MOST_GROUPS])],
+            "groups": [self._group(group) for group in groups[:_MOST_GROUPS]],
         }
         self._screen.show(flows=flows)
 
     def _criteria(self) -> dict[str, Any]:
         """A positive age means older than that many seconds, and a negative one newer."""
         filters = self._filters
-        age = int(filters["age"] or 0)
+        age, status = int(filters["age"] or 0), filters["status"]
         # While it is being typed, a name may be nothing but a space or a quote.
         name = filters["name"].strip()[:200] if any(map(str.isalnum, filters["name"])) else None
         return {
-            "status": filters["status"] or None,
+            "status": ["failed", "stuck"] if status == "failed" else status or None,
             "queue": filters["queue"] or None,
             "name": name,
             "older_than": age if age > 0 else None,
             "newer_than": -age if age < 0 else None,
         }
 
-    def _group(self, number: int, group: FlowGroup) -> messages.FlowGroup:
-        most = FIRST_ROWS + MORE_ROWS * self._pages[number]
+    def _group(self, group: FlowGroup) -> messages.FlowGroup:
+        most = FIRST_ROWS + MORE_ROWS * self._pages[_reason(group)]
+        cause = _CAUSE_WORDS.get(group.cause or "", group.cause)
         return {
             "status": group.status,
             "tone": STATUSES[group.status],
-            "title": one_line(": ".join(filter(None, [group.cause, group.detail]))),
+            "title": one_line(": ".join(filter(None, [cause, group.detail]))),
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),
         }
+
+
+def _reason(group: FlowGroup) -> tuple[object, ...]:
+    return group.status, group.cause, group.detail
 
 
 def _summary(shown: FlowList, found: FlowList) -> str:
@@ -120,10 +161,12 @@ def _summary(shown: FlowList, found: FlowList) -> str:
 
 
 def _row(flow: FlowSummary) -> messages.FlowRow:
-    age, time_left = ("" if time is None else span(time) for time in (flow.age, flow.time_left))
     return {
         "root": flow.root,
         "name": one_line(flow.name, 60),
         "id": one_line(flow.root, 60) if flow.root != flow.name else "",
-        "cells": [one_line(flow.queue, 60), age, tally(flow.counts), time_left],
+        "queue": one_line(flow.queue, 60),
+        "jobs": tally(flow.counts),
+        "age": None if flow.age is None else flow.age.total_seconds(),
+        "time_left": None if flow.time_left is None else flow.time_left.total_seconds(),
     }

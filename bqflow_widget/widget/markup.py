@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -40,6 +41,12 @@ def note(*content: object, kind: Literal["info", "ok", "warning", "error"] = "in
 
 def error(problem: BaseException) -> Markup:
     return note(explain(problem), kind="error")
+
+
+def time_of(moment: datetime | None) -> Markup:
+    """Follows a sentence that will still be on screen when it is old."""
+    words = moment.astimezone(UTC).strftime("%H:%M:%S\xa0UTC") if moment else ""
+    return Markup(" ") + tag("span", words, classes="bqf-age")
 
 
 def busy(words: str) -> Markup:

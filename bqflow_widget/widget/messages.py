@@ -161,7 +161,10 @@ class FlowRow(TypedDict):
     root: str
     name: str
     id: str
-    cells: list[str]  # Queue, age, jobs and time left.
+    queue: str
+    jobs: str
+    age: float | None  # In seconds, at the time of the scan.
+    time_left: float | None
 
 
 class FlowGroup(TypedDict):

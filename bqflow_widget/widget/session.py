@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import traitlets
@@ -30,6 +31,14 @@ class Outdated(NamedTuple):
 GONE = Outdated("This flow is no longer on the broker.", gone=True)
 
 
+@dataclass(eq=False)
+class Proposal:
+    """A job for the Create tab to start from."""
+
+    text: str
+    note: str
+
+
 class Session(Observable):
     """Controllers react to a change as a part of it, under `lock`, so they must never block.
 
@@ -44,6 +53,7 @@ class Session(Observable):
     )
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     outdated = traitlets.Instance(Outdated, allow_none=True)
+    proposal = traitlets.Instance(Proposal, allow_none=True)
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
     loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
@@ -83,6 +93,10 @@ class Session(Observable):
         """The selected job."""
         with self.lock:
             return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
+
+    @property
+    def is_gone(self) -> bool:
+        return bool(self.outdated and self.outdated.gone)
 
     def offers(self, tool: Tool) -> bool:
         """A recording has no tool that needs a broker."""
@@ -137,6 +151,10 @@ class Session(Observable):
         if not self.live:
             self.live = self._live_until_done = True
 
+    def propose(self, proposal: Proposal) -> None:
+        with self.lock, self.hold_trait_notifications():
+            self.proposal, self.tool = proposal, "create"
+
     def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
         """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
         analysis = analysis_of(flow)
@@ -173,7 +191,7 @@ class Session(Observable):
             elif self.outdated and not why and self.error == self._outage_error:
                 self.error = ""
             self.outdated = why
-            if why and why.gone and self._live_until_done:
+            if self.is_gone and self._live_until_done:
                 self.live = False
 
     @property

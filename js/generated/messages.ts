@@ -208,7 +208,10 @@ export interface FlowRow {
   root: string;
   name: string;
   id: string;
-  cells: Array<string>;
+  queue: string;
+  jobs: string;
+  age: number | null;
+  time_left: number | null;
 }
 
 export interface FlowGroup {
@@ -272,6 +275,7 @@ export interface Commands {
   back: [];
   cancel: [];
   cancel_scan: [];
+  clear_filters: [];
   dismiss: [];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
   find: [{ request: string; text: string; start: number; group?: string | null }];
@@ -285,6 +289,7 @@ export interface Commands {
   open_flow: [{ root: string }];
   open_group: [{ node_id: string }];
   refresh: [];
+  rescan: [];
   scan: [];
   select: [{ key: string }];
   show: [{ key: string }];

@@ -8,7 +8,12 @@ import { progress } from "./toolbar";
 type Filter = keyof Flows["filters"];
 type Choice = [value: string, label: string];
 
-const STATUSES = ["failed", "stuck", "unknown", "running", "done"];
+const RESCAN_CHECK_TICKS = 10;
+const STATUSES: Choice[] = [
+  ["", "Any status"],
+  ["failed", "failed, or a job failed"],
+  ...["stuck", "unknown", "running", "done"].map((word): Choice => [word, word]),
+];
 const AGES: Choice[] = [
   ["", "Any age"],
   ["-300", "Newer than 5 min"],
@@ -25,7 +30,7 @@ export function flows(kernel: Kernel): HTMLElement {
   const status = h("select", { "aria-label": "Status" });
   const queue = h("select", { "aria-label": "Queue" });
   const age = h("select", { "aria-label": "Age" });
-  offer(status, [["", "Any status"], ...STATUSES.map((word): Choice => [word, word])]);
+  offer(status, STATUSES);
   offer(age, AGES);
   const fields = Object.entries({ name, status, queue, age }) as [
     Filter,
@@ -38,12 +43,30 @@ export function flows(kernel: Kernel): HTMLElement {
   const work = progress(() => kernel.send("cancel_scan"));
   const summary = h("span", { class: "bqf-muted", role: "status" });
   const scanned = h("span", "bqf-age");
+  const clear = button("Clear filters", () => kernel.send("clear_filters"), "bqf-link");
+  const results = h("div", "bqf-results");
   const drawAge = () => {
     const at = kernel.get("flows")?.scanned_at;
     setText(scanned, at ? `scanned ${spanWords(kernel.now() - at)} ago` : "");
+    const passed = at ? kernel.now() - at : 0;
+    for (const cell of results.querySelectorAll<HTMLElement>("[data-age]")) {
+      setText(cell, spanWords(Number(cell.dataset.age) + passed));
+    }
+    for (const cell of results.querySelectorAll<HTMLElement>("[data-left]")) {
+      const left = Number(cell.dataset.left) - passed;
+      setText(cell, left > 0 ? `${spanWords(left)} left` : "past its time");
+    }
   };
-  kernel.everySecond(drawAge);
-  const results = h("div", "bqf-results");
+  let ticks = 0;
+  kernel.everySecond(() => {
+    drawAge();
+    // Not while a row is about to be chosen, since a new list may have another in its place.
+    const isInUse = results.matches(":hover, :focus-within");
+    const isSeen = !document.hidden && results.checkVisibility();
+    if (++ticks % RESCAN_CHECK_TICKS === 0 && isSeen && !isInUse && !kernel.isSilent()) {
+      kernel.send("rescan");
+    }
+  });
 
   const drawQueues = onChange((queues: string[]) =>
     offer(queue, [["", "Any queue"], ...queues.map((one): Choice => [one, one])]),
@@ -59,18 +82,21 @@ export function flows(kernel: Kernel): HTMLElement {
   kernel.watch(["flows", "scan"], () => {
     const [state, scanning] = [kernel.get("flows"), kernel.get("scan")];
     if (!scanning) return;
+    const chosen = queue.value;
     drawQueues(state?.queues ?? []);
+    queue.value = chosen;
     for (const [field, control] of fields) {
       if (state && !control.matches(":focus")) control.value = state.filters[field];
     }
     scan.hidden = scanned.hidden = summary.hidden = Boolean(scanning.label);
     work.draw(scanning);
-    drawAge();
+    clear.hidden = !Object.values(state?.filters ?? {}).some(Boolean);
     setText(summary, state?.summary ?? "");
     drawResults([state?.groups ?? [], state?.notes ?? [], scanning.error]);
+    drawAge();
   });
   const filters = h("div", "bqf-filters", name, status, queue, age);
-  filters.append(scan, scanned, work.element, summary);
+  filters.append(scan, scanned, work.element, summary, clear);
   return h("section", { class: "bqf-flows", "aria-label": "Flows" }, filters, results);
 }
 
@@ -105,7 +131,10 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
 function flowRow(kernel: Kernel, row: FlowRow): HTMLElement {
   const link = h("button", { type: "button", class: "bqf-link" }, row.name);
   const name = h("span", {}, link, h("span", "bqf-hint", row.id));
-  const element = h("tr", "bqf-flow", ...[name, ...row.cells].map((cell) => h("td", {}, cell)));
+  const clock = (kind: string, seconds: number | null) =>
+    seconds !== null && h("span", { [`data-${kind}`]: String(seconds) });
+  const cells = [name, row.queue, clock("age", row.age), row.jobs, clock("left", row.time_left)];
+  const element = h("tr", "bqf-flow", ...cells.map((cell) => h("td", {}, cell)));
   element.addEventListener("click", () => kernel.send("open_flow", { root: row.root }));
   return element;
 }

@@ -78,3 +78,51 @@ def test_the_graph_keeps_still_and_live_is_on_the_first_screen(jupyter, driver):
         assert_selected(explorer, "order-charge")
         expect(box).to_have_value("half an id")
         assert notebook.errors == []
+
+
+def test_what_a_click_opens_is_in_view_and_has_the_focus(jupyter, driver):
+    for number in range(8):
+        stuck_order(driver, f"low{number}", f"{'ABCDEFGH'[number] * 5} broke")
+    with jupyter.notebook(opening(driver, "order"), "1", size=SMALL_LAPTOP) as notebook:
+        page, explorer = notebook.page, notebook.explorer
+        explorer.get_by_role("tab", name="Job methods").click()
+        button = explorer.get_by_role("button", name="Remove deduplication key…")
+        button.evaluate("(button) => button.scrollIntoView({block: 'center'})")
+        place = button.bounding_box()
+        button.click()
+        confirm = explorer.get_by_role("button", name="Yes, remove deduplication key")
+        preview = explorer.locator(".bqf-side .bqf-card:visible")
+        assert_in_window(confirm)
+        assert_in_window(preview)
+        expect(preview).to_be_focused()
+        assert button.bounding_box() == place
+        preview.get_by_role("button", name="Cancel").click()
+        expect(button).to_be_focused()
+
+        explorer.get_by_role("button", name="Add log line…").click()
+        expect(explorer.get_by_role("textbox", name="Line")).to_be_focused()
+        page.keyboard.type("dd once")
+        explorer.get_by_role("button", name="Apply").dblclick()
+        outcome = explorer.locator(".bqf-side .bqf-outcome")
+        expect(outcome).to_contain_text("Added a log line")
+        assert_in_window(outcome)
+        expect(outcome).to_be_focused()
+        page.keyboard.type("dd")
+        assert notebook.value("[entry.action for entry in broker.record]") == ["log"]
+        expect(page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)
+
+        explorer.get_by_role("tab", name="Flows").click()
+        age = explorer.locator("[data-age]").first
+        expect(age).not_to_have_text(age.inner_text())
+        explorer.locator(".bqf-flow").last.evaluate("(row) => row.scrollIntoView()")
+        explorer.get_by_role("button", name="low7").click()
+        verdict = explorer.get_by_role("region", name="Verdict")
+        expect(verdict).to_contain_text("low7")
+        assert_in_window(verdict)
+        expect(verdict).to_be_focused()
+
+        explorer.get_by_role("tab", name="Flows").click()
+        page.set_viewport_size({"width": 480, "height": 800})
+        fits = "(list) => list.clientWidth < 480 && list.scrollWidth <= list.clientWidth"
+        eventually(lambda: explorer.locator(".bqf-results").evaluate(fits))
+        assert notebook.errors == []

@@ -1,6 +1,8 @@
 """The Create tab's state: a text for each method, its review, and what came of sending it."""
 
 import threading
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import traitlets
 
@@ -14,9 +16,16 @@ from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.widget.create.review import Accepted, Rejected, review
 from bqflow_widget.widget.runner import Observable, explain
-from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.session import Proposal, Session
 
 _TYPING_PAUSE = 0.25
+_NOTHING_ADDED = ActionRefused | InvalidInput | BrokerUnavailable | AuthError
+
+
+class _Sending(NamedTuple):
+    text: str
+    at: datetime
+    outcome: Created | Exception | None = None
 
 
 class Draft(Observable):
@@ -25,12 +34,14 @@ class Draft(Observable):
     review = traitlets.Any(None, help="Accepted or Rejected; None while the text is checked.")
     sent = traitlets.Bool(False, help="So that a second click does not add the text twice.")
     outcome = traitlets.Any(None, help="Created, or the error.")
+    note = traitlets.Unicode(help="What to check in a text that was filled in.")
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__()
         self._broker = broker
         self.checker, self.writer = session.runner(), session.runner()
         self._texts = {name: as_json(template.document) for name, template in TEMPLATES.items()}
+        self._sendings: dict[Method, _Sending] = {}
         self.choose(next(iter(TEMPLATES)))
 
     @property
@@ -39,8 +50,20 @@ class Draft(Observable):
         return ready and not self.sent and not self.writer.busy
 
     def choose(self, method: Method) -> None:
-        self.method = method
+        self.method, self.note = method, ""
         self.edit(self._texts[method], pause=0)
+
+    def propose(self, proposal: Proposal) -> None:
+        """Undoing the reset brings back what was typed before."""
+        self.method, typed = "add", self._texts["add"]
+        self.edit(proposal.text, pause=0)
+        self.note = proposal.note
+        if typed not in (proposal.text, as_json(TEMPLATES["add"].document)):
+            self.before_reset = typed
+
+    @property
+    def sent_at(self) -> datetime | None:
+        return self._sendings[self.method].at if self.method in self._sendings else None
 
     def edit(self, text: str, pause: float = _TYPING_PAUSE) -> None:
         """The pause also lets keystrokes that queued behind a busy kernel overtake a click."""
@@ -51,7 +74,8 @@ class Draft(Observable):
             return review(self._broker, method, text)
 
         self.text = self._texts[method] = text
-        self.review, self.before_reset, self.sent = None, None, False
+        self.review, self.before_reset = None, None
+        self._show_sending()
         self.checker.start(
             "Checking",
             check,
@@ -67,19 +91,30 @@ class Draft(Observable):
         """To the template. A second reset undoes the first."""
         typed, undone = self.text, self.before_reset
         self.edit(as_json(TEMPLATES[self.method].document) if undone is None else undone, pause=0)
-        self.before_reset = typed if undone is None else None
+        self.before_reset, self.note = typed if undone is None else None, ""
 
     def create(self) -> None:
         if self.can_create:
             accepted, add = self.review, getattr(self._broker, self.method)
-            self.sent, self.outcome = True, None
+            method, sending = self.method, _Sending(self.text, datetime.now(UTC))
+
+            def note(outcome: Created | Exception | None) -> None:
+                self._sendings[method] = sending._replace(outcome=outcome)
+                self._show_sending()
+
+            note(None)
             label = f"Creating {count(accepted.jobs, 'job')}"
-            self.writer.start(label, lambda *_: add(*accepted.arguments), self._ended, self._ended)
+            self.writer.start(label, lambda *_: add(*accepted.arguments), note, note)
 
     def prepare_another(self) -> None:
-        self.sent, self.outcome = False, None
+        self._sendings.pop(self.method, None)
+        self._show_sending()
 
-    def _ended(self, outcome: Created | Exception) -> None:
-        if isinstance(outcome, ActionRefused | InvalidInput | BrokerUnavailable | AuthError):
-            self.sent = False  # Nothing was added, so it may be tried again.
-        self.outcome = outcome
+    def _show_sending(self) -> None:
+        """Each method keeps its own. A refusal holds only for the text that was refused."""
+        sending = self._sendings.get(self.method)
+        is_same = sending is not None and sending.text == self.text
+        outcome = sending.outcome if sending else None
+        was_refused = isinstance(outcome, _NOTHING_ADDED)
+        self.sent = is_same and not was_refused
+        self.outcome = None if was_refused and not is_same else outcome

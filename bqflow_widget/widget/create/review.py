@@ -1,6 +1,7 @@
 """What the Create tab says about a text, and about what the broker made of it."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
@@ -47,13 +48,15 @@ def review(broker: Broker, method: Method, text: str) -> Accepted | Rejected:
     return Accepted(arguments, len(plan), _preview(plan), _python(method, arguments))
 
 
-def result_html(created: Created) -> Markup:
+def result_html(created: Created, at: datetime | None) -> Markup:
     rows = [(job.name, job.queue, job.key) for job in created.jobs[:_ROWS_SHOWN]]
     rest = len(created.jobs) - len(rows)
     return Markup().join(
         [
             markup.note(
-                f"Created {count(len(created.jobs), 'job')} with {created.method}.", kind="ok"
+                f"Created {count(len(created.jobs), 'job')} with {created.method}.",
+                markup.time_of(at),
+                kind="ok",
             ),
             *[markup.note(note, kind="warning") for note in created.notes],
             markup.table(["Name", "Queue", "Key"], rows),

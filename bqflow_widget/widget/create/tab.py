@@ -30,7 +30,7 @@ class CreateTab(Form):
         self.method.layout.width = self.show_python.layout.width = "auto"
         self.editor = JsonEditor(value=draft.text)
         self.explanation, self.problem, self.preview = (ipywidgets.HTML() for _ in range(3))
-        self.python, self.result = ipywidgets.HTML(), ipywidgets.HTML()
+        self.python, self.result, self.note = (ipywidgets.HTML() for _ in range(3))
         self.roots = ipywidgets.Dropdown(tooltip="The flow to open")
         self.go_to_problem = self.button("Go to the line", self.editor.go_to_fault)
         self.create = self.button("Create", draft.create, button_style="primary")
@@ -42,19 +42,27 @@ class CreateTab(Form):
         columns = ipywidgets.HBox([stack(self.editor), stack(self._problem_row, self.preview)])
         self.children = [
             row(self.method, self.explanation),
+            self.note,
             columns.add_class("bqf-columns"),
             row(self.create, self.reset, self.show_python),
             ipywidgets.HTML("" if broker.writable else markup.note(READ_ONLY)),
             runner_status(draft.writer, can_cancel=False),
-            self._outcome.add_class("bqf-card"),
+            self._outcome.add_class("bqf-card").add_class("bqf-opens"),
             self.python,
         ]
         self.editor.observe(self.handler(self._edited), ["value", "too_long"])
         self.method.observe(self.handler(self._choose), "value")
         self.show_python.observe(self.handler(self._draw), "value")
         draft.watch(["outcome"], self._draw_outcome)
-        draft.watch(["review", "sent", "before_reset"], self._draw)
+        draft.watch(["review", "sent", "before_reset", "note"], self._draw)
         draft.writer.watch(["label"], self._draw)
+        session.watch(["proposal"], self._take_proposal)
+
+    def _take_proposal(self) -> None:
+        if proposal := self._session.proposal:
+            self.method.value = "add"
+            self.draft.propose(proposal)
+            self._replace_text()
 
     def _edited(self) -> None:
         if self._replacing:
@@ -91,7 +99,7 @@ class CreateTab(Form):
             names = {job.key: one_line(job.name, 40) for job in outcome.jobs}
             offered = enumerate(outcome.roots[:_FLOWS_OFFERED], 1)
             roots = [(f"{number}. {names[key]}", key) for number, key in offered]
-            self.result.value = result_html(outcome)
+            self.result.value = result_html(outcome, self.draft.sent_at)
         else:
             self.result.value = markup.error(outcome) if outcome else ""
         self.roots.options, self.roots.index = roots, 0 if roots else None
@@ -111,9 +119,11 @@ class CreateTab(Form):
             self.problem.value = markup.note(review.message, kind="error")
             self.editor.fault = list(review.position or ())
         self.explanation.value = markup.muted(TEMPLATES[draft.method].explanation)
+        self.note.value = draft.note and markup.note(draft.note)
         self.create.disabled = not draft.can_create
         was_reset = draft.before_reset is not None
-        self.reset.description = "Undo the reset" if was_reset else "Reset to the template"
+        undo = "Back to my text" if draft.note else "Undo the reset"
+        self.reset.description = undo if was_reset else "Reset to the template"
         # The last good picture stays, faded, so that the page does not jump while one types.
         set_class(self.preview, "bqf-create-stale", bool(self.problem.value))
         set_visible(self._problem_row, bool(self.problem.value))

@@ -1,6 +1,7 @@
 """Buttons for the likeliest actions: under the verdict, and at the foot of the inspector."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import ipywidgets
@@ -11,11 +12,14 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import advice
 from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
 
 _MOST_REMEDIES = 4
+_MOST_ADDITIONS = 2
+_SAVE, _ADD = "save", "add"
 
 
 class _Offer(NamedTuple):
@@ -49,13 +53,15 @@ class _Bar(parts.Form):
         self._show_if_needed()
 
     def _button(self, offer: _Offer) -> ipywidgets.Button:
-        def open_preview() -> None:
-            flow = self._session.flow
-            if flow and offer.key in flow.jobs:
-                self.confirmation.preview(flow.jobs[offer.key], offer.action)
-
         look = {"tooltip": offer.tooltip, "button_style": "primary" if offer.primary else ""}
-        return self.button(offer.label, open_preview, disabled=not offer.enabled, **look)
+        return self.button(
+            offer.label, lambda: self._take(offer), disabled=not offer.enabled, **look
+        )
+
+    def _take(self, offer: _Offer) -> None:
+        flow = self._session.flow
+        if flow and offer.key in flow.jobs:
+            self.confirmation.preview(flow.jobs[offer.key], offer.action)
 
     def _show_if_needed(self) -> None:
         parts.set_visible(self, bool(self._buttons.children or self.confirmation.stage))
@@ -66,10 +72,32 @@ class RemedyBar(_Bar):
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=False)
-        session.watch(["flow"], self._draw)
+        self._saver, self._saved = session.runner(), ipywidgets.HTML().add_class("bqf-opens")
+        self.children += (parts.runner_status(self._saver, can_cancel=False), self._saved)
+        session.observe(lambda _: setattr(self._saved, "value", ""), "opened")
+        session.watch(["flow", "outdated"], self._draw)
+
+    def _take(self, offer: _Offer) -> None:
+        flow = self._session.flow
+        if flow and offer.action == _SAVE:
+            self._saver.start(
+                "Saving",
+                lambda *_: markup.note(advice.save(flow), kind="ok"),
+                lambda note: setattr(self._saved, "value", note),
+            )
+        elif flow and offer.action == _ADD:
+            for addition in advice.additions(flow):
+                if addition.label == offer.label:
+                    self._session.propose(addition.proposal)
+        else:
+            super()._take(offer)
 
     def _draw(self) -> None:
         if (flow := self._session.flow) is None:
+            return
+        save = _Offer("", _SAVE, "Save this flow", "To a new file beside this notebook")
+        if self._session.is_gone:
+            self._offer([save], "What is on screen is all that is left of it.")
             return
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
@@ -89,6 +117,9 @@ class RemedyBar(_Bar):
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
         waiting = any(not offer.enabled for offer in offers)
+        for addition in islice(advice.additions(flow), _MOST_ADDITIONS):
+            offers.append(_Offer("", _ADD, addition.label, "Opens Create, filled in"))
+        offers += [save] * advice.should_save(flow)
         self._offer(offers, "One at a time: each must succeed before the next." * waiting)
 
 
@@ -97,10 +128,10 @@ class ActionBar(_Bar):
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=True)
-        session.watch(["flow", "selected"], self._draw)
+        session.watch(["flow", "selected", "outdated"], self._draw)
 
     def _draw(self) -> None:
-        if (job := self._session.job) is None:
+        if (job := self._session.job) is None or self._session.is_gone:
             self._offer([])
             return
         handle = self._broker.job(job)

@@ -6,6 +6,7 @@ from markupsafe import Markup
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.errors import OutcomeUnknown
+from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.confirmation import Confirmation, Stage
@@ -21,6 +22,7 @@ class ConfirmationCard(parts.Form):
         self._confirmation = confirmation
         self._words, self._buttons = ipywidgets.HTML(), parts.row()
         self.children = [self._words, self._buttons]
+        self.add_class("bqf-opens")
         confirmation.watch(["stage"], self._draw)
         confirmation.runner.watch(["label", "progress"], self._draw_words)
 
@@ -37,7 +39,7 @@ class ConfirmationCard(parts.Form):
         stage = self._confirmation.stage
         words = markup.busy(self._confirmation.runner.status["label"])
         if stage and stage.outcome:
-            words = _outcome(stage.request.title, stage.outcome)
+            words = _outcome(stage, stage.outcome)
         elif stage and stage.preview:
             words = _described(stage, stage.preview)
         self._words.value = Markup('<div role="status">{}</div>').format(words)
@@ -59,10 +61,16 @@ class ConfirmationCard(parts.Form):
         return [confirm, close]
 
 
-def _outcome(title: str, outcome: str | Exception) -> Markup:
+def _outcome(stage: Stage, outcome: str | Exception) -> Markup:
+    when, job = markup.time_of(stage.ended_at), stage.sequel
+    if isinstance(outcome, str) and job and not job.succeeded:
+        what = "has failed since" if job.state == "failed" else "has failed an attempt since"
+        sequel = f"{named(job)} {what}: {one_line(job.error or 'no reason is recorded', 300)}"
+        return markup.note(outcome, when, "\n", markup.tag("b", sequel), kind="error")
     if isinstance(outcome, str):
-        return markup.note(outcome, kind="ok")
-    words = markup.tag("b", f"{title}. "), explain(outcome)
+        sequel = f"\n{named(job)} has completed since." if job else ""
+        return markup.note(outcome, when, sequel, kind="ok")
+    words = markup.tag("b", f"{stage.request.title}. "), explain(outcome), when
     return markup.note(*words, kind="warning" if isinstance(outcome, OutcomeUnknown) else "error")
 
 

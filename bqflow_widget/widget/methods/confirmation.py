@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import traitlets
@@ -53,6 +54,9 @@ class Stage(NamedTuple):
     """The preview replaces one that was confirmed after the flow had changed."""
     writing: bool = False
     outcome: str | Exception | None = None
+    ended_at: datetime | None = None
+    sequel: Job | None = None
+    """The job, if it has completed or failed since the write."""
 
 
 class Confirmation(Observable):
@@ -64,7 +68,9 @@ class Confirmation(Observable):
         super().__init__()
         self._session = session
         self.runner = session.runner()
+        self._before: Job | None = None
         session.observe(lambda _: self.dismiss(), "opened")
+        session.observe(self._follow_job, "flow")
         if of_selection:
             session.observe(self._follow_selection, "selected")
 
@@ -75,7 +81,7 @@ class Confirmation(Observable):
                 f"Checking what would follow. {request.title}",
                 lambda progress, cancel: request.handle.preview(action, **request.arguments),
                 lambda preview: self._offer(request, preview),
-                lambda error: self.set_trait("stage", Stage(request, outcome=error)),
+                lambda error: self.set_trait("stage", _ended(request, error)),
             )
 
     def apply(self, job: Job, action: str, arguments: Mapping[str, Any]) -> None:
@@ -100,6 +106,13 @@ class Confirmation(Observable):
         if not (change.new is None and self.stage and self.stage.outcome):
             self.dismiss()
 
+    def _follow_job(self, _: object) -> None:
+        stage, before, flow = self.stage, self._before, self._session.flow
+        if stage and isinstance(stage.outcome, str) and before and flow:
+            now = flow.jobs.get(before.key)
+            if now and _has_run_since(before, now):
+                self._before, self.stage = now, stage._replace(sequel=now)
+
     def _request(self, job: Job, action: str, arguments: Mapping[str, Any]) -> Request | None:
         broker = self._session.broker
         if broker is None or (self.stage and self.stage.writing):
@@ -117,9 +130,21 @@ class Confirmation(Observable):
             if isinstance(outcome, ConfirmationRequired):
                 self._offer(request, outcome.preview, outdated=True)
             else:
-                self.stage = Stage(request, outcome=outcome)
+                self.stage = _ended(request, outcome)
             if not isinstance(outcome, InvalidInput):
                 self._session.follow()
 
+        self._before = request.handle.seen
         self.stage = Stage(request, writing=True)
         self.runner.start(request.title, request.send, ended, ended)
+
+
+def _ended(request: Request, outcome: str | Exception) -> Stage:
+    return Stage(request, outcome=outcome, ended_at=datetime.now(UTC))
+
+
+def _has_run_since(before: Job, now: Job) -> bool:
+    if now.succeeded:
+        return not before.succeeded
+    is_new = (now.attempts, now.finished_at) != (before.attempts, before.finished_at)
+    return is_new and (now.state == "failed" or (now.state == "delayed" and bool(now.error)))

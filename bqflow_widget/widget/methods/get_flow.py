@@ -32,7 +32,7 @@ class GetFlowPanel(parts.Form):
         for box in (self._depth, self._children):
             box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "11em"
         self._suggested = ("", "")
-        self._answer = ipywidgets.HTML()
+        self._answer = ipywidgets.HTML().add_class("bqf-opens")
         ask = self.button("Get flow", self._ask)
         fields = parts.row(self._id, self._queue, self._depth, self._children, ask)
         self.children = [fields, parts.runner_status(self.runner), self._answer]

@@ -41,7 +41,7 @@ class ReadPanel(parts.Form):
         self.runner = session.runner()
         self._seconds = text_box("Seconds", 30)
         self._seconds.layout.width = "10em"
-        self._answer = ipywidgets.HTML()
+        self._answer = ipywidgets.HTML().add_class("bqf-opens")
         reads = parts.row(*[self._button(method, label) for method, label in _READS.items()])
         wait = parts.row(self._button(_WAIT, "Wait until finished"), self._seconds)
         self.children = [reads, wait, parts.runner_status(self.runner), self._answer]
@@ -90,7 +90,8 @@ def _call(handle: JobHandle, method: str, given: Mapping[str, Any], cancel: Even
 def _state(state: str) -> Markup:
     """One reading answers all six predicates, so they cannot disagree."""
     answers = [(f"is_{name.replace('-', '_')}()", state == name) for name in _PREDICATE_STATES]
-    return markup.facts([("get_state()", markup.state_badge(state)), *answers])
+    value = Markup(" ").join([markup.state_badge(state), markup.tag("code", repr(state))])
+    return markup.facts([("get_state()", value), *answers])
 
 
 def _logs(lines: tuple[LogLine, ...]) -> Markup:

@@ -35,18 +35,21 @@ class MethodsTab(parts.Form):
             _section("Never offered", ipywidgets.HTML(never)),
         ]
         self.changes.confirmation.watch(["stage"], self.record.draw)
-        session.watch(["flow", "selected", "tool"], self._draw)
+        session.watch(["flow", "selected", "tool", "outdated"], self._draw)
 
     def _draw(self) -> None:
         if self._session.tool != "operations":
             return
-        job = self._session.job
+        job, departed = self._session.job, self._session.departed
         for section in self._for_job:
-            parts.set_visible(section, job is not None)
-        self._header.value = _header(job, self._broker) if job else markup.note(_NO_JOB)
+            parts.set_visible(section, bool(job or departed))
+        self.changes.draw(None if self._session.is_gone else job)
         if job:
-            self.changes.draw(job)
+            self._header.value = _header(job, self._broker)
             self.get_flow.suggest(job)
+        else:
+            left = departed and f"{named(departed)} has left this flow. No job is selected."
+            self._header.value = markup.note(left or _NO_JOB)
         self.record.draw()
 
 

@@ -175,3 +175,15 @@ def test_the_same_tab_works_on_bullmq(tab_of):
         tab.method.value = "add_tree"
         assert "BullMQ" in words(settled(tab).problem)
         assert tab.create.disabled
+
+
+def test_a_result_stays_with_its_method_and_a_refusal_with_its_text(latest, tab_of):
+    _, tab = tab_of(latest)
+    clicked(typed(tab, job("p", jobId="taken")), tab.create)
+    tab.method.value = "add_chain"
+    assert (settled(tab).result.value, tab.create.disabled) == ("", False)
+    tab.method.value = "add"
+    assert ("Created 1 job" in words(settled(tab).result), tab.create.disabled) == (True, True)
+    clicked(clicked(tab, tab.again), tab.create)
+    assert "already exists" in words(tab.result)
+    assert typed(tab, job("p", jobId="free")).result.value == ""

@@ -1,10 +1,8 @@
 """The forms on a bare session and a real broker; `test_methods_browser.py` adds JupyterLab."""
 
-import html
 import json
 import re
 import threading
-from contextlib import ExitStack, closing
 
 import ipywidgets
 import pytest
@@ -12,72 +10,10 @@ import pytest
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.widget.methods.bars import ActionBar, RemedyBar
 from bqflow_widget.widget.methods.tab import MethodsTab
-from bqflow_widget.widget.parts import close_tree
-from bqflow_widget.widget.session import Session
 from tests.actions.helpers import log_lines, raw, writes
 from tests.support.bunqueue import eventually, node
 from tests.support.proxy import proxy_to
-
-
-class Panel:
-    def __init__(self, widget, session):
-        self.widget, self.session = widget, session
-
-    def shown(self, kind):
-        pending = [self.widget]
-        for widget in pending:
-            if widget.layout is not None and widget.layout.display != "none":
-                pending += getattr(widget, "children", ())
-                if isinstance(widget, kind):
-                    yield widget
-
-    @property
-    def markup(self):
-        with self.session.lock:
-            return "\n".join(part.value for part in self.shown(ipywidgets.HTML))
-
-    @property
-    def text(self):
-        return html.unescape(re.sub("<[^>]*>", "", self.markup))
-
-    @property
-    def buttons(self):
-        with self.session.lock:
-            return {button.description: button for button in self.shown(ipywidgets.Button)}
-
-    def click(self, label):
-        button = eventually(lambda: self.buttons.get(label))
-        assert not button.disabled, button.tooltip
-        button.click()
-        return button
-
-    def field(self, label):
-        def found():
-            with self.session.lock:
-                boxes = self.shown(ipywidgets.ValueWidget)
-                return next((box for box in boxes if box.description == label), None)
-
-        return eventually(found)
-
-    def says(self, words):
-        eventually(lambda: words in self.text)
-
-
-@pytest.fixture
-def panel():
-    with ExitStack() as stack:
-
-        def opened(kind, broker, job_id=None):
-            flow = broker.flow(job_id) if job_id else None
-            session = stack.enter_context(closing(Session(broker, flow)))
-            session.tool = "operations"
-            if job_id:
-                session.selected = job_id
-            widget = kind(session, broker)
-            stack.callback(close_tree, widget)
-            return Panel(widget, session)
-
-        yield opened
+from tests.widget.methods.panels import Panel
 
 
 @pytest.fixture

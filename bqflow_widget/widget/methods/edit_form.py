@@ -1,0 +1,94 @@
+"""The form of an action that takes arguments, and what is kept of it when it closes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ipywidgets
+
+from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import named
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.methods.confirmation import Confirmation
+from bqflow_widget.widget.methods.fields import input_for
+from bqflow_widget.widget.session import Session
+
+
+@dataclass
+class Edit:
+    """It is not widget state, so a saved notebook holds none of it once its form has closed."""
+
+    job: Job
+    """The reading that the form started from."""
+    action: str
+    typed: list[object] | None = None
+    """The value of each input, once any has been changed."""
+    sent: list[object] | None = None
+
+
+class EditForm(parts.Form):
+    def __init__(
+        self, session: Session, confirmation: Confirmation, edit: Edit, discard: Callable[[], None]
+    ) -> None:
+        super().__init__(session)
+        self.edit, self._confirmation = edit, confirmation
+        kind = ACTIONS[edit.action]
+        self._previewed = kind.needs_confirmation
+        self._inputs = {field.name: input_for(field, edit.job) for field in kind.fields}
+        self._widgets = [widget for each in self._inputs.values() for widget in each.widgets]
+        for widget, value in zip(self._widgets, edit.typed or (), strict=False):
+            widget.value = value
+        for widget in self._widgets:
+            widget.style.description_width = "5em"
+            widget.observe(self.handler(self._edited), "value")
+        hint = " ".join([kind.hint, *[each.hint for each in self._inputs.values()]]).strip()
+        title = markup.heading(f"{kind.label}: {named(edit.job)}") + markup.muted(hint)
+        self._line, self._problem = ipywidgets.HTML(), ipywidgets.HTML()
+        label = "Preview" if self._previewed else "Apply"
+        self._submit = self.button(label, self._apply, button_style="primary")
+        buttons = parts.row(self._submit, self.button("Discard", discard))
+        self.children = [ipywidgets.HTML(title), *self._widgets, self._problem, self._line, buttons]
+        self._draw_line()
+        self.draw()
+
+    def draw(self) -> None:
+        # The same values are sent again only once their outcome has been seen and closed.
+        is_sent = self._confirmation.stage is not None and not self._previewed
+        self._submit.disabled = is_sent or self._session.job is None
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: each.value() for name, each in self._inputs.items()}
+
+    def _edited(self) -> None:
+        self.edit.typed = [widget.value for widget in self._widgets]
+        self._confirmation.dismiss()  # A preview holds only for the values that it was made of.
+        self._problem.value = ""
+        self._draw_line()
+
+    def _draw_line(self) -> None:
+        if not self._previewed:
+            with suppress(InvalidInput):
+                call = python_line.job_call(self.edit.job.key, self.edit.action, self._arguments())
+                self._line.value = python_line.shown(call)
+
+    def _apply(self) -> None:
+        if self._submit.disabled or self.comm is None:  # A second click may follow its closing.
+            return
+        try:
+            arguments = self._arguments()
+        except InvalidInput as error:
+            self._problem.value = markup.error(error)
+        else:
+            self.edit.sent = self.edit.typed
+            self._confirmation.apply(self._as_seen(), self.edit.action, arguments)
+
+    def _as_seen(self) -> Job:
+        """In the state that is on screen now, with the data that the form started from."""
+        drawn, job = self._session.job, self.edit.job
+        if drawn is None or (drawn.key, drawn.created_at) != (job.key, job.created_at):
+            return job
+        return drawn.model_copy(update={"data": job.data, "has_payloads": job.has_payloads})

@@ -1,0 +1,144 @@
+"""Nothing typed is lost, nothing is done twice, and an outcome stays true."""
+
+import json
+
+import bqflow_widget as bq
+from bqflow_widget.widget.controllers import Controllers
+from bqflow_widget.widget.create.tab import CreateTab
+from bqflow_widget.widget.methods.bars import ActionBar, RemedyBar
+from bqflow_widget.widget.methods.tab import MethodsTab
+from bqflow_widget.widget.parts import close_tree
+from tests.support import bullmq
+from tests.support.bunqueue import eventually, node
+from tests.widget.driving import widget_state
+
+
+def family(either):
+    """P waits for a and b, which have the same name."""
+    children = [either.node(job_id, queue="kids", name="twin", data={"n": 1}) for job_id in "ab"]
+    either.add(either.node("P", *children))
+    return either.key("a", "kids"), either.key("b", "kids")
+
+
+def test_typed_text_is_kept_for_its_job_and_out_of_the_saved_state(either, panel):
+    a, b = family(either)
+    tab = panel(MethodsTab, either.broker, a)
+    tab.click("Update data…")
+    tab.field("Data").value = '{"typed": "half-way'
+    tab.click("Add log line…")
+    tab.field("Line").value = "a note"
+    tab.session.selected = b
+    assert "Apply" not in tab.buttons
+    assert "half-way" not in widget_state()
+    tab.session.selected = a
+    assert tab.field("Line").value == "a note"
+    tab.click("Update data…")
+    assert tab.field("Data").value == '{"typed": "half-way'
+    tab.click("Discard")
+    tab.click("Update data…")
+    assert json.loads(tab.field("Data").value) == {"n": 1}
+
+    tab.field("Data").value = "to be copied"
+    either.broker.job(a).remove(confirm=True)
+    tab.session.refresh()
+    tab.says("has left this flow")
+    assert (tab.field("Data").value, tab.buttons["Preview"].disabled) == ("to be copied", True)
+
+
+def test_a_second_click_on_apply_writes_nothing(either, panel):
+    a, _ = family(either)
+    tab = panel(MethodsTab, either.broker, a)
+    tab.click("Add log line…")
+    tab.field("Line").value = "once"
+    apply = tab.click("Apply")
+    apply.click()
+    tab.says("Added a log line")
+    apply.click()
+    assert tab.widget.changes.confirmation.runner.wait(20)
+    assert [line.message for line in either.broker.job(a).get_logs()] == ["once"]
+    assert "Apply" not in tab.buttons
+
+
+def test_a_retry_says_what_came_of_it(either, panel):
+    either.add(either.node("P", either.node("bad", queue="bad")))
+    either.driver.drain("bad", {"bad": "boom"})
+    bar = panel(RemedyBar, either.broker, either.key("P"))
+    Controllers(bar.session)  # For Live.
+    for errors, sequel, tone in [
+        ({"bad": "boom"}, "bad has failed since: boom", "bqf-red"),
+        ({}, "bad has completed since", "bqf-green"),
+    ]:
+        bar.click("Retry bad…")
+        bar.click("Yes, retry")
+        bar.says("Retried bad.")
+        assert "since" not in bar.text
+        either.driver.drain("bad", errors)
+        bar.says(sequel)
+        assert f"bqf-note {tone}" in bar.markup
+
+
+def test_removing_one_twin_offers_nothing_for_the_other(either, panel):
+    a, _ = family(either)
+    for kind, key in [(ActionBar, a), (MethodsTab, either.key("b", "kids"))]:
+        form = panel(kind, either.broker, key)
+        form.click("Remove…")
+        form.click("Yes, remove")
+        eventually(lambda form=form: form.session.selected is None)
+        form.says("Removed twin")
+        assert "Remove…" not in form.buttons or form.buttons["Remove…"].disabled
+
+
+def test_a_flow_that_has_gone_can_still_be_saved(either, panel, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    either.add(either.node("solo", data={"n": 1}))
+    bar = panel(RemedyBar, either.broker, either.key("solo"))
+    assert "Save this flow" not in bar.buttons
+    either.broker.job(either.key("solo")).remove(confirm=True)
+    bar.session.refresh()
+    bar.click("Save this flow")
+    bar.says("Saved the flow")
+    (file,) = tmp_path.glob("bqflow-solo-*.json.gz")
+    assert str(file) in bar.text
+    assert bq.load(file).root.data == {"n": 1}
+
+
+def test_advice_to_save_has_a_button(driver, broker, panel):
+    driver.push(node("P", node("a")))
+    driver.send("Cancel", id="a")
+    bar = panel(RemedyBar, broker, "P")
+    assert "Save this flow" in bar.session.flow.why().blockers[0].remedies[0].text
+    assert list(bar.buttons) == ["Save this flow"]
+
+
+def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel):
+    bull6.add(bullmq.node("P", bullmq.node("pdf", queue="media", delay=60_000), queue="orders"))
+    bull6.redis.delete(bull6.key("pdf", "media"))
+    bull6.redis.zrem("bull:media:delayed", "pdf")
+    broker = bull6.connect(writable=True)
+    bar = panel(RemedyBar, broker, bull6.key("P", "orders"))
+    tab = CreateTab(bar.session, broker)
+    tab.editor.value = "my own text"
+    bar.click("Add pdf again…")
+    assert bar.session.tool == "create"
+    assert json.loads(tab.editor.value) == {
+        "name": "pdf",
+        "queueName": "media",
+        "data": {},
+        "opts": {"jobId": "pdf", "parent": {"id": "P", "queue": "orders"}},
+    }
+    eventually(lambda: not tab.create.disabled)
+    tab.create.click()
+    assert tab.draft.writer.wait(20)
+    assert bull6.drain("media") == ["pdf"]
+    bull6.until("P", "waiting", "orders")
+    tab.reset.click()
+    assert tab.editor.value == "my own text"
+    close_tree(tab)
+
+
+def test_a_stranded_parent_is_offered_a_fresh_child(bull6, panel):
+    for parent in ("P1", "P2"):
+        bull6.add(bullmq.node(parent, bullmq.node("A")))
+    bar = panel(RemedyBar, bull6.connect(), bull6.key("P2"))
+    bar.click("Add a child to P2…")
+    assert json.loads(bar.session.proposal.text)["opts"] == {"parent": {"id": "P2", "queue": "q"}}
