@@ -1,15 +1,23 @@
 """The evidence of time, and the warning about a queue ahead, in real JupyterLab."""
 
+import pytest
 from playwright.sync_api import expect
 
 import bqflow_widget as bq
-from tests.support.bunqueue import node
+from tests.support.bunqueue import driven_bunqueue, node
 from tests.support.verdicts import verdict_with
 from tests.widget.looking import IMPORT
 
 
-def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, latest_bunqueue):
-    driver = latest_bunqueue
+@pytest.fixture
+def driver():
+    """Its worker stays listed without heartbeats, however long the browser takes."""
+    with driven_bunqueue(env={"WORKER_TIMEOUT_MS": "600000"}) as driver:
+        yield driver
+
+
+def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, driver):
+    driver.send("SetStallConfig", queue="certificates", config={"stallInterval": 600_000})
     driver.fill("certificates", 8)
     driver.drain("certificates")
     driver.push(node("reload", node("legacy", queue="certificates", name="other"), queue="proxies"))

@@ -202,11 +202,11 @@ def test_ignored_failure_is_tolerated(bull, removed):
     assert not codes(flow, "error")
 
 
-def test_child_that_removes_its_dependency_is_seen_only_from_below(bull):
+def test_child_that_removes_its_dependency_is_seen_from_both_ends(bull):
     bull.add(node("P", node("A", removeDependencyOnFailure=True), node("B")))
     bull.drain(errors={"A": "boom"})
     above, below = bull.connect().flow("P"), bull.connect().flow("A")
-    assert (len(above.jobs), len(below.jobs)) == (2, 3)
+    assert (len(above.jobs), len(below.jobs)) == (3, 3)
     assert (above.why().status, below.why().status) == ("done", "done")
     assert codes(below) == codes(below, "info") == ["released"]
 

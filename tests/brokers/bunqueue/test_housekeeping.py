@@ -70,7 +70,7 @@ def test_a_restart_does_not_make_a_removed_success_missing(tmp_path, connect, ve
         driver.complete("done")
         driver.send("Cancel", id="cancelled-A")
     with driven_bunqueue(version, flags=on_sqlite(tmp_path)) as driver:
-        driver.register_worker("q")
+        driver.register_worker("q", "parents")
         running = driver.pull()
         broker = connect(driver)
         verdict = broker.flow("done").why()

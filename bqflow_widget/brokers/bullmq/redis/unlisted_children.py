@@ -10,6 +10,7 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.job import Job
 
 _KEYS_SCANNED = 15_000
+_SMALL_DATABASE = 1000
 _FAILURES = 2000
 _FEWEST_IN_A_QUEUE = 20
 _SIBLING_CANDIDATES = 10_000
@@ -28,7 +29,10 @@ class UnlistedChildren:
             return []
         self._searched_failures = True
         since = int(min(created).timestamp() * 1000)
-        queues = self._queues(jobs)
+        likely = len(jobs) == 1 or any(
+            "removeDependencyOnFailure" in job.policies for job in jobs.values()
+        )
+        queues = self._queues(jobs, search=likely or self._is_database_small())
         share = max(_FEWEST_IN_A_QUEUE, _FAILURES // len(queues))
         commands: list[Command] = [
             ("ZRANGEBYSCORE", f"{queue}:failed", since, "+inf", "LIMIT", 0, share)
@@ -54,13 +58,19 @@ class UnlistedChildren:
         taken = self._caller.ask_each([("EXISTS", key) for key in sorted(gone)])
         if not (gone := {key for key, n in zip(sorted(gone), taken, strict=True) if n != 1}):
             return []
-        keys, _ = find_members(self._caller, self._names, self._queues(jobs), _SIBLING_CANDIDATES)
+        queues = self._queues(jobs, search=True)
+        keys, _ = find_members(self._caller, self._names, queues, _SIBLING_CANDIDATES)
         return self._children_of(gone, [key for key in keys if key not in jobs])
 
-    def _queues(self, jobs: Mapping[str, Job]) -> list[str]:
-        """The flow's own queues, and the others that a short search finds."""
+    def _queues(self, jobs: Mapping[str, Job], *, search: bool) -> list[str]:
+        """The flow's own queues, and with `search` the others that a short one finds."""
         own = {job.queue: job for job in jobs.values()}
-        return sorted({*map(queue_key, own.values()), *self._known_queues})
+        return sorted({*map(queue_key, own.values()), *(self._known_queues if search else ())})
+
+    def _is_database_small(self) -> bool:
+        """Whether a search of all of it costs next to nothing."""
+        size = self._caller.keyless("DBSIZE")
+        return isinstance(size, int) and size <= _SMALL_DATABASE
 
     @cached_property
     def _known_queues(self) -> list[str]:
