@@ -67,7 +67,9 @@ def pending_blockers(trace: Trace) -> Iterator[Blocker]:
         )
 
 
-@_cause("lost", lambda seen: seen.own.lost and seen.active, stuck=True)
+@_cause(
+    "lost", lambda seen: seen.own.lost and seen.active and seen.rules.active_lifetime, stuck=True
+)
 def _dropped(group: Group) -> _Words:
     limit = span(group.rules.active_lifetime or timedelta())
     return _Words(
