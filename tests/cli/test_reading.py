@@ -109,7 +109,9 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert lines[1].startswith("STUCK  failed: Payment gateway timed out")
     assert {line.split()[0] for line in lines[2:5]} == {"order-1043", "order-1044", "order-1045"}
     assert lines[2].index("fulfil-order") == lines[0].index("Name")
-    assert "18 flows: 13 stuck, 1 running, 4 done" in lines
+    # Two samples turn from running to stuck as they age.
+    totals = {f"20 flows: {13 + aged} stuck, {3 - aged} running, 4 done" for aged in range(3)}
+    assert not totals.isdisjoint(lines)
 
 
 @pytest.mark.parametrize(
