@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.verdict.expiry import expiring
+from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import count, named, one_line, tally
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget.messages import Banner, Expiry, Line
@@ -50,6 +51,26 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
             line(one.code, one.severity, one.message, one.keys) for one in findings[:_MOST_LINES]
         ],
         "more_findings": len(findings[_MOST_LINES:]),
+    }
+
+
+def early_banner(verdict: Verdict) -> Banner:
+    """With no graph yet, there is no job to show and nothing to act on."""
+    remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
+    return {
+        "status": verdict.status,
+        "tone": STATUSES[verdict.status],
+        "outdated": "",
+        "headline": one_line(verdict.headline, _LONGEST_LINE),
+        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
+        "remedy_has_button": False,
+        "counts": " · ".join(filter(None, [tally(verdict.counts, " · "), "reading the rest…"])),
+        "incomplete": False,
+        "expiry": None,
+        "blockers": [],
+        "more_blockers": 0,
+        "findings": [],
+        "more_findings": 0,
     }
 
 

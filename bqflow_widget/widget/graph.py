@@ -5,12 +5,12 @@ from collections.abc import Collection
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT
-from bqflow_widget.flow.wording import count
+from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.view.cards import card_of
 from bqflow_widget.view.folding import Folded, Node
 from bqflow_widget.view.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from bqflow_widget.view.styles import STATES, Tone
-from bqflow_widget.widget.banner import banner_model
+from bqflow_widget.widget.banner import banner_model, early_banner
 from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, Mark, State
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
@@ -25,6 +25,14 @@ class GraphPanel:
             select=self._select, show=self._show, open_group=session.open_group, fold=self._fold
         )
         session.watch(["flow", "folded", "selected", "outdated"], self._draw)
+        session.early.observe(self._draw_early, "verdict")
+
+    def _draw_early(self, _: object) -> None:
+        session, verdict = self._session, self._session.early.verdict
+        if session.flow is None:
+            self._screen.show(banner=early_banner(verdict) if verdict else None)
+        elif verdict:  # The banner and its buttons still belong to the flow on screen.
+            session.loader.label += f" ({verdict.status}: {one_line(verdict.headline, 120)})"
 
     def _select(self, key: str) -> None:
         flow = self._session.flow

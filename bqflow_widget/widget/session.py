@@ -17,6 +17,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
+from bqflow_widget.widget.early_verdict import EarlyVerdict
 from bqflow_widget.widget.lock import StateLock
 from bqflow_widget.widget.runner import Observable, Runner, Work, explain
 
@@ -85,6 +86,7 @@ class Session(Observable):
         self._closing = ExitStack()
         self._reopen: Callable[[], None] | None = None
         self.loader = self.runner()
+        self.early = EarlyVerdict(self.lock, self.loader, self.runner())
         if flow is not None:
             self.show(flow)
 
@@ -119,7 +121,11 @@ class Session(Observable):
             self._load(
                 f"Opening {one_line(job_id, 60)}",
                 lambda progress, cancel: broker.flow(
-                    job_id, queue, self._max_jobs, progress=progress, cancel=cancel
+                    job_id,
+                    queue,
+                    self._max_jobs,
+                    progress=self.early.beside(broker, job_id, queue, progress, cancel),
+                    cancel=cancel,
                 ),
                 lambda flow: self.show(flow, select=select, tool=tool),
                 self.report,
@@ -307,6 +313,7 @@ class Session(Observable):
         failed: Callable[[Exception], None],
     ) -> None:
         self.error = ""
+        self.early.drop()
         self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
 
     def _open_recorded(self, job_id: str, select: str | None, tool: Tool | None) -> None:

@@ -1,0 +1,64 @@
+"""The verdict of a large flow, while its graph is still being read."""
+
+import threading
+
+import traitlets
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.flow.verdict.values import Verdict
+from bqflow_widget.protocols.task import OnProgress, Progress
+from bqflow_widget.widget.lock import StateLock
+from bqflow_widget.widget.runner import Observable, Runner
+
+_MANY_JOBS = 1000
+
+
+class EarlyVerdict(Observable):
+    """It lasts as long as the load that it comes with, whose errors are the ones to show."""
+
+    verdict = traitlets.Instance(Verdict, allow_none=True)
+
+    def __init__(self, lock: StateLock, loader: Runner, runner: Runner) -> None:
+        super().__init__()
+        self._lock, self._runner = lock, runner
+        loader.observe(lambda change: None if change.new else self.drop(), "label")
+
+    def drop(self) -> None:
+        self._runner.cancel()
+        self.verdict = None
+
+    def beside(
+        self,
+        broker: Broker,
+        job_id: str,
+        queue: str | None,
+        show: OnProgress,
+        load: threading.Event,
+    ) -> OnProgress:
+        """A `progress` for the load, which asks for the verdict once the flow proves large."""
+        asked = False
+
+        def why(_: OnProgress, cancel: threading.Event) -> Verdict:
+            def give_up_if_no_sooner(step: Progress) -> None:
+                if _is_large(step):
+                    cancel.set()
+
+            return broker.why(job_id, queue, progress=give_up_if_no_sooner, cancel=cancel)
+
+        def progress(step: Progress) -> None:
+            nonlocal asked
+            show(step)
+            if not asked and _is_large(step):
+                asked = True
+                with self._lock:
+                    if not load.is_set():
+                        self._runner.start("Asking why", why, self._keep)
+
+        return progress
+
+    def _keep(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+def _is_large(step: Progress) -> bool:
+    return (step.total or 0) >= _MANY_JOBS
