@@ -98,7 +98,8 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
     elif queue.shows_a_worker:
         doubt = False
     else:
-        doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or not activity.conclusive
+        unproven = queue.seems_still and not activity.conclusive
+        doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or unproven
     return _GLANCE if doubt else timedelta()
 
 
