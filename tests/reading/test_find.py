@@ -244,9 +244,10 @@ def test_large_jobs_are_ruled_out_in_redis_a_few_at_a_time(bull6):
 def test_a_job_that_cannot_be_read_is_named(bull6):
     bull6.add(bull_support.node("sound", data={"to": "ana"}), bull_support.node("spoilt"))
     bull6.redis.set(bull6.key("spoilt"), "not a hash")
-    jobs = bull6.connect().find("ana")
-    assert (ids(jobs), jobs.complete) == (["sound"], False)
-    assert jobs.notes[0].keys == (bull6.key("spoilt"),)
+    for broker in (bull6.connect(), bull6.connect(bull6.user())):
+        for jobs in (broker.find("ana"), broker.find(data={"to": "ana"})):
+            assert (ids(jobs), jobs.complete) == (["sound"], False)
+            assert jobs.notes[0].keys == (bull6.key("spoilt"),)
 
 
 def test_every_node_of_a_cluster_is_searched():

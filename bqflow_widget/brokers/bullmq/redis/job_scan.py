@@ -1,28 +1,20 @@
-"""Searches jobs: a script rules most of them out in Redis, and the rest are read."""
+"""Searches jobs: lists their keys, rules most of them out, and reads the rest."""
 
-from collections.abc import Iterator, Sequence
-from importlib.resources import files
-from operator import methodcaller
+from collections.abc import Iterator
 
-import msgpack
-
-from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
 from bqflow_widget.brokers.bullmq.redis.job_keys import JobKeys
 from bqflow_widget.brokers.bullmq.redis.jobs import MAX_LOAD_BYTES, Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.sifting import Sifter
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, no_such_queue
 
-_SCRIPT = files(__package__).joinpath("sift_jobs.lua").read_bytes()
-_SLICE = 500
-"""Jobs in one run of the script, which then holds Redis for about two milliseconds."""
-_SLICES_AT_ONCE = 40
 _READ_AT_ONCE = 2000
 
 
@@ -32,8 +24,7 @@ class JobScan:
         self._names = names
         self._jobs = jobs
         self._query = query
-        self._clues = msgpack.packb([sorted(clue) for clue in query.clues], use_bin_type=False)
-        self._slice = _SLICE
+        self._sifter = Sifter(caller, query)
         self._scanned = 0
 
     def pages(self, most: int) -> Iterator[ScanPage]:
@@ -73,35 +64,12 @@ class JobScan:
 
     def _search(self, keys: list[str], total: int) -> Iterator[ScanPage]:
         while keys:
-            size = self._slice * _SLICES_AT_ONCE
+            size = self._sifter.window
             window = keys[:size]
-            picked, unseen = self._sift(window)
+            picked, unseen = self._sifter.sift(window)
             keys[:size] = unseen
             self._scanned += len(window) - len(unseen) - len(picked)
             for part in list(slices(picked, _READ_AT_ONCE)) or [[]]:
                 jobs = list(self._jobs.read(dict.fromkeys(part)).values())
                 self._scanned += len(part)
                 yield ScanPage(jobs, self._scanned, max(total, self._scanned))
-
-    def _sift(self, keys: Sequence[str]) -> tuple[Sequence[str], list[str]]:
-        """The jobs that may match, and those that the script did not get to."""
-        if not (self._query.clues and self._caller.server.runs_scripts):
-            return keys, []
-        picked: list[str] = []
-        unseen: list[str] = []
-        runs = 0
-        for group in self._caller.by_slot(keys):
-            parts = list(slices(group, self._slice))
-            commands = [("EVAL_RO", _SCRIPT, len(part), *part, self._clues) for part in parts]
-            replies = self._caller.run_for_key(group[0], methodcaller("ask", commands))
-            runs += len(parts)
-            for part, reply in zip(parts, replies, strict=True):
-                if isinstance(reply, Refusal):
-                    picked += part
-                else:
-                    picked += [part[place - 1] for place in sorted(set(reply[1:]))]
-                    unseen += part[reply[0] :]
-        # Large jobs fill a run early. Sending it fewer keys saves sending the rest again.
-        reached = (len(keys) - len(unseen)) // runs
-        self._slice = max(1, reached) if unseen else min(_SLICE, 2 * self._slice)
-        return picked, unseen

@@ -1,26 +1,37 @@
 -- Picks out the jobs that may match a search, so that the others never cross the network.
--- KEYS: job keys. ARGV[1]: the clues of flow/text_search.py, in MessagePack.
+-- KEYS: job keys. ARGV[1]: the clues of flow/text_search.py, in MessagePack. ARGV[2]: 1 to look in
+-- the keys too. The rest of ARGV: the hash fields to look in.
 -- Gives how many keys it got through, since it stops early rather than hold Redis up, and then
 -- the place of each job that it picked.
-local call, find, lower = redis.pcall, string.find, string.lower
+local call, find, concat, type = redis.pcall, string.find, table.concat, type
+local with_keys, fields = ARGV[2] == "1", {unpack(ARGV, 3)}
 local bytes_left, TOO_LARGE = 128 * 1024, 256 * 1024
 
-local reply, parts, n = {0}, {}, 0
-for place, key in ipairs(KEYS) do
-  local row = call("HMGET", key, "name", "data", "failedReason", "defa")
-  local name, data, reason, deferred = row[1] or "", row[2] or "", row[3] or "", row[4] or ""
-  local size = #name + #data + #reason + #deferred
-  if row.err or size > TOO_LARGE then
-    reply[#reply + 1] = place
-    name, data, reason, deferred = "", "", "", ""
+-- Nil if Redis refuses the read. One field is read by itself, which spares a table for each job.
+local function text_of(key)
+  if not fields[2] then
+    local value = call("HGET", key, fields[1]) or ""
+    return type(value) == "string" and value or nil
   end
-  parts[n + 1], parts[n + 2], parts[n + 3], parts[n + 4], parts[n + 5] = key, name, data, reason, deferred
-  reply[1], n, bytes_left = place, n + 5, bytes_left - size
-  if bytes_left <= 0 then break end
+  local row = call("HMGET", key, unpack(fields))
+  if row.err then return nil end
+  for n = 1, #fields do row[n] = row[n] or "" end
+  row[#fields + 1] = with_keys and key or nil
+  return concat(row, " ")
 end
 
+local reply, texts = {0}, {}
+for place = 1, #KEYS do
+  local text = text_of(KEYS[place])
+  bytes_left = bytes_left - (text and #text or 0)
+  if not text or #text > TOO_LARGE then reply[#reply + 1], text = place, "" end
+  texts[place] = text
+  if bytes_left <= 0 then break end
+end
+reply[1] = #texts
+
 -- Most slices hold no match, which one look at all their text shows.
-local all, clues, occurs = lower(table.concat(parts)), {}, {}
+local all, clues, occurs = string.lower(concat(texts)), {}, {}
 for number, spellings in ipairs(cmsgpack.unpack(ARGV[1])) do
   local present = {}
   for _, spelling in ipairs(spellings) do
@@ -39,11 +50,11 @@ local function shows(text, spellings)
 end
 
 local start = 1
-for first = 1, n, 5 do
-  local size = #parts[first] + #parts[first + 1] + #parts[first + 2] + #parts[first + 3] + #parts[first + 4]
-  local text, number = string.sub(all, start, start + size - 1), 1
+for place = 1, #texts do
+  local after = start + #texts[place]
+  local text, number = string.sub(all, start, after - 1), 1
   while clues[number] and shows(text, clues[number]) do number = number + 1 end
-  if not clues[number] then reply[#reply + 1] = (first + 4) / 5 end
-  start = start + size
+  if not clues[number] then reply[#reply + 1] = place end
+  start = after
 end
 return reply
