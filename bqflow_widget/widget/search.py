@@ -1,11 +1,13 @@
 """Finds jobs for the list under the search box, a page at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import one_line
+from bqflow_widget.flow.query import JobQuery, Match
+from bqflow_widget.flow.text_search import fold
+from bqflow_widget.flow.wording import one_line, printable
 from bqflow_widget.view.cards import job_card
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget.messages import Found, JobRow
@@ -19,7 +21,8 @@ _LONGEST_TEXT = 2048
 def answer_searches(session: Session, screen: Screen) -> None:
     def find(request: str, text: str, start: int, group: str | None = None) -> None:
         jobs = matching(_candidates(session, group, text), text)
-        rows = [job_row(job) for job in jobs[start : start + PAGE]]
+        words, shown = _words(text), jobs[start : start + PAGE]
+        rows = [job_row(job, next(_deeper_matches(job, words), None)) for job in shown]
         page = Found(request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
         screen.tell(found=page)
 
@@ -37,28 +40,42 @@ def _candidates(session: Session, group: str | None, text: str) -> Iterable[Job]
 
 
 def matching(jobs: Iterable[Job], text: str) -> list[Job]:
-    """Jobs with every word in their key, name, queue, state or error.
+    """Jobs with every word in their key, name, queue, state, error or data.
 
     An exact id comes first, then the most urgent states.
     """
-    text = text[:_LONGEST_TEXT]
-    wanted = clean_text(text, "The search") if any(map(str.isalnum, text)) else text.strip()
-    words = wanted.casefold().split()
+    wanted, words = _cleaned(text), _words(text)
     found: defaultdict[str, list[Job]] = defaultdict(list)
     for job in jobs:
-        state = shown_state(job)
-        if words:
-            error = (job.error or "")[:_LONGEST_TEXT]
-            about = f"{job.key} {job.name} {job.queue} {state} {STATES[state].word} {error}"
-            if not all(map(about.casefold().__contains__, words)):
-                continue
-        found["exact" if wanted in (job.id, job.key) else state].append(job)
+        if not words or all(_deeper_matches(job, words)):
+            found["exact" if wanted in (job.id, job.key) else shown_state(job)].append(job)
     return [job for rank in ("exact", *STATES) for job in found[rank]]
 
 
-def job_row(job: Job) -> JobRow:
+def _cleaned(text: str) -> str:
+    text = text[:_LONGEST_TEXT]
+    return clean_text(text, "The search") if any(map(str.isalnum, text)) else text.strip()
+
+
+def _words(text: str) -> list[JobQuery]:
+    return [JobQuery(word) for word in fold(printable(_cleaned(text))).split()]
+
+
+def _deeper_matches(job: Job, words: list[JobQuery]) -> Iterator[Match | None]:
+    """For each word that the job's row does not show, where its error or its data has it."""
+    state = shown_state(job)
+    shown = fold(f"{job.key} {job.name} {job.queue} {state} {STATES[state].word}")
+    for word in words:
+        if word.text not in shown:
+            stored = f"{job.data} {job.error} {job.pending_failure}"
+            yield word.match(job) if word.may_match(stored) else None
+
+
+def job_row(job: Job, match: Match | None = None) -> JobRow:
     card = job_card(job)
     where = [job.queue, job.id if job.id != job.label else ""]
+    if match:
+        where = [": ".join(match), *where]
     return {
         "key": job.key,
         "name": card.title,
