@@ -1,15 +1,17 @@
 -- Picks out the jobs that may match a search, so that the others never cross the network.
 -- KEYS: job keys. ARGV[1]: the clues of flow/text_search.py, in MessagePack. ARGV[2]: 1 to look in
--- the keys too. The rest of ARGV: the hash fields to look in.
+-- the keys too. ARGV[3]: 1 to measure each job before reading it. The rest of ARGV: the hash fields
+-- to look in, the largest first.
 -- Gives how many keys it got through, since it stops early rather than hold Redis up, and then
 -- the place of each job that it picked.
 local call, find, concat, type = redis.pcall, string.find, table.concat, type
-local with_keys, fields = ARGV[2] == "1", {unpack(ARGV, 3)}
+local with_keys, wary, fields = ARGV[2] == "1", ARGV[3] == "1", {unpack(ARGV, 4)}
 local bytes_left, TOO_LARGE = 128 * 1024, 256 * 1024
 
--- Nil if Redis refuses the read. One field is read by itself, which spares a table for each job.
+-- Nil if it is not read.
 local function text_of(key)
-  if not fields[2] then
+  if wary and (tonumber(call("HSTRLEN", key, fields[1])) or 0) > TOO_LARGE then return nil end
+  if not fields[2] then -- This spares a table for each job.
     local value = call("HGET", key, fields[1]) or ""
     return type(value) == "string" and value or nil
   end

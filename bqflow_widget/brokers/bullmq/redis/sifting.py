@@ -28,6 +28,8 @@ class Sifter:
             *(["failedReason", "defa"] if query.text or query.error else []),
         ]
         self._slice = _SLICE
+        self._wary = True
+        """Measuring slows the script, so it is left out after a window with no large job."""
 
     @property
     def window(self) -> int:
@@ -49,7 +51,7 @@ class Sifter:
 
     def _by_script(self, keys: Sequence[str]) -> tuple[list[str], list[str]] | None:
         parts = list(slices(keys, self._slice))
-        arguments = (self._clues, int(bool(self._query.text)), *self._fields)
+        arguments = (self._clues, int(bool(self._query.text)), int(self._wary), *self._fields)
         commands = [("EVAL_RO", _SCRIPT, len(part), *part, *arguments) for part in parts]
         replies = self._caller.run_for_key(keys[0], methodcaller("ask", commands))
         if any(isinstance(reply, Refusal) for reply in replies):
@@ -60,6 +62,7 @@ class Sifter:
         for part, (reached, *places) in zip(parts, replies, strict=True):
             picked += [part[place - 1] for place in sorted(set(places))]
             unseen += part[reached:]
+        self._wary = bool(unseen or picked)
         # Large jobs fill a run early. Giving it fewer keys saves sending the rest again.
         usual = (len(keys) - len(unseen)) // len(parts)
         self._slice = usual if unseen else min(_SLICE, 2 * self._slice)
