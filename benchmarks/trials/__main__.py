@@ -1,0 +1,72 @@
+"""Runs the trials, and prints their tables as Markdown. Fails on any miss."""
+
+import argparse
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.trials.flows import SHAPES
+from benchmarks.trials.results import Results
+from benchmarks.trials.rounds import Plan, run_round
+
+_TITLES = {"bunqueue": "Bunqueue", "bullmq": "BullMQ"}
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.trials", description=__doc__)
+    add = parser.add_argument
+    add("--broker", choices=SHAPES, help="by default, both")
+    add("--flows", type=int, default=10_000, help="on each broker")
+    add("--first-seed", type=int, default=0)
+    add("--round", type=int, default=500, help="flows that share a broker and its workers")
+    add("--processes", type=int, default=4, help="rounds that run at once")
+    add("--patience", type=float, default=1, help="in seconds; the trials' timers follow it")
+    add("--repair-every", type=int, default=5, metavar="N", help="repair one stuck flow in N")
+    add("--replay", type=int, metavar="SEED", help="run this flow's round, and tell its story")
+    add("--details", action="store_true", help="tell the story of each miss and each unknown")
+    options = parser.parse_args(arguments)
+    for name in ("flows", "round", "processes", "patience", "repair_every"):
+        if getattr(options, name) <= 0:
+            parser.error(f"--{name.replace('_', '-')} must be above 0")
+    return options
+
+
+def plans(broker: str, options: argparse.Namespace) -> list[Plan]:
+    size, first, end = options.round, options.first_seed, options.first_seed + options.flows
+    if options.replay is not None:
+        first = options.replay - options.replay % size
+        end = first + size
+    return [
+        Plan(
+            broker,
+            range(max(first, number * size), min(end, (number + 1) * size)),
+            options.patience,
+            restarts=number % 2 == 1,
+            repair_every=options.repair_every,
+            follow=options.replay,
+        )
+        for number in range(first // size, -(-end // size))
+    ]
+
+
+def main(arguments: list[str]) -> int:
+    options, passed = parse(arguments), True
+    for broker in [options.broker] if options.broker else _TITLES:
+        start, results = time.monotonic(), Results()
+        with ProcessPoolExecutor(options.processes) as pool:
+            for found in pool.map(run_round, plans(broker, options)):
+                results.merge(found)
+        print(f"### {_TITLES[broker]}\n\n{results.markdown()}")
+        print(f"It took {time.monotonic() - start:.0f} s.\n", flush=True)
+        for story in [*results.misses, *results.others]:
+            told = options.details or story.seed == options.replay
+            if told or story in results.misses:
+                print(f"- Seed {story.seed}: {story.reason}")
+            if told:
+                print(f"\n```\n{story.details}\n```\n")
+        passed &= not results.misses
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,98 @@
+// What workers.mjs needs of BullMQ, through the official client.
+
+import { createRequire } from "node:module";
+
+export async function connect({ folder, port, patienceMs }) {
+  const require = createRequire(`${folder}/`);
+  const bullmq = require("bullmq");
+  const Redis = require("ioredis");
+  const ignore = () => {};
+  const retrying = { maxRetriesPerRequest: null, retryStrategy: () => 50 };
+  const connection = new Redis(port, "127.0.0.1", retrying).on("error", ignore);
+  const queues = new Map();
+
+  function queue(name) {
+    if (!queues.has(name)) queues.set(name, new bullmq.Queue(name, { connection }).on("error", ignore));
+    return queues.get(name);
+  }
+
+  async function putOff(job, token) {
+    await job.moveToDelayed(Date.now() + patienceMs / 4, token);
+    throw new bullmq.DelayedError();
+  }
+
+  async function waitForChildren(job, token, notes) {
+    if (!job.data.polling) {
+      if (await job.moveToWaitingChildren(token)) throw new bullmq.WaitingChildrenError();
+    } else if ((await job.getDependenciesCount({ unprocessed: true })).unprocessed) {
+      notes.polled();
+      await putOff(job, token);
+    }
+    notes.movedOn();
+  }
+
+  return {
+    UnrecoverableError: bullmq.UnrecoverableError,
+    reclaimsJobs: false,
+    producer: new bullmq.FlowProducer({ connection }).on("error", ignore),
+    putOff,
+
+    /** The two patterns of BullMQ's guide: a parent that is released early, and a step job. */
+    async awaitChildren(job, token, notes) {
+      const { mayStartEarly, waves } = job.data;
+      if (mayStartEarly) await job.removeUnprocessedChildren();
+      if (mayStartEarly || job.data.step) await waitForChildren(job, token, notes);
+      for (let step = job.data.step ?? 0; step < waves?.length; step++) {
+        const parent = { id: job.id, queue: job.queueQualifiedName };
+        for (const { queueName, name, data, opts } of waves[step]) {
+          await queue(queueName).add(name, data, { ...opts, parent });
+        }
+        notes.added(waves[step]);
+        await job.updateData({ ...job.data, step: step + 1 });
+        await waitForChildren(job, token, notes);
+      }
+    },
+
+    async worker(name, handler, { lockMs = 4 * patienceMs, limit, idle, ...options }) {
+      const worker = new bullmq.Worker(name, handler, {
+        connection,
+        lockDuration: lockMs,
+        stalledInterval: patienceMs / 2,
+        maxStalledCount: 100,
+        drainDelay: 1,
+        limiter: limit,
+        ...options,
+      });
+      await worker.on("error", ignore).waitUntilReady();
+      if (idle === "paused") await worker.pause(true);
+      return worker;
+    },
+
+    async counts(name) {
+      const [counts, paused] = await Promise.all([
+        queue(name).getJobCounts("waiting", "prioritized", "active", "delayed"),
+        queue(name).isPaused(),
+      ]);
+      return { ...counts, ready: counts.waiting + counts.prioritized, paused };
+    },
+
+    /** As an eviction does. BullMQ's own removal would release the parent. */
+    async lose(name, id) {
+      await connection.multi().del(`bull:${name}:${id}`).zrem(`bull:${name}:delayed`, id).exec();
+    },
+
+    async slowest(name) {
+      const jobs = await queue(name).getCompleted();
+      return Math.max(0, ...jobs.map((job) => job.finishedOn - job.processedOn));
+    },
+
+    state: (name, id) => queue(name).getJobState(id),
+    hasParent: async (name, id) => Boolean((await queue(name).getJob(id))?.parentKey),
+    hasWorker: async (name) => (await queue(name).getWorkersCount()) > 0,
+    fill: async (name, jobs) => void (await queue(name).addBulk(jobs)),
+    pause: (name) => queue(name).pause(),
+    resume: (name) => queue(name).resume(),
+    configure: ignore,
+    ping: () => connection.ping(),
+  };
+}

@@ -1,0 +1,148 @@
+"""Carries out the remedies of a round's verdicts, and has the broker say whether they worked."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import bqflow_widget as bq
+from benchmarks.trials.flows import Flow, Job, Queue
+from benchmarks.trials.judge import (
+    BLOCKED,
+    GONE,
+    TRUE_OF,
+    Reading,
+    States,
+    has_finished,
+    job_id,
+    judge,
+    queues_of,
+)
+from benchmarks.trials.results import AT_END
+
+if TYPE_CHECKING:
+    from benchmarks.trials.rounds import Round
+
+_MOST_WAVES = 20
+_NO_SAFE_REMEDY = {"missing", "stranded"}
+
+
+class Step(NamedTuple):
+    reading: Reading
+    name: str
+    """The action, or the cause whose remedy is in words."""
+    jobs: list[Job]
+
+
+class Repair:
+    def __init__(self, round: "Round") -> None:
+        self.round, self.workers, self.results = round, round.workers, round.results
+        self.mended: set[Queue] = set()
+
+    def run(self, readings: list[Reading]) -> None:
+        """Carries out every remedy that is ready, lets the flows run, and asks again."""
+        self.workers.ask("hurry")
+        for _ in range(_MOST_WAVES):
+            readings = [reading for reading in readings if reading.verdict]
+            steps = [step for own in self.round.readers.map(self._act, readings) for step in own]
+            steps += [step for reading in readings for step in self._mend_queues(reading)]
+            if not steps:
+                break
+            self.round.rest()
+            states = self.round.states(reading.flow for reading in readings)
+            for step in steps:
+                now = states[step.reading.flow]
+                cleared = all(self._has_moved(job, step, now) for job in step.jobs)
+                self.results.remedy(step.reading, now, step.name, cleared)
+            missed = {miss.seed for miss in self.results.misses}
+            readings = [reading for reading in readings if reading.flow.seed not in missed]
+            readings = self._read_again(readings, states, {step.reading.flow for step in steps})
+        diary = self.round.diary()
+        for reading in readings:
+            if _is_beyond_repair(reading):
+                self.results.beyond_repair += 1
+            elif reading.status == "running":
+                self.results.add(
+                    AT_END, reading, reading.states, *judge(reading, reading.states, diary)
+                )
+            else:
+                self.results.left(reading)
+
+    def _act(self, reading: Reading) -> list[Step]:
+        """The remedies that are a method of one job. Some flows take the alternative."""
+        chosen: dict[str, str] = {}
+        for blocker in _lasting(reading):
+            offered = [r for r in blocker.remedies if r.action not in (None, "resume_queue")]
+            alternatives = [r for r in offered if r.alternative and reading.flow.seed % 3 == 0]
+            usual = [r for r in offered if _is_due(r, reading) and not r.alternative]
+            chosen = {remedy.key: remedy.action for remedy in alternatives[:1] or usual} | chosen
+        steps = []
+        for key, action in chosen.items():
+            method = getattr(self.round.broker().job(key), action)
+            try:
+                method(**({} if action == "promote" else {"confirm": True}))
+            except bq.ActionRefused as refusal:
+                self.results.refused(reading, action, str(refusal))
+            else:
+                steps.append(Step(reading, action, [reading.flow.jobs[job_id(key)]]))
+        return steps
+
+    def _mend_queues(self, reading: Reading) -> list[Step]:
+        """Resumes a queue, or starts or restarts its worker: once, for all the flows in it."""
+        steps = []
+        for blocker in _lasting(reading):
+            if blocker.cause not in TRUE_OF:
+                continue
+            for queue in queues_of(blocker, reading.flow) & TRUE_OF[blocker.cause] - self.mended:
+                self.mended.add(queue)
+                if resume := [r.key for r in blocker.remedies if r.action == "resume_queue"]:
+                    self.round.broker().job(resume[0]).resume_queue()
+                elif blocker.cause == "paused":
+                    self.workers.ask("resume", queue)
+                else:
+                    self.workers.ask("stop", queue)
+                    self.workers.ask("work", queue, {"concurrency": 1000})
+            jobs = [reading.flow.jobs[job_id(key)] for key in blocker.keys]
+            steps.append(Step(reading, blocker.cause, jobs))
+        return steps
+
+    def _has_moved(self, job: Job, step: Step, now: States) -> bool:
+        before = step.reading.states[job.id]
+        if step.name == "remove_child_dependency":
+            return not self.workers.ask("hasParent", job.queue, job.id)
+        if now[job.id] != before:
+            return True
+        if before == BLOCKED:
+            return not self.workers.ask("counts", job.queue)["paused"]
+        return before != "failed" and self.workers.ask("isPolling", job.id)
+
+    def _read_again(
+        self, readings: list[Reading], states: dict[Flow, States], helped: set[Flow]
+    ) -> list[Reading]:
+        def again(reading: Reading) -> Reading:
+            now = states[reading.flow]
+            if now == reading.states and reading.flow not in helped:
+                return reading
+            return self.round.read(reading.flow, now)
+
+        unfinished = [r for r in readings if not has_finished(r.flow, states[r.flow])]
+        self.results.repaired += len(readings) - len(unfinished)
+        return list(self.round.readers.map(again, unfinished))
+
+
+def _lasting(reading: Reading) -> list[bq.Blocker]:
+    return [blocker for blocker in reading.verdict.blockers if blocker.needs_person]
+
+
+def _is_beyond_repair(reading: Reading) -> bool:
+    return bool(reading.verdict and {b.cause for b in _lasting(reading)} & _NO_SAFE_REMEDY)
+
+
+def _is_due(remedy: bq.Remedy, reading: Reading) -> bool:
+    """The retry of a job that gave up waits for its cause to be fixed, which it has been."""
+    job, states = reading.flow.jobs[job_id(remedy.key)], reading.states
+    gave_up = job.script.get("givesUp") and states[job.id] == "failed"
+    awaited = [
+        needed
+        for needed in job.needs
+        if states[needed.id] not in ("completed", GONE)
+        and not (needed.is_tolerated and states[needed.id] == "failed")
+    ]
+    return remedy.ready or bool(gave_up and not awaited)

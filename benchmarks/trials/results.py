@@ -1,0 +1,130 @@
+"""What the trials found, and its tables."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import bqflow_widget as bq
+from benchmarks.trials.flows import Job
+from benchmarks.trials.judge import Outcome, Reading, States
+
+AT_RANDOM, AT_REST, AT_END = "At a random moment", "At rest", "With no remedy left"
+_STATUSES = ("running", "stuck", "failed", "done", "not found", "unknown")
+_counting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Story:
+    seed: int
+    reason: str
+    details: str
+
+
+@dataclass
+class Results:
+    flows: int = 0
+    follow: int | None = None
+    verdicts: Counter[tuple[str, str, Outcome]] = field(default_factory=Counter)
+    remedies: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    agreements: Counter[bool] = field(default_factory=Counter)
+    repaired: int = 0
+    beyond_repair: int = 0
+    misses: list[Story] = field(default_factory=list)
+    others: list[Story] = field(default_factory=list)
+    """Of verdicts that were starved or undecided, and of the flow that is followed."""
+
+    def add(self, when: str, reading: Reading, rest: States, outcome: Outcome, why: str) -> None:
+        self.verdicts[when, reading.status, outcome] += 1
+        reason = f"{when.lower()}, {reading.status}: {outcome.lower()}" + (why and f": {why}")
+        if outcome is Outcome.WRONG:
+            self.misses.append(_story(reading, rest, reason))
+        elif outcome in (Outcome.STARVED, Outcome.UNDECIDED) or reading.flow.seed == self.follow:
+            self.others.append(_story(reading, rest, reason))
+
+    def compare(self, reading: Reading, other: bq.Verdict) -> None:
+        agrees = _essence(reading.verdict) == _essence(other)
+        with _counting:
+            self.agreements[agrees] += 1
+        if not agrees:
+            reason = f"why() and a full load disagree; the other gave {_essence(other)}"
+            self.misses.append(_story(reading, reading.states, reason))
+
+    def remedy(self, reading: Reading, now: States, name: str, cleared: bool) -> None:
+        self.remedies[name, cleared] += 1
+        if not cleared:
+            self.misses.append(_story(reading, now, f"{name} did not clear its blocker"))
+
+    def refused(self, reading: Reading, name: str, why: str) -> None:
+        with _counting:
+            self.remedies[name, False] += 1
+        self.misses.append(_story(reading, reading.states, f"{name} was refused: {why}"))
+
+    def left(self, reading: Reading) -> None:
+        reason = "it is unfinished, and no remedy is left"
+        self.misses.append(_story(reading, reading.states, reason))
+
+    def merge(self, other: "Results") -> None:
+        for name, value in vars(other).items():
+            if name != "follow":
+                setattr(self, name, getattr(self, name) + value)
+
+    def count(self, *outcomes: Outcome) -> int:
+        return sum(n for (_, _, outcome), n in self.verdicts.items() if outcome in outcomes)
+
+    @property
+    def unknown_share(self) -> float:
+        """Of the verdicts at a random moment."""
+        return self.verdicts[AT_RANDOM, "unknown", Outcome.UNDECIDED] / self.flows
+
+    def markdown(self) -> str:
+        columns = [outcome for outcome in Outcome if outcome is not Outcome.UNDECIDED]
+        rows = []
+        for when in (AT_RANDOM, AT_REST, AT_END):
+            for status in _STATUSES:
+                counts = [self.verdicts[when, status, outcome] for outcome in columns]
+                if total := sum(self.verdicts[when, status, outcome] for outcome in Outcome):
+                    rows.append([when, f"`{status}`", total, *counts])
+        remedies = [
+            [f"`{name}`", self.remedies[name, True], self.remedies[name, False]]
+            for name in sorted({name for name, _ in self.remedies})
+        ]
+        return "\n".join(
+            [
+                *_table(["Taken", "Status", "Verdicts", *columns], rows),
+                *_table(["Remedy, or its cause", "Cleared", "Not cleared"], remedies),
+                f"Of {self.flows:,} flows, {self.unknown_share:.2%} were `unknown` at the random "
+                f"moment (the aim is under 1%). The remedies finished {self.repaired:,}; for "
+                f"{self.beyond_repair:,} the verdict said that no fix is safe. `why` and a full "
+                f"load agreed on {self.agreements[True]:,} of {self.agreements.total():,} flows at "
+                f"rest. Misses of any kind: {len(self.misses):,}.",
+            ]
+        )
+
+
+def _table(heads: list[str], rows: Iterable[list[object]]) -> Iterator[str]:
+    yield f"| {' | '.join(heads)} |"
+    yield "|---" * len(heads) + "|"
+    for row in rows:
+        yield f"| {' | '.join(f'{c:,}' if isinstance(c, int) else str(c) for c in row)} |"
+    yield ""
+
+
+def _essence(verdict: bq.Verdict) -> tuple[str, list[tuple[str, list[str]]]]:
+    """A polling job is seen delayed, waiting or active in turn, so only lasting blockers count."""
+    lasting = [blocker for blocker in verdict.blockers if blocker.needs_person]
+    return verdict.status, sorted((blocker.cause, sorted(blocker.keys)) for blocker in lasting)
+
+
+def _story(reading: Reading, after: States, reason: str) -> Story:
+    def lines(job: Job, depth: int) -> Iterator[str]:
+        script = {name: value for name, value in job.script.items() if value and name != "flow"}
+        states = f"{reading.states[job.id]} -> {after[job.id]}"
+        yield f"{'  ' * depth}{job.id} in {job.queue}: {states}  {job.options} {script}"
+        for needed in job.needs:
+            yield from lines(needed, depth + 1)
+
+    flow = reading.flow
+    jobs = [line for job in flow.last for line in lines(job, 1)]
+    opening = f"A {flow.shape} flow, added {flow.stage}, asked for by {flow.asked.id}:"
+    return Story(flow.seed, reason, "\n".join([opening, *jobs, str(reading.verdict)]))

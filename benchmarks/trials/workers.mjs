@@ -1,0 +1,175 @@
+// One process of workers for the trials, which also adds flows and asks the broker for states.
+// It takes one JSON request a line, and answers each when it is done. The argument is its settings.
+
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const settings = JSON.parse(process.argv[2]);
+const broker = await (await import(`./${settings.broker}.mjs`)).connect(settings);
+const { patienceMs } = settings;
+
+const workers = new Map(); // by queue
+const calmed = new Set(); // flows in which nothing more goes wrong
+const runs = new Map(); // how often each job's handler has reached its script
+const throwing = new Set(); // jobs whose failure the broker may not have yet
+const parked = new Map(); // unfinished jobs of which nothing is expected: {queue, hung, polledAt}
+const diary = { ended: {}, joined: {}, hung: {}, lags: [] };
+let activity = 0;
+let hurried = false;
+
+async function handle(job, token) {
+  const script = job.data;
+  const startedAt = activity;
+  throwing.delete(job.id);
+  if (parked.get(job.id)?.polledAt === undefined) {
+    parked.delete(job.id);
+    activity++;
+  }
+  const steppedAside = await broker.awaitChildren(job, token, {
+    polled: () => parked.set(job.id, { queue: job.queueName, polledAt: startedAt }),
+    added: (wave) => wave.map(({ opts }) => (diary.joined[opts.jobId] = Date.now())),
+    movedOn: () => parked.delete(job.id) && activity++,
+  });
+  if (steppedAside) return void activity++;
+  const run = runs.get(job.id) ?? 0;
+  runs.set(job.id, run + 1);
+  if (run < script.putsOff) await broker.putOff(job, token);
+  if (script.hangs && !calmed.has(script.flow)) {
+    diary.hung[job.id] = diary.hung[job.queueName] = Date.now();
+    parked.set(job.id, { queue: job.queueName, hung: true });
+    await new Promise(() => {});
+  }
+  if (script.ms && !hurried) await (script.reportsProgress ? crawl(job, script.ms) : sleep(script.ms));
+  if (run < script.fails && !calmed.has(script.flow)) {
+    throwing.add(job.id);
+    throw new (script.givesUp ? broker.UnrecoverableError : Error)(`ECONNRESET in ${job.id}`);
+  }
+  return script.ms % 2 ? { rows: 1 } : undefined;
+}
+
+async function crawl(job, ms) {
+  const start = Date.now();
+  while (Date.now() < start + ms) {
+    await job.updateProgress((100 * (Date.now() - start)) / ms);
+    await sleep(patienceMs / 20);
+  }
+}
+
+function ended(job) {
+  activity++;
+  if (!job) return;
+  throwing.delete(job.id);
+  diary.ended[job.id] = Date.now();
+}
+
+/** Notes each time that this process, or the broker, was kept from answering. */
+async function watchLag() {
+  for (;;) {
+    const start = Date.now();
+    await sleep(50);
+    await broker.ping().catch(() => {});
+    if (Date.now() - start > 50 + patienceMs / 4) diary.lags.push([start, Date.now()]);
+  }
+}
+
+async function isQuiet(queue) {
+  for (const [id, job] of parked) {
+    if (job.queue !== queue || job.hung) continue;
+    if (["unknown", "failed"].includes(await broker.state(queue, id))) parked.delete(id);
+  }
+  const { ready, active, delayed, paused } = await broker.counts(queue);
+  const { served, concurrency, skipStalledCheck } = workers.get(queue) ?? {};
+  const own = [...parked.values()].filter((job) => job.queue === queue);
+  const hung = own.filter((job) => job.hung).length;
+  const abandoned = !broker.reclaimsJobs && (!served || skipStalledCheck);
+  if (!served || paused || hung >= concurrency) return abandoned || active === hung;
+  if (own.some((job) => job.polledAt < activity)) return false;
+  const held = Math.max(workers.get(queue).held.size, abandoned ? 0 : active);
+  return ready + held + delayed === own.length;
+}
+
+const members = (node) => [node, ...(node.children ?? []).flatMap(members)];
+
+const requests = {
+  async work(queue, { idle, ...options }) {
+    const held = new Set();
+    const holding = (job, token) => {
+      held.add(job.id);
+      return handle(job, token).finally(() => held.delete(job.id));
+    };
+    const autorun = idle !== "unstarted";
+    const worker = await broker.worker(queue, holding, { ...options, idle, autorun });
+    workers.set(queue, { ...options, worker, held, served: !idle });
+    worker.on("completed", ended).on("failed", ended);
+  },
+
+  async stop(queue) {
+    await workers.get(queue)?.worker.close(true);
+    for (const [id, job] of parked) if (job.queue === queue && job.hung) parked.delete(id);
+  },
+
+  async add(method, args) {
+    await broker.producer[method](...args);
+    for (const { queueName, data, opts } of args.flat().flatMap(members)) {
+      if (data.lost) await broker.lose(queueName, opts.jobId);
+      else if (opts.delay > 3_600_000) parked.set(opts.jobId, { queue: queueName });
+    }
+    return Date.now();
+  },
+
+  /** From its answer on, no handler of the flow fails or begins to hang. */
+  async calm(flow, jobs) {
+    calmed.add(flow);
+    for (const [queue, id] of jobs) {
+      while (throwing.has(id) && (await broker.state(queue, id)) === "active") await sleep(10);
+    }
+    return requests.states(jobs);
+  },
+
+  /** Answers once two looks in a row find nothing that will move by itself. */
+  async rest(queues) {
+    for (let looks = 0; looks < 2; ) {
+      const before = activity;
+      await sleep(100);
+      let quiet = true;
+      for (const queue of queues) quiet &&= activity === before && (await isQuiet(queue));
+      looks = quiet && activity === before ? looks + 1 : 0;
+    }
+  },
+
+  /** Answers once the broker lists a worker of each queue. */
+  async listed(queues) {
+    for (const queue of queues) {
+      while (!(await broker.hasWorker(queue).catch(() => false))) await sleep(50);
+    }
+  },
+
+  async restless(queues) {
+    const quiet = await Promise.all(queues.map(isQuiet));
+    const names = queues.filter((_, n) => !quiet[n]);
+    return Promise.all(names.map(async (queue) => [queue, await broker.counts(queue)]));
+  },
+
+  states: (jobs) => Promise.all(jobs.map(([queue, id]) => broker.state(queue, id))),
+  diary: () => diary,
+  isPolling: (id) => parked.get(id)?.polledAt !== undefined,
+  /** Once the verdicts are judged, there is no need for jobs to take time. */
+  hurry: () => (hurried = true),
+  counts: broker.counts,
+  hasParent: broker.hasParent,
+  fill: broker.fill,
+  pause: broker.pause,
+  resume: broker.resume,
+  configure: broker.configure,
+  slowest: broker.slowest,
+};
+
+watchLag();
+for await (const line of createInterface({ input: process.stdin })) {
+  const [id, name, args] = JSON.parse(line);
+  (async () => requests[name](...args))().then(
+    (value) => console.log(JSON.stringify({ id, value: value ?? null })),
+    (error) => console.log(JSON.stringify({ id, error: String(error.stack) })),
+  );
+}
+process.exit(0);

@@ -1,0 +1,48 @@
+"""A slice of the trials in benchmarks/trials, whose judge is the broker."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import bqflow_widget as bq
+from benchmarks.trials.flows import SHAPES, Queue
+from benchmarks.trials.judge import Outcome
+from benchmarks.trials.results import AT_RANDOM, AT_REST
+from benchmarks.trials.rounds import Plan, run_round
+from bqflow_widget.flow.verdict.movement import Movement
+
+PATIENCE = 0.5
+
+
+@pytest.fixture(scope="module")
+def slices():
+    """Side by side, since a round mostly waits for timers."""
+    plans = [Plan(broker, range(100), PATIENCE, restarts=True) for broker in SHAPES]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(SHAPES, pool.map(run_round, plans), strict=True))
+
+
+@pytest.mark.parametrize("broker", SHAPES)
+def test_the_broker_bears_out_every_verdict_and_remedy(slices, broker):
+    results = slices[broker]
+    assert not results.misses, "\n\n".join(f"{m.reason}\n{m.details}" for m in results.misses)
+    # What is seen at a random moment depends on the machine's load; what is seen at rest does not.
+    assert sum(n for (when, *_), n in results.verdicts.items() if when == AT_RANDOM) == 100
+    assert results.verdicts[AT_REST, "stuck", Outcome.RIGHT] >= 10
+    assert {"no-worker", "idle-worker", "paused", "retry"} <= {name for name, _ in results.remedies}
+    assert results.repaired >= 10
+
+
+def reasons_for_misses(trouble):
+    results = run_round(Plan("bullmq", range(30), 0.2, troubles=[trouble]))
+    return "\n".join(miss.reason for miss in results.misses)
+
+
+def test_a_verdict_that_overlooks_an_idle_worker_is_caught(monkeypatch):
+    monkeypatch.setattr(Movement, "is_idle", False)
+    assert "at rest, running: wrong" in reasons_for_misses(Queue.UNSTARTED)
+
+
+def test_a_remedy_that_does_nothing_is_caught(monkeypatch):
+    monkeypatch.setattr(bq.JobHandle, "resume_queue", lambda job: None)
+    assert "paused did not clear its blocker" in reasons_for_misses(Queue.PAUSED)
