@@ -1,8 +1,8 @@
 """The actions that make a job run now."""
 
 from bqflow_widget.errors import ActionRefused
-from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, awaits
-from bqflow_widget.flow.links import is_tolerated_failure
+from bqflow_widget.flow.job import BLOCKED, Job, awaits
+from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
 from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings
 
@@ -27,7 +27,7 @@ class Retry(Action):
         # A child that fails after its parent has failed stays among the parent's dependencies.
         unmet = [other for other in around.unmet(job) if not is_tolerated_failure(other, job.key)]
         not_done = [other for other in unmet if other.state != "missing"]
-        not_done += filter(_holds_parent_up, around.children([job]))
+        not_done += filter(holds_up_retry, around.children([job]))
         if not_done:
             raise ActionRefused(_too_early(job, list({j.key: j for j in not_done}.values())))
         plan.effects.append(
@@ -66,11 +66,6 @@ class Promote(Action):
 
     def took_effect(self, before: Job, now: Job) -> bool:
         return now.state != "delayed"
-
-
-def _holds_parent_up(child: Job) -> bool:
-    fails_parent = child.state == "failed" and "failParentOnFailure" in child.policies
-    return fails_parent or child.state in UNFINISHED
 
 
 def _too_early(job: Job, not_done: list[Job]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from bqflow_widget.flow.graph import Graph
-from bqflow_widget.flow.job import ABSENT, Job
+from bqflow_widget.flow.job import ABSENT, UNFINISHED, Job
 
 Kind = Literal["disowned", "unlisted", "unawaited", "tolerated", "overtaken", "detached"]
 BROKEN: frozenset[Kind] = frozenset({"disowned", "unlisted", "unawaited"})
@@ -35,6 +35,12 @@ def is_tolerated_failure(child: Job, parent_key: str | None) -> bool:
     """Whether this is a failed child of that parent, whose policy lets the parent run."""
     is_child = parent_key is not None and child.parent == parent_key
     return is_child and child.state == "failed" and tolerates_failure(child)
+
+
+def holds_up_retry(child: Job) -> bool:
+    """Whether the child must complete before its failed parent is run again."""
+    fails_parent = child.state == "failed" and "failParentOnFailure" in child.policies
+    return fails_parent or child.state in UNFINISHED
 
 
 def odd_links_in(graph: Graph) -> Iterator[OddLink]:

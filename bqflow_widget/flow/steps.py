@@ -12,12 +12,16 @@ def is_step_job(job: Job, graph: Graph) -> bool:
     return any(moment and moment >= job.started_at for moment in made)
 
 
-def needs_children_yet(job: Job, graph: Graph) -> bool:
-    """Whether a job that is not blocked still cannot complete before its children do."""
+def children_still_needed(job: Job, graph: Graph) -> list[str]:
+    """The children without which a job cannot complete, though it is not blocked."""
     if job.pending_failure or not (job.depends_on and job.state in PENDING):
-        return False
-    children = (graph.jobs[key] for key in job.children if key in graph.jobs)
-    # A parent that was released early is expected to drop the children that are left.
-    return graph.snapshot.source.rules.retry_needs_children and not any(
-        child.has_failed and "continueParentOnFailure" in child.policies for child in children
-    )
+        return []
+    if not graph.snapshot.source.rules.retry_needs_children:
+        return []
+    children = {key: graph.jobs[key] for key in job.children if key in graph.jobs}
+    unmet = graph.unmet(job)
+    if any(c.has_failed and "continueParentOnFailure" in c.policies for c in children.values()):
+        # A parent that was released early is expected to drop the children that are left, but
+        # `removeUnprocessedChildren` skips those that have failed or are running.
+        return [k for k in unmet if k in children and children[k].state in ("failed", "active")]
+    return unmet

@@ -155,7 +155,7 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         if unrecoverable := _unrecoverable(trace, job):
             yield unrecoverable
             continue
-        unmet = [trace.graph.jobs.get(key) for key in trace.graph.unmet(job)]
+        unmet = [trace.graph.jobs.get(key) for key in trace.needed_before_retry(job)]
         pending = [needed for needed in unmet if needed and needed.state != "missing"]
         if pending:
             yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")

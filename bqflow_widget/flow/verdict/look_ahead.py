@@ -31,9 +31,12 @@ def unserved_ahead(trace: Trace) -> Iterator[Finding]:
     """Only a warning, since workers may be scaled from zero when a job arrives."""
     in_use = {job.queue for job in trace.ends if job.state != "delayed"}
     for queue, facts, jobs in _queues_ahead(trace):
-        if facts.workers == () and not facts.active and queue not in in_use:
+        if facts.workers == () and queue not in in_use:
+            where = f"{queue_words(queue)}, where {_subject(jobs)} must run"
             sentences = [
-                f"No worker serves {queue_words(queue)}, where {_subject(jobs)} must run.",
+                f"No worker is listed for {where}. Its active jobs may be those of one that died."
+                if facts.active
+                else f"No worker serves {where}.",
                 *near_miss_words(facts),
                 "The flow will stop there unless one starts.",
             ]

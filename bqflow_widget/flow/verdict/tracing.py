@@ -5,8 +5,8 @@ from datetime import datetime
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, READY, Job
-from bqflow_widget.flow.links import is_tolerated_failure
-from bqflow_widget.flow.steps import needs_children_yet
+from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
+from bqflow_widget.flow.steps import children_still_needed
 from bqflow_widget.flow.verdict.expiry import expires_at
 
 
@@ -31,6 +31,12 @@ class Trace:
     def is_held(self, job: Job) -> bool:
         """Whether the job cannot complete until its unmet dependencies succeed."""
         return job.state == BLOCKED or job.key in self.between_steps
+
+    def needed_before_retry(self, job: Job) -> list[str]:
+        """A parent that was released early waits for no child, but is retried only after them."""
+        jobs = self.graph.jobs
+        left = [key for key in job.children if key in jobs and holds_up_retry(jobs[key])]
+        return list(dict.fromkeys([*self.graph.unmet(job), *left]))
 
     def failed_above(self, origin: Job) -> list[Job]:
         """The jobs that failed, or will, because `origin` did: the nearest first."""
@@ -82,10 +88,10 @@ class Trace:
             self.marked_to_fail.append(job)
         elif job.state != BLOCKED:
             self.ends.append(job)
-            if not (needs_children_yet(job, self.graph) and self.graph.unmet(job)):
-                return []
-            self.between_steps.add(job.key)
-        unmet = self.graph.unmet(job)
+            if needed := children_still_needed(job, self.graph):
+                self.between_steps.add(job.key)
+            return needed
+        unmet = self.needed_before_retry(job) if job.state == "failed" else self.graph.unmet(job)
         if job.state == BLOCKED and not unmet and not job.pending_failure:
             self.ends.append(_as_workers_see_it(job))
         return unmet

@@ -204,3 +204,13 @@ def test_a_thousand_queues_are_judged_with_one_second_look(latest_bunqueue, conn
     spent = impatient._backend.http.budget.spent
     assert len(impatient._backend.reader(Task()).facts(pending).queues) == 1000
     assert impatient._backend.http.budget.spent - spent <= 10
+
+
+def test_a_dead_workers_job_does_not_hide_that_a_later_queue_has_no_worker(bunqueue, connect):
+    bunqueue.fill("parents", 1)
+    bunqueue.pull("parents")
+    bunqueue.push(parent_of(node("A")))
+    bunqueue.register_worker("q")
+    (warning,) = connect(bunqueue).why("A").warnings
+    assert (warning.code, warning.keys) == ("no-worker-ahead", ("P",))
+    assert "may be those of one that died" in warning.message
