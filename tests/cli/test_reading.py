@@ -72,7 +72,16 @@ def test_a_failed_root_has_a_code_of_its_own(bqflow, latest_bunqueue):
 def test_json_holds_the_whole_verdict(bqflow, demo):
     data = json.loads(bqflow("why", demo.url, "fetch-0-0", "--json").stdout)
     assert list(data) == [
-        *["status", "summary", "headline", "counts", "blockers", "expires_at"],
+        *[
+            "status",
+            "summary",
+            "headline",
+            "counts",
+            "blockers",
+            "tolerated",
+            "warnings",
+            "expires_at",
+        ],
         *["root", "complete", "findings", "captured_at", "broker"],
     ]
     assert data["root"]["key"] == "report"
