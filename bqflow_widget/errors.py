@@ -7,11 +7,20 @@ class BqflowError(Exception):
     """The base of every error that bqflow raises."""
 
 
+class WithPythonAdvice(BqflowError):
+    """Its message may end with what to call."""
+
+    def __init__(self, message: str = "", *, in_python: str = "") -> None:
+        super().__init__(f"{message} {in_python}" if in_python else message)
+        self.plain = message
+        """The message without that advice, for those who work by clicking."""
+
+
 class InvalidInput(BqflowError, ValueError):
     """An argument, a pasted text or a file cannot be used."""
 
 
-class JobNotFound(BqflowError):
+class JobNotFound(WithPythonAdvice):
     """The broker says that it has no such job."""
 
 
@@ -44,7 +53,7 @@ class JobFailed(BqflowError):
         self.job = job
 
 
-class WaitTimeout(BqflowError, TimeoutError):
+class WaitTimeout(WithPythonAdvice, TimeoutError):
     """What was waited for did not happen in time."""
 
 
@@ -56,13 +65,8 @@ class MissingDependency(BqflowError, ImportError):
     """An optional package or program is not installed."""
 
 
-class ActionRefused(BqflowError):
+class ActionRefused(WithPythonAdvice):
     """A write was not sent, or the broker declined it. Nothing changed."""
-
-    def __init__(self, message: str = "", *, in_python: str = "") -> None:
-        super().__init__(f"{message} {in_python}" if in_python else message)
-        self.plain = message
-        """The message without its advice on what to call, for those who work by clicking."""
 
 
 class ConfirmationRequired(ActionRefused):

@@ -80,9 +80,9 @@ class UpdateProgress(Action):
     gate = Gate(frozenset({"active"}), "Only an active job has progress to report.")
     fields = (
         Field("progress", "Progress", "json", lambda job: _tidy(job.progress)),
-        Field("message", "Message", "text", placeholder="optional"),
+        Field("message", "Message", "text", placeholder="optional, and only with a number"),
     )
-    hint = "A number from 0 to 100, with a message if you like, or a JSON object with none."
+    hint = "A number from 0 to 100, or a JSON object."
 
     def __init__(self, progress: object, message: object = None) -> None:
         if isinstance(progress, Mapping):

@@ -119,6 +119,7 @@ class Guard:
         self._address = address
         self._entries: list[ActionEntry] = []
         self.record = ActionRecord(self._entries)
+        self.listeners: list[Callable[[ActionEntry], object]] = []
 
     @contextmanager
     def write(self, action: str, target: str = "", state: str | None = None) -> Iterator[Write]:
@@ -161,6 +162,8 @@ class Guard:
             state_after=write.state_after,
         )
         self._entries.append(write.entry)
+        for listener in tuple(self.listeners):
+            listener(write.entry)
 
 
 def _without_data(error: BaseException) -> str:

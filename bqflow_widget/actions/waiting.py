@@ -7,7 +7,7 @@ from bqflow_widget.actions.operator import Operator, Shown
 from bqflow_widget.actions.outcome import difference, is_another
 from bqflow_widget.errors import JobFailed, JobNotFound, WaitTimeout
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.flow.wording import named, one_line, state_word
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import JobQueries
 
@@ -24,7 +24,7 @@ def result_of(
             task.check()
             now = operator.read(shown.job, task)
             if is_another(shown.job, now):
-                raise JobNotFound(difference(shown.job, now))
+                raise JobNotFound(str(difference(shown.job, now)))
             shown.note(now)
             if now.state == "completed":
                 return now.result
@@ -35,8 +35,8 @@ def result_of(
                 return (caught() or _result_kept_by_parent(shown.job, operator, task))[0]
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(
-                    f"{named(shown.job)} is still {now.state} after {seconds:g} s. "
-                    "To see why, use broker.flow(job.key).why()."
+                    f"{named(shown.job)} is still {state_word(now)} after {seconds:g} s.",
+                    in_python="To see why, use broker.flow(job.key).why().",
                 )
             task.sleep(min(pause, left))
             pause = min(pause * 1.5, _LONGEST_PAUSE)

@@ -1,18 +1,20 @@
 """A connection to a broker of any kind."""
 
 import threading
+from collections.abc import Callable
 
 from bqflow_widget.actions.catalog import NEVER_OFFERED
 from bqflow_widget.actions.guard import Guard
 from bqflow_widget.actions.operator import Operator
-from bqflow_widget.actions.record import ActionRecord
+from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.api.creating import CreatingBroker
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
 from bqflow_widget.creation import checks
+from bqflow_widget.creation.plan import Dialect
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.action import NeverOffered
+from bqflow_widget.protocols.action import NeverOffered, WriteRules
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import Creator, JobQueries, Writer
@@ -89,6 +91,20 @@ class Broker(ReadingBroker, CreatingBroker):
         )
         reader = self._backend.reader(Task(progress, cancel))
         return FlowTree(*asked, *read_tree(reader, *asked))
+
+
+def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:
+    """`listener` gets each new entry of the record, on the writing thread. Gives its undoing."""
+    broker._guard.listeners.append(listener)
+    return lambda: broker._guard.listeners.remove(listener)
+
+
+def dialect_of(broker: Broker) -> Dialect:
+    return broker._creator.dialect
+
+
+def write_rules_of(broker: Broker) -> WriteRules:
+    return broker._operator.writer.write_rules
 
 
 def _clean_queue(queue: str | None) -> str | None:

@@ -80,5 +80,7 @@ class Dialect:
     """Refuses what takes more than one value to see, such as a repeated id; gives the notes."""
     object_data: bool = True
     """Data must be an object, and is `{}` if left out. Otherwise it may be any JSON."""
+    one_waiter: bool = False
+    """Only one job can wait for another, so a tree whose root runs first cannot branch."""
     any_integer: bool = False
     """Data may hold integers that JavaScript would round."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bqflow_widget.creation.plan import Method
+from bqflow_widget.creation.plan import Dialect, Method
 
 
 class Template(NamedTuple):
@@ -72,3 +72,15 @@ TEMPLATES: Mapping[Method, Template] = {
         ),
     ),
 }
+
+_UNBRANCHED_TREE = Template(
+    TEMPLATES["add_tree"].title,
+    "The root runs first, then the job inside it. On this broker, each job can hold only one.",
+    _job(
+        "build", "builds", children=[_job("test", "builds", children=[_job("deploy", "releases")])]
+    ),
+)
+
+
+def templates_for(dialect: Dialect) -> Mapping[Method, Template]:
+    return {**TEMPLATES, "add_tree": _UNBRANCHED_TREE} if dialect.one_waiter else TEMPLATES

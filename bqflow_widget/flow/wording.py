@@ -47,6 +47,8 @@ def span(length: timedelta) -> str:
         return f"{seconds:.1f} s"
     if seconds < 59.5:
         return f"{seconds:.0f} s"
+    if seconds < 5 * 60 and round(seconds) % 60:
+        return "{} min {} s".format(*divmod(round(seconds), 60))
     hours, minutes = divmod(round(seconds / 60), 60)
     if hours >= 48:
         return f"{hours // 24} days"

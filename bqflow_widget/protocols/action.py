@@ -102,6 +102,8 @@ class WriteRules(NamedTuple):
     """Whether retrying this child makes it a dependency again of the parent that let it go."""
     never_offered: tuple[NeverOffered, ...] = ()
     """Besides those that hold for every broker."""
+    refused_fields: Mapping[type[Action], tuple[str, ...]] = {}
+    """Arguments that this broker has no place for, so that no form offers them."""
 
 
 class Command(NamedTuple):

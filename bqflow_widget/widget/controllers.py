@@ -1,5 +1,6 @@
 """An explorer without its widgets: the controller of each panel, on one session and one screen."""
 
+from bqflow_widget.widget.after_writes import AfterWrites
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
 from bqflow_widget.widget.inspector import Inspector
@@ -20,4 +21,5 @@ class Controllers:
         answer_searches(session, screen)
         Inspector(session, screen)
         Live(session, screen)
+        self.after_writes = AfterWrites(session)
         self.flows = FlowsTab(session, screen, session.broker) if session.broker else None

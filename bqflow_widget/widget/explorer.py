@@ -88,7 +88,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         self._session = session = _session_for(source, max_jobs, height)
         controllers = Controllers(session)
         self._screen, self._toolbar = controllers.screen, controllers.toolbar
-        self._flows = controllers.flows
+        self._flows, self._after_writes = controllers.flows, controllers.after_writes
         self._view = view = View(self._screen, height)
         self._fallback = Fallback(session, self._flows, self._screen.state["token"])
         super().__init__([framed(session, view)], _dom_classes=["bqflow"])
@@ -157,6 +157,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         # A load is not over until its observers have run, so an observer cannot wait for one.
         if self._session.lock.notifying != threading.get_ident():
             try:
+                self._after_writes.pause.wait()
                 self._session.loader.wait()
             except KeyboardInterrupt:
                 self._session.loader.cancel()

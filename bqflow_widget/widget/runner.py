@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import traitlets
 
-from bqflow_widget.errors import ActionRefused, BqflowError
+from bqflow_widget.errors import BqflowError, WithPythonAdvice
 from bqflow_widget.flow.wording import printable
 from bqflow_widget.protocols.task import OnProgress, Progress
 from bqflow_widget.widget import messages
@@ -23,7 +23,7 @@ _log = logging.getLogger("bqflow_widget")
 
 def explain(error: BaseException) -> str:
     """What to show for an error. One that is not ours is a bug, and its traceback is logged."""
-    if isinstance(error, ActionRefused):
+    if isinstance(error, WithPythonAdvice):
         return printable(error.plain)
     if isinstance(error, BqflowError):
         return printable(str(error))

@@ -109,3 +109,14 @@ def test_a_blocked_job_is_called_blocked_everywhere(either, explore):
     shown["inspector"]["sections"].pop()  # The raw record is the broker's own.
     assert shown["inspector"]["state"] == "‖ blocked"
     assert "waiting-children" not in str(shown)
+
+
+def test_writes_from_a_cell_are_shown_if_they_touch_the_flow(either, explore):
+    for name in ("P", "other"):
+        either.add(either.node(name, either.node(f"{name}-kid", delay=60_000)))
+    explorer, kid = explore(either.broker, either.key("P")), either.key("P-kid")
+    before = explorer.flow
+    either.broker.job(either.key("other-kid")).promote()
+    assert explorer.flow is before
+    either.broker.job(kid).promote()
+    assert explorer.flow.jobs[kid].state == "waiting"

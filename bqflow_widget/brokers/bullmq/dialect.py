@@ -156,5 +156,6 @@ DIALECT = Dialect(
     max_total_data_size=64 * _MIB,
     review=_review,
     object_data=False,
+    one_waiter=True,
     any_integer=True,
 )

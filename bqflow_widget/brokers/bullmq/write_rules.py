@@ -78,6 +78,7 @@ WRITE_RULES = WriteRules(
         ),
     },
     removes_subtree=True,
+    refused_fields={editing.UpdateProgress: ("message",)},
     retry_relinks=retry_relinks,
     never_offered=(
         NeverOffered(

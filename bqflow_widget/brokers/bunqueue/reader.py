@@ -119,7 +119,7 @@ class BunqueueReader:
         if raw is None:
             raise JobNotFound(
                 f"{url} has no job {one_line(job_id, 80)!r}. Check the id and "
-                "the broker. The job may have been removed: try another job of its flow, or "
-                "broker.flows() to list those that are there."
+                "the broker. The job may have been removed: try another job of its flow.",
+                in_python="broker.flows() lists those that are there.",
             )
         return raw

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import traitlets
 
-from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.broker import Broker, dialect_of
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.plan import Method
-from bqflow_widget.creation.templates import TEMPLATES
+from bqflow_widget.creation.templates import templates_for
 from bqflow_widget.errors import ActionRefused, AuthError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.task import Task
@@ -39,10 +39,11 @@ class Draft(Observable):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__()
         self._broker = broker
+        self.templates = templates_for(dialect_of(broker))
         self.checker, self.writer = session.runner(), session.runner()
-        self._texts = {name: as_json(template.document) for name, template in TEMPLATES.items()}
+        self._texts = {name: as_json(one.document) for name, one in self.templates.items()}
         self._sendings: dict[Method, _Sending] = {}
-        self.choose(next(iter(TEMPLATES)))
+        self.choose(next(iter(self.templates)))
 
     @property
     def can_create(self) -> bool:
@@ -58,7 +59,7 @@ class Draft(Observable):
         self.method, typed = "add", self._texts["add"]
         self.edit(proposal.text, pause=0)
         self.note = proposal.note
-        if typed not in (proposal.text, as_json(TEMPLATES["add"].document)):
+        if typed not in (proposal.text, as_json(self.templates["add"].document)):
             self.before_reset = typed
 
     @property
@@ -90,7 +91,9 @@ class Draft(Observable):
     def reset(self) -> None:
         """To the template. A second reset undoes the first."""
         typed, undone = self.text, self.before_reset
-        self.edit(as_json(TEMPLATES[self.method].document) if undone is None else undone, pause=0)
+        self.edit(
+            as_json(self.templates[self.method].document) if undone is None else undone, pause=0
+        )
         self.before_reset, self.note = typed if undone is None else None, ""
 
     def create(self) -> None:

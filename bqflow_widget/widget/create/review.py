@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from markupsafe import Markup
 
@@ -14,7 +14,6 @@ from bqflow_widget.creation.json_text import Position, TextProblem
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.problems import Problem
 from bqflow_widget.export.svg import svg_image
-from bqflow_widget.flow.wording import count
 from bqflow_widget.widget import markup
 
 _ROWS_SHOWN = 10
@@ -51,13 +50,10 @@ def review(broker: Broker, method: Method, text: str) -> Accepted | Rejected:
 def result_html(created: Created, at: datetime | None) -> Markup:
     rows = [(job.name, job.queue, job.key) for job in created.jobs[:_ROWS_SHOWN]]
     rest = len(created.jobs) - len(rows)
+    kind: Literal["warning", "ok"] = "warning" if created.deduplicated else "ok"
     return Markup().join(
         [
-            markup.note(
-                f"Created {count(len(created.jobs), 'job')} with {created.method}.",
-                markup.time_of(at),
-                kind="ok",
-            ),
+            markup.note(created.summary, markup.time_of(at), kind=kind),
             *[markup.note(note, kind="warning") for note in created.notes],
             markup.table(["Name", "Queue", "Key"], rows),
             markup.tag("div", markup.muted(f"and {rest:,} more")) if rest else "",

@@ -5,7 +5,6 @@ import ipywidgets
 from bqflow_widget.actions.guard import READ_ONLY
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.creation.created import Created
-from bqflow_widget.creation.templates import TEMPLATES
 from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.create.draft import Draft
@@ -23,7 +22,7 @@ class CreateTab(Form):
         self.add_class("bqf-create")
         self.draft = draft = Draft(session, broker)
         self._replacing = False
-        choices = [(f"{name} · {template.title}", name) for name, template in TEMPLATES.items()]
+        choices = [(f"{name} · {one.title}", name) for name, one in draft.templates.items()]
         self.method = ipywidgets.Dropdown(options=choices, description="Method")
         self.method.style.description_width = "initial"
         self.show_python = ipywidgets.Checkbox(description="Show as Python", indent=False)
@@ -99,6 +98,7 @@ class CreateTab(Form):
             names = {job.key: one_line(job.name, 40) for job in outcome.jobs}
             offered = enumerate(outcome.roots[:_FLOWS_OFFERED], 1)
             roots = [(f"{number}. {names[key]}", key) for number, key in offered]
+            self.open.description = "Open its flow" if outcome.deduplicated else "Open the new flow"
             self.result.value = result_html(outcome, self.draft.sent_at)
         else:
             self.result.value = markup.error(outcome) if outcome else ""
@@ -118,7 +118,7 @@ class CreateTab(Form):
             self.python.value, self.create.description = "", "Create"
             self.problem.value = markup.note(review.message, kind="error")
             self.editor.fault = list(review.position or ())
-        self.explanation.value = markup.muted(TEMPLATES[draft.method].explanation)
+        self.explanation.value = markup.muted(draft.templates[draft.method].explanation)
         self.note.value = draft.note and markup.note(draft.note)
         self.create.disabled = not draft.can_create
         was_reset = draft.before_reset is not None

@@ -79,6 +79,8 @@ def _described(stage: Stage, preview: Preview) -> Markup:
     pieces.append(markup.heading(preview.title))
     if preview.effects:
         pieces.append(markup.tag("ul", *[markup.tag("li", effect) for effect in preview.effects]))
+    if preview.changes:
+        pieces.append(markup.code("\n".join(preview.changes)))
     pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
     if preview.refusal:
         pieces.append(markup.note(preview.refusal, kind="info" if preview.effects else "error"))

@@ -5,7 +5,7 @@ import ipywidgets
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named
+from bqflow_widget.flow.wording import named, state_word
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
@@ -34,6 +34,7 @@ class ChangePanel(parts.Form):
 
     def draw(self, job: Job | None) -> None:
         handle = self._broker.job(job) if job else None
+        state_said = f"The job is {state_word(job)}. " if job else ""
         for action, row in self._rows.items():
             button, reason = row.children
             why_not = (handle.why_not(action) or "") if handle else "No job is selected."
@@ -41,7 +42,7 @@ class ChangePanel(parts.Form):
             # What holds for the whole connection is said once, above.
             is_valid = handle is None or action in handle.valid_actions
             own = ACTIONS[action].summary if is_valid else why_not
-            reason.value = markup.muted(own.removeprefix(f"The job is {job and job.state}. "))
+            reason.value = markup.muted(own.removeprefix(state_said))
 
     def _row(self, action: str) -> ipywidgets.HBox:
         button = self.button(f"{ACTIONS[action].label}…", lambda: self._open(action))

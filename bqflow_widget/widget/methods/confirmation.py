@@ -86,7 +86,7 @@ class Confirmation(Observable):
 
     def apply(self, job: Job, action: str, arguments: Mapping[str, Any]) -> None:
         """Writes at once, unless the action needs a second click."""
-        if ACTIONS[action].needs_confirmation:
+        if is_previewed(action):
             self.preview(job, action, arguments)
         elif request := self._request(job, action, arguments):
             self._write(request)
@@ -137,6 +137,10 @@ class Confirmation(Observable):
         self._before = request.handle.seen
         self.stage = Stage(request, writing=True)
         self.runner.start(request.title, request.send, ended, ended)
+
+
+def is_previewed(action: str) -> bool:
+    return ACTIONS[action].needs_confirmation or ACTIONS[action].previewed
 
 
 def _ended(request: Request, outcome: str | Exception) -> Stage:

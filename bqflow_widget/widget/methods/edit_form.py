@@ -8,12 +8,13 @@ from typing import Any
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.api.broker import write_rules_of
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.methods.confirmation import Confirmation
+from bqflow_widget.widget.methods.confirmation import Confirmation, is_previewed
 from bqflow_widget.widget.methods.fields import input_for
 from bqflow_widget.widget.session import Session
 
@@ -37,8 +38,10 @@ class EditForm(parts.Form):
         super().__init__(session)
         self.edit, self._confirmation = edit, confirmation
         kind = ACTIONS[edit.action]
-        self._previewed = kind.needs_confirmation
-        self._inputs = {field.name: input_for(field, edit.job) for field in kind.fields}
+        self._previewed = is_previewed(edit.action)
+        refused = write_rules_of(session.broker).refused_fields if session.broker else {}
+        fields = [field for field in kind.fields if field.name not in refused.get(kind, ())]
+        self._inputs = {field.name: input_for(field, edit.job) for field in fields}
         self._widgets = [widget for each in self._inputs.values() for widget in each.widgets]
         for widget, value in zip(self._widgets, edit.typed or (), strict=False):
             widget.value = value
@@ -50,7 +53,8 @@ class EditForm(parts.Form):
         self._line, self._problem = ipywidgets.HTML(), ipywidgets.HTML()
         label = "Preview" if self._previewed else "Apply"
         self._submit = self.button(label, self._apply, button_style="primary")
-        buttons = parts.row(self._submit, self.button("Discard", discard))
+        self._compare = self.button("Compare with the new data", self._start_from_newer_data)
+        buttons = parts.row(self._submit, self._compare, self.button("Discard", discard))
         self.children = [ipywidgets.HTML(title), *self._widgets, self._problem, self._line, buttons]
         self._draw_line()
         self.draw()
@@ -59,6 +63,22 @@ class EditForm(parts.Form):
         # The same values are sent again only once their outcome has been seen and closed.
         is_sent = self._confirmation.stage is not None and not self._previewed
         self._submit.disabled = is_sent or self._session.job is None
+        parts.set_visible(self._compare, self._with_newer_data() is not None)
+
+    def _with_newer_data(self) -> Job | None:
+        """The job, if a preview was refused and found other data than the form started from."""
+        stage, job = self._confirmation.stage, self.edit.job
+        if "data" in self._inputs and stage and stage.preview and not stage.preview.effects:
+            now = stage.request.handle.seen
+            if now.created_at == job.created_at and now.has_payloads and now.data != job.data:
+                return now
+        return None
+
+    def _start_from_newer_data(self) -> None:
+        """The text stays, so the preview shows what it would undo of the other change."""
+        if newer := self._with_newer_data():
+            self.edit.job = newer
+            self._apply()
 
     def _arguments(self) -> dict[str, Any]:
         return {name: each.value() for name, each in self._inputs.items()}

@@ -41,12 +41,12 @@ class RecordPanel(parts.Form):
 
     def _save(self) -> None:
         try:
-            path = self._record.save(self._path.value.strip())
+            path = self._record.save(self._path.value.strip(), overwrite=False)
         except InvalidInput as error:
             self._said.value = markup.error(error)
         else:
             self._said.value = markup.muted(
-                f"Saved {count(len(self._record), 'action')} to {path}."
+                f"Saved {count(len(self._record), 'action')} to {path.resolve()}."
             )
 
 

@@ -54,7 +54,7 @@ def test_from_a_misspelt_option_to_the_new_flow(jupyter, latest_bunqueue):  # no
         expect(editor).to_have_value(MISSPELT.replace("atempts", "attempts"))
 
         tab.get_by_role("button", name="Create 2 jobs").dblclick(delay=60)
-        expect(tab).to_contain_text("Created 2 jobs with add.")
+        expect(tab).to_contain_text("Created 2 jobs in")
         expect(tab.get_by_role("cell", name="<img src=x onerror=alert(1)>")).to_be_visible()
         tab.get_by_label("Show as Python").check()
         expect(tab).to_contain_text('broker.add({\n  "name": "<img')

@@ -58,7 +58,7 @@ def test_a_template_is_created_and_opened_and_its_python_does_the_same(latest, t
     size = int(settled(tab).create.description.split()[1])
     assert "<img" in tab.preview.value
     clicked(tab, tab.create)
-    assert f"Created {size} jobs with {method}" in words(tab.result)
+    assert f"Created {size} jobs in example-" in words(tab.result)
     tab.roots.index = len(tab.roots.options) - 1
     tab.open.click()
     assert session.loader.wait(60)
@@ -166,15 +166,16 @@ def test_a_read_only_connection_previews_and_says_why_it_cannot_add(latest_bunqu
 def test_the_same_tab_works_on_bullmq(tab_of):
     with driven_bullmq(major=6) as bull, bq.connect(bull.url, writable=True) as broker:
         session, tab = tab_of(broker)
-        for method in ("add", "add_bulk", "add_chain", "add_bulk_then"):
+        for method in METHODS:
             tab.method.value = method
             clicked(settled(tab), tab.create).open.click()
             assert session.loader.wait(60)
-            assert f"jobs with {method}." in words(tab.result)
+            assert "jobs in example-" in words(tab.result)
             assert tab.roots.value in session.flow.jobs
-        tab.method.value = "add_tree"
-        assert "BullMQ" in words(settled(tab).problem)
-        assert tab.create.disabled
+        tab.method.value = "add"
+        clicked(typed(tab, job("once", deduplication={"id": "d"})), tab.create)
+        clicked(clicked(tab, tab.again), tab.create)
+        assert words(tab.result).startswith("Created nothing. Deduplicated 1 job.")
 
 
 def test_a_result_stays_with_its_method_and_a_refusal_with_its_text(latest, tab_of):

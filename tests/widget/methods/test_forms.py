@@ -50,7 +50,6 @@ def test_the_forms_write_and_their_python_lines_do_the_same(stuck, broker, panel
     assert log_lines(stuck, "a") == ["it's\n$5 <b>"] * 2
 
     for label, typed, done in [
-        ("Clear logs…", {"Keep": " 1 "}, "Cleared"),
         ("Change priority…", {"Priority": "3", "Place": "first among equals"}, "priority of a."),
         ("Change delay…", {"Run in": "1.5", "Unit": "minutes"}, "delay of a."),
     ]:
@@ -61,14 +60,18 @@ def test_the_forms_write_and_their_python_lines_do_the_same(stuck, broker, panel
         tab.click("Apply")
         tab.says(done)
     assert [entry.call for entry in broker.record[2:]] == [
-        "clear_logs(keep=1)",
         "change_priority(priority=3, lifo=True)",
         "change_delay(delay=90000)",
     ]
     tab.says("change_delay(delay=90000)")
     tab.field("File").value = str(tmp_path / "kept.json")
     tab.click("Save record")
-    assert len(json.loads((tmp_path / "kept.json").read_text())) == 5
+    assert len(json.loads((tmp_path / "kept.json").read_text())) == 4
+    (tmp_path / "notes.json").write_text("my notes")
+    tab.field("File").value = str(tmp_path / "notes.json")
+    tab.click("Save record")
+    assert "Choose another name" in tab.text
+    assert (tmp_path / "notes.json").read_text() == "my notes"
 
 
 def test_bad_input_is_explained_and_kept_and_an_edit_voids_the_preview(stuck, broker, panel):

@@ -1,6 +1,9 @@
 """Nothing typed is lost, nothing is done twice, and an outcome stays true."""
 
 import json
+import re
+
+import ipywidgets
 
 import bqflow_widget as bq
 from bqflow_widget.widget.controllers import Controllers
@@ -11,6 +14,7 @@ from bqflow_widget.widget.parts import close_tree
 from tests.support import bullmq
 from tests.support.bunqueue import eventually, node
 from tests.widget.driving import widget_state
+from tests.widget.methods.panels import Panel
 
 
 def family(either):
@@ -57,6 +61,80 @@ def test_a_second_click_on_apply_writes_nothing(either, panel):
     assert tab.widget.changes.confirmation.runner.wait(20)
     assert [line.message for line in either.broker.job(a).get_logs()] == ["once"]
     assert "Apply" not in tab.buttons
+
+
+def test_clearing_a_log_is_previewed_and_says_what_it_kept(either, panel):
+    a, _ = family(either)
+    for line in "123":
+        either.broker.job(a).log(line)
+    tab = panel(MethodsTab, either.broker, a)
+    tab.click("Clear logs…")
+    tab.field("Keep").value = " 1 "
+    tab.click("Preview")
+    tab.says("Deletes 2 older lines")
+    assert len(either.broker.job(a).get_logs()) == 3
+    tab.click("Yes, clear logs")
+    tab.says("and kept the newest 1.")
+    assert [line.message for line in either.broker.job(a).get_logs()] == ["3"]
+
+
+def test_a_data_update_shows_its_difference_and_spares_another_change(either, panel):
+    a, _ = family(either)
+    tab = panel(MethodsTab, either.broker, a)
+    tab.click("Update data…")
+    tab.field("Data").value = '{"n": 2}'
+    tab.click("Preview")
+    eventually(lambda: "Yes, update data" in tab.buttons)
+    assert re.search(r"n\b.*1.*2", tab.widget.changes.confirmation.stage.preview.changes[0])
+    assert tab.widget.changes.confirmation.stage.preview.changes[0] in tab.text
+    either.broker.job(a).update_data({"n": 1, "theirs": True}, confirm=True)
+    tab.click("Yes, update data")
+    tab.says("Someone else has changed the data")
+    assert "refresh()" not in tab.text
+    eventually(lambda: "theirs" in tab.session.job.data)
+    tab.click("Preview")
+    tab.click("Compare with the new data")
+    tab.says("theirs")
+    assert either.broker.job(a).seen.data == {"n": 1, "theirs": True}
+    tab.click("Yes, update data")
+    assert tab.widget.changes.confirmation.runner.wait(20)
+    assert either.broker.job(a).seen.data == {"n": 2}
+
+
+def test_every_field_works_on_the_broker_that_shows_it(either, panel):
+    either.add(either.node("P", either.node("runs"), either.node("later", delay=60_000)))
+    either.take()
+    tab = panel(MethodsTab, either.broker, either.key("later"))
+    for job_id, label in [
+        ("later", "Change delay…"),
+        ("later", "Change priority…"),
+        ("runs", "Add log line…"),
+        ("runs", "Update progress…"),
+    ]:
+        assert tab.session.loader.wait(20)
+        tab.session.selected = either.key(job_id)
+        tab.click(label)
+        eventually(lambda: "Apply" in tab.buttons)
+        for field in Panel(tab.widget.changes, tab.session).shown(ipywidgets.ValueWidget):
+            if isinstance(field, ipywidgets.Dropdown):
+                field.index = len(field.options) - 1
+            elif field.description:
+                field.value = "90000" if field.description == "Run in" else "9"
+        tab.click("Apply")
+        eventually(lambda: tab.widget.changes.confirmation.stage.outcome)
+    assert [entry.outcome for entry in either.broker.record] == ["done"] * 4
+
+
+def test_no_error_names_a_python_call_or_the_brokers_word_for_blocked(either, panel):
+    family(either)
+    tab = panel(MethodsTab, either.broker, either.key("P"))
+    tab.field("Seconds").value = "0.01"
+    tab.click("Wait until finished")
+    tab.says("P is still blocked after 0.01 s.")
+    assert "why()" not in tab.text
+    assert "waiting-children" not in tab.text
+    tab.session.open("nobody")
+    assert "()" not in eventually(lambda: tab.session.error)
 
 
 def test_a_retry_says_what_came_of_it(either, panel):
@@ -116,6 +194,9 @@ def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel)
     bull6.redis.zrem("bull:media:delayed", "pdf")
     broker = bull6.connect(writable=True)
     bar = panel(RemedyBar, broker, bull6.key("P", "orders"))
+    Controllers(bar.session)
+    bull6.idle_worker("media")
+    bull6.idle_worker("orders")
     tab = CreateTab(bar.session, broker)
     tab.editor.value = "my own text"
     bar.click("Add pdf again…")
@@ -129,8 +210,9 @@ def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel)
     eventually(lambda: not tab.create.disabled)
     tab.create.click()
     assert tab.draft.writer.wait(20)
-    assert bull6.drain("media") == ["pdf"]
-    bull6.until("P", "waiting", "orders")
+    eventually(lambda: bar.session.flow.why().status == "running")
+    assert bull6.drain("media") + bull6.drain("orders") == ["pdf", "P"]
+    eventually(lambda: bar.session.flow.why().status == "done")
     tab.reset.click()
     assert tab.editor.value == "my own text"
     close_tree(tab)
