@@ -143,6 +143,13 @@ class Flow:
         return f"<Flow {named(self.root)}: {count(len(self.jobs), 'job')}, {self.why().status}>"
 
 
+def flow_of(analysis: Analysis) -> Flow:
+    """It keeps what the analysis has computed."""
+    flow = Flow(analysis.snapshot)
+    flow._analysis = analysis
+    return flow
+
+
 def analysis_of(flow: Flow) -> Analysis:
     """The pure value behind the face, for the rest of this package."""
     return flow._analysis

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import Any, NamedTuple, Self
 
 from bqflow_widget.api.files import pinned
-from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.flow import Flow, analysis_of, flow_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
@@ -79,7 +79,7 @@ class ReadingBroker:
 
         def fetch() -> Flow:
             task = Task(progress, cancel)
-            return Flow(load_flow(self._backend, task, cleaned, queue, limit, payloads))
+            return flow_of(load_flow(self._backend, task, cleaned, queue, limit, payloads))
 
         return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
 

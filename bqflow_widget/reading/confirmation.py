@@ -30,6 +30,7 @@ def confirmed_flows(
     read_facts: Callable[[list[Draft]], Facts],
     *,
     sample: int | None = _SAMPLE,
+    analyse: Callable[[Snapshot], Analysis] = Analysis,
 ) -> list[Draft]:
     """The flows that `capture` makes of the traversal's jobs, with their facts.
 
@@ -41,7 +42,7 @@ def confirmed_flows(
     checked: set[str] = set()
     for _ in range(_ROUNDS):
         flows = _with_facts(drafts, facts)
-        before = {key: traversal.jobs[key] for key in _to_check(flows, sample) - checked}
+        before = {key: traversal.jobs[key] for key in _to_check(flows, sample, analyse) - checked}
         checked.update(before)
         changes = _read_again(traversal, before)
         if not changes:
@@ -63,11 +64,13 @@ def _with_facts(drafts: list[Draft], facts: Facts) -> list[Draft]:
     return [Draft(flow.model_copy(update={"facts": facts}), jobs) for flow, jobs in drafts]
 
 
-def _to_check(drafts: list[Draft], sample: int | None) -> set[str]:
+def _to_check(
+    drafts: list[Draft], sample: int | None, analyse: Callable[[Snapshot], Analysis]
+) -> set[str]:
     doubtful: set[str] = set()
     others: list[list[str]] = []
     for flow, blocking in drafts:
-        for jobs in _alarms(flow) if pending(blocking) else ():
+        for jobs in _alarms(analyse(flow)) if pending(blocking) else ():
             doubtful.update(job.key for job in jobs if _is_doubtful(job, flow.facts))
             others.append([job.key for job in jobs])
     # The first job of each alarm comes before the second of any.
@@ -75,9 +78,10 @@ def _to_check(drafts: list[Draft], sample: int | None) -> set[str]:
     return doubtful.union(key for _, key in islice(ranked, sample))
 
 
-def _alarms(flow: Snapshot) -> Iterator[list[Job]]:
+def _alarms(analysis: Analysis) -> Iterator[list[Job]]:
     """The jobs of each blocker that rests on both a job's state and its queue's."""
-    for blocker in Analysis(flow).verdict.blockers:
+    flow = analysis.snapshot
+    for blocker in analysis.verdict.blockers:
         if blocker.needs_person or blocker.cause in ("stalled", "unknown"):
             yield [job for key in blocker.keys if (job := flow.jobs[key]).state in PENDING]
 

@@ -1,6 +1,7 @@
 """Reads one whole flow, from any of its jobs."""
 
 from bqflow_widget.errors import JobNotFound
+from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import named
@@ -19,7 +20,7 @@ _SEARCH_ROUNDS = 5
 
 def load_flow(
     backend: Backend, task: Task, job_id: str, queue: str | None, max_jobs: int, payloads: bool
-) -> Snapshot:
+) -> Analysis:
     reader = backend.reader(task, payloads=payloads)
     task.report("Finding the job", 0)
     traversal = Traversal(reader, task, backend.source.rules, max_jobs)
@@ -43,7 +44,7 @@ def cap_note(max_jobs: int) -> Finding:
 @gc_less_often()
 def load_from(
     start: Job, backend: Backend, reader: Reader, task: Task, traversal: Traversal
-) -> Snapshot:
+) -> Analysis:
     max_jobs = traversal.max_jobs
     traversal.add_ancestors(start)
     # From the top first, so that the jobs of one depth are asked for together, and read in bulk.
@@ -69,12 +70,26 @@ def load_from(
         )
         return [snapshot]
 
+    judged: list[Analysis] = []
+
+    def analyse(flow: Snapshot) -> Analysis:
+        judged[:] = [Analysis(flow)]
+        return judged[0]
+
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
-    ((snapshot, blocking),) = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
+    ((snapshot, blocking),) = confirmed_flows(
+        traversal, capture, QueueLooks(reader, task).facts, analyse=analyse
+    )
     logs = logs_of(blocking, reader, {})
     notes = (*snapshot.notes, *reader.notes())
     capped_at = max_jobs if traversal.capped else None
-    return snapshot.model_copy(update={"logs": logs, "notes": notes, "capped_at": capped_at})
+    analysis = Analysis(
+        snapshot.model_copy(update={"logs": logs, "notes": notes, "capped_at": capped_at})
+    )
+    # With thousands of pending jobs, a second verdict would be a quarter of the load's time.
+    if judged and judged[0].snapshot is snapshot and notes == snapshot.notes:
+        analysis.verdict = judged[0].verdict
+    return analysis
 
 
 def add_later_steps(traversal: Traversal, reader: Reader) -> Search:

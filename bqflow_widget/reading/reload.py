@@ -89,7 +89,7 @@ def _load_again(backend: Backend, reader: Reader, task: Task, earlier: Snapshot)
         tried.add(start.key)
         traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
         with suppress(JobNotFound):
-            snapshot = load_from(start, backend, reader, task, traversal)
+            snapshot = load_from(start, backend, reader, task, traversal).snapshot
             if earlier.root in snapshot.jobs:
                 return snapshot
             tried.update(snapshot.jobs)

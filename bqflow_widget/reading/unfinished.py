@@ -17,9 +17,9 @@ def load_unfinished(backend: Backend, task: Task, job_id: str, queue: str | None
     reader = backend.reader(task, payloads=False, finished=False)
     task.report("Finding the job", 0)
     traversal = _UnfinishedTraversal(reader, task, backend.source.rules, MAX_JOBS)
-    snapshot = load_from(reader.find(job_id, queue), backend, reader, task, traversal)
+    snapshot = load_from(reader.find(job_id, queue), backend, reader, task, traversal).snapshot
     if _rests_on_finished_jobs(snapshot):
-        snapshot = load_flow(backend, task, job_id, queue, MAX_JOBS, payloads=False)
+        snapshot = load_flow(backend, task, job_id, queue, MAX_JOBS, payloads=False).snapshot
     return snapshot.model_copy(update={"notes": (*snapshot.notes, _NOTE)})
 
 
