@@ -1,10 +1,9 @@
 """Connecting to BullMQ. This module loads without the extra, so that it can say what to install."""
 
-import os
 from datetime import timedelta
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.pasted import tls_context
+from bqflow_widget.api.tls import TlsOptions
 from bqflow_widget.brokers.bullmq.redis.address import parse_url
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
@@ -17,7 +16,7 @@ def connect_bullmq(
     prefix: str | None,
     writable: bool,
     timeout: float,
-    ca: str | os.PathLike[str] | None,
+    tls: TlsOptions,
     version: int | None,
     patience: timedelta,
 ) -> Broker:
@@ -36,9 +35,9 @@ def connect_bullmq(
         raise InvalidInput("The URL names one prefix, and prefix= another. Give only one.")
     if version not in (None, 5, 6):
         raise InvalidInput(f"version must be 5, 6 or None, not {one_line(repr(version), 40)}.")
-    if ca is not None and not address.tls:
-        raise InvalidInput("ca= is for TLS, so the URL must begin with rediss://.")
-    server = Server(address, timeout, tls_context(ca) if address.tls else None)
+    if not address.tls:
+        tls.refuse_without_tls("the URL must begin with rediss://")
+    server = Server(address, timeout, tls.context() if address.tls else None)
     backend = BullMQBackend(server, _checked_prefix(prefix), version, patience)
     return Broker(
         backend,

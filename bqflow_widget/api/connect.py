@@ -2,15 +2,17 @@
 
 import os
 import re
+from dataclasses import replace
 from datetime import timedelta
-from os import PathLike
+from ssl import SSLContext
 from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bullmq import connect_bullmq
 from bqflow_widget.api.bunqueue import BunqueueBroker
-from bqflow_widget.api.pasted import clean_text, seconds, tls_context, whole_number
+from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.api.tls import File, TlsOptions
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
@@ -26,7 +28,11 @@ class _Options(TypedDict, total=False):
     writable: bool
     timeout: float
     patience: float
-    ca: str | PathLike[str] | None
+    ca: File | None
+    cert: File | None
+    key: File | None
+    key_password: str | None
+    ssl: SSLContext | None
 
 
 class _BunqueueOptions(_Options, total=False):
@@ -57,7 +63,11 @@ def connect(
     writable: bool = False,
     timeout: float = 10,
     patience: float = PATIENCE.total_seconds(),
-    ca: str | PathLike[str] | None = None,
+    ca: File | None = None,
+    cert: File | None = None,
+    key: File | None = None,
+    key_password: str | None = None,
+    ssl: SSLContext | None = None,
     storage: Storage | None = None,
     tcp_tls: bool | None = None,
     requests_per_minute: int | None = None,
@@ -68,8 +78,12 @@ def connect(
 
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
-    each request. `ca` is the file of a private certificate authority. `patience` is the
-    seconds for which nothing may move before the verdict takes that as evidence.
+    each request. `patience` is the seconds for which nothing may move before the verdict takes
+    that as evidence.
+
+    For TLS, `ca` is the PEM file of a private authority, and `cert` and `key` are those of a client
+    certificate. They and `key_password` default to `BQFLOW_CA`, `BQFLOW_CERT`, `BQFLOW_KEY` and
+    `BQFLOW_KEY_PASSWORD`. `ssl` is an `ssl.SSLContext` to use in place of them all.
 
     Bunqueue only: `tcp` is its TCP port or "host:port", which writes need (`BQFLOW_TCP`
     if the URL is from `BQFLOW_URL`); `tcp_tls` says
@@ -90,6 +104,7 @@ def connect(
         address = f"{scheme}://{address}"
     limit = seconds(timeout, "timeout")
     wait = timedelta(seconds=seconds(patience, "patience"))
+    tls = TlsOptions(ca, cert, key, key_password, ssl)
     if scheme in ("redis", "rediss"):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
@@ -98,7 +113,7 @@ def connect(
             prefix=prefix,
             writable=writable,
             timeout=limit,
-            ca=ca,
+            tls=tls,
             version=version,
             patience=wait,
         )
@@ -118,7 +133,7 @@ def connect(
     parts = _split(address, "The URL")
     secure = parts.scheme == "https"
     tcp_secure = tcp is not None and (secure if tcp_tls is None else tcp_tls)
-    trust = tls_context(ca) if secure or tcp_secure else None
+    trust = _bunqueue_context(tls, secure or tcp_secure)
     budget = REQUESTS_PER_MINUTE if requests_per_minute is None else requests_per_minute
     bearer, login = _credentials(token, parts)
     settings = Settings(
@@ -134,6 +149,14 @@ def connect(
         requests_per_minute=whole_number(budget, "requests_per_minute", 10**7),
     )
     return BunqueueBroker(BunqueueBackend(settings), writable=writable)
+
+
+def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:
+    if secure:
+        return tls.context()
+    # Programs may pass one `ca` to brokers with TLS and without.
+    replace(tls, ca=None).refuse_without_tls("the URL must begin with https://")
+    return None
 
 
 def _refuse_for(kind: str, **arguments: object) -> None:

@@ -1,14 +1,10 @@
 """Cleans what people paste, and checks the numbers that they pass."""
 
 import math
-import os
 import re
-import ssl
-from pathlib import Path
 
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.errors import InvalidInput
-from bqflow_widget.flow.wording import one_line
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 _EDGES = re.compile(rf"\A[\s{_INVISIBLE}]+|(?<![\s{_INVISIBLE}])[\s{_INVISIBLE}]+\Z")
@@ -46,10 +42,3 @@ def seconds(value: object, name: str) -> float:
     if not is_number(value, 0, math.inf) or value in (0, math.inf):
         raise InvalidInput(f"{name} must be a number of seconds above 0.")
     return float(min(value, 10**6))
-
-
-def tls_context(ca: str | os.PathLike[str] | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=ca and Path(ca).expanduser())
-    except (OSError, TypeError, ValueError) as error:
-        raise InvalidInput(f"ca= must name a PEM file ({one_line(str(error))}).") from None

@@ -25,6 +25,8 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
     "storage": {"metavar": "KIND", "help": "Bunqueue's storage: memory, sqlite or postgres."},
     "prefix": {"help": "BullMQ's key prefix.  [default: bull]"},
     "ca": {"metavar": "FILE", "help": "The certificate of a private authority, for TLS."},
+    "cert": {"metavar": "FILE", "help": "A client certificate, for TLS."},
+    "key": {"metavar": "FILE", "help": "Its key. A password goes in BQFLOW_KEY_PASSWORD."},
     "tcp_tls": {"metavar": "yes|no", "type": bool, "help": "If the TCP port differs from the URL."},
     "timeout": {"metavar": "SECONDS", "type": float, "help": "For each request.  [default: 10]"},
     "patience": {

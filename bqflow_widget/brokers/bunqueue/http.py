@@ -1,6 +1,7 @@
 """Bunqueue's HTTP port. Nothing else in the package sends an HTTP request."""
 
 import json
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import httpx
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.replies import ReplyTooLarge, rate_limit_tries, refusal
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
+from bqflow_widget.brokers.tls import GIVE_CERTIFICATE, SILENT_REFUSAL, tls_failure
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
@@ -36,6 +38,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LEAST_SKEW = timedelta(seconds=2)
 # The broker sends statistics every five seconds, so a longer silence is a lost connection.
 _EVENT_SILENCE_SECONDS = 12
+# nginx completes the handshake with any client, and then refuses it with a page.
+_CERTIFICATE_PAGE = re.compile(rb"<title>4\d\d (No required|The) SSL certificate")
 
 
 class Http:
@@ -46,6 +50,7 @@ class Http:
         self.budget = Budget(settings.requests_per_minute)
         self.clock_skew = timedelta()
         """The broker's clock minus ours."""
+        self._has_answered = False
         self._client: httpx.Client | None = None
         self._lock = threading.Lock()
 
@@ -131,6 +136,7 @@ class Http:
         # httpx times each read on its own, so a trickle would never time out.
         deadline, body = time.monotonic() + self.settings.timeout, bytearray()
         with client.stream("GET", path, params=params) as response:
+            self._has_answered = True
             for chunk in response.iter_bytes():
                 body += chunk
                 task.check()
@@ -150,11 +156,8 @@ class Http:
                 f"{url} did not answer within {self.settings.timeout:g} s. Check that the broker "
                 "is running and that this is its HTTP port, or pass a longer timeout=."
             )
-        if "CERTIFICATE_VERIFY_FAILED" in said:
-            return BrokerUnavailable(
-                f"The certificate of {url} is not trusted ({said}). "
-                "If a private CA signed it, pass that CA's file as ca=."
-            )
+        if failure := tls_failure(error, url):
+            return failure
         if isinstance(error, httpx.ConnectError):
             hint = "that it speaks https" if "SSL" in said else "the host and port"
             return BrokerUnavailable(
@@ -165,9 +168,11 @@ class Http:
                 f"{url} does not speak HTTP. It looks like Bunqueue's TCP port: give the HTTP "
                 "port (6790 by default) as the URL, and the TCP port (6789) as tcp=."
             )
+        tls = "" if self.settings.tls else "needs https:// or "
+        refused = f" {SILENT_REFUSAL}" if self.settings.tls and not self._has_answered else ""
         return BrokerUnavailable(
             f"The connection to {url} was lost before the reply was complete ({said}). Try again; "
-            "if it stays so, check whether the URL needs https:// or is the broker's TCP port."
+            f"if it stays so, check whether the URL {tls}is the broker's TCP port.{refused}"
         )
 
     def _check_credentials(self, response: httpx.Response) -> None:
@@ -186,6 +191,11 @@ class Http:
         except RecursionError:
             raise MalformedReply("The broker's reply is nested too deeply to read.") from None
         except ValueError:
+            if response.is_client_error and _CERTIFICATE_PAGE.search(body):
+                raise AuthError(
+                    f"The proxy at {self.settings.url} wants a client certificate that it trusts. "
+                    f"{GIVE_CERTIFICATE}"
+                ) from None
             raise self._not_a_broker(response) from None
 
     def _not_a_broker(self, response: httpx.Response) -> MalformedReply:

@@ -13,6 +13,7 @@ from typing import Any
 from bqflow_widget.brokers.bunqueue import frames
 from bqflow_widget.brokers.bunqueue.replies import Reply, ReplyTooLarge, refusal
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
+from bqflow_widget.brokers.tls import SILENT_REFUSAL, tls_failure
 from bqflow_widget.errors import AuthError, BrokerUnavailable, InvalidInput, MalformedReply
 from bqflow_widget.flow.wording import one_line
 
@@ -53,12 +54,14 @@ class Tcp:
         self._unsent: list[_Call] = []
         self._in_flight: list[_Call] = []
         self._buffer = bytearray()
+        self._login_hint = SILENT_REFUSAL if settings.tcp_tls else "If it has TLS, set tcp_tls=."
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
             self._log_in(settings.token)
         except BaseException:
             self.close()
             raise
+        self._login_hint = ""
 
     def call(self, cmd: str, **fields: Any) -> Reply:
         """The reply as JSON data. `ok: false` raises `BrokerError`."""
@@ -109,7 +112,9 @@ class Tcp:
         with self._closing_on_fault():
             deadline = time.monotonic() + self._timeout
             self._socket.settimeout(self._timeout)
-            self._socket.sendall(b"".join(call.frames for call in batch))
+            # The read that follows fails too, and finds the TLS alert that says why.
+            with suppress(ssl.SSLEOFError, ConnectionError):
+                self._socket.sendall(b"".join(call.frames for call in batch))
             replies = self._collect({request for call in batch for request in call.ids}, deadline)
         for call in batch:
             call.replies = [replies[request] for request in call.ids]
@@ -130,8 +135,8 @@ class Tcp:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return tls.wrap_socket(plain, server_hostname=address[0]) if tls else plain
         except (OSError, UnicodeError) as error:
-            hint = "ca= and tcp_tls=" if isinstance(error, ssl.SSLError) else "tcp="
-            raise BrokerUnavailable(
+            hint = "tcp= and tcp_tls=" if tls else "tcp="
+            raise tls_failure(error, f"the TCP port {self.address}") or BrokerUnavailable(
                 f"Could not connect to the TCP port {self.address} ({one_line(str(error))}). "
                 f"Check {hint}, and that the broker is up."
             ) from None
@@ -193,9 +198,10 @@ class Tcp:
                     "Check that the broker is running and that tcp= is its TCP port."
                 ) from None
             if isinstance(error, OSError):
-                raise BrokerUnavailable(
+                raise tls_failure(error, f"the TCP port {self.address}") or BrokerUnavailable(
                     f"The TCP connection to {self.address} was lost ({one_line(str(error))}). "
-                    "Try again; if it stays so, check that tcp= is the broker's TCP port."
+                    "Try again; if it stays so, check that tcp= is the broker's TCP port. "
+                    f"{self._login_hint}".rstrip()
                 ) from None
             if isinstance(error, RecursionError):
                 raise MalformedReply("The broker's reply is nested too deeply to read.") from None

@@ -13,8 +13,10 @@ from typing import Any
 import hiredis
 
 from bqflow_widget.brokers.bullmq.redis.address import Address, Node, host_and_port
+from bqflow_widget.brokers.tls import SILENT_REFUSAL, tls_failure
 from bqflow_widget.errors import (
     AuthError,
+    BqflowError,
     BrokerUnavailable,
     InvalidInput,
     MalformedReply,
@@ -67,10 +69,13 @@ class NodeConnection:
         self._name = f"Redis at {host_and_port(node)}"
         self._parser = hiredis.Reader(replyError=Refusal, encoding="utf-8", errors="replace")
         self._buffer = bytearray(2**16)
+        self._is_logging_in = False
         self._socket = task.call(lambda: self._connect(tls), socket.socket.close)
         try:
+            self._is_logging_in = True
             self._log_in()
             self.hello = self._handshake()
+            self._is_logging_in = False
         except BaseException:
             self.close()
             raise
@@ -92,7 +97,7 @@ class NodeConnection:
         unsent = memoryview(b"".join(map(hiredis.pack_command, map(tuple, commands))))  # type: ignore[arg-type]
         while unsent:
             deadline = time.monotonic() + self._timeout
-            unsent = unsent[self._transfer(self._socket.send, unsent, deadline) :]
+            unsent = unsent[self._transfer(self._send_some, unsent, deadline) :]
 
     def reply(self, *, as_bytes: bool = False) -> Any:
         """The next reply, or a `Refusal`."""
@@ -161,6 +166,14 @@ class NodeConnection:
             raise InvalidInput(f"{self._name} is a Sentinel. Give the address of the primary.")
         return hello
 
+    def _send_some(self, data: memoryview) -> int:
+        try:
+            return self._socket.send(data)
+        except (ssl.SSLEOFError, ConnectionError):
+            if self._is_logging_in:  # The read that follows finds the TLS alert that says why.
+                return len(data)
+            raise
+
     def _receive(self, as_bytes: bool) -> Any:
         deadline, received = time.monotonic() + self._timeout, 0
         while size := self._transfer(self._socket.recv_into, self._buffer, deadline):
@@ -211,12 +224,9 @@ class NodeConnection:
             "Check the port, and whether the URL should begin with rediss:// (TLS) or http://."
         )
 
-    def _unavailable(self, error: OSError) -> BrokerUnavailable:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            return BrokerUnavailable(
-                f"The certificate of {self._name} was not accepted: {self._quote(error)}. "
-                'For a private authority, pass ca="path/to/ca.pem".'
-            )
+    def _unavailable(self, error: OSError) -> BqflowError:
+        if failure := tls_failure(error, self._name):
+            return failure
         other = "redis:// if it has no TLS" if self._address.tls else "rediss:// if it has TLS"
         advice = "Try again" if self.hello else f"Check the host and port, and use {other}"
         if isinstance(error, TimeoutError):
@@ -224,6 +234,8 @@ class NodeConnection:
                 f"{self._name} did not answer within {self._timeout:g} s. "
                 f"{advice}, or raise timeout=."
             )
+        if self._address.tls and self._is_logging_in:
+            return BrokerUnavailable(f"{self._name} hung up before it answered. {SILENT_REFUSAL}")
         what = "The connection was lost to" if self.hello else "Could not connect to"
         return BrokerUnavailable(f"{what} {self._name}: {self._quote(error)}. {advice}.")
 
