@@ -61,6 +61,10 @@ class Cancelled(BqflowError):
     """The caller's `cancel` event was set before the work finished."""
 
 
+class HistoryError(BqflowError):
+    """A history could not be opened, read or written. What it held is unharmed."""
+
+
 class MissingDependency(BqflowError, ImportError):
     """An optional package or program is not installed."""
 

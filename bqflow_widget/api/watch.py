@@ -140,6 +140,7 @@ class Watch:
         finally:
             self._pay(self._backend.budget_spent - spent)
         self._unread.clear()
+        snapshot = snapshot.model_copy(update={"earlier_runs": earlier.earlier_runs})
         self._flow, self._trusted = Flow(snapshot), True
         listener.track(snapshot.jobs)
         changed = [

@@ -33,7 +33,7 @@ _ROWS_IN_A_GROUP = 10
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
-def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
+def parse_age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta | None:
     if text is None:
         return None
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(s|m|min|h|d)", text.strip().lower())
@@ -52,8 +52,8 @@ def _age(_: click.Context, __: click.Parameter, text: str | None) -> timedelta |
 )
 @click.option("--queue", help="Only flows with a job in this queue.")
 @click.option("--name", help="Only flows with this in their root's name or key.")
-@click.option("--older-than", metavar="AGE", callback=_age, help="Such as 90s, 15m, 2h or 1d.")
-@click.option("--newer-than", metavar="AGE", callback=_age)
+@click.option("--older-than", metavar="AGE", callback=parse_age, help="Such as 90s, 15m, 2h or 1d.")
+@click.option("--newer-than", metavar="AGE", callback=parse_age)
 @click.option("--limit", default=50_000, show_default=True, help="Scan no more jobs than this.")
 @click.option("--all", "every", is_flag=True, help=f"List over {_ROWS_IN_A_GROUP} flows a group.")
 @sources.connection_options

@@ -181,6 +181,19 @@ class Facts(Value):
     jobs: dict[str, JobFacts] = Field(default_factory=dict)
 
 
+class StageTimes(Value):
+    queue: str
+    name: str
+    jobs: Annotated[int, Field(ge=1)]
+    waiting: Lifetime
+    running: Lifetime
+    typical: Lifetime
+
+
+class EarlierRun(Value):
+    stages: tuple[StageTimes, ...] = ()
+
+
 class Snapshot(Value):
     """The document, but for its `format`, `version` and list of `jobs`."""
 
@@ -196,3 +209,4 @@ class Snapshot(Value):
     open_ended: bool = False
     unsettled: tuple[str, ...] = ()
     departed: dict[str, Departure] = Field(default_factory=dict)
+    earlier_runs: tuple[EarlierRun, ...] = ()

@@ -210,6 +210,24 @@ class Facts(Value):
         return queue.stall_after and (own.stall_after or queue.stall_after)
 
 
+class StageTimes(Value):
+    """How long the jobs of one queue and name took, in one run of a flow."""
+
+    queue: str
+    name: str
+    jobs: int
+    waiting: timedelta
+    """The longest wait for a worker."""
+    running: timedelta
+    """The longest running time."""
+    typical: timedelta
+    """The median running time."""
+
+
+class EarlierRun(Value):
+    stages: tuple[StageTimes, ...] = ()
+
+
 class Snapshot(Value):
     source: Source
     captured_at: AwareDatetime
@@ -231,3 +249,5 @@ class Snapshot(Value):
     """Jobs that kept changing while they were read, and so may disagree with their neighbours."""
     departed: dict[str, Departure] = Field(default_factory=dict)
     """What became of the jobs that earlier readings had, if this one was made from those."""
+    earlier_runs: tuple[EarlierRun, ...] = ()
+    """Completed runs of the same flow, from a history."""

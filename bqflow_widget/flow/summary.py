@@ -1,8 +1,9 @@
 """One line about each of many flows, worst first."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from typing import TypeVar
 
 from pydantic import AwareDatetime
 
@@ -10,6 +11,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.error_groups import error_groups
+from bqflow_widget.flow.verdict.error_patterns import pattern_of
 from bqflow_widget.flow.verdict.values import (
     CAUSES_WORST_FIRST,
     STATUSES_WORST_FIRST,
@@ -18,6 +20,7 @@ from bqflow_widget.flow.verdict.values import (
     Status,
     Verdict,
 )
+from bqflow_widget.flow.wording import one_line
 
 
 class FlowSummary(Value):
@@ -45,6 +48,9 @@ class FlowSummary(Value):
     """How many jobs failed without holding the flow up."""
 
 
+Summary = TypeVar("Summary", bound=FlowSummary)
+
+
 def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
     analyses = [Analysis(snapshot) for snapshot in snapshots]
     # Errors are worded again across the flows: each alone cannot tell which parts vary.
@@ -55,7 +61,34 @@ def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
         for key in error.keys
     ]
     errors = {group.id: group.message for group in error_groups(failed)}
-    flows = [_summary(each, errors) for each in analyses]
+    return worst_first([_summary(each, errors) for each in analyses])
+
+
+def summary_of(analysis: Analysis) -> FlowSummary:
+    error = _main_error(analysis.verdict)
+    return _summary(analysis, {error.id: error.message} if error else {})
+
+
+def reworded(flows: Sequence[Summary]) -> list[Summary]:
+    """Gives flows that were summarised apart the same words for the same error."""
+    alike: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for flow in flows:
+        if flow.error_group:
+            alike[flow.error_group].add((flow.error or "", flow.detail))
+    shared = {
+        group: one_line(pattern_of(min(texts)[0]), 300)
+        for group, texts in alike.items()
+        if len({detail for _, detail in texts}) > 1
+    }
+    return [
+        flow.model_copy(update={"detail": _error_words(words, blocks=bool(flow.cause))})
+        if (words := shared.get(flow.error_group or ""))
+        else flow
+        for flow in flows
+    ]
+
+
+def worst_first(flows: Sequence[Summary]) -> list[Summary]:
     alike = Counter((flow.status, flow.cause, flow.detail) for flow in flows)
     return sorted(
         flows,
@@ -76,14 +109,18 @@ def _main_error(verdict: Verdict) -> ErrorGroup | None:
     return verdict.blockers[0].error if verdict.blockers else next(iter(verdict.tolerated), None)
 
 
+def _error_words(error: str, *, blocks: bool) -> str:
+    return error if blocks else ": ".join(filter(None, ["tolerated failures", error]))
+
+
 def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
     snapshot, verdict = analysis.snapshot, analysis.verdict
     root, now = snapshot.jobs[snapshot.root], snapshot.captured_at
     worst = next(iter(verdict.blockers), None)
     error = _main_error(verdict)
-    detail = errors[error.id] if error else worst.detail if worst else ""
-    if error and not worst:
-        detail = ": ".join(filter(None, ["tolerated failures", detail]))
+    detail = worst.detail if worst else ""
+    if error:
+        detail = _error_words(errors[error.id], blocks=bool(worst))
     return FlowSummary(
         root=root.key,
         name=root.label,

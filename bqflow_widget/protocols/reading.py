@@ -28,6 +28,8 @@ class Search(NamedTuple):
     jobs: Sequence[Job] = ()
     notes: Sequence[Finding] = ()
     exhaustive: bool = True
+    queues: Sequence[str] = ()
+    """Every queue that `flow_members` found, where `Backend.events` needs their names."""
 
 
 class ScanPage(NamedTuple):

@@ -28,7 +28,7 @@ def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot]
     search = reader.flow_members(limit)
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
     traversal.expand(search.jobs)
-    return _flows_in(traversal, search, backend, reader, task)
+    return flows_in(traversal, search, backend, reader, task)
 
 
 def flows_of(
@@ -45,16 +45,17 @@ def flows_of(
     traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * len(jobs)))
     traversal.expand(present.values())
     search = add_later_steps(traversal, reader)
-    flows, notes = _flows_in(traversal, search, backend, reader, task)
+    flows, notes = flows_in(traversal, search, backend, reader, task)
     if lost := [job for job in gone if job.parent not in present]:
         message = f"Removed since the search, so with no flow here: {some_jobs(lost)}."
         notes.append(Finding(code="removed", severity="info", message=message))
     return flows, notes
 
 
-def _flows_in(
+def flows_in(
     traversal: Traversal, search: Search, backend: Backend, reader: Reader, task: Task
 ) -> tuple[list[Snapshot], list[Finding]]:
+    """The separate flows among the jobs that were read, each with the facts of all."""
     traversal.settle()
     remnants = 0
 

@@ -81,6 +81,7 @@ def test_json_holds_the_whole_verdict(bqflow, demo):
             "tolerated",
             "warnings",
             "expires_at",
+            "eta",
         ],
         *["root", "complete", "findings", "captured_at", "broker"],
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.timing.usual import estimate
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
@@ -59,6 +60,8 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         remarks.append(
             f"the broker deletes {expiring_job} {time_left(expiry[0], snapshot.captured_at)}"
         )
+    if eta := estimate(graph) if status == "running" else None:
+        remarks.append(str(eta))
     warnings = (*unserved_ahead(trace), *presumed_successes(trace))
     return Verdict(
         status=status,
@@ -69,6 +72,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         warnings=warnings if status in ("running", "unknown") else (),
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
+        eta=eta,
     )
 
 

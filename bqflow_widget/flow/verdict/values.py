@@ -1,12 +1,13 @@
 """The answer to "why is this flow not finished?", as values."""
 
+from datetime import timedelta
 from typing import Literal, get_args
 
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import count
+from bqflow_widget.flow.wording import count, span
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
 Cause = Literal[
@@ -84,6 +85,23 @@ class Blocker(Value):
         return f"Blocker({self.cause}: {self.message})"
 
 
+class Eta(Value):
+    """When a running flow will finish, if it goes as earlier runs did."""
+
+    at: AwareDatetime
+    left: timedelta
+    """From the reading until `at`."""
+    earliest: AwareDatetime
+    latest: AwareDatetime
+    runs: int
+    """How many earlier runs it rests on. The range is from the fastest to the slowest."""
+
+    def __str__(self) -> str:
+        least, most = (span(end - self.at + self.left) for end in (self.earliest, self.latest))
+        between = "" if least == most else f"{least} to {most}, "
+        return f"about {span(self.left)} to go ({between}from {count(self.runs, 'earlier run')})"
+
+
 class Verdict(Value):
     status: Status
     summary: str
@@ -98,6 +116,8 @@ class Verdict(Value):
     """What may stop a flow that is not stuck yet. `flow.findings` has them too."""
     expires_at: AwareDatetime | None = None
     """When the broker will delete the first of the blocked jobs."""
+    eta: Eta | None = None
+    """Of a running flow, where a history has enough earlier runs."""
 
     def __str__(self) -> str:
         lines = [f"{self.status.upper()}  {self.summary}"]
