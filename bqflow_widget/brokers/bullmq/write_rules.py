@@ -7,10 +7,10 @@ from bqflow_widget.actions.options import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
-from bqflow_widget.errors import ActionRefused, InvalidInput
+from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
 from bqflow_widget.flow.links import is_tolerated_failure
-from bqflow_widget.flow.wording import count, named, some_jobs
+from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, NeverOffered, WriteRules
 
 _PRIORITY_ORDER = "Jobs with priority 0 run first, then 1, then 2, and so on."
@@ -40,6 +40,16 @@ KNOWN_OPTIONS = frozenset(
     ]
 )
 _TOO_MANY_STARTS = "job started more than allowable limit"
+_DECLINED = {
+    -1: "the job is gone",
+    -3: "the job is no longer in that state",
+    -5: "its parent is gone",
+    -8: "it is the next run of a job scheduler, so remove the scheduler instead",
+}
+_DECLINED_BY_ACTION: dict[tuple[type[Action], int], str] = {
+    (Remove, 0): "a worker holds this job, or one below it",
+    (Detach, 1): "its parent no longer waits for it",
+}
 
 
 class Dependencies(Protocol):
@@ -131,8 +141,6 @@ def refine(plan: ActionPlan, dependencies: Dependencies) -> None:
         case editing.Log(level=level) if level != "info":
             warnings.append(f"BullMQ's log has no levels, so the line begins with [{level}].")
     _apply_options(plan, dependencies)
-    if early := [other for other in plan.releases if other.priority or other.options.get("delay")]:
-        warnings.append(f"{some_jobs(early)} will run next, despite its own delay or priority.")
 
 
 def _apply_options(plan: ActionPlan, storage: Dependencies) -> None:
@@ -156,3 +164,31 @@ def _apply_options(plan: ActionPlan, storage: Dependencies) -> None:
 
 def log_line(log: editing.Log) -> str:
     return log.message if log.level == "info" else f"[{log.level}] {log.message}"
+
+
+def just_changed(job: Job) -> str:
+    return (
+        f"{named(job)} changed just before the write, so nothing was done. "
+        "Look at it again, and then decide."
+    )
+
+
+def would_fail_again(job: Job) -> str:
+    return (
+        f"BullMQ still counts a child of {named(job)} as pending or failed, so it would run and "
+        "then fail again. If that child is gone, remove this job and submit its work anew."
+    )
+
+
+def warn_of_twin(plan: ActionPlan, holder: str) -> None:
+    plan.warnings.append(
+        f"Another job, {one_line(holder, 60)}, holds its deduplication key. "
+        "Both will run, so the work may be done twice."
+    )
+
+
+def raise_if_declined(action: Action, code: object) -> None:
+    if not isinstance(code, int):
+        return
+    if why := _DECLINED.get(code) or _DECLINED_BY_ACTION.get((type(action), code)):
+        raise BrokerError(why, why)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import bqflow_widget as bq
 from bqflow_widget.brokers.bullmq.redis.address import parse_url
-from bqflow_widget.brokers.bullmq.redis.rows import FIELDS
+from bqflow_widget.brokers.bullmq.rows import FIELDS
 from bqflow_widget.demo.process import free_ports
 from tests.support.bullmq import driven_bullmq, node
 from tests.support.proxy import http_reply, proxy_to

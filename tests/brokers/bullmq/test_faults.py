@@ -167,7 +167,7 @@ def test_interrupted_cell_leaves_no_reply_for_the_next_call(bull6, monkeypatch):
         return whole[key]
 
     with monkeypatch.context() as patch:
-        patch.setattr("bqflow_widget.brokers.bullmq.redis.jobs.job_from", interrupt)
+        patch.setattr("bqflow_widget.brokers.bullmq.decoding.job_from", interrupt)
         with pytest.raises(KeyboardInterrupt):
             broker.flow("report")
     assert broker.flow("report").jobs == whole

@@ -253,9 +253,9 @@ def test_large_payloads_and_their_limits(bull6, broker, monkeypatch):
     assert [job.id for job in flow.jobs.values() if not job.has_payloads] == ["A"]
     assert [finding.keys for finding in flow.findings] == [("bull:q:A",)]
 
-    for limit in ("jobs.MAX_LOAD_BYTES", "connection.MAX_REPLY_BYTES"):
+    for limit in ("decoding.MAX_LOAD_BYTES", "redis.connection.MAX_REPLY_BYTES"):
         with monkeypatch.context() as patch:
-            patch.setattr(f"bqflow_widget.brokers.bullmq.redis.{limit}", 2**20)
+            patch.setattr(f"bqflow_widget.brokers.bullmq.{limit}", 2**20)
             with pytest.raises(bq.BqflowError, match="payloads=False"):
                 broker.flow("P")
             assert len(broker.flow("P", payloads=False).jobs) == 3

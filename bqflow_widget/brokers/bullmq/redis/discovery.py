@@ -6,8 +6,9 @@ from typing import NamedTuple
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, collections_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.shares import shares_of, unseen_notes
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.flow.wording import listed, one_line
 
 MAX_KEYS_SCANNED = 2_000_000
 
@@ -65,7 +66,7 @@ def find_members(
     )
     sizes = {at: 0 if isinstance(n, Refusal) else n for at, n in zip(places, counts, strict=True)}
     refused = {at[0] for at, n in zip(places, counts, strict=True) if isinstance(n, Refusal)}
-    shares = _shares(sizes, limit)
+    shares = shares_of(sizes, limit)
     pages = [
         (at, start, min(start + _LIST_PAGE, share) - 1)
         for at, share in shares.items()
@@ -84,26 +85,8 @@ def find_members(
         shown = listed([one_line(names.queue_name(key)) for key in sorted(refused)])
         message = f"Redis refused to list the jobs of {shown}."
         notes.append(Finding(code="unreadable", severity="warning", message=message))
-    if unseen := sum(sizes.values()) - sum(shares.values()):
-        unseen_blocked = sum(sizes[queue, _BLOCKED] - shares[queue, _BLOCKED] for queue in queues)
-        among = f"{unseen_blocked:,}" if unseen_blocked else "none"
-        message = (
-            f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them blocked. "
-            "Raise limit= to look at more."
-        )
-        notes.append(Finding(code="cap", severity="warning", message=message))
+    notes += unseen_notes(sizes, shares, limit)
     return list(dict.fromkeys([*blocked, *_linked(caller, others)])), notes
-
-
-def _shares(sizes: dict[tuple[str, str], int], limit: int) -> dict[tuple[str, str], int]:
-    """Blocked jobs may take it all. The rest is split evenly, so no backlog hides the others."""
-    shares = {}
-    blocked = [at for at in sizes if at[1] == _BLOCKED]
-    for group in (blocked, [at for at in sizes if at[1] != _BLOCKED]):
-        for done, at in enumerate(sorted(group, key=sizes.__getitem__)):
-            shares[at] = min(sizes[at], limit // (len(group) - done))
-            limit -= shares[at]
-    return shares
 
 
 def _listing(queue: str, place: str, first: int, last: int) -> Command:

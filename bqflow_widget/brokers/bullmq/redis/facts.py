@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number
 from bqflow_widget.brokers.bullmq.redis.activity import read_activity
 from bqflow_widget.brokers.bullmq.redis.address import Node
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
@@ -14,7 +15,7 @@ from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, st
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts, RateLimit
+from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts
 from bqflow_widget.flow.wording import one_line
 
 MAX_LIST_SEARCH = 100_000
@@ -24,7 +25,6 @@ _SHORT_LIST = 2000
 _LONGEST_LISTED = 20_000
 _SEARCHED_JOBS = 3
 _CONFIRMED_JOBS = 500
-_LIMITED_BY_HAND = 2**53 - 1
 
 _ByQueue = Mapping[str, Sequence[Job]]
 
@@ -97,15 +97,16 @@ class FactFinder:
         unseen = listing.unseen
         if workers == () and counts.active and listing.may_have_unnamed:
             unseen = Gap(kind="workers-unnamed")
-        rate_limit, limited = _rate_limit(counts)
+        most, duration, started = map(stored_number, [*counts.settings[2:], counts.started])
+        limit, limited = rate_limit(most, duration, started, counts.window_left)
         return QueueFacts(
             paused=paused is not None,
             workers=workers,
             ready=counts.wait + counts.paused + counts.prioritized,
             active=counts.active,
-            rate_limit=rate_limit,
+            rate_limit=limit,
             rate_limited=limited,
-            concurrency=_number(concurrency),
+            concurrency=stored_number(concurrency),
             checks_stalls=bool(counts.stall_check),
             near_misses=listing.near_misses(*place) if workers == () else (),
             unseen=(unseen,) if unseen else (),
@@ -253,23 +254,3 @@ def _searching(key: str, ids: Sequence[str], listed: bool) -> list[Command]:
         for end in (1, -1)
     ]
     return [("LLEN", key), *searches]
-
-
-def _rate_limit(counts: _Counts) -> tuple[RateLimit | None, bool]:
-    """The limit, and whether it is reached."""
-    most, duration = map(_number, counts.settings[2:])
-    started = (_number(counts.started) or 0) if counts.window_left > 0 else 0
-    if started >= _LIMITED_BY_HAND:
-        left = timedelta(milliseconds=min(counts.window_left, 10**15))
-        return RateLimit(limiter="manual", period=left), True
-    if most and duration:
-        period = timedelta(milliseconds=duration)
-        return RateLimit(limiter="fixed-window", jobs=most, period=period), started >= most
-    # A worker's own limit is not in Redis, but only a limit makes workers count their jobs.
-    if started:
-        return RateLimit(limiter="worker", jobs=started), True
-    return None, False
-
-
-def _number(text: Any) -> int | None:
-    return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 17 else None

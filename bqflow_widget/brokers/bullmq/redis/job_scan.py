@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from bqflow_widget.brokers.bullmq.decoding import search_stopped
 from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
 from bqflow_widget.brokers.bullmq.redis.job_keys import JobKeys
-from bqflow_widget.brokers.bullmq.redis.jobs import MAX_LOAD_BYTES, Jobs
+from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
@@ -35,11 +36,7 @@ class JobScan:
             if left := most - self._scanned:
                 yield from self._search(keys.rest(left)[:left], keys.total)
         except InvalidInput:
-            message = (
-                f"The search stopped after reading {MAX_LOAD_BYTES >> 20:,} MiB of jobs. "
-                "Give a queue or a state."
-            )
-            notes.append(Finding(code="cap", severity="warning", message=message))
+            notes.append(search_stopped())
         if keys.refused:
             shown = listed([one_line(self._names.queue_name(key)) for key in sorted(keys.refused)])
             message = f"Redis refused to list the jobs of {shown}."

@@ -3,16 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from bqflow_widget.brokers.bullmq.lookup import ambiguous, check_name, likely_removed, quoted, some
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import count, listed, one_line, printable
-
-MAX_KEY_LENGTH = 4096
-_MAX_COLONS = 32
+from bqflow_widget.flow.wording import listed, one_line
 
 
 class Lookup:
@@ -23,11 +21,11 @@ class Lookup:
 
     def key_of(self, job_id: str, queue: str | None) -> str:
         """`job_id` may be a whole key, `queue:id`, or an id with or without its `queue`."""
-        _check("job id", job_id)
+        check_name("job id", job_id)
         as_key = [job_id, f"{self._names.prefix}:{job_id}"] if ":" in job_id else []
         guesses = as_key
         if queue:
-            _check("queue name", queue)
+            check_name("queue name", queue)
             queue_keys = self._names.queue_keys(queue)
             guesses = [f"{key}:{job_id}" for key in queue_keys]
             starts = tuple(f"{key}:" for key in queue_keys)
@@ -41,10 +39,7 @@ class Lookup:
         if queue or not ours:
             raise self._not_found(job_id, queue, queues, holders)
         if len(ours) > 1:
-            raise InvalidInput(
-                f"{len(ours):,} queues have a job with the id {_quoted(job_id)}: "
-                f"{_some(ours, 20)}. Give one of these keys, or the queue."
-            )
+            raise ambiguous(job_id, ours)
         if queues.gap and job_id.isdecimal():  # Every queue numbers its jobs from 1.
             raise InvalidInput(
                 f"{queues.gap} Other queues may have this id too. "
@@ -72,21 +67,21 @@ class Lookup:
                 advice = f"It belongs to the queue {one_line(owner)}; flows() lists its flows."
             else:
                 advice = "A job is a hash with a name and a timestamp, at prefix:queue:id."
-            raise InvalidInput(f"The key {_quoted(key)} holds a {kind} that is not a job. {advice}")
+            raise InvalidInput(f"The key {quoted(key)} holds a {kind} that is not a job. {advice}")
 
     def _not_found(
         self, job_id: str, queue: str | None, queues: Queues, holders: Sequence[str]
     ) -> Exception:
-        place = f"the queue {_quoted(queue)} of " if queue else ""
+        place = f"the queue {quoted(queue)} of " if queue else ""
         head = (
-            f"No job {_quoted(job_id)} is in {place}{self._caller.server.address} "
-            f"under the prefix {_quoted(self._names.prefix)}."
+            f"No job {quoted(job_id)} is in {place}{self._caller.server.address} "
+            f"under the prefix {quoted(self._names.prefix)}."
         )
         if holders:
             return JobNotFound(f"{head} {self._elsewhere(job_id, holders)}")
         if self._denied:
             return AuthError(
-                f"The job {_quoted(job_id)} is not among the keys that this user may read. "
+                f"The job {quoted(job_id)} is not among the keys that this user may read. "
                 f"Redis said: {one_line(str(self._denied))}."
             )
         ours = queues.under(self._names.prefix)
@@ -97,19 +92,18 @@ class Lookup:
             advice = no_queues_note(self._caller, queues).message
         elif queue and not namesakes and not queues.gap:
             names = [self._names.queue_name(key) for key in ours]
-            advice = f"There is no such queue. The queues are {_some(names, 10)}."
+            advice = f"There is no such queue. The queues are {some(names, 10)}."
         else:
-            looked = "" if queue else f"{count(len(ours), 'queue')} had no such id. "
-            advice = f"{looked}It may have been removed, as by removeOnComplete or removeOnFail."
+            advice = likely_removed(None if queue else len(ours))
         if queues.gap and not queue:
             advice = f"{queues.gap} Give the queue too, or the whole key."
         return JobNotFound(f"{head} {advice}")
 
     def _elsewhere(self, job_id: str, holders: Sequence[str]) -> str:
         if ours := [key for key in holders if key.startswith(f"{self._names.prefix}:")]:
-            return f"Another queue has that id: {_some(ours)}."
+            return f"Another queue has that id: {some(ours)}."
         prefixes = [key[: -len(job_id) - 1].rpartition(":")[0] for key in holders]
-        return _other_prefix(f"It is at {_some(holders)},", prefixes)
+        return _other_prefix(f"It is at {some(holders)},", prefixes)
 
 
 def no_queues_note(caller: Caller, queues: Queues) -> Finding:
@@ -130,25 +124,5 @@ def no_queues_note(caller: Caller, queues: Queues) -> Finding:
 
 
 def _other_prefix(start: str, prefixes: Sequence[str]) -> str:
-    quoted = [_quoted(prefix) for prefix in dict.fromkeys(prefixes)]
-    return f"{start} under the prefix {listed(quoted, 5)}: connect with prefix={quoted[0]}."
-
-
-def _check(what: str, text: str) -> None:
-    if not text:
-        raise InvalidInput(f"The {what} is empty.")
-    if len(text) > MAX_KEY_LENGTH or text.count(":") > _MAX_COLONS:
-        raise InvalidInput(
-            f"The {what} {_quoted(text)} is past the limit of {MAX_KEY_LENGTH:,} characters "
-            f"and {_MAX_COLONS} colons. Check what was pasted."
-        )
-    if text.encode(errors="replace").decode() != text:
-        raise InvalidInput(f"The {what} {printable(text)!r} is not valid Unicode.")
-
-
-def _quoted(text: str) -> str:
-    return f'"{one_line(text, 120)}"'
-
-
-def _some(names: Sequence[str], most: int = 3) -> str:
-    return listed([one_line(name, 120) for name in names], most)
+    shown = [quoted(prefix) for prefix in dict.fromkeys(prefixes)]
+    return f"{start} under the prefix {listed(shown, 5)}: connect with prefix={shown[0]}."

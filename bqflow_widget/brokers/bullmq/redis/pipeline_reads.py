@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bullmq.decoding import MAX_CHILDREN, MAX_PAYLOAD_BYTES
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, collections_of
-from bqflow_widget.brokers.bullmq.redis.rows import FIELDS, LIGHT_FIELDS, Row
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
-
-MAX_PAYLOAD_BYTES = 64 * 2**20
-"""Of one job's data and result together. A job with more is read without them."""
-MAX_CHILDREN = 1_000_000
+from bqflow_widget.brokers.bullmq.rows import FIELDS, LIGHT_FIELDS, Row
 
 _SLICE_JOBS = 500
 _SLICE_BYTES = 4 * 2**20

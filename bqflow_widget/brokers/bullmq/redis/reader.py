@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
+from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
+from bqflow_widget.brokers.bullmq.lookup import whole
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
@@ -12,18 +14,14 @@ from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
-from bqflow_widget.brokers.bullmq.redis.rows import parse_result
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
-from bqflow_widget.errors import AuthError, BrokerError, JobNotFound, MalformedReply
+from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap
-from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.reading import ScanPage, Search
 from bqflow_widget.protocols.task import Task
-
-MAX_LOG_LINES = 1000
 
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
 
@@ -40,16 +38,7 @@ class BullMQReader:
 
     def find(self, job_id: str, queue: str | None) -> Job:
         key = Lookup(self._caller, self._names).key_of(job_id, queue)
-        job = self.read({key: None})[key]
-        if job.state == "missing":
-            raise JobNotFound(f"The job {one_line(key)} was removed a moment ago.")
-        if job.state == "unavailable":
-            kind = {"malformed": MalformedReply, "unreadable": AuthError}.get(job.problem or "")
-            raise (kind or BrokerError)(
-                f"The job {one_line(key)} cannot be read: {job.reason}. "
-                "Open the flow from another of its jobs."
-            )
-        return job
+        return whole(self.read({key: None})[key])
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         return self._jobs.read(wanted)
@@ -87,9 +76,7 @@ class BullMQReader:
         total, lines = self._caller.ask(key, [("LLEN", logs), ("LRANGE", logs, -MAX_LOG_LINES, -1)])
         if isinstance(total, Refusal) or isinstance(lines, Refusal):
             return ()
-        if total > MAX_LOG_LINES:
-            lines = [f"({count(total - MAX_LOG_LINES, 'earlier line')} not read)", *lines]
-        return tuple(LogLine(message=line) for line in lines)
+        return log_from(lines, total)
 
     def raw(self, key: str) -> Any:
         """The job's hash, with the fields that hold JSON parsed."""

@@ -14,7 +14,13 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import (
 )
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, queue_key
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.write_rules import log_line, retry_relinks, used_up_starts
+from bqflow_widget.brokers.bullmq.write_rules import (
+    just_changed,
+    log_line,
+    retry_relinks,
+    used_up_starts,
+    would_fail_again,
+)
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.action import Action
@@ -39,27 +45,13 @@ def conditions_for(
             Condition(("HGET", job.key, "finishedOn"), _stored(job.finished_at), changed),
         ]
     if isinstance(action, running.Retry):
-        conditions.append(
-            Condition(
-                ("EXISTS", f"{job.key}:dependencies", f"{job.key}:unsuccessful"),
-                False,
-                f"BullMQ still counts a child of {named(job)} as pending or failed, so it would "
-                "run and then fail again. If that child is gone, remove this job and submit its "
-                "work anew.",
-            )
-        )
+        unmet = ("EXISTS", f"{job.key}:dependencies", f"{job.key}:unsuccessful")
+        conditions.append(Condition(unmet, False, would_fail_again(job)))
     if isinstance(action, _ENQUEUES):
         conditions.append(safe_to_enqueue(queue, job.queue, version))
     if parent and parent.state not in ABSENT | FINISHED:
         conditions += _on_parent(action, job, parent, version)
     return conditions
-
-
-def just_changed(job: Job) -> str:
-    return (
-        f"{named(job)} changed just before the write, so nothing was done. "
-        "Look at it again, and then decide."
-    )
 
 
 def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> list[Condition]:

@@ -12,28 +12,24 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.removal import refine_removal
-from bqflow_widget.brokers.bullmq.redis.rows import parse_result
-from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for, just_changed
+from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.brokers.bullmq.stored_data import data_to_send
-from bqflow_widget.brokers.bullmq.write_rules import WRITE_RULES, check, refine
-from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
+from bqflow_widget.brokers.bullmq.write_rules import (
+    WRITE_RULES,
+    check,
+    just_changed,
+    raise_if_declined,
+    refine,
+    warn_of_twin,
+)
+from bqflow_widget.errors import ActionRefused, BrokerUnavailable
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings
+from bqflow_widget.flow.wording import named, one_line, some_jobs
+from bqflow_widget.protocols.action import ActionPlan, Command, Surroundings
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer, WriteSession
-
-_DECLINED = {
-    -1: "the job is gone",
-    -3: "the job is no longer in that state",
-    -5: "its parent is gone",
-    -8: "it is the next run of a job scheduler, so remove the scheduler instead",
-}
-_DECLINED_BY_ACTION: dict[tuple[type[Action], int], str] = {
-    (Remove, 0): "a worker holds this job, or one below it",
-    (Detach, 1): "its parent no longer waits for it",
-}
 
 
 class BullMQWriter(Writer):
@@ -50,6 +46,9 @@ class BullMQWriter(Writer):
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         refine_removal(plan, self._caller, around, self)
         refine(plan, self)
+        if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
+            warning = f"{some_jobs(early)} will run next, despite its own delay or priority."
+            plan.warnings.append(warning)
 
     def is_pending(self, child: Job, parent: Job) -> bool:
         return bool(self._caller.one("SISMEMBER", f"{parent.key}:dependencies", child.key))
@@ -97,8 +96,7 @@ class BullMQWriter(Writer):
             return False
         conditions = conditions_for(action, job, parent, self._backend.version) + on_data
         result, *_ = run_if(self._caller, [queue_key(job)], conditions, calls)
-        if why := _DECLINED.get(result) or _DECLINED_BY_ACTION.get((type(action), result)):
-            raise BrokerError(why, why)
+        raise_if_declined(action, result)
         return bool(result) or not isinstance(action, RemoveDeduplicationKey)
 
     def _data_update(self, action: UpdateData, job: Job) -> tuple[list[Call], list[Condition]]:
@@ -131,10 +129,7 @@ def _warn_of_twins(plans: Sequence[ActionPlan], caller: Caller) -> None:
     holders = caller.ask_each([("GET", key) for _, key in keyed])
     for (plan, _), holder in zip(keyed, holders, strict=True):
         if isinstance(holder, str) and not isinstance(holder, Refusal) and holder != plan.job.id:
-            plan.warnings.append(
-                f"Another job, {one_line(holder, 60)}, holds its deduplication key. "
-                "Both will run, so the work may be done twice."
-            )
+            warn_of_twin(plan, holder)
 
 
 def _unmet(condition: Condition, reply: object) -> ActionRefused | None:

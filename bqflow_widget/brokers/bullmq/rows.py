@@ -1,7 +1,8 @@
-"""Turns what Redis holds about a job into a `Job`.
+"""Turns what BullMQ stores about a job into a `Job`.
 
-A row is the values of `FIELDS`, then the state, the score in `delayed`, and the keys in the four
-child collections. What is absent is None or False, as Lua has no other way to say it.
+A row is the values of `FIELDS`, which are named as in a job's hash on Redis, then the state, the
+score in `delayed`, and the keys in the four child collections. What is absent is None or False,
+as Lua has no other way to say it.
 """
 
 import json
@@ -31,10 +32,10 @@ POLICIES: dict[str, Policy] = {
     "rdof": "removeDependencyOnFailure",
 }
 LONG_OPTION_NAMES: dict[str, str] = {**POLICIES, "kl": "keepLogs", "de": "deduplication"}
+SCORES_PER_MILLISECOND = 4096
 
-_SHOWN_ELSEWHERE = frozenset({"parent", "jobId", "attempts", "priority", "timestamp", *POLICIES})
-_SHOWN_WITHOUT_POLICY = _SHOWN_ELSEWHERE.difference(POLICIES)
-_SCORES_PER_MILLISECOND = 4096
+_SHOWN_WITHOUT_POLICY = frozenset({"parent", "jobId", "attempts", "priority", "timestamp"})
+_SHOWN_ELSEWHERE = _SHOWN_WITHOUT_POLICY.union(POLICIES, POLICIES.values())
 _LAST_MILLISECOND = 253_402_300_799_000
 _validated = Job.__pydantic_validator__.validate_python  # A quarter quicker than model_validate.
 
@@ -101,7 +102,7 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         fields["attempts"] = failures
         fields["max_attempts"] = max(_whole(options.get("attempts")), allowed, 1)
     if score:
-        fields["due_at"] = min(int(float(score)) // _SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
+        fields["due_at"] = min(int(float(score)) // SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
     elif options.get("delay") and started and not (collections or failures):
         fields["due_at"] = min(int(created) + _whole(options["delay"]), int(started))
     # A policy that is not in force stays among the options.
@@ -131,7 +132,7 @@ def _add_children(
     unsuccessful: list[str],
 ) -> None:
     needed = {*awaited, *processed, *unsuccessful}
-    # Redis keeps no order. Shorter keys first puts "part-9" before "part-10".
+    # BullMQ keeps no order. Shorter keys first puts "part-9" before "part-10".
     children = tuple(sorted(sorted(needed.union(tolerated)), key=len))
     fields["children"] = children
     fields["depends_on"] = [key for key in children if key in needed] if tolerated else children

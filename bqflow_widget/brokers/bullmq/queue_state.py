@@ -1,0 +1,91 @@
+"""What a queue's settings, events and latest jobs tell of it, on any storage."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from bqflow_widget.brokers.queue_clues import pace
+from bqflow_widget.flow.snapshot import Activity, RateLimit, Run, Usual
+
+EVENTS = 100
+RUNS = 200
+LIKE_JOBS = 100
+"""How many of a queue's latest events, active jobs and completed jobs are read."""
+
+_MOVES = ("active", "completed", "failed")
+# An idle worker takes well under this to notice a job.
+_WAKE_UP = timedelta(seconds=1)
+_LAST_MILLISECOND = 200_000_000_000_000
+_LIMITED_BY_HAND = 2**53 - 1
+
+
+class PastEvent(NamedTuple):
+    at: datetime
+    kind: str
+    job_id: str
+
+
+class Latest(NamedTuple):
+    """Each sequence has the newest first."""
+
+    events: Sequence[PastEvent]
+    all_events: bool
+    """The queue has had no others."""
+    completed_at: Sequence[datetime]
+    failed_at: Sequence[datetime]
+
+
+def activity_from(
+    latest: Latest,
+    runs: Mapping[str, Run],
+    usual: Mapping[str, Usual],
+    patience: timedelta,
+    now: datetime,
+) -> Activity:
+    events = latest.events
+    traces = [event.at for event in events if event.kind in _MOVES]
+    traces += [run.started_at for run in runs.values()]
+    traces += [*latest.completed_at[:1], *latest.failed_at[:1]]
+    covered = bool(events) and (latest.all_events or now - events[-1].at > patience)
+    return Activity(
+        read_at=now,
+        moved_at=max(traces, default=None),
+        conclusive=covered and now - events[0].at > _WAKE_UP,
+        per_minute=pace((event.at for event in events if event.kind == "active"), now)
+        or pace(latest.completed_at, now),
+        runs=dict(runs),
+        usual=dict(usual),
+    )
+
+
+def progress_reports(events: Sequence[PastEvent]) -> dict[str, datetime]:
+    """By id, when each job last reported its progress."""
+    return {event.job_id: event.at for event in reversed(events) if event.kind == "progress"}
+
+
+def rate_limit(
+    most: int | None, duration: int | None, started: int | None, window_left: int
+) -> tuple[RateLimit | None, bool]:
+    """The limit, and whether the jobs `started` in its window reach it. Times are in ms."""
+    started = (started or 0) if window_left > 0 else 0
+    if started >= _LIMITED_BY_HAND:
+        left = timedelta(milliseconds=min(window_left, 10**15))
+        return RateLimit(limiter="manual", period=left), True
+    if most and duration:
+        period = timedelta(milliseconds=duration)
+        return RateLimit(limiter="fixed-window", jobs=most, period=period), started >= most
+    # A worker's own limit is not stored, but only a limit makes workers count their jobs.
+    if started:
+        return RateLimit(limiter="worker", jobs=started), True
+    return None, False
+
+
+def stored_number(text: Any) -> int | None:
+    return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 17 else None
+
+
+def stored_time(milliseconds: str | int | None) -> datetime | None:
+    text = str(milliseconds)
+    if not (text.isdecimal() and len(text) < 16):
+        return None
+    return datetime.fromtimestamp(min(int(text), _LAST_MILLISECOND) / 1000, UTC)
