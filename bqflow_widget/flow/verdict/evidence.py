@@ -1,7 +1,7 @@
 """What a snapshot shows about pending jobs: as tests for one job, and in words for a group."""
 
-from collections.abc import Iterator
-from datetime import timedelta
+from collections.abc import Hashable, Iterator
+from datetime import datetime, timedelta
 
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
@@ -39,6 +39,33 @@ _RATE_LIMITS: dict[Limiter, str] = {
 _USUAL_STALL_LIMIT = timedelta(seconds=30)
 
 
+def likeness(trace: Trace, job: Job) -> Hashable:
+    """The same for jobs that every test of `Evidence` judges alike, so that one stands for all.
+
+    A test that reads more of a ready or delayed job must add that here.
+    """
+    if job.state == "active":
+        return job.key
+    snapshot = trace.graph.snapshot
+    own = snapshot.facts.jobs.get(job.key)
+    held = (own.lost, own.group_paused) if own else None
+    if job.state != "delayed":
+        return job.queue, held
+    retrying = bool(job.attempts or job.retry_at)
+    timing = _is_not_due(job, snapshot.captured_at), _is_due_too_late(job, trace)
+    return job.queue, held, retrying, timing
+
+
+def _is_not_due(job: Job, now: datetime) -> bool:
+    # Some storage keeps the state `delayed` until a worker takes the job.
+    return job.state == "delayed" and bool(not job.due_at or job.due_at > now or job.retry_at)
+
+
+def _is_due_too_late(job: Job, trace: Trace) -> bool:
+    deadline = trace.deadline.get(job.key)
+    return bool(deadline and job.due_at and job.due_at > deadline[0])
+
+
 class Evidence:
     """About one ready, delayed or active job."""
 
@@ -50,10 +77,7 @@ class Evidence:
         self.active = job.state == "active"
         self.paused = self.facts.paused or self.own.group_paused
         self.retrying = job.attempts or job.retry_at
-        # Some storage keeps the state `delayed` until a worker takes the job.
-        self.not_due = job.state == "delayed" and (
-            not job.due_at or job.due_at > now or job.retry_at
-        )
+        self.not_due = _is_not_due(job, now)
         self.served = bool(self.facts.workers) or movement.shows_a_worker
         self.unserved = (
             self.facts.workers == () and self.rules.workers_always_listed and not self.served
@@ -66,8 +90,7 @@ class Evidence:
 
     def is_due_too_late(self) -> bool:
         """Whether the broker will first delete a job that waits for this one."""
-        deadline = self.trace.deadline.get(self.job.key)
-        return bool(deadline and self.job.due_at and self.job.due_at > deadline[0])
+        return _is_due_too_late(self.job, self.trace)
 
     @property
     def is_stall_check_off(self) -> bool:
@@ -177,6 +200,17 @@ class Group(Evidence):
         if (moved := self.movement.moved_at) is None:
             return "No trace shows that a job was ever taken from it."
         return f"A worker last took or finished a job there {span(self.now - moved)} ago."
+
+    @property
+    def has_waited(self) -> str:
+        waited = span(self.movement.waited or timedelta())
+        state = "overdue" if self.job.state == "delayed" else "ready"
+        return f"{self.they('has', 'have')} been {state} in {self.queue} for {waited}"
+
+    @property
+    def start_worker(self) -> Remedy:
+        text = f"Start a worker for {self.queue}, or check the running ones' queue name."
+        return Remedy(text=text)
 
     @property
     def rate_limit(self) -> str:

@@ -120,6 +120,8 @@ class Movement:
         return job.state != "active"
 
     def _ready_since(self, job: Job) -> datetime | None:
+        if not (job.due_at or job.timeline or job.children or job.depends_on):
+            return job.created_at
         jobs = self.snapshot.jobs
         times = [job.created_at, job.due_at, *(step.at for step in job.timeline[-1:])]
         times += [jobs[key].ended_at for key in job.children or job.depends_on if key in jobs]

@@ -68,8 +68,9 @@ class Trace:
         self.waiter.update(dict.fromkeys(job.key for job in queue))
         while queue:
             job = queue.popleft()
-            unmet = self._visit(job)
-            deadline = self._deadline_below(job) if unmet else None
+            if not (unmet := self._visit(job)):
+                continue
+            deadline = self._deadline_below(job)
             if any(key not in jobs for key in unmet):
                 self.unread.append(job)
             for key in unmet:
@@ -88,7 +89,7 @@ class Trace:
             self.marked_to_fail.append(job)
         elif job.state != BLOCKED:
             self.ends.append(job)
-            if needed := children_still_needed(job, self.graph):
+            if needed := children_still_needed(job, self.graph) if job.depends_on else []:
                 self.between_steps.add(job.key)
             return needed
         unmet = self.needed_before_retry(job) if job.state == "failed" else self.graph.unmet(job)

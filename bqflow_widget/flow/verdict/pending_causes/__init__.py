@@ -1,0 +1,1 @@
+"""Why ready, delayed and active jobs have not finished: one function for each cause."""

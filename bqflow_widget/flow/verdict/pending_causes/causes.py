@@ -1,0 +1,32 @@
+"""How a cause is declared: a function that words it, under the test that selects it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from bqflow_widget.flow.verdict.evidence import Evidence, Group
+from bqflow_widget.flow.verdict.values import Cause, Remedy
+
+
+class Words(NamedTuple):
+    message: str
+    evidence: list[str]
+    remedies: list[Remedy]
+
+
+Test = Callable[[Evidence], object]
+Explain = Callable[[Group], Words]
+
+
+class Causes(list[tuple[Cause, Test, Test | bool, Explain]]):
+    """Those of one file, from its top."""
+
+    def add(
+        self, name: Cause, when: Test, stuck: Test | bool = False
+    ) -> Callable[[Explain], Explain]:
+        """`stuck` says whether the jobs need a person."""
+
+        def register(explain: Explain) -> Explain:
+            self.append((name, when, stuck, explain))
+            return explain
+
+        return register
