@@ -5,6 +5,7 @@ from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
 from bqflow_widget.widget.inspector import Inspector
 from bqflow_widget.widget.live import Live
+from bqflow_widget.widget.matches import Matches
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.search import answer_searches
 from bqflow_widget.widget.session import Session
@@ -17,6 +18,7 @@ class Controllers:
         self.screen = screen = Screen(session)
         TimelineTab(session, screen)  # First, so that its chart arrives before its tab opens.
         self.toolbar = Toolbar(session, screen)
+        self.matches = Matches(session, screen, self.toolbar)
         GraphPanel(session, screen)
         answer_searches(session, screen)
         Inspector(session, screen)

@@ -232,10 +232,29 @@ class Found(TypedDict):
     page_size: int
 
 
+class MatchRow(TypedDict):
+    job: JobRow
+    age: str
+    field: str
+    excerpt: str
+
+
+class Matches(TypedDict):
+    text: str
+    summary: str
+    searched_at: float | None  # None until the search has ended.
+    work: Work
+    notes: list[str]
+    unfolded: bool
+    rows: list[MatchRow]
+    hidden: int
+
+
 class Messages(TypedDict, total=False):
     """What is sent once and not kept."""
 
     app: None  # The code is in the message's buffer.
     answered: float  # The kernel's clock, after each command.
     found: Found
+    matches: Matches | None
     reveal: str  # The key of a job to bring into view.

@@ -111,11 +111,15 @@ class Session(Observable):
         *,
         select: str | None = None,
         tool: Tool | None = "explore",
+        failed: Callable[[Exception], None] | None = None,
     ) -> None:
-        """Loads the flow of a job in the background, then shows it in `tool`."""
+        """Loads the flow of a job in the background, then shows it in `tool`.
+
+        An error is shown, unless `failed` takes it.
+        """
         broker = self.broker
         if broker is None:
-            self._open_recorded(job_id, select, tool)
+            self._open_recorded(job_id, select, tool, failed or self.report)
             return
         with self.lock:
             self._load(
@@ -128,9 +132,9 @@ class Session(Observable):
                     cancel=cancel,
                 ),
                 lambda flow: self.show(flow, select=select, tool=tool),
-                self.report,
+                failed or self.report,
             )
-            self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool)
+            self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool, failed=failed)
 
     def refresh(self) -> None:
         """Reads the flow again in the background. The view stays as it is until that succeeds."""
@@ -316,13 +320,20 @@ class Session(Observable):
         self.early.drop()
         self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
 
-    def _open_recorded(self, job_id: str, select: str | None, tool: Tool | None) -> None:
+    def _open_recorded(
+        self,
+        job_id: str,
+        select: str | None,
+        tool: Tool | None,
+        failed: Callable[[Exception], None],
+    ) -> None:
         with self.lock:
             if self.flow is None or (key := _key_in(self.flow, job_id)) is None:
-                self.error = (
+                message = (
                     f"This recording has no job {one_line(job_id, 80)!r}. "
                     "To open another flow, use bq.explore(broker, job_id)."
                 )
+                failed(JobNotFound(message))
                 return
             asked = _key_in(self.flow, select) if select else None
             with self.hold_trait_notifications():

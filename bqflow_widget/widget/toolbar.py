@@ -1,5 +1,6 @@
 """The id box, Back and Forward, the tabs, progress and errors."""
 
+from collections.abc import Callable
 from datetime import UTC
 
 from bqflow_widget.api.flow import analysis_of
@@ -33,7 +34,6 @@ class Toolbar:
         self._returning_to: int | None = None
         self._recent = recent_roots(session.broker) if session.broker else []
         screen.commands(
-            open=self.open,
             back=self.back,
             forward=self.forward,
             refresh=session.refresh,
@@ -56,7 +56,12 @@ class Toolbar:
         else:
             self.follow(Link(cleaned), queue)
 
-    def follow(self, link: Link, queue: str | None = None) -> None:
+    def follow(
+        self,
+        link: Link,
+        queue: str | None = None,
+        failed: Callable[[Exception], None] | None = None,
+    ) -> None:
         session = self._session
         queue = None if queue is None else clean_text(queue, "The queue")
         with session.lock:
@@ -67,7 +72,7 @@ class Toolbar:
             if link.root is not None:
                 # While a first flow loads, the user may already choose another tab.
                 then = tool if session.flow else None
-                session.open(link.root, queue, select=link.node, tool=then)
+                session.open(link.root, queue, select=link.node, tool=then, failed=failed)
 
     def back(self) -> None:
         self._step(-1)

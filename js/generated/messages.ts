@@ -259,10 +259,29 @@ export interface Found {
   page_size: number;
 }
 
+export interface MatchRow {
+  job: JobRow;
+  age: string;
+  field: string;
+  excerpt: string;
+}
+
+export interface Matches {
+  text: string;
+  summary: string;
+  searched_at: number | null;
+  work: Work;
+  notes: Array<string>;
+  unfolded: boolean;
+  rows: Array<MatchRow>;
+  hidden: number;
+}
+
 export interface Messages {
   app: null;
   answered: number;
   found: Found;
+  matches: Matches | null;
   reveal: string;
 }
 
@@ -276,6 +295,7 @@ export interface Commands {
   cancel: [];
   cancel_scan: [];
   clear_filters: [];
+  close_matches: [];
   dismiss: [];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
   find: [{ request: string; text: string; start: number; group?: string | null }];
@@ -284,17 +304,22 @@ export interface Commands {
   gone: [{ view: string }];
   live: [{ on: boolean }];
   more_flows: [{ group: number }];
+  more_matches: [];
   mounted: [];
-  open: [{ text: string | number; queue?: string | null }];
+  open: [{ text: string }];
   open_flow: [{ root: string }];
   open_group: [{ node_id: string }];
+  open_match: [{ key: string }];
   refresh: [];
   rescan: [];
   scan: [];
+  search_again: [];
   select: [{ key: string }];
   show: [{ key: string }];
   shown: [{ view: string }];
+  stop_search: [];
   tool: [{ tool: "explore" | "timeline" | "create" | "operations" | "flows" }];
+  unfold_matches: [{ on: boolean }];
   zoom: [{ left: number; right: number }];
   zoom_to: [{ key: string | null }];
 }

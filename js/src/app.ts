@@ -7,6 +7,7 @@ import { h, uniqueId } from "./dom";
 import { flows } from "./flows";
 import { inspector } from "./inspector";
 import { Kernel } from "./kernel";
+import { matches } from "./matches";
 import { followClicks } from "./opening";
 import { stage } from "./stage";
 import { timeline } from "./timeline";
@@ -29,7 +30,7 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     "div",
     "bqf-panels",
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
-    ...[toolbar, notice, banner].map((panel) => panel(kernel)),
+    ...[toolbar, notice, matches, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
     ...[stage, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
   );

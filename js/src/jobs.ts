@@ -5,7 +5,7 @@ import { button, fill, h, setText, textBox, uniqueId } from "./dom";
 import type { Kernel } from "./kernel";
 
 const TYPING_MS = 120;
-const PROMPT = "Find a job by id, name, data or error";
+const PROMPT = "Find by id, name, data or error";
 
 export function jobLine(row: JobRow): Node[] {
   return [

@@ -36,7 +36,7 @@ export function stage(kernel: Kernel): HTMLElement {
     ),
   );
   kernel.watch(["graph", "work"], (graph) => {
-    const invitation = "Paste the id of any job of a flow above, or find one under Flows.";
+    const invitation = "Paste a job id, an order number or an error above, or look under Flows.";
     setText(empty, graph ? "" : kernel.get("work").label ? "Reading the flow…" : invitation);
     if (!graph) return;
     fold.hidden = !graph.can_fold;

@@ -55,7 +55,7 @@ export function toolbar(kernel: Kernel): HTMLElement {
 
 function idBox(kernel: Kernel): HTMLElement {
   const recent = h("datalist", { id: uniqueId() });
-  const input = textBox("Job id or dashboard link");
+  const input = textBox("Job id or dashboard link", "Job id, link, or any text to search for");
   input.setAttribute("list", recent.id);
   let sent = "";
   const open = () => {

@@ -1,0 +1,89 @@
+// What a search from the id box has found. It folds to one line once a match is opened.
+
+import type { Matches, MatchRow } from "../generated/messages";
+import { button, h, iconButton, onChange, redraw, setText, spanWords } from "./dom";
+import type { Kernel } from "./kernel";
+import { progress } from "./toolbar";
+
+const COLUMNS = ["Job", "State", "Age", "Match"];
+const FEW = 8;
+const HINT =
+  "Narrow it with words such as state:failed queue:mail error:timeout data.order.id:1042";
+
+export function matches(kernel: Kernel): HTMLElement {
+  let state: Matches | null = null;
+  const title = h("b");
+  const summary = h("span", { class: "bqf-muted", role: "status" });
+  const age = h("span", "bqf-age");
+  const work = progress(() => kernel.send("stop_search"));
+  const fold = button("", () => kernel.send("unfold_matches", { on: !state?.unfolded }));
+  const again = button("Search again", () => kernel.send("search_again"));
+  const close = iconButton("close", "Close the matches", () => kernel.send("close_matches"));
+  const buttons = h("span", "bqf-steps", fold, again, close);
+  const head = h("div", "bqf-filters", title, summary, age, work.element, buttons);
+  const results = h("div", "bqf-results");
+  const about = { class: "bqf-matches", "aria-label": "Matches", hidden: "" };
+  const element = h("section", about, head, results);
+
+  const drawAge = () => {
+    const at = state?.searched_at;
+    setText(age, at ? `searched ${spanWords(kernel.now() - at)} ago` : "");
+  };
+  const drawResults = onChange(
+    ([rows, hidden, notes, error]: [MatchRow[], number, string[], string]) =>
+      redraw(
+        results,
+        error && h("div", { class: "bqf-note bqf-red", role: "alert" }, error),
+        ...notes.map((note) => h("div", "bqf-note bqf-amber", note)),
+        rows.length > FEW && h("div", "bqf-narrow bqf-muted", HINT),
+        rows.length > 0 && table(kernel, rows, hidden),
+      ),
+  );
+  kernel.everySecond(drawAge);
+  kernel.receive("matches", (next) => {
+    state = next;
+    element.hidden = !next;
+    if (!next) return drawResults([[], 0, [], ""]);
+    setText(title, `Search for “${next.text}”`);
+    setText(summary, next.summary);
+    setText(fold, next.unfolded ? "Hide" : "Show matches");
+    fold.ariaExpanded = String(next.unfolded);
+    fold.hidden = !next.rows.length && !next.notes.length;
+    again.hidden = !next.searched_at && !next.work.error;
+    results.hidden = !next.unfolded && !next.work.error;
+    work.draw(next.work);
+    drawAge();
+    drawResults([next.rows, next.hidden, next.notes, next.work.error]);
+  });
+  return element;
+}
+
+function table(kernel: Kernel, rows: MatchRow[], hidden: number): HTMLElement {
+  const label = `Show more (${hidden.toLocaleString("en")} left)`;
+  const last = h(
+    "td",
+    { colspan: String(COLUMNS.length) },
+    button(label, () => kernel.send("more_matches"), "bqf-link"),
+  );
+  return h(
+    "table",
+    "bqf-table",
+    h("thead", {}, h("tr", {}, ...COLUMNS.map((title) => h("th", {}, title)))),
+    h("tbody", {}, ...rows.map((row) => matchRow(kernel, row))),
+    hidden > 0 && h("tfoot", {}, h("tr", {}, last)),
+  );
+}
+
+function matchRow(kernel: Kernel, { job, age, field, excerpt }: MatchRow): HTMLElement {
+  const link = h("button", { type: "button", class: "bqf-link" }, job.name);
+  const element = h(
+    "tr",
+    "bqf-flow",
+    h("td", {}, link, h("span", "bqf-hint", job.where)),
+    h("td", {}, h("span", `bqf-state bqf-${job.tone}`, job.status)),
+    h("td", {}, age),
+    h("td", {}, h("span", "bqf-muted", `${field}: `), h("code", {}, excerpt)),
+  );
+  element.addEventListener("click", () => kernel.send("open_match", { key: job.key }));
+  return element;
+}
