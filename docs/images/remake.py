@@ -23,6 +23,14 @@ with (
     expect(explorer.locator("[data-section='Raw JSON'] pre")).to_contain_text("parentId")
     explorer.screenshot(path=FOLDER / "explorer.png")
 
+    box = explorer.get_by_label("Job id or dashboard link")
+    box.fill("1043")
+    box.press("Enter")
+    matches = explorer.get_by_role("region", name="Matches")
+    matches.get_by_role("button", name="Search again").wait_for()
+    matches.screenshot(path=FOLDER / "finding.png")
+    matches.get_by_role("button", name="Close the matches").click()
+
     notebook.set_theme("dark")
     notebook.run("explorer.show('crawl'); explorer.live = True")
     explorer.locator(".bqf-event").nth(3).wait_for()
