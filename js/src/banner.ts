@@ -47,7 +47,7 @@ export function banner(kernel: Kernel): HTMLElement {
   causes.element.addEventListener("toggle", releaseHeight);
   kernel.onResize(element, () => holdHeight());
   const holdHeight = () => {
-    const { on } = kernel.get("live");
+    const on = kernel.get("live").on && kernel.get("banner")?.status === "running";
     const situation = [on, kernel.get("graph")?.opened, element.className, element.clientWidth];
     requestAnimationFrame(() => {
       releaseHeightOn(situation);

@@ -113,7 +113,14 @@ export class Canvas {
   private keepStill(): void {
     const before = this.offset;
     const { top, height } = this.element.getBoundingClientRect();
-    this.offset = height && this.frame ? top - this.frame.getBoundingClientRect().top : undefined;
+    // A preview that the user opened pushes the graph down, where making up for it would hide jobs.
+    const remedies = this.frame?.querySelector(".bqf-remedies");
+    const asked = [...(remedies?.querySelectorAll<HTMLElement>(".bqf-opens") ?? [])];
+    const origin = asked.reduce(
+      (sum, part) => sum + part.offsetHeight,
+      this.frame?.getBoundingClientRect().top ?? 0,
+    );
+    this.offset = height ? top - origin : undefined;
     if (before === undefined || this.offset === undefined || this.offset === before) return;
     if (this.isSettling()) return;
     const wanted = this.owed + this.offset - before;

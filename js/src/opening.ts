@@ -8,20 +8,25 @@ const MARGIN = 16;
 
 export function followClicks(frame: HTMLElement, kernel: Kernel): void {
   /** The last click, until the user does something else. `scope` holds what it may open. */
-  let last: { control: HTMLElement; scope: Element | null } | undefined;
+  let last: { control: HTMLElement; scope: Element | null; changed: Set<unknown> } | undefined;
   let opener: HTMLElement | undefined;
+  /** Where the mouse clicked a form's button, while it has not moved since. */
+  let resting: { control: Element | null; x: number; y: number } | undefined;
   const listening = { capture: true, passive: true, signal: kernel.signal };
 
   function clicked(event: MouseEvent): void {
     const control = (event.target as Element).closest<HTMLElement>("button, .bqf-flow");
     const isInForm = control?.matches(".jupyter-button");
-    // The second click of a double click may land on a button that the first one brought.
-    if (event.detail > 1) {
+    // A repeated click may land on a button that the first one brought under the pointer.
+    const isUnaimed = event.detail > 0 && resting && resting.control !== control;
+    if (event.detail > 1 || (isUnaimed && control?.matches(".mod-primary, .mod-danger"))) {
       if (isInForm) event.stopPropagation();
       return;
     }
+    const isMouse = (event as PointerEvent).pointerType === "mouse";
+    resting = isMouse && isInForm ? { control, x: event.clientX, y: event.clientY } : undefined;
     const scope = (isInForm && control?.closest(`${OPENS}:not(.bqf-form), :has(${OPENS})`)) || null;
-    last = control ? { control, scope } : undefined;
+    last = control ? { control, scope, changed: new Set() } : undefined;
     if (!control || !isInForm) return;
     const around = control.closest<HTMLElement>(OPENS);
     if (around)
@@ -30,20 +35,24 @@ export function followClicks(frame: HTMLElement, kernel: Kernel): void {
   }
 
   function awaited(): typeof last {
-    const { activeElement, body } = frame.ownerDocument;
-    return activeElement === body || frame.contains(activeElement) ? last : undefined;
+    // When a focused control goes, the focus falls to the page, or Jupyter gives it to the cell.
+    const focused = frame.ownerDocument.activeElement;
+    return frame.contains(focused) || focused?.contains(frame) ? last : undefined;
   }
 
   const changes = new MutationObserver((records) => {
-    const scope = awaited()?.scope;
-    if (!scope) return;
-    const changed = new Set(records.map(({ target }) => (target as Element).closest(OPENS)));
+    const { scope, changed } = awaited() ?? {};
+    if (!scope || !changed) return;
+    const touched = records.flatMap(({ target }) => (target as Element).closest(OPENS) ?? []);
+    if (!touched.some((part) => scope.contains(part))) return;
+    // Parts are drawn and hidden in any order, so the last on the page wins, not the latest.
+    for (const part of touched) changed.add(part);
     const parts = [...frame.querySelectorAll<HTMLElement>(OPENS)].filter(
       (part) => changed.has(part) && scope.contains(part),
     );
     const opened = parts.filter(isShown).at(-1);
     if (opened) open(opened, opener);
-    else if (parts.length && !isShown(frame.querySelector(":focus"))) {
+    else if (!isShown(frame.querySelector(":focus"))) {
       focus(isShown(opener) ? opener : frame);
     }
   });
@@ -55,10 +64,11 @@ export function followClicks(frame: HTMLElement, kernel: Kernel): void {
     requestAnimationFrame(() => {
       const part = frame.querySelector<HTMLElement>(selector);
       if (!isShown(part)) return;
+      const isTab = part.matches(".bqf-tab");
       (part.matches(".bqf-banner") ? frame.querySelector(".bqf-toolbar") : part)?.scrollIntoView({
         block: "nearest",
       });
-      if (!isShown(control)) focus(part);
+      if (!isShown(control) || (isTab && control.matches(".jupyter-button"))) focus(part);
     });
   }
   const onFlow = onChange((_opened: unknown) => showTop(".bqf-banner"));
@@ -68,6 +78,13 @@ export function followClicks(frame: HTMLElement, kernel: Kernel): void {
   kernel.watch(["work"], (work) => onError(work.error));
 
   frame.addEventListener("click", clicked, listening);
+  frame.addEventListener(
+    "pointermove",
+    ({ clientX, clientY }) => {
+      if (resting && Math.hypot(clientX - resting.x, clientY - resting.y) > 1) resting = undefined;
+    },
+    listening,
+  );
   for (const type of ["wheel", "touchmove", "keydown", "input"]) {
     frame.addEventListener(type, () => (last = undefined), listening);
   }
@@ -79,7 +96,7 @@ function open(part: HTMLElement, opener: HTMLElement | undefined): void {
   const side = part.closest<HTMLElement>(".bqf-side");
   if (side && isShown(opener)) placeBeside(side, opener);
   part.scrollIntoView({ block: "nearest" });
-  if (part.querySelector(":focus")) return;
+  if (part.querySelector(":focus, .bqf-busy")) return;
   focus(part.querySelector<HTMLElement>(".bqf-form :is(input, textarea)") ?? part);
 }
 

@@ -96,6 +96,12 @@ def test_what_a_click_opens_is_in_view_and_has_the_focus(jupyter, driver):
         assert_in_window(preview)
         expect(preview).to_be_focused()
         assert button.bounding_box() == place
+        # As if it had opened under a pointer that clicks again without having moved.
+        x, y = [place[side] - confirm.bounding_box()[side] for side in "xy"]
+        confirm.evaluate(f"(one) => {{ one.style.cssText = 'z-index: 9; translate: {x}px {y}px' }}")
+        page.mouse.down()
+        page.mouse.up()
+        expect(confirm).to_be_focused()
         preview.get_by_role("button", name="Cancel").click()
         expect(button).to_be_focused()
 
