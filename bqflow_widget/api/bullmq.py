@@ -35,9 +35,9 @@ def connect_bullmq(
         raise InvalidInput("The URL names one prefix, and prefix= another. Give only one.")
     if version not in (None, 5, 6):
         raise InvalidInput(f"version must be 5, 6 or None, not {one_line(repr(version), 40)}.")
-    if not address.tls:
-        tls.refuse_without_tls("the URL must begin with rediss://")
-    server = Server(address, timeout, tls.context() if address.tls else None)
+    if not address.needs_tls:
+        tls.refuse_without_tls("the URL must begin with rediss:// or rediss+sentinel://")
+    server = Server(address, timeout, tls.context() if address.needs_tls else None)
     backend = BullMQBackend(server, _checked_prefix(prefix), version, patience)
     return Broker(
         backend,

@@ -12,7 +12,7 @@ from bqflow_widget.flow.steps import is_step_job
 from bqflow_widget.flow.verdict.expiry import expiry_findings
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
-_INCOMPLETE = frozenset({"cap", "malformed", "unreadable"})
+_INCOMPLETE = frozenset({"cap", "malformed", "unreadable", "stale-replica"})
 _LINK_MESSAGES: dict[Kind, str] = {
     "disowned": "{parent} lists {child} as a child, but that job does not name it as its parent",
     "unlisted": "{child} names {parent} as its parent, but that job does not list it",

@@ -1,11 +1,11 @@
 """Brings a snapshot up to date by reading only the jobs that may have changed."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import ABSENT, FINISHED, PRESENT, Job
-from bqflow_widget.flow.snapshot import Facts, Snapshot
+from bqflow_widget.flow.snapshot import Facts, Finding, Snapshot
 from bqflow_widget.protocols.reading import Backend, Reader
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
@@ -38,6 +38,8 @@ def update_flow(
     traversal.jobs.update(earlier.jobs)
     traversal.seen_to_complete = completed
     asked = {*keys, *earlier.unsettled, *_stale_heartbeats(earlier, reader)}
+    if _replica_notes(earlier.notes) != _replica_notes(reader.notes()):
+        return None
     changed = traversal.reread(asked)
     _accept_unreadable(traversal, reader, earlier.root)
     waiters = _waiters_to_check(earlier, changed.values()) - asked
@@ -94,6 +96,10 @@ def update_flow(
     )
     departed = departures(reader, earlier, snapshot.jobs)
     return snapshot.model_copy(update={"logs": logs, "capped_at": capped_at, "departed": departed})
+
+
+def _replica_notes(notes: Iterable[Finding]) -> list[Finding]:
+    return [note for note in notes if note.code in ("replica", "stale-replica")]
 
 
 def _contradicts(earlier: Snapshot, jobs: Mapping[str, Job]) -> bool:

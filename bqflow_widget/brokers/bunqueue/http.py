@@ -80,6 +80,14 @@ class Http:
         self._note_clock(response)
         return reply, len(body)
 
+    def body(self, task: Task, path: str) -> bytearray:
+        """Of a reply that is not JSON, whatever its status."""
+        self.budget.spend(task)
+        try:
+            return task.call(partial(self._get, self.client, path, None, task))[1]
+        except httpx.HTTPError as error:
+            raise self._explain(error) from None
+
     def is_alive(self) -> bool:
         """Whether the broker answers at once. It tells one bad read from a broker that is down."""
         try:

@@ -24,7 +24,7 @@ from bqflow_widget.flow.verdict.values import (
 )
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
 
-_INCOMPLETE_NOTES = ("flow-gone", "root-gone", "cap", "search", "unreadable")
+_INCOMPLETE_NOTES = ("flow-gone", "root-gone", "cap", "search", "unreadable", "stale-replica")
 
 
 def diagnose(graph: Graph, complete: bool) -> Verdict:
@@ -80,6 +80,8 @@ def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status
     last, open_ended = trace.graph.last_jobs, trace.graph.snapshot.open_ended
     if not open_ended and not blockers and all(job.succeeded for job in last):
         return "done"
+    if _is_out_of_date(trace.graph.snapshot):
+        return "unknown"
     retrying = {job.key for job in trace.ends if job.state != "failed"}
     if any(j.state == "failed" and j.key in trace.waiter and j.key not in retrying for j in last):
         return "failed"
@@ -87,6 +89,10 @@ def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status
         return "stuck"
     explained = blockers and all(blocker.cause != "unknown" for blocker in blockers)
     return "running" if explained and complete and not open_ended else "unknown"
+
+
+def _is_out_of_date(snapshot: Snapshot) -> bool:
+    return any(note.code == "stale-replica" for note in snapshot.notes)
 
 
 def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
@@ -111,6 +117,9 @@ def _partly_read(snapshot: Snapshot) -> Blocker:
     elif any(note.code == "root-gone" for note in notes):
         message = "its parent is gone, so whether that ever ran cannot be told"
         advice = "Look for the parent's result in your own logs or records."
+    elif _is_out_of_date(snapshot):
+        message = "the replica may be out of date, so how the flow stands now cannot be told"
+        advice = "Read the flow from the primary."
     else:
         message = "nothing that was read needs a person, but part of the flow may not have been"
         advice = "See the findings, and read the flow again."
@@ -163,5 +172,7 @@ def _tolerated(groups: Sequence[ErrorGroup]) -> str:
 
 
 def _remarks(trace: Trace, complete: bool) -> Iterator[str]:
-    if not complete:
+    if _is_out_of_date(trace.graph.snapshot):
+        yield "the replica that was read may be out of date"
+    elif not complete:
         yield "not all of the flow was read"

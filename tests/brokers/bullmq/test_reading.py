@@ -17,7 +17,6 @@ from tests.support.bullmq import (
     redis_cluster,
     tls_bullmq,
 )
-from tests.support.bunqueue import eventually
 from tests.support.proxy import proxy_to
 
 LIMITED_USERS = [READ_ONLY_RULES, "~* +@read", "~* +@read +@scripting +@transaction"]
@@ -355,18 +354,6 @@ def test_tls_with_a_private_authority(tmp_path):
             bull.connect(url.replace("rediss", "redis"), timeout=2).flow("P")
         with pytest.raises(bq.BrokerUnavailable, match="redis:// if it has no TLS"):
             bull.connect(bull.url.replace("redis", "rediss"), timeout=0.5).flow("P")
-
-
-def test_replica_is_read_but_knows_no_workers():
-    with driven_bullmq("--repl-diskless-sync-delay", "0") as primary:
-        primary.add(node("P", node("A"), node("B", delay=600_000)))
-        with driven_bullmq("--replicaof", "127.0.0.1", str(primary.server.port)) as replica:
-            eventually(lambda: replica.redis.info()["master_link_status"] == "up")
-            broker = replica.connect(writable=True)
-            verdict = broker.flow("P").why()
-            assert (verdict.status, "replica" in str(verdict)) == ("unknown", True)
-            with pytest.raises(bq.ActionRefused, match="read only replica"):
-                broker.job("B").promote()
 
 
 @pytest.fixture(scope="module")

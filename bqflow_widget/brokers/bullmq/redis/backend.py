@@ -1,13 +1,15 @@
 """A BullMQ installation: one Redis, and one prefix."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from urllib.parse import quote
 
+from bqflow_widget.brokers.bullmq.redis.checks import RedisChecks
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
 from bqflow_widget.brokers.bullmq.redis.reader import BullMQReader
-from bqflow_widget.brokers.bullmq.redis.server import Server
+from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.flow.snapshot import Rules, Source
+from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import EventStream, Reader
 from bqflow_widget.protocols.task import Task
 
@@ -39,7 +41,7 @@ class BullMQBackend:
 
     @property
     def has_credentials(self) -> bool:
-        return bool(self.server.address.password or self.server.address.username)
+        return self.server.address.has_credentials
 
     @property
     def budget_spent(self) -> float:
@@ -51,6 +53,9 @@ class BullMQBackend:
 
     def events(self, queues: Collection[str]) -> EventStream:
         return RedisEvents(self.server, self.prefix, queues)
+
+    def checks(self, task: Task) -> Iterable[Check]:
+        return RedisChecks(Caller(self.server, task), self.prefix)
 
     def close(self) -> None:
         self.server.close()

@@ -1,6 +1,12 @@
 -- Runs BullMQ's own scripts, if some conditions hold, with nothing in between.
--- conditional_write.py puts them before this, as the functions of the table `scripts`.
+-- conditional_write.py puts them before this, as the functions of the table `scripts`,
+-- with the commands that they run as `needed`.
 -- ARGV: how many conditions there are, then each condition and each call, in MessagePack.
+
+-- Redis undoes nothing, so a command that is refused midway could strand a job.
+local refused = refused_among(needed, KEYS[1])
+if refused and #refused > 0 then return {"forbidden", refused} end
+
 local conditions = tonumber(ARGV[1])
 for number = 1, conditions do
   local command, wanted = unpack(cmsgpack.unpack(ARGV[1 + number]))

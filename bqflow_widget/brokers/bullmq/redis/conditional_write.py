@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, NotRun, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.permissions import REFUSED_AMONG, as_rules, commands_in
+from bqflow_widget.brokers.bullmq.redis.sending import send_write
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import (
     ActionRefused,
     BrokerError,
-    BrokerUnavailable,
     MissingDependency,
     OutcomeUnknown,
 )
@@ -84,20 +85,7 @@ def run_if(
     pack = msgpack.Packer(use_bin_type=False).pack  # Lua's MessagePack knows no binary type.
     packed = [*[pack(condition[:2]) for condition in conditions], *map(pack, calls)]
     command: Command = ("EVAL", _program(names), len(keys), *keys, len(conditions), *packed)
-    sent = False
-
-    def send(connection: NodeConnection) -> Any:
-        nonlocal sent
-        sent = True
-        return connection.ask([command])[0]
-
-    try:
-        reply = caller.run_for_key(keys[0], send)
-    except BrokerUnavailable as error:
-        if sent and not isinstance(error, NotRun):
-            raise
-        raise ActionRefused(f"Nothing was changed. {error}") from error
-    return _results(reply, conditions, calls)
+    return _results(send_write(caller, keys[0], command), conditions, calls)
 
 
 def _results(reply: Any, conditions: Sequence[Condition], calls: Sequence[Call]) -> list[Any]:
@@ -106,6 +94,11 @@ def _results(reply: Any, conditions: Sequence[Condition], calls: Sequence[Call])
             return results
         case ["unmet", int(number)]:
             raise ActionRefused(conditions[number - 1].otherwise)
+        case ["forbidden", list(names)]:
+            raise ActionRefused(
+                f"Nothing was changed: this user lacks {as_rules(names)}, so the write might have "
+                "stopped partway."
+            )
         case ["stopped", int(number), str(why)] if number > 1 or not any(
             sign in why for sign in _NO_WRITES
         ):
@@ -124,7 +117,9 @@ def _program(names: frozenset[tuple[str, int]]) -> str:
         for name, keys in sorted(names)
     ]
     ending = files(__package__).joinpath("conditional_write.lua").read_text()
-    return "\n".join(["local scripts = {}", *functions, ending])
+    needed = ", ".join(f'"{command}"' for command in commands_in("\n".join(functions)))
+    start = f"local scripts, needed = {{}}, {{{needed}}}"
+    return "\n".join([start, REFUSED_AMONG, *functions, ending])
 
 
 def _source(name: str, keys: int) -> str:

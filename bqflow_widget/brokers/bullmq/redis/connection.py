@@ -36,6 +36,7 @@ class Refusal(Exception):
     """An error reply to one command. It is returned in place of the reply, not raised."""
 
     def __init__(self, line: str) -> None:
+        line = line.partition(", with args beginning with")[0]  # Those may be secrets or a script.
         self.code, _, self.detail = line.partition(" ")
         super().__init__(self.detail if self.code in _CODES_NOT_SHOWN else line)
 
@@ -66,7 +67,7 @@ class NodeConnection:
         """The reply to HELLO, with fields such as `mode` and `role`."""
         self._address = address
         self._timeout = timeout
-        self._name = f"Redis at {host_and_port(node)}"
+        self.name = f"{'Sentinel' if address.of_sentinel else 'Redis'} at {host_and_port(node)}"
         self._parser = hiredis.Reader(replyError=Refusal, encoding="utf-8", errors="replace")
         self._buffer = bytearray(2**16)
         self._is_logging_in = False
@@ -74,7 +75,7 @@ class NodeConnection:
         try:
             self._is_logging_in = True
             self._log_in()
-            self.hello = self._handshake()
+            self.ask_with_hello([])
             self._is_logging_in = False
         except BaseException:
             self.close()
@@ -115,6 +116,16 @@ class NodeConnection:
         self.send(commands)
         return [self.reply() for _ in commands]
 
+    def ask_with_hello(self, commands: Sequence[Command]) -> list[Any]:
+        """As `ask`, and brings `hello` up to date: a node's role may change at any time."""
+        hello, *replies = self.ask([("HELLO", 2), *commands])
+        self.hello = self._hello(hello)
+        return replies
+
+    @property
+    def is_replica(self) -> bool:
+        return self.hello.get("role") == "replica"
+
     def ask_transactions(self, batches: Sequence[Sequence[Command]]) -> list[list[Any]]:
         """As `ask` for each batch, in a transaction of its own if MULTI is allowed."""
         self.send(command for batch in batches for command in [("MULTI",), *batch, ("EXEC",)])
@@ -146,12 +157,11 @@ class NodeConnection:
                 raise self._login_refused(reply)
         if db and isinstance(reply := self.ask([("SELECT", db)])[0], Refusal):
             raise InvalidInput(
-                f"{self._name} refused database {db}: {self._quote(reply)}. "
+                f"{self.name} refused database {db}: {self._quote(reply)}. "
                 "Check the number at the end of the URL. A cluster has only database 0."
             )
 
-    def _handshake(self) -> dict[str, Any]:
-        (reply,) = self.ask([("HELLO", 2)])
+    def _hello(self, reply: Any) -> dict[str, Any]:
         if isinstance(reply, Refusal):  # Some proxies do not pass HELLO on.
             return {"mode": "standalone"}
         if not isinstance(reply, list) or "version" not in reply[:-1:2]:
@@ -160,10 +170,18 @@ class NodeConnection:
         version = str(hello["version"])
         if tuple(int(n) for n in version.split(".")[:2] if n.isdecimal()) < _OLDEST_REDIS:
             raise BrokerUnavailable(
-                f"{self._name} is {one_line(version)}; bqflow needs 6.2 or later."
+                f"{self.name} is {one_line(version)}; bqflow needs 6.2 or later."
             )
-        if hello.get("mode") == "sentinel":
-            raise InvalidInput(f"{self._name} is a Sentinel. Give the address of the primary.")
+        if hello.get("mode") == "sentinel" and not self._address.of_sentinel:
+            raise InvalidInput(
+                f"{self.name} is a Sentinel. Write its URL as redis+sentinel://host:port/name, "
+                "with the name of the primary."
+            )
+        if hello.get("mode") != "sentinel" and self._address.of_sentinel:
+            raise InvalidInput(
+                f"{host_and_port(self.node)} is not a Sentinel. Give a Sentinel's port, 26379 by "
+                "default, or begin the URL with redis://."
+            )
         return hello
 
     def _send_some(self, data: memoryview) -> int:
@@ -206,9 +224,9 @@ class NodeConnection:
                 raise self._not_redis()
             raise Moved(int(target[1]), (target[2] or self.node[0], int(target[3])))
         if refusal.code in _NOT_READY or refusal.detail.startswith("max number of clients"):
-            raise NotRun(f"{self._name} is not ready: {self._quote(refusal)}. Try again shortly.")
+            raise NotRun(f"{self.name} is not ready: {self._quote(refusal)}. Try again shortly.")
         if refusal.code == "DENIED":
-            raise AuthError(f"{self._name} is in protected mode, and takes only local clients.")
+            raise AuthError(f"{self.name} is in protected mode, and takes only local clients.")
         if refusal.code == "NOAUTH":
             raise self._login_refused(refusal)
 
@@ -225,29 +243,38 @@ class NodeConnection:
         )
 
     def _unavailable(self, error: OSError) -> BqflowError:
-        if failure := tls_failure(error, self._name):
+        if failure := tls_failure(error, self.name):
             return failure
         other = "redis:// if it has no TLS" if self._address.tls else "rediss:// if it has TLS"
+        if self._address.of_sentinel:
+            other = "the Sentinels' own TLS setting, as sentinel_tls in the URL"
         advice = "Try again" if self.hello else f"Check the host and port, and use {other}"
         if isinstance(error, TimeoutError):
             return BrokerUnavailable(
-                f"{self._name} did not answer within {self._timeout:g} s. "
+                f"{self.name} did not answer within {self._timeout:g} s. "
                 f"{advice}, or raise timeout=."
             )
         if self._address.tls and self._is_logging_in:
-            return BrokerUnavailable(f"{self._name} hung up before it answered. {SILENT_REFUSAL}")
+            return BrokerUnavailable(f"{self.name} hung up before it answered. {SILENT_REFUSAL}")
         what = "The connection was lost to" if self.hello else "Could not connect to"
-        return BrokerUnavailable(f"{what} {self._name}: {self._quote(error)}. {advice}.")
+        return BrokerUnavailable(f"{what} {self.name}: {self._quote(error)}. {advice}.")
 
     def _login_refused(self, refusal: Refusal) -> AuthError:
+        if self._address.of_sentinel:
+            fault = "refused its password" if self._address.password else "wants a password"
+            return AuthError(
+                f"{self.name} {fault}. The one before the @ is for the data nodes; the Sentinels' "
+                "own goes at the end of the URL, as ?sentinel_password=secret, with "
+                "&sentinel_username=name if need be."
+            )
         if not self._address.password:
             return AuthError(
-                f"{self._name} wants a password. "
+                f"{self.name} wants a password. "
                 "Put it in the URL, as redis://:password@host or redis://user:password@host."
             )
         if "without any password configured" in refusal.detail:
-            return AuthError(f"{self._name} has no password, but one was given. Leave it out.")
+            return AuthError(f"{self.name} has no password, but one was given. Leave it out.")
         return AuthError(
-            f"{self._name} refused the user name or password. Check both; in a URL, "
+            f"{self.name} refused the user name or password. Check both; in a URL, "
             'write "%" in a password as %25.'
         )

@@ -1,29 +1,37 @@
 """One operation's reads from BullMQ."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
-from bqflow_widget.brokers.bullmq.redis.connection import Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
+from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
+from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, QueueFacts
 from bqflow_widget.protocols.reading import ScanPage, Search
 from bqflow_widget.protocols.task import Task
 
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
+
+
+class _Standing(NamedTuple):
+    clock_ahead: timedelta
+    role: Role
 
 
 class BullMQReader:
@@ -66,6 +74,9 @@ class BullMQReader:
         return JobScan(self._caller, self._names, self._jobs, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
+        if not (role := self._standing.role).is_current:
+            unseen = QueueFacts(unseen=(Gap(kind="other", error=NOTES[role].message),))
+            return Facts(queues={job.queue: unseen for job in (*pending, *later)})
         return FactFinder(self._caller, self._names.prefix, self.now()).facts(pending, later)
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
@@ -86,17 +97,24 @@ class BullMQReader:
         }
 
     def now(self) -> datetime:
-        return self._clock_ahead + datetime.now(UTC)
+        return self._standing.clock_ahead + datetime.now(UTC)
 
     def notes(self) -> Sequence[Finding]:
-        return self._jobs.notes()
+        notes = self._jobs.notes()
+        with suppress(BrokerUnavailable):  # What was read before Redis went away still counts.
+            notes += filter(None, [NOTES.get(self._standing.role)])
+        return notes
 
     @cached_property
-    def _clock_ahead(self) -> timedelta:
-        time = self._caller.keyless("TIME")
-        if isinstance(time, Refusal):
-            return timedelta()
-        return datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC) - datetime.now(UTC)
+    def _standing(self) -> _Standing:
+        def ask(connection: NodeConnection) -> _Standing:
+            (time,) = connection.ask_with_hello([("TIME",)])
+            theirs = ours = datetime.now(UTC)
+            if not isinstance(time, Refusal):
+                theirs = datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC)
+            return _Standing(theirs - ours, role_of(connection))
+
+        return self._caller.run(self._caller.server.address.node, ask)
 
 
 def _is_unlisted_child(job: Job, jobs: Mapping[str, Job]) -> bool:

@@ -1,7 +1,6 @@
-"""A Redis server or cluster: which node has a key, and the idle connections to each."""
+"""A Redis server, cluster or Sentinel group: which node has a key, and how to send to it."""
 
 import ssl
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,14 +11,21 @@ from typing import Any, TypeVar
 from redis.crc import key_slot
 
 from bqflow_widget.brokers.bullmq.redis.address import Address, Node
-from bqflow_widget.brokers.bullmq.redis.connection import Command, Moved, NodeConnection, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import (
+    Command,
+    Moved,
+    NodeConnection,
+    NotRun,
+    Refusal,
+)
+from bqflow_widget.brokers.bullmq.redis.pool import Pool
+from bqflow_widget.brokers.bullmq.redis.sentinels import Sentinels
 from bqflow_widget.errors import BrokerError, BrokerUnavailable
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
 
-_IDLE_CONNECTIONS = 4
 _REDIRECTS = 3
 _PIPELINE = 5000
 
@@ -37,68 +43,95 @@ class Server:
         self.runs_scripts = True
         """Until EVAL_RO is refused."""
         self.clustered: bool | None = None
-        self._tls = tls
+        self.sentinels = Sentinels(address.service, timeout, tls) if address.service else None
+        self._pool = Pool(address, timeout, tls)
         self._slot_owners: dict[int, Node] = {}
-        self._idle: defaultdict[Node, list[NodeConnection]] = defaultdict(list)
-        self._lock = threading.Lock()
 
     def run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
-        """Lends `work` a connection to the node."""
-        task.check()
-        with self._lock:
-            idle = self._idle[node]
-            connection = idle.pop() if idle else None
+        """Lends `work` a connection to the node; or, with Sentinels, to the primary."""
+        if self.sentinels:
+            return self._run_on_primary(self.sentinels, task, work)
         try:
-            if connection and not connection.is_usable():
-                connection.close()
-                connection = None
-            connection = connection or NodeConnection(
-                self.address, node, self.timeout, self._tls, task
-            )
-            connection.task = task
-            self.clustered = connection.hello.get("mode") == "cluster"
-            result = work(connection)
-        except BaseException as error:
-            if connection:
-                connection.close()
-            if isinstance(error, Moved):
-                self._slot_owners[error.slot] = error.node
-            elif isinstance(error, BrokerUnavailable):
-                self._slot_owners.clear()  # Another node may have taken over.
+            return self._run(node, task, work)
+        except Moved as moved:
+            self._slot_owners[moved.slot] = moved.node
             raise
-        with self._lock:
-            # After `close`, this list is no longer the pool's.
-            if idle is self._idle.get(node) and len(idle) < _IDLE_CONNECTIONS:
-                idle.append(connection)
-            else:
-                connection.close()
-        return result
+        except BrokerUnavailable:
+            self._slot_owners.clear()  # Another node may have taken over.
+            raise
 
     def node_for(self, key: str) -> Node:
         """The node that is believed to have the key."""
         return self._slot_owners.get(key_slot(key.encode()), self.address.node)
 
     def close(self) -> None:
-        with self._lock:
-            for idle in self._idle.values():
-                for connection in idle:
-                    connection.close()
-            self._idle.clear()
+        self._pool.close()
+        if self.sentinels:
+            self.sentinels.close()
+
+    def _run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
+        def noting_the_mode(connection: NodeConnection) -> T:
+            self.clustered = connection.hello.get("mode") == "cluster"
+            return work(connection)
+
+        return self._pool.run(node, task, noting_the_mode)
+
+    def _run_on_primary(
+        self, sentinels: Sentinels, task: Task, work: Callable[[NodeConnection], T]
+    ) -> T:
+        began = False
+
+        def on_primary(connection: NodeConnection) -> T:
+            nonlocal began
+            if connection.is_replica:
+                raise NotRun(f"{connection.name} is a replica. Try again shortly.")
+            began = True
+            return work(connection)
+
+        node = sentinels.primary(task)
+        try:
+            return self._run(node, task, on_primary)
+        except BrokerUnavailable as error:
+            sentinels.forget()
+            if began:
+                raise
+            if (successor := sentinels.primary(task)) == node:
+                raise NotRun(
+                    f"{error} The Sentinels name it as the primary: a failover may be on its way, "
+                    "or this machine cannot reach the addresses that they announce."
+                ) from None
+        return self._run(successor, task, on_primary)
 
 
 class Caller:
-    """Sends one operation's commands, each to the node that has its key."""
+    """Sends commands, each to the node that has its key.
+
+    With a `task` it serves one operation, which a failover ends: the new primary may lack what
+    the old one showed, and cursors mean nothing there.
+    """
 
     def __init__(self, server: Server, task: Task | None = None) -> None:
         self.server = server
         self.task = task or Task()
+        self._keeps_to_one_primary = task is not None and server.sentinels is not None
+        self._primary: Node | None = None
+
+    def run(self, node: Node, work: Callable[[NodeConnection], T]) -> T:
+        def on_the_same_primary(connection: NodeConnection) -> T:
+            if self._primary not in (None, connection.node):
+                raise NotRun(f"{connection.name} has just become the primary. Try again.")
+            self._primary = connection.node
+            return work(connection)
+
+        checked = on_the_same_primary if self._keeps_to_one_primary else work
+        return self.server.run(node, self.task, checked)
 
     def run_for_key(self, key: str, work: Callable[[NodeConnection], T]) -> T:
         """Runs `work` on the key's node. It is repeated only after MOVED, when nothing has run."""
         for _ in range(_REDIRECTS):
             with suppress(Moved):
-                return self.server.run(self.server.node_for(key), self.task, work)
-        return self.server.run(self.server.node_for(key), self.task, work)
+                return self.run(self.server.node_for(key), work)
+        return self.run(self.server.node_for(key), work)
 
     def ask(self, key: str, commands: Sequence[Command]) -> list[Any]:
         """Replies to commands on keys of the same slot as `key`."""
@@ -151,7 +184,7 @@ class Caller:
 
     def keyless(self, *command: str | int, node: Node | None = None) -> Any:
         node = node or self.server.address.node
-        return self.server.run(node, self.task, lambda connection: connection.ask([command]))[0]
+        return self.run(node, lambda connection: connection.ask([command]))[0]
 
     def by_slot(self, items: Iterable[T], key: Callable[[T], str] = str) -> list[list[T]]:
         """Groups that one command or transaction may span. Only a cluster has several."""
@@ -174,7 +207,7 @@ class Caller:
 
     def clustered(self) -> bool:
         if self.server.clustered is None:
-            self.server.run(self.server.address.node, self.task, lambda connection: None)
+            self.run(self.server.address.node, lambda connection: None)
         return bool(self.server.clustered)
 
 

@@ -24,9 +24,10 @@ class WorkerList:
         """One has only connected, as a worker's does until it first runs out of jobs."""
         self._database = database
         self._workers: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
-        if connection.hello.get("role") == "replica":
+        (listing,) = connection.ask_with_hello([("CLIENT", "LIST")])
+        if connection.is_replica:
             self.unseen = Gap(kind="workers-on-primary")
-        elif isinstance(listing := connection.ask([("CLIENT", "LIST")])[0], str):
+        elif isinstance(listing, str):
             for line in listing.splitlines():
                 self._add(dict(pair.partition("=")[::2] for pair in line.split(" ")), now)
         else:

@@ -1,0 +1,105 @@
+"""The settings with which Redis loses jobs. Managed servers refuse CONFIG, and some INFO too."""
+
+from collections.abc import Iterator, Mapping
+
+from bqflow_widget.brokers.bullmq.redis.address import host_and_port
+from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection
+from bqflow_widget.brokers.bullmq.redis.replication import info_fields
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.flow.wording import count, one_line
+from bqflow_widget.protocols.checks import Check, checked
+
+_SETTINGS = ("maxmemory-policy", "maxmemory", "appendonly", "save", "min-replicas-to-write")
+_NEARLY_FULL = 0.9
+
+_Fields = Mapping[str, str]
+
+
+def settings_checks(caller: Caller) -> Iterator[Check]:
+    """Where the primaries of a cluster differ, each check names its node."""
+    nodes = caller.primaries() or [caller.server.address.node]
+    found = {node: caller.run(node, _fields) for node in nodes}
+    tests = [_eviction, _memory, _persistence, *([_isolation] if caller.server.sentinels else [])]
+    for test in tests:
+        results = {node: test(fields) for node, fields in found.items()}
+        if len(set(results.values())) == 1:
+            yield results[nodes[0]]
+            continue
+        for node, check in results.items():
+            yield check.model_copy(update={"message": f"{host_and_port(node)}: {check.message}"})
+
+
+def _fields(connection: NodeConnection) -> _Fields:
+    info, *settings = connection.ask([("INFO",), *[("CONFIG", "GET", n) for n in _SETTINGS]])
+    given = [pair for pair in settings if isinstance(pair, list) and len(pair) == 2]
+    return {name.replace("-", "_"): value for name, value in given} | info_fields(info)
+
+
+def _number(fields: _Fields, name: str) -> int | None:
+    return int(text) if (text := fields.get(name, "")).isdecimal() else None
+
+
+def _eviction(fields: _Fields) -> Check:
+    policy, evicted = fields.get("maxmemory_policy"), _number(fields, "evicted_keys")
+    cure = "Set maxmemory-policy to noeviction."
+    past = f" It has evicted {count(evicted, 'key')} since it started." if evicted else ""
+    if policy is None:
+        message = "Whether Redis evicts keys cannot be told, from INFO or from CONFIG."
+        advice = "Allow +info, or check with your provider that maxmemory-policy is noeviction."
+        return checked("eviction", "unknown", message, advice)
+    if policy == "noeviction" and not evicted:
+        return checked("eviction", "ok", "Redis evicts no keys.")
+    if policy == "noeviction":
+        advice = "Look for flows with missing jobs."
+        return checked("eviction", "warning", f"Redis is set to evict no keys.{past}", advice)
+    loss = "jobs and their links, with no trace"
+    if policy.startswith("volatile"):
+        loss = "the locks of active jobs, which then run twice"
+    when = "once a maxmemory is set and reached"
+    when = when if _number(fields, "maxmemory") == 0 else "when its memory is full"
+    message = f"The policy is {one_line(policy, 40)}: {when}, Redis deletes {loss}.{past}"
+    return checked("eviction", "warning", message, cure)
+
+
+def _memory(fields: _Fields) -> Check:
+    used, most = _number(fields, "used_memory"), _number(fields, "maxmemory")
+    if used is None or most is None:
+        return checked("memory", "unknown", "The memory in use cannot be told.", "Allow +info.")
+    if not most:
+        return checked("memory", "ok", "Redis has no memory limit.")
+    message = f"Redis uses {used / most:.0%} of its {most / 2**20:,.0f} MiB."
+    if used < most * _NEARLY_FULL:
+        return checked("memory", "ok", message)
+    advice = "Raise maxmemory, or keep fewer finished jobs, with removeOnComplete."
+    return checked("memory", "warning", f"{message} When it is full, it takes no new job.", advice)
+
+
+def _persistence(fields: _Fields) -> Check:
+    if "err" in (fields.get("rdb_last_bgsave_status"), fields.get("aof_last_write_status")):
+        message = "The last write to disk failed, so Redis may refuse jobs or lose them."
+        return checked("persistence", "warning", message, "Check its disk and its log.")
+    log, snapshots = fields.get("aof_enabled") or fields.get("appendonly"), fields.get("save")
+    if log is None:
+        message = "Whether jobs outlive a restart cannot be told, from INFO or from CONFIG."
+        return checked("persistence", "unknown", message, "Allow +info, or ask your provider.")
+    if log in ("1", "yes"):
+        return checked("persistence", "ok", "The append-only file keeps jobs through a restart.")
+    if snapshots is None:
+        message = "A crash loses every change since the last snapshot, if Redis takes any."
+    elif snapshots:
+        message = "A crash loses every change since the last snapshot."
+    else:
+        message = "Redis keeps nothing on disk, so a restart loses every job."
+    return checked("persistence", "warning", message, "Set appendonly to yes.")
+
+
+def _isolation(fields: _Fields) -> Check:
+    replicas = _number(fields, "min_replicas_to_write")
+    if replicas or "min_slaves_good_slaves" in fields:  # INFO has that only if it is set.
+        return checked("isolation", "ok", "A primary that is cut off stops taking jobs.")
+    if replicas is None and "connected_slaves" not in fields:
+        message = "Whether a primary that is cut off stops taking jobs cannot be told."
+        return checked("isolation", "unknown", message, "Allow +info.")
+    message = "A primary that is cut off goes on taking jobs, which a failover then discards."
+    advice = "With two replicas or more, set min-replicas-to-write to 1 on every node."
+    return checked("isolation", "warning", message, advice)
