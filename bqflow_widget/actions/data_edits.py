@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.creation.problems import Path, written
+from bqflow_widget.creation.typed_values import bytes_in, is_buffer
 from bqflow_widget.flow.wording import one_line
 
 Encoded = TypeVar("Encoded")
@@ -28,7 +29,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def changes(old: Any, new: Any, path: Path = ()) -> Iterator[Change]:
-    if _is_buffer(old) != _is_buffer(new) and bytes_in(old) == bytes_in(new) is not None:
+    if is_buffer(old) != is_buffer(new) and bytes_in(old) == bytes_in(new) is not None:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
@@ -37,20 +38,6 @@ def changes(old: Any, new: Any, path: Path = ()) -> Iterator[Change]:
         yield from _list_changes(old, new, path)
     elif not _same_scalar(old, new):
         yield Change(path, old, new)
-
-
-def bytes_in(value: Any) -> list[Any] | None:
-    """JSON shows binary data as a Buffer, or as a Uint8Array: `{"0": 104, "1": 105}`."""
-    if _is_buffer(value):
-        return list(value["data"])
-    if isinstance(value, dict) and all(str(index) in value for index in range(len(value))):
-        return [value[str(index)] for index in range(len(value))]
-    return None
-
-
-def _is_buffer(value: Any) -> bool:
-    shaped = isinstance(value, dict) and len(value) == 2 and value.get("type") == "Buffer"
-    return shaped and isinstance(value.get("data"), list)
 
 
 def _same_scalar(old: Any, new: Any) -> bool:

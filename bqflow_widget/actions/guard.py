@@ -1,7 +1,7 @@
 """Every write goes through here: refused if read-only, sent once, and always recorded."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -66,6 +66,7 @@ class Write:
     arguments: str = ""
     """As they would be typed, with no job data or secret."""
     message: str = "Done."
+    outcome: Outcome = "done"
     commands_made: int = 0
     commands_described: list[str] = field(default_factory=list)
     """For a write of several commands, which may stop between them."""
@@ -95,6 +96,14 @@ class Write:
         self.in_flight = False
         self.commands_made += 1
         return result
+
+    def conclude(self, outcomes: Sequence[str], message: str) -> None:
+        """For a write that is made of others, each of which has its own entry."""
+        self.message, self.commands_made = message, outcomes.count("done")
+        if "unknown" in outcomes:
+            self.outcome = "unknown"
+        elif self.commands_made < len(outcomes):
+            self.outcome = "partial" if self.commands_made else "refused"
 
     def _recover(self, lost: BrokerUnavailable, find_out: Callable[[], T | None] | None) -> T:
         try:
@@ -147,7 +156,7 @@ class Guard:
             else:
                 self._note(write, "refused", said)
             raise
-        self._note(write, "done", write.message)
+        self._note(write, write.outcome, write.message)
 
     def _note(self, write: Write, outcome: Outcome, message: str) -> None:
         write.entry = ActionEntry(

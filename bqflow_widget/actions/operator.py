@@ -101,10 +101,13 @@ class Operator:
         return write
 
     def run_plan(self, plan: ActionPlan) -> ActionEntry:
-        """Carries out one of `Planner.plan_all`'s plans. Confirming it is up to the caller."""
+        """Carries out one of `Planner.plan_all`'s plans. Confirming it is up to the caller.
+
+        Such a plan may be old, so a job that has been retried and has failed again is left too.
+        """
         with self.guard.write(plan.action.name, plan.job.key, plan.job.state) as write:
             self._begin(write, plan.action)
-            self._carry_out(Shown(plan.job), plan, write)
+            self._carry_out(Shown(plan.job), plan, write, one_of_many=True)
         return write.entry
 
     def _action(self, name: str, arguments: Mapping[str, Any]) -> Action:
@@ -117,32 +120,44 @@ class Operator:
             raise ActionRefused(obstacle)
 
     def _carry_out(
-        self, shown: Shown, plan: ActionPlan, write: Write, task: Task | None = None
+        self,
+        shown: Shown,
+        plan: ActionPlan,
+        write: Write,
+        task: Task | None = None,
+        *,
+        one_of_many: bool = False,
     ) -> None:
+        now = None
         with self.writer.session() as session:
             for done, command in enumerate(plan.commands):
                 # A cancel never comes between detaching a job and removing it.
                 if task and (not done or command.job.key != plan.commands[done - 1].job.key):
                     task.report("Sending", done, len(plan.commands))
-                self._send(command, session, write)
+                self._send(command, session, write, once=one_of_many)
+            if one_of_many:  # One request, where a reader takes several.
+                with suppress(BqflowError):
+                    now = session.read(plan.job)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         shown.previews.clear()
         if isinstance(plan.action, UpdateData):
             shown.with_data = plan.job.model_copy(update={"data": plan.action.data})
         # The write is made, whether or not the broker still answers.
         with suppress(BqflowError):
-            shown.note(now := self.read(plan.job))
+            shown.note(now := now or self.read(plan.job))
             write.state_after = now.state
             if race := outcome.race(plan, now):
                 write.message = f"{race} {write.message}"
 
-    def _send(self, command: Command, session: WriteSession, write: Write) -> None:
+    def _send(self, command: Command, session: WriteSession, write: Write, *, once: bool) -> None:
         # BullMQ's write tests this read again, atomically. Bunqueue's commands take no
         # precondition, so nothing slow may come between the read and the command.
         action, job = command
         now = session.read(job)
         if changed := outcome.difference(job, now) or action.conflict(job, now):
             raise ActionRefused(changed) if write.commands_made else outcome.outdated(changed)
+        if once and job.state == "failed" and outcome.has_run_since(job, now):
+            raise outcome.outdated(f"{named(job)} has been retried since, and has failed again.")
         write.changed |= write.send(
             lambda: session.send(Command(action, now)),
             lambda: outcome.took_effect(command, self.read(job)) or None,
@@ -161,24 +176,31 @@ def _for_record(action: Action) -> str:
     return ", ".join(f"{name}={shown(name, value)}" for name, value in given if value is not None)
 
 
-def _require_confirmation(shown: Shown, plan: ActionPlan, confirm: Any) -> None:
+def require_confirm(confirm: object, preview: Preview) -> None:
     if not isinstance(confirm, bool):
         raise InvalidInput(f"confirm must be True or False, not {one_line(repr(confirm), 40)}.")
-    earlier = shown.previews.get(plan.action.name)
-    shown.previews[plan.action.name] = preview = preview_of(plan)
-    # An error's text is saved in the notebook, so it quotes no data.
-    words = preview.model_copy(update={"changes": ()})
     if not confirm:
         raise ConfirmationRequired(
-            f"{words}\nNothing has changed.",
+            f"{_without_data(preview)}\nNothing has changed.",
             preview,
             in_python="To go ahead, call it with confirm=True.",
         )
+
+
+def _without_data(preview: Preview) -> Preview:
+    """For an error, whose text is saved in the notebook."""
+    return preview.model_copy(update={"changes": ()})
+
+
+def _require_confirmation(shown: Shown, plan: ActionPlan, confirm: Any) -> None:
+    earlier = shown.previews.get(plan.action.name)
+    shown.previews[plan.action.name] = preview = preview_of(plan)
+    require_confirm(confirm, preview)
     if earlier:
         agreed = {*earlier.removes, *earlier.releases}
         if more := [job for job in (*plan.removes, *plan.releases) if job.key not in agreed]:
             raise ConfirmationRequired(
                 f"The flow has changed since the preview: this now affects {some_jobs(more)} "
-                f"too.\n{words}\nNothing has changed. To go ahead, confirm again.",
+                f"too.\n{_without_data(preview)}\nNothing has changed. To go ahead, confirm again.",
                 preview,
             )

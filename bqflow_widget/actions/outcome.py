@@ -39,6 +39,13 @@ def difference(shown: Job, now: Job) -> str | None:
     return None
 
 
+def has_run_since(seen: Job, now: Job) -> bool:
+    """Whether a job that had failed has been run again, though it may be failed once more."""
+    ended = seen.ended_at
+    later = ended and any(at and at > ended for at in (now.started_at, now.finished_at))
+    return bool(later) or now.attempts > seen.attempts
+
+
 def summary(plan: ActionPlan) -> str:
     """What a plan that was carried out has done, with the warnings that came with it."""
     job = plan.job

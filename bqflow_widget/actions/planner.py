@@ -1,6 +1,6 @@
 """Plans actions on any number of jobs, from one read of them and of the jobs around them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from bqflow_widget.actions.catalog import why_invalid
@@ -20,9 +20,13 @@ class Planner:
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
         reader, rules = backend.reader(task, payloads=False), backend.source.rules
         scan = partial(writer.blocked_jobs, task=task)
-        self._around = Surroundings(reader, rules, writer.write_rules, scan)
+        self.around = Surroundings(reader, rules, writer.write_rules, scan)
         self._task = task
         self._writer = writer
+
+    def know(self, jobs: Iterable[Job]) -> None:
+        """Spares it the reading of jobs that were read a moment ago."""
+        self.around.know(jobs)
 
     def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | ActionRefused:
         """The plan for a job that was just read, or why it is refused."""
@@ -30,7 +34,7 @@ class Planner:
 
     def plan_all(self, wanted: Sequence[Command]) -> list[ActionPlan | ActionRefused]:
         """The same for many jobs as the user saw them. No plan counts on another's being run."""
-        read = self._around.read
+        read = self.around.read
         jobs = {job.key: job for job in read({seen.key: None for _, seen in wanted})}
         parents = read({job.parent: job for job in jobs.values() if job.parent})
         read({key: j for j in (*jobs.values(), *parents) for key in (*j.children, *j.depends_on)})
@@ -43,8 +47,8 @@ class Planner:
             return ActionRefused(f"{action.name} is not possible for {named(seen)}. {invalid}")
         plan = ActionPlan(action, now, [Command(action, now)])
         try:
-            action.prepare(plan, self._around)
-            self._writer.refine(plan, self._around)
+            action.prepare(plan, self.around)
+            self._writer.refine(plan, self.around)
         except ActionRefused as refusal:
             return refusal
         return plan

@@ -121,7 +121,7 @@ def _remove(plan: ActionPlan, tops: list[Job], below: list[Job], around: Surroun
     plan.removes = [*tops, *below]
     if not around.write_rules.removes_subtree:
         plan.commands = _one_by_one(plan.removes, plan.parent, tops)
-    _refuse_if_awaited(plan.removes, plan.parent, tops, around)
+    refuse_if_awaited(plan.removes, plan.parent, tops, around)
     _leave_parent(plan, tops, around)
 
 
@@ -130,7 +130,7 @@ def _leave_parent(plan: ActionPlan, children: list[Job], around: Surroundings) -
         plan.leaving, plan.unmet = children, around.unmet(plan.parent)
 
 
-def _refuse_if_awaited(
+def refuse_if_awaited(
     removed: list[Job], parent: Job | None, tops: list[Job], around: Surroundings
 ) -> None:
     keys = {job.key for job in removed}
@@ -162,14 +162,14 @@ def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list
             f"and a child cannot be detached while its parent is {state_word(parent)}."
         )
     commands = []
-    for job in _waiters_first(removed):
+    for job in waiters_first(removed):
         if job.key in attached:
             commands.append(Command(Detach(), job))
         commands.append(Command(Remove(), job))
     return commands
 
 
-def _waiters_first(removed: list[Job]) -> list[Job]:
+def waiters_first(removed: list[Job]) -> list[Job]:
     jobs = {job.key: job for job in removed}
     order: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(jobs, ()))
     for job in removed:

@@ -1,10 +1,20 @@
 """The actions that make a job run now."""
 
+from collections.abc import Sequence
+
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job, awaits
 from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
 from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings
+
+
+class TooEarly(ActionRefused):
+    """The job can be retried once these are done."""
+
+    def __init__(self, message: str, waiting_for: Sequence[Job] = ()) -> None:
+        super().__init__(message)
+        self.waiting_for = waiting_for
 
 
 class Retry(Action):
@@ -29,7 +39,8 @@ class Retry(Action):
         not_done = [other for other in unmet if other.state != "missing"]
         not_done += filter(holds_up_retry, around.children([job]))
         if not_done:
-            raise ActionRefused(_too_early(job, list({j.key: j for j in not_done}.values())))
+            waiting_for = list({other.key: other for other in not_done}.values())
+            raise TooEarly(_too_early(job, waiting_for), waiting_for)
         plan.effects.append(
             f"Puts {named(job)} back in the queue {one_line(job.queue)}, to run from its start."
         )

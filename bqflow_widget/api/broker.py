@@ -1,18 +1,28 @@
 """A connection to a broker of any kind."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from bqflow_widget.actions.catalog import NEVER_OFFERED
+from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.guard import Guard
 from bqflow_widget.actions.operator import Operator
+from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.api.creating import CreatingBroker
+from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
+from bqflow_widget.api.removing import removal_of, remove_flow
+from bqflow_widget.api.repair import Repair, RepairTarget, repair_of
+from bqflow_widget.api.replaying import Replaying, wishes_for
 from bqflow_widget.creation import checks
+from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Dialect
+from bqflow_widget.creation.replay import Wishes
+from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered, WriteRules
 from bqflow_widget.protocols.reading import Backend
@@ -92,6 +102,59 @@ class Broker(ReadingBroker, CreatingBroker):
         reader = self._backend.reader(Task(progress, cancel))
         return FlowTree(*asked, *read_tree(reader, *asked))
 
+    def repair(
+        self,
+        target: RepairTarget,
+        *,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Repair:
+        """Plans the retries that these flows need, from a fresh reading. It sends no write.
+
+        Of a `FlowGroup`, only the group's own error is repaired; of a `JobList`, only those jobs
+        and the ones that they wait for. The parents that they took down are always included.
+        """
+        return repair_of(target, self._operator, Task(progress, cancel))
+
+    def replay(
+        self,
+        flow: Flow,
+        data: Mapping[str, Any] | None = None,
+        *,
+        jobs: Mapping[str, Mapping[str, Any] | None] | None = None,
+        unfinished_only: bool = False,
+        typed: bool | None = None,
+        confirm: bool = False,
+    ) -> Created:
+        """Adds a flow like this one, from any broker or file, with new ids. The old one stays.
+
+        `data` has new data by key. `jobs` has a new `name`, `queueName`, `data` or `opts` by key,
+        or None to leave a job out. `typed` says whether what looks like a Date or binary data is
+        one, where the broker does not have the old job to tell.
+        """
+        wishes = wishes_for(_a_flow(flow, "replay"), data, jobs, unfinished_only, typed)
+        return replaying(self, flow, wishes).send(confirm)
+
+    def remove_flow(
+        self,
+        flow: Flow,
+        *,
+        confirm: bool = False,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> RemovedFlow:
+        """Deletes the flow's jobs, and names those that the broker will not let go."""
+        task = Task(progress, cancel)
+        return remove_flow(_a_flow(flow, "remove_flow"), self._operator, confirm, task)
+
+
+def replaying(broker: Broker, flow: Flow, wishes: Wishes) -> Replaying:
+    return Replaying(flow, wishes, broker._operator, broker._creator)
+
+
+def removal_preview(broker: Broker, flow: Flow, task: Task) -> Preview:
+    return removal_of(flow, broker._operator, task).preview
+
 
 def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:
     """`listener` gets each new entry of the record, on the writing thread. Gives its undoing."""
@@ -105,6 +168,12 @@ def dialect_of(broker: Broker) -> Dialect:
 
 def write_rules_of(broker: Broker) -> WriteRules:
     return broker._operator.writer.write_rules
+
+
+def _a_flow(flow: object, method: str) -> Flow:
+    if not isinstance(flow, Flow):
+        raise InvalidInput(f"{method}() takes a Flow. For a job id, pass broker.flow(id).")
+    return flow
 
 
 def _clean_queue(queue: str | None) -> str | None:

@@ -30,6 +30,8 @@ class Created:
     """What you should know, such as an option that can strand a parent."""
     deduplicated: tuple[str, ...] = ()
     """For each job that was not added, the key of the earlier job that stands in its place."""
+    origins: tuple[str, ...] = ()
+    """After a replay: for each of `jobs`, the key of the old job that it repeats."""
 
     @property
     def summary(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from bqflow_widget.creation.checks import Check
 from bqflow_widget.creation.problems import Path, Problem
-from bqflow_widget.flow.job import Policy
+from bqflow_widget.flow.job import Job, Policy
 
 Method = Literal["add", "add_bulk", "add_chain", "add_bulk_then", "add_tree"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -29,6 +29,10 @@ class NewJob:
     children: "list[NewJob]" = field(default_factory=list)
     previous: "NewJob | None" = None
     """Runs before this job, in `add_chain` and `add_tree`."""
+    after: "Sequence[NewJob]" = ()
+    """Others that it waits for, such as siblings. Only a replay has them."""
+    origin: Job | None = None
+    """The job that it replays, if that one's data may hold types that JSON lacks."""
 
     @property
     def policies(self) -> tuple[Policy, ...]:
@@ -48,6 +52,8 @@ class CreationPlan:
     """One for each flow: its top parent, or its first step."""
     notes: tuple[str, ...] = ()
     """What is legal, but probably not meant."""
+    typed: bool | None = None
+    """Whether what looks like a Date or binary data is one, where no `origin` is left to tell."""
 
     def children_first(self) -> Iterator[NewJob]:
         """Each parent straight after its children; the steps of a chain or tree in order."""
@@ -82,5 +88,7 @@ class Dialect:
     """Data must be an object, and is `{}` if left out. Otherwise it may be any JSON."""
     one_waiter: bool = False
     """Only one job can wait for another, so a tree whose root runs first cannot branch."""
+    stores_types: bool = False
+    """A replay can give it Dates and binary data."""
     any_integer: bool = False
     """Data may hold integers that JavaScript would round."""

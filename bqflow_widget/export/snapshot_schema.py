@@ -92,6 +92,8 @@ class Rules(Value):
     retry_needs_children: bool = False
     enforces_ttl: bool = False
     stall_uses_attempt: bool = False
+    locks_failed_data: bool = False
+    stores_types: bool = False
     workers_can_park: bool = False
     workers_always_listed: bool = False
     loses_jobs_by: JobLoss | None = None

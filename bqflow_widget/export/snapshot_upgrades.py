@@ -38,6 +38,7 @@ def _from_version_1(document: Document) -> None:
     rules = document["source"].get("rules", {})
     bullmq = document["source"]["kind"] == "BullMQ"
     rules.pop("lifetime_note", None)
+    rules["stores_types"] = document["source"]["kind"] == "Bunqueue"
     if rules.pop("missing_advice", None):
         rules["loses_jobs_by"] = "eviction" if bullmq else "removal"
     if rules.pop("stranded_advice", None):

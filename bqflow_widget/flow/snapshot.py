@@ -60,6 +60,10 @@ class Rules(Value):
     """The broker deletes a job whose option `ttl` has passed, rather than start it."""
     stall_uses_attempt: bool = False
     """A stall counts as a failed attempt, so a job on its last one is not run again."""
+    locks_failed_data: bool = False
+    """Nobody can edit the data of a failed job."""
+    stores_types: bool = False
+    """Data can hold Dates, binary data and BigInts, which a snapshot shows as JSON."""
     workers_can_park: bool = False
     """A worker can block a job that depends on nothing, and only a client releases it."""
     workers_always_listed: bool = False

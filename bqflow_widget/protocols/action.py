@@ -160,6 +160,9 @@ class Surroundings:
         self._blocked: Search | None = None
         self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
 
+    def know(self, jobs: Iterable[Job]) -> None:
+        self._jobs.update((job.key, job) for job in jobs if job.state in PRESENT or job.succeeded)
+
     def read(self, wanted: Mapping[str, Job | None]) -> list[Job]:
         known = {key: self._known(key, referrer) for key, referrer in wanted.items()}
         new = {key: wanted[key] for key, job in known.items() if job is None}

@@ -53,6 +53,10 @@ class Writer(Protocol):
         """
         return [None] * len(plans)
 
+    def make_room(self, task: Task) -> None:
+        """Waits until the request budget allows one more action. A session's wait has no cancel."""
+        task.check()
+
     def session(self) -> AbstractContextManager[WriteSession]:
         """Raises before any write if the broker cannot be reached, or is another one."""
 

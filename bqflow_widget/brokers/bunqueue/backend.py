@@ -21,6 +21,8 @@ _RULES = Rules(
     enforces_ttl=True,
     removal_hides_success=True,
     stall_uses_attempt=True,
+    locks_failed_data=True,
+    stores_types=True,
     loses_jobs_by="removal",
     strands_jobs_by="lost-completion",
 )

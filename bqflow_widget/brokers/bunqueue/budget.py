@@ -28,11 +28,24 @@ class Budget:
             task.report("Waiting for the request budget", 0)
             task.sleep(min(wait, 1))
 
+    def make_room(self, task: Task, requests: int) -> None:
+        """Returns once so many could be spent without a wait."""
+        task.check()
+        while self._room() < requests:
+            task.sleep(0.05)
+
+    def _room(self) -> int:
+        with self._lock:
+            self._forget_old(time.monotonic())
+            return self.per_minute - len(self._recent)
+
+    def _forget_old(self, now: float) -> None:
+        while self._recent and self._recent[0] <= now - _WINDOW_SECONDS:
+            self._recent.popleft()
+
     def _take(self) -> float:
         with self._lock:
-            now = time.monotonic()
-            while self._recent and self._recent[0] <= now - _WINDOW_SECONDS:
-                self._recent.popleft()
+            self._forget_old(now := time.monotonic())
             if len(self._recent) >= self.per_minute:
                 return self._recent[0] + _WINDOW_SECONDS - now
             self._recent.append(now)

@@ -5,7 +5,10 @@ from typing import Any
 from bqflow_widget.actions.guard import patiently
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
+from bqflow_widget.brokers.bunqueue.frames import Packed
+from bqflow_widget.brokers.bunqueue.replayed_data import replayed_data
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
+from bqflow_widget.brokers.bunqueue.stored_data import jobs_to_send
 from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.creation.created import Created, created_from
@@ -33,10 +36,13 @@ class BunqueueCreator:
         self._writes = writes
 
     def create(self, plan: CreationPlan, write: Sender) -> Created:
-        batch = [_wire_job(job, plan.method) for job in plan.children_first()]
+        jobs = {job: _wire_job(job, plan.method) for job in plan.children_first()}
         sample = _sample(plan)
         with self._writes.verified() as tcp:
             _refuse_unsupported_groups(tcp, plan)
+            batch: list[Reply] | Packed = list(jobs.values())
+            if data := replayed_data(plan, tcp):
+                batch = jobs_to_send([(wire, data.get(job)) for job, wire in jobs.items()])
             for job in sample:
                 if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
                     raise _taken(job)
@@ -53,7 +59,7 @@ class BunqueueCreator:
         return found == (job.name, job.queue)
 
 
-def _push(tcp: Tcp, batch: list[Reply], plan: CreationPlan) -> list[str]:
+def _push(tcp: Tcp, batch: list[Reply] | Packed, plan: CreationPlan) -> list[str]:
     try:
         # `call` would also convert the reply, which repeats every job in full.
         (reply,) = tcp.call_many([{"cmd": "PUSHF", "jobs": batch}])
@@ -64,7 +70,8 @@ def _push(tcp: Tcp, batch: list[Reply], plan: CreationPlan) -> list[str]:
         if error.reason == "Internal server error":
             # Its storage failed, perhaps after the commit.
             raise BrokerUnavailable(
-                "The broker answered: Internal server error." + _LOCKS * (len(batch) > _MANY_LOCKS)
+                "The broker answered: Internal server error."
+                + _LOCKS * (len(plan.jobs) > _MANY_LOCKS)
             )
         taken = (
             job for job in plan.jobs if reply.get("error") == f"Flow job {job.id} already exists"
@@ -73,7 +80,7 @@ def _push(tcp: Tcp, batch: list[Reply], plan: CreationPlan) -> list[str]:
         raise _taken(job) if job else error
     data = reply.get("data")
     made = data.get("jobs") if isinstance(data, dict) else None
-    if not isinstance(made, list) or len(made) != len(batch):
+    if not isinstance(made, list) or len(made) != len(plan.jobs):
         raise MalformedReply("The broker's reply does not list the jobs that were sent.")
     return []
 
@@ -122,6 +129,8 @@ def _wire_job(job: NewJob, method: Method) -> Reply:
         data["__flowParentIds"] = data["__childrenIds"] = children
     if children:
         data["__childrenIds"] = fields["dependsOn"] = fields["childrenIds"] = children
+    if job.after:
+        fields["dependsOn"] = [*children, *[other.id for other in job.after]]
     return {"id": job.id, "queue": job.queue, "input": fields}
 
 

@@ -192,4 +192,5 @@ DIALECT = Dialect(
     max_data_size=10 * MIB,
     max_total_data_size=64 * MIB,
     review=_review,
+    stores_types=True,
 )

@@ -29,10 +29,10 @@ def pack(value: Any) -> bytes:
 
 
 def encode(command: Reply) -> bytes:
-    if isinstance(data := command.get("data"), Packed):
+    if field := next((name for name, value in command.items() if type(value) is Packed), None):
         # It takes the place of a last field that is nil, which is one byte.
-        others = {name: value for name, value in command.items() if name != "data"}
-        body = pack(others | {"data": None})[:-1] + data
+        others = {name: value for name, value in command.items() if name != field}
+        body = pack(others | {field: None})[:-1] + bytes(command[field])
     else:
         body = pack(command)
     if len(body) > MAX_REPLY_BYTES:

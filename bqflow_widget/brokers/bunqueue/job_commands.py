@@ -26,11 +26,14 @@ class JobCommands:
         self._writes = writes
         self._tcp = tcp
         self._last_reply = bytearray()
+        self._paid = 0
+        """Requests that were taken from the budget, and not yet sent."""
 
     def read(self, job: Job) -> Job:
         # Any wait for the budget comes first, so that it cannot separate the read from the command.
-        for _ in range(REQUESTS_PER_COMMAND):
+        for _ in range(REQUESTS_PER_COMMAND - self._paid):
             self._budget.spend(Task())
+        self._paid = REQUESTS_PER_COMMAND - 1
         if self._tcp.closed:  # The previous command took effect, but its reply was lost.
             with self._writes.verified() as tcp:
                 self._tcp = tcp
@@ -44,6 +47,7 @@ class JobCommands:
 
     def send(self, command: Command) -> bool:
         action, job = command
+        self._paid -= 1 + bool(isinstance(action, removal.Detach) or job.options.get("uniqueKey"))
         if detaches := isinstance(action, removal.Detach):
             self._require_blocked_parent(job)
         if isinstance(action, running.Retry):

@@ -9,10 +9,12 @@ from typing import Any
 
 import msgpack
 
-from bqflow_widget.actions.data_edits import NOTHING, bytes_in, edited
+from bqflow_widget.actions.data_edits import NOTHING, edited
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bunqueue import frames
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
+from bqflow_widget.creation.problems import Path
+from bqflow_widget.creation.typed_values import bytes_in, kind_of
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)")
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
@@ -31,6 +33,49 @@ def data_to_send(new: Any, job_reply: bytes) -> frames.Packed:
     if stored and stored[0] in _MAPS:
         stored = _map({k: v for k, v in _fields(stored).items() if k not in LINK_KEYS})
     return frames.Packed(edited(new, stored, _MessagePack(stored)))
+
+
+def data_with_types(data: Mapping[str, Any]) -> frames.Packed:
+    """Whatever looks like a Date or binary data is made one."""
+
+    def packed(value: Any) -> bytes:
+        match kind_of(value):
+            case "a Date":
+                with suppress(ValueError):
+                    return bytes(msgpack.packb(datetime.fromisoformat(value), datetime=True))
+            case "binary data":
+                return bytes(msgpack.packb(bytes(bytes_in(value) or ())))
+        if isinstance(value, dict):
+            return _map({key: packed(item) for key, item in value.items()})
+        return _array(list(map(packed, value))) if isinstance(value, list) else frames.pack(value)
+
+    return frames.Packed(_map({key: packed(item) for key, item in data.items()}))
+
+
+def first_bigint(data: bytes) -> Path | None:
+    encoding = _MessagePack(None)
+    pending: list[tuple[bytes, Path]] = [(data, ("data",))]
+    for part, path in pending:
+        if part[0] in _BIGINTS:
+            return path
+        members = encoding.members(part) or []
+        pairs = members.items() if isinstance(members, dict) else enumerate(members)
+        pending += [(member, (*path, key)) for key, member in pairs]
+    return None
+
+
+def jobs_to_send(batch: Sequence[tuple[dict[str, Any], bytes | None]]) -> frames.Packed:
+    """The jobs of a `PUSHF`. Where packed data comes with one, only its link keys are added."""
+
+    def packed(job: dict[str, Any], data: bytes | None) -> bytes:
+        if data is None:
+            return frames.pack(job)
+        links = {key: value for key, value in job["input"]["data"].items() if key in LINK_KEYS}
+        whole = _map(_fields(data) | _fields(frames.pack(links)))
+        fields = _fields(frames.pack(job["input"] | {"data": None})) | {"data": whole}
+        return _map(_fields(frames.pack(job | {"input": None})) | {"input": _map(fields)})
+
+    return frames.Packed(_array([packed(*each) for each in batch]))
 
 
 class _MessagePack:
@@ -61,7 +106,7 @@ class _MessagePack:
         return _map(members)
 
     def array(self, items: Sequence[bytes]) -> bytes:
-        return struct.pack(">BI", 0xDD, len(items)) + b"".join(items)
+        return _array(items)
 
     def typed(self, value: Any, replaced: bytes | None) -> bytes | None:
         binary = bytes_in(value)
@@ -85,6 +130,10 @@ class _MessagePack:
 def _map(members: Mapping[str, bytes]) -> bytes:
     pairs = (msgpack.packb(key) + value for key, value in members.items())
     return struct.pack(">BI", 0xDF, len(members)) + b"".join(pairs)
+
+
+def _array(items: Sequence[bytes]) -> bytes:
+    return struct.pack(">BI", 0xDD, len(items)) + b"".join(items)
 
 
 def _fields(stored: bytes) -> dict[str, bytes]:

@@ -118,6 +118,9 @@ class BunqueueWriter(Writer):
 
         return list(map(refusal, plans))
 
+    def make_room(self, task: Task) -> None:
+        self._budget.make_room(task, 2 * REQUESTS_PER_COMMAND)
+
     @cached_property
     def _orders_groups(self) -> bool:
         health = self._backend.http.request("/health", allow_not_ok=True)

@@ -11,10 +11,11 @@ from bqflow_widget.flow.verdict.error_groups import (
     error_text,
     group_by_error,
 )
+from bqflow_widget.flow.verdict.last_resorts import for_bad_data, is_orphan, unrecoverable
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
 from bqflow_widget.flow.verdict.workers import Suspect, Workers
-from bqflow_widget.flow.wording import clock, count, listed, named, one_line, some_jobs, span
+from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
 
 _EARLIER_ERRORS = 3
 _POLICY_HINT = (
@@ -37,7 +38,7 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
             subject = f"{_several(jobs)} gave up on purpose"
         if suspect:
             subject += f", all on {suspect.words}"
-        if _is_orphan(trace, jobs[0]):
+        if is_orphan(trace, jobs[0]):
             subject += ", and the parent is gone"
         elif policy := _policy_not_in_force(jobs[0]):
             subject += f", and {policy} is not in force"
@@ -55,6 +56,7 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
             remedies=(
                 *_check_worker(suspect),
                 *_repair(trace, jobs, failed_above),
+                *filter(None, [for_bad_data(trace, jobs[0])]),
                 *_alternatives(trace, jobs),
             ),
             error=group,
@@ -152,8 +154,8 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
     if any(job.gave_up for job in origins):
         yield Remedy(text="Fix the cause first: the handler judged that a retry would not help.")
     for job in origins[:MOST_ACTIONS]:
-        if unrecoverable := _unrecoverable(trace, job):
-            yield unrecoverable
+        if last_resort := unrecoverable(trace, job):
+            yield last_resort
             continue
         unmet = [trace.graph.jobs.get(key) for key in trace.needed_before_retry(job)]
         pending = [needed for needed in unmet if needed and needed.state != "missing"]
@@ -163,31 +165,14 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
     if len(origins) > MOST_ACTIONS:
         others = count(len(origins) - MOST_ACTIONS, "job")
-        yield Remedy(text=f"If that works, retry the other {others}, one at a time.")
+        yield Remedy(text=f"If that works, retry the other {others}: a repair does them all.")
     for job in failed_above[:MOST_ACTIONS]:
-        if unrecoverable := _unrecoverable(trace, job):
-            yield unrecoverable
+        if last_resort := unrecoverable(trace, job):
+            yield last_resort
             return
         to_fail = ", and for a worker to take it and fail it" if job.pending_failure else ""
         yield Remedy(text=f"Wait for all children of {named(job)} to complete{to_fail}.")
         yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=False)
-
-
-def _unrecoverable(trace: Trace, job: Job) -> Remedy | None:
-    graph = trace.graph
-    if ended := ended_ttl(job, graph.snapshot):
-        return Remedy(
-            text=f"{named(job)} cannot be retried: its ttl ended at {clock(ended)}, so the broker "
-            "would delete it unrun. Submit its work again, as a new flow."
-        )
-    unmet = [graph.jobs[key] for key in graph.unmet(job) if key in graph.jobs]
-    gone = [needed for needed in unmet if needed.state == "missing"]
-    if not (gone and graph.snapshot.source.rules.retry_needs_children):
-        return None
-    return Remedy(
-        text=f"{named(job)} can never succeed, since it needs {some_jobs(gone)}, which did not "
-        "succeed and is gone. Remove it, and submit its work again."
-    )
 
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
@@ -217,16 +202,10 @@ def _slips(trace: Trace, jobs: Sequence[Job]) -> Iterator[str]:
         )
     if job.attempts == job.max_attempts == 1 and job.parent and not job.gave_up:
         yield "It had one attempt. A queue's default job options do not reach the jobs of a flow."
-    if _is_orphan(trace, job):
+    if is_orphan(trace, job):
         yield "Its parent is gone. A retry runs this job again, but cannot bring the parent back."
 
 
 def _policy_not_in_force(job: Job) -> str | None:
     given = (policy for policy in get_args(Policy) if job.options.get(policy))
     return None if job.policies else next(given, None)
-
-
-def _is_orphan(trace: Trace, job: Job) -> bool:
-    top = [job, *trace.failed_above(job)][-1]
-    notes = trace.graph.snapshot.notes
-    return any(note.code == "root-gone" and top.key in note.keys for note in notes)

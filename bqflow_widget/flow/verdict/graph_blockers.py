@@ -16,17 +16,16 @@ _RULE_OUT_SUCCESS = (
 
 _MISSING_ADVICE: dict[JobLoss | None, str] = {
     None: "",
-    "removal": "There is no safe fix: Bunqueue cannot detach a job that is gone. Save this flow "
-    "for its data, and submit the unfinished work again as a new flow.",
+    "removal": "There is no safe fix in place: Bunqueue cannot detach a job that is gone. Save "
+    "this flow for its data, and replay its unfinished part as a new flow.",
     "eviction": "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy "
-    "noeviction. Add the job again with the same id and opts.parent, or remove the parent and add "
-    "the flow anew.",
+    "noeviction. Add the job again with the same id and opts.parent, or replay the flow and "
+    "remove this one.",
 }
 _STRANDED_ADVICE: dict[Stranding | None, str] = {
     None: "",
-    "lost-completion": "There is no safe fix: Bunqueue has lost track of a finished job, and will "
-    "not look again. Save this flow for its results, and submit the blocked job again as a new "
-    "flow.",
+    "lost-completion": "There is no safe fix in place: Bunqueue has lost track of a finished job, "
+    "and will not look again. Save this flow for its results, and replay it as a new flow.",
     "reused-id": "Most likely it was added with a child id that another parent already owned, "
     "which BullMQ reports as a success. Remove it and add the flow again with new ids, or add a "
     "fresh child to it with opts.parent.",
@@ -50,16 +49,22 @@ def graph_blockers(trace: Trace) -> Iterator[Blocker]:
 
 
 def _blocker(
-    cause: Cause, jobs: Sequence[Job], predicate: str, advice: str, *evidence: str
+    cause: Cause,
+    jobs: Sequence[Job],
+    predicate: str,
+    advice: str,
+    *evidence: str,
+    replay: bool = False,
 ) -> Iterator[Blocker]:
     if jobs:
+        remedy = Remedy(text=advice, key=jobs[0].key if replay else None, replay=replay)
         yield Blocker(
             cause=cause,
             keys=tuple(job.key for job in jobs),
             message=f"{some_jobs(jobs)} {predicate}",
             needs_person=cause != "unknown",
             evidence=evidence,
-            remedies=(Remedy(text=advice),) if advice else (),
+            remedies=(remedy,) if advice else (),
         )
 
 
@@ -101,6 +106,7 @@ def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
         f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
         "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
         *([f"The broker also drops a job that is active for {span(limit)}."] if limit else []),
+        replay=True,
     )
     yield from _blocker(
         "unknown",
@@ -122,6 +128,7 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
         if needed
         else "It waits for no job at all.",
         "It was read again, and was still blocked.",
+        replay=trace.graph.snapshot.source.rules.strands_jobs_by == "lost-completion",
     )
 
 

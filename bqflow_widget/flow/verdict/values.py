@@ -46,6 +46,8 @@ class Remedy(Value):
     """False while the remedies before it must take effect first."""
     alternative: bool = False
     """It is done instead of the remedies before it, not after them."""
+    replay: bool = False
+    """`broker.replay(flow)` does it. `key` is then the job that needs a new start."""
 
 
 class ErrorGroup(Value):

@@ -47,6 +47,9 @@ def conditions_for(
     if isinstance(action, running.Retry):
         unmet = ("EXISTS", f"{job.key}:dependencies", f"{job.key}:unsuccessful")
         conditions.append(Condition(unmet, False, would_fail_again(job)))
+        # Someone else may have retried it since it was read, and it may have failed again.
+        ended = ("HGET", job.key, "finishedOn")
+        conditions.append(Condition(ended, _stored(job.finished_at), changed))
     if isinstance(action, _ENQUEUES):
         conditions.append(safe_to_enqueue(queue, job.queue, version))
     if parent and parent.state not in ABSENT | FINISHED:

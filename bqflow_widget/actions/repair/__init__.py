@@ -1,0 +1,1 @@
+"""Many single-job actions, chosen from verdicts and run in order."""

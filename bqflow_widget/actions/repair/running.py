@@ -1,0 +1,256 @@
+"""Runs a repair: at a steady pace, canaries first, and each parent once its children are done."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from bqflow_widget.actions.operator import Operator
+from bqflow_widget.actions.outcome import has_run_since, is_another
+from bqflow_widget.actions.repair.planning import PlannedStep
+from bqflow_widget.actions.repair.values import StepOutcome, StepResult, Stop
+from bqflow_widget.actions.running import Retry, TooEarly
+from bqflow_widget.errors import (
+    ActionRefused,
+    BqflowError,
+    Cancelled,
+    OutcomeUnknown,
+    TargetMismatch,
+)
+from bqflow_widget.flow.job import FINISHED, UNFINISHED, Job
+from bqflow_widget.flow.links import tolerates_failure
+from bqflow_widget.flow.ttl import ttl_end
+from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.protocols.action import ActionPlan, Command
+from bqflow_widget.protocols.reading import Reader
+from bqflow_widget.protocols.task import Task
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_MOST_FAULTS_IN_A_ROW = 10
+
+
+class Pace(NamedTuple):
+    rate: float | None
+    canary: int
+    timeout: float
+
+
+class _Stopped(Exception):
+    def __init__(self, cause: Stop, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class RepairRun:
+    """Its attributes say how far it got, however it ended."""
+
+    def __init__(
+        self, steps: Sequence[PlannedStep], operator: Operator, pace: Pace, task: Task
+    ) -> None:
+        self._steps = {each.step.key: each for each in steps}
+        self._operator, self._pace, self._task = operator, pace, task
+        self._outcomes: dict[str, tuple[StepOutcome, str]] = {}
+        self._sent: dict[str, Job] = {}
+        """Each job as it was just before its write."""
+        self._awaited: dict[str, dict[str, Job]] = {
+            key: {below: self._steps[below].job for below in each.step.after}
+            for key, each in self._steps.items()
+            if each.plan is None
+        }
+        """For each step that still waits, the jobs that are not yet seen to be done."""
+        self._next_write = 0.0
+        self._faults = 0
+        self.stop: tuple[Stop, str] | None = None
+
+    @property
+    def results(self) -> list[StepResult]:
+        def result(key: str) -> StepResult:
+            awaited = list(self._awaited.get(key, {}).values())
+            waiting = f"It still waits for {some_jobs(awaited)}." if awaited else "It was not sent."
+            outcome, message = self._outcomes.get(key, ("pending", waiting))
+            return StepResult(**dict(self._steps[key].step), outcome=outcome, message=message)
+
+        return list(map(result, self._steps))
+
+    def run(self) -> None:
+        ready = [each.plan for each in self._steps.values() if each.plan]
+        try:
+            self._send_all(ready)
+            self._climb()
+            self._report("Finished")
+        except _Stopped as stopped:
+            self.stop = stopped.cause, str(stopped)
+        except Cancelled:
+            if len(self._outcomes) < len(self._steps):
+                self.stop = "cancelled", "It was cancelled."
+        except BqflowError as error:
+            self.stop = "broker", f"The broker could not be used. {error}"
+        except BaseException:
+            self.stop = "cancelled", "It was interrupted."
+            raise
+
+    def _send_all(self, plans: Iterable[ActionPlan]) -> None:
+        for plan in plans:
+            if self._pace.canary and len(self._sent) == self._pace.canary:
+                self._await_canaries()
+                self._pace = self._pace._replace(canary=0)
+            self._send(plan)
+
+    def _send(self, plan: ActionPlan) -> None:
+        job = plan.job
+        self._report("Sending")
+        self._task.sleep(self._next_write - time.monotonic())
+        self._operator.writer.make_room(self._task)
+        # From now, not from the last step's slot: a slow spell is never made up for with a burst.
+        self._next_write = time.monotonic() + (1 / self._pace.rate if self._pace.rate else 0)
+        if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
+            self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
+            return
+        # It stands if an interrupt comes while the write is on its way.
+        self._end(job, "unknown", "It was interrupted, and may have been sent.")
+        try:
+            entry = self._operator.run_plan(plan)
+        except (ActionRefused, OutcomeUnknown) as error:
+            self._not_done(job, error)
+        except BqflowError:
+            del self._outcomes[job.key]
+            raise
+        else:
+            self._sent[job.key], self._faults = job, 0
+            self._end(job, "done", entry.message)
+
+    def _not_done(self, job: Job, error: ActionRefused | OutcomeUnknown) -> None:
+        if isinstance(error, TargetMismatch):
+            del self._outcomes[job.key]
+            raise error
+        if isinstance(error, OutcomeUnknown):
+            self._sent[job.key] = job
+            self._end(job, "unknown", str(error))
+        else:
+            self._end(job, "refused", error.plain)
+        # Without a cause, the refusal is ours: the job has changed.
+        is_fault = isinstance(error, OutcomeUnknown) or error.__cause__ is not None
+        self._faults = self._faults + 1 if is_fault else 0
+        if self._faults == _MOST_FAULTS_IN_A_ROW:
+            raise _Stopped("broker", f"{self._faults} writes in a row did not go through. {error}")
+
+    def _await_canaries(self) -> None:
+        left, failed = dict(self._sent), list[Job]()
+        for _ in self._looks("Waiting for the canaries"):
+            for key, now in self._read(left).items():
+                if self._has_failed(left[key], now):
+                    failed.append(now)
+                    del left[key]
+                elif now.succeeded or now.state == "missing":
+                    del left[key]
+            if not left:
+                break
+        tried = f"of the first {count(len(self._sent), 'job')}"
+        if failed:
+            error = one_line(failed[0].error or failed[0].reason or "no reason is recorded", 300)
+            raise _Stopped("canary", f"{len(failed):,} {tried} failed again: {error}")
+        if left:
+            raise _Stopped(
+                "canary",
+                f"{len(left):,} {tried} had not finished after {self._pace.timeout:g} s: "
+                f"{some_jobs(list(left.values()))}. Is a worker running?",
+            )
+
+    def _climb(self) -> None:
+        for _ in self._looks("Waiting for children") if self._awaited else ():
+            while self._advance():
+                pass
+            if not self._awaited:
+                break
+        if self._awaited:
+            left = count(len(self._awaited), "job")
+            raise _Stopped("timeout", f"After {self._pace.timeout:g} s, {left} still had to wait.")
+        if left_failed := sum(outcome == "pending" for outcome, _ in self._outcomes.values()):
+            left = count(left_failed, "job")
+            raise _Stopped("failed-again", f"A child did not succeed, so {left} had to be left.")
+
+    def _advance(self) -> bool:
+        """Takes every waiting step as far as it can go. True if one has ended."""
+        before = len(self._awaited)
+        # No look is needed while a step below has yet to be sent.
+        due = [
+            key for key, below in self._awaited.items() if self._awaited.keys().isdisjoint(below)
+        ]
+        wanted = {key: job for step in due for key, job in self._awaited[step].items()}
+        found = self._read(wanted)
+        free = {key: self._steps[key].job for key in due if self._is_free(key, found)}
+        failed = [now for key, now in self._read(free).items() if self._is_due(free[key], now)]
+        commands = [Command(Retry(), job) for job in failed]
+        plans = self._operator.planner(self._task).plan_all(commands) if commands else []
+        for job, plan in zip(failed, plans, strict=True):
+            if isinstance(plan, TooEarly):
+                self._awaited[job.key] = {other.key: other for other in plan.waiting_for}
+            elif isinstance(plan, ActionRefused):
+                self._end(job, "refused", plan.plain)
+            else:
+                self._send_all([plan])
+        return bool(self._awaited) and len(self._awaited) < before
+
+    def _is_free(self, key: str, found: dict[str, Job]) -> bool:
+        awaited = self._awaited[key]
+        for seen in list(awaited.values()):
+            now = found[seen.key]
+            if self._has_failed(seen, now) and not tolerates_failure(now):
+                what = "has failed" if now.state == "failed" else "is gone"
+                self._end(self._steps[key].job, "pending", f"It needs {named(seen)}, which {what}.")
+                return False
+            if now.state in ("completed", "missing") or self._has_failed(seen, now):
+                del awaited[seen.key]
+        return not awaited
+
+    def _is_due(self, seen: Job, now: Job) -> bool:
+        """A job that was marked to fail can be retried only once a worker has failed it."""
+        if now.state == "unavailable" or (now.state in UNFINISHED and seen.state not in FINISHED):
+            return False
+        again = has_run_since(seen, now) if seen.state == "failed" else self._ran_twice(seen, now)
+        if now.state != "failed" or again or is_another(seen, now):
+            self._end(
+                seen, "refused", f"{named(seen)} has been retried or removed by someone else."
+            )
+            return False
+        return True
+
+    @staticmethod
+    def _ran_twice(marked: Job, now: Job) -> bool:
+        return now.attempts > marked.attempts + 1
+
+    def _has_failed(self, seen: Job, now: Job) -> bool:
+        if now.state == "missing":
+            return not (now.succeeded or seen.options.get("removeOnComplete"))
+        # Another broker on the same database may not show our write yet.
+        sent = self._sent.get(now.key)
+        return now.state == "failed" and (sent is None or has_run_since(sent, now))
+
+    def _read(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        return self._reader().read(dict.fromkeys(jobs)) if jobs else {}
+
+    def _reader(self) -> Reader:
+        return self._operator.backend.reader(self._task, payloads=False)
+
+    @property
+    def _has_ttl(self) -> bool:
+        return self._operator.backend.source.rules.enforces_ttl
+
+    def _looks(self, stage: str) -> Iterator[None]:
+        """One at once, then more and more seldom, within the request budget, until the time-out."""
+        backend, pause = self._operator.backend, _FIRST_PAUSE
+        deadline = time.monotonic() + self._pace.timeout
+        while True:
+            self._report(stage)
+            spent, sent = backend.budget_spent, len(self._sent)
+            yield
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            pause = _FIRST_PAUSE if len(self._sent) > sent else min(1.5 * pause, _LONGEST_PAUSE)
+            self._task.sleep(min(left, max(pause, backend.budget_spent - spent)))
+
+    def _end(self, job: Job, outcome: StepOutcome, message: str) -> None:
+        self._outcomes[job.key] = outcome, message
+        self._awaited.pop(job.key, None)
+
+    def _report(self, stage: str) -> None:
+        self._task.report(stage, len(self._outcomes), len(self._steps))

@@ -1,0 +1,263 @@
+"""Plans a new flow from an old one."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from graphlib import TopologicalSorter
+from typing import Any
+
+from bqflow_widget.creation.plan import CreationPlan, Dialect, Method, NewJob
+from bqflow_widget.creation.planning import make_plan
+from bqflow_widget.creation.problems import Problem, quoted, written
+from bqflow_widget.creation.replay_options import options_for
+from bqflow_widget.creation.typed_values import type_in_doubt, typed_parts
+from bqflow_widget.errors import ActionRefused, InvalidInput
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import PENDING, Job
+from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
+
+_MOST_LINES = 5
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """How the new flow is to differ from the old one."""
+
+    changes: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)
+    """By key: a new `name`, `queueName`, `data` or `opts`; or None to leave the job out."""
+    unfinished_only: bool = False
+    typed: bool | None = None
+
+
+class Replay:
+    """Checks the old flow and describes the new one. `plan` checks that against the broker."""
+
+    def __init__(self, flow: Analysis, dialect: Dialect, kind: str, wishes: Wishes) -> None:
+        self._graph, self._dialect, self._wishes = flow.graph, dialect, wishes
+        self._snapshot, self._same_kind = flow.snapshot, flow.snapshot.source.kind == kind
+        self.warnings: list[str] = []
+        _refuse_unless_whole(flow)
+        self.jobs = self._chosen()
+        """The old jobs that are added again, each after those that it waits for."""
+        self._left_out: Counter[str] = Counter()
+        self._guessed: list[str] = []
+        self.nodes = {key: self._node(job) for key, job in self.jobs.items()}
+        """For each of them, what FlowProducer would be given."""
+        self.after: dict[str, list[str]] = {}
+        """What each job waits for, other than its children."""
+        self._link()
+        self.warnings += [*self._guessed[:_MOST_LINES], *self._cautions()]
+
+    @property
+    def tops(self) -> list[str]:
+        return [key for key, job in self.jobs.items() if self._parent(job) is None]
+
+    @property
+    def is_chain_or_tree(self) -> bool:
+        """Its jobs have no children, and each runs after one other at most."""
+        return len(self.tops) == len(self.jobs) > 1 and all(
+            len(keys) == 1 for keys in self.after.values()
+        )
+
+    def plan(self) -> CreationPlan:
+        has_types = self._snapshot.source.rules.stores_types
+        dialect = self._dialect
+        with self.naming_jobs():
+            trees = make_plan(dialect, "add_bulk", [[self.nodes[key] for key in self.tops]])
+            made = {self._key_at(job.path)[0]: job for job in trees.jobs}
+            plan = self._with_order(trees, made)
+            for key, job in made.items():
+                job.origin = self.jobs[key] if has_types else None
+                self._check_types(job)
+            return replace(plan, notes=tuple(dialect.review(plan)), typed=self._wishes.typed)
+
+    def origins(self, plan: CreationPlan) -> tuple[str, ...]:
+        return tuple(self._key_at(job.path)[0] for job in plan.jobs)
+
+    @contextmanager
+    def naming_jobs(self) -> Iterator[None]:
+        """The user wrote no input, so a path into it would mean nothing."""
+        try:
+            yield
+        except Problem as problem:
+            if problem.path[:1] != ("trees",) or len(problem.path) < 2:
+                raise
+            key, rest = self._key_at(problem.path)
+            place = f", {written(rest)}" if rest else ""
+            raise InvalidInput(f"{named(self.jobs[key])}{place}: {problem.text}.") from None
+
+    def _chosen(self) -> dict[str, Job]:
+        jobs, wishes = self._graph.jobs, self._wishes
+        dropped = {key for key, change in wishes.changes.items() if change is None}
+        chosen: dict[str, Job] = {}
+        pending = [job.key for job in self._graph.last_jobs]
+        for key in pending:
+            job = jobs[key]
+            over = job.succeeded or (job.state == "missing" and job.has_failed)
+            if key in chosen or (wishes.unfinished_only and over):
+                continue
+            if key in dropped:
+                # A step that is left out takes its children along, but not the steps before it.
+                pending += [k for k in self._graph.before(key) if k not in job.children]
+                continue
+            chosen[key] = job
+            pending += self._graph.before(key)
+        if unused := [key for key in wishes.changes if key not in chosen and key not in dropped]:
+            raise InvalidInput(f"{named(jobs[unused[0]])} is changed, but is not to be replayed.")
+        if not chosen:
+            raise ActionRefused("Nothing is left to replay: each job has succeeded or is left out.")
+        order = TopologicalSorter({key: self._graph.before(key) for key in jobs}).static_order()
+        return {key: chosen[key] for key in order if key in chosen}
+
+    def _parent(self, job: Job) -> str | None:
+        """A job that is gone names no parent, but its parent lists it."""
+        if job.state != "missing":
+            return job.parent if job.parent in self.jobs else None
+        above = (self.jobs[key] for key in self._graph.after(job.key) if key in self.jobs)
+        return next((other.key for other in above if job.key in other.children), None)
+
+    def _node(self, job: Job) -> dict[str, Any]:
+        change = dict(self._wishes.changes.get(job.key) or {})
+        if job.state == "missing":
+            return self._stand_in(job, change)
+        if not job.has_payloads and "data" not in change:
+            raise ActionRefused(f"The data of {named(job)} was too large to be read. Give it anew.")
+        opts, left_out = options_for(
+            job,
+            self._dialect,
+            datetime.now(UTC),
+            has_parent=self._parent(job) is not None,
+            same_kind=self._same_kind,
+        )
+        self._left_out.update(left_out)
+        node = {"name": job.name or job.id, "queueName": job.queue, "data": job.data, "opts": opts}
+        return node | change | {"opts": opts | dict(change.get("opts") or {})}
+
+    def _stand_in(self, job: Job, change: dict[str, Any]) -> dict[str, Any]:
+        """What the broker has lost of a job, the user must give, or its siblings agree on."""
+        known = {"name": job.name, "queueName": job.queue}
+        parent = self._parent(job)
+        siblings = [self._graph.jobs[key] for key in self._graph.before(parent or "")]
+        kinds = {(other.name, other.queue) for other in siblings if other.state != "missing"}
+        if len(kinds) == 1 and not (job.name or "name" in change):
+            ((name, queue),) = kinds
+            if change.get("queueName", job.queue) in ("", queue):
+                known = {"name": name, "queueName": queue}
+                self._guessed.append(
+                    f"{named(job)} is taken to be a {quoted(name)} job in {quoted(queue)}, as its "
+                    "siblings are."
+                )
+        node = {name: value for name, value in known.items() if value} | change
+        if lacking := [name for name in ("name", "queueName", "data") if name not in node]:
+            key, fields = quoted(job.key), ", ".join(f'"{name}": …' for name in lacking)
+            done = " It has succeeded, so unfinished_only leaves it out." * job.succeeded
+            raise ActionRefused(
+                f"{named(job)} is gone from the broker, and its {listed(lacking)} went with it."
+                + done,
+                in_python=f"Pass jobs={{{key}: {{{fields}}}}}, or jobs={{{key}: None}} to leave "
+                "it out.",
+            )
+        return node
+
+    def _link(self) -> None:
+        for key, job in self.jobs.items():
+            for earlier in self._graph.before(key):
+                if earlier in self.jobs and self._parent(self.jobs[earlier]) == key:
+                    self.nodes[key].setdefault("children", []).append(self.nodes[earlier])
+                elif earlier in self.jobs:
+                    self.after.setdefault(key, []).append(earlier)
+                elif earlier not in job.children:
+                    self._bridge(key, earlier)
+        self._keys = {id(node): key for key, node in self.nodes.items()}
+        self._tops = [self.nodes[key] for key in self.tops]
+
+    def _bridge(self, key: str, left_out: str) -> None:
+        """A job keeps its place after those that a step which is left out waited for."""
+        pending, seen = [left_out], set[str]()
+        for each in pending:
+            if each in self.jobs:
+                self.after.setdefault(key, []).append(each)
+            elif not self._graph.jobs[each].succeeded or not self._wishes.unfinished_only:
+                pending += [k for k in self._graph.before(each) if k not in seen]
+                seen.update(self._graph.before(each))
+
+    def _with_order(self, trees: CreationPlan, made: Mapping[str, NewJob]) -> CreationPlan:
+        if not self.after:
+            method: Method = "add" if len(trees.roots) == 1 else "add_bulk"
+            return replace(trees, method=method)
+        waiters = Counter(key for keys in self.after.values() for key in keys)
+        if self._dialect.one_waiter and not (self.is_chain_or_tree and max(waiters.values()) == 1):
+            key = max(self.after, key=lambda key: waiters[self.after[key][0]])
+            raise ActionRefused(
+                f"{named(self.jobs[key])} waits for {named(self.jobs[self.after[key][0]])} without "
+                "being its parent or its only next step, which this broker cannot express."
+            )
+        if self.is_chain_or_tree:
+            for key, (earlier,) in self.after.items():
+                made[key].previous = made[earlier]
+            roots = [job for job in trees.jobs if not job.previous]
+            return replace(trees, method="add_tree", roots=roots)
+        for key, keys in self.after.items():
+            made[key].after = [made[earlier] for earlier in keys]
+        return replace(trees, method="add" if len(trees.roots) == 1 else "add_bulk")
+
+    def _check_types(self, job: NewJob) -> None:
+        if job.origin and not self._dialect.stores_types and self._wishes.typed is not False:
+            for path, kind in typed_parts(job.data):
+                why = "this broker stores only JSON"
+                raise type_in_doubt(path, kind, why, can_keep=False).within(*job.path)
+
+    def _key_at(self, path: Sequence[Any]) -> tuple[str, tuple[str | int, ...]]:
+        """The old job at this place in the input, and the rest of the path."""
+        node, rest = self._tops[path[1]], tuple(path[2:])
+        while rest[:1] == ("children",) and len(rest) > 1:
+            node, rest = node["children"][rest[1]], rest[2:]
+        return self._keys[id(node)], rest
+
+    def _cautions(self) -> Iterator[str]:
+        old = self._graph.jobs
+        unseen = [
+            f"{named(job)} will not see the result of {some_jobs(gone)}."
+            for key, job in self.jobs.items()
+            if (gone := [old[k] for k in self._graph.before(key) if k not in self.jobs])
+        ]
+        yield from unseen[:_MOST_LINES]
+        if unseen[_MOST_LINES:]:
+            yield f"The same holds for {count(len(unseen) - _MOST_LINES, 'more job')}."
+        if again := [job for job in self.jobs.values() if job.succeeded]:
+            yield f"Work that has succeeded is done again: {some_jobs(again)}."
+        if moving := [job for job in self.jobs.values() if job.state in PENDING]:
+            yield f"The old flow may still run {some_jobs(moving)}, so that is done twice."
+        if steps := [j for j in self.jobs.values() if j.deferrals and j.children]:
+            yield (
+                f"{some_jobs(steps)} added children while it ran. It gets them from the start, "
+                "with its data as it last saved it."
+            )
+        if self._left_out:
+            names = listed([one_line(name, 40) for name in self._left_out], 10)
+            yield f"Options that a new flow on this broker cannot keep are left out: {names}."
+        for note in self._snapshot.notes:
+            if note.code == "root-gone":
+                yield "The flow's root is gone, so nothing will run after these jobs."
+
+
+def _refuse_unless_whole(flow: Analysis) -> None:
+    snapshot = flow.snapshot
+    if any(note.code == "redacted" for note in snapshot.notes):
+        why = "it is redacted, so it lacks its jobs' data. Replay the original"
+    elif any(note.code == "flow-gone" for note in snapshot.notes):
+        why = "it was read after it had left the broker. Replay an earlier reading"
+    elif not any(job.has_payloads for job in snapshot.jobs.values() if job.state != "missing"):
+        why = "it was read without payloads (payloads=False), so it lacks its jobs' data"
+    elif not flow.complete:
+        gaps = [each.message for each in flow.findings if each.severity != "info"]
+        why = f"it is incomplete. {one_line(' '.join(gaps[:2]), 400).rstrip('.')}"
+    elif flow.graph.cycles:
+        why = (
+            f"{some_jobs([snapshot.jobs[key] for key in flow.graph.cycles[0]])} wait for each other"
+        )
+    else:
+        return
+    raise ActionRefused(f"This flow cannot be replayed: {why}.")
