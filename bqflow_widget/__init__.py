@@ -9,12 +9,14 @@ from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bunqueue import BunqueueBroker
+from bqflow_widget.api.comparison import Comparison
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.diff import FlowDiff
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.flow_plan import FlowPlan
+from bqflow_widget.api.history import History, history
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.reading import JobDetails
@@ -30,6 +32,7 @@ from bqflow_widget.errors import (
     BrokerUnavailable,
     Cancelled,
     ConfirmationRequired,
+    HistoryError,
     InvalidInput,
     JobFailed,
     JobNotFound,
@@ -47,7 +50,9 @@ from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import Step
-from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Remedy, Verdict
+from bqflow_widget.flow.timing.usual import Stage
+from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Eta, Remedy, Verdict
+from bqflow_widget.histories.entries import KeptFlow
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Progress
 from bqflow_widget.reading.tree import FlowNode, FlowTree
@@ -67,6 +72,7 @@ __all__ = [
     "BrokerUnavailable",
     "BunqueueBroker",
     "Cancelled",
+    "Comparison",
     "ConfirmationRequired",
     "Coverage",
     "Created",
@@ -74,6 +80,7 @@ __all__ = [
     "CriticalPath",
     "Edge",
     "ErrorGroup",
+    "Eta",
     "Event",
     "Failure",
     "Finding",
@@ -87,6 +94,8 @@ __all__ = [
     "FlowPlan",
     "FlowSummary",
     "FlowTree",
+    "History",
+    "HistoryError",
     "InvalidInput",
     "Job",
     "JobChange",
@@ -95,6 +104,7 @@ __all__ = [
     "JobHandle",
     "JobList",
     "JobNotFound",
+    "KeptFlow",
     "LogLine",
     "MalformedReply",
     "Match",
@@ -103,6 +113,7 @@ __all__ = [
     "Preview",
     "Progress",
     "Remedy",
+    "Stage",
     "Step",
     "TargetMismatch",
     "Transition",
@@ -112,6 +123,7 @@ __all__ = [
     "Watch",
     "connect",
     "explore",
+    "history",
     "load",
 ]
 

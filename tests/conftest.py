@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     """Keeps tests from the user's broker settings and recent roots."""
-    for name in ("URL", "TCP", "TOKEN", "CA", "CERT", "KEY", "KEY_PASSWORD"):
+    for name in ("HISTORY", "NOTIFY", "URL", "TCP", "TOKEN", "CA", "CERT", "KEY", "KEY_PASSWORD"):
         monkeypatch.delenv(f"BQFLOW_{name}", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 

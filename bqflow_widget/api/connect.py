@@ -11,7 +11,9 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bullmq import connect_bullmq
 from bqflow_widget.api.bunqueue import BunqueueBroker
+from bqflow_widget.api.history import History
 from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.api.reading import with_history
 from bqflow_widget.api.tls import File, TlsOptions
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
@@ -28,6 +30,7 @@ class _Options(TypedDict, total=False):
     writable: bool
     timeout: float
     patience: float
+    history: History | File | None
     ca: File | None
     cert: File | None
     key: File | None
@@ -63,6 +66,7 @@ def connect(
     writable: bool = False,
     timeout: float = 10,
     patience: float = PATIENCE.total_seconds(),
+    history: History | File | None = None,
     ca: File | None = None,
     cert: File | None = None,
     key: File | None = None,
@@ -79,7 +83,7 @@ def connect(
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
     each request. `patience` is the seconds for which nothing may move before the verdict takes
-    that as evidence.
+    that as evidence. With a `history`, the verdict knows what is usual, and has an `eta`.
 
     For TLS, `ca` is the PEM file of a private authority, and `cert` and `key` are those of a client
     certificate. They and `key_password` default to `BQFLOW_CA`, `BQFLOW_CERT`, `BQFLOW_KEY` and
@@ -108,7 +112,7 @@ def connect(
     if scheme in ("redis", "rediss"):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
-        return connect_bullmq(
+        broker = connect_bullmq(
             address,
             prefix=prefix,
             writable=writable,
@@ -117,6 +121,7 @@ def connect(
             version=version,
             patience=wait,
         )
+        return with_history(broker, history)
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
             f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
@@ -148,7 +153,7 @@ def connect(
         patience=wait,
         requests_per_minute=whole_number(budget, "requests_per_minute", 10**7),
     )
-    return BunqueueBroker(BunqueueBackend(settings), writable=writable)
+    return with_history(BunqueueBroker(BunqueueBackend(settings), writable=writable), history)
 
 
 def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from datetime import timedelta
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
+from bqflow_widget.api.history import History, history, queries_of
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
@@ -20,7 +21,9 @@ from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.summary import summarise
+from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status, Verdict
+from bqflow_widget.histories.informed import informed, with_earlier_runs
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.finding import LIMIT, SCAN_LIMIT, Found, find_jobs
@@ -42,6 +45,7 @@ class ReadingBroker:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._history: History | None = None
 
     @property
     def address(self) -> str:
@@ -56,6 +60,11 @@ class ReadingBroker:
     @property
     def has_credentials(self) -> bool:
         return self._backend.has_credentials
+
+    @property
+    def history(self) -> History | None:
+        """The one that was given to `connect`."""
+        return self._history
 
     def flow(
         self,
@@ -79,7 +88,8 @@ class ReadingBroker:
 
         def fetch() -> Flow:
             task = Task(progress, cancel)
-            return flow_of(load_flow(self._backend, task, cleaned, queue, limit, payloads))
+            flow = flow_of(load_flow(self._backend, task, cleaned, queue, limit, payloads))
+            return self._with_earlier_runs(flow)
 
         return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
 
@@ -93,11 +103,17 @@ class ReadingBroker:
     ) -> Verdict:
         """The status and blockers of `flow(job_id).why()`, from the flow's unfinished part alone.
 
-        Its `counts` leave out completed jobs, and whatever lies below them.
+        Unless it has an `eta`, its `counts` leave out completed jobs and whatever lies below them.
         """
         queue = None if queue is None else clean_text(queue, "The queue")
         task = Task(progress, cancel)
-        return Flow(load_unfinished(self._backend, task, clean_id(job_id), queue)).why()
+        flow = Flow(load_unfinished(self._backend, task, clean_id(job_id), queue))
+        if flow.why().status == "running":
+            runs = analysis_of(self._with_earlier_runs(flow)).snapshot.earlier_runs
+            if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
+                whole = self.flow(job_id, queue, payloads=False, progress=progress, cancel=cancel)
+                return whole.why()
+        return flow.why()
 
     def refresh(
         self,
@@ -109,7 +125,8 @@ class ReadingBroker:
         """The same flow as it is now, even if the job that it was opened by has left it."""
         if not isinstance(flow, Flow):
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
-        return Flow(reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot))
+        snapshot = reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot)
+        return self._with_earlier_runs(Flow(snapshot))
 
     def details(
         self, key: str, *, queue: str | None = None, cancel: threading.Event | None = None
@@ -237,6 +254,11 @@ class ReadingBroker:
         outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
         raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")
 
+    def _with_earlier_runs(self, flow: Flow) -> Flow:
+        if self._history is None:
+            return flow
+        return Flow(with_earlier_runs(analysis_of(flow).snapshot, queries_of(self._history)))
+
     def close(self) -> None:
         """Releases the sockets. A later call opens new ones."""
         self._backend.close()
@@ -249,3 +271,13 @@ class ReadingBroker:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_Broker = TypeVar("_Broker", bound=ReadingBroker)
+
+
+def with_history(broker: _Broker, kept: History | str | PathLike[str] | None) -> _Broker:
+    if kept is not None:
+        broker._history = kept if isinstance(kept, History) else history(kept)
+        broker._backend = informed(broker._backend, queries_of(broker._history))
+    return broker

@@ -8,6 +8,7 @@ import click
 from bqflow_widget.cli.demo import demo
 from bqflow_widget.cli.find import find
 from bqflow_widget.cli.flows import flows
+from bqflow_widget.cli.monitor import monitor
 from bqflow_widget.cli.records import diff, report, save
 from bqflow_widget.cli.show import show
 from bqflow_widget.cli.why import wait, why
@@ -15,7 +16,7 @@ from bqflow_widget.cli.why import wait, why
 
 @click.group(
     "bqflow",
-    commands=[why, show, wait, flows, find, save, report, diff, demo],
+    commands=[why, show, wait, flows, find, save, report, diff, monitor, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:

@@ -59,7 +59,7 @@ def parse_age(_: click.Context, __: click.Parameter, text: str | None) -> timede
 @sources.connection_options
 @json_option
 def flows(words: tuple[str, ...], every: bool, as_json: bool, **options: Any) -> None:
-    """List the flows on a broker, or in snapshot files, worst first and grouped by cause.
+    """List the flows on a broker, in a history or in files, worst first and grouped by cause.
 
     Exits as `why` does for the worst flow listed, and with 0 if there is none. A list that
     may lack a flow is at best unknown.
@@ -84,6 +84,8 @@ def _find(words: list[str], options: sources.Options) -> FlowList:
     if len(words) > 1:
         raise click.UsageError("Give one broker's URL, or snapshot files.")
     url = words[0] if words else None
+    if kept := sources.history_alone(url, options):
+        return kept.flows(**filters)
     with sources.open_broker(url, options) as broker, progress_bar() as progress:
         return broker.flows(**filters, limit=options["limit"], progress=progress)
 

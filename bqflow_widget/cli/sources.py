@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -10,10 +11,11 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.history import History, history
 from bqflow_widget.api.links import linked_job
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.cli.terminal import progress_bar
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.reading.load import MAX_JOBS
 
 Options = Mapping[str, Any]
@@ -33,6 +35,11 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "SECONDS",
         "type": float,
         "help": "How long nothing may move before that counts as stuck.  [default: 60]",
+    },
+    "history": {
+        "metavar": "FILE|URL",
+        "envvar": "BQFLOW_HISTORY",
+        "help": "A history of flows: a SQLite file, or a postgresql:// URL. Also BQFLOW_HISTORY.",
     },
 }
 
@@ -100,7 +107,24 @@ def read_flow(words: Sequence[str], options: Options, *, payloads: bool = True) 
 
 
 def read_live(url: str | None, job_id: str, options: Options, *, payloads: bool = True) -> Flow:
+    """From the history, if there is one, and no broker or no such job on it."""
+    queue = options["queue"]
+    if kept := history_alone(url, options):
+        return kept.flow(job_id, queue=queue)
     with open_broker(url, options) as broker, progress_bar() as progress:
-        return broker.flow(
-            job_id, options["queue"], options["max_jobs"], payloads=payloads, progress=progress
-        )
+        try:
+            return broker.flow(
+                job_id, queue, options["max_jobs"], payloads=payloads, progress=progress
+            )
+        except JobNotFound:
+            if broker.history:
+                with suppress(JobNotFound):
+                    flow = broker.history.flow(job_id, queue=queue, broker=broker)
+                    click.echo("The broker has no such job, so this is from the history.", err=True)
+                    return flow
+            raise
+
+
+def history_alone(url: str | None, options: Options) -> History | None:
+    has_broker = url or os.environ.get("BQFLOW_URL")
+    return history(options["history"]) if options["history"] and not has_broker else None

@@ -68,7 +68,8 @@ class BullMQReader:
         elif not ours:
             notes.append(no_queues_note(self._caller, queues))
         jobs = self.read(dict.fromkeys(keys)).values()
-        return Search([job for job in jobs if job.state != "missing"], notes, exhaustive)
+        names = [self._names.queue_name(key) for key in ours]
+        return Search([job for job in jobs if job.state != "missing"], notes, exhaustive, names)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._caller, self._names, self._jobs, query).pages(most)

@@ -1,0 +1,227 @@
+"""The public face of a history. It loads without the extra, so that it can say what to install."""
+
+import threading
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from platformdirs import user_data_path
+
+from bqflow_widget.api.comparison import Comparison
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.flow_list import FlowFilter, FlowList
+from bqflow_widget.api.pasted import clean_id, clean_text, whole_number
+from bqflow_widget.errors import InvalidInput, JobNotFound
+from bqflow_widget.export.disk import as_path
+from bqflow_widget.export.optional import require
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.summary import reworded, worst_first
+from bqflow_widget.flow.verdict.values import Status
+from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.histories.informed import with_earlier_runs
+from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS
+
+if TYPE_CHECKING:
+    from bqflow_widget.api.reading import ReadingBroker
+    from bqflow_widget.histories.queries import Queries
+
+SCAN_LIMIT = 50_000
+_LONGEST_RETENTION = timedelta(days=36_500)
+
+
+class History:
+    """Flows as they were, kept after the broker has deleted them. Get one from `bq.history`.
+
+    Where an id is in several queues, or on several brokers, `queue` and `broker` choose.
+    """
+
+    def __init__(self, queries: "Queries") -> None:
+        self._queries = queries
+
+    @property
+    def location(self) -> str:
+        """The file, or the URL without credentials."""
+        return self._queries.database.location
+
+    @property
+    def keep(self) -> timedelta:
+        """How long a flow is kept after it has left the broker."""
+        return self._queries.retention()
+
+    def capture(
+        self,
+        broker: "ReadingBroker",
+        *,
+        payloads: bool = False,
+        limit: int = SCAN_LIMIT,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> FlowList:
+        """One pass over up to `limit` jobs of the broker. Gives the flows that had changed.
+
+        Data, results and logs are stored only with `payloads=True`.
+        """
+        from bqflow_widget.histories.capture import Capture
+
+        if not hasattr(broker, "_backend"):
+            raise InvalidInput("capture() takes a broker. Get one from bq.connect(url).")
+        if not isinstance(payloads, bool):
+            raise InvalidInput("payloads must be True or False.")
+        most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
+        capture = Capture(self._queries, broker._backend, Task(progress, cancel), payloads=payloads)
+        changed, notes = capture.everything(most)
+        return kept_list(self._queries.flows_by_id(changed), notes)
+
+    def flows(
+        self,
+        status: Status | Collection[Status] | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        older_than: timedelta | float | None = None,
+        newer_than: timedelta | float | None = None,
+        *,
+        broker: "ReadingBroker | str | None" = None,
+    ) -> FlowList:
+        """Every run as last seen, worst first. The filters are those of `FlowList.filter`."""
+        wanted, address = FlowFilter(status, queue, name, older_than, newer_than), _address(broker)
+        notes = []
+        for each, (passed_at, missed) in self._queries.passes().items():
+            if address in (None, each):
+                message = f"{one_line(each)} was last read at {clock(passed_at)}."
+                notes += [Finding(code="last-pass", severity="info", message=message), *missed]
+        return wanted.apply(kept_list(self._queries.flows(address), notes))
+
+    def flow(
+        self,
+        job_id: str | int | KeptFlow,
+        at: datetime | str | None = None,
+        *,
+        queue: str | None = None,
+        broker: "ReadingBroker | str | None" = None,
+    ) -> Flow:
+        """The flow of any member as it was last seen, or as it was `at` a time.
+
+        If it then vanished, it has the finding `vanished`. A time with no zone is local.
+        """
+        moment = None if at is None else _moment(at)
+        flow, key = self._locate(job_id, queue, broker, moment)
+        versions = self._queries.versions(flow)
+        fitting = [v for v in versions if (v.at <= moment if moment else not v.vanished)]
+        newest_first = (s for v in reversed(fitting) for s in self._queries.snapshots(flow, v.at))
+        # A job that was removed from its flow is in the earlier versions only.
+        found = next((s for s in newest_first if moment or key is None or key in s.jobs), None)
+        if found is None:
+            raise JobNotFound("The versions with that job are past the history's retention.")
+        snapshot = with_earlier_runs(found, self._queries)
+        if versions[-1].vanished and not moment:
+            message = (
+                f"This is the last reading. By {clock(versions[-1].at)} the flow had vanished "
+                "from the broker, and it was not seen to finish."
+            )
+            note = Finding(code="vanished", severity="warning", message=message)
+            snapshot = snapshot.model_copy(update={"notes": (*snapshot.notes, note)})
+        return _opened_at(snapshot, key)
+
+    def versions(
+        self,
+        job_id: str | int | KeptFlow,
+        *,
+        queue: str | None = None,
+        broker: "ReadingBroker | str | None" = None,
+    ) -> list[Flow]:
+        """The flow at each recorded change, oldest first."""
+        flow, key = self._locate(job_id, queue, broker, None)
+        snapshots = self._queries.snapshots(flow)
+        runs = {"earlier_runs": self._queries.earlier_runs(snapshots[0])} if snapshots else {}
+        return [_opened_at(snapshot.model_copy(update=runs), key) for snapshot in snapshots]
+
+    def compare(self, flow: Flow | KeptFlow | str | int) -> Comparison:
+        """Each stage of a flow against its latest earlier runs that completed, worst first."""
+        snapshot = analysis_of(flow if isinstance(flow, Flow) else self.flow(flow)).snapshot
+        runs = self._queries.earlier_runs(snapshot)
+        return Comparison(Analysis(snapshot.model_copy(update={"earlier_runs": runs})))
+
+    def __repr__(self) -> str:
+        return f"<History at {self.location}>"
+
+    def _locate(
+        self, job_id: object, queue: str | None, broker: object, at: datetime | None
+    ) -> tuple[int, str | None]:
+        name = job_id.run if isinstance(job_id, KeptFlow) else clean_id(job_id)
+        queue = None if queue is None else clean_text(queue, "The queue")
+        return self._queries.locate(name, queue, _address(broker), at)
+
+
+def history(
+    location: str | PathLike[str] | None = None, *, keep: timedelta | None = None
+) -> History:
+    """Opens a history, or starts one: a SQLite file, or a `postgresql://` URL for a team.
+
+    By default it is in the user's data folder. `keep` sets the history's own retention, which is
+    30 days at first. Needs the extra `history`, and for PostgreSQL `postgres` too.
+    """
+    require("sqlalchemy", extra="history", needed_by="A history")
+    from bqflow_widget.histories.database import Database
+    from bqflow_widget.histories.queries import Queries
+    from bqflow_widget.histories.writing import set_retention
+
+    if keep is not None and not (
+        isinstance(keep, timedelta) and timedelta() < keep <= _LONGEST_RETENTION
+    ):
+        raise InvalidInput(
+            "keep must be a timedelta of up to 100 years, such as timedelta(days=90)."
+        )
+    if isinstance(location, str):
+        location = clean_text(location, "The history's path")
+    if isinstance(location, str) and "://" in location:
+        if not location.lower().startswith(("postgres://", "postgresql://", "postgresql+psycopg:")):
+            raise InvalidInput("A history is the path of a file, or a postgresql:// URL.")
+        require("psycopg", extra="postgres", needed_by="A history on PostgreSQL")
+        database = Database(location)
+    else:
+        path = user_data_path("bqflow") / "history.db" if location is None else as_path(location)
+        database = Database(path.absolute())
+    if keep is not None:
+        set_retention(database, keep)
+    return History(Queries(database))
+
+
+def queries_of(kept: History) -> "Queries":
+    """What is behind the face, for the rest of this package."""
+    return kept._queries
+
+
+def kept_list(flows: Sequence[KeptFlow], notes: Sequence[Finding] = ()) -> FlowList:
+    def labelled(flow: KeptFlow) -> KeptFlow:
+        detail = f"{flow.detail} (vanished)" if flow.detail else "vanished"
+        return flow.model_copy(update={"detail": detail}) if flow.vanished else flow
+
+    return FlowList(worst_first([labelled(flow) for flow in reworded(flows)]), notes)
+
+
+def _opened_at(snapshot: Snapshot, key: str | None) -> Flow:
+    return Flow(snapshot.model_copy(update={"start": key}) if key in snapshot.jobs else snapshot)
+
+
+def _address(broker: object) -> str | None:
+    if broker is None:
+        return None
+    return clean_text(getattr(broker, "address", broker), "The broker's address")
+
+
+def _moment(at: object) -> datetime:
+    try:
+        moment = at if isinstance(at, datetime) else datetime.fromisoformat(_iso(at))
+        return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise InvalidInput(
+            'at must be a datetime, or text such as "2026-03-01 03:00 UTC".'
+        ) from None
+
+
+def _iso(at: object) -> str:
+    return clean_text(at, "at").replace(" UTC", "Z")

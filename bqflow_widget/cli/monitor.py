@@ -1,0 +1,163 @@
+"""`bqflow monitor`: keeps a history of a broker's flows, and raises the alarm."""
+
+import re
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bqflow_widget.api.history import SCAN_LIMIT, history, queries_of
+from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.cli import sources
+from bqflow_widget.cli.flows import parse_age
+from bqflow_widget.cli.outcome import Command
+from bqflow_widget.cli.terminal import advice
+from bqflow_widget.errors import HistoryError
+from bqflow_widget.export.optional import require
+from bqflow_widget.flow.wording import clock, count, one_line, span
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS
+
+if TYPE_CHECKING:
+    from bqflow_widget.histories.alarms import Alarms
+    from bqflow_widget.histories.metrics import Metrics
+    from bqflow_widget.histories.monitor import Pass
+
+
+def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(?:\[?([\w.:-]{0,63}?)\]?:)?([0-9]{1,5})", text.strip())
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise click.BadParameter("write a port such as 9464, or a host and a port: 0.0.0.0:9464.")
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+@click.command(cls=Command)
+@click.argument("url", required=False)
+@click.option("--every", default=30.0, metavar="SECONDS", help="Between passes.  [default: 30]")
+@click.option("--once", is_flag=True, help="Make one pass and exit, as for cron.")
+@click.option("--keep", metavar="AGE", callback=parse_age, help="Set the retention, such as 90d.")
+@click.option("--payloads", is_flag=True, help="Store data, results and logs too.")
+@click.option(
+    "--notify",
+    multiple=True,
+    envvar="BQFLOW_NOTIFY",
+    metavar="URL",
+    help="An Apprise URL for alarms. Prefer BQFLOW_NOTIFY, which other users cannot see.",
+)
+@click.option(
+    "--metrics",
+    "listener",
+    metavar="[HOST:]PORT",
+    callback=_listener,
+    help="Serve Prometheus metrics, on loopback unless a host is given.",
+)
+@click.option("--limit", default=SCAN_LIMIT, show_default=True, help="The most jobs in a pass.")
+@sources.connection_options
+def monitor(
+    url: str | None,
+    once: bool,
+    keep: timedelta | None,
+    notify: tuple[str, ...],
+    listener: tuple[str, int] | None,
+    **options: Any,
+) -> None:
+    """Record a broker's flows as they change, so that they outlive it, and raise the alarm.
+
+    It only reads from the broker. It runs until SIGTERM or Ctrl-C, and then exits with 0.
+    Without --history, the history is in your data folder.
+    """
+    require("sqlalchemy", extra="history", needed_by="bqflow monitor")
+    from bqflow_widget.histories.alarms import Alarms, Channel
+    from bqflow_widget.histories.monitor import Monitor
+
+    every = seconds(options["every"], "--every")
+    limit = whole_number(options["limit"], "--limit", LARGEST_MAX_JOBS)
+    channels = [Channel(clean_text(each, "A --notify URL")) for each in notify]
+    with ExitStack() as stack:
+        task = Task(cancel=stack.enter_context(_stop_on_signals()))
+        broker = stack.enter_context(sources.open_broker(url, options | {"history": None}))
+        kept = history(options["history"], keep=keep)
+        queries, metrics = queries_of(kept), None
+        if listener:
+            require("prometheus_client", extra="history", needed_by="--metrics")
+            from bqflow_widget.histories.metrics import Metrics
+
+            metrics = stack.enter_context(closing(Metrics(queries, broker.address, *listener)))
+        log = _Log([Alarms(queries, broker.address, channel) for channel in channels], metrics)
+        _say(f"Recording {broker.address} in {kept.location}, to keep for {span(kept.keep)}.")
+        watcher = Monitor(queries, broker._backend, task, payloads=options["payloads"], limit=limit)
+        for result in stack.enter_context(closing(watcher.passes(every))):
+            if once and result.error:
+                raise result.error
+            log.after(result)
+            if once:
+                return
+        _say("Stopped.")
+
+
+class _Log:
+    """Acts on each pass, and prints what is new: a quiet broker gives no lines."""
+
+    def __init__(self, alarms: Sequence["Alarms"], metrics: "Metrics | None") -> None:
+        self._alarms, self._metrics = alarms, metrics
+        self._troubles: list[str] = []
+        self._had_failed = True
+
+    def after(self, result: "Pass") -> None:
+        troubles = [note.message for note in result.notes if note.severity != "info"]
+        if result.error:
+            troubles.append(f"No pass was made, and it will be tried again. {result.error}")
+        elif result.changed or self._had_failed:
+            _say(f"{count(result.changed, 'flow')} changed.")
+        try:
+            troubles += self._act(result)
+        except HistoryError as error:
+            troubles.append(str(error))
+        for trouble in troubles:
+            if trouble not in self._troubles:
+                _say(advice(trouble))
+        self._troubles, self._had_failed = troubles, result.error is not None
+
+    def _act(self, result: "Pass") -> list[str]:
+        troubles, undelivered = [], 0
+        if self._metrics:
+            self._metrics.update(result)
+        for alarms in self._alarms:
+            if not result.error:
+                alarms.update()
+            sent, left = alarms.deliver()
+            undelivered += left
+            for title in sent:
+                _say(f"Sent to {alarms.channel.name}: {title}")
+            if left:
+                unsent = f"{count(left, 'message')} to {alarms.channel.name} could not be sent"
+                troubles.append(f"{unsent}, and will be tried again.")
+        if self._metrics:
+            self._metrics.undelivered = undelivered
+        return troubles
+
+
+def _say(line: str) -> None:
+    click.echo(f"{clock(datetime.now(UTC))}  {one_line(line, 1000)}")
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    stop = threading.Event()
+
+    def handle(*_: object) -> None:
+        # On a thread, since the handler may have interrupted a holder of the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

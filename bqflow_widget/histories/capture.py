@@ -1,0 +1,231 @@
+"""One pass over a broker. Jobs are listed, and only the flows that differ are judged and stored."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.graph import connected
+from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.wording import count
+from bqflow_widget.histories import writing
+from bqflow_widget.histories.entries import (
+    Entry,
+    Sighting,
+    continued,
+    mark_of,
+    new_id,
+    present_jobs,
+    with_own_facts,
+)
+from bqflow_widget.histories.event_log import EventLog
+from bqflow_widget.histories.informed import informed
+from bqflow_widget.histories.queries import Queries
+from bqflow_widget.protocols.reading import Backend, Search
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.capture import blocking_jobs, logs_of
+from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
+from bqflow_widget.reading.prefetch import gc_less_often
+from bqflow_widget.reading.scan import flows_in
+from bqflow_widget.reading.traversal import Traversal
+
+_SAMPLED_AT_EACH_END = 10
+# A job that is removed on completion is gone a moment before its event arrives.
+_EVENT_DELAY_SECONDS = 0.3
+
+
+class Outcome(NamedTuple):
+    changed: list[int]
+    notes: list[Finding]
+
+
+class Capture:
+    def __init__(
+        self,
+        queries: Queries,
+        backend: Backend,
+        task: Task,
+        *,
+        payloads: bool,
+        events: EventLog | None = None,
+    ) -> None:
+        self._queries, self._database = queries, queries.database
+        self._backend, self._task = informed(backend, queries), task
+        self._address = backend.source.address
+        self._reader = self._backend.reader(task, payloads=payloads)
+        self._payloads = payloads
+        self._read_from = self._reader.now()
+        self._notes: dict[Finding, None] = {}
+        self._found: set[int] = set()
+        self._unread: set[int] = set()
+        self._events = events
+
+    @gc_less_often()
+    def everything(self, limit: int) -> Outcome:
+        known = writing.listed_flows(self._database, self._address)
+        self._read_from = self._reader.now()
+        search = self._reader.flow_members(limit)
+        jobs = {job.key: job for job in search.jobs}
+        self._notes |= dict.fromkeys(note for note in search.notes if not note.keys)
+        if self._events:
+            self._events.follow({*search.queues, *(job.queue for job in search.jobs if job.queue)})
+            self._notes |= dict.fromkeys(self._events.gaps(jobs))
+        fresh, due = self._differences(known, jobs)
+        if search.exhaustive:
+            fresh = list(_without_leftovers(fresh, jobs))
+        resting: defaultdict[int, list[int]] = defaultdict(list)
+        for flow, stored in known.items():
+            if stored.situation is not None and flow not in due:
+                resting[stored.situation].append(flow)
+        # A queue can stop with no job changing. Flows in one situation are judged by a sample.
+        size = _SAMPLED_AT_EACH_END
+        samples = {key: {*alike[:size], *alike[-size:]} for key, alike in resting.items()}
+        due.update(*samples.values())
+        changed = self._record(fresh, {flow: known[flow] for flow in due}, jobs, search)
+        moved = [key for key, sample in samples.items() if not sample.isdisjoint(changed)]
+        if rest := {f: known[f] for key in moved for f in resting[key] if f not in due}:
+            changed += self._record([], rest, jobs, search)
+        if self._unread:
+            message = f"{count(len(self._unread), 'flow')} could not be read, and may have changed."
+            self._notes[Finding(code="unreadable", severity="warning", message=message)] = None
+        stay = self._found | self._unread
+        left = [
+            flow
+            for flow, stored in known.items()
+            if flow not in stay and (flow in due or jobs.keys().isdisjoint(stored.marks))
+        ]
+        notes = list(self._notes)
+        writing.end_pass(self._database, self._address, self._reader.now(), left, notes)
+        return Outcome(changed, notes)
+
+    def new_flows(self, keys: Collection[str]) -> tuple[list[int], list[str]]:
+        """Stores the flows of jobs that were just added. Also gives the keys that are gone."""
+        self._read_from = self._reader.now()
+        read = self._reader.read(dict.fromkeys(keys))
+        linked = present_jobs(job for job in read.values() if _is_linked(job))
+        held = writing.flows_holding(self._database, self._address, linked.values())
+        changed = []
+        if seeds := [job for key, job in linked.items() if key not in held]:
+            traversal = self._traversal(seeds)
+            flows = self._flows(traversal, add_later_steps(traversal, self._reader))
+            changed = self._store(self._identified(flows), ())
+            keys = set(keys).difference(*(flow.jobs for flow in flows))
+        return changed, [key for key in keys if read[key].state == "missing"]
+
+    def _differences(
+        self, known: Mapping[int, writing.Listed], jobs: Mapping[str, Job]
+    ) -> tuple[list[Job], set[int]]:
+        """The jobs that are new or have changed, and the known flows to read again."""
+        now, marks = self._read_from, {key: mark_of(job) for key, job in jobs.items()}
+        timed = {
+            key
+            for key, job in jobs.items()
+            if job.state == "active" or (job.state == "delayed" and (job.due_at or now) <= now)
+        }
+        same: set[str] = set()
+        due = set()
+        for flow, stored in known.items():
+            unchanged = [key for key, mark in stored.marks.items() if marks.get(key) == mark]
+            same.update(unchanged)
+            if len(unchanged) < len(stored.marks):
+                moved = len(unchanged) < sum(key in jobs for key in stored.marks)
+                if moved or not (stored.settled or all(key in jobs for key in stored.awaited)):
+                    due.add(flow)
+            if not (stored.settled or timed.isdisjoint(unchanged)):
+                due.add(flow)
+        return [job for key, job in jobs.items() if key not in same], due
+
+    def _record(
+        self,
+        fresh: Sequence[Job],
+        due: Mapping[int, writing.Listed],
+        jobs: Mapping[str, Job],
+        search: Search,
+    ) -> list[int]:
+        seeds = {job.key: job for job in fresh}
+        seeds |= {key: jobs[key] for stored in due.values() for key in stored.marks if key in jobs}
+        # A listing can miss a job that moves, so only a read of the job shows that it is gone.
+        unlisted = {key: f for f, own in due.items() for key in own.awaited if key not in jobs}
+        read = self._reader.read(dict.fromkeys(unlisted)) if unlisted else {}
+        self._unread.update(unlisted[key] for key in unlisted if read[key].state == "unavailable")
+        seeds |= present_jobs(read.values())
+        flows = self._flows(self._traversal(seeds.values()), search) if seeds else []
+        if self._events and any(own.awaited for own in due.values()):
+            self._task.sleep(_EVENT_DELAY_SECONDS)
+        return self._store(self._identified(flows), due)
+
+    def _traversal(self, seeds: Collection[Job]) -> Traversal:
+        most = max(MAX_JOBS, 2 * len(seeds))
+        traversal = Traversal(self._reader, self._task, self._backend.source.rules, most)
+        traversal.expand(seeds)
+        return traversal
+
+    def _flows(self, traversal: Traversal, search: Search) -> list[Snapshot]:
+        flows, notes = flows_in(traversal, search, self._backend, self._reader, self._task)
+        self._notes |= dict.fromkeys(note for note in notes if note.code != "root-gone")
+        return [with_own_facts(flow) for flow in flows]
+
+    def _identified(self, flows: Sequence[Snapshot]) -> dict[int, Snapshot]:
+        """A flow goes on under its id when its root is removed."""
+        roots = [flow.jobs[flow.root] for flow in flows]
+        held = writing.flows_holding(self._database, self._address, roots)
+        ids = [new_id(flow) for flow in flows]
+        taken, found = set(ids), {}
+        for own, flow in zip(ids, flows, strict=True):
+            earlier, root = held.get(flow.root, set()), flow.jobs[flow.root]
+            if own in earlier or not earlier:
+                found[own] = flow
+            elif free := earlier - taken:
+                found[min(free)] = flow
+                taken.add(min(free))
+            elif not root.parent and len(flow.jobs) > 1:  # It was detached from its flow.
+                found[own] = flow
+        return found
+
+    def _store(self, read: Mapping[int, Snapshot], due: Collection[int]) -> list[int]:
+        self._found.update(read)
+        changed: list[int] = []
+        seen = self._events.sightings() if self._events and due else {}
+        for batch in writing.batches({*read, *due} - self._unread):
+            self._task.report("Storing flows", len(changed))
+            earlier = self._queries.last_seen(batch)
+            entries = [self._entry(f, earlier.get(f), read.get(f), seen) for f in batch]
+            changed += writing.store(self._database, filter(None, entries), self._read_from)
+        return changed
+
+    def _entry(
+        self,
+        flow: int,
+        earlier: Snapshot | None,
+        current: Snapshot | None,
+        seen: Mapping[str, Sighting],
+    ) -> Entry | None:
+        if current and self._payloads:
+            logs = logs_of(blocking_jobs(current), self._reader, {})
+            current = current.model_copy(update={"logs": logs})
+        if earlier is None:
+            return Entry(flow, Analysis(current), current.jobs) if current else None
+        if current and any(job.problem == "unreadable" for job in current.jobs.values()):
+            self._unread.add(flow)
+            return None
+        now = current.captured_at if current else self._reader.now()
+        if snapshot := continued(earlier, current, seen, now):
+            return Entry(flow, Analysis(snapshot), snapshot.jobs)
+        remains = present_jobs(current.jobs.values()) if current else {}
+        return Entry(flow, Analysis(earlier), earlier.jobs | remains, vanished_at=now)
+
+
+def _is_linked(job: Job) -> bool:
+    return bool(job.parent or job.children or job.depends_on or job.state == BLOCKED)
+
+
+def _without_leftovers(fresh: Iterable[Job], listed: Mapping[str, Job]) -> Iterator[Job]:
+    """Completed jobs under a parent that was removed are no flow, and would cost a read a pass."""
+    for part in connected({job.key: job for job in fresh}):
+        jobs = part.values()
+        cut_off = any(
+            j.parent and j.parent not in listed and j.parent not in j.depends_on for j in jobs
+        )
+        if not (cut_off and all(job.succeeded for job in jobs)):
+            yield from jobs

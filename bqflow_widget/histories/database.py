@@ -1,0 +1,131 @@
+"""Opens a history on SQLite or PostgreSQL, and gives transactions on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from bqflow_widget.errors import HistoryError, InvalidInput
+from bqflow_widget.export.disk import os_reason
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.histories import schema
+
+KEEP = timedelta(days=30)
+
+_WAIT_SECONDS = 30
+_WRITE_LOCKS = {
+    "sqlite": "BEGIN IMMEDIATE",
+    "postgresql": "SELECT pg_advisory_xact_lock(hashtext('bqflow_history'))",
+}
+_NOT_A_HISTORY = "it is not a bqflow history, and was left as it is. Choose another path"
+_SQLITE_REASONS = {
+    "SQLITE_NOTADB": _NOT_A_HISTORY,
+    "SQLITE_FULL": "the disk is full. What was stored before is safe. Free some space",
+    "SQLITE_IOERR_WRITE": "the disk is full or failing. What was stored before is safe",
+    "SQLITE_CORRUPT": "the file is damaged. Use a backup, or another path",
+    "SQLITE_CANTOPEN": "it cannot be opened as a file. Check the path and its permissions",
+}
+
+
+class Database:
+    """It holds no connection between uses, so it needs no closing and outlives a restart."""
+
+    def __init__(self, location: Path | str) -> None:
+        """A string is a PostgreSQL URL."""
+        if isinstance(location, Path):
+            self.location, self._engine = str(location), _sqlite(location)
+        else:
+            self.location, self._engine = _postgres(location)
+        with self.reading() as connection:
+            version = self._version(connection)
+            if version is None and isinstance(location, Path):
+                # Lets a notebook read during a write. Of two that start together, one succeeds.
+                with suppress(OperationalError):
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        if version != schema.VERSION:
+            with self.writing() as connection:
+                self._set_up(connection)
+
+    @contextmanager
+    def reading(self) -> Iterator[sql.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except DBAPIError as error:
+            known = _SQLITE_REASONS.get(getattr(error.orig, "sqlite_errorname", ""))
+            # Not chained: SQLAlchemy's own message quotes the statement and its values.
+            raise self.error(known or one_line(str(error.orig), 300).rstrip(".")) from None
+
+    @contextmanager
+    def writing(self) -> Iterator[sql.Connection]:
+        """One writer at a time, and all of its changes or none."""
+        with self.reading() as connection:
+            connection.exec_driver_sql(_WRITE_LOCKS[connection.dialect.name])
+            yield connection
+            connection.commit()
+
+    def error(self, reason: str) -> HistoryError:
+        return HistoryError(f"Could not use the history {one_line(self.location, 300)}: {reason}.")
+
+    def _version(self, connection: sql.Connection) -> int | None:
+        tables = sql.inspect(connection).get_table_names()
+        if schema.settings.name not in tables:
+            # A PostgreSQL database may be shared; a file is somebody else's.
+            if tables and connection.dialect.name == "sqlite":
+                raise self.error(_NOT_A_HISTORY)
+            return None
+        version = connection.scalar(sql.select(schema.settings.c.version))
+        if not isinstance(version, int) or version < 1:
+            raise self.error("it is damaged, as it names no version. Use a backup")
+        if version > schema.VERSION:
+            raise self.error(
+                f"a newer bqflow wrote it in version {version}, and this one reads up to "
+                f"{schema.VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
+            )
+        return version
+
+    def _set_up(self, connection: sql.Connection) -> None:
+        if (version := self._version(connection)) is None:
+            schema.metadata.create_all(connection)
+            connection.execute(schema.settings.insert().values(keep=KEEP))
+        for older in range(version or schema.VERSION, schema.VERSION):
+            schema.UPGRADES[older](connection)
+        connection.execute(schema.settings.update().values(version=schema.VERSION))
+
+
+def _sqlite(path: Path) -> sql.Engine:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        reason = os_reason(error)
+        raise HistoryError(
+            f"Could not make the folder of {one_line(str(path))}: {reason}."
+        ) from None
+    url = sql.URL.create("sqlite", database=str(path))
+    engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": _WAIT_SECONDS})
+
+    @sql.event.listens_for(engine, "connect")
+    def cascade_deletes(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    return engine
+
+
+def _postgres(text: str) -> tuple[str, sql.Engine]:
+    """Gives the URL without credentials too."""
+    try:
+        url = sql.make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or "@" in f"{url.host}{url.database}":
+        raise InvalidInput(
+            "The history's URL is not valid. Write it like postgresql://user@host:5432/database, "
+            "and percent-encode any / ? # or @ in a password."
+        )
+    shown = sql.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+    return str(shown), sql.create_engine(url, poolclass=sql.NullPool)

@@ -1,0 +1,162 @@
+"""What a history holds about a flow, as values, and how a new reading follows from the last."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from hashlib import blake2b
+from typing import NamedTuple
+
+from pydantic import AwareDatetime
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import PRESENT, Job, missing_job
+from bqflow_widget.flow.snapshot import Facts, Snapshot
+from bqflow_widget.flow.summary import FlowSummary
+from bqflow_widget.flow.timing.usual import stage_of
+
+# An event's time may be this machine's, and a reading's the broker's.
+_CLOCKS_AGREE = timedelta(seconds=0.25)
+
+
+class KeptFlow(FlowSummary):
+    """A flow in a history. `history.flow(kept)` opens this very run."""
+
+    run: str
+    """Names this run, where its job ids were used again or are on two brokers."""
+    broker: str
+    changed_at: AwareDatetime
+    on_broker: bool
+    vanished: bool
+    """It left the broker, and was not seen to finish."""
+    duration: timedelta | None
+
+
+class Sighting(NamedTuple):
+    """What the broker's events told of one job."""
+
+    added_at: datetime | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    error: str | None = None
+    """None unless it ended by failing."""
+
+
+class Entry(NamedTuple):
+    """A reading to store."""
+
+    id: int
+    analysis: Analysis
+    """Of a flow that has vanished, the last good reading."""
+    jobs: Mapping[str, Job]
+    """Its members, as far as possible as the broker now lists them."""
+    vanished_at: datetime | None = None
+
+    @property
+    def digest(self) -> int:
+        verdict = self.analysis.verdict
+        # Which healthy wait a running flow is in changes by the second, and is no news.
+        causes = sorted((each.cause, each.detail) for each in verdict.blockers if each.needs_person)
+        marks = sorted(map(mark_of, self.jobs.values()))
+        return hashed(marks, verdict.status, causes, self.vanished_at is None)
+
+
+def hashed(*parts: object) -> int:
+    """63 bits, the same in every process."""
+    return int.from_bytes(blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1
+
+
+def identity_of(job: Job) -> int:
+    """An id that is used again comes with another time of creation."""
+    return hashed(job.key, job.created_at and job.created_at.timestamp())
+
+
+def mark_of(job: Job) -> int:
+    """Changes with the job, but not with its progress or heartbeat."""
+    times = [at and at.timestamp() for at in (job.created_at, job.started_at, job.finished_at)]
+    links = job.parent, len(job.children), len(job.depends_on)
+    return hashed(job.key, job.state, job.attempts, job.succeeded, times, links)
+
+
+def pipeline_of(snapshot: Snapshot) -> int:
+    return hashed(snapshot.source.address, stage_of(snapshot.jobs[snapshot.root], snapshot.root))
+
+
+def new_id(snapshot: Snapshot) -> int:
+    return hashed(snapshot.source.address, identity_of(snapshot.jobs[snapshot.root]))
+
+
+def run_name(flow_id: int) -> str:
+    return f"run-{flow_id:016x}"
+
+
+def with_own_facts(snapshot: Snapshot) -> Snapshot:
+    """A scan gives every flow the facts of all."""
+    facts, jobs = snapshot.facts, snapshot.jobs
+    own = Facts.model_construct(
+        queues={j.queue: facts.queues[j.queue] for j in jobs.values() if j.queue in facts.queues},
+        jobs={key: facts.jobs[key] for key in jobs if key in facts.jobs},
+    )
+    return snapshot.model_copy(update={"facts": own, "start": snapshot.root})
+
+
+def continued(
+    earlier: Snapshot, current: Snapshot | None, seen: Mapping[str, Sighting], now: datetime
+) -> Snapshot | None:
+    """The reading, with what is known of the jobs that the broker has removed since `earlier`.
+
+    Gives None if a job that ends the flow has gone with no sign of how it ended.
+    """
+    read = current.jobs if current else {}
+    present = {key for key, job in read.items() if job.state in PRESENT}
+    jobs = dict(read)
+    for key, old in earlier.jobs.items():
+        left_its_parent = key not in read and old.parent in present
+        if key not in present and not left_its_parent:
+            jobs[key] = _remembered(old, read.get(key), _ended(old, seen.get(key), earlier))
+    ends = [jobs[job.key] for job in Graph(earlier).last_jobs if job.key in jobs]
+    if any(job.state == "missing" and not job.succeeded for job in ends):
+        return None
+    base = current or earlier.model_copy(update={"facts": Facts(), "logs": {}, "unsettled": ()})
+    is_still_top = earlier.root in jobs and jobs[earlier.root].parent not in jobs
+    root = earlier.root if is_still_top else base.root
+    changes = {"jobs": jobs, "root": root, "start": root, "captured_at": now}
+    if current is None or root != current.root:
+        notes = tuple(note for note in base.notes if note.code != "root-gone")
+        return base.model_copy(update=changes | {"notes": notes, "open_ended": False})
+    return base.model_copy(update=changes)
+
+
+def present_jobs(jobs: Iterable[Job]) -> dict[str, Job]:
+    return {job.key: job for job in jobs if job.state in PRESENT}
+
+
+def _remembered(old: Job, gone: Job | None, ended: Job | None) -> Job:
+    if gone and (gone.state == "unavailable" or gone.has_failed):
+        return gone
+    if old.succeeded:
+        return old
+    # A failed job that something still awaits is missing, and that is the verdict's business.
+    if ended and (ended.succeeded or gone is None):
+        return ended
+    shape = ("name", "queue", "parent", "children", "depends_on", "has_payloads")
+    known = {name: getattr(old, name) for name in shape}
+    return (gone or missing_job(old.key, old.id)).model_copy(update=known)
+
+
+def _ended(old: Job, seen: Sighting | None, earlier: Snapshot) -> Job | None:
+    """The job as its last event left it, unless the event was about a later job of that id."""
+    if seen is None or seen.ended_at is None or old.state not in PRESENT or old.state == "failed":
+        return None
+    if seen.added_at and seen.added_at > earlier.captured_at + _CLOCKS_AGREE:
+        return None
+    started_at = seen.started_at or old.started_at
+    return old.model_copy(
+        update={
+            "state": "completed" if seen.error is None else "failed",
+            "error": seen.error,
+            "attempts": old.attempts + (seen.error is not None),
+            "started_at": started_at and min(started_at, seen.ended_at),
+            "finished_at": seen.ended_at,
+            "timeline": (),
+        }
+    )

@@ -1,0 +1,98 @@
+"""Repeats the pass over a broker, and between passes records the flows that events announce."""
+
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from bqflow_widget.errors import AuthError, BqflowError, Cancelled
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.histories.capture import Capture
+from bqflow_widget.histories.event_log import EventLog
+from bqflow_widget.histories.queries import Queries
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.listener import FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS
+
+_TICK_SECONDS = 0.05
+_NEW_JOBS_AT_ONCE = 200
+# The monitor leaves half of the request budget unused, after a first burst.
+_SHARE_OF_BUDGET = 0.5
+_BURST_SECONDS = 5.0
+
+
+class Pass(NamedTuple):
+    changed: int = 0
+    """Flows with a new version, since the last pass."""
+    missed: int = 0
+    """Jobs that came and went unread, since the last pass."""
+    notes: tuple[Finding, ...] = ()
+    error: BqflowError | None = None
+    """Why the pass could not be made."""
+
+
+class Monitor:
+    def __init__(
+        self, queries: Queries, backend: Backend, task: Task, *, payloads: bool, limit: int
+    ) -> None:
+        self._queries, self._backend, self._task = queries, backend, task
+        self._payloads, self._limit = payloads, limit
+        self._events = EventLog(backend)
+        self._changed: set[int] = set()
+        self._spent, self._paid_until = backend.budget_spent, 0.0
+
+    def passes(self, every: float) -> Generator[Pass, None, None]:
+        """Until the task is cancelled. Only credentials that never worked end it with an error."""
+        retry, has_worked = FIRST_RETRY_SECONDS, False
+        with closing(self._events), suppress(Cancelled):
+            while True:
+                started = time.monotonic()
+                result = self._pass()
+                if isinstance(result.error, AuthError) and not has_worked:
+                    raise result.error
+                yield result
+                if result.error:
+                    self._task.sleep(min(retry, every))
+                    retry = min(2 * retry, LONGEST_RETRY_SECONDS)
+                else:
+                    retry, has_worked = FIRST_RETRY_SECONDS, True
+                    # A slow pass is followed by a rest as long, to spare the broker.
+                    self._follow_until(max(started + every, 2 * time.monotonic() - started))
+
+    def _pass(self) -> Pass:
+        try:
+            self._task.sleep(self._owed())
+            changed, notes = self._capture().everything(self._limit)
+        except Cancelled:
+            raise
+        except BqflowError as error:
+            return Pass(error=error)
+        result = Pass(len({*changed, *self._changed}), self._events.missed, tuple(notes))
+        self._changed.clear()
+        self._events.turn_over()
+        return result
+
+    def _follow_until(self, end: float) -> None:
+        while (left := end - time.monotonic()) > 0:
+            self._task.sleep(min(left, _TICK_SECONDS))
+            if self._owed() > 0 or not (keys := self._events.take_added(_NEW_JOBS_AT_ONCE)):
+                continue
+            try:
+                changed, gone = self._capture().new_flows(keys)
+            except Cancelled:
+                raise
+            except BqflowError:
+                return  # The pass will say what is wrong.
+            self._changed.update(changed)
+            self._events.missed += len(gone)
+
+    def _capture(self) -> Capture:
+        parts = self._queries, self._backend, self._task
+        return Capture(*parts, payloads=self._payloads, events=self._events)
+
+    def _owed(self) -> float:
+        """The seconds to wait before the next request."""
+        now, spent = time.monotonic(), self._backend.budget_spent
+        self._paid_until = max(self._paid_until, now) + (spent - self._spent) / _SHARE_OF_BUDGET
+        self._spent = spent
+        return self._paid_until - now - _BURST_SECONDS / _SHARE_OF_BUDGET

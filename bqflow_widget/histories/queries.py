@@ -1,0 +1,187 @@
+"""Every question that is put to a history."""
+
+import json
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import sqlalchemy as sql
+
+from bqflow_widget.errors import InvalidInput, JobNotFound
+from bqflow_widget.export.snapshot_format import BadSnapshot, from_document
+from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, Usual
+from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
+from bqflow_widget.flow.verdict.values import Status
+from bqflow_widget.flow.wording import listed, one_line
+from bqflow_widget.histories.database import Database
+from bqflow_widget.histories.entries import KeptFlow, hashed, new_id, pipeline_of, run_name
+from bqflow_widget.histories.schema import brokers, flows, members, settings, stages, versions
+from bqflow_widget.histories.writing import batches
+
+_RUN = re.compile("run-([0-7][0-9a-f]{15})")
+
+
+class Version(NamedTuple):
+    at: datetime
+    status: Status
+    vanished: bool
+
+
+class Queries:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def retention(self) -> timedelta:
+        keep: timedelta = self._rows(sql.select(settings.c.keep))[0].keep
+        return keep
+
+    def passes(self) -> dict[str, tuple[datetime, list[Finding]]]:
+        """By broker, the time of the last pass and what it may have missed."""
+        rows = self._rows(sql.select(brokers))
+        return {r.address: (r.passed_at, [Finding(**note) for note in r.notes]) for r in rows}
+
+    def flows(self, address: str | None = None) -> list[KeptFlow]:
+        query = sql.select(flows)
+        return self._kept(query.where(flows.c.broker == address) if address else query)
+
+    def flows_by_id(self, ids: Iterable[int]) -> list[KeptFlow]:
+        queries = (sql.select(flows).where(flows.c.id.in_(batch)) for batch in batches(ids))
+        return [flow for query in queries for flow in self._kept(query)]
+
+    def unfinished(self, address: str) -> list[KeptFlow]:
+        """Those that are still on the broker."""
+        query = sql.select(flows).where(*_on(address), flows.c.status != "done")
+        return self._kept(query.order_by(flows.c.created_at))
+
+    def count_done(self, address: str) -> int:
+        query = sql.select(sql.func.count()).where(*_on(address), flows.c.status == "done")
+        return int(self._rows(query)[0][0])
+
+    def locate(
+        self, job_id: str, queue: str | None, address: str | None, at: datetime | None
+    ) -> tuple[int, str | None]:
+        """The latest flow with that job, and the job's key. A run's name gives no key."""
+        if (run := _RUN.fullmatch(job_id)) and self.flows_by_id([int(run[1], 16)]):
+            return int(run[1], 16), None
+        named = (members.c.by_key == hashed(job_id)) | (members.c.by_id == hashed(job_id))
+        query = sql.select(*members.c["flow", "key", "queue"], flows.c.broker).join(flows)
+        if at:
+            query = query.where(
+                sql.exists().where(versions.c.flow == flows.c.id, versions.c.at <= at)
+            )
+        rows = self._rows(query.where(named).order_by(flows.c.created_at.desc()))
+        rows = [r for r in rows if queue in (None, r.queue) and address in (None, r.broker)]
+        shown = repr(one_line(job_id, 80))
+        if not rows:
+            raise JobNotFound(
+                f"The history has no job {shown}{' at that time' if at else ''}. "
+                "history.flows() lists what it has."
+            )
+        for field in ("broker", "queue"):
+            if len(places := sorted({one_line(getattr(row, field)) for row in rows} - {""})) > 1:
+                raise InvalidInput(
+                    f"The history has a job {shown} in more than one {field}: "
+                    f"{listed(places)}. Choose one with {field}=."
+                )
+        return rows[0].flow, rows[0].key
+
+    def versions(self, flow: int) -> list[Version]:
+        query = sql.select(*versions.c["at", "status", "vanished"]).where(versions.c.flow == flow)
+        return [Version(*row) for row in self._rows(query.order_by(versions.c.at))]
+
+    def snapshots(self, flow: int, at: datetime | None = None) -> list[Snapshot]:
+        """All versions, oldest first, or the one of exactly that time."""
+        query = sql.select(versions.c.snapshot).where(versions.c.flow == flow)
+        query = query.where(versions.c.at == at) if at else query.order_by(versions.c.at)
+        return [self._unpacked(row.snapshot) for row in self._rows(query)]
+
+    def last_seen(self, ids: Collection[int]) -> dict[int, Snapshot]:
+        other = versions.alias()
+        newest = sql.select(sql.func.max(other.c.at))
+        newest = newest.where(other.c.flow == versions.c.flow, ~other.c.vanished)
+        query = sql.select(versions).where(versions.c.at == newest.scalar_subquery())
+        return {
+            row.flow: self._unpacked(row.snapshot)
+            for batch in batches(ids)
+            for row in self._rows(query.where(versions.c.flow.in_(batch)))
+        }
+
+    def runs_around(self, snapshot: Snapshot, most: int) -> list[KeptFlow]:
+        """The runs of this flow that are nearest to it in time, oldest first."""
+        alike, created = flows.c.pipeline == pipeline_of(snapshot), flows.c.created_at
+        query, start = sql.select(flows).where(alike), _created_at(snapshot)
+        later = self._kept(query.where(created > start).order_by(created).limit(most // 2))
+        query = query.where(created <= start).order_by(created.desc()).limit(most - len(later))
+        return [*reversed(self._kept(query)), *later]
+
+    def earlier_runs(self, snapshot: Snapshot) -> tuple[EarlierRun, ...]:
+        """The latest runs that began before this one and completed."""
+        runs = sql.select(flows.c.id).where(
+            flows.c.pipeline == pipeline_of(snapshot),
+            flows.c.status == "done",
+            flows.c.id != new_id(snapshot),
+            flows.c.created_at < _created_at(snapshot),
+        )
+        runs = runs.order_by(flows.c.created_at.desc()).limit(RUNS_COMPARED)
+        found: defaultdict[int, list[StageTimes]] = defaultdict(list)
+        query = sql.select(stages).where(stages.c.flow.in_(runs)).order_by(stages.c.flow)
+        for row in self._rows(query):
+            fields = row._asdict()
+            found[fields.pop("flow")].append(StageTimes(**fields))
+        return tuple(EarlierRun(stages=tuple(own)) for own in found.values())
+
+    def usual(self, address: str, stage: StageKey) -> Usual | None:
+        """Of such jobs in the latest completed flows, whichever flow they were part of."""
+        query = sql.select(*stages.c["jobs", "running"]).join(flows)
+        query = query.where(stages.c.queue == stage[0], stages.c.name == stage[1])
+        query = query.where(flows.c.broker == address).order_by(flows.c.created_at.desc())
+        if not (rows := self._rows(query.limit(5 * RUNS_COMPARED))):
+            return None
+        return Usual(jobs=sum(row.jobs for row in rows), slowest=max(row.running for row in rows))
+
+    def _rows(self, query: sql.Executable) -> list[Any]:
+        with self.database.reading() as connection:
+            return list(connection.execute(query))
+
+    def _kept(self, query: sql.Executable) -> list[KeptFlow]:
+        now = datetime.now(UTC)
+        return [_kept_flow(row, now) for row in self._rows(query)]
+
+    def _unpacked(self, content: bytes) -> Snapshot:
+        try:
+            return from_document(json.loads(zlib.decompress(content)))
+        except (BadSnapshot, ValueError, zlib.error) as error:
+            raise self.database.error(f"one of its flows cannot be read, as {error}") from None
+
+
+def id_of(flow: KeptFlow) -> int:
+    return int(flow.run.removeprefix("run-"), 16)
+
+
+def _on(address: str) -> tuple[sql.ColumnElement[bool], ...]:
+    return flows.c.broker == address, flows.c.left_at.is_(None), ~flows.c.vanished
+
+
+def _created_at(snapshot: Snapshot) -> datetime:
+    return snapshot.jobs[snapshot.root].created_at or snapshot.captured_at
+
+
+def _kept_flow(row: Any, now: datetime) -> KeptFlow:
+    fields = row.summary | {
+        "run": run_name(row.id),
+        "broker": row.broker,
+        "changed_at": row.changed_at,
+        "on_broker": not (row.left_at or row.vanished),
+        "vanished": row.vanished,
+        "duration": row.duration,
+        "age": max(now - row.created_at, timedelta()),
+        "time_left": None,
+    }
+    if row.vanished and row.status == "running":
+        fields |= {"status": "unknown", "cause": None, "detail": ""}
+    if fields["on_broker"] and fields["expires_at"]:
+        fields["time_left"] = max(datetime.fromisoformat(fields["expires_at"]) - now, timedelta())
+    return KeptFlow(**fields)

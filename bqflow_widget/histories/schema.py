@@ -1,0 +1,138 @@
+"""The tables of a history, and the steps from each older version of them.
+
+Flows themselves are snapshot documents, which have their own version and upgrades.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sql
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Table
+
+VERSION = 1
+UPGRADES: dict[int, Callable[[sql.Connection], object]] = {}
+"""By the version that each starts from. They run in one transaction."""
+
+_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+class Length(sql.TypeDecorator[timedelta]):
+    """Microseconds."""
+
+    impl, cache_ok = BigInteger, True
+
+    def process_bind_param(self, value: timedelta | None, _: sql.Dialect) -> int | None:
+        return None if value is None else value // _TICK
+
+    def process_result_value(self, value: int | None, _: sql.Dialect) -> timedelta | None:
+        return None if value is None else value * _TICK
+
+
+class Time(sql.TypeDecorator[datetime]):
+    """Microseconds since 1970, as SQLite has no type that keeps a time zone."""
+
+    impl, cache_ok = BigInteger, True
+
+    def process_bind_param(self, value: datetime | None, _: sql.Dialect) -> int | None:
+        return None if value is None else (value - _EPOCH) // _TICK
+
+    def process_result_value(self, value: int | None, _: sql.Dialect) -> datetime | None:
+        return None if value is None else _EPOCH + value * _TICK
+
+
+class Text(sql.TypeDecorator[str]):
+    """Escaped, since job text may hold a NUL or half a surrogate pair, which databases refuse."""
+
+    impl, cache_ok = sql.Text, True
+
+    def process_bind_param(self, value: str | None, _: sql.Dialect) -> str | None:
+        return value and value.encode("unicode_escape").decode()
+
+    def process_result_value(self, value: str | None, _: sql.Dialect) -> str | None:
+        return value and value.encode().decode("unicode_escape")
+
+
+def _part_of_a_flow(*, key: bool = True) -> Column[int]:
+    flow = sql.ForeignKey(flows.c.id, ondelete="CASCADE")
+    return Column("flow", flow, primary_key=key, index=not key)
+
+
+metadata = sql.MetaData()
+settings = Table("bqflow_history", metadata, Column("version", Integer), Column("keep", Length))
+brokers = Table(
+    "bqflow_brokers",
+    metadata,
+    Column("address", Text, primary_key=True),
+    Column("passed_at", Time),
+    Column("notes", sql.JSON),  # What the last pass may have missed.
+)
+flows = Table(
+    "bqflow_flows",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("broker", Text),
+    Column("pipeline", BigInteger),  # Shared by the runs of one flow on one broker.
+    Column("created_at", Time),
+    Column("changed_at", Time),
+    Column("left_at", Time),  # When a pass first found none of its jobs.
+    Column("digest", BigInteger),
+    Column("status", Text),
+    Column("vanished", Boolean),
+    Column("situation", BigInteger),  # Shared by flows that wait on the same queues for one cause.
+    Column("duration", Length),
+    Column("summary", sql.JSON),
+    sql.Index("bqflow_flows_listed", "broker", "left_at"),
+    sql.Index("bqflow_flows_runs", "pipeline", "created_at"),
+)
+versions = Table(
+    "bqflow_versions",
+    metadata,
+    _part_of_a_flow(key=False),
+    Column("at", Time, index=True),
+    Column("status", Text),
+    Column("vanished", Boolean),
+    Column("snapshot", LargeBinary),
+)
+members = Table(
+    "bqflow_members",
+    metadata,
+    _part_of_a_flow(),
+    Column("key", Text),
+    Column("queue", Text),
+    # Hashes, since an id may be longer than an index allows.
+    Column("by_key", BigInteger, primary_key=True, index=True),
+    Column("by_id", BigInteger, index=True),
+    Column("identity", BigInteger),
+    Column("mark", BigInteger),  # Null once the job has left the flow.
+    Column("awaited", Boolean),
+)
+stages = Table(
+    "bqflow_stages",
+    metadata,
+    _part_of_a_flow(key=False),
+    Column("queue", Text),
+    Column("name", Text),
+    Column("jobs", Integer),
+    Column("waiting", Length),
+    Column("running", Length),
+    Column("typical", Length),
+    sql.Index("bqflow_stages_alike", "queue", "name"),
+)
+alarms = Table(
+    "bqflow_alarms",
+    metadata,
+    Column("channel", BigInteger, primary_key=True),
+    Column("reason", BigInteger, primary_key=True),
+    Column("title", Text),
+    Column("flows", sql.JSON),
+)
+outbox = Table(
+    "bqflow_outbox",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("channel", BigInteger),
+    Column("kind", Text),
+    Column("title", Text),
+    Column("body", Text),
+    Column("due_at", Time),
+)

@@ -1,0 +1,204 @@
+"""Every change to a history's flows, and what a pass must know before it makes them."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sql
+
+from bqflow_widget.export.snapshot_format import to_lines
+from bqflow_widget.flow.job import PENDING, PRESENT, Job
+from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.summary import summary_of
+from bqflow_widget.flow.timing.usual import duration_of, stage_times
+from bqflow_widget.histories.database import Database
+from bqflow_widget.histories.entries import Entry, hashed, identity_of, mark_of, pipeline_of
+from bqflow_widget.histories.schema import (
+    brokers,
+    flows,
+    members,
+    outbox,
+    settings,
+    stages,
+    versions,
+)
+from bqflow_widget.reading.reload import vanished
+
+T = TypeVar("T")
+Rows = defaultdict[sql.Table, list[dict[str, Any]]]
+
+_BATCH = 500
+_MOST_STAGES = 200
+
+
+class Listed(NamedTuple):
+    """A flow of which the last pass found some job on the broker."""
+
+    settled: bool
+    """Done or vanished, so that the loss of a job is no news."""
+    situation: int | None
+    marks: dict[str, int]
+    awaited: list[str]
+    """The keys of the jobs that were there and had not completed."""
+
+
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    """A statement takes only so many values."""
+    whole = list(items)
+    return (whole[start : start + _BATCH] for start in range(0, len(whole), _BATCH))
+
+
+def listed_flows(database: Database, address: str) -> dict[int, Listed]:
+    """Oldest first."""
+    wanted = (flows.c.broker == address, flows.c.left_at.is_(None))
+    heads = sql.select(*flows.c["id", "status", "vanished", "situation"]).where(*wanted)
+    parts = sql.select(*members.c["flow", "key", "mark", "awaited"]).join(flows).where(*wanted)
+    with database.reading() as connection:
+        found = {
+            flow: Listed(gone or status == "done", None if gone else situation, {}, [])
+            for flow, status, gone, situation in connection.execute(
+                heads.order_by(flows.c.created_at)
+            )
+        }
+        for flow, key, mark, awaited in connection.execute(parts).all():
+            if mark is not None and (own := found.get(flow)):
+                own.marks[key] = mark
+                if awaited:
+                    own.awaited.append(key)
+    return found
+
+
+def flows_holding(database: Database, address: str, jobs: Iterable[Job]) -> dict[str, set[int]]:
+    """By key, the flows that have held these very jobs."""
+    found: defaultdict[str, set[int]] = defaultdict(set)
+    query = sql.select(*members.c["key", "identity", "flow"], flows.c.broker).join(flows)
+    with database.reading() as connection:
+        for batch in batches(jobs):
+            identities = set(map(identity_of, batch))
+            keys = members.c.by_key.in_([hashed(job.key) for job in batch])
+            for row in connection.execute(query.where(keys, members.c.mark.is_not(None))):
+                if row.identity in identities and row.broker == address:
+                    found[row.key].add(row.flow)
+    return found
+
+
+def store(database: Database, entries: Iterable[Entry], read_from: datetime) -> list[int]:
+    """Gives the flows that have a new version. Each batch is a transaction, so none is long."""
+    changed = []
+    for batch in batches(entries):
+        ours = flows.c.id.in_([entry.id for entry in batch])
+        query = sql.select(*flows.c["id", "digest", "changed_at", "vanished", "left_at"]).where(
+            ours
+        )
+        with database.writing() as connection:
+            known = {row.id: row for row in connection.execute(query)}
+            rows: Rows = defaultdict(list)
+            for entry in batch:
+                old, digest = known.get(entry.id), entry.digest
+                # What another monitor stored while we read may be the newer reading.
+                if old is None or (old.digest != digest and old.changed_at <= read_from):
+                    _add_rows(rows, entry, digest, was_gone=bool(old and old.vanished))
+            _write(connection, rows, known.keys())
+            if back := [flow for flow, row in known.items() if row.left_at]:
+                connection.execute(flows.update().where(flows.c.id.in_(back)).values(left_at=None))
+        changed += [row["flow"] for row in rows[versions]]
+    return changed
+
+
+def end_pass(
+    database: Database, address: str, now: datetime, left: Iterable[int], notes: Sequence[Finding]
+) -> None:
+    """Also deletes what is past the retention."""
+    with database.writing() as connection:
+        for batch in batches(left):
+            connection.execute(flows.update().where(flows.c.id.in_(batch)).values(left_at=now))
+        connection.execute(brokers.delete().where(brokers.c.address == address))
+        told = [note.model_dump(mode="json") for note in notes]
+        connection.execute(brokers.insert().values(address=address, passed_at=now, notes=told))
+        _expire(connection, now - connection.execute(sql.select(settings.c.keep)).scalar_one())
+
+
+def set_retention(database: Database, keep: timedelta) -> None:
+    with database.writing() as connection:
+        connection.execute(settings.update().values(keep=keep))
+
+
+def _expire(connection: sql.Connection, before: datetime) -> None:
+    forgotten = brokers.c.passed_at < before
+    unwatched = flows.c.broker.in_(sql.select(brokers.c.address).where(forgotten))
+    connection.execute(flows.delete().where((flows.c.left_at < before) | unwatched))
+    connection.execute(brokers.delete().where(forgotten))
+    newer = versions.alias()
+    replaced = sql.exists().where(
+        newer.c.flow == versions.c.flow, newer.c.at > versions.c.at, ~newer.c.vanished
+    )
+    connection.execute(versions.delete().where(versions.c.at < before, replaced))
+    connection.execute(outbox.delete().where(outbox.c.due_at < before))
+
+
+def _write(connection: sql.Connection, rows: Rows, known: Collection[int]) -> None:
+    heads = rows.pop(flows, [])
+    if again := [{"flow": row.pop("id"), **row} for row in heads if row["id"] in known]:
+        connection.execute(flows.update().where(flows.c.id == sql.bindparam("flow")), again)
+        ids = [row["flow"] for row in again]
+        connection.execute(stages.delete().where(stages.c.flow.in_(ids)))
+        # A job that has left its flow keeps its row, with no mark, so that its id still finds it.
+        connection.execute(members.update().where(members.c.flow.in_(ids)).values(mark=None))
+        same = [members.c[name] == sql.bindparam(name) for name in ("flow", "by_key")]
+        replaced = [row for row in rows[members] if row["flow"] in known]
+        connection.execute(members.delete().where(*same), replaced)
+    for table, new in {flows: [row for row in heads if "id" in row], **rows}.items():
+        if new:
+            connection.execute(table.insert(), new)
+
+
+def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
+    analysis, gone = entry.analysis, entry.vanished_at is not None
+    snapshot, summary = analysis.snapshot, summary_of(analysis)
+    at, jobs = entry.vanished_at or snapshot.captured_at, snapshot.jobs.values()
+    waits = any(job.state in PENDING for job in jobs)
+    queues = sorted({(job.queue, job.state) for job in jobs if not job.succeeded})
+    rows[flows].append(
+        {
+            "id": entry.id,
+            "broker": snapshot.source.address,
+            "pipeline": pipeline_of(snapshot),
+            "created_at": summary.created_at or at,
+            "changed_at": at,
+            "digest": digest,
+            "status": summary.status,
+            "vanished": gone,
+            "situation": hashed(summary.status, summary.cause, queues)
+            if waits or summary.status == "unknown"
+            else None,
+            "duration": duration_of(snapshot),
+            "summary": summary.model_dump(mode="json", exclude={"age", "time_left"}),
+        }
+    )
+    if not (gone and was_gone):
+        content = _packed(vanished(snapshot, at) if gone else snapshot)
+        version = {"at": at, "status": summary.status, "vanished": gone, "snapshot": content}
+        rows[versions].append({"flow": entry.id, **version})
+    rows[members] += [_member(entry.id, job) for job in entry.jobs.values()]
+    if summary.status == "done":
+        longest = sorted(stage_times(analysis.graph), key=lambda stage: -stage.running)
+        rows[stages] += [{"flow": entry.id, **vars(stage)} for stage in longest[:_MOST_STAGES]]
+
+
+def _member(flow: int, job: Job) -> dict[str, Any]:
+    return {
+        "flow": flow,
+        "key": job.key,
+        "queue": job.queue,
+        "by_key": hashed(job.key),
+        "by_id": hashed(job.id),
+        "identity": identity_of(job),
+        "mark": mark_of(job),
+        "awaited": job.state in PRESENT and not job.succeeded,
+    }
+
+
+def _packed(snapshot: Snapshot) -> bytes:
+    return zlib.compress("".join(to_lines(snapshot)).encode())

@@ -1,0 +1,192 @@
+"""`bqflow monitor`, its alarms and its metrics."""
+
+import signal
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import bqflow_widget as bq
+from bqflow_widget.api.history import queries_of
+from bqflow_widget.cli import main
+from bqflow_widget.demo.process import free_ports
+from bqflow_widget.histories.monitor import Monitor
+from bqflow_widget.protocols.task import Task
+from tests.support.bunqueue import driven_bunqueue, eventually, node
+from tests.support.commands import BQFLOW, launched
+
+
+@contextmanager
+def monitoring(history, broker, every):
+    """Gives the passes so far, once there is one."""
+    stop, passes = threading.Event(), []
+    monitor = Monitor(
+        queries_of(history), broker._backend, Task(cancel=stop), payloads=False, limit=50_000
+    )
+    thread = threading.Thread(target=lambda: [passes.append(p) for p in monitor.passes(every)])
+    thread.start()
+    try:
+        yield eventually(lambda: passes)
+    finally:
+        stop.set()
+        thread.join()
+
+
+def once(app, location, *options):
+    words = ["monitor", app.broker.address, "--history", location, "--once", *options]
+    result = CliRunner().invoke(main, words, catch_exceptions=False)
+    assert "s3cret" not in result.output
+    assert "t0ken" not in result.output
+    return result
+
+
+def test_a_new_flow_is_recorded_between_passes(app, history):
+    app.driver.fill("q", 1)
+    with monitoring(history, app.broker, every=600) as passes:
+        app.add(app.order(1))
+        assert eventually(history.flows)[0].name == "order"
+    assert len(passes) == 1
+
+
+def test_events_show_how_a_flow_that_leaves_no_trace_ended(app, history):
+    app.add(app.order(1, removeOnComplete=True))
+    with monitoring(history, app.broker, every=0.1):
+        app.finish("pay")
+        app.finish()
+        (done,) = eventually(lambda: history.flows("done"))
+    assert not done.vanished
+    assert history.flow("order-1").root.duration is not None
+
+
+def test_it_says_what_came_and_went_unread(app, history):
+    app.driver.fill("other", 1)
+    app.add(app.order(0))
+    app.finish("pay")
+    app.finish()
+    stop = threading.Event()
+    monitor = Monitor(
+        queries_of(history), app.broker._backend, Task(cancel=stop), payloads=False, limit=100
+    )
+    passes = monitor.passes(0.1)
+    next(passes)
+    app.add(app.order(1, removeOnComplete=True))
+    app.finish("pay")
+    app.finish()
+    result = eventually(lambda: (found := next(passes)).missed and found)
+    passes.close()
+    assert "missed" in [note.code for note in result.notes]
+    assert "came and went" in repr(history.flows())
+
+
+def test_it_rides_out_a_restart_of_the_broker(history):
+    ports = free_ports(2)
+    with bq.connect(f"http://127.0.0.1:{ports[0]}") as broker:
+        with driven_bunqueue(ports=ports) as driver:
+            driver.push(node("P", node("A")))
+            history.capture(broker)
+            running = monitoring(history, broker, every=0.1)
+            passes = running.__enter__()
+        try:
+            eventually(lambda: passes[-1].error)
+            assert not history.flows()[0].vanished
+            with driven_bunqueue(ports=ports) as driver:
+                driver.push(node("Q", node("B")))
+                both = {("P", True), ("Q", False)}
+                eventually(lambda: {(f.root, f.vanished) for f in history.flows()} == both)
+        finally:
+            running.__exit__(None, None, None)
+    assert "no-events" in [note.code for each in passes for note in each.notes]
+
+
+@pytest.mark.parametrize(
+    ("app", "location"), [("on_bunqueue", "sqlite"), ("on_bull", "postgres")], indirect=True
+)
+def test_many_flows_are_one_message_that_is_not_repeated_and_then_clears(app, location, receiver):
+    app.stuck_orders(range(1000, 1300))
+    for _ in range(2):
+        assert once(app, location, "--notify", receiver.url).exit_code == 0
+    (alarm,) = receiver.messages
+    assert alarm["title"].startswith("300 flows stuck · failed: card declined for order")
+    assert "STUCK" in alarm["message"]
+    opened = []
+    line = alarm["message"].splitlines()[-1].replace("bq.explore", "explore")
+    exec(line, {"explore": lambda history, run: opened.append(history.flow(run))})
+    assert opened[0].why().headline in alarm["message"]
+
+    app.stuck_orders([1300])
+    once(app, location, "--notify", receiver.url)
+    app.wipe("q", "pay")
+    once(app, location, "--notify", receiver.url)
+    _, cleared = receiver.messages
+    assert (cleared["type"], cleared["title"]) == ("success", f"Cleared: {alarm['title']}")
+    assert "301 vanished unfinished" in cleared["message"]
+
+
+def test_a_failed_delivery_is_tried_again_even_after_it_has_cleared(on_bull, history, receiver):
+    on_bull.add(on_bull.order(1))
+    on_bull.drain("pay", {"charge-1": "<!channel> @everyone"})
+    receiver.status = 503
+    assert "will be tried again" in once(on_bull, history.location, "--notify", receiver.url).output
+    on_bull.retry("charge-1", "pay")
+    on_bull.finish("pay")
+    on_bull.finish()
+    receiver.status = 200
+    once(on_bull, history.location, "--notify", receiver.url)
+    alarm, cleared = receiver.messages
+    assert receiver.refused == [alarm]
+    assert "<!channel>" not in str(alarm)
+    assert "@everyone" not in str(alarm)
+    assert "1 done" in cleared["message"]
+    assert b"s3cret" not in Path(history.location).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--notify", "nosuch://s3cret"], "not one that Apprise knows"),
+        (["--metrics", "70000"], "write a port"),
+        (["--every", "0"], "--every must be"),
+        (["--keep", "soon"], "a number and a unit"),
+    ],
+)
+def test_bad_options_are_refused(on_bull, history, options, words):
+    result = once(on_bull, history.location, *options)
+    assert (result.exit_code, words in result.output) == (2, True)
+
+
+def test_the_command_serves_metrics_survives_a_kill_and_ends_on_sigterm(on_bull, history, tmp_path):
+    on_bull.stuck_orders(range(3))
+    (port,) = free_ports(1)
+    command = [BQFLOW, "monitor", on_bull.broker.address, "--history", history.location]
+    command += ["--every", "0.05", "--metrics", str(port)]
+    with launched(command, tmp_path) as first:
+        first.says("3 flows changed")
+    on_bull.stuck_orders([3])
+    with launched(command, tmp_path) as second:
+        second.says("1 flow changed")
+        stuck = 'bqflow_flows{cause="failed",status="stuck"} 4.0'
+        eventually(lambda: stuck in httpx.get(f"http://127.0.0.1:{port}/metrics").text)
+        sockets = psutil.Process(second.process.pid).net_connections()
+        assert [one.laddr for one in sockets if one.status == "LISTEN"] == [("127.0.0.1", port)]
+        second.process.send_signal(signal.SIGTERM)
+        assert second.process.wait(60) == 0
+        assert second.output.endswith("Stopped.\n")
+    assert [len(history.versions(flow)) for flow in history.flows()] == [1] * 4
+
+
+def test_other_commands_answer_from_the_history(app, history):
+    def bqflow(*words):
+        result = CliRunner().invoke(main, [*words, "--history", history.location])
+        assert (result.exit_code, "card declined" in result.output) == (4, True)
+        return result.output
+
+    app.stuck_orders([1])
+    history.capture(app.broker)
+    app.wipe("q", "pay")
+    assert "from the history" in bqflow("why", app.broker.address, "charge-1")
+    assert "from the history" not in bqflow("why", "charge-1")
+    assert "order-1" in bqflow("flows")
