@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from contextlib import ExitStack
+from itertools import pairwise
 
 import nbformat
 import pytest
@@ -61,9 +62,21 @@ def test_the_command_line_examples_run(page, tmp_path, unchanging_demo):
         assert run.stdout
 
 
+def anchors(page):
+    """As GitHub makes them from headings."""
+    titles = [text.content for tag, text in pairwise(tokens(page)) if tag.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def leads_somewhere(page, target):
+    path, _, anchor = target.partition("#")
+    file = page.parent / path if path else page
+    return file.exists() and (not anchor or anchor in anchors(file))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_within_the_project_lead_somewhere(page):
     inline = [child for each in tokens(page) for child in each.children or []]
-    targets = [child.attrs.get("href") or child.attrs.get("src") or "" for child in inline]
-    paths = {target.partition("#")[0] for target in targets if "://" not in target}
-    assert [path for path in paths if not (page.parent / path).exists()] == []
+    targets = {child.attrs.get("href") or child.attrs.get("src") or "" for child in inline}
+    own = {target for target in targets if "://" not in target}
+    assert {target for target in own if not leads_somewhere(page, target)} == set()
