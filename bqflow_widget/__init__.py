@@ -9,6 +9,7 @@ from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bunqueue import BunqueueBroker
+from bqflow_widget.api.checkup import Checkup
 from bqflow_widget.api.comparison import Comparison
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.diff import FlowDiff
@@ -53,6 +54,7 @@ from bqflow_widget.flow.timing.critical_path import Step
 from bqflow_widget.flow.timing.usual import Stage
 from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Eta, Remedy, Verdict
 from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Progress
 from bqflow_widget.reading.tree import FlowNode, FlowTree
@@ -72,6 +74,8 @@ __all__ = [
     "BrokerUnavailable",
     "BunqueueBroker",
     "Cancelled",
+    "Check",
+    "Checkup",
     "Comparison",
     "ConfirmationRequired",
     "Coverage",

@@ -10,6 +10,7 @@ from bqflow_widget.actions.guard import Guard
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
+from bqflow_widget.api.checkup import Checkup, examine
 from bqflow_widget.api.creating import CreatingBroker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
@@ -67,6 +68,13 @@ class Broker(ReadingBroker, CreatingBroker):
     def never_offered(self) -> tuple[NeverOffered, ...]:
         """The broker's methods that are left out on purpose, each with the reason."""
         return (*NEVER_OFFERED, *self._operator.writer.write_rules.never_offered)
+
+    def doctor(self, *, cancel: threading.Event | None = None) -> Checkup:
+        """What this connection can and cannot see or do, and which settings lose jobs.
+
+        It changes nothing. A broker that cannot be reached is a result, not an exception.
+        """
+        return examine(self._backend, Task(cancel=cancel))
 
     def job(self, key: str | int | Job, queue: str | None = None) -> JobHandle:
         """The Job methods of one job, which is read now.

@@ -6,6 +6,7 @@ import sys
 import click
 
 from bqflow_widget.cli.demo import demo
+from bqflow_widget.cli.doctor import doctor
 from bqflow_widget.cli.find import find
 from bqflow_widget.cli.flows import flows
 from bqflow_widget.cli.monitor import monitor
@@ -16,7 +17,7 @@ from bqflow_widget.cli.why import wait, why
 
 @click.group(
     "bqflow",
-    commands=[why, show, wait, flows, find, save, report, diff, monitor, demo],
+    commands=[why, show, wait, flows, find, save, report, diff, monitor, doctor, demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="""\b
 Examples:

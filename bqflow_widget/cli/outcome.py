@@ -14,7 +14,8 @@ from bqflow_widget.flow.wording import printable
 EXIT_CODES: dict[Status, int] = {"done": 0, "running": 3, "stuck": 4, "failed": 5, "unknown": 6}
 DIFFERENT = 7
 NO_MATCH = 8
-_ERROR = 2
+AT_RISK = 9
+ERROR = 2
 _INTERRUPTED = 130
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -31,6 +32,6 @@ class Command(click.Command):
             click.echo(f"Error: {printable(message)}", err=True)
             if ctx.params.get("as_json"):
                 print_json({"error": {"type": type(error).__name__, "message": message}})
-            sys.exit(_ERROR)
+            sys.exit(ERROR)
         except KeyboardInterrupt:
             sys.exit(_INTERRUPTED)

@@ -1,6 +1,6 @@
 """What a broker must provide for its flows to be loaded, listed and watched."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Source
 from bqflow_widget.flow.wording import listed, one_line
+from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.task import Task
 
 
@@ -127,5 +128,8 @@ class Backend(Protocol):
 
     def events(self, queues: Collection[str]) -> EventStream:
         """Subscribes before it returns. Events of other queues may come too."""
+
+    def checks(self, task: Task) -> Iterable[Check]:
+        """For `doctor`. It changes nothing. An error that it raises becomes the last check."""
 
     def close(self) -> None: ...

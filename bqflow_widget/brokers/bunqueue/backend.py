@@ -1,8 +1,9 @@
 """A connection to one Bunqueue broker."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 
+from bqflow_widget.brokers.bunqueue.checks import BunqueueChecks
 from bqflow_widget.brokers.bunqueue.events import BunqueueEvents
 from bqflow_widget.brokers.bunqueue.facts import ACTIVE_LIFETIME
 from bqflow_widget.brokers.bunqueue.http import Http
@@ -11,6 +12,7 @@ from bqflow_widget.brokers.bunqueue.reader import BunqueueReader
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.settings import Settings, Storage
 from bqflow_widget.flow.snapshot import Rules, Source
+from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.task import Task
 
 _RULES = Rules(
@@ -66,6 +68,9 @@ class BunqueueBackend:
 
     def events(self, queues: Collection[str]) -> BunqueueEvents:
         return BunqueueEvents(self.http.events())
+
+    def checks(self, task: Task) -> Iterable[Check]:
+        return BunqueueChecks(self.http, self.requests(task))
 
     def close(self) -> None:
         self.http.close()

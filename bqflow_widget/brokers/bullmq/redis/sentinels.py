@@ -24,6 +24,7 @@ from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task, in_backgrou
 _TRUSTED_SECONDS = 1.0
 _STRAGGLER_SECONDS = 0.5
 _POLL_SECONDS = 0.1
+_FAILING_OVER = frozenset({"o_down", "failover_in_progress"})
 
 
 class Opinion(NamedTuple):
@@ -32,7 +33,7 @@ class Opinion(NamedTuple):
     epoch: int
     """Each failover raises it."""
     primary: Node
-    flags: frozenset[str]
+    failing_over: bool
     replicas: int
     has_majority: bool
     """It is in touch with most Sentinels, so it would have heard of a failover."""
@@ -66,6 +67,13 @@ class Sentinels:
                 raise NotRun(f"The primary of {self._name} is in doubt: {doubt}.")
             task.sleep(_POLL_SECONDS)
         return newest[0].primary
+
+    def successor(self, task: Task) -> Node:
+        """After the primary could not be reached. Waits for a failover that has begun."""
+        deadline = time.monotonic() + self._timeout
+        while (opinion := self._ask(task)[0]).failing_over and time.monotonic() < deadline:
+            task.sleep(_POLL_SECONDS)
+        return opinion.primary
 
     def forget(self) -> None:
         self._known = None
@@ -120,7 +128,7 @@ class Sentinels:
             return Opinion(
                 epoch=int(fields["config-epoch"]),
                 primary=(fields["ip"], int(fields["port"])),
-                flags=frozenset(fields["flags"].split(",")),
+                failing_over=not _FAILING_OVER.isdisjoint(fields["flags"].split(",")),
                 replicas=int(fields["num-slaves"]),
                 has_majority=2 * len(out_of_touch) < len(others) + 1,
             )
@@ -148,7 +156,8 @@ def newest_of(opinions: Opinions) -> list[Opinion]:
     heard = [each for each in opinions.values() if isinstance(each, Opinion)]
     if heard:
         epoch = max(opinion.epoch for opinion in heard)
-        return [opinion for opinion in heard if opinion.epoch == epoch]
+        # The one that leads a failover is the last to name the new primary.
+        return sorted((each for each in heard if each.epoch == epoch), key=lambda o: o.failing_over)
     errors = [each for each in opinions.values() if isinstance(each, BqflowError)]
     # A wrong password or name says more than a Sentinel that is down.
     telling = [error for error in errors if not isinstance(error, BrokerUnavailable)]
@@ -159,7 +168,7 @@ def newest_of(opinions: Opinions) -> list[Opinion]:
 
 def doubt_in(newest: list[Opinion]) -> str | None:
     """Why a write to the primary that they name might be undone."""
-    if any(opinion.flags & {"failover_in_progress", "o_down"} for opinion in newest):
+    if any(opinion.failing_over for opinion in newest):
         return "a failover is under way. Try again when it is over"
     if len({opinion.primary for opinion in newest}) > 1:
         return "the Sentinels name different nodes. Check that they are of one group"

@@ -95,7 +95,7 @@ class Server:
             sentinels.forget()
             if began:
                 raise
-            if (successor := sentinels.primary(task)) == node:
+            if (successor := sentinels.successor(task)) == node:
                 raise NotRun(
                     f"{error} The Sentinels name it as the primary: a failover may be on its way, "
                     "or this machine cannot reach the addresses that they announce."

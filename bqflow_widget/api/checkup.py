@@ -1,0 +1,79 @@
+"""What `Broker.doctor` gives."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args, overload
+
+from bqflow_widget.errors import BqflowError, Cancelled
+from bqflow_widget.export.html import render
+from bqflow_widget.export.text_table import text_table
+from bqflow_widget.flow.wording import count, printable
+from bqflow_widget.protocols.checks import Check, CheckStatus, checked
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Task
+
+_NOUNS: dict[CheckStatus, str] = {
+    "error": "error",
+    "warning": "warning",
+    "limited": "limit",
+    "unknown": "open question",
+}
+
+
+class Checkup(Sequence[Check]):
+    """The checks of one connection, worst first."""
+
+    def __init__(self, title: str, checks: Iterable[Check]) -> None:
+        self._title = title
+        self._checks = sorted(checks, key=lambda check: get_args(CheckStatus).index(check.status))
+
+    @property
+    def status(self) -> CheckStatus:
+        """That of the worst check."""
+        return self._checks[0].status
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no error and no warning."""
+        return self.status not in ("error", "warning")
+
+    @property
+    def summary(self) -> str:
+        statuses = [check.status for check in self]
+        found = [count(statuses.count(s), noun) for s, noun in _NOUNS.items() if s in statuses]
+        return printable(f"{self._title}: {', '.join(found) or 'all is well'}.")
+
+    def __len__(self) -> int:
+        return len(self._checks)
+
+    @overload
+    def __getitem__(self, index: int) -> Check: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Check]: ...
+    def __getitem__(self, index: int | slice) -> Check | list[Check]:
+        return self._checks[index]
+
+    def __repr__(self) -> str:
+        rows = [(status, name, f"{said} {cure}") for status, name, said, cure in self._rows()]
+        return f"{self.summary}\n{text_table(rows)}"
+
+    def _repr_html_(self) -> str:
+        table = [["Status", "Check", "What was found", "What to change"], *self._rows()]
+        return render("picture.html", picture="", lead=self.summary, table=table)
+
+    def _rows(self) -> list[list[str]]:
+        return [[c.status, c.name, printable(c.message), printable(c.advice)] for c in self]
+
+
+def examine(backend: Backend, task: Task) -> Checkup:
+    source = backend.source
+    return Checkup(f"{source.kind} at {source.address or 'no URL'}", _checks(backend, task))
+
+
+def _checks(backend: Backend, task: Task) -> Iterator[Check]:
+    """An error ends the checks, and is the last of them."""
+    try:
+        yield from backend.checks(task)
+    except Cancelled:
+        raise
+    except BqflowError as error:
+        yield checked("connection", "error", str(error))
