@@ -14,6 +14,7 @@ from bqflow_widget.export.cytoscape import cytoscape_json, cytoscape_widget
 from bqflow_widget.export.disk import PathLike, text_or_file
 from bqflow_widget.export.display import flow_bundle
 from bqflow_widget.export.html import report
+from bqflow_widget.export.markdown import markdown
 from bqflow_widget.export.snapshot_file import write_snapshot
 from bqflow_widget.export.svg import draw_svg
 from bqflow_widget.export.table import data_frame
@@ -127,6 +128,19 @@ class Flow:
         Pass `actions=broker.record` to include what was done.
         """
         return text_or_file(report(self._analysis, actions), path)
+
+    @overload
+    def to_markdown(self, path: None = None, *, actions: Iterable[ActionEntry] = ()) -> str: ...
+    @overload
+    def to_markdown(self, path: PathLike, *, actions: Iterable[ActionEntry] = ()) -> Path: ...
+    def to_markdown(
+        self, path: PathLike | None = None, *, actions: Iterable[ActionEntry] = ()
+    ) -> str | Path:
+        """The verdict for a ticket or a chat: as text, or written to `path`.
+
+        Pass `actions=broker.record` to include what was done.
+        """
+        return text_or_file(markdown(self._analysis, actions), path)
 
     def to_cytoscape(self, *, folded: bool = False) -> dict[str, Any]:
         """Cytoscape JSON of every job, or of the folded view with its positions."""

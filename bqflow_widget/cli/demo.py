@@ -52,7 +52,7 @@ def demo(
         if not (no_lab or lab_installed()):
             click.echo("JupyterLab is not installed. For the notebooks: pip install jupyterlab")
             no_lab = True
-        folder = workspace.prepare(folder)
+        folder = workspace.prepare(folder, click.echo)
 
         def open_lab(notebook: str, variables: Mapping[str, str]) -> Lab | None:
             click.echo(f"The notebooks are in {folder}")

@@ -41,15 +41,23 @@ def save(words: tuple[str, ...], output: str | None, as_json: bool, **options: A
 
 @click.command(cls=Command)
 @click.option("-o", "--output", metavar="FILE", help="[default: ROOT-TIME.html]")
-@click.option("--redact", is_flag=True, help="Leave out logs. No report holds data or results.")
+@click.option("--redact", is_flag=True, help="Leave out logs. Data and results always are.")
+@click.option("--markdown", is_flag=True, help="Print Markdown instead, or write it to -o.")
 @_drop_errors_option
 @sources.flow_arguments
 @json_option
-def report(words: tuple[str, ...], output: str | None, as_json: bool, **options: Any) -> None:
+def report(
+    words: tuple[str, ...], output: str | None, markdown: bool, as_json: bool, **options: Any
+) -> None:
     """Write one self-contained HTML report on a flow, to attach to a ticket."""
     _spare_snapshots(output, words)
     flow = _flow_to_keep(words, options)
-    _confirm(flow, flow.to_html(output or _default_name(flow, ".html")), as_json)
+    if not markdown:
+        _confirm(flow, flow.to_html(output or _default_name(flow, ".html")), as_json)
+    elif output or as_json:
+        _confirm(flow, flow.to_markdown(output or _default_name(flow, ".md")), as_json)
+    else:
+        click.echo(flow.to_markdown(), nl=False)
 
 
 @click.command(cls=Command)

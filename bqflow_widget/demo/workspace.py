@@ -1,16 +1,29 @@
 """The folder of notebooks and recorded samples that the demo opens."""
 
-import shutil
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
+from itertools import chain, count
 from pathlib import Path
 
 from platformdirs import user_data_path
 
 from bqflow_widget.errors import InvalidInput
-from bqflow_widget.export.disk import os_reason, shown
+from bqflow_widget.export.disk import os_reason, shown, write_whole
 
 TOUR = "tour.ipynb"
 RECORDED = "recorded/samples.ipynb"
+
+_LEDGER = ".bqflow-copies"
+"""The digest of every file that was ever copied into the folder."""
+# The files of the first release, which kept no ledger.
+_COPIED_WITHOUT_A_LEDGER = {
+    "2052e806c7f2dccb", "7adbd79b245119ee", "82e752d3a6231613", "8d28ad4cb1918523",
+    "955e9a7b039efba8", "96240e2d1435a518", "9872170760014021", "be52ecb51598c0c5",
+    "bee35ea2adbeb6b3", "d9ff39b9b8cd9101", "ef7698f9f52904b9",
+}  # fmt: skip
 
 
 def shipped_notebooks() -> Path:
@@ -20,19 +33,51 @@ def shipped_notebooks() -> Path:
     return packaged if packaged.is_dir() else here.parents[1] / "notebooks"
 
 
-def prepare(folder: Path | None = None) -> Path:
-    """Copies in the shipped files that `folder` lacks. One that is there may hold edits."""
+def prepare(folder: Path | None = None, tell: Callable[[str], object] = lambda _: None) -> Path:
+    """Brings the copies in `folder` up to date. One that the user has edited is never replaced."""
     folder = folder or user_data_path("bqflow") / f"notebooks-{version('bqflow-widget')}"
     shipped = shipped_notebooks()
+    sources = [*shipped.glob("*.ipynb"), *shipped.glob("recorded/*.*")]
     try:
-        for source in [*shipped.glob("*.ipynb"), *shipped.glob("recorded/*.*")]:
-            target = folder / source.relative_to(shipped)
-            if source.is_file() and not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, target)
+        folder.mkdir(parents=True, exist_ok=True)
+        ledger = folder / _LEDGER
+        copied = set(ledger.read_text(errors="replace").split()) if ledger.exists() else set()
+        for source in sorted(filter(Path.is_file, sources)):
+            copy = folder / source.relative_to(shipped)
+            if beside := _update(source, copy, copied | _COPIED_WITHOUT_A_LEDGER):
+                tell(f"You have edited {copy.name}, so its new version is {beside.name}.")
+            copied.add(_digest(source))
+        write_whole(ledger, "\n".join(sorted(copied)).encode())
     except OSError as error:
         raise InvalidInput(
             f"Could not copy the notebooks to {shown(folder)}: {os_reason(error)}. "
             "Choose another folder."
         ) from error
     return folder.resolve()
+
+
+def _update(source: Path, copy: Path, copied: set[str]) -> Path | None:
+    """Gives the place of the new version, if it had to go beside an edited copy."""
+    latest = _digest(source)
+    name, _, ending = copy.name.partition(".")
+    others = (copy.with_name(f"{name}-new{n if n > 1 else ''}.{ending}") for n in count(1))
+    for place in chain([copy], others):
+        found = _digest(place) if place.exists() else None
+        if found == latest:
+            break
+        if found is None or found in copied:
+            write_whole(place, source.read_bytes())
+            return None if place == copy else place
+        if latest in copied:  # The user has had this version.
+            break
+    return None
+
+
+def _digest(path: Path) -> str:
+    """Of a notebook, only the cells' text counts: to run it and save it is not to edit it."""
+    content = path.read_bytes()
+    if path.suffix == ".ipynb":
+        with suppress(ValueError, LookupError, TypeError):
+            texts = ("".join(cell["source"]) for cell in json.loads(content)["cells"])
+            content = json.dumps(list(filter(None, texts))).encode()
+    return hashlib.sha256(content).hexdigest()[:16]

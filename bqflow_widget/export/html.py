@@ -1,24 +1,27 @@
 """HTML from templates: the report, and what a notebook shows. Text is always escaped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 from bqflow_widget.actions.record import ActionEntry
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.contents import action_entries, contents
 from bqflow_widget.export.gantt import draw_gantt
 from bqflow_widget.export.svg import Mark, draw_svg
 from bqflow_widget.flow import wording
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.timing.critical_path import step_table
 from bqflow_widget.view import styles
-from bqflow_widget.view.folding import first_focus
+from bqflow_widget.view.cards import Card, card_of
+from bqflow_widget.view.folding import Folding, first_focus
 from bqflow_widget.view.timing_chart import Charting
 
 if TYPE_CHECKING:
     import jinja2
+
+_DEEPEST_INDENT = 6
 
 
 def render(template: str, **values: Any) -> str:
@@ -26,9 +29,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
-    entries = list(actions) if isinstance(actions, Iterable) else [actions]
-    if not all(isinstance(entry, ActionEntry) for entry in entries):
-        raise InvalidInput("actions= takes an action record, as in actions=broker.record.")
+    entries = action_entries(actions)
     charting = Charting(analysis)
     holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
     marks = {key: Mark("blocker", "red") for blocker in holding for key in blocker.keys}
@@ -42,7 +43,18 @@ def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
         path=charting.path,
         steps=step_table(charting.path, analysis.graph.jobs),
         actions=entries,
+        outline=list(_outline(analysis, marks)),
+        contents=contents(analysis.snapshot, logs=True, actions=bool(entries)),
     )
+
+
+def _outline(analysis: Analysis, marks: Mapping[str, Mark]) -> Iterator[tuple[int, Card, bool]]:
+    """The graph as a list, for a narrow screen: each node's depth, card and whether it blocks."""
+    depths: dict[str | None, int] = {}
+    for node in Folding(analysis.graph, first_focus(analysis)).view.nodes:
+        depth = depths[node.id] = depths.get(node.above, -1) + 1
+        blocks = any(key in marks for key in node.members)
+        yield min(depth, _DEEPEST_INDENT), card_of(node, analysis.graph.jobs), blocks
 
 
 @cache

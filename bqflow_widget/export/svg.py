@@ -20,6 +20,11 @@ _PADDING = 10
 _LEAST_BANNER_WIDTH = 640
 _LINE = 19
 _NARROW, _WIDE = frozenset("fijlrtI.,:;'|!()[] ·-"), frozenset("mwMW@…")
+# A picture takes the colour scheme of its <img>. Not every front end sets one with its theme.
+_THEMES = (
+    ":is([data-jp-theme-light=true],.vscode-light) .bqf-image{color-scheme:light}"
+    ":is([data-jp-theme-light=false],.vscode-dark,html[theme=dark]) .bqf-image{color-scheme:dark}"
+)
 
 
 class Mark(NamedTuple):
@@ -68,9 +73,9 @@ def svg_document(width: int, height: int, title: str, body: Markup) -> str:
 def svg_image(svg: str, description: str) -> Markup:
     """As an `<img>`, which untrusted notebooks keep although they strip `<svg>`."""
     return Markup(
-        '<div style="overflow:auto"><img alt="{}" style="max-width:none" '
-        'src="data:image/svg+xml;base64,{}"></div>'
-    ).format(one_line(description, 600), base64.b64encode(svg.encode()).decode())
+        '<div style="overflow:auto"><style>{}</style><img class="bqf-image" alt="{}" '
+        'style="max-width:none" src="data:image/svg+xml;base64,{}"></div>'
+    ).format(_THEMES, one_line(description, 600), base64.b64encode(svg.encode()).decode())
 
 
 def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:

@@ -24,7 +24,8 @@ class Analysis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return diagnose(self.graph, self.complete)
+        verdict = diagnose(self.graph, self.complete)
+        return verdict.model_copy(update={"captured_at": self.snapshot.captured_at})
 
     @cached_property
     def tolerated(self) -> frozenset[str]:

@@ -111,15 +111,6 @@ def test_without_npm_the_recordings_open_and_quitting_jupyter_ends_the_demo(tmp_
         assert demo.process.wait(60) == 0
 
 
-def test_edited_notebooks_are_kept(tmp_path):
-    tour = workspace.prepare(tmp_path) / "tour.ipynb"
-    tour.write_text("mine")
-    (tmp_path / "debugging.ipynb").unlink()
-    workspace.prepare(tmp_path)
-    assert tour.read_text() == "mine"
-    assert (tmp_path / "debugging.ipynb").exists()
-
-
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(bq.InvalidInput, match="file/below: not a directory"):

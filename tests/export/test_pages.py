@@ -23,6 +23,27 @@ def opened(page, path):
     return trouble
 
 
+def assert_fits_a_phone(page):
+    """Neither the page nor any part of it scrolls sideways."""
+    page.set_viewport_size({"width": 320, "height": 700})
+    too_wide = """(all) => all.filter((one) => !one.closest("svg") && one.clientWidth
+        && one.scrollWidth > one.clientWidth).map((one) => one.outerHTML.slice(0, 80))"""
+    assert page.locator("html, body *").evaluate_all(too_wide) == []
+
+
+def assert_pictures_are(theme, page):
+    """By what is painted, while the system has the other theme."""
+    page.emulate_media(color_scheme="light" if theme == "dark" else "dark")
+    brightness = """async (bytes) => {
+        const shot = await createImageBitmap(new Blob([new Uint8Array(bytes)]));
+        const paint = new OffscreenCanvas(shot.width, shot.height).getContext("2d");
+        paint.drawImage(shot, 0, 0);
+        return paint.getImageData(8, shot.height - 8, 1, 1).data[1];
+    }"""
+    shot = page.locator(".bqf-static img").first.screenshot()
+    assert (page.evaluate(brightness, list(shot)) < 128) == (theme == "dark")
+
+
 def test_a_report_tells_the_whole_incident_and_asks_for_nothing(jupyter, latest_bunqueue, tmp_path):  # noqa: F811
     driver = latest_bunqueue
     driver.push(node("P", node("a", name="charge"), node("b"), name="order", queue="p"))
@@ -46,8 +67,9 @@ def test_a_report_tells_the_whole_incident_and_asks_for_nothing(jupyter, latest_
         expect(page.locator("#timeline tbody tr").first).to_contain_text('charge "a"')
         expect(page.locator("#findings")).to_contain_text("expires")
         expect(page.locator("#actions .tag")).to_have_text(["refused", "done"])
-        page.set_viewport_size({"width": 420, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") == 420
+        expect(page.locator(".outline")).to_be_hidden()
+        assert_fits_a_phone(page)
+        expect(page.locator(".outline li:visible")).to_contain_text(["order", "blockercharge", "b"])
         assert trouble == []
 
 
@@ -56,6 +78,7 @@ def test_a_report_shows_other_peoples_text_as_text(jupyter, tmp_path):  # noqa: 
         trouble = opened(page, hostile().to_html(tmp_path / "report.html"))
         expect(page.locator("#blockers pre").first).to_contain_text(HOSTILE)
         expect(page.locator("script, img")).to_have_count(0)
+        assert_fits_a_phone(page)
         assert trouble == []
 
 
@@ -93,6 +116,9 @@ def test_what_was_displayed_survives_untrusted_and_through_nbconvert(jupyter, tm
         )
         expect(notebook.page.locator("mjx-container").first).to_be_visible()
         check_pictures_and_verdict(notebook.page)
+        assert_pictures_are("light", notebook.page)
+        notebook.set_theme("dark")
+        assert_pictures_are("dark", notebook.page)
 
     converted = tmp_path / "notebook.html"
     converted.write_text(HTMLExporter().from_notebook_node(document)[0], "utf-8")
@@ -101,6 +127,7 @@ def test_what_was_displayed_survives_untrusted_and_through_nbconvert(jupyter, tm
         page.route(re.compile("^https?:"), lambda route: route.abort())
         page.goto(converted.as_uri())
         check_pictures_and_verdict(page)
+        assert_pictures_are("light", page)
 
 
 def test_ipycytoscape_draws_the_folded_view(jupyter):  # noqa: F811

@@ -1,7 +1,10 @@
-"""Every shipped notebook runs to its end, and shows what its text says."""
+"""Every shipped notebook runs to its end, twice, and shows what its text says."""
+
+import shutil
 
 import nbformat
 import pytest
+from nbformat.v4 import new_code_cell
 
 from bqflow_widget.demo import workspace
 from bqflow_widget.demo.bullmq import bullmq_demo
@@ -19,9 +22,14 @@ def demo(request):
 def run(tmp_path):
     folder = workspace.prepare(tmp_path)
 
-    def run_notebook(name, variables=None):
+    def run_notebook(name, variables=None, times=2):
+        """Run All, `times` over in one kernel. Gives what all the runs showed."""
         path = folder / name
-        return execute(nbformat.read(path, as_version=4), path.parent, variables or {})
+        notebook = nbformat.read(path, as_version=4)
+        for _ in range(1, times):
+            again = nbformat.read(path, as_version=4).cells
+            notebook.cells += [new_code_cell(one.source) for one in again if "outputs" in one]
+        return execute(notebook, path.parent, variables or {})
 
     return run_notebook
 
@@ -40,14 +48,23 @@ def test_the_tour_finds_the_failure_from_a_healthy_job(run, demo):
         assert expected in shown
 
 
-def test_the_debugging_walk_fixes_the_order_and_can_be_run_again(run, demo, tmp_path):
-    for _ in range(2):
-        shown = run("debugging.ipynb", demo.environment)
-        assert "nothing was charged" in shown
-        assert "stuck → done" in shown
-    (report,) = tmp_path.glob("output/*/order-1044.html")
-    assert "Payment gateway timed out" in report.read_text()
-    assert "@example.com" not in report.read_text()
+def test_the_debugging_walk_fixes_the_order_and_replays_with_no_broker(run, demo, tmp_path):
+    shown = run("debugging.ipynb", demo.environment, times=1)
+    for expected in ("order-1043", "nothing was charged", "stuck → done", "**What was done**"):
+        assert expected in shown
+    pins = tmp_path / "output/order-1044"
+    kept = {path: path.read_bytes() for path in pins.iterdir()}
+    report = kept[pins / "report.html"].decode()
+    assert "Payment gateway timed out" in report
+    assert "retry(" in report
+    assert "@example.com" not in report
+
+    # With no URL, any read or write would raise. Printed text arrives in pieces of any size.
+    assert run("debugging.ipynb", times=1).replace("\n", "") == shown.replace("\n", "")
+    assert {path: path.read_bytes() for path in pins.iterdir()} == kept
+
+    shutil.rmtree(pins)
+    assert run("debugging.ipynb", demo.environment).startswith("DONE")
 
 
 def test_the_post_mortem_needs_no_broker(run):

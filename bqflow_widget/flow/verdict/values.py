@@ -3,11 +3,11 @@
 from datetime import timedelta
 from typing import Literal, get_args
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import count, span
+from bqflow_widget.flow.wording import clock, count, span
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
 Cause = Literal[
@@ -120,9 +120,19 @@ class Verdict(Value):
     """When the broker will delete the first of the blocked jobs."""
     eta: Eta | None = None
     """Of a running flow, where a history has enough earlier runs."""
+    captured_at: AwareDatetime | None = Field(default=None, exclude=True)
+    """When the flow was read. Words such as "41 s ago" count from then."""
+
+    def __eq__(self, other: object) -> bool:
+        """Two readings that say the same are equal, whenever they were made."""
+        if not isinstance(other, Verdict):
+            return NotImplemented
+        return dict(self, captured_at=None) == dict(other, captured_at=None)
 
     def __str__(self) -> str:
         lines = [f"{self.status.upper()}  {self.summary}"]
+        if self.captured_at:
+            lines.append(f"As of {clock(self.captured_at)}.")
         lines += [f"warning: {warning.code}: {warning.message}" for warning in self.warnings]
         for blocker in self.blockers[:_BLOCKERS_SHOWN]:
             lines += ["", f"{blocker.cause}: {blocker.message}"]

@@ -1,0 +1,75 @@
+"""The verdict as Markdown, short enough for a ticket or a chat."""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
+
+from bqflow_widget.actions.record import ActionEntry
+from bqflow_widget.export.contents import action_entries, contents
+from bqflow_widget.export.markdown_text import block, code, prose
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.verdict.values import Blocker
+from bqflow_widget.flow.wording import clock, count
+
+_MOST = 5
+_MOST_ACTIONS = 20
+_ERROR_LINES, _ERROR_LENGTH = 8, 1000
+
+
+def markdown(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
+    """It has no tables or headings, which chats do not draw."""
+    entries = action_entries(actions)
+    snapshot, verdict = analysis.snapshot, analysis.verdict
+    source = snapshot.source
+    faults = [finding for finding in analysis.findings if finding.severity != "info"]
+    paragraphs = [
+        f"**{verdict.status.upper()}**: {prose(verdict.summary, 1200)}",
+        f"Flow {code(snapshot.root, 1100)} on {prose(source.kind, 40)} at {code(source.address)}, "
+        f"as of {clock(snapshot.captured_at)}.",
+        *[part for blocker in verdict.blockers[:_MOST] for part in _blocker(blocker, snapshot)],
+        *_rest(verdict.blockers, _MOST, "blocker"),
+        *_section("Tolerated failures", [prose(one.words) for one in verdict.tolerated[:_MOST]]),
+        *_rest(verdict.tolerated, _MOST, "tolerated error"),
+        *_section("Findings", [prose(f"{one.code}: {one.message}") for one in faults[:_MOST]]),
+        *_rest(faults, _MOST, "finding"),
+        *_section("What was done", [_action(entry) for entry in entries[:_MOST_ACTIONS]]),
+        *_rest(entries, _MOST_ACTIONS, "action"),
+        f"_Made with bqflow. {contents(snapshot, logs=False, actions=bool(entries))}_",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _blocker(blocker: Blocker, snapshot: Snapshot) -> Iterator[str]:
+    yield f"**{blocker.cause}**: {prose(blocker.message)}"
+    keys = ", ".join(code(key, 1100) for key in blocker.keys[:_MOST])
+    if len(blocker.keys) > _MOST:
+        keys += f" and {len(blocker.keys) - _MOST:,} more"
+    facts = [f"{'Jobs' if blocker.keys[1:] else 'Job'}: {keys}", *map(prose, blocker.evidence)]
+    yield "\n".join(f"- {fact}" for fact in facts)
+    job = snapshot.jobs.get(blocker.keys[0])
+    if job and (error := _error(job)).strip() and error not in blocker.message:
+        yield block(error)
+    if remedies := blocker.remedies[:_MOST]:
+        yield "What to do:"
+        yield "\n".join(f"{n}. {prose(remedy.text)}" for n, remedy in enumerate(remedies, 1))
+        yield from _rest(blocker.remedies, _MOST, "step")
+
+
+def _error(job: Job) -> str:
+    in_stack = job.stack and (job.error or "") in job.stack[0]
+    whole = "\n".join(job.stack if in_stack else [job.error or "", *job.stack]).strip()
+    start = "\n".join(whole[:_ERROR_LENGTH].split("\n")[:_ERROR_LINES])
+    return start if start == whole else f"{start} …"
+
+
+def _action(entry: ActionEntry) -> str:
+    what = f"{code(entry.call, 60)} on {code(entry.target, 60)}"
+    return f"{clock(entry.at)}, {what}, {entry.outcome}: {prose(entry.message)}"
+
+
+def _section(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"**{title}**", "\n".join(f"- {line}" for line in lines)] if lines else []
+
+
+def _rest(items: Sized, shown: int, noun: str) -> list[str]:
+    return [f"And {count(len(items) - shown, f'more {noun}')}."] if len(items) > shown else []
