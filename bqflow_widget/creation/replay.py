@@ -138,6 +138,7 @@ class Replay:
     def _stand_in(self, job: Job, change: dict[str, Any]) -> dict[str, Any]:
         """What the broker has lost of a job, the user must give, or its siblings agree on."""
         known = {"name": job.name, "queueName": job.queue}
+        change = {name: value for name, value in change.items() if name not in known or value}
         parent = self._parent(job)
         siblings = [self._graph.jobs[key] for key in self._graph.before(parent or "")]
         kinds = {(other.name, other.queue) for other in siblings if other.state != "missing"}

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 import traitlets
 
+from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.errors import Cancelled
@@ -47,9 +48,11 @@ class FlowsTab(traitlets.HasTraits):
             clear_filters=self._clear_filters,
             more_flows=self._more,
             open_flow=self._open,
+            repair_group=self._repair,
         )
         self.scanner.watch_status(lambda work: screen.show(scan=work))
         session.observe(self._entered, "tool")
+        session.observe(lambda _: self._scan_if_due(), "flow_operations")
 
     def scan(self) -> None:
         started = time.monotonic()
@@ -68,6 +71,10 @@ class FlowsTab(traitlets.HasTraits):
 
     def _open(self, root: str) -> None:
         self._session.open(root)
+
+    def _repair(self, group: int) -> None:
+        for chosen in self._groups[group : group + 1]:
+            self._session.request("repair", chosen)
 
     def _entered(self, _: object) -> None:
         if self.found is None or self._due == math.inf:
@@ -146,6 +153,7 @@ class FlowsTab(traitlets.HasTraits):
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),
+            "can_repair": group.status in ("failed", "stuck") and group.cause in REPAIRABLE,
         }
 
 

@@ -174,6 +174,7 @@ class FlowGroup(TypedDict):
     size: str
     rows: list[FlowRow]
     hidden: int
+    can_repair: bool
 
 
 class Flows(TypedDict):

@@ -5,13 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.links import TOOLS, Tool
+from bqflow_widget.api.repair import RepairTarget
+from bqflow_widget.creation.plan import Method
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
@@ -34,10 +36,30 @@ GONE = Outdated("This flow is no longer on the broker.", gone=True)
 
 @dataclass(eq=False)
 class Proposal:
-    """A job for the Create tab to start from."""
+    """A text for the Create tab to start from."""
 
     text: str
     note: str
+    method: Method = "add"
+
+
+Operation = Literal["repair", "replay", "remove_flow"]
+
+
+@dataclass(eq=False)
+class FlowRequest:
+    """An operation on whole flows that the user wants to see the preview of."""
+
+    operation: Operation
+    target: RepairTarget
+    key: str | None = None
+    """For a replay, the job to correct."""
+
+    @property
+    def flow(self) -> Flow:
+        if not isinstance(self.target, Flow):
+            raise InvalidInput(f"{self.operation} takes one flow.")
+        return self.target
 
 
 class Session(Observable):
@@ -55,6 +77,8 @@ class Session(Observable):
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     outdated = traitlets.Instance(Outdated, allow_none=True)
     proposal = traitlets.Instance(Proposal, allow_none=True)
+    flow_request = traitlets.Instance(FlowRequest, allow_none=True)
+    flow_operations = traitlets.Int(0, help="Counts the repairs, replays and removals that ended.")
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
     loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
@@ -160,6 +184,14 @@ class Session(Observable):
     def stay_live_until_done(self) -> None:
         if not self.live:
             self.live = self._live_until_done = True
+
+    def request(
+        self, operation: Operation, target: RepairTarget | None = None, key: str | None = None
+    ) -> None:
+        """By default, for the open flow."""
+        with self.lock:
+            if (chosen := self.flow if target is None else target) is not None:
+                self.flow_request = FlowRequest(operation, chosen, key)
 
     def propose(self, proposal: Proposal) -> None:
         with self.lock, self.hold_trait_notifications():

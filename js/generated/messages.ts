@@ -221,6 +221,7 @@ export interface FlowGroup {
   size: string;
   rows: Array<FlowRow>;
   hidden: number;
+  can_repair: boolean;
 }
 
 export interface Flows {
@@ -311,6 +312,7 @@ export interface Commands {
   open_group: [{ node_id: string }];
   open_match: [{ key: string }];
   refresh: [];
+  repair_group: [{ group: number }];
   rescan: [];
   scan: [];
   search_again: [];

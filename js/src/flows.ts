@@ -106,10 +106,13 @@ function offer(select: HTMLSelectElement, choices: Choice[]): void {
 
 function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
   const wide = { colspan: String(COLUMNS.length) };
-  const bodies = groups.map(({ status, tone, title, size, rows, hidden }, group) => {
+  const bodies = groups.map(({ status, tone, title, size, rows, hidden, can_repair }, group) => {
+    const repair = () => kernel.send("repair_group", { group });
+    const isOffered = can_repair && kernel.get("framed");
     const heading = h(
       "th",
       { ...wide, scope: "rowgroup" },
+      isOffered && button("Repair…", repair, "bqf-button bqf-for-whole-flow"),
       h("span", `bqf-badge bqf-${tone}`, status),
       h("b", {}, title),
       h("span", "bqf-hint", size),

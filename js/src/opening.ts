@@ -4,6 +4,8 @@ import { onChange } from "./dom";
 import type { Kernel } from "./kernel";
 
 const OPENS = ".bqf-opens";
+/** These buttons open their card above the tabs, wherever they are. */
+const FOR_WHOLE_FLOW = ".bqf-for-whole-flow";
 const MARGIN = 16;
 
 export function followClicks(frame: HTMLElement, kernel: Kernel): void {
@@ -25,7 +27,8 @@ export function followClicks(frame: HTMLElement, kernel: Kernel): void {
     }
     const isMouse = (event as PointerEvent).pointerType === "mouse";
     resting = isMouse && isInForm ? { control, x: event.clientX, y: event.clientY } : undefined;
-    const scope = (isInForm && control?.closest(`${OPENS}:not(.bqf-form), :has(${OPENS})`)) || null;
+    const near = (isInForm && control?.closest(`${OPENS}:not(.bqf-form), :has(${OPENS})`)) || null;
+    const scope = control?.matches(FOR_WHOLE_FLOW) ? frame.querySelector(".bqf-whole-flow") : near;
     last = control ? { control, scope, changed: new Set() } : undefined;
     if (!control || !isInForm) return;
     const around = control.closest<HTMLElement>(OPENS);

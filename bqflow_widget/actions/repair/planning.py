@@ -11,6 +11,7 @@ from bqflow_widget.actions.running import Promote, Retry, TooEarly
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.last_resorts import is_orphan, too_late_to_run, unrecoverable
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker
@@ -18,7 +19,8 @@ from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import ActionPlan, Command
 
 _FAILURES = ("failed", "will-fail")
-_NOT_YET_DUE = ("delayed", "backoff")
+REPAIRABLE = (*_FAILURES, "delayed", "backoff")
+"""The causes that a retry or a promotion cures, where they need a person."""
 
 
 class Scope(NamedTuple):
@@ -58,6 +60,12 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
     whole = RepairPlan()
     for draft in drafts:
         draft.finish([next(plans) for _ in draft.first], whole)
+    # One flow alone cannot tell which parts of an error vary.
+    own_failures = error_groups(each.job for each in whole.steps if each.step.error)
+    errors = {key: group.message for group in own_failures for key in group.keys}
+    for number, (step, job, plan) in enumerate(whole.steps):
+        worded = step.model_copy(update={"error": errors.get(job.key, "")})
+        whole.steps[number] = PlannedStep(worded, job, plan)
     whole.steps = [
         *_each_kind_first([each for each in whole.steps if each.plan]),
         *[each for each in whole.steps if not each.plan],
@@ -108,7 +116,7 @@ class _FlowRepair:
             for key in group.keys:
                 if self._is_chosen(self.jobs[key], "failed", group.id):
                     why = "Its failure is tolerated, and holds nothing up."
-                    self._skip(self.jobs[key], "tolerated", why, group.message)
+                    self._skip(self.jobs[key], "tolerated", why, group.id)
 
     def _consider(self, job: Job, blocker: Blocker) -> None:
         cause = blocker.cause
@@ -117,15 +125,15 @@ class _FlowRepair:
         if cause == "will-fail":
             if self._scope.jobs is None or job.key in self._above or job.key in self._needed:
                 self._marked.append(job)
-        elif cause != "failed" and cause not in _NOT_YET_DUE:
+        elif cause not in REPAIRABLE:
             advice = [remedy.text for remedy in blocker.remedies[:1]]
             message = f"{blocker.message.rstrip('.')}."
             self._skip(job, "needs-person", " ".join([message, *advice]), cause)
         elif not self._is_chosen(job, cause, blocker.error.id if blocker.error else None):
             why = "It is not among the jobs that were found, and none of those waits for it."
             if self._scope.jobs is None:
-                why = f"It is held up for another reason than its group: {blocker.detail or cause}"
-            self._skip(job, "not-chosen", why, blocker.detail)
+                why = f"It has a different problem from its group: {blocker.detail or cause}"
+            self._skip(job, "not-chosen", why, blocker.error.id if blocker.error else cause)
         elif not self._scope.orphans and is_orphan(self._trace, job):
             why = "Its parent is gone, and will not use the result. To retry it, repair its flow."
             self._skip(job, "orphan", why)

@@ -46,7 +46,7 @@ class Skipped(Value):
     kind: SkipKind
     reason: str
     detail: str = ""
-    """What sets it apart within its kind: the blocker's cause, or its error."""
+    """What sets it apart within its kind: the blocker's cause, or its `ErrorGroup.id`."""
 
     def __repr__(self) -> str:
         return f"Skipped({self.key!r}: {self.reason})"

@@ -78,8 +78,8 @@ def _doing(alike: Sequence[RepairStep]) -> str:
     jobs = f"{count(len(alike), 'job')} ({_names(alike)})"
     if alike[0].action == "promote":
         return f"Promotes {jobs}, which would be due too late."
-    error = one_line(alike[0].error).rstrip(".")
-    return f"Retries {jobs} that failed with: {error}." if error else f"Retries {jobs}."
+    error = one_line(alike[0].error)
+    return f"Retries {jobs} that failed with: {error}" if error else f"Retries {jobs}."
 
 
 def _skipping(alike: Sequence[Skipped]) -> str:

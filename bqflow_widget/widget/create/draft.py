@@ -56,10 +56,10 @@ class Draft(Observable):
 
     def propose(self, proposal: Proposal) -> None:
         """Undoing the reset brings back what was typed before."""
-        self.method, typed = "add", self._texts["add"]
+        self.method, typed = proposal.method, self._texts[proposal.method]
         self.edit(proposal.text, pause=0)
         self.note = proposal.note
-        if typed not in (proposal.text, as_json(self.templates["add"].document)):
+        if typed not in (proposal.text, as_json(self.templates[self.method].document)):
             self.before_reset = typed
 
     @property

@@ -9,6 +9,7 @@ from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.create.draft import Draft
 from bqflow_widget.widget.create.editor import JsonEditor
+from bqflow_widget.widget.create.from_flow import proposal_from
 from bqflow_widget.widget.create.review import Accepted, Rejected, result_html
 from bqflow_widget.widget.parts import Form, row, runner_status, set_class, set_visible, stack
 from bqflow_widget.widget.session import Session
@@ -34,6 +35,7 @@ class CreateTab(Form):
         self.go_to_problem = self.button("Go to the line", self.editor.go_to_fault)
         self.create = self.button("Create", draft.create, button_style="primary")
         self.reset = self.button("Reset to the template", self._reset)
+        self.from_flow = self.button("Start from the open flow", lambda: self._copy_flow(broker))
         self.open = self.button("Open the new flow", self._open, button_style="primary")
         self.again = self.button("Prepare another", draft.prepare_another)
         self._problem_row = stack(self.problem, row(self.go_to_problem))
@@ -43,7 +45,7 @@ class CreateTab(Form):
             row(self.method, self.explanation),
             self.note,
             columns.add_class("bqf-columns"),
-            row(self.create, self.reset, self.show_python),
+            row(self.create, self.reset, self.from_flow, self.show_python),
             ipywidgets.HTML("" if broker.writable else markup.note(READ_ONLY)),
             runner_status(draft.writer, can_cancel=False),
             self._outcome.add_class("bqf-card").add_class("bqf-opens"),
@@ -56,10 +58,15 @@ class CreateTab(Form):
         draft.watch(["review", "sent", "before_reset", "note"], self._draw)
         draft.writer.watch(["label"], self._draw)
         session.watch(["proposal"], self._take_proposal)
+        session.watch(["flow"], lambda: set_visible(self.from_flow, session.flow is not None))
+
+    def _copy_flow(self, broker: Broker) -> None:
+        if flow := self._session.flow:
+            self._session.propose(proposal_from(flow, broker))
 
     def _take_proposal(self) -> None:
         if proposal := self._session.proposal:
-            self.method.value = "add"
+            self.method.value = proposal.method
             self.draft.propose(proposal)
             self._replace_text()
 

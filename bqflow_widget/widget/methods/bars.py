@@ -1,13 +1,15 @@
 """Buttons for the likeliest actions: under the verdict, and at the foot of the inspector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.flow import Flow
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import one_line
@@ -16,10 +18,11 @@ from bqflow_widget.widget.methods import advice
 from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.whole_flow.card import OPENS_CARD
 
 _MOST_REMEDIES = 4
 _MOST_ADDITIONS = 2
-_SAVE, _ADD = "save", "add"
+_SAVE, _ADD, _REPAIR, _REPLAY = "save", "add", "repair", "replay"
 
 
 class _Offer(NamedTuple):
@@ -54,9 +57,11 @@ class _Bar(parts.Form):
 
     def _button(self, offer: _Offer) -> ipywidgets.Button:
         look = {"tooltip": offer.tooltip, "button_style": "primary" if offer.primary else ""}
-        return self.button(
+        button = self.button(
             offer.label, lambda: self._take(offer), disabled=not offer.enabled, **look
         )
+        parts.set_class(button, OPENS_CARD, offer.action in (_REPAIR, _REPLAY))
+        return button
 
     def _take(self, offer: _Offer) -> None:
         flow = self._session.flow
@@ -85,6 +90,10 @@ class RemedyBar(_Bar):
                 lambda *_: markup.note(advice.save(flow), kind="ok"),
                 lambda note: setattr(self._saved, "value", note),
             )
+        elif offer.action == _REPAIR:
+            self._session.request("repair")
+        elif offer.action == _REPLAY:
+            self._session.request("replay", key=offer.key)
         elif flow and offer.action == _ADD:
             for addition in advice.additions(flow):
                 if addition.label == offer.label:
@@ -117,6 +126,7 @@ class RemedyBar(_Bar):
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
         waiting = any(not offer.enabled for offer in offers)
+        offers += _whole_flow_offers(flow)
         for addition in islice(advice.additions(flow), _MOST_ADDITIONS):
             offers.append(_Offer("", _ADD, addition.label, "Opens Create, filled in"))
         offers += [save] * advice.should_save(flow)
@@ -142,6 +152,19 @@ class ActionBar(_Bar):
                 label = f"{ACTIONS[action].label}…"
                 offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))
         self._offer(offers, offers[0].tooltip if offers else "")
+
+
+def _whole_flow_offers(flow: Flow) -> Iterator[_Offer]:
+    blockers = [blocker for blocker in flow.why().blockers if blocker.needs_person]
+    curable = [
+        one for blocker in blockers if blocker.cause in REPAIRABLE for one in blocker.remedies
+    ]
+    if any(remedy.action in ("retry", "promote") for remedy in curable):
+        yield _Offer("", _REPAIR, "Repair…", "Retries all that has failed, from the leaves up")
+    if replay := next(
+        (one for blocker in blockers for one in blocker.remedies if one.replay), None
+    ):
+        yield _Offer(replay.key or "", _REPLAY, "Replay…", replay.text)
 
 
 def _remedy_label(action: str, job: Job, remedy: Remedy) -> str:

@@ -12,6 +12,7 @@ from bqflow_widget.widget.methods.get_flow import GetFlowPanel
 from bqflow_widget.widget.methods.reads import ReadPanel
 from bqflow_widget.widget.methods.record import RecordPanel
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.whole_flow.card import FlowButtons
 
 _NO_JOB = "Open a flow and click one of its jobs, to read or change that job here."
 
@@ -26,15 +27,18 @@ class MethodsTab(parts.Form):
         self.changes = ChangePanel(session, broker)
         self.get_flow = GetFlowPanel(session, broker)
         self._for_job = [_section("Read", self.reads), _section("Change", self.changes)]
+        self._whole_flow = _section("Whole flow", FlowButtons(session))
         never = markup.table(["Official methods", "Why not"], broker.never_offered)
         self.children = [
             self._header,
             *self._for_job,
+            self._whole_flow,
             _section("Record", self.record),
             _section("Get flow", self.get_flow),
             _section("Never offered", ipywidgets.HTML(never)),
         ]
         self.changes.confirmation.watch(["stage"], self.record.draw)
+        session.observe(lambda _: self.record.draw(), "flow_operations")
         session.watch(["flow", "selected", "tool", "outdated"], self._draw)
 
     def _draw(self) -> None:
@@ -43,6 +47,7 @@ class MethodsTab(parts.Form):
         job, departed = self._session.job, self._session.departed
         for section in self._for_job:
             parts.set_visible(section, bool(job or departed))
+        parts.set_visible(self._whole_flow, self._session.flow is not None)
         self.changes.draw(None if self._session.is_gone else job)
         if job:
             self._header.value = _header(job, self._broker)

@@ -92,6 +92,13 @@ def test_canaries_that_fail_again_leave_the_rest(every_site):
     assert (outcomes(result), result.stopped) == ({"done": 12}, None)
 
 
+def test_errors_that_differ_only_in_an_address_are_one_kind(site):
+    site.add(*[site.node(f"P{n}", site.node(f"a{n}", name="pay"), queue="p") for n in range(3)])
+    site.driver.drain("q", {f"a{n}": f"connect ECONNREFUSED 10.0.3.{n}:443" for n in range(3)})
+    retries, _ = site.broker.repair(site.broker.flows()).preview.effects
+    assert retries == "Retries 3 jobs (pay) that failed with: connect ECONNREFUSED …"
+
+
 def test_canaries_try_each_error_and_need_a_worker(site):
     outage(site, 5)
     site.add(site.node("Z", site.node("z"), queue="p"))

@@ -185,7 +185,7 @@ def test_advice_to_save_has_a_button(driver, broker, panel):
     driver.send("Cancel", id="a")
     bar = panel(RemedyBar, broker, "P")
     assert "Save this flow" in bar.session.flow.why().blockers[0].remedies[0].text
-    assert list(bar.buttons) == ["Save this flow"]
+    assert list(bar.buttons) == ["Replay…", "Save this flow"]
 
 
 def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel):

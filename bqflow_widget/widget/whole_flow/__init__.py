@@ -1,0 +1,1 @@
+"""Repairing, replaying and removing whole flows."""
