@@ -25,8 +25,9 @@ _NO_BUDGET = 10_000_000
 class Server:
     """A broker on loopback. One that is `durable` keeps its jobs on disk, and can restart."""
 
-    def __init__(self, broker: str, durable: bool, stack: ExitStack) -> None:
+    def __init__(self, broker: str, project: Path | None, durable: bool, stack: ExitStack) -> None:
         self.broker = broker
+        self.project = project or (BULLMQ_RUNTIME if broker == "bullmq" else npm.DEMO_RUNTIME)
         self.http_port, self.port = free_ports(2)
         self._folder = stack.enter_context(tempfile.TemporaryDirectory()) if durable else None
         self._running = stack.enter_context(ExitStack())
@@ -51,6 +52,7 @@ class Server:
             starting = redis_server(*flags, port=self.port)
         else:
             starting = bunqueue_server(
+                self.project,
                 flags=["--data-path", f"{self._folder}/jobs.db"] if self._folder else [],
                 env={"RATE_LIMIT_MAX_REQUESTS": str(_NO_BUDGET), "SHUTDOWN_TIMEOUT_MS": "0"},
                 ports=[self.http_port, self.port],
@@ -94,7 +96,7 @@ class Workers:
 @contextmanager
 def worker_process(server: Server, patience: float) -> Iterator[Workers]:
     on_node = server.broker == "bullmq"
-    folder = npm.install(BULLMQ_RUNTIME) if on_node else npm.install()
+    folder = npm.install(server.project)
     settings = {
         "broker": server.broker,
         "folder": str(folder),

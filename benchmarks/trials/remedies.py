@@ -63,7 +63,7 @@ class Repair:
                     AT_END, reading, reading.states, *judge(reading, reading.states, diary)
                 )
             else:
-                self.results.left(reading)
+                self.results.miss(reading, "it is unfinished, and no remedy is left")
 
     def _act(self, reading: Reading) -> list[Step]:
         """The remedies that are a method of one job. Some flows take the alternative."""

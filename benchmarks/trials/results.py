@@ -47,8 +47,7 @@ class Results:
         with _counting:
             self.agreements[agrees] += 1
         if not agrees:
-            reason = f"why() and a full load disagree; the other gave {_essence(other)}"
-            self.misses.append(_story(reading, reading.states, reason))
+            self.miss(reading, f"why() and a full load disagree; the other gave {_essence(other)}")
 
     def remedy(self, reading: Reading, now: States, name: str, cleared: bool) -> None:
         self.remedies[name, cleared] += 1
@@ -58,10 +57,9 @@ class Results:
     def refused(self, reading: Reading, name: str, why: str) -> None:
         with _counting:
             self.remedies[name, False] += 1
-        self.misses.append(_story(reading, reading.states, f"{name} was refused: {why}"))
+        self.miss(reading, f"{name} was refused: {why}")
 
-    def left(self, reading: Reading) -> None:
-        reason = "it is unfinished, and no remedy is left"
+    def miss(self, reading: Reading, reason: str) -> None:
         self.misses.append(_story(reading, reading.states, reason))
 
     def merge(self, other: "Results") -> None:

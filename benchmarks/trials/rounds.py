@@ -4,10 +4,11 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import bqflow_widget as bq
@@ -35,6 +36,8 @@ class Plan:
     patience: float = 1
     restarts: bool = False
     troubles: Sequence[Queue] = TROUBLES
+    project: Path | None = None
+    """The npm project with the broker's package, if not the demo's."""
     repair_every: int = 1
     """Of the flows that were rightly called stuck or failed, only one in so many is repaired."""
     follow: int | None = None
@@ -56,7 +59,7 @@ class Round:
         self.flows = [Flow(seed, plan.broker, plan.patience, plan.troubles) for seed in plan.seeds]
         self.queues = [*SOUND, *plan.troubles]
         self.results = Results(flows=len(self.flows), follow=plan.follow)
-        self.server = Server(plan.broker, plan.restarts, stack)
+        self.server = Server(plan.broker, plan.project, plan.restarts, stack)
         self.workers = self._worker_process()
         self.readers = stack.enter_context(ThreadPoolExecutor(_READERS))
         self.unit_ms = plan.patience * 1000
@@ -181,18 +184,25 @@ class Round:
     def read(self, flow: Flow, states: States, both: bool = False) -> Reading:
         """Half of the verdicts come from `why`, and half from a full load."""
         broker, job = self.broker(), flow.asked
-        ways: list[Callable[[], bq.Verdict]] = [
-            lambda: broker.why(job.id, job.queue),
-            lambda: broker.flow(job.id, job.queue).why(),
-        ]
-        began = _now()
+        errors: set[str] = set()
+
+        def ask(whole: bool) -> bq.Verdict:
+            if not whole:
+                return broker.why(job.id, job.queue)
+            loaded = broker.flow(job.id, job.queue)
+            errors.update(f.code for f in loaded.findings if f.severity == "error")
+            return loaded.why()
+
+        began, whole = _now(), flow.seed % 2 == 1
         try:
-            verdict = ways[flow.seed % 2]()
+            verdict = ask(whole)
         except bq.JobNotFound:
             return Reading(flow, states, began, _now(), None)
         reading = Reading(flow, states, began, _now(), verdict)
         if both:
-            self.results.compare(reading, ways[1 - flow.seed % 2]())
+            self.results.compare(reading, ask(not whole))
+        if unfounded := errors - {"missing"}:
+            self.results.miss(reading, f"its links are sound, but it has findings: {unfounded}")
         return reading
 
     def _let_evidence_ripen(self) -> None:

@@ -61,7 +61,9 @@ def root_state(bull, tree):
 
 
 @pytest.mark.parametrize("seed", [0, 5, 7])
-def test_verdict_against_the_broker(bull, seed):
+def test_verdict_against_version_5(bull5, seed):
+    """The trials in benchmarks/ run version 6."""
+    bull = bull5
     rng = random.Random(seed)
     trees, errors = random_flows(rng, 40, delay=1)
     bull.add(*trees)

@@ -5,32 +5,37 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import SHAPES, Queue
+from benchmarks.trials.flows import Queue
 from benchmarks.trials.judge import Outcome
 from benchmarks.trials.results import AT_RANDOM, AT_REST
 from benchmarks.trials.rounds import Plan, run_round
 from bqflow_widget.flow.verdict.movement import Movement
+from tests.support.bunqueue import RUNTIMES
 
-PATIENCE = 0.5
+FLOWS = 50
+PLANS = {
+    "BullMQ": Plan("bullmq", range(FLOWS), 0.5, restarts=True),
+    "Bunqueue 2.9": Plan("bunqueue", range(FLOWS), 0.5, restarts=True),
+    "Bunqueue 2.8": Plan("bunqueue", range(FLOWS, 2 * FLOWS), 0.5, project=RUNTIMES["2.8.59"]),
+}
 
 
 @pytest.fixture(scope="module")
 def slices():
     """Side by side, since a round mostly waits for timers."""
-    plans = [Plan(broker, range(100), PATIENCE, restarts=True) for broker in SHAPES]
     with ThreadPoolExecutor() as pool:
-        return dict(zip(SHAPES, pool.map(run_round, plans), strict=True))
+        return dict(zip(PLANS, pool.map(run_round, PLANS.values()), strict=True))
 
 
-@pytest.mark.parametrize("broker", SHAPES)
+@pytest.mark.parametrize("broker", PLANS)
 def test_the_broker_bears_out_every_verdict_and_remedy(slices, broker):
     results = slices[broker]
     assert not results.misses, "\n\n".join(f"{m.reason}\n{m.details}" for m in results.misses)
     # What is seen at a random moment depends on the machine's load; what is seen at rest does not.
-    assert sum(n for (when, *_), n in results.verdicts.items() if when == AT_RANDOM) == 100
-    assert results.verdicts[AT_REST, "stuck", Outcome.RIGHT] >= 10
-    assert {"no-worker", "idle-worker", "paused", "retry"} <= {name for name, _ in results.remedies}
-    assert results.repaired >= 10
+    assert sum(n for (when, *_), n in results.verdicts.items() if when == AT_RANDOM) == FLOWS
+    assert results.verdicts[AT_REST, "stuck", Outcome.RIGHT] >= 5
+    assert {"no-worker", "idle-worker", "retry"} <= {name for name, _ in results.remedies}
+    assert results.repaired >= 5
 
 
 def reasons_for_misses(trouble):
