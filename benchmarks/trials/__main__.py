@@ -3,10 +3,11 @@
 import argparse
 import sys
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.trials.flows import SHAPES
-from benchmarks.trials.results import Results
+from benchmarks.trials.results import Results, Story
 from benchmarks.trials.rounds import Plan, run_round
 
 _TITLES = {"bunqueue": "Bunqueue", "bullmq": "BullMQ"}
@@ -19,7 +20,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--flows", type=int, default=10_000, help="on each broker")
     add("--first-seed", type=int, default=0)
     add("--round", type=int, default=500, help="flows that share a broker and its workers")
-    add("--processes", type=int, default=4, help="rounds that run at once")
+    add("--processes", type=int, default=3, help="rounds that run at once")
     add("--patience", type=float, default=1, help="in seconds; the trials' timers follow it")
     add("--repair-every", type=int, default=5, metavar="N", help="repair one stuck flow in N")
     add("--replay", type=int, metavar="SEED", help="run this flow's round, and tell its story")
@@ -54,8 +55,14 @@ def main(arguments: list[str]) -> int:
     for broker in [options.broker] if options.broker else _TITLES:
         start, results = time.monotonic(), Results()
         with ProcessPoolExecutor(options.processes) as pool:
-            for found in pool.map(run_round, plans(broker, options)):
-                results.merge(found)
+            rounds = [(plan, pool.submit(run_round, plan)) for plan in plans(broker, options)]
+            for plan, outcome in rounds:
+                if error := outcome.exception():
+                    reason = f"its round broke off, and is not counted: {error!r}"
+                    details = "".join(traceback.format_exception(error))
+                    results.misses.append(Story(plan.seeds[0], reason, details))
+                else:
+                    results.merge(outcome.result())
         print(f"### {_TITLES[broker]}\n\n{results.markdown()}")
         print(f"It took {time.monotonic() - start:.0f} s.\n", flush=True)
         for story in [*results.misses, *results.others]:

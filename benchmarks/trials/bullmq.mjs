@@ -16,8 +16,8 @@ export async function connect({ folder, port, patienceMs }) {
     return queues.get(name);
   }
 
-  async function putOff(job, token) {
-    await job.moveToDelayed(Date.now() + patienceMs / 4, token);
+  async function putOff(job, token, ms = patienceMs / 4) {
+    await job.moveToDelayed(Date.now() + ms, token);
     throw new bullmq.DelayedError();
   }
 
@@ -26,7 +26,7 @@ export async function connect({ folder, port, patienceMs }) {
       if (await job.moveToWaitingChildren(token)) throw new bullmq.WaitingChildrenError();
     } else if ((await job.getDependenciesCount({ unprocessed: true })).unprocessed) {
       notes.polled();
-      await putOff(job, token);
+      await putOff(job, token, patienceMs);
     }
     notes.movedOn();
   }

@@ -126,6 +126,9 @@ def _judge_stuck(reading: Reading, finished: bool, diary: Diary) -> tuple[Outcom
     reason = f"{'it finished' if finished else 'its queue was sound'} despite {', '.join(claimed)}"
     since = reading.began - diary.patience
     lagged = any(start < reading.ended and end > since for start, end in diary.lags)
+    # A longer hold-up costs a hung handler its lock, and so frees its job, whenever it comes.
+    if set(claimed) == {"hung"}:
+        lagged |= any(end - start > diary.patience for start, end in diary.lags)
     timed = set(claimed) <= {"idle-worker", "stalled", "hung"}
     return Outcome.STARVED if lagged and timed else Outcome.WRONG, reason
 

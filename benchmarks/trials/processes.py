@@ -18,7 +18,7 @@ from bqflow_widget.demo.bullmq import BULLMQ_RUNTIME, redis_server
 from bqflow_widget.demo.bunqueue import bunqueue_server
 from bqflow_widget.demo.process import LOOPBACK, free_ports
 
-LONGEST_REQUEST = 90
+LONGEST_REQUEST = 150
 _NO_BUDGET = 10_000_000
 
 

@@ -73,7 +73,7 @@ class Results:
     @property
     def unknown_share(self) -> float:
         """Of the verdicts at a random moment."""
-        return self.verdicts[AT_RANDOM, "unknown", Outcome.UNDECIDED] / self.flows
+        return self.verdicts[AT_RANDOM, "unknown", Outcome.UNDECIDED] / max(1, self.flows)
 
     def markdown(self) -> str:
         columns = [outcome for outcome in Outcome if outcome is not Outcome.UNDECIDED]

@@ -216,7 +216,7 @@ class Round:
             self.workers.ask("rest", self.queues)
         except TimeoutError:
             busy = self.workers.ask("restless", self.queues)
-            raise RuntimeError(f"{self.plan} never came to rest: {busy}") from None
+            raise RuntimeError(f"These queues never came to rest: {busy}") from None
 
     def states(self, flows: Iterable[Flow]) -> dict[Flow, States]:
         return {flow: self._ask_states("states", flow=flow) for flow in flows}

@@ -82,7 +82,7 @@ async function isQuiet(queue) {
   const own = [...parked.values()].filter((job) => job.queue === queue);
   const hung = own.filter((job) => job.hung).length;
   const abandoned = !broker.reclaimsJobs && (!served || skipStalledCheck);
-  if (!served || paused || hung >= concurrency) return abandoned || active === hung;
+  if (!served || paused || hung >= concurrency) return abandoned || active <= hung;
   if (own.some((job) => job.polledAt < activity)) return false;
   const held = Math.max(workers.get(queue).held.size, abandoned ? 0 : active);
   return ready + held + delayed === own.length;
