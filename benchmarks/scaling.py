@@ -12,8 +12,10 @@ from bqflow_widget.view.folding import Folding
 from bqflow_widget.view.layout import lay_out
 
 MOST = 12
+MOST_OF_REFERENCE = 1.2
 RUNS = 5
-# Linear work costs more for each job once the jobs outgrow the processor's caches.
+# Linear work costs more for each job once the jobs outgrow the processor's caches, by a factor
+# that depends on the machine. So a time may also grow a fifth more than this one's does.
 REFERENCE = "For reference, one dict of the jobs"
 
 
@@ -42,15 +44,17 @@ def rows(shape, size):
     # Six flows are held here at once. The collector would charge each run for scanning them all.
     gc.freeze()
     try:
-        for name in small:
-            sides = partial(timed, small[name]), partial(timed, large[name])
-            few, many = medians(*sides, runs=RUNS)
+        sides = [partial(timed, side[name]) for name in small for side in (small, large)]
+        times = medians(*sides, runs=RUNS)
+        pairs = dict(zip(small, zip(times[::2], times[1::2], strict=True), strict=True))
+        most = max(MOST, MOST_OF_REFERENCE * pairs[REFERENCE][1] / pairs[REFERENCE][0])
+        for name, (few, many) in pairs.items():
             memory = peak_bytes(large[name]) / peak_bytes(small[name])
             row = Row(
                 f"{name}, on a {shape.__name__} of {size:,} jobs against {size // 10:,}",
                 f"{ms(many)} against {ms(few)}: {many / few:.1f}×; memory {memory:.1f}×",
-                f"≤ {MOST}×",
-                max(many / few, memory) <= MOST,
+                f"≤ {most:.1f}×; memory ≤ {MOST}×",
+                many / few <= most and memory <= MOST,
             )
             yield Row(row.work, row.figure) if name == REFERENCE else row
     finally:

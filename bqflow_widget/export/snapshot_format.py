@@ -22,7 +22,6 @@ MAX_JOBS = 1_000_000
 MAX_NESTING = 500
 TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep, which is the limit"
 
-_BLANK_JOB = Job(key="", id="", state="missing").__getstate__()
 _Model = TypeVar("_Model", bound=Value)
 
 
@@ -88,12 +87,12 @@ _encode_loosely = json.JSONEncoder(separators=(",", ":"), default=_plain).encode
 
 
 @cache
-def _defaults(model: type[Value]) -> dict[str, Any]:
+def _defaults(model: type[Value | Job]) -> dict[str, Any]:
     fields = getattr(schema, model.__name__).model_fields
     return {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
 
 
-def _stored(value: Value) -> dict[str, Any]:
+def _stored(value: Value | Job) -> dict[str, Any]:
     """The fields that the schema has for this model, but for those at their defaults."""
     own = vars(value)
     return {name: own[name] for name, blank in _defaults(type(value)).items() if own[name] != blank}
@@ -141,13 +140,10 @@ def _job(entry: Any, place: int) -> Job:
         except (AttributeError, TypeError, ValueError) as error:
             raise _damaged(f"jobs.{place}.verbatim does not hold JSON texts") from error
     stored = _validated(schema.Job, entry, "jobs", place)
-    fields = _BLANK_JOB["__dict__"] | stored.__dict__
-    fields["timeline"] = tuple(starmap(Transition, stored.timeline))
-    # Restored as pickle would: validating each job a second time would slow every load.
-    job = Job.__new__(Job)
-    given = stored.model_fields_set
-    job.__setstate__({**_BLANK_JOB, "__dict__": fields, "__pydantic_fields_set__": given})
-    return job
+    fields = {name: getattr(stored, name) for name in stored.model_fields_set}
+    if stored.timeline:
+        fields["timeline"] = tuple(starmap(Transition, stored.timeline))
+    return Job.model_construct(**fields)
 
 
 def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:

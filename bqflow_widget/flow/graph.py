@@ -59,18 +59,20 @@ class Graph:
         Most flows are such trees, and then need no index of their links.
         """
         jobs, root = self.jobs, self.jobs[self.snapshot.root]
+        if root.parent in jobs:
+            return None
         below: dict[str, list[str]] = {}
-        reached = [root]
-        for job in reached:
+        parents = [root]
+        for job in parents:
             if job.depends_on != job.children and not set(job.depends_on) <= set(job.children):
                 return None
             if job.children:
                 keys = below[job.key] = [key for key in dict.fromkeys(job.children) if key in jobs]
                 children = [jobs[key] for key in keys]
-                if any(child.parent != job.key or child is root for child in children):
+                if {child.parent for child in children} - {job.key}:
                     return None
-                reached += children
-        return below if len(reached) == len(jobs) and root.parent not in jobs else None
+                parents += [child for child in children if child.children or child.depends_on]
+        return below if 1 + sum(map(len, below.values())) == len(jobs) else None
 
     @cached_property
     def notable(self) -> Sequence[Job]:
@@ -154,15 +156,13 @@ class Graph:
 def choose_root(jobs: Mapping[str, Job]) -> str:
     """The top parent, or the first step of a chain: the same from whichever member."""
 
-    def present(key: str | None) -> bool:
-        return key is not None and key in jobs and jobs[key].state not in ABSENT
+    readable = {key: job for key, job in jobs.items() if job.state not in ABSENT}
 
     def rank(job: Job) -> tuple[bool, bool, str]:
-        return not job.children, any(map(present, job.depends_on)), job.key
+        return not job.children, any(key in readable for key in job.depends_on), job.key
 
-    readable = [job for job in jobs.values() if job.state not in ABSENT]
-    tops = [job for job in readable if not present(job.parent)]
-    return min(tops or readable or jobs.values(), key=rank).key
+    tops = [job for job in readable.values() if job.parent not in readable]
+    return min(tops or readable.values() or jobs.values(), key=rank).key
 
 
 def connected(
@@ -172,7 +172,8 @@ def connected(
     neighbours: defaultdict[str, list[str]] = defaultdict(list)
     for key, job in jobs.items():
         ignored = ignoring.get(key, ())
-        for other in (job.parent, *job.children, *job.depends_on):
+        needed = () if job.depends_on == job.children else job.depends_on
+        for other in (job.parent, *job.children, *needed):
             if other and other in jobs and other not in ignored:
                 neighbours[key].append(other)
                 neighbours[other].append(key)
@@ -183,9 +184,10 @@ def connected(
         placed.add(first)
         members = [first]
         for key in members:
-            new = [other for other in dict.fromkeys(neighbours[key]) if other not in placed]
-            placed.update(new)
-            members += new
+            for other in neighbours[key]:
+                if other not in placed:
+                    placed.add(other)
+                    members.append(other)
         yield {key: jobs[key] for key in members}
 
 

@@ -1,10 +1,13 @@
 """One job, in words that fit every broker."""
 
-from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+import msgspec
+from pydantic import AwareDatetime, BaseModel
 
+from bqflow_widget.flow.record import MODEL_CONFIG, Record
 from bqflow_widget.flow.stacks import thrown
 
 State = Literal[
@@ -26,6 +29,7 @@ Policy = Literal[
 ]
 Problem = Literal["malformed", "unreadable", "cap", "restart"]
 ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
+Time = Annotated[datetime, AwareDatetime, msgspec.Meta(tz=True)]
 
 BLOCKED: State = "waiting-children"
 READY: frozenset[State] = frozenset({"waiting", "prioritized"})
@@ -37,18 +41,21 @@ UNFINISHED: frozenset[State] = UNSTARTED | {"active"}
 PRESENT: frozenset[State] = UNFINISHED | FINISHED
 ABSENT: frozenset[State] = frozenset({"missing", "unavailable"})
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
 
 class Value(BaseModel):
     """An immutable record. Times are in UTC; a number given for one is epoch milliseconds."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", val_temporal_unit="milliseconds")
+    model_config = MODEL_CONFIG
 
 
 class Transition(NamedTuple):
     """The job entered `state`. A tuple, because a large flow holds very many of these."""
 
     state: str
-    at: AwareDatetime
+    at: Time
     error: str | None = None
     attempt: int | None = None
     worker: str | None = None
@@ -70,7 +77,7 @@ class LogLine(Value):
     level: str | None = None
 
 
-class Job(Value):
+class Job(Record, kw_only=True, forbid_unknown_fields=True):
     """A job as it was read. Of a `missing` or `unavailable` one, little but the key is known."""
 
     key: str
@@ -112,17 +119,17 @@ class Job(Value):
     priority: int = 0
     progress: float = 0
     progress_message: str | None = None
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: dict[str, Any] = msgspec.field(default_factory=dict)
     """Other options that were set, in the broker's spelling."""
 
-    created_at: AwareDatetime | None = None
-    due_at: AwareDatetime | None = None
+    created_at: Time | None = None
+    due_at: Time | None = None
     """When a delay or back-off ends or ended; None if it had neither."""
-    retry_at: AwareDatetime | None = None
+    retry_at: Time | None = None
     """When the broker will retry this failed job by itself."""
-    started_at: AwareDatetime | None = None
-    finished_at: AwareDatetime | None = None
-    heartbeat_at: AwareDatetime | None = None
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    heartbeat_at: Time | None = None
     timeline: tuple[Transition, ...] = ()
     timeline_complete: bool = True
     """False if the broker kept only some of the transitions."""
@@ -205,6 +212,20 @@ def _failures_in(timeline: tuple[Transition, ...]) -> list[Failure]:
         elif step.state == "failed":
             found.append(Failure(step.attempt, step.error or "", (), step.at, worker))
     return found
+
+
+def checked_job(fields: dict[str, Any]) -> Job:
+    """As `Job(**fields)`, for code that builds thousands. Each time must be a `moment`.
+
+    Raises `msgspec.ValidationError`, which names the field.
+    """
+    return msgspec.convert(fields, Job, strict=False)
+
+
+@lru_cache(maxsize=1024)  # Jobs that are added or run together share their times.
+def moment(epoch_milliseconds: float) -> datetime:
+    """Raises `OverflowError` for one that no date has."""
+    return _EPOCH + epoch_milliseconds * _MILLISECOND
 
 
 def awaits(waiter: Job, job: Job) -> bool:

@@ -59,8 +59,10 @@ def odd_links(jobs: Mapping[str, Job]) -> Iterator[OddLink]:
     for parent in jobs.values():
         if parent.children:
             children = [jobs[key] for key in dict.fromkeys(parent.children) if key in jobs]
-            listed.update(child.key for child in children if child.parent == parent.key)
-            yield from _from_above(parent, children)
+            own = [child.key for child in children if child.parent == parent.key]
+            listed.update(own)
+            if len(own) < len(children) or parent.children != parent.depends_on:
+                yield from _from_above(parent, children)
     for key, child in jobs.items():
         if (
             key not in listed

@@ -46,7 +46,7 @@ def _doubtful_links(jobs: Mapping[str, Job]) -> Iterator[tuple[Job, Job]]:
     """Each job, with another that it links to and may not have meant."""
     parents = Counter(key for job in jobs.values() for key in job.children)
     agreed = set()
-    for job in jobs.values():
+    for job in (job for job in jobs.values() if job.children or job.depends_on):
         for key in {*job.children, *job.depends_on}:
             if (other := jobs.get(key)) is None:
                 continue

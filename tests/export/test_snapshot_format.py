@@ -43,7 +43,7 @@ def test_every_field_of_the_models_is_saved():
     in_models = {
         f"{name}.{field}"
         for name, model in models.items()
-        if isinstance(model, type) and issubclass(model, job_models.Value)
+        if isinstance(model, type) and issubclass(model, job_models.Value | job_models.Job)
         for field in model.model_fields
     }
     in_schema = {line.split(":")[0] for line in field_list()}

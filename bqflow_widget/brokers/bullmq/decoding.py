@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
+from msgspec import ValidationError
 
 from bqflow_widget.brokers.bullmq.rows import BadField, Row, job_from, parse_result
 from bqflow_widget.errors import InvalidInput
@@ -106,7 +106,7 @@ def search_stopped() -> Finding:
 
 
 def _fault(error: ValueError) -> str:
-    if isinstance(error, ValidationError):
-        return f"its {error.errors()[0]['loc'][0]} is out of range"
     said = one_line(str(error))
+    if isinstance(error, ValidationError):
+        return f"a field is not valid ({said})"
     return said if isinstance(error, BadField) else f"a number in its hash is not one ({said})"

@@ -7,13 +7,14 @@ as Lua has no other way to say it.
 
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json
 
 from bqflow_widget.brokers.bullmq.attempts import add_deferrals, add_errors
-from bqflow_widget.flow.job import Job, Policy
+from bqflow_widget.flow.job import Job, Policy, checked_job, moment
 from bqflow_widget.flow.wording import one_line
 
 Row = Sequence[Any]
@@ -37,7 +38,6 @@ SCORES_PER_MILLISECOND = 4096
 _SHOWN_WITHOUT_POLICY = frozenset({"parent", "jobId", "attempts", "priority", "timestamp"})
 _SHOWN_ELSEWHERE = _SHOWN_WITHOUT_POLICY.union(POLICIES, POLICIES.values())
 _LAST_MILLISECOND = 253_402_300_799_000
-_validated = Job.__pydantic_validator__.validate_python  # A quarter quicker than model_validate.
 
 
 class BadField(ValueError):
@@ -83,7 +83,7 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         "queue": queue,
         "name": name,
         "state": state,
-        "created_at": int(created),
+        "created_at": _time(created),
     }
     if parent_key:
         fields["parent"] = parent_key
@@ -91,9 +91,9 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     if collections:
         _add_children(fields, *collections)
     if started:
-        fields["started_at"] = int(started)
+        fields["started_at"] = _time(started)
     if finished:
-        fields["finished_at"] = int(finished)
+        fields["finished_at"] = _time(finished)
     if priority and priority != "0":
         fields["priority"] = int(priority)
     if failures or options.get("attempts"):
@@ -102,9 +102,11 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         fields["attempts"] = failures
         fields["max_attempts"] = max(_whole(options.get("attempts")), allowed, 1)
     if score:
-        fields["due_at"] = min(int(float(score)) // SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
+        fields["due_at"] = _time(
+            min(int(float(score)) // SCORES_PER_MILLISECOND, _LAST_MILLISECOND)
+        )
     elif options.get("delay") and started and not (collections or failures):
-        fields["due_at"] = min(int(created) + _whole(options["delay"]), int(started))
+        fields["due_at"] = _time(min(int(created) + _whole(options["delay"]), int(started)))
     # A policy that is not in force stays among the options.
     shown = _SHOWN_WITHOUT_POLICY if fields.get("policies") == () else _SHOWN_ELSEWHERE
     if not shown.issuperset(options):
@@ -113,8 +115,14 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     if any(row[10:15]) or row[15] != row[8]:
         _add_history(fields, ended, *row[10:17])
     _add_payloads(fields, row[17:-3])
-    job: Job = _validated(fields)
-    return job
+    return checked_job(fields)
+
+
+def _time(milliseconds: str | int) -> datetime:
+    try:
+        return moment(int(milliseconds))
+    except OverflowError:
+        raise BadField(f"its time {one_line(str(milliseconds), 60)} is out of range") from None
 
 
 @lru_cache(maxsize=64)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import httpx
+import msgspec
 
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.replies import ReplyTooLarge, rate_limit_tries, refusal
@@ -195,7 +196,7 @@ class Http:
     def _decode(self, response: httpx.Response, body: bytearray) -> Any:
         try:
             with gc_paused():
-                return json.loads(body)
+                return _parse_json(body)
         except RecursionError:
             raise MalformedReply("The broker's reply is nested too deeply to read.") from None
         except ValueError:
@@ -225,3 +226,11 @@ class Http:
             # A slow reply was dated some time before it ended.
             slow = response.elapsed if skew < timedelta() else timedelta()
             self.clock_skew = skew if abs(skew) > _LEAST_SKEW + slow else timedelta()
+
+
+def _parse_json(body: bytearray) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:
+        # Twice as slow, but it takes half of an emoji, which JavaScript writes of a cut string.
+        return json.loads(body)

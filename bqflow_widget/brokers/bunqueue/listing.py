@@ -36,8 +36,9 @@ class Window(NamedTuple):
 
     @classmethod
     def around(cls, moments: Iterable[datetime | None]) -> "Window | None":
-        times = [moment.timestamp() * 1000 for moment in moments if moment]
-        return cls(min(times) - 0.5, max(times) + 0.5) if times else None
+        if not (times := list(filter(None, moments))):
+            return None
+        return cls(min(times).timestamp() * 1000 - 0.5, max(times).timestamp() * 1000 + 0.5)
 
 
 class Listings:

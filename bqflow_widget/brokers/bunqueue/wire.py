@@ -1,14 +1,23 @@
 """Turns Bunqueue's job snapshots into `Job` values, strictly."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from msgspec import ValidationError
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.job_fields import KNOWN_FIELDS
-from bqflow_widget.flow.job import BLOCKED, PENDING, QUEUED, Job, LogLine, Policy, unavailable_job
+from bqflow_widget.flow.job import (
+    BLOCKED,
+    PENDING,
+    QUEUED,
+    Job,
+    LogLine,
+    Policy,
+    checked_job,
+    moment,
+    unavailable_job,
+)
 from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.wording import one_line
 
@@ -22,7 +31,6 @@ LINK_KEYS = frozenset(
 STATES = ("waiting-children", "delayed", "prioritized", "waiting", "active", "failed", "completed")
 """In the order that jobs pass through them."""
 
-_validate: Callable[[Raw], Job] = TypeAdapter(Job).validator.validate_python
 _MAX_TIMELINE = 20
 _POLICIES: tuple[Policy, ...] = get_args(Policy)
 _OPTIONS_UNSET_IF_FALSE = (
@@ -38,8 +46,6 @@ _FIELDS_UNSET_IF_FALSE = (
     ("priority", "priority"),
     ("progress", "progress"),
     ("progress_message", "progressMessage"),
-    ("started_at", "startedAt"),
-    ("finished_at", "completedAt"),
 )
 _OPTION_DEFAULTS = (("backoff", 1000), ("stackTraceLimit", 10), ("ttl", None))
 
@@ -49,10 +55,11 @@ def parse_job(raw: Any, job_id: str, *, payloads: bool = True) -> Job:
     fault = _fault(raw, job_id)
     if fault is None:
         try:
-            return _validate(_fields(raw, job_id, payloads))
+            return checked_job(_fields(raw, job_id, payloads))
         except ValidationError as error:
-            first = error.errors()[0]
-            fault = f"its {str(first['loc'][0]).replace('_', ' ')} is not valid ({first['msg']})"
+            fault = f"a field is not valid ({one_line(str(error))})"
+        except (OverflowError, ValueError):
+            fault = "a time is out of range"
         except (TypeError, KeyError, AttributeError):
             fault = "a field has the wrong type"
         except RecursionError:
@@ -94,8 +101,7 @@ def _fault(raw: Any, job_id: str) -> str | None:
 
 
 def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
-    """Only what differs from a default is named: pydantic keeps the names, at a cost in memory."""
-    get = raw.get
+    get, created = raw.get, raw.get("createdAt")
     timeline: Any = get("timeline") or ()
     fields = {
         "key": job_id,
@@ -103,23 +109,27 @@ def _fields(raw: Raw, job_id: str, payloads: bool) -> Raw:
         "state": raw["state"],
         "queue": raw["queue"],
         "name": get("name") or "",
-        "created_at": get("createdAt"),
+        "created_at": None if created is None else moment(created),
         "max_attempts": get("maxAttempts", 1),
         "timeline": [
-            (e["state"], e["timestamp"], e.get("error"), e.get("attempt"), e.get("worker"))
+            (e["state"], moment(e["timestamp"]), e.get("error"), e.get("attempt"), e.get("worker"))
             for e in timeline
         ],
     }
     for ours, theirs in _FIELDS_UNSET_IF_FALSE:
         if value := get(theirs):
             fields[ours] = value
+    if started := get("startedAt"):
+        fields["started_at"] = moment(started)
+    if finished := get("completedAt"):
+        fields["finished_at"] = moment(finished)
     if any(map(get, _POLICIES)):
         fields["policies"] = list(filter(get, _POLICIES))
     fields["options"] = _options(raw)
     if len(timeline) >= _MAX_TIMELINE:
         fields["timeline_complete"] = False
-    if (get("runAt") or 0) > (get("createdAt") or 0) + 1:
-        fields["due_at"] = raw["runAt"]
+    if (get("runAt") or 0) > (created or 0) + 1:
+        fields["due_at"] = moment(raw["runAt"])
     if raw["state"] != "completed":
         _add_unfinished_business(fields, raw)
     # Most jobs were queued, ran once and completed, on storage that names no worker.
@@ -153,7 +163,7 @@ def _add_unfinished_business(fields: Raw, raw: Raw) -> None:
         fields["stack"] = raw.get("stacktrace") or ()
     # On SQLite a listing has the heartbeat of the job's creation, and the start of a past attempt.
     if state == "active" and (beat := raw.get("lastHeartbeat")) is not None:
-        fields["heartbeat_at"] = max(beat, raw.get("startedAt") or beat)
+        fields["heartbeat_at"] = moment(max(beat, raw.get("startedAt") or beat))
     elif state in QUEUED and raw.get("attempts"):
         fields.pop("started_at", None)
     timeline = fields["timeline"]

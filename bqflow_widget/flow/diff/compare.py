@@ -142,7 +142,7 @@ class Difference:
                 gone.append(job)
                 continue
             later = new.jobs[later_key]
-            if self.same_flow and vars(job) == vars(later):
+            if self.same_flow and job == later:
                 continue
             fields = tuple(_changed_fields(job, later, self.same_flow, same_redaction))
             if self.same_flow:

@@ -62,14 +62,14 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         )
     if eta := estimate(graph) if status == "running" else None:
         remarks.append(str(eta))
-    warnings = (*unserved_ahead(trace), *presumed_successes(trace))
+    may_go_on = status in ("running", "unknown")
     return Verdict(
         status=status,
         headline=headline,
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
         counts=counts,
         blockers=(*blockers, *polling),
-        warnings=warnings if status in ("running", "unknown") else (),
+        warnings=(*unserved_ahead(trace), *presumed_successes(trace)) if may_go_on else (),
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
         eta=eta,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss, Stranding
 from bqflow_widget.flow.verdict.expiry import is_parked
 from bqflow_widget.flow.verdict.tracing import Trace
@@ -34,11 +34,12 @@ _STRANDED_ADVICE: dict[Stranding | None, str] = {
 
 def graph_blockers(trace: Trace) -> Iterator[Blocker]:
     unsettled = set(trace.graph.snapshot.unsettled)
-    changing = [j for j in trace.ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
+    ends = [job for job in trace.ends if job.state == BLOCKED or job.state in ABSENT]
+    changing = [j for j in ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
     yield from _blocker(
         "unknown", changing, "kept changing while the flow was read", "Read the flow again."
     )
-    ends = [job for job in trace.ends if job.key not in unsettled or job.state == "unavailable"]
+    ends = [job for job in ends if job.key not in unsettled or job.state == "unavailable"]
     yield from _missing(trace, [job for job in ends if job.state == "missing"])
     blocked = [job for job in ends if job.state == BLOCKED]
     parked = {job.key: job for job in blocked if is_parked(job, trace.graph.snapshot)}

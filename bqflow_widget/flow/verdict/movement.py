@@ -120,11 +120,10 @@ class Movement:
         return job.state != "active"
 
     def _ready_since(self, job: Job) -> datetime | None:
-        if not (job.due_at or job.timeline or job.children or job.depends_on):
-            return job.created_at
         jobs = self.snapshot.jobs
-        times = [job.created_at, job.due_at, *(step.at for step in job.timeline[-1:])]
-        times += [jobs[key].ended_at for key in job.children or job.depends_on if key in jobs]
+        times = [job.created_at, job.due_at, job.timeline[-1].at if job.timeline else None]
+        if needed := job.children or job.depends_on:
+            times += [jobs[key].ended_at for key in needed if key in jobs]
         return max(filter(None, times), default=None)
 
 
