@@ -50,27 +50,33 @@ def decode(body: bytes | bytearray) -> Reply:
         pending += 1
         return _UNDEFINED
 
-    def defined(value: dict[Any, Any]) -> dict[Any, Any]:
-        nonlocal pending
-        # A job's undefined fields are its last ones, so the rest need seldom be looked at.
-        while pending and value and next(reversed(value.values())) is _UNDEFINED:
-            value.popitem()
-            pending -= 1
-        if pending:
-            for key in [key for key, item in value.items() if item is _UNDEFINED]:
-                del value[key]
-                pending -= 1
-        return value
-
     try:
-        reply = msgpack.unpackb(
-            body, ext_hook=undefined, object_hook=defined, unicode_errors="replace", timestamp=3
-        )
+        reply = msgpack.unpackb(body, ext_hook=undefined, unicode_errors="replace", timestamp=3)
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException):
         reply = None
     if not isinstance(reply, dict):
         raise MalformedReply("A frame from the TCP port is not a Bunqueue reply.")
+    _drop_undefined(reply, pending)
     return reply
+
+
+def _drop_undefined(reply: Reply, pending: int) -> None:
+    """Level by level until all are found. Most are the last fields of jobs, near the top."""
+    level: list[Any] = [reply]
+    while pending and level:
+        objects = [value for value in level if type(value) is dict]
+        for value in objects:
+            while value and next(reversed(value.values())) is _UNDEFINED:
+                value.popitem()
+                pending -= 1
+        if not pending:
+            return
+        for value in objects:
+            for key in [key for key, item in value.items() if item is _UNDEFINED]:
+                del value[key]
+                pending -= 1
+        contents = (value.values() if type(value) is dict else value for value in level)
+        level = [item for items in contents for item in items if type(item) in (dict, list)]
 
 
 def as_json_data(value: Any) -> Any:

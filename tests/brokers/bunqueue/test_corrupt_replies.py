@@ -178,3 +178,14 @@ def test_any_frame_gives_a_reply_or_our_error(value, noise, place):
             frames.decode(body[:place] + noise + body[place + len(noise) :])
         )
         assert json.loads(json.dumps(reply, allow_nan=False)) == reply
+
+
+def test_undefined_fields_are_left_out_at_any_depth():
+    undefined = msgpack.ExtType(0, b"\0")
+    job = {"a": undefined, "data": {"b": undefined, "list": [undefined]}, "z": undefined}
+    reply = frames.decode(msgpack.packb({"jobs": [job, {"id": "B", "z": undefined}]}))
+    assert frames.as_json_data(reply) == {"jobs": [{"data": {"list": [None]}}, {"id": "B"}]}
+
+
+def test_half_of_an_emoji_is_read_over_http(corrupted):
+    assert corrupted("A", "B", data={"cut": "\ud83d"}).jobs["B"].data == {"cut": "\ud83d"}
