@@ -132,7 +132,12 @@ def _lasting(reading: Reading) -> list[bq.Blocker]:
 
 
 def _is_beyond_repair(reading: Reading) -> bool:
-    return bool(reading.verdict and {b.cause for b in _lasting(reading)} & _NO_SAFE_REMEDY)
+    """The verdict says that nothing mends this flow in place."""
+    return any(
+        blocker.cause in _NO_SAFE_REMEDY
+        or any(remedy.replay and not remedy.alternative for remedy in blocker.remedies)
+        for blocker in (_lasting(reading) if reading.verdict else ())
+    )
 
 
 def _is_due(remedy: bq.Remedy, reading: Reading) -> bool:
