@@ -169,6 +169,14 @@ def test_each_permission_in_the_manual_is_one_that_doctor_misses(own):
         broker.close()
 
 
+def test_the_manuals_permissions_by_category(own):
+    own.add(node("P", node("A")))
+    *to_read, to_write = re.findall(r"`(\+[^`]+)`", MANUAL.partition("By category")[2])[:3]
+    for rules, limits in [(to_read, ["writing"]), ([*to_read, to_write], [])]:
+        broker = own.connect(own.user(" ".join(["~bull:*", *rules])))
+        assert [check.name for check in broker.doctor() if "+" in check.advice] == limits
+
+
 def test_a_write_that_would_be_refused_partway_changes_nothing(own):
     own.add(node("P", node("A")))
     own.drain(errors={"A": "boom"})
