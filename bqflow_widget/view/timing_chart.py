@@ -9,6 +9,7 @@ from typing import NamedTuple
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split, split_words
 from bqflow_widget.flow.timing.phases import PHASE_WORDS, Segment, Timing
+from bqflow_widget.flow.timing.usual import stage_of, usual_times
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, one_line, span
 from bqflow_widget.view.cards import aside_of, card_of
@@ -41,6 +42,7 @@ STYLES: dict[str, Style] = {
     "dependencies": Style(PHASE_WORDS["dependencies"], "amber", 2),
     "failed": Style(PHASE_WORDS["failed"], "red", 2, broken=True),
     "unknown": Style(PHASE_WORDS["unknown"], "grey", 12, broken=True),
+    "usual": Style("usual time", "grey", 22),
 }
 
 
@@ -80,6 +82,7 @@ class Charting:
         self.path = find_critical_path(analysis)
         timing = Timing(analysis.graph)
         self._segments = {key: timing.segments(job) for key, job in analysis.graph.jobs.items()}
+        self._usual = usual_times(analysis.snapshot)
         lives = [segments for segments in self._segments.values() if segments]
         self.origin = min((life[0].start for life in lives), default=timing.now)
         end = max((life[-1].end for life in lives), default=timing.now)
@@ -123,6 +126,8 @@ class Charting:
             aside, bars = aside_of(jobs[node.id]), self._job_bars(lives[0], axis)
             times = [", ".join(split_words(split(lives[0]))) or _NO_TIMES]
             times += filter(None, [error_text(jobs[node.id])])
+        if usual := self._usual_bar(node, axis):
+            bars, times = [usual, *bars], [*times, usual.tip]
         on_path = ["on the critical path"] if critical else []
         return Row(
             id=node.id,
@@ -138,6 +143,25 @@ class Charting:
             bars=bars,
             note="" if any(lives) else _NO_TIMES,
         )
+
+    def _usual_bar(self, node: Node, axis: Axis) -> Bar | None:
+        """From a job's first start, or from when the first of a group of like jobs was ready."""
+        if not self._usual:
+            return None
+        snapshot = self.analysis.snapshot
+        stages = {stage_of(snapshot.jobs[key], snapshot.root) for key in node.members}
+        phases = ("worker", "running") if node.is_group else ("running",)
+        parts = (part for key in node.members for part in self._segments[key])
+        first = min(
+            (self._seconds(part)[0] for part in parts if part.phase in phases), default=None
+        )
+        if first is None or len(stages) > 1 or not (usual := self._usual.get(stages.pop())):
+            return None
+        length = usual[node.is_group]
+        end = first + length.total_seconds()
+        if end < axis.start or first > axis.end:
+            return None
+        return _bar("usual", axis.place(first), axis.place(end), tip=f"usually {span(length)}")
 
     def _seconds(self, segment: Segment) -> tuple[float, float]:
         origin = self.origin

@@ -28,13 +28,15 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
     counts = tally(verdict.counts, " · ")
     if tolerated := len(analysis.tolerated):
         counts += f" · {count(tolerated, 'failure')} tolerated"
+    if verdict.eta:
+        counts += f" · {verdict.eta}"
     tone = STATUSES[verdict.status]
     if verdict.tolerated and verdict.status == "done":
         tone = "amber"
     elif verdict.tolerated and (error := verdict.tolerated[0].message):
         counts += f": {one_line(error, 80)}"
     return {
-        "status": "gone" if gone else verdict.status,
+        "status": "gone" if gone and read_at else verdict.status,
         "tone": "grey" if outdated else tone,
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),

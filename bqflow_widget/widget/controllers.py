@@ -6,6 +6,7 @@ from bqflow_widget.widget.graph import GraphPanel
 from bqflow_widget.widget.inspector import Inspector
 from bqflow_widget.widget.live import Live
 from bqflow_widget.widget.matches import Matches
+from bqflow_widget.widget.past import Past
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.search import answer_searches
 from bqflow_widget.widget.session import Session
@@ -24,4 +25,6 @@ class Controllers:
         Inspector(session, screen)
         Live(session, screen)
         self.after_writes = AfterWrites(session)
-        self.flows = FlowsTab(session, screen, session.broker) if session.broker else None
+        source = session.broker or session.history
+        self.flows = FlowsTab(session, screen, source) if source else None
+        self.past = Past(session, screen, session.history) if session.history else None

@@ -11,6 +11,7 @@ from IPython.display import display
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.history import History
 from bqflow_widget.api.links import TOOLS, Link, parse_link
 from bqflow_widget.api.pasted import whole_number
 from bqflow_widget.errors import InvalidInput
@@ -80,7 +81,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     def __init__(
         self,
-        source: Broker | Flow | str | None = None,
+        source: Broker | History | Flow | str | None = None,
         *,
         height: int = _HEIGHT,
         max_jobs: int = MAX_JOBS,
@@ -180,7 +181,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
 
 def explore(
-    source: Broker | Flow | str | None = None,
+    source: Broker | History | Flow | str | None = None,
     job_id: str | int | None = None,
     queue: str | None = None,
     *,
@@ -191,8 +192,8 @@ def explore(
 ) -> FlowExplorer:
     """Shows the flow of any of its jobs, with what blocks it selected.
 
-    `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `Flow` to look at with no
-    broker. With neither `job_id` nor `link`, a broker's flows are listed. The flow loads in the
+    `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `History` or `Flow` to look
+    at with no broker. With neither `job_id` nor `link`, its flows are listed. The flow loads in the
     background, and what goes wrong there is shown in the widget. `height` is in pixels.
     """
     if job_id is not None and link is not None:
@@ -218,11 +219,13 @@ def _session_for(source: object, max_jobs: int, height: int) -> Session:
     whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
     if isinstance(source, Flow):
         return Session(flow=source)
+    if isinstance(source, History):
+        return Session(history=source)
     if isinstance(source, Broker):
         return Session(source, max_jobs=max_jobs)
     if source is not None and not isinstance(source, str):
         raise InvalidInput(
-            f"explore() takes a broker, a broker's URL or a Flow, not {type(source).__name__}. "
-            "For a saved file, use bq.explore(bq.load(path))."
+            "explore() takes a broker, a broker's URL, a History or a Flow, "
+            f"not {type(source).__name__}. For a saved file, use bq.explore(bq.load(path))."
         )
     return Session(connect(source), max_jobs=max_jobs, owns_broker=True)

@@ -1,6 +1,7 @@
-"""The Flows tab: scans the broker while it is shown, and filters what it found."""
+"""The Flows tab: scans the broker, or a history, while it is shown, and filters what it found."""
 
 import math
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -11,9 +12,12 @@ import traitlets
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
+from bqflow_widget.api.history import History
 from bqflow_widget.errors import Cancelled
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, tally
+from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.screen import Screen
@@ -31,9 +35,9 @@ _CAUSE_WORDS = {"failed": "a job failed", "will-fail": "a job will fail"}
 class FlowsTab(traitlets.HasTraits):
     found = traitlets.Any(None, help="The FlowList of the last scan that finished.")
 
-    def __init__(self, session: Session, screen: Screen, broker: Broker) -> None:
+    def __init__(self, session: Session, screen: Screen, source: Broker | History) -> None:
         super().__init__()
-        self._session, self._screen, self._broker = session, screen, broker
+        self._session, self._screen, self._source = session, screen, source
         self.scanner = session.runner()
         self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
         self._scanned_at: float | None = None
@@ -56,12 +60,19 @@ class FlowsTab(traitlets.HasTraits):
 
     def scan(self) -> None:
         started = time.monotonic()
-        self._due, self._writes_seen = started + RESCAN_SECONDS, len(self._broker.record)
+        self._due, self._writes_seen = started + RESCAN_SECONDS, self._writes
         self.scanner.start(
-            "Scanning",
-            lambda progress, cancel: self._broker.flows(progress=progress, cancel=cancel),
-            lambda found: self._scanned(found, time.monotonic() - started),
+            "Scanning", self._read, lambda found: self._scanned(found, time.monotonic() - started)
         )
+
+    @property
+    def _writes(self) -> int:
+        return len(self._source.record) if isinstance(self._source, Broker) else 0
+
+    def _read(self, progress: OnProgress, cancel: threading.Event) -> FlowList:
+        if isinstance(self._source, History):
+            return self._source.flows()
+        return self._source.flows(progress=progress, cancel=cancel)
 
     def _cancel(self) -> None:
         self.scanner.cancel()
@@ -83,7 +94,7 @@ class FlowsTab(traitlets.HasTraits):
 
     def _scan_if_due(self) -> None:
         """The browser asks while the list can be seen, so one that nobody looks at rests."""
-        is_due = time.monotonic() >= self._due or len(self._broker.record) > self._writes_seen
+        is_due = time.monotonic() >= self._due or self._writes > self._writes_seen
         if is_due and self._session.tool == "flows" and not self.scanner.busy:
             self.scan()
 
@@ -170,7 +181,7 @@ def _summary(shown: FlowList, found: FlowList) -> str:
 
 def _row(flow: FlowSummary) -> messages.FlowRow:
     return {
-        "root": flow.root,
+        "root": flow.run if isinstance(flow, KeptFlow) else flow.root,
         "name": one_line(flow.name, 60),
         "id": one_line(flow.root, 60) if flow.root != flow.name else "",
         "queue": one_line(flow.queue, 60),

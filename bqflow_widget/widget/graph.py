@@ -57,7 +57,7 @@ class GraphPanel:
         analysis = analysis_of(flow)
         changes: State = {"selected": session.selected}
         if flow is not self._drawn[0] or session.outdated != self._drawn[2]:
-            read_at = session.read_at if session.broker else None
+            read_at = session.read_at if session.broker and not session.kept else None
             changes["banner"] = banner_model(analysis, read_at, session.outdated)
         if flow is not self._drawn[0] or folded is not self._drawn[1]:
             changes["graph"] = _graph(analysis, folded, session, self._folds)

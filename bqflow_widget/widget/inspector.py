@@ -42,7 +42,7 @@ class Inspector:
         return wanted and not self.reader.busy and time.monotonic() > self._asked_at + LOG_SECONDS
 
     def _ask(self, job: Job | None) -> None:
-        broker = self._session.broker
+        broker = None if self._session.kept else self._session.broker
         self._asked_at, self._failed_to_read = time.monotonic(), False
         self.reader.cancel()
         if job and job.state in ABSENT:

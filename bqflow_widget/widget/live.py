@@ -67,7 +67,7 @@ class Live:
         with session.lock:
             self._stop()
             wanted = session.live and not session.abandoned and not session.closed
-            if wanted and session.broker and session.flow:
+            if wanted and session.broker and session.flow and not session.kept:
                 watch = self._watch = session.broker.watch(session.flow)
                 self._connection, self._problem = "connecting", ""
                 self._runner.stream(

@@ -117,6 +117,9 @@ class Matches:
             self._search_broker(session.broker, asked, if_nothing)
         elif session.flow:
             self._search_recording(session.flow, asked, if_nothing)
+        else:
+            self.close()
+            session.report(if_nothing or InvalidInput("A history is searched by job id only."))
 
     def _search_broker(
         self, broker: Broker, asked: dict[str, Any], if_nothing: Exception | None

@@ -204,6 +204,32 @@ class Timeline(TypedDict):
     styles: dict[str, Style]
 
 
+class Stop(TypedDict):
+    time: str
+    status: str
+    tone: Tone
+
+
+class Versions(TypedDict):
+    stops: list[Stop]
+    place: int
+
+
+class RunBar(TypedDict):
+    run: str
+    height: float
+    tone: Tone
+    words: str
+    is_open: bool
+
+
+class Runs(TypedDict):
+    bars: list[RunBar]
+    tallest: str
+    summary: str
+    is_slower: bool
+
+
 class State(TypedDict, total=False):
     """The widget's traits. A notebook may save them, so no credential or unselected payload."""
 
@@ -223,6 +249,8 @@ class State(TypedDict, total=False):
     timeline: Timeline | None
     scan: Work | None
     flows: Flows | None
+    versions: Versions | None
+    runs: Runs | None
 
 
 class Found(TypedDict):

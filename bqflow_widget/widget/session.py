@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,15 +11,18 @@ import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.history import History
 from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.api.repair import RepairTarget
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.early_verdict import EarlyVerdict
+from bqflow_widget.widget.kept import KeptVersion, open_kept
 from bqflow_widget.widget.lock import StateLock
 from bqflow_widget.widget.runner import Observable, Runner, Work, explain
 
@@ -32,6 +35,7 @@ class Outdated(NamedTuple):
 
 
 GONE = Outdated("This flow is no longer on the broker.", gone=True)
+FROM_HISTORY = Outdated("The broker no longer has this job, so this is from the history.", True)
 
 
 @dataclass(eq=False)
@@ -88,12 +92,14 @@ class Session(Observable):
         broker: Broker | None = None,
         flow: Flow | None = None,
         *,
+        history: History | None = None,
         max_jobs: int = MAX_JOBS,
         owns_broker: bool = False,
     ) -> None:
         super().__init__()
         self.broker = broker
-        """None for a recording."""
+        """None for a recording, or a history alone."""
+        self.history = broker.history if broker else history
         self.lock = StateLock()
         self.closed = False
         self.read_at = time.time()
@@ -121,12 +127,18 @@ class Session(Observable):
             return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
 
     @property
+    def kept(self) -> KeptVersion | None:
+        """The flow, if it is from the history."""
+        return self.flow if isinstance(self.flow, KeptVersion) else None
+
+    @property
     def is_gone(self) -> bool:
         return bool(self.outdated and self.outdated.gone)
 
     def offers(self, tool: Tool) -> bool:
         """A recording has no tool that needs a broker."""
-        return self.broker is not None or tool in ("explore", "timeline")
+        is_listed = tool == "flows" and self.history is not None
+        return self.broker is not None or is_listed or tool in ("explore", "timeline")
 
     def open(
         self,
@@ -141,24 +153,39 @@ class Session(Observable):
 
         An error is shown, unless `failed` takes it.
         """
-        broker = self.broker
-        if broker is None:
+        if self.broker is None and self.history is None:
             self._open_recorded(job_id, select, tool, failed or self.report)
             return
         with self.lock:
             self._load(
                 f"Opening {one_line(job_id, 60)}",
-                lambda progress, cancel: broker.flow(
-                    job_id,
-                    queue,
-                    self._max_jobs,
-                    progress=self.early.beside(broker, job_id, queue, progress, cancel),
-                    cancel=cancel,
-                ),
+                lambda progress, cancel: self._read(job_id, queue, progress, cancel),
                 lambda flow: self.show(flow, select=select, tool=tool),
                 failed or self.report,
             )
             self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool, failed=failed)
+
+    def _read(
+        self, job_id: str, queue: str | None, progress: OnProgress, cancel: threading.Event
+    ) -> Flow:
+        """From the broker, or else from the history."""
+        broker, history = self.broker, self.history
+        if broker is None:
+            assert history is not None
+            return open_kept(history, job_id, queue)
+        try:
+            progress = self.early.beside(broker, job_id, queue, progress, cancel)
+            return broker.flow(job_id, queue, self._max_jobs, progress=progress, cancel=cancel)
+        except JobNotFound:
+            if history:
+                with suppress(JobNotFound):
+                    return open_kept(history, job_id, queue, broker)
+            raise
+
+    def replace(self, read: Work[Flow]) -> None:
+        """Shows another reading of the same flow, with the view as it is."""
+        self._reopen = None
+        self._load("Reading the history", read, self._refreshed, self.report)
 
     def refresh(self) -> None:
         """Reads the flow again in the background. The view stays as it is until that succeeds."""
@@ -166,6 +193,8 @@ class Session(Observable):
             broker, flow = self.broker, self.flow
             if self._reopen and (self.loader.busy or flow is None):
                 self._reopen()
+            elif (kept := self.kept) and (history := self.history):
+                self.replace(lambda *_: open_kept(history, kept.run.run))
             elif broker is not None and flow is not None:
                 self._reopen = None
                 self._load(
@@ -204,10 +233,10 @@ class Session(Observable):
         selected = asked or first_selection(flow)
         with self.lock, self.hold_trait_notifications():
             self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
-            self.read_at = time.time()
+            self.read_at = _read_at(flow)
             self.opened += 1
             self.loads += 1
-            self.flow, self.outdated, self.departed = flow, None, None
+            self.flow, self.outdated, self.departed = flow, self._why_outdated(flow), None
             if select and not asked:
                 self.error = _no_such_node(select)
             self.folded = self._folding.view
@@ -217,13 +246,16 @@ class Session(Observable):
     def update(self, flow: Flow) -> None:
         """Replaces the flow by a newer reading of it."""
         with self.lock, self.hold_trait_notifications():
-            self.read_at = time.time()
+            self.read_at = _read_at(flow)
             job, self.flow = self.job, flow
             # With another job in its place, the same clicks would act on that one.
             if job and job.key not in flow.jobs:
                 self.departed, self.selected = job, None
-            self.mark_outdated(None)
+            self.mark_outdated(self._why_outdated(flow))
             self._refold(lambda folding: folding.update(analysis_of(flow).graph))
+
+    def _why_outdated(self, flow: Flow) -> Outdated | None:
+        return FROM_HISTORY if self.broker and isinstance(flow, KeptVersion) else None
 
     def mark_outdated(self, why: Outdated | None) -> None:
         """An error that the same trouble gave follows it, and ends with it."""
@@ -378,6 +410,10 @@ def _key_in(flow: Flow, key_or_id: str) -> str | None:
     if key_or_id in flow.jobs:
         return key_or_id
     return next((key for key, job in flow.jobs.items() if job.id == key_or_id), None)
+
+
+def _read_at(flow: Flow) -> float:
+    return flow.captured_at.timestamp() if isinstance(flow, KeptVersion) else time.time()
 
 
 def _no_such_node(node: str) -> str:

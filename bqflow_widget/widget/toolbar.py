@@ -23,7 +23,8 @@ _TITLES: dict[Tool, str] = {
 
 
 def link_of(session: Session) -> Link:
-    return Link(session.flow.root.key if session.flow else None, session.selected, session.tool)
+    root = session.flow.root.key if session.flow else None
+    return Link(session.kept.run.run if session.kept else root, session.selected, session.tool)
 
 
 class Toolbar:
@@ -44,6 +45,7 @@ class Toolbar:
         screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.offers(tool)])
         session.observe(self._remember, "opened")
         session.observe(self._record, ["opened", "selected", "tool"])
+        session.observe(lambda _: self._draw() if session.kept else None, "flow")
         session.observe(self._draw_work, ["error", "outdated"])
         session.loader.watch_status(self._draw_work)
         self._draw()
@@ -128,13 +130,15 @@ class Toolbar:
 
     def _draw(self) -> None:
         broker, flow = self._session.broker, self._session.flow
-        if broker:
+        if broker and not self._session.kept:
             kind, address, recorded = broker.kind, broker.address, ""
             access = "writable" if broker.writable else "read-only"
         elif flow:
             source = analysis_of(flow).snapshot.source
             kind, address, access = source.kind, source.address, ""
             recorded = clock(flow.captured_at.astimezone(UTC))
+        elif history := self._session.history:
+            kind, address, access, recorded = "History", history.location, "history", ""
         link = link_of(self._session)
         toolbar: messages.Toolbar = {
             "source": one_line(address.removeprefix("http://")),

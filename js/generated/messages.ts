@@ -233,6 +233,32 @@ export interface Flows {
   groups: Array<FlowGroup>;
 }
 
+export interface Stop {
+  time: string;
+  status: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+}
+
+export interface Versions {
+  stops: Array<Stop>;
+  place: number;
+}
+
+export interface RunBar {
+  run: string;
+  height: number;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  words: string;
+  is_open: boolean;
+}
+
+export interface Runs {
+  bars: Array<RunBar>;
+  tallest: string;
+  summary: string;
+  is_slower: boolean;
+}
+
 export interface State {
   app: DataView | null;
   token: string;
@@ -250,6 +276,8 @@ export interface State {
   timeline: Timeline | null;
   scan: Work | null;
   flows: Flows | null;
+  versions: Versions | null;
+  runs: Runs | null;
 }
 
 export interface Found {
@@ -311,6 +339,7 @@ export interface Commands {
   open_flow: [{ root: string }];
   open_group: [{ node_id: string }];
   open_match: [{ key: string }];
+  open_run: [{ run: string }];
   refresh: [];
   repair_group: [{ group: number }];
   rescan: [];
@@ -322,6 +351,7 @@ export interface Commands {
   stop_search: [];
   tool: [{ tool: "explore" | "timeline" | "create" | "operations" | "flows" }];
   unfold_matches: [{ on: boolean }];
+  version: [{ place: number }];
   zoom: [{ left: number; right: number }];
   zoom_to: [{ key: string | null }];
 }

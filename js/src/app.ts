@@ -9,6 +9,7 @@ import { inspector } from "./inspector";
 import { Kernel } from "./kernel";
 import { matches } from "./matches";
 import { followClicks } from "./opening";
+import { versions } from "./past";
 import { stage } from "./stage";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
@@ -30,7 +31,7 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     "div",
     "bqf-panels",
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
-    ...[toolbar, notice, matches, banner].map((panel) => panel(kernel)),
+    ...[toolbar, notice, matches, versions, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
     ...[stage, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
   );

@@ -3,8 +3,8 @@ import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
 const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
-/** The findings that qualify a verdict of "running", and so stand beside it. */
-const CAVEATS = ["no-worker-ahead", "presumed-done"];
+/** The findings that qualify a verdict, and so stand beside it. */
+const CAVEATS = ["no-worker-ahead", "presumed-done", "vanished"];
 const MOST_CAVEATS = 2;
 const LAST_MINUTES = 10 * 60;
 /** Live reads the flow every few seconds, but its time-out may be long. */
@@ -41,14 +41,16 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
     element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
   };
-  // While a flow runs, its words come and go, and all below them would move up and down.
+  // As a flow runs or is stepped through, its words come and go, and all below them would move.
   const releaseHeight = () => words.style.removeProperty("min-height");
   const releaseHeightOn = onChange((_situation: unknown) => releaseHeight());
   causes.element.addEventListener("toggle", releaseHeight);
   kernel.onResize(element, () => holdHeight());
   const holdHeight = () => {
-    const on = kernel.get("live").on && kernel.get("banner")?.status === "running";
-    const situation = [on, kernel.get("graph")?.opened, element.className, element.clientWidth];
+    const stepping = Boolean(kernel.get("versions"));
+    const on = stepping || (kernel.get("live").on && kernel.get("banner")?.status === "running");
+    const look = stepping || element.className;
+    const situation = [on, kernel.get("graph")?.opened, look, element.clientWidth];
     requestAnimationFrame(() => {
       releaseHeightOn(situation);
       if (on) words.style.minHeight = `${words.getBoundingClientRect().height}px`;

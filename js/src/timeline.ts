@@ -3,6 +3,7 @@ import type { PathStep, Timeline } from "../generated/messages";
 import { button, fill, h, redraw, setText, uniqueId } from "./dom";
 import { drawLegend, drawRow, drawScale, zoomByDragging } from "./gantt";
 import type { Kernel } from "./kernel";
+import { runs } from "./past";
 
 export function timeline(kernel: Kernel): HTMLElement {
   const zoomTo = (key: string | null) => kernel.send("zoom_to", { key });
@@ -125,5 +126,5 @@ export function timeline(kernel: Kernel): HTMLElement {
     if (selected !== followed && indexOf(selected) >= 0) followSelection();
     else showCursor(false);
   });
-  return h("div", "bqt", summary, tools, scroller, legend, detail);
+  return h("div", "bqt", runs(kernel), summary, tools, scroller, legend, detail);
 }

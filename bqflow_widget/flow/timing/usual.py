@@ -112,9 +112,12 @@ def compare_stages(graph: Graph) -> list[Stage]:
     return sorted(stages, key=lambda stage: (not stage.slower, stage.usual - stage.now))
 
 
-def typical_times(snapshot: Snapshot) -> dict[StageKey, timedelta]:
-    """How long one job of each stage usually runs."""
-    return {key: _median(r.typical for r in runs) for key, runs in _by_stage(snapshot).items()}
+def usual_times(snapshot: Snapshot) -> dict[StageKey, tuple[timedelta, timedelta]]:
+    """For each stage, how long one job usually runs, and how long all take once they are ready."""
+    return {
+        key: (_median(r.typical for r in runs), _median(r.waiting + r.typical for r in runs))
+        for key, runs in _by_stage(snapshot).items()
+    }
 
 
 def estimate(graph: Graph) -> Eta | None:

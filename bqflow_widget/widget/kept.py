@@ -1,0 +1,35 @@
+"""A flow as the explorer gets it from a history."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.history import History, queries_of
+from bqflow_widget.histories.entries import KeptFlow
+
+if TYPE_CHECKING:
+    from bqflow_widget.histories.queries import Version
+
+
+class KeptVersion(Flow):
+    """It knows its run, and its place among the run's versions."""
+
+    def __init__(self, flow: Flow, run: KeptFlow, versions: Sequence["Version"]) -> None:
+        super().__init__(analysis_of(flow).snapshot)
+        self.run, self.versions = run, versions
+        self.place = max(sum(each.at <= flow.captured_at for each in versions) - 1, 0)
+
+
+def open_kept(
+    history: History,
+    job_id: str,
+    queue: str | None = None,
+    broker: Broker | None = None,
+    at: datetime | None = None,
+) -> KeptVersion:
+    queries = queries_of(history)
+    flow = history.flow(job_id, at, queue=queue, broker=broker)
+    found, _ = queries.locate(job_id, queue, broker.address if broker else None, at)
+    return KeptVersion(flow, queries.flows_by_id([found])[0], queries.versions(found))

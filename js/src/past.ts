@@ -1,0 +1,78 @@
+// What a history adds: a slider through a flow's versions, and a chart of its recent runs.
+import type { RunBar, Stop } from "../generated/messages";
+import { button, fill, h, iconButton, onChange, redraw, setText } from "./dom";
+import type { Kernel } from "./kernel";
+
+export function versions(kernel: Kernel): HTMLElement {
+  const slider = h("input", { type: "range", min: "0", "aria-label": "Version" });
+  const track = h("span", "bqp-stops");
+  const [status, words] = [h("span"), h("span", "bqp-when")];
+  const describe = () => {
+    const stops = kernel.get("versions")?.stops ?? [];
+    const [place, stop] = [slider.valueAsNumber, stops[slider.valueAsNumber]];
+    if (!stop) return;
+    status.className = `bqf-badge bqf-${stop.tone}`;
+    setText(status, stop.status);
+    setText(words, `${place + 1} of ${stops.length} · ${stop.time}`);
+    slider.ariaValueText = `${words.textContent}, ${stop.status}`;
+    earlier.ariaDisabled = String(place === 0);
+    later.ariaDisabled = String(place === stops.length - 1);
+  };
+  const moveBy = (steps: number) => {
+    slider.valueAsNumber += steps;
+    describe();
+    kernel.send("version", { place: slider.valueAsNumber });
+  };
+  const earlier = iconButton("back", "Earlier version", () => moveBy(-1));
+  const later = iconButton("forward", "Later version", () => moveBy(1));
+  slider.addEventListener("input", () => moveBy(0));
+  const element = h(
+    "section",
+    { class: "bqp-versions", "aria-label": "Versions" },
+    h("b", {}, "History"),
+    earlier,
+    h("span", "bqp-slider", track, slider),
+    later,
+    words,
+    h("span", "bqp-status", status),
+  );
+  const drawStops = onChange((stops: Stop[]) => {
+    slider.max = String(stops.length - 1);
+    slider.disabled = stops.length < 2;
+    fill(track, ...stops.map(({ tone }) => h("span", `bqf-${tone}`)));
+  });
+  kernel.watch(["versions"], (state) => {
+    element.hidden = !state;
+    if (!state) return;
+    drawStops(state.stops);
+    // An answer may be to an earlier part of the same drag.
+    if (!slider.matches(":active")) slider.valueAsNumber = state.place;
+    describe();
+  });
+  return element;
+}
+
+export function runs(kernel: Kernel): HTMLElement {
+  const [bars, scale, summary] = [h("span", "bqp-bars"), h("span", "bqf-muted"), h("p")];
+  const title = h("span", "bqp-title", h("b", {}, "Recent runs"), scale);
+  const element = h("div", { class: "bqp-runs", role: "group" }, title, bars, summary);
+  element.ariaLabel = "Recent runs";
+  const drawBar = ({ run, height, tone, words, is_open }: RunBar) => {
+    const fillOf = h("span", `bqf-${tone}`);
+    fillOf.style.height = `${height * 100}%`;
+    const bar = button(fillOf, () => kernel.send("open_run", { run }), "bqp-run");
+    bar.title = bar.ariaLabel = words;
+    bar.ariaCurrent = String(is_open);
+    return bar;
+  };
+  const drawBars = onChange((all: RunBar[]) => redraw(bars, ...all.map(drawBar)));
+  kernel.watch(["runs"], (state) => {
+    element.hidden = !state;
+    if (!state) return;
+    drawBars(state.bars);
+    setText(scale, `0 to ${state.tallest}`);
+    setText(summary, state.summary);
+    summary.className = state.is_slower ? "bqp-slower bqf-amber" : "bqf-muted";
+  });
+  return element;
+}
