@@ -71,7 +71,7 @@ def _to_check(
     others: list[list[str]] = []
     for flow, blocking in drafts:
         for jobs in _alarms(analyse(flow)) if pending(blocking) else ():
-            doubtful.update(job.key for job in jobs if _is_doubtful(job, flow.facts))
+            doubtful.update(_doubtful(jobs, flow.facts))
             others.append([job.key for job in jobs])
     # The first job of each alarm comes before the second of any.
     ranked = sorted((place, key) for keys in others for place, key in enumerate(keys[:sample]))
@@ -86,9 +86,11 @@ def _alarms(analysis: Analysis) -> Iterator[list[Job]]:
             yield [job for key in blocker.keys if (job := flow.jobs[key]).state in PENDING]
 
 
-def _is_doubtful(job: Job, facts: Facts) -> bool:
-    """Its heartbeat may be a listing's, or its queue was since seen to have nothing ready."""
-    return job.state == "active" or (job.state in READY and facts.of(job)[0].ready == 0)
+def _doubtful(jobs: list[Job], facts: Facts) -> list[str]:
+    """A heartbeat may be a listing's, and a queue may since have been seen with nothing ready."""
+    queues = {job.queue: job for job in jobs}
+    empty = {queue for queue, job in queues.items() if facts.of(job)[0].ready == 0}
+    return [j.key for j in jobs if j.state == "active" or (j.state in READY and j.queue in empty)]
 
 
 def _read_again(traversal: Traversal, before: dict[str, Job]) -> list[tuple[Job, Job]]:

@@ -43,8 +43,8 @@ def expiring(snapshot: Snapshot) -> list[tuple[datetime, str]]:
     """The jobs that will be deleted, the first to go first."""
     if snapshot.source.rules.blocked_lifetime is None:
         return []
-    unfinished = [job for job in snapshot.jobs.values() if job.state != "completed"]
-    times = ((expires_at(job, snapshot), job.key) for job in unfinished)
+    at_risk = [job for job in snapshot.jobs.values() if job.state in (BLOCKED, "active")]
+    times = ((expires_at(job, snapshot), job.key) for job in at_risk)
     return sorted(
         ((moment, key) for moment, key in times if moment),
         key=lambda entry: (entry[0], entry[1] != snapshot.root, entry[1]),

@@ -13,6 +13,8 @@ from bqflow_widget.flow.wording import count, named, one_line
 
 def paused_ahead(trace: Trace, known: Sequence[Blocker]) -> Iterator[Blocker]:
     """Leaves out the queues that a known blocker already shows to be paused."""
+    if not any(facts.paused for facts in trace.graph.snapshot.facts.queues.values()):
+        return
     shown = {blocker.detail for blocker in known if blocker.cause == "paused"}
     for queue, facts, jobs in _queues_ahead(trace):
         if facts.paused and one_line(queue) not in shown:
