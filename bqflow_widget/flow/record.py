@@ -95,6 +95,10 @@ class Record(Struct, metaclass=_RecordType):
             ),
         )
 
+    # Pydantic's older names, which a model also answers to.
+    dict, json, copy = model_dump, model_dump_json, model_copy
+    parse_obj, parse_raw = model_validate, model_validate_json
+
 
 @cache
 def _model(kind: type[Record]) -> type[BaseModel]:

@@ -69,6 +69,10 @@ def test_copies_are_equal():
     assert (renamed.name, JOB.name, renamed == JOB) == ("x", "", False)
 
 
+def test_it_answers_to_pydantics_older_names():
+    assert Job.parse_obj(JOB.dict()) == Job.parse_raw(JOB.json()) == JOB.copy() == JOB
+
+
 def test_it_is_dumped_and_read_back_as_a_model_is():
     assert JOB.model_dump(mode="json", exclude_defaults=True) == NOT_DEFAULT
     assert json.loads(JOB.model_dump_json(exclude_unset=True)) == NOT_DEFAULT

@@ -106,7 +106,10 @@ def regions(make, **options):
 
 
 def assert_healthy(flow):
-    assert [each.message for each in flow.findings if each.severity != "info"] == []
+    alarms = [each for each in flow.findings if each.severity != "info"]
+    # Nothing takes the root, so that the flow is still there at the end.
+    unserved = ("no-worker-ahead", (flow.root.key,))
+    assert [each.message for each in alarms if (each.code, each.keys) != unserved] == []
     assert "missing" not in flow.why().counts, flow.why()
     assert flow.why().counts.keys() <= {"completed", "active", "waiting", "waiting-children"}
 
