@@ -10,7 +10,6 @@ from tests.support.bullmq import Driver, driven_bullmq, large_flow
 from tests.support.proxy import proxy_to
 
 _OFFICIAL = """
-    const connection = { host: "127.0.0.1", port };
     const flows = new bullmq.FlowProducer({ connection });
     await flows.waitUntilReady();
     const start = performance.now();
@@ -37,13 +36,13 @@ def measure() -> Iterator[Row]:
         yield from _long_chain(bull)
 
 
-def _official(bull: Driver, port: int) -> float:
-    seconds, found = bull.js(_OFFICIAL, port=port)
+def official_seconds(bull: Driver) -> float:
+    seconds, found = bull.js(_OFFICIAL)
     assert found == 10_000
     return float(seconds)
 
 
-def _ours(broker: bq.Broker, jobs: int = 10_000, key: str = "bull:reports:report") -> float:
+def load_seconds(broker: bq.Broker, jobs: int = 10_000, key: str = "bull:reports:report") -> float:
     flows = []
 
     def load() -> None:
@@ -55,10 +54,10 @@ def _ours(broker: bq.Broker, jobs: int = 10_000, key: str = "bull:reports:report
     return seconds
 
 
-def _why(broker: bq.Broker) -> float:
+def why_seconds(broker: bq.Broker, prefix: str = "bull:") -> float:
     verdicts = []
-    seconds = timed(lambda: verdicts.append(broker.why("bull:fetch:fetch-3-4")))
-    assert verdicts[0].blockers[0].keys == ("bull:fetch:fetch-87-93",)
+    seconds = timed(lambda: verdicts.append(broker.why(f"{prefix}fetch:fetch-3-4")))
+    assert verdicts[0].blockers[0].keys == (f"{prefix}fetch:fetch-87-93",)
     return seconds
 
 
@@ -66,11 +65,11 @@ def _ten_thousand(bull: Driver) -> Iterator[Row]:
     broker, port = bull.connect(), bull.server.port
     keys = list(broker.flow("bull:reports:report").jobs)
     scripted, verdict, piped, floor, theirs = medians(
-        partial(_ours, broker),
-        partial(_why, broker),
-        partial(_ours, bull.connect(bull.user())),
+        partial(load_seconds, broker),
+        partial(why_seconds, broker),
+        partial(load_seconds, bull.connect(bull.user())),
         partial(floors.on_redis, port, keys),
-        partial(_official, bull, port),
+        partial(official_seconds, bull),
     )
     yield faster("`why` on 10,000 BullMQ jobs, against Node's load", verdict, theirs, 20)
     yield faster("Load 10,000 jobs from BullMQ, against Node's load", scripted, theirs, 10)
@@ -80,14 +79,14 @@ def _ten_thousand(bull: Driver) -> Iterator[Row]:
     yield Row("Longest that one command of the load holds Redis", ms(_longest(bull)))
     with proxy_to(port) as proxy:
         proxy.latency = 0.05
-        (far,) = medians(partial(_ours, bull.connect(f"redis://127.0.0.1:{proxy.port}")))
+        (far,) = medians(partial(load_seconds, bull.connect(f"redis://127.0.0.1:{proxy.port}")))
     yield Row("The load with 50 ms of added latency", ms(far))
 
 
 def _longest(bull: Driver) -> float:
     bull.redis.config_set("slowlog-log-slower-than", 100)
     bull.redis.slowlog_reset()
-    _ours(bull.connect())
+    load_seconds(bull.connect())
     return float(max(entry["duration"] for entry in bull.redis.slowlog_get(128)) / 1e6)
 
 
@@ -96,7 +95,9 @@ def _beside_a_backlog(busy: Driver, quiet: Driver) -> Iterator[Row]:
     busy.fill("fetch", 100_000)
     for bull in (busy, quiet):
         bull.add(large_flow())
-    beside, alone = medians(*[partial(_ours, bull.connect()) for bull in (busy, quiet)], runs=5)
+    beside, alone = medians(
+        *[partial(load_seconds, bull.connect()) for bull in (busy, quiet)], runs=5
+    )
     work = "Load 10,000 jobs that are yet to run: beside 100,000 waiting jobs, against alone"
     yield no_slower(work, beside, alone, _NOISE)
 
@@ -107,7 +108,7 @@ def _long_chain(bull: Driver) -> Iterator[Row]:
     with proxy_to(bull.server.port) as proxy:
         proxy.latency = 0.05
         far = bull.connect(f"redis://127.0.0.1:{proxy.port}")
-        near_by, far_off = medians(*[partial(_ours, b, key=first) for b in (broker, far)])
+        near_by, far_off = medians(*[partial(load_seconds, b, key=first) for b in (broker, far)])
     figure = f"{ms(near_by)}; {ms(far_off)} with 50 ms of added latency"
     yield Row("Load a 10,000-step BullMQ chain from its first step", figure)
 
@@ -117,7 +118,7 @@ def _hundred_thousand(large: Driver, small: Driver) -> Iterator[Row]:
     large.drain("fetch", {"fetch-87-93": "ECONNRESET"}, {"rows": 1})
     large.drain("regions")
     many, few = large.connect(), small.connect()
-    times = medians(partial(_why, many), partial(_why, few), runs=15)
+    times = medians(partial(why_seconds, many), partial(why_seconds, few), runs=15)
     yield no_slower("`why` on 100,000 jobs, against 10,000", *times, 3)
-    (seconds,) = medians(partial(_ours, many, 100_000))
+    (seconds,) = medians(partial(load_seconds, many, 100_000))
     yield Row("Load 100,000 jobs", ms(seconds))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import hiredis
 import httpx
+import psycopg
 
 from benchmarks.measuring import timed
 
@@ -59,6 +60,11 @@ def over_tcp(driver) -> float:
         return driver.send("GetJobs", queue=queue, **params)["jobs"]
 
     return _seconds(lambda: _listed(page_of))
+
+
+def on_postgres(link: psycopg.Connection) -> float:
+    """One SELECT of the whole table, which holds nothing else. It does not read the links."""
+    return _seconds(lambda: link.execute("SELECT * FROM bullmq.job").fetchall())
 
 
 def on_redis(port: int, keys: list[str]) -> float:

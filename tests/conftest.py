@@ -1,8 +1,9 @@
 import pytest
 from hypothesis import settings
 
+from bqflow_widget.demo.postgres import postgres_server
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
-from tests.support.postgres import brokers_on, postgres_server
+from tests.support.postgres import brokers_on
 
 pytest_plugins = ["tests.support.bullmq_fixtures"]
 
@@ -34,8 +35,8 @@ def latest_bunqueue():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with postgres_server() as url:
-        yield url
+    with postgres_server() as server:
+        yield server.url.replace("postgresql:", "postgres:")
 
 
 @pytest.fixture

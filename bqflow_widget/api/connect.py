@@ -4,12 +4,14 @@ import os
 import re
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from ssl import SSLContext
 from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bullmq import connect_bullmq
+from bqflow_widget.api.bullmq_postgres import connect_postgres
 from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.history import History
 from bqflow_widget.api.pasted import clean_text, seconds, whole_number
@@ -23,6 +25,8 @@ from bqflow_widget.flow.verdict.movement import PATIENCE
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
 _HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)
 _REDIS_PORT = re.compile(r":6379(?:[/?]|$)")
+_POSTGRES = ("postgresql", "postgres")
+_POSTGRES_PORT = re.compile(r":5432(?:[/?]|$)")
 _LAST_PORT = 65_535
 
 
@@ -48,6 +52,7 @@ class _BunqueueOptions(_Options, total=False):
 
 class _AnyOptions(_BunqueueOptions, total=False):
     prefix: str | None
+    schema: str | None
     version: int | None
 
 
@@ -76,9 +81,10 @@ def connect(
     tcp_tls: bool | None = None,
     requests_per_minute: int | None = None,
     prefix: str | None = None,
+    schema: str | None = None,
     version: int | None = None,
 ) -> Broker:
-    """A connection to Bunqueue (`http://`, `https://`) or BullMQ (`redis://`, `rediss://`).
+    """A connection to Bunqueue (`http://`) or BullMQ (`redis://`, `postgresql://`).
 
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
@@ -94,8 +100,9 @@ def connect(
     whether that port uses TLS, if it differs from the URL; `storage` is "memory", "sqlite" or
     "postgres"; `requests_per_minute` replaces the default budget of 2,000.
 
-    BullMQ only: `prefix` is the key prefix, "bull" by default; `version=6` declares that every
-    client runs BullMQ 6, which makes writes to a paused queue safe.
+    BullMQ only: on Redis, `prefix` is the key prefix, "bull" by default, and `version=6` declares
+    that every client runs BullMQ 6, which makes writes to a paused queue safe. On PostgreSQL,
+    `schema` is where BullMQ has its tables, "bullmq" by default.
     """
     if not isinstance(writable, bool):
         raise InvalidInput("writable must be True or False.")
@@ -104,35 +111,36 @@ def connect(
     scheme = match[1].lower() if (match := _SCHEME.match(address)) else ""
     if address and not scheme:
         for_redis = prefix is not None or version is not None or _REDIS_PORT.search(address)
-        scheme = "redis" if for_redis else "http"
+        for_postgres = schema is not None or _POSTGRES_PORT.search(address)
+        scheme = "postgresql" if for_postgres else "redis" if for_redis else "http"
         address = f"{scheme}://{address}"
     limit = seconds(timeout, "timeout")
     wait = timedelta(seconds=seconds(patience, "patience"))
     tls = TlsOptions(ca, cert, key, key_password, ssl)
-    if scheme in ("redis", "rediss"):
+    if scheme in ("redis", "rediss", *_POSTGRES):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
-        broker = connect_bullmq(
-            address,
-            prefix=prefix,
-            writable=writable,
-            timeout=limit,
-            tls=tls,
-            version=version,
-            patience=wait,
+        if scheme in _POSTGRES:
+            _refuse_for("BullMQ on PostgreSQL", prefix=prefix)
+            opening = partial(connect_postgres, schema=schema)
+        else:
+            _refuse_for("BullMQ on Redis", schema=schema)
+            opening = partial(connect_bullmq, prefix=prefix)
+        broker = opening(
+            address, writable=writable, timeout=limit, tls=tls, version=version, patience=wait
         )
         return with_history(broker, history)
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
             f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
-            "port for Bunqueue, or redis:// or rediss:// for BullMQ."
+            "port for Bunqueue, or redis://, rediss:// or postgresql:// for BullMQ."
         )
     if not address:
         # Only a pinned flow can be read, and every other call says what is missing.
         return BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
     if url is None and tcp is None:  # The variable is the port of that broker, and of no other.
         tcp = os.environ.get("BQFLOW_TCP", "").strip() or None
-    _refuse_for("Bunqueue", prefix=prefix, version=version)
+    _refuse_for("Bunqueue", prefix=prefix, schema=schema, version=version)
     if storage not in (None, *get_args(Storage)):
         raise InvalidInput('storage must be "memory", "sqlite" or "postgres", or be left out.')
     parts = _split(address, "The URL")

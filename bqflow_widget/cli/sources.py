@@ -26,6 +26,7 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
     "token": {"help": "Bunqueue's token. Prefer BQFLOW_TOKEN, which other users cannot see."},
     "storage": {"metavar": "KIND", "help": "Bunqueue's storage: memory, sqlite or postgres."},
     "prefix": {"help": "BullMQ's key prefix.  [default: bull]"},
+    "schema": {"help": "BullMQ's schema on PostgreSQL.  [default: bullmq]"},
     "ca": {"metavar": "FILE", "help": "The certificate of a private authority, for TLS."},
     "cert": {"metavar": "FILE", "help": "A client certificate, for TLS."},
     "key": {"metavar": "FILE", "help": "Its key. A password goes in BQFLOW_KEY_PASSWORD."},

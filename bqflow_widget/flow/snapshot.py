@@ -28,7 +28,7 @@ GapKind = Literal[
 ]
 Limiter = Literal["token-bucket", "fixed-window", "worker", "manual"]
 Departure = Literal["detached", "removed"]
-JobLoss = Literal["removal", "eviction"]
+JobLoss = Literal["removal", "eviction", "deletion"]
 Stranding = Literal["lost-completion", "reused-id"]
 
 

@@ -5,6 +5,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.instants import at_one_instant
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
@@ -24,7 +25,8 @@ def load_flow(
     reader = backend.reader(task, payloads=payloads)
     task.report("Finding the job", 0)
     traversal = Traversal(reader, task, backend.source.rules, max_jobs)
-    return load_from(reader.find(job_id, queue), backend, reader, task, traversal)
+    with at_one_instant(reader):
+        return load_from(reader.find(job_id, queue), backend, reader, task, traversal)
 
 
 def job_limit(snapshot: Snapshot) -> int:

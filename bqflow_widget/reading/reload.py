@@ -9,6 +9,7 @@ from bqflow_widget.errors import BrokerUnavailable, JobNotFound
 from bqflow_widget.flow.job import ABSENT, PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Departure, Finding, Snapshot
 from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.instants import at_one_instant
 from bqflow_widget.protocols.reading import Backend, Reader
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.load import has_payloads, job_limit, load_from
@@ -21,7 +22,8 @@ def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
     """A fresh load, plus the names of jobs that have gone and how others left the flow."""
     task.report("Finding the job", 0)
     reader = backend.reader(task, payloads=has_payloads(earlier))
-    snapshot = _load_again(backend, reader, task, earlier)
+    with at_one_instant(reader):
+        snapshot = _load_again(backend, reader, task, earlier)
     ghosts = {
         key: job.model_copy(update={"name": old.name, "queue": old.queue})
         for key, job in snapshot.jobs.items()

@@ -6,6 +6,7 @@ from datetime import datetime
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.wording import count, some_jobs
+from bqflow_widget.protocols.instants import at_one_instant
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot
@@ -25,10 +26,11 @@ _LINKS_NOT_FOLLOWED = Finding(
 def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot], list[Finding]]:
     """The flows, and notes on what the scan may have missed."""
     reader = backend.reader(task, payloads=False)
-    search = reader.flow_members(limit)
-    traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
-    traversal.expand(search.jobs)
-    return flows_in(traversal, search, backend, reader, task)
+    with at_one_instant(reader):
+        search = reader.flow_members(limit)
+        traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
+        traversal.expand(search.jobs)
+        return flows_in(traversal, search, backend, reader, task)
 
 
 def flows_of(
@@ -38,14 +40,15 @@ def flows_of(
     if not jobs:
         return [], []
     reader = backend.reader(task, payloads=False)
-    starts = reader.read(dict.fromkeys(job.key for job in jobs))
-    gone = [job for job in jobs if starts[job.key].state == "missing"]
-    starts |= reader.read(dict.fromkeys(job.parent for job in gone if job.parent))
-    present = {key: job for key, job in starts.items() if job.state != "missing"}
-    traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * len(jobs)))
-    traversal.expand(present.values())
-    search = add_later_steps(traversal, reader)
-    flows, notes = flows_in(traversal, search, backend, reader, task)
+    with at_one_instant(reader):
+        starts = reader.read(dict.fromkeys(job.key for job in jobs))
+        gone = [job for job in jobs if starts[job.key].state == "missing"]
+        starts |= reader.read(dict.fromkeys(job.parent for job in gone if job.parent))
+        present = {key: job for key, job in starts.items() if job.state != "missing"}
+        traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * len(jobs)))
+        traversal.expand(present.values())
+        search = add_later_steps(traversal, reader)
+        flows, notes = flows_in(traversal, search, backend, reader, task)
     if lost := [job for job in gone if job.parent not in present]:
         message = f"Removed since the search, so with no flow here: {some_jobs(lost)}."
         notes.append(Finding(code="removed", severity="info", message=message))

@@ -3,6 +3,7 @@
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
+from bqflow_widget.protocols.instants import at_one_instant
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, pending
@@ -17,7 +18,8 @@ def load_unfinished(backend: Backend, task: Task, job_id: str, queue: str | None
     reader = backend.reader(task, payloads=False, finished=False)
     task.report("Finding the job", 0)
     traversal = _UnfinishedTraversal(reader, task, backend.source.rules, MAX_JOBS)
-    snapshot = load_from(reader.find(job_id, queue), backend, reader, task, traversal).snapshot
+    with at_one_instant(reader):
+        snapshot = load_from(reader.find(job_id, queue), backend, reader, task, traversal).snapshot
     if _rests_on_finished_jobs(snapshot):
         snapshot = load_flow(backend, task, job_id, queue, MAX_JOBS, payloads=False).snapshot
     return snapshot.model_copy(update={"notes": (*snapshot.notes, _NOTE)})

@@ -70,15 +70,15 @@ def test_bunqueue_keeps_a_bigint(driver, broker):
     assert raw(driver, "a")["data"] == {"z": 2, "id": 2**60 + 1}
 
 
-def test_bullmq_keeps_the_text_of_every_other_value(bull):
-    bull.add(bullmq.node("a"))
+def test_bullmq_keeps_the_text_of_every_other_value(redis_bull):
+    redis_bull.add(bullmq.node("a"))
     rest = r'"f":1.0,"id":12345678901234567891,"p":0.10000000000000000001,"cut":"\ud83d","2":[1e3]}'
-    bull.redis.hset("bull:q:a", "data", '{"z":1,' + rest)
-    job = bull.connect(writable=True).job("a")
+    redis_bull.redis.hset("bull:q:a", "data", '{"z":1,' + rest)
+    job = redis_bull.connect(writable=True).job("a")
     with pytest.raises(bq.InvalidInput, match=r"data\.id: .* is beyond 2"):
         job.update_data(job.seen.data | {"id": 2**60}, confirm=True)
     job.update_data(job.seen.data | {"z": 2}, confirm=True)
-    assert bull.redis.hget("bull:q:a", "data") == '{"z":2,' + rest
+    assert redis_bull.redis.hget("bull:q:a", "data") == '{"z":2,' + rest
 
 
 @pytest.fixture(params=["bunqueue", "bullmq"])

@@ -94,16 +94,16 @@ def test_clearing_logs_says_what_goes(driver, broker, bull6):
     assert log_lines(driver, "a") == []
 
 
-def test_a_schedulers_next_run_is_not_removed(bull):
-    bull.on_queue("q", "upsertJobScheduler", "nightly:eu", {"pattern": "0 3 1 1 *"})
-    (job_id,) = bull.redis.zrange("bull:q:delayed", 0, -1)
-    job = bull.connect(writable=True).job(f"bull:q:{job_id}")
+def test_a_schedulers_next_run_is_not_removed(redis_bull):
+    redis_bull.on_queue("q", "upsertJobScheduler", "nightly:eu", {"pattern": "0 3 1 1 *"})
+    (job_id,) = redis_bull.redis.zrange("bull:q:delayed", 0, -1)
+    job = redis_bull.connect(writable=True).job(f"bull:q:{job_id}")
     assert "next run of a job scheduler" in job.preview("remove").refusal
     assert "no later run" in job.change_delay(HOUR).message
     assert job.preview("promote").warnings == ()
     job.promote()
-    assert bull.drain() == [job_id]
-    assert bull.redis.zcard("bull:q:delayed") == 1
+    assert redis_bull.drain() == [job_id]
+    assert redis_bull.redis.zcard("bull:q:delayed") == 1
     job.refresh()
     assert job.remove(confirm=True).outcome == "done"
 
@@ -135,9 +135,9 @@ def test_a_job_that_started_too_often_runs_when_retried(bull):
     assert job.wait_until_finished() == "ok"
 
 
-def test_what_bullmq_does_not_check_is_pointed_out(bull6):
-    bull6.add(bullmq.node("a", sizeLimit=10, rush=True))
-    broker = bull6.connect()
+def test_what_bullmq_does_not_check_is_pointed_out(latest_bull):
+    latest_bull.add(bullmq.node("a", sizeLimit=10, rush=True))
+    broker = latest_bull.connect()
     unknown, size = broker.job("a").preview("update_data", data={"text": "x" * 20}).warnings
     assert "does not know the option rush" in unknown
     assert "over its sizeLimit" in size

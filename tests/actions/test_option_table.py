@@ -218,7 +218,7 @@ _RUN_EVERYTHING = """
         const active = name === "j" && held && (await job(name, held.id));
         const next = active || (await hand(name).getNextJob("t", { block: false }));
         if (!next || next.deferredFailure) continue;
-        runs.push([`bull:${name}:${next.id}`, next.data.v ?? null]);
+        runs.push([`${queue(name).qualifiedName}:${next.id}`, next.data.v ?? null]);
         await next.moveToCompleted(1, "t", false);
     }
     return runs;
@@ -228,22 +228,26 @@ _RUN_EVERYTHING = """
 class BullMQCell:
     def __init__(self, bull, broker, options, state, in_flow):
         self.bull, self.options, self.state = bull, options, state
-        bull.redis.flushall()
+        bull.flush()
         own = options | ({"delay": 600_000} if state == "delayed" else {})
         children = [bullmq.node("K", queue="k")] * (state == "blocked")
         flow = bullmq.node("J", *children, queue="j", data={"v": 1}, **own)
-        self.parent = "bull:p:P" if in_flow else None
-        self.keys = [*filter(None, [self.parent]), "bull:j:J", *["bull:k:K"] * len(children)]
+        self.parent = bull.key("P", "p") if in_flow else None
+        self.keys = [
+            *filter(None, [self.parent]),
+            bull.key("J", "j"),
+            *[bull.key("K", "k")] * len(children),
+        ]
         flow = bullmq.node("P", flow, queue="p") if in_flow else flow
         bull.js(_SET_UP, flow=flow, taken=state in ("active", "failed"), fails=state == "failed")
-        self.handle = broker.job("bull:j:J")
+        self.handle = broker.job(bull.key("J", "j"))
 
     def exists(self, key):
-        return bool(self.bull.redis.exists(key))
+        return bool(self.bull.exists(key))
 
     def is_blocked(self, key):
-        queue, _, job_id = key.rpartition(":")
-        return self.bull.redis.zscore(f"{queue}:waiting-children", job_id) is not None
+        queue, job_id = key.split(":")[-2:]
+        return self.bull.state(job_id, queue) == "waiting-children"
 
     def run_everything(self):
         return self.bull.js(_RUN_EVERYTHING)

@@ -30,27 +30,33 @@ def test_removing_a_finished_flow_spares_the_job_that_has_its_childs_id(bull):
     bull.add(later(node("P2", node("K", node("below", queue="b"), queue="k"))))
 
     flow = broker.flow("P1")
-    assert (flow.why().status, flow.jobs["bull:k:K"].result) == ("done", 7)
+    assert (flow.why().status, flow.jobs[bull.key("K", "k")].result) == ("done", 7)
     assert flow.jobs == before.jobs
-    assert set(broker.flow("K").jobs) == {"bull:q:P2", "bull:k:K", "bull:b:below"}
+    assert set(broker.flow("K").jobs) == {
+        bull.key("P2"),
+        bull.key("K", "k"),
+        bull.key("below", "b"),
+    }
     assert broker.get_flow("P1").root.children[0].job.state == "missing"
     assert statuses(broker) == {"P1": "done", "P2": "stuck"}
 
-    assert broker.job("P1").preview("remove").removes == ("bull:q:P1",)
+    assert broker.job("P1").preview("remove").removes == (bull.key("P1"),)
     broker.job("P1").remove(confirm=True)
     assert [bull.drain(queue) for queue in "bkq"] == [["below"], ["K"], ["P2"]]
 
 
-def test_an_id_that_is_taken_after_the_preview_is_spared(bull6):
-    bull6.add(node("P1", node("K", queue="k", removeOnComplete=True), node("other", queue="o")))
-    bull6.drain("k")
-    broker = bull6.connect(writable=True)
+def test_an_id_that_is_taken_after_the_preview_is_spared(latest_bull):
+    latest_bull.add(
+        node("P1", node("K", queue="k", removeOnComplete=True), node("other", queue="o"))
+    )
+    latest_bull.drain("k")
+    broker = latest_bull.connect(writable=True)
     seen, operator = broker.job("P1").seen, broker._operator
     plan = operator.planner().plan(Remove(), seen, seen)
-    bull6.on_queue("k", "add", "plain", {}, {"jobId": "K"})
-    assert broker.flow("P1").jobs["bull:k:K"].completed_before_removal
+    latest_bull.on_queue("k", "add", "plain", {}, {"jobId": "K"})
+    assert broker.flow("P1").jobs[latest_bull.key("K", "k")].completed_before_removal
     operator.run_plan(plan)
-    assert (bull6.drain("k"), bull6.drain("o")) == (["K"], [])
+    assert (latest_bull.drain("k"), latest_bull.drain("o")) == (["K"], [])
 
 
 @pytest.mark.parametrize("successor", ["plain", "child"])
@@ -68,12 +74,12 @@ def test_removing_unprocessed_children_gives_up_on_a_lost_childs_id(bull6, succe
     assert (bull6.drain(), bull6.drain("k")) == (["P1"], ["K"])
 
 
-def test_flows_whose_removed_children_had_one_id_are_listed_apart(bull6):
+def test_flows_whose_removed_children_had_one_id_are_listed_apart(latest_bull):
     for root in ("P1", "P2"):
-        bull6.add(node(root, node("K", queue="k", removeOnComplete=True), node(f"{root}-b")))
-        bull6.drain("k")
-        bull6.drain(errors={"P2-b": "boom"})
-    assert statuses(bull6.connect()) == {"P1": "done", "P2": "stuck"}
+        latest_bull.add(node(root, node("K", queue="k", removeOnComplete=True), node(f"{root}-b")))
+        latest_bull.drain("k")
+        latest_bull.drain(errors={"P2-b": "boom"})
+    assert statuses(latest_bull.connect()) == {"P1": "done", "P2": "stuck"}
 
 
 def test_a_child_does_not_join_the_job_that_has_its_parents_id(bull6):

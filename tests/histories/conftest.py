@@ -98,7 +98,13 @@ def on_bunqueue_postgres(postgres_pair):
         yield OnBunqueue(postgres_pair[0], stack)
 
 
-@pytest.fixture(params=["on_bunqueue", "on_bull"])
+@pytest.fixture
+def on_bull_postgres(postgres_bull, monkeypatch):
+    monkeypatch.setenv("PGUSER", "bqflow")  # An address holds no role.
+    return OnBullMQ(postgres_bull, None)
+
+
+@pytest.fixture(params=["on_bunqueue", "on_bull", "on_bull_postgres"])
 def app(request):
     return request.getfixturevalue(request.param)
 

@@ -42,7 +42,8 @@ SEARCHES = [
     ({"ticket": "77002"}, "taro"),
     ({"at": 1798220843500}, "taro"),
 ]
-KINDS = ["BullMQ", "BullMQ without scripts", "2.8.59", "2.9.5 by TCP", "SQLite", "PostgreSQL"]
+BULLMQ = {"BullMQ": 6, "BullMQ without scripts": 5, "BullMQ on PostgreSQL": "postgres"}
+KINDS = [*BULLMQ, "2.8.59", "2.9.5 by TCP", "SQLite", "PostgreSQL"]
 
 
 def order(node, number):
@@ -56,7 +57,7 @@ def fill_bullmq(driver):
     driver.js(body, people=PEOPLE)
 
     async def from_python():
-        queue = bullmq.Queue("py", {"connection": driver.url})
+        queue = bullmq.Queue("py", {"connection": driver.url, "backend": driver.storage})
         for name, data in PEOPLE.items():
             await queue.add(name, data)
         await queue.close()
@@ -83,7 +84,7 @@ def shop(request, tmp_path_factory):
     kind = request.param
     with ExitStack() as stack:
         if kind.startswith("BullMQ"):
-            driver = request.getfixturevalue("drivers")(6 if kind == "BullMQ" else 5)
+            driver = request.getfixturevalue("drivers")(BULLMQ[kind])
             stack.callback(driver.reset)
             fill_bullmq(driver)
             url, settings = driver.url if kind == "BullMQ" else driver.user(), {}

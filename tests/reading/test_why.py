@@ -93,27 +93,29 @@ def test_it_equals_a_full_load_on_bullmq(bull, scripts):
     rng = random.Random(bull.major + 10 * scripts)
     trees, errors = random_flows(rng, 40, delay=600_000)
     bull.add(*trees)
-    keys = sorted(key for key in bull.redis.scan_iter("bull:?:j*", 5000) if key.count(":") == 2)
+    keys = sorted(bull.job_keys())
     for _ in range(8):
         bull.drain(rng.choice(QUEUES), errors, most=rng.randint(10, 40))
-    bull.redis.delete(*rng.sample(keys, 4))
+    bull.evict(*rng.sample(keys, 4))
     bull.on_queue("c", "pause")
     bull.idle_worker("a")
+    limits = [f"{bullmq.READ_ONLY_RULES} +client|list"] * (bull.storage == "redis")
     seen = compare(
-        bull.connect(None if scripts else bull.user(f"{bullmq.READ_ONLY_RULES} +client|list")),
+        bull.connect(None if scripts else bull.user(*limits)),
         rng.sample(keys, 100),
     )
     assert {"stuck", "failed", "paused"} <= seen.keys()
 
 
-def test_a_hung_job_is_told_by_its_finished_siblings(bull6):
-    bull6.add(bullmq.node("root", *[bullmq.node(f"part-{n}", name="part") for n in range(7)]))
-    bull6.drain(most=6)
-    hung = bull6.key(bull6.take())
-    for key in bull6.redis.hkeys("bull:q:root:processed"):
-        bull6.redis.hset(key, mapping={"processedOn": 1000, "finishedOn": 1010})
-    bull6.redis.hincrby(hung, "processedOn", -3_600_000)
-    assert compare(bull6.connect(), [hung]).keys() == {"stuck", "hung"}
+def test_a_hung_job_is_told_by_its_finished_siblings(latest_bull):
+    latest_bull.add(bullmq.node("root", *[bullmq.node(f"part-{n}", name="part") for n in range(7)]))
+    latest_bull.drain(most=6)
+    hung = latest_bull.key(latest_bull.take())
+    for key in {latest_bull.key(f"part-{n}") for n in range(7)} - {hung}:
+        latest_bull.store(key, "processedOn", 1000)
+        latest_bull.store(key, "finishedOn", 1010)
+    latest_bull.started_an_hour_ago(hung)
+    assert compare(latest_bull.connect(), [hung]).keys() == {"stuck", "hung"}
 
 
 def test_an_old_parent_is_ready_only_since_its_last_child_ended(bull6):

@@ -9,6 +9,10 @@ const bullmq = require("bullmq");
 const Redis = require("ioredis");
 const { cluster, ...settings } = JSON.parse(process.argv[3]);
 const connection = cluster ? new Redis.Cluster([settings]) : settings;
+if (settings.schema) {
+  bullmq.setDefaultBackendFactory(bullmq.createPostgresBackend);
+  await new bullmq.PostgresConnection({ ...settings, migrate: true, idleTimeoutMillis: 1 }).waitUntilReady();
+}
 const AsyncFunction = (async () => {}).constructor;
 
 let opened = new Map();
@@ -20,7 +24,7 @@ function once(name, make) {
 }
 
 function scope(prefix) {
-  const options = { connection, prefix };
+  const options = prefix ? { connection, prefix } : { connection };
   const queue = (name) => once(`${prefix}/${name}`, () => new bullmq.Queue(name, options));
   const worker = (name, processor, more) => {
     const made = new bullmq.Worker(name, processor, { ...options, ...more });
@@ -29,6 +33,7 @@ function scope(prefix) {
   };
   return {
     bullmq,
+    connection,
     queue,
     worker,
     producer: once(prefix, () => new bullmq.FlowProducer(options)),

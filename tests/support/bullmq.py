@@ -41,6 +41,8 @@ def large_flow(regions=99, shops=100):
 class Driver:
     """One Node process. Its workers are listed by Redis only while they are meant to be."""
 
+    storage = "redis"
+
     def __init__(self, server, major=6, prefix="bull", **connection):
         self.server, self.major, self.prefix = server, major, prefix
         self.url = server.url
@@ -51,7 +53,10 @@ class Driver:
             password=connection.get("password"),
             decode_responses=True,
         )
-        settings = json.dumps({"host": LOOPBACK, "port": server.port, **connection})
+        self._start({"host": LOOPBACK, "port": server.port, **connection})
+
+    def _start(self, connection):
+        settings, major = json.dumps(connection), self.major
         self.process = subprocess.Popen(
             ["node", Path(__file__).with_suffix(".mjs"), npm.install(RUNTIMES[major]), settings],
             stdin=subprocess.PIPE,
@@ -60,10 +65,13 @@ class Driver:
         )
         self._brokers = ExitStack()
 
-    def close(self):
+    def _stop(self):
         self._brokers.close()
         self.process.kill()
         self.process.communicate()
+
+    def close(self):
+        self._stop()
         self.redis.close()
 
     def reset(self):
@@ -85,7 +93,60 @@ class Driver:
         return self.url.replace("://", "://guest:open@")
 
     def key(self, job_id, queue="q"):
-        return f"{self.prefix}:{queue}:{job_id}"
+        return f"{self.qualified(queue)}:{job_id}"
+
+    def qualified(self, queue="q"):
+        return f"{self.prefix}:{queue}"
+
+    def through(self, proxy):
+        return self.url.replace(f":{self.server.port}", f":{proxy.port}")
+
+    def flush(self):
+        self.redis.flushall()
+
+    def job_keys(self):
+        hashes = self.redis.scan_iter(f"{self.prefix}:*", 5000, "hash")
+        return {key for key in hashes if key.count(":") == 2 and not key.endswith(":meta")}
+
+    def has_pending(self, queues):
+        """At one instant, so that no job is missed as it releases another."""
+        parts = ("wait", "paused", "active", "prioritized", "delayed")
+        return self.redis.exists(*[self.key(part, queue) for queue in queues for part in parts])
+
+    def delivered(self):
+        """The keys of the children whose results a parent has."""
+        return [k for key in self.redis.scan_iter("*:processed") for k in self.redis.hkeys(key)]
+
+    def has_children(self, key):
+        return bool(self.redis.keys(f"{key}:*"))
+
+    def exists(self, *keys):
+        return self.redis.exists(*keys)
+
+    def evict(self, *keys):
+        """Deletes jobs behind BullMQ's back."""
+        self.redis.delete(*keys)
+
+    def stored(self, key, field):
+        return self.redis.hget(key, field)
+
+    def store(self, key, field, value):
+        self.redis.hset(key, field, value)
+
+    def started_an_hour_ago(self, key):
+        self.store(key, "processedOn", int(self.stored(key, "processedOn")) - 3_600_000)
+
+    def is_locked(self, key):
+        return bool(self.redis.exists(f"{key}:lock"))
+
+    def unlock(self, key):
+        self.redis.delete(f"{key}:lock")
+
+    def checks_stalls(self, queue="q"):
+        return bool(self.redis.exists(f"{self.qualified(queue)}:stalled-check"))
+
+    def forget_stall_check(self, queue="q"):
+        self.redis.delete(f"{self.qualified(queue)}:stalled-check")
 
     def js(self, body, **values):
         """Runs the body of an async function, with `values` and bullmq.mjs's helpers in scope."""

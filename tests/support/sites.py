@@ -87,6 +87,10 @@ class BullMQ(_Site):
         self.driver.take(queue)
 
 
+class BullMQOnPostgres(BullMQ):
+    RETRY = b"reprocess_job"
+
+
 def _site(kind, driver):
     with ExitStack() as stack:
         yield kind(driver, stack)
@@ -102,12 +106,21 @@ def bull_site(bull6):
     yield from _site(BullMQ, bull6)
 
 
-@pytest.fixture(params=["bunqueue", "bullmq"])
-def site(request):
-    return request.getfixturevalue("bull_site" if request.param == "bullmq" else "bunqueue_site")
+_FIXTURES = {"bunqueue": "bunqueue_site", "bullmq": "bull_site"}
+_KINDS = [*_FIXTURES, "bullmq-postgres"]
 
 
-@pytest.fixture(params=["bunqueue-2.8", "bunqueue", "bunqueue-postgres", "bullmq-5", "bullmq"])
+def _shared_site(request):
+    if request.param in _FIXTURES:
+        yield request.getfixturevalue(_FIXTURES[request.param])
+    else:
+        yield from _site(BullMQOnPostgres, request.getfixturevalue("postgres_bull"))
+
+
+site = pytest.fixture(_shared_site, params=_KINDS, name="site")
+
+
+@pytest.fixture(params=["bunqueue-2.8", "bunqueue-postgres", "bullmq-5", *_KINDS])
 def every_site(request):
     match request.param:
         case "bunqueue-2.8":
@@ -117,5 +130,5 @@ def every_site(request):
             yield from _site(Bunqueue, request.getfixturevalue("postgres_pair")[0])
         case "bullmq-5":
             yield from _site(BullMQ, request.getfixturevalue("bull5"))
-        case name:
-            yield request.getfixturevalue("bull_site" if name == "bullmq" else "bunqueue_site")
+        case _:
+            yield from _shared_site(request)

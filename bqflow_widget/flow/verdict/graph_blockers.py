@@ -21,6 +21,9 @@ _MISSING_ADVICE: dict[JobLoss | None, str] = {
     "eviction": "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy "
     "noeviction. Add the job again with the same id and opts.parent, or replay the flow and "
     "remove this one.",
+    "deletion": "Its row was deleted: by hand, with its queue, by a limit in removeOnFail, or by "
+    "BullMQ's removeUnprocessedChildren. There is no safe way to add it again. Replay the flow, "
+    "and remove this one.",
 }
 _STRANDED_ADVICE: dict[Stranding | None, str] = {
     None: "",

@@ -74,22 +74,22 @@ def test_retry_that_could_only_fail_again_is_refused(bull):
     refused(bull, "fail again", lambda: handle(bull, "P").retry(confirm=True))
 
 
-def test_retry_of_a_tolerated_failure_must_not_fail_its_parent(bull):
-    stuck(bull, ignoreDependencyOnFailure=True)
-    refused(bull, "would make P fail", lambda: handle(bull, "A").retry(confirm=True))
-    bull.drain()
-    handle(bull, "A").retry(confirm=True)
-    assert bull.drain("work") == ["A"]
+def test_retry_of_a_tolerated_failure_must_not_fail_its_parent(redis_bull):
+    stuck(redis_bull, ignoreDependencyOnFailure=True)
+    refused(redis_bull, "would make P fail", lambda: handle(redis_bull, "A").retry(confirm=True))
+    redis_bull.drain()
+    handle(redis_bull, "A").retry(confirm=True)
+    assert redis_bull.drain("work") == ["A"]
 
 
-def test_retried_tolerated_failure_is_awaited_again(bull):
-    bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
-    bull.drain(errors={"A": "boom"})
-    assert "will wait for it again" in str(handle(bull, "A").preview("retry"))
-    handle(bull, "A").retry(confirm=True)
-    bull.drain("work")
-    assert bull.state("P") == "waiting-children"
-    assert finishes(bull)
+def test_retried_tolerated_failure_is_awaited_again(redis_bull):
+    redis_bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
+    redis_bull.drain(errors={"A": "boom"})
+    assert "will wait for it again" in str(handle(redis_bull, "A").preview("retry"))
+    handle(redis_bull, "A").retry(confirm=True)
+    redis_bull.drain("work")
+    assert redis_bull.state("P") == "waiting-children"
+    assert finishes(redis_bull)
 
 
 @pytest.mark.parametrize("action", ["remove", "remove_child_dependency"])
@@ -103,10 +103,10 @@ def test_last_child_leaving_releases_the_parent(bull, action):
     assert finishes(bull)
 
 
-def test_preview_says_that_a_released_parent_skips_its_delay(bull):
-    bull.add(node("P", node("A", queue="work"), delay=600_000))
-    assert "despite its own delay" in handle(bull, "A").remove(confirm=True).message
-    assert bull.state("P") == "waiting"
+def test_preview_says_that_a_released_parent_skips_its_delay(redis_bull):
+    redis_bull.add(node("P", node("A", queue="work"), delay=600_000))
+    assert "despite its own delay" in handle(redis_bull, "A").remove(confirm=True).message
+    assert redis_bull.state("P") == "waiting"
 
 
 def test_removing_a_parent_removes_its_descendants(bull):
@@ -114,9 +114,9 @@ def test_removing_a_parent_removes_its_descendants(bull):
     bull.drain("work")
     job = handle(bull, "P")
     doomed = job.preview("remove").removes
-    assert set(doomed) == {"bull:q:P", "bull:work:A", "bull:q:B", "bull:q:C"}
+    assert set(doomed) == {bull.key("P"), bull.key("A", "work"), bull.key("B"), bull.key("C")}
     job.remove(confirm=True)
-    assert not bull.redis.exists(*doomed)
+    assert not bull.exists(*doomed)
     assert bull.drain() == ["D", "G"]
 
 
@@ -127,12 +127,12 @@ def test_nothing_is_removed_from_under_a_worker(bull):
     refused(bull, "belongs to its worker", lambda: handle(bull, "A").remove(confirm=True))
 
 
-def test_removal_that_the_script_would_botch_is_refused(bull):
-    bull.add(node("G", node("a:b:c", node("A", queue="work"))))
-    refused(bull, "holds a colon", lambda: handle(bull, "G").remove(confirm=True))
-    refused(bull, "holds a colon", lambda: handle(bull, "A").remove(confirm=True))
-    handle(bull, "a:b:c").remove(confirm=True)
-    assert bull.drain() == ["G"]
+def test_removal_that_the_script_would_botch_is_refused(redis_bull):
+    redis_bull.add(node("G", node("a:b:c", node("A", queue="work"))))
+    refused(redis_bull, "holds a colon", lambda: handle(redis_bull, "G").remove(confirm=True))
+    refused(redis_bull, "holds a colon", lambda: handle(redis_bull, "A").remove(confirm=True))
+    handle(redis_bull, "a:b:c").remove(confirm=True)
+    assert redis_bull.drain() == ["G"]
 
 
 def test_removal_that_would_hold_redis_up_is_refused(bull6, monkeypatch):
@@ -152,27 +152,30 @@ def test_remove_unprocessed_children_keeps_failed_and_finished_ones(bull):
     bull.add(node("P", node("A", queue="work"), node("B", queue="work"), later))
     bull.drain("work", {"A": "boom"})
     job = handle(bull, "P")
-    assert set(job.preview("remove_unprocessed_children").removes) == {"bull:q:C", "bull:idle:D"}
+    assert set(job.preview("remove_unprocessed_children").removes) == {
+        bull.key("C"),
+        bull.key("D", "idle"),
+    }
     job.remove_unprocessed_children(confirm=True)
     assert {job.id for job in bull.connect().flow("P").jobs.values()} == {"P", "A", "B"}
     assert bull.state("P") == "waiting-children"
 
 
-def test_remove_unprocessed_children_tells_that_it_gives_up_on_an_evicted_one(bull):
-    bull.add(node("P", node("A", delay=600_000), node("B", queue="work")))
-    bull.redis.delete("bull:q:A")
-    job = handle(bull, "P")
+def test_remove_unprocessed_children_tells_that_it_gives_up_on_an_evicted_one(redis_bull):
+    redis_bull.add(node("P", node("A", delay=600_000), node("B", queue="work")))
+    redis_bull.redis.delete("bull:q:A")
+    job = handle(redis_bull, "P")
     assert job.preview("remove_unprocessed_children").releases == ("bull:q:P",)
     job.remove_unprocessed_children(confirm=True)
-    assert bull.state("P") == "waiting"
+    assert redis_bull.state("P") == "waiting"
 
 
-def test_remove_unprocessed_children_spares_a_stalled_child(bull):
-    bull.add(node("P", node("A", queue="work"), node("B", queue="work")))
-    bull.take("work")
-    bull.redis.delete("bull:work:A:lock")
-    remove = handle(bull, "P").remove_unprocessed_children
-    refused(bull, "has lost its worker", lambda: remove(confirm=True))
+def test_remove_unprocessed_children_spares_a_stalled_child(redis_bull):
+    redis_bull.add(node("P", node("A", queue="work"), node("B", queue="work")))
+    redis_bull.take("work")
+    redis_bull.redis.delete("bull:work:A:lock")
+    remove = handle(redis_bull, "P").remove_unprocessed_children
+    refused(redis_bull, "has lost its worker", lambda: remove(confirm=True))
 
 
 def test_delay_priority_and_promotion(bull):
@@ -261,35 +264,40 @@ def test_job_that_changed_since_it_was_seen_is_left_alone(bull):
     refused(bull, "is completed now", lambda: job.remove(confirm=True))
 
 
-def just_before_the_write(proxy, meddle):
+def just_before_the_write(bull, proxy, meddle):
     """Runs `meddle` after all of our checks, while the write is on the wire."""
     once = threading.Lock()
 
     def on_request(data):
-        if b"\r\nEVAL\r\n" in data and once.acquire(blocking=False):
+        is_write = b"\r\nEVAL\r\n" in data or b"READ COMMITTED" in data
+        if is_write and once.acquire(blocking=False):
             meddle()
 
     proxy.on_request = on_request
-    return f"redis://127.0.0.1:{proxy.port}"
+    return bull.through(proxy)
 
 
 def test_job_that_runs_while_its_removal_is_on_the_wire_is_kept(bull):
     bull.add(node("A"))
     with proxy_to(bull.server.port) as proxy:
-        job = handle(bull, "A", url=just_before_the_write(proxy, bull.drain))
+        job = handle(bull, "A", url=just_before_the_write(bull, proxy, bull.drain))
         with pytest.raises(bq.ActionRefused, match="changed just before the write"):
             job.remove(confirm=True)
     assert bull.state("A") == "completed"
 
 
-def test_parent_that_is_released_while_a_retry_is_on_the_wire_is_spared(bull):
-    bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
-    bull.drain(errors={"A": "boom"})
-    with proxy_to(bull.server.port) as proxy:
-        job = handle(bull, "A", url=just_before_the_write(proxy, lambda: bull.drain("work")))
+def test_parent_that_is_released_while_a_retry_is_on_the_wire_is_spared(redis_bull):
+    redis_bull.add(node("P", node("A", ignoreDependencyOnFailure=True), node("B", queue="work")))
+    redis_bull.drain(errors={"A": "boom"})
+    with proxy_to(redis_bull.server.port) as proxy:
+        job = handle(
+            redis_bull,
+            "A",
+            url=just_before_the_write(redis_bull, proxy, lambda: redis_bull.drain("work")),
+        )
         with pytest.raises(bq.ActionRefused, match="would make P fail"):
             job.retry(confirm=True)
-    assert finishes(bull)
+    assert finishes(redis_bull)
 
 
 ENQUEUEING = {
@@ -314,7 +322,7 @@ def test_write_onto_a_paused_version_5_queue_is_refused_even_in_a_race(bull5, wr
     queue, send = ENQUEUEING[write]
     ready_for_every_write(bull5)
     with proxy_to(bull5.server.port) as proxy:
-        url = just_before_the_write(proxy, lambda: bull5.on_queue(queue, "pause"))
+        url = just_before_the_write(bull5, proxy, lambda: bull5.on_queue(queue, "pause"))
         with pytest.raises(bq.ActionRefused, match=f"The queue {queue} is paused"):
             send(bull5.connect(url, writable=True))
     assert not bull5.redis.exists(f"bull:{queue}:wait")
@@ -360,13 +368,13 @@ def test_resume_keeps_the_jobs_of_both_lists_in_order(bull5):
     assert bull5.redis.lrange("bull:q:wait", 0, -1)[::-1] == expected
 
 
-def test_each_of_many_plans_gets_its_own_refusal(bull):
+def test_each_of_many_plans_gets_its_own_refusal(redis_bull):
     tolerated = node("B", ignoreDependencyOnFailure=True)
-    bull.add(node("A"), node("P", tolerated, queue="top"), node("C"))
-    bull.drain(errors=dict.fromkeys("ABC", "boom"))
-    operator = bull.connect(writable=True)._operator
-    wanted = [Command(Retry(), handle(bull, name).seen) for name in "ABC"]
+    redis_bull.add(node("A"), node("P", tolerated, queue="top"), node("C"))
+    redis_bull.drain(errors=dict.fromkeys("ABC", "boom"))
+    operator = redis_bull.connect(writable=True)._operator
+    wanted = [Command(Retry(), handle(redis_bull, name).seen) for name in "ABC"]
     first, refusal, last = operator.planner().plan_all(wanted)
     assert "would make P fail" in str(refusal)
     operator.run_plan(first), operator.run_plan(last)
-    assert bull.drain() == ["A", "C"]
+    assert redis_bull.drain() == ["A", "C"]

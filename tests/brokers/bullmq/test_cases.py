@@ -39,9 +39,9 @@ def test_failed_child_with_no_policy(bull):
     (blocker,) = flow.why().blockers
     assert outline(flow.why()) == ("stuck", [("failed", ["A"])])
     assert "attempt 1 of 1: boom" in blocker.message
-    assert actions(blocker)[0] == ("retry", "bull:q:A")
+    assert actions(blocker)[0] == ("retry", bull.key("A"))
     assert "failure policy" in blocker.remedies[-1].text
-    assert flow.jobs["bull:q:A"].stack[0] == "Error: boom"
+    assert flow.jobs[bull.key("A")].stack[0] == "Error: boom"
     assert not flow.findings
 
 
@@ -62,7 +62,7 @@ def test_three_hundred_stuck_flows_are_found_in_three_groups(bull):
         bull.drain(f"work{queue}", {f"c{n}": errors[n % 3] for n in range(300)})
     bull.fill("work0", 3000)
     flows = bull.connect().flows()
-    assert {flow.root for flow in flows} == {f"bull:q:p{n}" for n in range(300)}
+    assert {flow.root for flow in flows} == {bull.key(f"p{n}") for n in range(300)}
     assert sorted((group.detail, len(group.flows)) for group in flows.groups) == [
         (error, 100) for error in sorted(errors)
     ]
@@ -78,14 +78,14 @@ def test_paused_queue(bull, pause_first):
     flow = bull.connect().flow("P")
     assert outline(flow.why()) == ("stuck", [("paused", ["A"])])
     assert "'work'" in flow.why().blockers[0].message
-    assert flow.jobs["bull:work:A"].state == "waiting"
+    assert flow.jobs[bull.key("A", "work")].state == "waiting"
 
 
-def test_no_worker_and_unknown_where_workers_cannot_be_listed(bull):
-    bull.add(parent_of_one())
-    bull.idle_worker("another")
-    assert outline(verdict_of(bull)) == ("stuck", [("no-worker", ["A"])])
-    blind = bull.connect(bull.user()).flow("P").why()
+def test_no_worker_and_unknown_where_workers_cannot_be_listed(redis_bull):
+    redis_bull.add(parent_of_one())
+    redis_bull.idle_worker("another")
+    assert outline(verdict_of(redis_bull)) == ("stuck", [("no-worker", ["A"])])
+    blind = redis_bull.connect(redis_bull.user()).flow("P").why()
     assert outline(blind) == ("unknown", [("unknown", ["A"])])
     assert "CLIENT LIST" in str(blind)
 
@@ -141,7 +141,7 @@ def test_delayed_and_between_attempts(bull):
     bull.idle_worker("work")
     flow = bull.connect().flow("P")
     assert outline(flow.why()) == ("running", [("backoff", ["B"]), ("delayed", ["A"])])
-    first, second = flow.jobs["bull:work:A"], flow.jobs["bull:work:B"]
+    first, second = flow.jobs[bull.key("A", "work")], flow.jobs[bull.key("B", "work")]
     assert first.due_at - first.created_at == timedelta(hours=2)
     assert (second.attempts, second.max_attempts, second.error) == (1, 3, "flaky")
     assert "due in 10 min" in flow.why().blockers[0].message
@@ -152,12 +152,12 @@ def test_active_job_whose_worker_died(bull):
     bull.add(parent_of_one())
     bull.take("work", lockDuration=200)
     bull.stop_workers()
-    eventually(lambda: not bull.redis.exists("bull:work:A:lock"))
+    eventually(lambda: not bull.is_locked(bull.key("A", "work")))
     verdict = verdict_of(bull)
     assert outline(verdict) == ("stuck", [("stalled", ["A"])])
     assert "no worker holds its lease" in str(verdict)
     bull.work("work", stalledInterval=600_000)
-    eventually(lambda: bull.redis.exists("bull:work:stalled-check") and bull._worker_connections())
+    eventually(lambda: bull.checks_stalls("work") and bull._worker_connections())
     assert outline(verdict_of(bull)) == ("running", [("stalled", ["A"])])
 
 
@@ -198,7 +198,7 @@ def test_ignored_failure_is_tolerated(bull, removed):
     flow = bull.connect().flow("P")
     assert outline(flow.why()) == ("done", [])
     assert "1 tolerated failure" in flow.why().summary
-    assert (flow.jobs["bull:q:A"].error, flow.jobs["bull:q:A"].succeeded) == ("boom", False)
+    assert (flow.jobs[bull.key("A")].error, flow.jobs[bull.key("A")].succeeded) == ("boom", False)
     assert not codes(flow, "error")
 
 
@@ -217,7 +217,7 @@ def test_cascade_is_traced_to_its_origin(bull):
     verdict = verdict_of(bull, "G")
     assert outline(verdict) == ("stuck", [("failed", ["A"])])
     steps = [(remedy.action, remedy.key) for remedy in verdict.blockers[0].remedies]
-    assert steps == [("retry", "bull:q:A"), (None, None), ("retry", "bull:q:P")]
+    assert steps == [("retry", bull.key("A")), (None, None), ("retry", bull.key("P"))]
 
 
 def test_parent_whose_failed_child_is_gone_is_not_offered_a_retry(bull):
@@ -225,7 +225,7 @@ def test_parent_whose_failed_child_is_gone_is_not_offered_a_retry(bull):
     bull.drain(errors={"A": "boom"})
     flow = bull.connect().flow("P")
     assert outline(flow.why()) == ("failed", [("failed", ["P"])])
-    assert not flow.jobs["bull:q:A"].succeeded
+    assert not flow.jobs[bull.key("A")].succeeded
     assert not actions(flow.why().blockers[0])
 
 
@@ -234,7 +234,7 @@ def test_child_removed_on_completion_keeps_its_result(bull):
     bull.drain(result={"rows": 3}, most=1)
     bull.take()
     flow = bull.connect().flow("P")
-    gone = flow.jobs["bull:q:A"]
+    gone = flow.jobs[bull.key("A")]
     assert (gone.state, gone.succeeded, gone.result) == ("missing", True, {"rows": 3})
     assert outline(flow.why()) == ("running", [("active", ["B"])])
     assert not codes(flow, "error")
@@ -249,11 +249,11 @@ def test_flow_opens_below_a_removed_root(bull):
 
 def test_evicted_child_is_missing(bull):
     bull.add(node("P", node("A"), node("B")))
-    bull.redis.delete("bull:q:A")
+    bull.evict(bull.key("A"))
     flow = bull.connect().flow("P")
     assert outline(flow.why())[0] == "stuck"
     assert outline(flow.why())[1][0] == ("missing", ["A"])
-    assert (flow.jobs["bull:q:A"].state, codes(flow, "error")) == ("missing", ["missing"])
+    assert (flow.jobs[bull.key("A")].state, codes(flow, "error")) == ("missing", ["missing"])
 
 
 @pytest.mark.parametrize("how", ["remove", "removeOnFail"])
@@ -272,7 +272,7 @@ def test_retried_job_is_done_and_has_no_error(bull):
     bull.drain(errors={"A": "boom"}, most=1)
     bull.drain()
     flow = bull.connect().flow("P")
-    job = flow.jobs["bull:q:A"]
+    job = flow.jobs[bull.key("A")]
     assert (flow.why().status, job.error, job.attempts, job.max_attempts) == ("done", None, 1, 2)
 
 
@@ -294,7 +294,7 @@ def test_parent_that_reads_waiting_will_fail(bull):
     assert flow.root.state == "waiting"
     assert flow.why().status == "stuck"
     (doomed,) = [blocker for blocker in flow.why().blockers if blocker.cause == "will-fail"]
-    assert doomed.keys == ("bull:q:P",)
+    assert doomed.keys == (bull.key("P"),)
     assert "because A failed: boom" in doomed.message
 
 
@@ -309,14 +309,17 @@ def test_doomed_job_whose_failure_will_be_tolerated(bull):
 
 
 @pytest.mark.parametrize("backlog", [0, 2500])
-def test_job_in_no_list_is_lost(bull, backlog):
-    bull.add(node("P", node("A", queue="work"), node("B", queue="work")))
-    bull.fill("work", backlog)
-    bull.idle_worker("work")
-    bull.redis.lrem("bull:work:wait", 1, "A")
+def test_job_in_no_list_is_lost(redis_bull, backlog):
+    redis_bull.add(node("P", node("A", queue="work"), node("B", queue="work")))
+    redis_bull.fill("work", backlog)
+    redis_bull.idle_worker("work")
+    redis_bull.redis.lrem("bull:work:wait", 1, "A")
     expected = ("stuck", [("lost", ["A"]), ("backlog", ["B"])])
-    assert outline(verdict_of(bull)) == expected
-    assert outline(bull.connect(bull.user()).flow("P", "q").why())[1][0] == ("lost", ["A"])
+    assert outline(verdict_of(redis_bull)) == expected
+    assert outline(redis_bull.connect(redis_bull.user()).flow("P", "q").why())[1][0] == (
+        "lost",
+        ["A"],
+    )
 
 
 def test_job_beyond_the_search_of_a_long_list_is_not_called_lost(bull6, monkeypatch):
@@ -329,12 +332,12 @@ def test_job_beyond_the_search_of_a_long_list_is_not_called_lost(bull6, monkeypa
 
 
 @pytest.mark.parametrize("queue", [None, "q"])
-def test_wrong_prefix_names_the_right_one(bull, queue):
-    bull.prefix = "shop:eu"
-    bull.add(node("P", node("A")))
+def test_wrong_prefix_names_the_right_one(redis_bull, queue):
+    redis_bull.prefix = "shop:eu"
+    redis_bull.add(node("P", node("A")))
     with pytest.raises(bq.JobNotFound, match='connect with prefix="shop:eu"'):
-        bull.connect(prefix="bull").flow("P", queue)
-    assert 'prefix="shop:eu"' in bull.connect(prefix="bull").flows().notes[0].message
+        redis_bull.connect(prefix="bull").flow("P", queue)
+    assert 'prefix="shop:eu"' in redis_bull.connect(prefix="bull").flows().notes[0].message
 
 
 def test_live_graph_grows_when_a_job_adds_children(bull):
@@ -355,7 +358,10 @@ def test_live_graph_grows_when_a_job_adds_children(bull):
         next(updates)
         bull.js(planner)
         grown = next(update.flow for update in updates if len(update.flow.jobs) == 4)
-        assert grown.jobs["bull:planner:P"].children == ("bull:late:A", "bull:late:B")
+        assert grown.jobs[bull.key("P", "planner")].children == (
+            bull.key("A", "late"),
+            bull.key("B", "late"),
+        )
         bull.work("late", "q")
         assert next(update for update in updates if update.flow.why().status == "done")
 
@@ -363,19 +369,31 @@ def test_live_graph_grows_when_a_job_adds_children(bull):
 def test_same_id_in_two_queues(bull):
     bull.add(node("P", node("A", queue="left"), node("A", queue="right")))
     broker = bull.connect()
-    assert set(broker.flow("A", "left").jobs) == {"bull:q:P", "bull:left:A", "bull:right:A"}
-    with pytest.raises(bq.InvalidInput, match="bull:left:A and bull:right:A"):
+    assert set(broker.flow("A", "left").jobs) == {
+        bull.key("P"),
+        bull.key("A", "left"),
+        bull.key("A", "right"),
+    }
+    with pytest.raises(
+        bq.InvalidInput, match=f"{bull.key('A', 'left')} and {bull.key('A', 'right')}"
+    ):
         broker.flow("A")
 
 
-def test_pasted_ids_and_urls_give_the_same_flow(bull):
-    bull.add(node("P", node("A")))
-    clean = bull.connect().flow("A").jobs
+def test_pasted_ids_and_urls_give_the_same_flow(redis_bull):
+    redis_bull.add(node("P", node("A")))
+    clean = redis_bull.connect().flow("A").jobs
     for pasted in [" A\n", '"A"', "'bull:q:A',", "q:A", "\ufeffbull:q:P\r\n"]:
-        assert bull.connect().flow(pasted).jobs == clean
-    bare = bull.url.removeprefix("redis://")
-    for url in [f"{bull.url}/", f" {bull.url}/0/\n", f'"{bull.url}"', f"REDIS://{bare}", bare]:
-        assert bull.connect(url).flow("A").jobs == clean
+        assert redis_bull.connect().flow(pasted).jobs == clean
+    bare = redis_bull.url.removeprefix("redis://")
+    for url in [
+        f"{redis_bull.url}/",
+        f" {redis_bull.url}/0/\n",
+        f'"{redis_bull.url}"',
+        f"REDIS://{bare}",
+        bare,
+    ]:
+        assert redis_bull.connect(url).flow("A").jobs == clean
 
 
 def test_critical_path_comes_from_the_jobs_own_times(bull):
@@ -384,4 +402,4 @@ def test_critical_path_comes_from_the_jobs_own_times(bull):
     time.sleep(0.2)
     bull.drain()
     steps = bull.connect().flow("P").critical_path()
-    assert [step.key for step in steps] == ["bull:q:B", "bull:q:P"]
+    assert [step.key for step in steps] == [bull.key("B"), bull.key("P")]

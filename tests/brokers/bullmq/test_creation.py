@@ -32,10 +32,10 @@ def test_official_client_makes_the_same_keys_from_the_same_input(bull):
     )
     bull.add(tree)
     theirs = bull.contents()
-    bull.redis.flushall()
+    bull.flush()
     created = bull.connect(writable=True).add(tree)
     assert bull.contents() == theirs
-    assert (created.root, len(created.keys)) == ("bull:q:G", 10)
+    assert (created.root, len(created.keys)) == (bull.key("G"), 10)
 
 
 def test_official_workers_run_every_shape_in_order(bull):
@@ -116,17 +116,17 @@ def test_deduplicated_job_gives_the_earlier_key(bull):
     assert "deduplicated" in second.notes[0]
 
 
-def test_remove_on_fail_without_a_policy_gets_a_note(bull6):
-    created = bull6.connect(writable=True).add(node("P", node("A", removeOnFail=True)))
+def test_remove_on_fail_without_a_policy_gets_a_note(latest_bull):
+    created = latest_bull.connect(writable=True).add(node("P", node("A", removeOnFail=True)))
     assert "as if nothing had failed" in created.notes[0]
 
 
-def test_advice_for_evicted_and_stranded_jobs_works(bull):
-    bull.add(node("P", node("A", queue="work")))
-    bull.add(node("S", node("A", queue="work")))
-    bull.redis.delete("bull:work:A", "bull:work:wait")
-    broker = bull.connect(writable=True)
+def test_advice_for_evicted_and_stranded_jobs_works(redis_bull):
+    redis_bull.add(node("P", node("A", queue="work")))
+    redis_bull.add(node("S", node("A", queue="work")))
+    redis_bull.redis.delete("bull:work:A", "bull:work:wait")
+    broker = redis_bull.connect(writable=True)
     broker.add(node("A", queue="work", parent={"id": "P", "queue": "bull:q"}))
     broker.add(node("B", queue="work", parent={"id": "S", "queue": "q"}))
-    bull.work("q", "work")
-    eventually(lambda: bull.state("P") == bull.state("S") == "completed")
+    redis_bull.work("q", "work")
+    eventually(lambda: redis_bull.state("P") == redis_bull.state("S") == "completed")

@@ -18,31 +18,36 @@ def test_a_child_that_was_let_go_shows_from_its_parent(bull):
     assert dict(flow.jobs) == dict(broker.flow("P-A", "work").jobs)
 
 
-def test_a_child_let_go_by_an_earlier_parent_of_the_same_id_is_left_out(bull6):
-    bull6.add(node("P", node("A", queue="work", removeDependencyOnFailure=True)))
-    bull6.drain("work", {"A": "boom"})
-    bull6.call("P", "remove")
-    bull6.add(node("P", node("B", queue="work")))
-    assert sorted(job.id for job in bull6.connect().flow("P", "q").jobs.values()) == ["B", "P"]
+def test_a_child_let_go_by_an_earlier_parent_of_the_same_id_is_left_out(latest_bull):
+    latest_bull.add(node("P", node("A", queue="work", removeDependencyOnFailure=True)))
+    latest_bull.drain("work", {"A": "boom"})
+    latest_bull.call("P", "remove")
+    latest_bull.add(node("P", node("B", queue="work")))
+    assert sorted(job.id for job in latest_bull.connect().flow("P", "q").jobs.values()) == [
+        "B",
+        "P",
+    ]
 
 
-def test_a_policy_that_is_only_in_the_options_is_not_in_force(bull):
-    bull.add(node("P", node("A", queue="work", ignoreDependencyOnFailure=True)))
-    key = bull.key("A", "work")
-    parent = json.loads(bull.redis.hget(key, "parent"))
+def test_a_policy_that_is_only_in_the_options_is_not_in_force(redis_bull):
+    redis_bull.add(node("P", node("A", queue="work", ignoreDependencyOnFailure=True)))
+    key = redis_bull.key("A", "work")
+    parent = json.loads(redis_bull.redis.hget(key, "parent"))
     del parent["idof"]
-    bull.redis.hset(key, "parent", json.dumps(parent))
-    bull.drain("work", {"A": "boom"})
-    verdict = bull.connect().flow(key).why()
+    redis_bull.redis.hset(key, "parent", json.dumps(parent))
+    redis_bull.drain("work", {"A": "boom"})
+    verdict = redis_bull.connect().flow(key).why()
     assert causes(verdict) == ("stuck", ["failed"])
     assert "ignoreDependencyOnFailure is not in force" in verdict.headline
     assert "give the child a failure policy" not in str(verdict)
 
 
-def test_a_single_attempt_is_pointed_out(bull6):
-    bull6.add(node("P", node("A", queue="work")), node("Q", node("B", queue="work", attempts=2)))
-    bull6.drain("work", {"A": "boom", "B": "boom"})
-    broker, hint = bull6.connect(), "default job options do not reach"
+def test_a_single_attempt_is_pointed_out(latest_bull):
+    latest_bull.add(
+        node("P", node("A", queue="work")), node("Q", node("B", queue="work", attempts=2))
+    )
+    latest_bull.drain("work", {"A": "boom", "B": "boom"})
+    broker, hint = latest_bull.connect(), "default job options do not reach"
     assert [hint in str(broker.why(name, "q")) for name in "PQ"] == [True, False]
 
 
@@ -53,7 +58,7 @@ def test_the_siblings_below_a_gone_parent_are_found(bull):
     bull.take("slow")
     bull.drain("work", {"A": "boom"})
     bull.drain()
-    assert not bull.redis.exists(bull.key("P"))
+    assert not bull.exists(bull.key("P"))
     broker = bull.connect()
     flow = broker.flow("A", "work")
     assert sorted(job.id for job in flow.jobs.values()) == ["A", "B"]

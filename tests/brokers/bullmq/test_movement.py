@@ -29,8 +29,8 @@ def like_jobs_done(bull, number=20):
     """Their times are fixed, since a loaded machine would stretch them."""
     bull.fill("q", number)
     for job_id in bull.drain():
-        ended = int(bull.redis.hget(bull.key(job_id), "finishedOn"))
-        bull.redis.hset(bull.key(job_id), "processedOn", ended - 5)
+        ended = int(bull.stored(bull.key(job_id), "finishedOn"))
+        bull.store(bull.key(job_id), "processedOn", ended - 5)
 
 
 def test_a_worker_that_was_never_started_is_idle_after_the_patience(bull, tmp_path):
@@ -49,19 +49,21 @@ def test_a_worker_that_was_never_started_is_idle_after_the_patience(bull, tmp_pa
     assert [(f.status, f.cause) for f in broker.flows()] == [("stuck", "idle-worker")]
 
 
-def test_a_worker_that_paused_itself_leaves_an_overdue_job(bull6):
-    bull6.js("const w = worker('q', async () => 1); await w.waitUntilReady(); await w.pause()")
-    bull6.add(parent_of(node("A", delay=50)))
-    verdict = verdict_with("idle-worker", bull6.connect(patience=0.2), bull6.key("A"))
+def test_a_worker_that_paused_itself_leaves_an_overdue_job(latest_bull):
+    latest_bull.js(
+        "const w = worker('q', async () => 1); await w.waitUntilReady(); await w.pause()"
+    )
+    latest_bull.add(parent_of(node("A", delay=50)))
+    verdict = verdict_with("idle-worker", latest_bull.connect(patience=0.2), latest_bull.key("A"))
     assert "has been overdue" in verdict.headline
 
 
-def test_a_watched_flow_turns_stuck_by_time_alone(bull6):
-    bull6.add(parent_of(node("A")))
-    bull6.idle_worker()
-    flow = bull6.connect().flow("A", "q")
+def test_a_watched_flow_turns_stuck_by_time_alone(latest_bull):
+    latest_bull.add(parent_of(node("A")))
+    latest_bull.idle_worker()
+    flow = latest_bull.connect().flow("A", "q")
     assert flow.why().status == "running"
-    with bull6.connect(patience=0.5).watch(flow, poll=0.1) as watch:
+    with latest_bull.connect(patience=0.5).watch(flow, poll=0.1) as watch:
         assert any(u.flow.why().status == "stuck" for u in watch.checks(timeout=20))
         assert causes(watch.flow.why()) == ("stuck", ["idle-worker"])
 
@@ -77,24 +79,24 @@ def test_a_handler_that_never_returns_is_hung(bull):
     assert causes(bull.connect().flow("A", "q").why()) == ("running", ["active"])
 
 
-def test_a_long_job_is_not_hung_while_its_progress_moves(bull6):
-    like_jobs_done(bull6)
-    bull6.add(parent_of(node("A", name="other")))
-    key = bull6.key(bull6.take())
-    bull6.redis.hincrby(key, "processedOn", -3_600_000)
-    broker = bull6.connect()
+def test_a_long_job_is_not_hung_while_its_progress_moves(latest_bull):
+    like_jobs_done(latest_bull)
+    latest_bull.add(parent_of(node("A", name="other")))
+    key = latest_bull.key(latest_bull.take())
+    latest_bull.started_an_hour_ago(key)
+    broker = latest_bull.connect()
     assert causes(broker.flow(key).why()) == ("stuck", ["hung"])
-    bull6.call("A", "updateProgress", {"rows": 7})
+    latest_bull.call("A", "updateProgress", {"rows": 7})
     assert causes(broker.flow(key).why()) == ("running", ["active"])
 
 
 @pytest.mark.parametrize(("name", "others"), [("other", 4), ("unlike", 20)])
-def test_a_long_job_with_too_few_like_it_keeps_running(bull6, name, others):
-    like_jobs_done(bull6, others)
-    bull6.add(parent_of(node("A", name=name)))
-    key = bull6.key(bull6.take())
-    bull6.redis.hincrby(key, "processedOn", -3_600_000)
-    verdict = bull6.connect().flow(key).why()
+def test_a_long_job_with_too_few_like_it_keeps_running(latest_bull, name, others):
+    like_jobs_done(latest_bull, others)
+    latest_bull.add(parent_of(node("A", name=name)))
+    key = latest_bull.key(latest_bull.take())
+    latest_bull.started_an_hour_ago(key)
+    verdict = latest_bull.connect().flow(key).why()
     assert causes(verdict) == ("running", ["active"])
     assert "for 1 h" in verdict.headline
 
@@ -117,7 +119,8 @@ def test_a_stall_that_no_worker_checks_for_is_stuck(bull):
     bull.add(parent_of(node("A")))
     bull.take()
     bull.stop_workers()
-    bull.redis.delete(f"{bull.key('A')}:lock", "bull:q:stalled-check")
+    bull.unlock(bull.key("A"))
+    bull.forget_stall_check()
     bull.work(skipStalledCheck=True)
     eventually(bull._worker_connections)
     verdict = bull.connect().flow("A", "q").why()
@@ -125,7 +128,7 @@ def test_a_stall_that_no_worker_checks_for_is_stuck(bull):
     assert "checks for stalled jobs" in verdict.headline
 
     bull.work(stalledInterval=600_000)
-    eventually(lambda: bull.redis.exists("bull:q:stalled-check"))
+    eventually(lambda: bull.checks_stalls())
     assert causes(bull.connect().flow("A", "q").why()) == ("running", ["stalled"])
 
 
@@ -140,12 +143,12 @@ def test_a_frozen_process_is_stuck_though_redis_lists_it(bull6):
         eventually(lambda: causes(broker.flow("A", "q").why()) == expected)
 
 
-def test_a_draining_backlog_is_running_with_its_rate(bull6):
-    bull6.js("await queue('q').addBulk(Array(2000).fill({ name: 'x', opts }))", opts=REMOVED)
-    bull6.add(parent_of(node("A", timestamp=1_000_000)))
-    run(bull6, "() => new Promise((done) => setTimeout(done, 30))")
-    eventually(lambda: bull6.redis.llen("bull:q:wait") < 1990)
-    verdict = bull6.connect().flow("A", "q").why()
+def test_a_draining_backlog_is_running_with_its_rate(latest_bull):
+    latest_bull.js("await queue('q').addBulk(Array(2000).fill({ name: 'x', opts }))", opts=REMOVED)
+    latest_bull.add(parent_of(node("A", timestamp=1_000_000)))
+    run(latest_bull, "() => new Promise((done) => setTimeout(done, 30))")
+    eventually(lambda: latest_bull.on_queue("q", "getWaitingCount") < 1990)
+    verdict = latest_bull.connect().flow("A", "q").why()
     assert causes(verdict) == ("running", ["backlog"])
     assert "jobs a minute, roughly" in verdict.headline
 
@@ -161,16 +164,16 @@ def test_a_paused_queue_ahead_is_stuck(bull):
     assert (remedy.action, remedy.key) == ("resume_queue", bull.key("P", "parents"))
 
 
-def test_an_unserved_queue_ahead_is_a_warning(bull6):
-    bull6.add(parent_of(node("A")))
-    bull6.take()
-    flow = bull6.connect().flow("A", "q")
+def test_an_unserved_queue_ahead_is_a_warning(latest_bull):
+    latest_bull.add(parent_of(node("A")))
+    latest_bull.take()
+    flow = latest_bull.connect().flow("A", "q")
     assert flow.why().status == "running"
     assert [w.code for w in flow.why().warnings] == ["no-worker-ahead"]
     assert flow.findings == flow.why().warnings
     assert "No worker serves queue 'parents'" in str(flow.why())
-    bull6.idle_worker("parents")
-    assert bull6.connect().flow("A", "q").why().warnings == ()
+    latest_bull.idle_worker("parents")
+    assert latest_bull.connect().flow("A", "q").why().warnings == ()
 
 
 def test_a_worker_whose_name_redis_refuses_still_counts(bull):
@@ -258,9 +261,9 @@ def test_round_trips_for_facts_do_not_grow_with_the_queues(bull6, monkeypatch):
     assert round_trips(jobs) == round_trips(jobs[:2]) <= 8
 
 
-def test_one_paused_queue_in_a_thousand_is_found(bull6):
-    bull6.add(*[node(f"P{n}", node("A", queue=f"t{n}"), queue=f"t{n}") for n in range(1000)])
-    bull6.on_queue("t999", "pause")
-    flows = bull6.connect().flows(status="stuck")
-    assert (flows[0].root, flows[0].cause) == (bull6.key("P999", "t999"), "paused")
+def test_one_paused_queue_in_a_thousand_is_found(latest_bull):
+    latest_bull.add(*[node(f"P{n}", node("A", queue=f"t{n}"), queue=f"t{n}") for n in range(1000)])
+    latest_bull.on_queue("t999", "pause")
+    flows = latest_bull.connect().flows(status="stuck")
+    assert (flows[0].root, flows[0].cause) == (latest_bull.key("P999", "t999"), "paused")
     assert [flow.cause for flow in flows[1:]] == ["no-worker"] * 999

@@ -42,17 +42,13 @@ def random_flows(rng, number, delay):
     return [tree(0) for _ in range(number)], errors
 
 
-def key_of(tree):
-    return f"bull:{tree['queueName']}:{tree['opts']['jobId']}"
+def key_of(bull, tree):
+    return bull.key(tree["opts"]["jobId"], tree["queueName"])
 
 
 def run_to_rest(bull, queues):
-    def busy():
-        parts = ("wait", "paused", "active", "prioritized", "delayed")
-        return bull.redis.exists(*[f"bull:{queue}:{part}" for queue in queues for part in parts])
-
     bull.work(*queues, concurrency=10)
-    eventually(lambda: not busy(), 60)
+    eventually(lambda: not bull.has_pending(queues), 60)
     bull.stop_workers(force=False)
 
 
@@ -75,7 +71,7 @@ def test_verdict_against_version_5(bull5, seed):
     for queue in served:
         bull.idle_worker(queue)
     broker = bull.connect(writable=True)
-    flows = [broker.flow(key_of(tree)) for tree in trees]
+    flows = [broker.flow(key_of(bull, tree)) for tree in trees]
     assert not [f for flow in flows for f in flow.findings if f.severity == "error"]
     statuses = [flow.why().status for flow in flows]
     assert {"stuck", "running"} <= set(statuses) <= {"stuck", "running", *SETTLED}
@@ -99,7 +95,7 @@ def test_verdict_against_version_5(bull5, seed):
         bull.on_queue("c", "resume")
     for _ in range(8):
         run_to_rest(bull, QUEUES)
-        remedies = [first_action(broker.flow(key_of(tree))) for tree in trees]
+        remedies = [first_action(broker.flow(key_of(bull, tree))) for tree in trees]
         for remedy in filter(None, remedies):
             getattr(broker.job(remedy.key), remedy.action)(confirm=True)
         if not any(remedies):
@@ -138,17 +134,11 @@ def reuse_an_id(bull, rng, turn):
     """Now and then removes a completed child, and gives its id to a job of a new flow."""
     if turn % 10 != 5:
         return
-    done = sorted(k for key in bull.redis.scan_iter("*:processed") for k in bull.redis.hkeys(key))
-    if done:
-        _, queue, job_id = (key := rng.choice(done)).split(":")
-        if bull.state(job_id, queue) == "completed" and not bull.redis.keys(f"{key}:*"):
+    if done := sorted(bull.delivered()):
+        queue, job_id = (key := rng.choice(done)).split(":")[-2:]
+        if bull.state(job_id, queue) == "completed" and not bull.has_children(key):
             bull.on_queue(queue, "remove", job_id)
             bull.add(node(f"j-new-{turn}", node(job_id, queue=queue), queue=queue))
-
-
-def job_keys(bull):
-    hashes = bull.redis.scan_iter("bull:?:j*", 5000, "hash")
-    return {key for key in hashes if key.count(":") == 2}
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -165,7 +155,7 @@ def test_no_action_strands_or_loses_a_job(bull, seed):
         if turn % 40 == 20:
             bull.on_queue(queue, "resume" if bull.on_queue(queue, "isPaused") else "pause")
         reuse_an_id(bull, rng, turn)
-        before = job_keys(bull)
+        before = bull.job_keys()
         job = broker.job(rng.choice(sorted(before)))
         action = rng.choice([name for name in ACTIONS if not job.why_not(name)])
         arguments = {name: v for name, v in ACTIONS[action].items() if name != "confirm"}
@@ -173,11 +163,13 @@ def test_no_action_strands_or_loses_a_job(bull, seed):
         try:
             getattr(job, action)(**ACTIONS[action])
         except bq.ActionRefused:
-            assert (preview.allowed, job_keys(bull)) == (False, before)
+            assert (preview.allowed, bull.job_keys()) == (False, before)
             continue
         done[action] += 1
-        assert before - job_keys(bull) == set(preview.removes)
-        assert all(broker.job(key).is_waiting() for key in preview.releases)
+        assert before - bull.job_keys() == set(preview.removes)
+        # On PostgreSQL, a parent that is released keeps its own delay.
+        released = {broker.job(key).seen.state for key in preview.releases}
+        assert released <= {"waiting", *["prioritized", "delayed"] * (bull.storage == "postgres")}
     assert len(done) >= 6
 
     for queue in QUEUES:
@@ -187,14 +179,14 @@ def test_no_action_strands_or_loses_a_job(bull, seed):
         for queue in QUEUES:
             bull.on_queue(queue, "promoteJobs")
             bull.drain(queue)
-    for key in job_keys(bull):
-        _, queue, job_id = key.split(":")
+    for key in bull.job_keys():
+        queue, job_id = key.split(":")[-2:]
         state = bull.state(job_id, queue)
         assert state in ("completed", "failed", "waiting-children"), key
         if state == "waiting-children":
-            awaited = bull.redis.smembers(f"{key}:dependencies")
+            awaited = bull.call(job_id, "getDependencies", queue=queue)["unprocessed"]
             assert awaited, key
-            for _, below, child in (child.split(":") for child in awaited):
+            for *_, below, child in (child.split(":") for child in awaited):
                 assert bull.state(child, below) in ("failed", "waiting-children"), key
 
 

@@ -60,14 +60,17 @@ def test_every_state_agrees_with_the_official_client(bull):
     assert len(flow.jobs) == 12
     for job in flow.jobs.values():
         assert job.state == bull.state(job.id, job.queue).replace("unknown", "missing")
-    done, failed = flow.jobs["bull:q:done"], flow.jobs["bull:q:broken"]
+    done, failed = flow.jobs[bull.key("done")], flow.jobs[bull.key("broken")]
     assert (done.data, done.result) == ({"text": "naïve ✓", "big": 2**53}, "ok")
     assert done.created_at <= done.started_at <= done.finished_at <= flow.captured_at
     assert failed.options == {"keepLogs": 5}
     assert [line.message for line in flow.logs[failed.key]] == ["first line"]
-    assert flow.jobs["bull:busy:running"].progress == 40
-    assert flow.jobs["bull:other:fatal"].pending_failure == "child bull:q:origin failed"
-    assert set(flow.root.children) - set(flow.root.depends_on) == {"bull:q:ignored"}
+    assert flow.jobs[bull.key("running", "busy")].progress == 40
+    assert (
+        flow.jobs[bull.key("fatal", "other")].pending_failure
+        == f"child {bull.key('origin')} failed"
+    )
+    assert set(flow.root.children) - set(flow.root.depends_on) == {bull.key("ignored")}
 
 
 @pytest.mark.parametrize("rules", LIMITED_USERS)
@@ -140,16 +143,16 @@ def test_very_many_children_are_read_in_pages(bull6, broker, monkeypatch):
 
 
 @pytest.mark.parametrize("prefix", ["x:app", "{app}", "a:b:c", "ünï code*"])
-def test_any_prefix(bull, prefix):
-    bull.prefix = prefix
-    bull.add(node("P", node("A", queue="work")))
-    flow = bull.connect().flow("A")
+def test_any_prefix(redis_bull, prefix):
+    redis_bull.prefix = prefix
+    redis_bull.add(node("P", node("A", queue="work")))
+    flow = redis_bull.connect().flow("A")
     assert [(job.queue, job.id) for job in (flow.root, flow.jobs[f"{prefix}:work:A"])] == [
         ("q", "P"),
         ("work", "A"),
     ]
-    assert [found.root for found in bull.connect().flows()] == [f"{prefix}:q:P"]
-    with bq.connect(bull.connect().address) as by_address:
+    assert [found.root for found in redis_bull.connect().flows()] == [f"{prefix}:q:P"]
+    with bq.connect(redis_bull.connect().address) as by_address:
         assert by_address.flow("A").jobs == flow.jobs
 
 
@@ -163,11 +166,11 @@ def test_odd_ids(bull6, broker, job_id):
         assert (job.id, job.queue, job.state) == (job_id, "q", "waiting-children")
 
 
-def test_flow_that_crosses_prefixes(bull):
-    bull.add(node("P", node("A") | {"prefix": "other"}))
-    bull.prefix = "other"
-    bull.idle_worker()
-    flow = bull.connect(prefix="bull").flow("other:q:A")
+def test_flow_that_crosses_prefixes(redis_bull):
+    redis_bull.add(node("P", node("A") | {"prefix": "other"}))
+    redis_bull.prefix = "other"
+    redis_bull.idle_worker()
+    flow = redis_bull.connect(prefix="bull").flow("other:q:A")
     assert {job.queue for job in flow.jobs.values()} == {"q", "other:q"}
     assert flow.why().blockers[0].cause == "backlog"
 
@@ -269,9 +272,9 @@ def test_long_log_is_cut_to_its_end(bull6):
     assert details.raw["opts"]["jobId"] == "A"
 
 
-def test_max_jobs_bounds_the_read(bull6):
-    bull6.add(large_flow(3, 20))
-    flow = bull6.connect().flow("fetch-2-5", max_jobs=10)
+def test_max_jobs_bounds_the_read(latest_bull):
+    latest_bull.add(large_flow(3, 20))
+    flow = latest_bull.connect().flow("fetch-2-5", max_jobs=10)
     assert (len(flow.jobs), flow.root.id, flow.complete) == (10, "report", False)
 
 
@@ -286,7 +289,7 @@ def test_queue_that_a_user_may_not_read_is_unavailable_and_not_missing(bull6):
         broker.flow("A", "secret")
 
 
-def test_flows_lists_running_and_finished_flows_and_says_when_bounded(bull, monkeypatch):
+def test_flows_lists_running_and_finished_flows_and_says_when_bounded(bull):
     bull.add(node("done", node("A")))
     bull.drain()
     bull.add(node("ready", node("B")), node("alone", queue="plain"))
@@ -300,6 +303,11 @@ def test_flows_lists_running_and_finished_flows_and_says_when_bounded(bull, monk
     assert (len(few), few.complete) == (3, False)
     assert "1 of them blocked" in few.notes[0].message
     assert len(broker.flows(limit=30)) == 6
+
+
+def test_the_search_for_queues_is_bounded(bull6, monkeypatch):
+    bull6.fill("plain", 50)
+    broker = bull6.connect()
     monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.discovery._SCAN_PAGE", 5)
     monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.discovery.MAX_KEYS_SCANNED", 5)
     assert "stopped after about 5 keys" in broker.flows().notes[0].message
@@ -312,7 +320,7 @@ def test_live_view_needs_no_poll_and_no_scripts(bull):
         next(updates)
         bull.drain("work", {"A": "boom"})
         update = next(u for u in updates if any(event.kind == "failed" for event in u.events))
-        assert update.flow.jobs["bull:work:A"].state == "failed"
+        assert update.flow.jobs[bull.key("A", "work")].state == "failed"
         assert [e.error for e in update.events if e.kind == "failed"] == ["boom"]
         bull.call("A", "retry", queue="work")
         bull.on_queue("work", "pause")

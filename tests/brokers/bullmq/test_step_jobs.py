@@ -33,7 +33,11 @@ def test_the_failed_child_of_a_delayed_parent_is_the_blocker(bull):
     flow = bull.connect().flow("P", "q")
     verdict = flow.why()
     (blocker,) = verdict.blockers
-    assert (verdict.status, blocker.cause, blocker.keys) == ("stuck", "failed", ("bull:work:A",))
+    assert (verdict.status, blocker.cause, blocker.keys) == (
+        "stuck",
+        "failed",
+        (bull.key("A", "work"),),
+    )
     assert "disk full" in verdict.headline
     assert "tolerated" not in str(verdict)
     assert "has put itself off 150 times" in verdict.summary
@@ -42,7 +46,7 @@ def test_the_failed_child_of_a_delayed_parent_is_the_blocker(bull):
 
 def test_an_evicted_child_of_a_polling_parent_has_not_succeeded(bull):
     start_polling(bull)
-    bull.redis.delete("bull:work:A")
+    bull.evict(bull.key("A", "work"))
     verdict = bull.connect().flow("P", "q").why()
     assert (verdict.status, verdict.blockers[0].cause) == ("stuck", "missing")
 
@@ -59,7 +63,9 @@ def test_a_polling_parent_comes_after_its_running_child(bull):
 def test_the_unserved_child_of_an_active_parent_holds_the_flow(bull):
     bull.add(node("P"))
     bull.take()
-    bull.on_queue("work", "add", "A", {}, {"jobId": "A", "parent": {"id": "P", "queue": "bull:q"}})
+    bull.on_queue(
+        "work", "add", "A", {}, {"jobId": "A", "parent": {"id": "P", "queue": bull.qualified("q")}}
+    )
     bull.on_queue("work", "pause")
     flow = bull.connect().flow("P", "q")
     assert (flow.why().status, flow.why().blockers[0].cause) == ("stuck", "paused")
@@ -116,7 +122,7 @@ def test_every_attempt_and_its_worker_are_kept(bull, tmp_path):
     bull.until("A", "failed", "work")
     bull.until("B", "completed", "work")
     flow = bq.load(bull.connect().flow("P", "q").save(tmp_path / "flow.json"))
-    failed, recovered = flow.jobs["bull:work:A"], flow.jobs["bull:work:B"]
+    failed, recovered = flow.jobs[bull.key("A", "work")], flow.jobs[bull.key("B", "work")]
     assert [(each.attempt, each.error, each.worker) for each in failed.failures] == [
         (1, "secret one", None),
         (2, "TypeError: two\nlines", None),
@@ -126,7 +132,7 @@ def test_every_attempt_and_its_worker_are_kept(bull, tmp_path):
     assert [each.error for each in recovered.failures] == ["secret one"]
     bare = flow.redact(keep_errors=False)
     assert "secret" not in bare.save(tmp_path / "bare.json").read_text()
-    assert len(bare.jobs["bull:work:A"].failures) == 3
+    assert len(bare.jobs[bull.key("A", "work")].failures) == 3
 
 
 def test_a_parent_that_its_child_failed_did_not_give_up(bull):

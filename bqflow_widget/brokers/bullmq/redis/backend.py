@@ -8,19 +8,13 @@ from bqflow_widget.brokers.bullmq.redis.checks import RedisChecks
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
 from bqflow_widget.brokers.bullmq.redis.reader import BullMQReader
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
-from bqflow_widget.flow.snapshot import Rules, Source
+from bqflow_widget.brokers.bullmq.rules import rules
+from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import EventStream, Reader
 from bqflow_widget.protocols.task import Task
 
-RULES = Rules(
-    can_detach_failed=True,
-    can_resume=True,
-    retry_needs_children=True,
-    workers_always_listed=True,
-    loses_jobs_by="eviction",
-    strands_jobs_by="reused-id",
-)
+RULES = rules(loses_jobs_by="eviction")
 
 
 class BullMQBackend:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgpack
 
+from bqflow_widget.brokers.bullmq.official import official_source
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.permissions import REFUSED_AMONG, as_rules, commands_in
 from bqflow_widget.brokers.bullmq.redis.sending import send_write
@@ -16,12 +15,9 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import (
     ActionRefused,
     BrokerError,
-    MissingDependency,
     OutcomeUnknown,
 )
 from bqflow_widget.flow.wording import count, one_line
-
-INSTALL = "Install it with: pip install 'bqflow-widget[bullmq]'"
 
 CLEAR_LOGS = "clearLogs"
 # Node sends these two as plain commands, so the package has no script for them.
@@ -125,14 +121,7 @@ def _program(names: frozenset[tuple[str, int]]) -> str:
 def _source(name: str, keys: int) -> str:
     if name == CLEAR_LOGS:
         return _CLEAR_LOGS
-    # Found without importing the package, which takes most of a second.
-    spec = find_spec("bullmq")
-    path = spec and spec.origin and Path(spec.origin).parent / "commands" / f"{name}-{keys}.lua"
-    if not path or not path.is_file():
-        raise MissingDependency(
-            f"Writing to BullMQ needs release 3.4 of the package bullmq. {INSTALL}"
-        )
-    source = path.read_text(encoding="utf-8")
+    source = official_source("commands", f"{name}-{keys}.lua")
     if name not in _REMOVALS:
         return source
     guard = files(__package__).joinpath("own_children.lua").read_text()

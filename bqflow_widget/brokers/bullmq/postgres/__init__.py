@@ -1,0 +1,1 @@
+"""BullMQ's jobs, where PostgreSQL stores them."""

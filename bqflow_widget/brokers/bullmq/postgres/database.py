@@ -1,0 +1,223 @@
+"""The idle connections to a database, and the transactions in which all reads are made.
+
+Every setting lasts for one transaction and no statement is prepared, as a pooler requires.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from bqflow_widget.brokers.bullmq.postgres import schema
+from bqflow_widget.brokers.bullmq.postgres.address import Address
+from bqflow_widget.brokers.bullmq.postgres.connection import Connection, Rows, Statement
+from bqflow_widget.brokers.bullmq.postgres.failures import NO_SUCH_TABLE, Refusal
+from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.protocols.task import Task
+
+COMMIT = Statement("COMMIT")
+
+_IDLE_CONNECTIONS = 2
+_LONGEST_PAUSE_MS = 60_000
+"""The server ends a transaction that we leave open, which would hold up its vacuuming."""
+_LONGEST_SETTING_MS = 2**31 - 1
+_BEGIN = Statement("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+# Every read has its index. A queue's table grows too fast for the planner's statistics.
+_SETTINGS = """
+    SELECT set_config('search_path', $1, true), set_config('statement_timeout', $2, true),
+        set_config('idle_in_transaction_session_timeout', $3, true),
+        set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)
+"""
+_SERVER = Statement(f"""
+    SELECT versions.*, extract(epoch FROM clock_timestamp())::float8, pg_is_in_recovery(),
+        CASE WHEN pg_is_in_recovery()
+            THEN pg_is_wal_replay_paused() OR NOT EXISTS (SELECT FROM pg_stat_wal_receiver)
+            ELSE false END,
+        pg_backend_pid()
+    FROM ({schema.VERSIONS}) versions
+""")
+# The server keeps this list for the rest of the transaction, so it is as old as the jobs.
+_NOTE_CONNECTIONS = Statement("SELECT FROM pg_stat_activity LIMIT 1")
+
+
+class Server(NamedTuple):
+    """What a transaction learns as it begins."""
+
+    schema_version: int
+    time: datetime
+    seen_at: float
+    """By `time.monotonic`."""
+    is_replica: bool
+    is_cut_off: bool
+    """It is a replica that does not follow its primary."""
+    is_pooled: bool
+    is_encrypted: bool
+
+    def replica_notes(self) -> list[Finding]:
+        if self.is_cut_off:
+            message = (
+                "This PostgreSQL is a replica that does not follow its primary, so what it shows "
+                "may be out of date."
+            )
+            return [Finding(code="stale-replica", severity="warning", message=message)]
+        message = "This PostgreSQL is a replica, so it may be a moment behind its primary."
+        return [Finding(code="replica", severity="info", message=message)] * self.is_replica
+
+
+class Database:
+    """Threads may share it."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self.timeout = timeout
+        self._idle: list[Connection] = []
+        self._lock = threading.Lock()
+
+    def settings(self) -> Statement:
+        limit = min(max(1, round(self.timeout * 1000)), _LONGEST_SETTING_MS)
+        return Statement(_SETTINGS, [f'"{self.address.schema}"', limit, _LONGEST_PAUSE_MS])
+
+    def take(self, task: Task) -> Connection:
+        task.check()
+        while True:
+            with self._lock:
+                connection = self._idle.pop() if self._idle else None
+            if connection is None:
+                return Connection(self.address, self.timeout, task)
+            if connection.is_usable():
+                return connection
+            connection.close()
+
+    def give_back(self, connection: Connection) -> None:
+        with self._lock:
+            if len(self._idle) < _IDLE_CONNECTIONS:
+                self._idle.append(connection)
+                return
+        connection.close()
+
+    def ask(self, statements: Sequence[Statement], task: Task) -> list[Rows]:
+        """On any connection. The statements must leave no transaction open."""
+        connection = self.take(task)
+        try:
+            answers = connection.ask(statements, task)
+        except BaseException:
+            connection.close()
+            raise
+        self.give_back(connection)
+        return answers
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+
+class Reads:
+    """One operation's reads. Each call is a read-only transaction, unless an instant is open."""
+
+    def __init__(self, database: Database, task: Task | None = None) -> None:
+        self.database = database
+        self.task = task or Task()
+        self._server: Server | None = None
+        self._open: Connection | None = None
+        self._holding = False
+
+    @property
+    def server(self) -> Server:
+        if self._server is None:
+            self.ask([])
+        assert self._server
+        return self._server
+
+    def now(self) -> datetime:
+        server = self.server
+        passed = 0 if self._open else time.monotonic() - server.seen_at
+        return server.time + timedelta(seconds=passed)
+
+    @contextmanager
+    def instant(self) -> Iterator[None]:
+        if self._holding:
+            yield
+            return
+        self._holding = True
+        try:
+            yield
+        except BaseException:
+            self._drop()
+            raise
+        finally:
+            self.end_instant()
+
+    def end_instant(self) -> None:
+        self._holding = False
+        if self._open:
+            try:
+                self._open.ask([COMMIT], Task())
+            except (BqflowError, Refusal):
+                self._drop()  # All has been read, and there was nothing to commit.
+            else:
+                self._release()
+
+    def rows(self, sql: str, *values: object) -> Rows:
+        return self.ask([Statement(sql, values)])[0]
+
+    def ask(self, statements: Sequence[Statement]) -> list[Rows]:
+        """The rows of each statement, in one round trip."""
+        opening = [] if self._open else [_BEGIN, self.database.settings(), _SERVER]
+        opening += [_NOTE_CONNECTIONS] if opening and self._holding else []
+        closing = [] if self._holding else [COMMIT]
+        self._open = connection = self._open or self.database.take(self.task)
+        try:
+            answers = connection.ask([*opening, *statements, *closing], self.task)
+            if opening:
+                self._note_server(answers[2], connection)
+        except BaseException as error:
+            self._drop()
+            if isinstance(error, Refusal):
+                raise self._explained(error) from None
+            raise
+        if closing:
+            self._release()
+        return answers[len(opening) :][: len(statements)]
+
+    def _note_server(self, rows: Rows, connection: Connection) -> None:
+        ((version, oldest_client, seconds, is_replica, is_cut_off, pid),) = rows
+        schema.check_version(self.database.address.schema, version, oldest_client)
+        now, is_pooled = datetime.fromtimestamp(seconds, UTC), pid != connection.announced_pid
+        self._server = Server(
+            version,
+            now,
+            time.monotonic(),
+            is_replica,
+            is_cut_off,
+            is_pooled,
+            connection.is_encrypted,
+        )
+
+    def _explained(self, refusal: Refusal) -> BqflowError:
+        """A table or a column that is not there is a sign of the wrong schema, or version."""
+        database, address = self.database, self.database.address
+        if refusal.code.startswith("42"):
+            try:
+                if refusal.code == NO_SUCH_TABLE:
+                    (candidates,) = database.ask([schema.CANDIDATES], self.task)
+                    if error := schema.why_missing(address, candidates):
+                        return error
+                asked = [_BEGIN, database.settings(), Statement(schema.VERSIONS), COMMIT]
+                schema.check_version(address.schema, *database.ask(asked, self.task)[2][0])
+            except Refusal as other:
+                refusal = other
+        return refusal.as_error(address)
+
+    def _release(self) -> None:
+        if self._open:
+            self.database.give_back(self._open)
+        self._open = None
+
+    def _drop(self) -> None:
+        if self._open:
+            self._open.close()
+        self._open = None

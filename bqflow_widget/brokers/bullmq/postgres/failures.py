@@ -1,0 +1,87 @@
+"""What libpq and the server say, as our errors."""
+
+from psycopg import pq
+from psycopg.errors import ConnectionTimeout
+
+from bqflow_widget.brokers.bullmq.postgres.address import Address
+from bqflow_widget.errors import (
+    AuthError,
+    BqflowError,
+    BrokerError,
+    BrokerUnavailable,
+    InvalidInput,
+)
+from bqflow_widget.flow.wording import one_line
+
+NOT_ALLOWED = "42501"
+NO_SUCH_TABLE = "42P01"
+TIMED_OUT = "57014"
+LOCKED = "55P03"
+
+# A failed login has no code, so only its text tells.
+_LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
+    (
+        ("certificate verify failed", "root certificate file"),
+        BrokerUnavailable,
+        'For a private authority, pass ca="path/to/ca.pem".',
+    ),
+    (("does not match host name",), BrokerUnavailable, "Use the name that its certificate has."),
+    (
+        ("valid client certificate", "certificate authentication failed", "alert"),
+        AuthError,
+        "Pass cert= and key=, of a certificate that the server accepts for this role.",
+    ),
+    (("private key",), InvalidInput, "Check key= and key_password=, and run chmod 600 on the key."),
+    (("does not support SSL",), BrokerUnavailable, "Leave out ca=, cert= and sslmode."),
+    (("no password supplied",), AuthError, "Put it in the URL, in PGPASSWORD or in ~/.pgpass."),
+    (
+        ("authentication failed", 'role "', "no such user"),
+        AuthError,
+        'Check the role and its password; in a URL, write "%" as %25.',
+    ),
+    (("pg_hba.conf", "permission denied"), AuthError, "Ask for this role to be let in from here."),
+    (('database "', "no such database"), InvalidInput, "Check the name at the end of the URL."),
+    (("sslmode value",), InvalidInput, "Use disable, require or verify-full."),
+]
+
+
+class Refusal(Exception):
+    """The server's error for one statement. Its transaction is undone."""
+
+    def __init__(self, result: pq.abc.PGresult) -> None:
+        def field(name: pq.DiagnosticField) -> str:
+            return (result.error_field(name) or b"").decode(errors="replace")
+
+        self.code = field(pq.DiagnosticField.SQLSTATE)
+        self.detail = field(pq.DiagnosticField.MESSAGE_DETAIL)
+        """It may quote a job's data, so it is never shown."""
+        super().__init__(one_line(field(pq.DiagnosticField.MESSAGE_PRIMARY)).rstrip("."))
+
+    def as_error(self, address: Address) -> BqflowError:
+        name = address.server
+        if self.code == NOT_ALLOWED:
+            return AuthError(f"{name} said: {self}. `bqflow doctor` lists the grants it lacks.")
+        if self.code == TIMED_OUT:
+            return BrokerUnavailable(f"{name} said: {self}. Try again, or raise timeout=.")
+        # Connections, rollbacks, resources and shutdowns. libpq's own errors have no code.
+        if self.code[:2] in ("", "08", "40", "53", "57") or self.code == LOCKED:
+            return BrokerUnavailable(f"{name} is not ready: {self}. Try again shortly.")
+        return BrokerError(f"{name} said: {self}.", str(self))
+
+
+def not_connected(error: Exception, address: Address, timeout: float) -> BqflowError:
+    name = address.server
+    if isinstance(error, ConnectionTimeout):
+        return BrokerUnavailable(
+            f"{name} did not answer within {timeout:g} s. "
+            "Check the host and port, or raise timeout=."
+        )
+    whole = str(error)
+    for secret in filter(None, map(address.settings.get, ("password", "sslpassword"))):
+        whole = whole.replace(secret, "***")
+    first = whole.partition("\n")[0]
+    said = one_line(first.rpartition(" failed: ")[2].removeprefix("FATAL:")).strip(" .")
+    for signs, kind, advice in _LOGIN_ADVICE:
+        if any(sign in str(error).partition("\n")[0] for sign in signs):
+            return kind(f"Could not connect to {name}: {said}. {advice}")
+    return BrokerUnavailable(f"Could not connect to {name}: {said}. Check the host and port.")

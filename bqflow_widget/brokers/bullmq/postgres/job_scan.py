@@ -1,0 +1,80 @@
+"""Searches jobs: PostgreSQL rules most of them out, and the rest are read."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from bqflow_widget.brokers.bullmq.decoding import search_stopped
+from bqflow_widget.brokers.bullmq.postgres import places
+from bqflow_widget.brokers.bullmq.postgres.database import Reads
+from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
+from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.query import JobQuery
+from bqflow_widget.protocols.reading import ScanPage, no_such_queue
+
+_HEAD = 500
+_LONGEST_PAGE = 50_000
+_READ_AT_ONCE = 2000
+
+
+def scan(reads: Reads, jobs: Jobs, query: JobQuery, most: int) -> Iterator[ScanPage]:
+    """In one transaction, so no job is passed over as it moves from state to state."""
+    with reads.instant():
+        queues = places.find_queues(reads)
+        if not queues:
+            yield ScanPage(notes=[places.no_queues_note(reads)])
+        elif query.queue and query.queue not in queues:
+            yield ScanPage(notes=[no_such_queue(query.queue, queues)])
+        else:
+            sizes = places.sizes_of(reads, [query.queue] if query.queue else queues, query.states)
+            yield from _search(reads, jobs, query, sizes, most)
+
+
+def _search(
+    reads: Reads, jobs: Jobs, query: JobQuery, sizes: Mapping[tuple[str, str], int], most: int
+) -> Iterator[ScanPage]:
+    scanned, total = 0, sum(sizes.values())
+    condition, patterns = _may_match(query)
+    for pages in _rounds(sizes, most):
+        keys = places.keys_in(reads, pages, condition, patterns)
+        scanned += sum(page.length for page in pages) - len(keys)
+        for start in range(0, len(keys) or 1, _READ_AT_ONCE):
+            try:
+                found = jobs.read(dict.fromkeys(keys[start : start + _READ_AT_ONCE]))
+            except InvalidInput:
+                yield ScanPage((), scanned, total, [search_stopped()])
+                return
+            scanned += len(found)
+            yield ScanPage(list(found.values()), scanned, total)
+
+
+def _rounds(sizes: Mapping[tuple[str, str], int], most: int) -> Iterator[list[places.Page]]:
+    """Every place gets its turn, so a search that ends early has seen the newest of each."""
+    start = 0
+    while most and (left := {at: size - start for at, size in sizes.items() if size > start}):
+        length = max(1, min(max(_HEAD, 8 * start), min(most, _LONGEST_PAGE) // len(left)))
+        pages = []
+        for at, size in left.items():
+            if taken := min(size, length, most):
+                pages.append(places.Page(*at, start, taken))
+                most -= taken
+        yield pages
+        start += length
+
+
+def _may_match(query: JobQuery) -> tuple[str, list[object]]:
+    """A condition on `job`, and its values: for each clue, a pattern for each spelling."""
+    if not query.clues:
+        return "true", []
+    text = "concat(job.id, name, failed_reason, deferred_failure"
+    text += ", data::text)" if query.reads_data else ")"
+    shown = " AND ".join(
+        f"stored LIKE ANY (ARRAY(SELECT json_array_elements_text(${number})))"
+        for number in range(2, len(query.clues) + 2)
+    )
+    patterns: list[object] = [
+        ["%" + re.sub(r"[\\%_]", r"\\\g<0>", each.decode()) + "%" for each in sorted(clue)]
+        for clue in query.clues
+    ]
+    # Under "C", only ASCII is lowered, which is what the clues expect.
+    lowered = f'SELECT lower({text} COLLATE "C") AS stored OFFSET 0'
+    return f"(SELECT {shown} FROM ({lowered}) own)", patterns

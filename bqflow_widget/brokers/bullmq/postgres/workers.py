@@ -1,0 +1,59 @@
+"""BullMQ's workers, which PostgreSQL knows only by the names of their connections."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from bqflow_widget.brokers.bullmq.postgres.connection import Rows, Statement
+from bqflow_widget.brokers.bullmq.postgres.database import Server
+from bqflow_widget.brokers.queue_clues import NearNames
+from bqflow_widget.flow.snapshot import Gap, NearMiss, Worker
+
+# Any role sees the names. The address and the time are null for other roles' connections.
+CONNECTIONS = Statement("""
+    SELECT application_name, coalesce(host(client_addr) || ':' || client_port, 'process ' || pid),
+        extract(epoch FROM backend_start)::float8
+    FROM pg_stat_activity WHERE datname = current_database() AND application_name <> ''
+""")
+
+_LONGEST_NAME = 63
+_ON_REPLICA = Gap(
+    kind="other", error="Workers connect to the primary, and this PostgreSQL is a replica."
+)
+_POOLED = Gap(
+    kind="other",
+    error="This connection goes through a pooler, behind which a worker's name may not show.",
+)
+
+
+class WorkerList:
+    def __init__(self, connections: Rows, server: Server) -> None:
+        self._server = server
+        self._workers: defaultdict[str, list[Worker]] = defaultdict(list)
+        for name, address, seconds in connections:
+            queue, _, own = name.partition(":w:")
+            since = datetime.fromtimestamp(seconds, UTC) if seconds else None
+            worker = Worker(id=address, name=own, connected_at=since)
+            self._workers[queue].append(worker)
+            if len(name) == _LONGEST_NAME and name.endswith((":", ":w")):
+                self._workers[name.rpartition(":")[0]].append(worker)
+        self._names = NearNames(self._workers)
+
+    def of(self, queue: str) -> tuple[Worker, ...] | Gap:
+        if self._server.is_replica:
+            return _ON_REPLICA
+        found = tuple(worker for name in _as_shown(queue) for worker in self._workers.get(name, ()))
+        return _POOLED if self._server.is_pooled and not found else found
+
+    def near_misses(self, queue: str) -> tuple[NearMiss, ...]:
+        return tuple(NearMiss(queue=name) for name in self._names.of(queue))
+
+
+def _as_shown(queue: str) -> set[str]:
+    """The server cuts a name short, and replaces each byte outside ASCII: from 16 on, in hex."""
+    cut = queue.encode()[:_LONGEST_NAME].decode(errors="ignore").encode()
+    return {
+        "".join(chr(byte) if 32 <= byte < 127 else form.format(byte) for byte in cut)[
+            :_LONGEST_NAME
+        ]
+        for form in ("?", "\\x{:02x}")
+    }

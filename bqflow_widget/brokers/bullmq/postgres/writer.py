@@ -1,0 +1,157 @@
+"""The Job methods on BullMQ's PostgreSQL storage."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
+from typing import Any
+
+from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
+from bqflow_widget.actions.removal import Detach, Remove
+from bqflow_widget.actions.running import Retry
+from bqflow_widget.brokers.bullmq.postgres import job_writes
+from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
+from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official, run_if
+from bqflow_widget.brokers.bullmq.postgres.connection import Statement
+from bqflow_widget.brokers.bullmq.postgres.database import Reads
+from bqflow_widget.brokers.bullmq.postgres.job_writes import STATUS, THE_JOB
+from bqflow_widget.brokers.bullmq.rows import parse_result
+from bqflow_widget.brokers.bullmq.stored_data import data_to_send
+from bqflow_widget.brokers.bullmq.write_rules import (
+    WRITE_RULES,
+    check,
+    just_changed,
+    raise_if_declined,
+    refine,
+    warn_of_twin,
+)
+from bqflow_widget.errors import ActionRefused, BrokerUnavailable
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.wording import count, named
+from bqflow_widget.protocols.action import ActionPlan, Command, NeverOffered, Surroundings
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Writer, WriteSession
+
+MOST_REMOVED = 20_000
+
+_PAUSE = NeverOffered(
+    "pause", "It stops every flow on the queue. Pause it with the client that your workers use."
+)
+_IS_NEXT_RUN = """
+    SELECT EXISTS (SELECT FROM scheduler
+        WHERE queue = $1 AND 'repeat:' || scheduler_id || ':' || next_run_ms = $2)
+"""
+_TWIN = """
+    SELECT job_id FROM dedup WHERE queue = $1 AND dedup_id = $3 AND job_id <> $2
+        AND coalesce(expire_at_ms > extract(epoch FROM now()) * 1000, true)
+"""
+_SAME_DATA = f"SELECT encode(sha256(convert_to(data::text, 'UTF8')), 'hex') = $3 {THE_JOB}"
+
+
+class PostgresWriter(Writer):
+    """Is its own session: each write is one transaction, which tests its own conditions."""
+
+    write_rules = WRITE_RULES._replace(
+        retry_relinks=lambda child, parent: False, never_offered=(_PAUSE,)
+    )
+    obstacle = None
+    check = staticmethod(check)
+
+    def __init__(self, backend: PostgresBackend) -> None:
+        self._backend = backend
+
+    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+        refine(plan, self)
+        if len(plan.removes) > MOST_REMOVED:
+            raise ActionRefused(
+                f"Removing {count(len(plan.removes), 'job')} at once would hold their locks for "
+                f"too long: the limit is {MOST_REMOVED:,}. Start further down the flow."
+            )
+        job = plan.job
+        if isinstance(plan.action, Remove) and self._one(f"SELECT scheduler_id {THE_JOB}", job):
+            raise ActionRefused(
+                f"{named(job)} is a run of a job scheduler. On PostgreSQL, BullMQ removes those "
+                "only by cleaning their queue."
+            )
+        plan.warnings += [
+            f"{named(parent)} first waits out its own delay."
+            for parent in plan.releases
+            if parent.options.get("delay")
+        ]
+
+    def is_pending(self, child: Job, parent: Job) -> bool:
+        return bool(self._one(STATUS, child, parent.key) == "pending")
+
+    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
+        return bool(self._one(STATUS, child, parent.key) == "failed")
+
+    def is_next_scheduled_run(self, job: Job) -> bool:
+        return job.id.startswith("repeat:") and bool(self._one(_IS_NEXT_RUN, job))
+
+    def log_length(self, job: Job) -> int:
+        return int(self._one("SELECT count(*) FROM job_log WHERE queue = $1 AND job_id = $2", job))
+
+    def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
+        """The write tests these itself. Plain reads let a preview tell of them too."""
+        groups = [job_writes.conditions_for(plan.action, plan.job) for plan in plans]
+        conditions = [condition for group in groups for condition in group]
+        keyed = [
+            (plan, Statement(_TWIN, [plan.job.queue, plan.job.id, str(option.get("id"))]))
+            for plan in plans
+            if isinstance(plan.action, Retry)
+            if isinstance(option := plan.job.options.get("deduplication"), dict)
+        ]
+        tests = [Statement(f"SELECT ({each.sql})", each.values) for each in conditions]
+        answers = Reads(self._backend.database, task).ask([*tests, *(ask for _, ask in keyed)])
+        for (plan, _), holders in zip(keyed, answers[len(tests) :], strict=True):
+            for (holder,) in holders:
+                warn_of_twin(plan, holder)
+        reasons = (
+            None if rows[0][0] else ActionRefused(condition.otherwise)
+            for condition, rows in zip(conditions, answers, strict=False)
+        )
+        return [next(filter(None, list(islice(reasons, len(group)))), None) for group in groups]
+
+    def session(self) -> AbstractContextManager[WriteSession]:
+        return nullcontext(self)
+
+    def read(self, job: Job) -> Job:
+        reader = self._backend.reader(Task(), payloads=job.has_payloads)
+        return reader.read({job.key: None})[job.key]
+
+    def send(self, command: Command) -> bool:
+        action, job = command
+        conditions = job_writes.conditions_for(action, job)
+        conditions += job_writes.last_conditions_for(action, job)
+        try:
+            if isinstance(action, UpdateData):
+                call, unchanged = self._data_update(action, job)
+                calls, conditions = [call], [*conditions, unchanged]
+            elif isinstance(action, RemoveDeduplicationKey):
+                if not (key := self._one(f"SELECT dedup_id {THE_JOB}", job)):
+                    return False
+                now = time.time_ns() // 10**6
+                calls = [official("remove_deduplication_key", job.queue, key, job.id, now)]
+            else:
+                calls = job_writes.calls_for(action, job)
+        except BrokerUnavailable as error:
+            raise ActionRefused(f"Nothing was changed. {error}") from error
+        locks = job_writes.locks_for(action, job)
+        rows, *_ = run_if(self._backend.database, locks, conditions, calls)
+        if rows and (action.moves_job or isinstance(action, Detach)):
+            raise_if_declined(action, rows[0][0])
+        return bool(rows) or not isinstance(action, RemoveDeduplicationKey)
+
+    def _data_update(self, action: UpdateData, job: Job) -> tuple[Statement, Condition]:
+        stored = self._one(f"SELECT data::text {THE_JOB}", job) or ""
+        now = job.model_copy(update={"data": parse_result(stored).get("result", {})})
+        if action.conflict(job, now):
+            raise ActionRefused(just_changed(job))
+        call = official("update_data", job.queue, job.id, data_to_send(action.data, stored))
+        values = [job.queue, job.id, hashlib.sha256(stored.encode()).hexdigest()]
+        return call, Condition(_SAME_DATA, values, just_changed(job))
+
+    def _one(self, sql: str, job: Job, *more: object) -> Any:
+        rows = Reads(self._backend.database).rows(sql, job.queue, job.id, *more)
+        return rows[0][0] if rows else None

@@ -1,0 +1,14 @@
+"""How BullMQ behaves on any storage, as far as the verdict needs to know."""
+
+from bqflow_widget.flow.snapshot import JobLoss, Rules
+
+
+def rules(loses_jobs_by: JobLoss) -> Rules:
+    return Rules(
+        can_detach_failed=True,
+        can_resume=True,
+        retry_needs_children=True,
+        workers_always_listed=True,
+        loses_jobs_by=loses_jobs_by,
+        strands_jobs_by="reused-id",
+    )

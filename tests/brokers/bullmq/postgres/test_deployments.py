@@ -1,0 +1,208 @@
+"""Limited roles, PgBouncer, a replica and TLS."""
+
+import os
+import re
+import shutil
+import ssl
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+import trustme
+
+import bqflow_widget as bq
+from bqflow_widget.demo.postgres import programs, serving, unprivileged
+from bqflow_widget.demo.process import LOOPBACK, free_ports, listening
+from tests.support.bullmq import node
+from tests.support.bullmq_postgres import READ_GRANTS, WRITE_GRANTS
+from tests.support.bunqueue import eventually
+from tests.support.commands import BQFLOW
+
+
+@pytest.fixture
+def bull(postgres_bull):
+    postgres_bull.add(node("P", node("A", queue="work"), node("B", queue="work")))
+    postgres_bull.drain("work", {"A": "boom"})
+    return postgres_bull
+
+
+def checks(broker):
+    return {check.name: check for check in broker.doctor()}
+
+
+def write_everything(bull, broker):
+    job = broker.job("A")
+    job.update_data({"fixed": True}, confirm=True)
+    job.log("seen")
+    job.clear_logs()
+    job.retry(confirm=True)
+    broker.add(node("R", *[node(name, queue="late", delay=600_000) for name in "CDE"]))
+    broker.job("C").change_delay(5000)
+    broker.job("C").promote()
+    broker.job("C").change_priority(2)
+    broker.job("D").remove_child_dependency(confirm=True)
+    broker.job("D").remove(confirm=True)
+    broker.job("R").remove_unprocessed_children(confirm=True)
+    once = {"deduplication": {"id": "x", "keepLastIfActive": True}}
+    broker.add(node("U", queue="sync", **once))
+    bull.take("sync")
+    broker.job("U").update_progress(5)
+    assert broker.add(node("V", queue="sync", **once)).deduplicated
+    assert broker.job("U").remove_deduplication_key()
+    bull.on_queue("q", "pause")
+    broker.job("P").resume_queue()
+    assert (bull.drain("work"), bull.drain()) == (["A"], ["R", "P"])
+
+
+def test_the_manuals_grants_for_reading(bull):
+    url = bull.user()
+    broker = bull.connect(url, writable=True)
+    bull.idle_worker(name="mailer")
+    flow = broker.flow("P")
+    assert (flow.jobs, flow.why().warnings) == (bull.connect().flow("P").jobs, ())
+    assert [row.cause for row in broker.find("boom").flows()] == ["failed"]
+    assert broker.details("work:A").raw["failed_reason"] == "boom"
+    assert broker.job("A").preview("retry").allowed
+    with pytest.raises(bq.ActionRefused, match="permission denied"):
+        broker.job("A").retry(confirm=True)
+    assert "open" not in f"{broker!r} {flow.why()} {broker.record}"
+    why = subprocess.run([BQFLOW, "why", url, "P", "--schema", "bullmq"], capture_output=True)
+    assert (why.returncode, b"boom" in why.stdout) == (4, True)
+
+    bull.sql(checks(broker)["writing"].advice)
+    assert checks(broker)["writing"].status == "ok"
+    broker.job("A").retry(confirm=True)
+
+
+def test_the_manuals_grants_for_writing(bull):
+    broker = bull.connect(bull.user(READ_GRANTS + WRITE_GRANTS), writable=True)
+    assert {checks(broker)[name].status for name in ("reading", "writing", "workers")} == {"ok"}
+    assert "fsync is off" in checks(broker)["persistence"].message
+    write_everything(bull, broker)
+
+
+def test_what_a_role_lacks_is_named(bull):
+    with pytest.raises(bq.AuthError, match="GRANT USAGE ON SCHEMA"):
+        bull.connect(bull.user("SELECT")).flow("P")
+    broker = bull.connect(bull.user(READ_GRANTS.replace("bullmq.job_log, ", "")))
+    with pytest.raises(bq.AuthError, match="job_log"):
+        broker.flow("P")
+    assert checks(broker)["reading"].advice == 'GRANT SELECT ON "bullmq".job_log TO guest;'
+    with pytest.raises(bq.AuthError, match='role "nobody" does not exist'):
+        bull.connect(bull.url.replace("bqflow@", "nobody@")).flow("P")
+    with pytest.raises(bq.InvalidInput, match='database "postgres2" does not exist'):
+        bull.connect(f"{bull.url}2").flow("P")
+
+
+@contextmanager
+def pgbouncer(server, mode):
+    """With one server connection, so that all clients meet what the others leave on it."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    assert program, "PgBouncer is not installed: scripts/test installs it."
+    (port,) = free_ports(1)
+    with unprivileged() as settings:
+        Path(settings["cwd"], "pool.ini").write_text(
+            f"[databases]\npostgres = host={LOOPBACK} port={server.port} user=bqflow\n"
+            f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = {mode}\ndefault_pool_size = 1\n"
+        )
+        process = subprocess.Popen([program, "-q", "pool.ini"], **settings)
+        try:
+            eventually(lambda: listening(port))
+            yield server.url.replace(f":{server.port}", f":{port}")
+        finally:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_behind_pgbouncer(bull, mode):
+    with pgbouncer(bull.server, mode) as url:
+        broker = bull.connect(url, writable=True)
+        assert broker.flow("P").why().blockers[0].cause == "failed"
+        write_everything(bull, broker)
+        bull.add(node("Q", node("F", queue="unserved")))
+        verdict = broker.why("Q")
+        assert (verdict.status, "pooler" in str(verdict)) == ("unknown", True)
+        if mode == "transaction":
+            psql = [programs() / "psql", "-XAt", "-c", "SHOW enable_seqscan", url]
+            assert subprocess.check_output(psql) == b"on\n"
+            bull.work("q", "unserved")
+            assert broker.wait("Q", "done").root.result == "ok"
+
+
+def test_a_replica_is_read_but_knows_no_workers(bull):
+    bull.add(node("Q", node("C")))
+    with unprivileged() as settings:
+        data = Path(settings["cwd"], "data")
+        copy = [programs() / "pg_basebackup", "-d", bull.url, "-D", data, "-RN", "-c", "fast"]
+        subprocess.run(copy, check=True, **settings)
+        with serving(data, settings, "-c", "max_connections=300") as replica:
+            broker = bull.connect(replica.url, writable=True)
+            eventually(lambda: [each.code for each in broker.flow("P").findings] == ["replica"])
+            verdict = broker.why("Q")
+            assert (verdict.status, "replica" in str(verdict)) == ("unknown", True)
+            assert broker.why("P").status == "stuck"
+            with pytest.raises(bq.ActionRefused, match="read-only transaction"):
+                broker.job("A").retry(confirm=True)
+            with psycopg.connect(replica.url) as link:
+                link.execute("SELECT pg_wal_replay_pause()")
+            assert (broker.why("P").status, checks(broker)["replica"].status) == (
+                "unknown",
+                "warning",
+            )
+
+
+@pytest.fixture
+def tls(bull, tmp_path):
+    """The role guest logs in by its certificate, and only so."""
+    authority, data = trustme.CA(), bull.server.folder
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    client = authority.issue_cert("guest", common_name="guest")
+    client.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    client.private_key_pem.write_to_path(tmp_path / "key.pem")
+    (tmp_path / "key.pem").chmod(0o600)
+    both = authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.bytes()
+    for name, pem in [
+        ("server.crt", both),
+        ("server.key", both),
+        ("ca", authority.cert_pem.bytes()),
+    ]:
+        (data / name).write_bytes(pem)
+        (data / name).chmod(0o600)
+        os.chown(data / name, data.stat().st_uid, -1)
+    rules = (data / "pg_hba.conf").read_text()
+
+    def configure(logins, state):
+        (data / "pg_hba.conf").write_text(logins + rules)
+        bull.sql(f"ALTER SYSTEM SET ssl = {state}")
+        bull.sql("SELECT pg_reload_conf()")
+        eventually(lambda: bull.sql("SHOW ssl") == [(state,)])
+
+    bull.sql("ALTER SYSTEM SET ssl_ca_file = 'ca'")
+    configure("hostssl all guest all cert\nhostnossl all guest all reject\n", "on")
+    yield re.sub(":open@", "@", bull.user())
+    configure("", "off")
+
+
+def test_tls_with_a_private_authority_and_a_client_certificate(bull, tls, tmp_path, monkeypatch):
+    files = {name: tmp_path / f"{name}.pem" for name in ("ca", "cert", "key")}
+    broker = bull.connect(tls, **files)
+    assert broker.flow("P").why().status == "stuck"
+    assert "uses TLS" in checks(broker)["encryption"].message
+    for url, settings, error, words in [
+        (tls, {"ca": files["ca"]}, bq.AuthError, "cert= and key="),
+        (tls, files | {"ca": tmp_path / "other.pem"}, bq.BrokerUnavailable, "verify failed.*ca="),
+        (f"{tls}?host=localhost&hostaddr={LOOPBACK}", files, bq.BrokerUnavailable, "host name"),
+        (f"{tls}?sslmode=disable", {}, bq.AuthError, "no encryption"),
+        (f"{tls}?sslmode=disable", files, bq.InvalidInput, "is for TLS"),
+        (tls, {"ssl": ssl.create_default_context()}, bq.InvalidInput, "Pass ca=, cert= and key="),
+    ]:
+        with pytest.raises(error, match=words):
+            bull.connect(url, **settings).flow("P")
+    for name, path in files.items():
+        monkeypatch.setenv(f"BQFLOW_{name.upper()}", str(path))
+    assert len(bull.connect(f"{tls}?sslmode=verify-full").flows()) == 1
