@@ -151,8 +151,12 @@ class Capture:
         self._unread.update(unlisted[key] for key in unlisted if read[key].state == "unavailable")
         seeds |= present_jobs(read.values())
         flows = self._flows(self._traversal(seeds.values()), search) if seeds else []
-        if self._events and any(own.awaited for own in due.values()):
-            self._task.sleep(_EVENT_DELAY_SECONDS)
+        found = {key for flow in flows for key in present_jobs(flow.jobs.values())}
+        gone = {key for own in due.values() for key in own.awaited} - found
+        if self._events and gone:
+            seen = self._events.sightings()
+            if not all(key in seen and seen[key].ended_at for key in gone):
+                self._task.sleep(_EVENT_DELAY_SECONDS)
         return self._store(self._identified(flows), due)
 
     def _traversal(self, seeds: Collection[Job]) -> Traversal:

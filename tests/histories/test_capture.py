@@ -6,6 +6,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.brokers.bunqueue.test_housekeeping import sweeping
+from tests.histories.conftest import OnBullMQ
 from tests.support.bunqueue import chain, eventually, node
 
 
@@ -31,6 +32,12 @@ def test_a_flow_that_was_stuck_at_night_is_there_in_the_morning(app, location):
     assert (kept.vanished, kept.on_broker, kept.time_left) == (True, False, None)
     assert statuses(history, "order-1042") == ["stuck", "unknown"]
     assert not history.capture(app.broker)
+
+
+def test_every_bullmq_keeps_its_evidence(bull, history):
+    test_a_flow_that_was_stuck_at_night_is_there_in_the_morning(
+        OnBullMQ(bull, None), history.location
+    )
 
 
 def test_the_brokers_own_sweep_takes_the_parent_and_not_the_verdict(history, tmp_path):

@@ -16,6 +16,7 @@ from bqflow_widget.cli import main
 from bqflow_widget.demo.process import free_ports
 from bqflow_widget.histories.monitor import Monitor
 from bqflow_widget.protocols.task import Task
+from tests.histories.conftest import OnBullMQ
 from tests.support.bunqueue import driven_bunqueue, eventually, node
 from tests.support.commands import BQFLOW, launched
 
@@ -60,6 +61,12 @@ def test_events_show_how_a_flow_that_leaves_no_trace_ended(app, history):
         (done,) = eventually(lambda: history.flows("done"))
     assert not done.vanished
     assert history.flow("order-1").root.duration is not None
+
+
+def test_every_bullmq_announces_its_flows_and_their_ends(bull, history, tmp_path):
+    app = OnBullMQ(bull, None)
+    test_events_show_how_a_flow_that_leaves_no_trace_ended(app, history)
+    test_a_new_flow_is_recorded_between_passes(app, bq.history(tmp_path / "other.db"))
 
 
 def test_it_says_what_came_and_went_unread(app, history):
