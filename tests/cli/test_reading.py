@@ -116,11 +116,12 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     result = bqflow("flows", demo.url)
     lines = result.stdout.splitlines()
     assert result.exit_code == 4
-    assert lines[1].startswith("STUCK  failed: Payment gateway timed out")
-    assert {line.split()[0] for line in lines[2:5]} == {"order-1043", "order-1044", "order-1045"}
-    assert lines[2].index("fulfil-order") == lines[0].index("Name")
+    assert lines[1].startswith("STUCK  failed: Tax service: 503")
+    assert lines[2].index("renew-subscription") == lines[0].index("Name")
+    at = next(n for n, line in enumerate(lines) if "failed: Payment gateway timed out" in line)
+    assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
     # Two samples turn from running to stuck as they age.
-    totals = {f"20 flows: {13 + aged} stuck, {3 - aged} running, 4 done" for aged in range(3)}
+    totals = {f"121 flows: {114 + aged} stuck, {3 - aged} running, 4 done" for aged in range(3)}
     assert not totals.isdisjoint(lines)
 
 
@@ -128,7 +129,7 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     ("words", "roots", "code"),
     [
         (["--status=running,done", "--queue=etl"], {"etl-monday"}, 0),
-        (["--status=running", "--status=failed"], {"crawl"}, 3),
+        (["--status=running", "--status=failed", "--queue=crawler"], {"crawl"}, 3),
         (["--name=VIDEO", "--newer-than=2h"], {"video"}, 4),
         (["--older-than=1d"], set(), 0),
     ],

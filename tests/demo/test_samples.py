@@ -5,6 +5,7 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.creation.templates import TEMPLATES
 from bqflow_widget.demo.bunqueue import bunqueue_demo
+from tests.support.bunqueue import eventually
 from tests.support.verdicts import verdict_with
 
 # For each root: its number of jobs, its status, and the cause and job of its worst blocker.
@@ -26,7 +27,10 @@ SAMPLES = {
     "digest": (21, "stuck", "failed", "digest-15"),
     "etl-monday": (5, "done", None, None),
     "etl-tuesday": (5, "stuck", "failed", "etl-tuesday-refunds"),
+    "sign-in": (2, "stuck", "failed", "sign-in-code"),
+    "subscription-5017": (3, "stuck", "failed", "tax-5017"),
 }
+OUTAGE = {f"subscription-{order}": "stuck" for order in range(5000, 5100)}
 STUCK_IN_TIME = {
     "payroll": ("idle-worker", "payroll-bonuses"),
     "certificates": ("hung", "certificate-legacy"),
@@ -55,7 +59,9 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
 def test_the_list_has_every_sample(untouched):
     statuses = {flow.root: flow.status for flow in untouched.flows()}
     assert {statuses.pop(root) for root in STUCK_IN_TIME} <= {"running", "stuck"}
-    assert statuses == {root: row[1] for root, row in SAMPLES.items()} | {"crawl": "running"}
+    assert statuses == {root: row[1] for root, row in SAMPLES.items()} | OUTAGE | {
+        "crawl": "running"
+    }
 
 
 @pytest.mark.parametrize("root", STUCK_IN_TIME)
@@ -103,6 +109,12 @@ def test_the_first_remedy_finishes_the_flow(repairable, root):
     confirmation = {"confirm": True} if remedy.action == "retry" else {}
     getattr(repairable.job(remedy.key), remedy.action)(**confirmation)
     assert repairable.wait(root, until="done").root.state == "completed"
+
+
+def test_the_job_whose_ttl_has_passed_is_replayed(repairable):
+    eventually(lambda: repairable.why("sign-in").blockers[0].remedies[0].replay, 60)
+    created = repairable.replay(repairable.flow("sign-in"), confirm=True)
+    assert repairable.wait(created.root, until="done").root.name == "confirm-sign-in"
 
 
 def test_the_cascade_is_repaired_from_the_leaves_up(repairable):

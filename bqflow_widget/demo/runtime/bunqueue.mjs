@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DelayedError, FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
 import { startApplications } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
-import { large, small, workers } from "./samples.mjs";
+import { expiring, large, small, workers } from "./samples.mjs";
 
 const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
 const producer = new FlowProducer({ connection });
@@ -17,9 +17,9 @@ async function send(command) {
   return reply;
 }
 
-/** The broker takes a dependency between siblings, but FlowProducer cannot write one. */
+/** The broker takes a ttl and a dependency between siblings; FlowProducer can write neither. */
 function plan({ name, queueName, data, opts, children = [] }, after, parent) {
-  const { jobId: id, attempts, backoff } = opts;
+  const { jobId: id, attempts, backoff, ttl } = opts;
   const childrenIds = children.map((child) => child.opts.jobId);
   const input = {
     name,
@@ -30,6 +30,7 @@ function plan({ name, queueName, data, opts, children = [] }, after, parent) {
     },
     maxAttempts: attempts,
     backoff,
+    ttl,
     parentId: parent?.id,
     childrenIds,
     dependsOn: [...childrenIds, ...(after[id] ?? [])],
@@ -60,6 +61,7 @@ startApplications({ Worker, DelayedError, connection });
 // The large flows go first, so that their load does not show in the others' timelines.
 await add(large);
 await settle(large);
-for (const sample of small) await add(sample);
-await Promise.all(small.map(settle));
+const others = [expiring, ...small];
+for (const sample of others) await add(sample);
+for (const sample of others) await settle(sample);
 console.log("samples ready");

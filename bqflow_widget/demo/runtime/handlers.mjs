@@ -60,6 +60,20 @@ const handlers = {
     return { artifact: `app-${target}.tar.gz` };
   },
 
+  async "look-up-tax"(job, run) {
+    const { order, postcode } = job.data;
+    await sleep(30);
+    if (!postcode) throw new Error(`Order ${order} has no postcode`);
+    const duringOutage = job.id === `tax-${order}` && run === 1;
+    if (duringOutage) throw new Error("Tax service: 503 Service Unavailable");
+    return { percent: 19 };
+  },
+
+  async "send-code"(job) {
+    if (job.id === "sign-in-code") throw new Error("The SMS provider did not answer");
+    return { sent: true };
+  },
+
   async "copy-archive"() {
     await sleep(500);
     throw new Error("The archive volume is not mounted");

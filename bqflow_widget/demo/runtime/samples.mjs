@@ -87,6 +87,33 @@ const renewal = (host, opts) =>
     ...opts,
   });
 
+/** The tax service was down for a hundred renewals. Three also lack a postcode. */
+const outage = range(100).map((n) => {
+  const order = 5000 + n;
+  const postcode = n > 0 && n % 25 === 0 ? null : String(10_000 + n * 731);
+  const tax = job(`tax-${order}`, "look-up-tax", "tax", {
+    data: { order, postcode },
+    failParentOnFailure: true,
+  });
+  const bill = job(`bill-${order}`, "bill", "billing", { data: { order }, children: [tax] });
+  return {
+    flow: job(`subscription-${order}`, "renew-subscription", "subscriptions", {
+      data: { order },
+      children: [bill],
+    }),
+    settles: { [`bill-${order}`]: "failed" },
+  };
+});
+
+/** Its job may not be retried once its ttl has passed. Only Bunqueue has that option. */
+export const expiring = {
+  flow: job("sign-in", "confirm-sign-in", "accounts", {
+    children: [job("sign-in-code", "send-code", "accounts", { ttl: 15_000 })],
+  }),
+  after: {},
+  settles: { "sign-in-code": "failed" },
+};
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.
@@ -235,6 +262,7 @@ export const small = [
     flow: nightlyRun("tuesday", { orders: 160_000, refundsSchema: 2 }),
     settles: { "etl-tuesday-sales": "completed", "etl-tuesday-refunds": "failed" },
   },
+  ...outage,
 ];
 
 /** The queues of the Create tab's templates, after "example-". */
@@ -254,7 +282,9 @@ const examples = [
 
 /** The concurrency of each queue's worker. Nothing serves "gpu". */
 export const workers = {
+  accounts: 1,
   backups: 1,
+  billing: 20,
   builds: 2,
   campaigns: 1,
   crawler: 2,
@@ -271,6 +301,8 @@ export const workers = {
   reports: 1,
   search: 1,
   shipping: 4,
+  subscriptions: 20,
+  tax: 20,
   transforms: 2,
   ...Object.fromEntries(examples.map((queue) => [`example-${queue}`, 1])),
 };
