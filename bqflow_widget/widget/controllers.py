@@ -1,6 +1,8 @@
 """An explorer without its widgets: the controller of each panel, on one session and one screen."""
 
 from bqflow_widget.widget.after_writes import AfterWrites
+from bqflow_widget.widget.copying import MarkdownCopy
+from bqflow_widget.widget.fallback import Fallback
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
 from bqflow_widget.widget.inspector import Inspector
@@ -28,3 +30,5 @@ class Controllers:
         source = session.broker or session.history
         self.flows = FlowsTab(session, screen, source) if source else None
         self.past = Past(session, screen, session.history) if session.history else None
+        self.fallback = Fallback(session, screen, self.flows)
+        MarkdownCopy(session, screen)

@@ -18,12 +18,13 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS
 from bqflow_widget.widget.controllers import Controllers
-from bqflow_widget.widget.fallback import Fallback, is_unattended
+from bqflow_widget.widget.fallback import is_unattended
 from bqflow_widget.widget.frame import framed
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.toolbar import link_of
 from bqflow_widget.widget.view import View
+from bqflow_widget.widget.without_forms import WithoutForms, in_marimo
 
 _HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 480, 240, 4000
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
@@ -91,8 +92,13 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         self._screen, self._toolbar = controllers.screen, controllers.toolbar
         self._flows, self._after_writes = controllers.flows, controllers.after_writes
         self._view = view = View(self._screen, height)
-        self._fallback = Fallback(session, self._flows, self._screen.state["token"])
-        super().__init__([framed(session, view)], _dom_classes=["bqflow"])
+        self._fallback = controllers.fallback
+        has_forms = not in_marimo()
+        if not has_forms:
+            self._screen.show(framed=False)
+            if session.broker:
+                WithoutForms(session, self._screen, session.broker)
+        super().__init__([framed(session, view) if has_forms else view], _dom_classes=["bqflow"])
         session.observe(self._pass_on, ["flow", "selected", "tool", "live", "error"])
 
     @property
@@ -144,9 +150,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
             display(words | widget, raw=True)  # type: ignore[no-untyped-call]
 
     def _display_(self) -> View:
-        """What marimo shows. It runs anywidgets but not ipywidgets, so the forms are left out."""
-        tabs = [tab for tab in self._screen.state["tabs"] if tab[0] in ("explore", "flows")]
-        self._screen.show(framed=False, tabs=tabs)
+        """What marimo shows."""
         return self._view
 
     def _widget_bundle(self) -> dict[str, Any]:

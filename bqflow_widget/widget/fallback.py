@@ -1,9 +1,11 @@
 """What the cell keeps of an explorer: a picture and the verdict, which need no kernel.
 
 They are an output of their own, since a front end that knows widgets prefers the widget's type
-even when its model is gone. A view that has drawn hides that output.
+even when its model is gone. A view that has drawn hides that output. After a reload of the page,
+Jupyter ignores the kernel's updates to it, so each is also told to the views: see js/src/record.ts.
 """
 
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -15,16 +17,21 @@ from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.export.display import flow_bundle
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.flows_tab import FlowsTab
+from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
 _publish: Callable[..., object] = display
 
 
 class Fallback:
-    def __init__(self, session: Session, flows: FlowsTab | None, token: str) -> None:
-        self._session, self._flows = session, flows
+    def __init__(self, session: Session, screen: Screen, flows: FlowsTab | None) -> None:
+        self._session, self._screen, self._flows = session, screen, flows
+        token = secrets.token_hex(6)
         self._name = f"bqf-fallback-{token}"
         self._shown: tuple[object, ...] | None = None
+        self._published: dict[str, str] | None = None
+        screen.show(token=token)
+        screen.commands(picture=self._tell_views)
         session.observe(self._update, ["flow", "error"])
         if flows:
             flows.observe(self._update, "found")
@@ -44,19 +51,26 @@ class Fallback:
 
     def display(self) -> None:
         with self._session.lock:
-            self._shown = self._subject()
-            _publish(self.bundle(), raw=True, display_id=self._name)
+            self._shown, self._published = self._subject(), self.bundle()
+            _publish(self._published, raw=True, display_id=self._name)
 
     def _update(self, _: object) -> None:
         if self._shown is not None and self._shown != (subject := self._subject()):
-            self._shown = subject
-            _publish(self.bundle(), raw=True, display_id=self._name, update=True)
+            self._shown, self._published = subject, self.bundle()
+            _publish(self._published, raw=True, display_id=self._name, update=True)
+            self._tell_views()
+
+    def _tell_views(self) -> None:
+        if self._published:
+            self._screen.tell(picture=self._published)
 
     def _subject(self) -> tuple[object, ...]:
-        """A live flow is drawn again when its status changes, and not for every job."""
+        """A live flow is drawn again when what it needs of a person changes, not for every job."""
         session = self._session
         if session.flow:
-            return session.loads, session.flow.why().status
+            verdict = session.flow.why()
+            needs = [(one.cause, one.keys[0]) for one in verdict.blockers if one.needs_person]
+            return session.loads, verdict.status, needs
         return self._error(), self._flows and self._flows.found
 
     def _error(self) -> str:

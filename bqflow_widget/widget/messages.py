@@ -230,6 +230,20 @@ class Runs(TypedDict):
     is_slower: bool
 
 
+class Call(TypedDict):
+    about: str
+    code: str
+
+
+class Calls(TypedDict):
+    """Python in place of the forms, where those cannot run."""
+
+    note: str
+    remedies: list[Call]
+    title: str  # Empty in a tab that has no form.
+    calls: list[Call]
+
+
 class State(TypedDict, total=False):
     """The widget's traits. A notebook may save them, so no credential or unselected payload."""
 
@@ -249,6 +263,7 @@ class State(TypedDict, total=False):
     timeline: Timeline | None
     scan: Work | None
     flows: Flows | None
+    python: Calls | None
     versions: Versions | None
     runs: Runs | None
 
@@ -285,5 +300,7 @@ class Messages(TypedDict, total=False):
     app: None  # The code is in the message's buffer.
     answered: float  # The kernel's clock, after each command.
     found: Found
+    markdown: str
     matches: Matches | None
+    picture: dict[str, str]  # The output that the notebook should hold, by MIME type.
     reveal: str  # The key of a job to bring into view.

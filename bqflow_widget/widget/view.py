@@ -1,6 +1,5 @@
 """The anywidget that carries a screen to the browser, and the browser's commands back."""
 
-import secrets
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,7 @@ class View(_WidgetWithState):  # type: ignore[misc, valid-type]
     _css = (STATIC / "style.css").read_text(encoding="utf-8") + _tone_rules()
 
     def __init__(self, screen: Screen, height: int) -> None:
-        screen.show(token=secrets.token_hex(6), height=height, framed=True)
+        screen.show(height=height, framed=True)
         super().__init__(**_to_json(screen.state))
         screen.on_show = self._show
         screen.on_tell = lambda message: self.send(_to_json(message))

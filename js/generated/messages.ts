@@ -233,6 +233,18 @@ export interface Flows {
   groups: Array<FlowGroup>;
 }
 
+export interface Call {
+  about: string;
+  code: string;
+}
+
+export interface Calls {
+  note: string;
+  remedies: Array<Call>;
+  title: string;
+  calls: Array<Call>;
+}
+
 export interface Stop {
   time: string;
   status: string;
@@ -276,6 +288,7 @@ export interface State {
   timeline: Timeline | null;
   scan: Work | null;
   flows: Flows | null;
+  python: Calls | null;
   versions: Versions | null;
   runs: Runs | null;
 }
@@ -310,7 +323,9 @@ export interface Messages {
   app: null;
   answered: number;
   found: Found;
+  markdown: string;
   matches: Matches | null;
+  picture: Record<string, string>;
   reveal: string;
 }
 
@@ -332,6 +347,7 @@ export interface Commands {
   forward: [];
   gone: [{ view: string }];
   live: [{ on: boolean }];
+  markdown: [];
   more_flows: [{ group: number }];
   more_matches: [];
   mounted: [];
@@ -340,6 +356,7 @@ export interface Commands {
   open_group: [{ node_id: string }];
   open_match: [{ key: string }];
   open_run: [{ run: string }];
+  picture: [];
   refresh: [];
   repair_group: [{ group: number }];
   rescan: [];

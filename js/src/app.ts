@@ -10,6 +10,7 @@ import { Kernel } from "./kernel";
 import { matches } from "./matches";
 import { followClicks } from "./opening";
 import { versions } from "./past";
+import { pythonLines } from "./python";
 import { stage } from "./stage";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
@@ -34,6 +35,7 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     ...[toolbar, notice, matches, versions, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
     ...[stage, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
+    ...pythonLines(kernel),
   );
   kernel.watch(["tool", "height", "graph"], () => {
     panels.dataset.tool = kernel.get("tool");

@@ -37,7 +37,8 @@ export function banner(kernel: Kernel): HTMLElement {
     const age = kernel.now() - (checked_at ?? kernel.now());
     const following = on && connection === "connected" && !kernel.get("work").label;
     const silent = following && age > SILENT_SECONDS;
-    const why = state?.outdated || (silent ? "Live has had no answer." : "");
+    const unread = kernel.ended && !kernel.get("toolbar").recorded && "This is no longer read.";
+    const why = state?.outdated || unread || (silent ? "Live has had no answer." : "");
     setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
     element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
   };
@@ -70,7 +71,7 @@ export function banner(kernel: Kernel): HTMLElement {
     if (!state) return;
     setText(status, state.status.toUpperCase());
     setText(headline, state.headline);
-    setText(remedy, state.remedy_has_button && kernel.get("framed") ? "" : state.remedy);
+    setText(remedy, state.remedy_has_button && !kernel.ended ? "" : state.remedy);
     setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
     drawCaveats(state.findings.filter(({ code }) => CAVEATS.includes(code)).slice(0, MOST_CAVEATS));
     show.hidden = !state.blockers[0]?.key;

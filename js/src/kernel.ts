@@ -1,6 +1,7 @@
 import type { AnyModel } from "@anywidget/types";
 import type { Commands, Messages, State } from "../generated/messages";
 import { onChange } from "./dom";
+import { Jupyter } from "./jupyter";
 
 const PATIENCE_MS = 2000;
 
@@ -9,11 +10,20 @@ export class Kernel {
   /** The kernel's clock minus the browser's, in seconds. */
   private skew = 0;
   private askedAt: number | undefined;
+  private readonly watchers: (() => void)[] = [];
+  readonly jupyter: Jupyter;
+  /** The kernel was restarted or shut down, so nothing on screen will change again. */
+  ended = false;
 
   constructor(
     private readonly model: AnyModel<State>,
     readonly signal: AbortSignal,
   ) {
+    this.jupyter = new Jupyter(model);
+    this.jupyter.onKernelEnd(() => {
+      this.ended = true;
+      for (const update of this.watchers) update();
+    }, signal);
     this.receive("answered", (now) => {
       this.askedAt = undefined;
       this.skew = now - Date.now() / 1000;
@@ -24,13 +34,14 @@ export class Kernel {
     return this.model.get(name);
   }
 
-  /** Calls `draw` with the first of the values: now, and whenever one of them changes. */
+  /** Calls `draw` with the first of the values: now, when one changes, and when the kernel ends. */
   watch<Name extends keyof State>(
     names: [Name, ...(keyof State)[]],
     draw: (first: State[Name]) => void,
   ) {
     const update = () => draw(this.get(names[0]));
     for (const name of names) this.listen(`change:${name}`, update);
+    this.watchers.push(update);
     update();
   }
 
@@ -43,12 +54,14 @@ export class Kernel {
   }
 
   send<Type extends keyof Commands>(type: Type, ...[fields]: Commands[Type]): void {
+    if (this.ended) return;
     this.askedAt ??= performance.now();
     this.model.send({ type, ...fields });
   }
 
-  /** Clicks queue up while a cell runs, and go nowhere once the kernel has gone. */
+  /** Clicks queue up while a cell runs. */
   isSilent(): boolean {
+    if (this.ended) return false;
     return this.askedAt !== undefined && performance.now() - this.askedAt > PATIENCE_MS;
   }
 

@@ -12,6 +12,9 @@ import {
   uniqueId,
 } from "./dom";
 import type { Kernel } from "./kernel";
+import { markdownCopy, savedPicture } from "./record";
+
+const ENDED = "The kernel was restarted or shut down. Run this cell again to go on.";
 
 export function toolbar(kernel: Kernel): HTMLElement {
   const back = iconButton("back", "Back", () => kernel.send("back"));
@@ -20,6 +23,8 @@ export function toolbar(kernel: Kernel): HTMLElement {
     kernel.send(kernel.get("tool") === "flows" ? "scan" : "refresh"),
   );
   const link = copyButton("link", "Copy the link to this view", () => kernel.get("toolbar").link);
+  const { copy, byHand } = markdownCopy(kernel);
+  const ended = h("div", { role: "alert" });
   const live = liveSwitch(kernel);
   const source = h("span", "bqf-source");
   const work = progress(() => kernel.send("cancel"));
@@ -33,8 +38,12 @@ export function toolbar(kernel: Kernel): HTMLElement {
     ),
   );
   kernel.watch(["toolbar", "work"], (state) => {
-    back.disabled = !state.can_back;
-    forward.disabled = !state.can_forward;
+    back.disabled = !state.can_back || kernel.ended;
+    forward.disabled = !state.can_forward || kernel.ended;
+    refresh.disabled = kernel.ended;
+    ended.hidden = !kernel.ended;
+    ended.className = kernel.ended ? "bqf-warning bqf-ended" : "";
+    setText(ended, kernel.ended ? ENDED : "");
     link.disabled = !state.root;
     refresh.hidden = Boolean(state.recorded);
     live.hidden = Boolean(state.recorded || kernel.get("work").label) || !state.root;
@@ -49,8 +58,9 @@ export function toolbar(kernel: Kernel): HTMLElement {
   };
   kernel.everySecond(drawSilence);
   kernel.receive("answered", drawSilence);
-  const steps = h("span", "bqf-steps", back, forward, refresh, link);
-  return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, silent, source);
+  const steps = h("span", "bqf-steps", back, forward, refresh, link, copy);
+  const rest = [source, ended, savedPicture(kernel), byHand];
+  return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, silent, ...rest);
 }
 
 function idBox(kernel: Kernel): HTMLElement {
@@ -86,7 +96,9 @@ function liveSwitch(kernel: Kernel): HTMLElement {
   toggle.role = "switch";
   const age = h("span", "bqf-age");
   const draw = () => {
-    const { on, connection, checked_at } = kernel.get("live");
+    const { connection, checked_at } = kernel.get("live");
+    const on = kernel.get("live").on && !kernel.ended;
+    toggle.disabled = kernel.ended;
     const ago = checked_at === null ? "" : `read ${spanWords(kernel.now() - checked_at)} ago`;
     const trouble = { connecting: "connecting, ", connected: "", lost: "connection lost, " };
     toggle.ariaChecked = String(on);

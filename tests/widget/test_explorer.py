@@ -2,7 +2,6 @@
 
 import json
 
-import anywidget
 import pytest
 import traitlets
 
@@ -143,12 +142,6 @@ def test_a_recording_needs_no_broker_and_says_when_it_was_made(explore):
     bundle = explorer._repr_mimebundle_()
     assert bundle["text/plain"].startswith("STUCK")
     assert "data:image/svg+xml" in bundle["text/html"]
-
-
-def test_marimo_gets_the_view_alone_with_no_tab_that_needs_ipywidgets(explore, orders):
-    shown = explore(orders.url, "order")._display_()
-    assert isinstance(shown, anywidget.AnyWidget)
-    assert (shown.framed, [tool for tool, _ in shown.tabs]) == (False, ["explore", "flows"])
 
 
 def test_a_key_that_is_not_valid_text_can_still_be_sent(explore):
