@@ -17,6 +17,7 @@ from bqflow_widget.api.history import History
 from bqflow_widget.api.pasted import clean_text, seconds, whole_number
 from bqflow_widget.api.reading import with_history
 from bqflow_widget.api.tls import File, TlsOptions
+from bqflow_widget.brokers.bullmq.redis.address import SCHEMES as REDIS_SCHEMES
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
@@ -91,6 +92,8 @@ def connect(
     each request. `patience` is the seconds for which nothing may move before the verdict takes
     that as evidence. With a `history`, the verdict knows what is usual, and has an `eta`.
 
+    Behind Sentinels, the URL is like `redis+sentinel://:password@host1,host2/mymaster`.
+
     For TLS, `ca` is the PEM file of a private authority, and `cert` and `key` are those of a client
     certificate. They and `key_password` default to `BQFLOW_CA`, `BQFLOW_CERT`, `BQFLOW_KEY` and
     `BQFLOW_KEY_PASSWORD`. `ssl` is an `ssl.SSLContext` to use in place of them all.
@@ -117,7 +120,7 @@ def connect(
     limit = seconds(timeout, "timeout")
     wait = timedelta(seconds=seconds(patience, "patience"))
     tls = TlsOptions(ca, cert, key, key_password, ssl)
-    if scheme in ("redis", "rediss", *_POSTGRES):
+    if scheme in (*REDIS_SCHEMES, *_POSTGRES):
         _refuse_for("BullMQ", tcp=tcp, token=token, storage=storage, tcp_tls=tcp_tls)
         _refuse_for("BullMQ", requests_per_minute=requests_per_minute)
         if scheme in _POSTGRES:
@@ -133,7 +136,8 @@ def connect(
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
             f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
-            "port for Bunqueue, or redis://, rediss:// or postgresql:// for BullMQ."
+            "port for Bunqueue, or redis://, rediss://, redis+sentinel:// or postgresql:// for "
+            "BullMQ."
         )
     if not address:
         # Only a pinned flow can be read, and every other call says what is missing.

@@ -91,11 +91,17 @@ class Group:
     def fail_over(self):
         """Returns once the replica is promoted. The old primary still takes writes for a while."""
         self.on_sentinels[0].execute_command("SENTINEL", "FAILOVER", "jobs")
-        eventually(lambda: self.on_new.info("replication")["role"] == "master")
+        eventually(self._is_promoted)
 
     def notice_deaths(self, sentinel=0):
         setting = ("down-after-milliseconds", 1000)
         self.on_sentinels[sentinel].execute_command("SENTINEL", "SET", "jobs", *setting)
+
+    def _is_promoted(self):
+        try:
+            return self.on_new.info("replication")["role"] == "master"
+        except redis.ConnectionError:  # The promotion disconnects every client.
+            return False
 
     def _knows_all(self, client):
         replicas = client.sentinel_slaves("jobs")
