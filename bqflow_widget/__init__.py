@@ -5,8 +5,10 @@ What is named here is the public API. Everything else in the package is private.
 
 from typing import TYPE_CHECKING, Any
 
+from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
+from bqflow_widget.actions.repair.values import RepairStep, Skipped, StepResult
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.checkup import Checkup
@@ -21,6 +23,7 @@ from bqflow_widget.api.history import History, history
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.reading import JobDetails
+from bqflow_widget.api.repair import Repair, RepairResult
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.api.waiting import FlowFailed
 from bqflow_widget.api.watch import Update, Watch
@@ -117,8 +120,14 @@ __all__ = [
     "Preview",
     "Progress",
     "Remedy",
+    "RemovedFlow",
+    "Repair",
+    "RepairResult",
+    "RepairStep",
+    "Skipped",
     "Stage",
     "Step",
+    "StepResult",
     "TargetMismatch",
     "Transition",
     "Update",
