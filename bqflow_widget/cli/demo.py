@@ -26,6 +26,7 @@ _STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIG
 
 @click.command(cls=Command)
 @click.option("--bullmq", is_flag=True, help="Show the samples on BullMQ. Needs redis-server.")
+@click.option("--postgres", is_flag=True, help="Show them on BullMQ with PostgreSQL. Needs initdb.")
 @click.option(
     "--folder",
     type=click.Path(file_okay=False, path_type=Path),
@@ -41,7 +42,12 @@ _STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIG
     f"[default: {_BUNQUEUE_RENEWAL_MINUTES} on Bunqueue, which deletes blocked jobs after an hour]",
 )
 def demo(
-    bullmq: bool, folder: Path | None, no_browser: bool, no_lab: bool, renew: float | None
+    bullmq: bool,
+    postgres: bool,
+    folder: Path | None,
+    no_browser: bool,
+    no_lab: bool,
+    renew: float | None,
 ) -> None:
     """Start a broker with sample flows, and open the tour in JupyterLab.
 
@@ -73,7 +79,7 @@ def demo(
                 lab.process.wait()
             return
 
-        start = _starter(bullmq)
+        start = _starter(bullmq, postgres)
         broker = stack.enter_context(ExitStack())
         click.echo("Starting the broker and its sample flows. The first run fetches it from npm.")
         running = broker.enter_context(start())
@@ -83,19 +89,19 @@ def demo(
         lab = open_lab(workspace.TOUR, running.environment)
         _announce(lab)
         if renew is None:
-            renew = 0 if bullmq else _BUNQUEUE_RENEWAL_MINUTES
+            renew = 0 if bullmq or postgres else _BUNQUEUE_RENEWAL_MINUTES
         while _still_open_after(renew, lab):
             broker.close()
             broker.enter_context(start())
             click.echo("The broker has started afresh, with only the sample flows.")
 
 
-def _starter(bullmq: bool) -> Callable[[], AbstractContextManager[Demo]]:
+def _starter(bullmq: bool, postgres: bool) -> Callable[[], AbstractContextManager[Demo]]:
     """Starts the broker at the same address each time."""
-    if bullmq:
+    if bullmq or postgres:
         # Connecting sends nothing, and says at once if the extra for BullMQ is not installed.
-        connect(f"redis://{LOOPBACK}").close()
-        return partial(bullmq_demo, *free_ports(1))
+        connect(f"{'postgresql' if postgres else 'redis'}://{LOOPBACK}").close()
+        return partial(bullmq_demo, *free_ports(1), postgres=postgres)
     return partial(bunqueue_demo, free_ports(2))
 
 

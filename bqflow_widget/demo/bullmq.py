@@ -1,4 +1,4 @@
-"""Starts a real Redis on loopback: empty, or with the sample flows and their BullMQ workers."""
+"""Starts a real Redis on loopback, and the sample flows with their BullMQ workers."""
 
 import shutil
 import subprocess
@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bqflow_widget.demo import npm
+from bqflow_widget.demo.postgres import postgres_server
 from bqflow_widget.demo.process import LOOPBACK, Demo, free_ports, running
 from bqflow_widget.errors import MissingDependency
 
 BULLMQ_RUNTIME = Path(__file__).parent / "bullmq_runtime"
+# Every worker has connections of its own, and BullMQ's queries crawl until a table is analysed.
+_POSTGRES_FLAGS = ("-c", "max_connections=300", "-c", "autovacuum_naptime=2")
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,23 @@ def redis_server(*flags: str, port: int | None = None) -> Iterator[RedisServer]:
 
 
 @contextmanager
-def bullmq_demo(port: int | None = None) -> Iterator[Demo]:
+def bullmq_demo(port: int | None = None, *, postgres: bool = False) -> Iterator[Demo]:
     """Yields once every sample is in the state that it is meant to show."""
-    with redis_server(port=port) as server:
+    with (
+        postgres_server(*_POSTGRES_FLAGS, port=port)
+        if postgres
+        else redis_server(port=port) as server
+    ):
         folder = npm.install(BULLMQ_RUNTIME)
         node = shutil.which("node")
         if node is None:
             raise MissingDependency("node was not found, and the workers need it. Install Node.js.")
-        command: list[str | Path] = [node, BULLMQ_RUNTIME / "bullmq.mjs", folder, str(server.port)]
+        command: list[str | Path] = [
+            node,
+            BULLMQ_RUNTIME / "bullmq.mjs",
+            folder,
+            server.url,
+            str(server.process.pid),
+        ]
         with running(command, says="samples ready"):
             yield Demo(server.url)

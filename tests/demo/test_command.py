@@ -91,8 +91,9 @@ def readable(broker, job_id):
         return broker.flow(job_id)
 
 
-def test_the_samples_run_on_bullmq_too(tmp_path):
-    with launched([*DEMO, "--no-lab", "--bullmq"], tmp_path) as demo:
+@pytest.mark.parametrize("flag", ["--bullmq", "--postgres"])
+def test_the_samples_run_on_bullmq_too(tmp_path, flag):
+    with launched([*DEMO, "--no-lab", flag], tmp_path) as demo:
         with broker_of(demo) as broker:
             assert broker.kind == "BullMQ"
             assert broker.flow("order-1043").why().blockers[0].cause == "failed"

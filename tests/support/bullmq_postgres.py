@@ -56,6 +56,12 @@ class PostgresDriver(Driver):
         self.sql(grants)
         return self.url.replace("bqflow@", "guest:open@")
 
+    def add(self, *flows):
+        super().add(*flows)
+        # As autovacuum would. With no statistics, BullMQ's own queries crawl in a large table.
+        if self.sql("SELECT FROM job OFFSET 400 LIMIT 1"):
+            self.sql("ANALYZE job, job_dependency, event")
+
     def qualified(self, queue="q"):
         return queue
 

@@ -1,5 +1,5 @@
-// Adds the samples to a Redis and works on them, with the official BullMQ.
-// The arguments are the folder that holds node_modules, and the port.
+// Adds the samples to a Redis or a PostgreSQL and works on them, with the official BullMQ.
+// The arguments are the folder that holds node_modules, the server's URL, and its process id.
 
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,19 +8,38 @@ import { handle } from "../runtime/handlers.mjs";
 import { large, small, workers } from "../runtime/samples.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
-const { FlowProducer, Queue, WaitingChildrenError, Worker } = require("bullmq");
-const Redis = require("ioredis");
+const bullmq = require("bullmq");
+const { FlowProducer, Queue, WaitingChildrenError, Worker } = bullmq;
+const [url, server] = process.argv.slice(3);
 
-const connection = new Redis(Number(process.argv[3]), "127.0.0.1", { maxRetriesPerRequest: null });
+/** Each gives BullMQ's connection, and a way to delete a job behind BullMQ's back. */
+function onRedis() {
+  const connection = new (require("ioredis"))(url, { maxRetriesPerRequest: null });
+  return { connection, erase: (name, id) => connection.del(`bull:${name}:${id}`) };
+}
+
+async function onPostgres() {
+  bullmq.setDefaultBackendFactory(bullmq.createPostgresBackend);
+  const own = new bullmq.PostgresConnection({ connectionString: url, migrate: true });
+  await own.waitUntilReady();
+  const erase = (...job) => own.pool.query("DELETE FROM job WHERE queue = $1 AND id = $2", job);
+  return { connection: { connectionString: url, max: 3 }, erase };
+}
+
+const { connection, erase } = url.startsWith("redis") ? onRedis() : await onPostgres();
 const producer = new FlowProducer({ connection });
-const queue = (name) => new Queue(name, { connection });
+const opened = {};
+const queue = (name) => (opened[name] ??= new Queue(name, { connection }));
 
-// If the demo is killed outright, nothing else would stop this process or Redis.
+// If the demo is killed outright, nothing else would stop this process or the server.
 const owner = process.ppid;
 setInterval(() => {
   if (process.ppid === owner) return;
-  connection.shutdown("NOSAVE").catch(() => {});
-  setTimeout(process.exit, 200);
+  try {
+    process.kill(Number(server), "SIGINT");
+  } finally {
+    process.exit();
+  }
 }, 500);
 
 const members = (job) => [job, ...(job.children ?? []).flatMap(members)];
@@ -40,9 +59,9 @@ async function add({ chain, flow = nested(chain), pause, remove, addsChildren, s
   if (pause) await queue(pause).pause();
   await producer.add(addsChildren ? { ...flow, children: undefined } : flow);
   // As an eviction does. BullMQ's own removal would release the parent.
-  if (remove) await connection.del(`bull:${queues.get(remove)}:${remove}`);
+  if (remove) await erase(queues.get(remove), remove);
   for (const [id, state] of Object.entries(settles)) {
-    while (!(await connection.zscore(`bull:${queues.get(id)}:${state}`, id))) await sleep(50);
+    while ((await queue(queues.get(id)).getJobState(id)) !== state) await sleep(50);
   }
 }
 

@@ -45,13 +45,15 @@ def test_failed_child_with_no_policy(bull):
     assert not flow.findings
 
 
-def test_one_failure_among_ten_thousand_children(bull):
-    bull.add(node("P", *[node(f"c{n}", queue="work") for n in range(10_000)]))
-    bull.drain("work", {"c9876": "late"})
+def test_one_failure_among_thousands_of_children(bull):
+    # On PostgreSQL, the children of one parent finish one at a time.
+    width = 10_000 if bull.storage == "redis" else 1000
+    bull.add(node("P", *[node(f"c{n}", queue="work") for n in range(width)]))
+    bull.drain("work", {"c876": "late"})
     flow = bull.connect().flow("c1", "work")
-    assert outline(flow.why()) == ("stuck", [("failed", ["c9876"])])
-    assert "9,999 done, 1 failed" in flow.why().summary
-    assert "c9876" in flow.to_svg()
+    assert outline(flow.why()) == ("stuck", [("failed", ["c876"])])
+    assert f"{width - 1:,} done, 1 failed" in flow.why().summary
+    assert "c876" in flow.to_svg()
     assert bull.connect(bull.user()).flow("P", "q").jobs == flow.jobs
 
 
