@@ -224,9 +224,9 @@ class ClearLogs(Action):
 class RemoveDeduplicationKey(Action):
     name = "remove_deduplication_key"
     label = "Remove deduplication key"
-    summary = "Lets a like job be added."
+    summary = "Lets a duplicate be added."
     done = "Removed the deduplication key of {}."
-    effect = "Frees the deduplication key of {}, if it has one, so that a like job can be added."
+    effect = "Frees the deduplication key of {}, if it has one, so that a duplicate can be added."
 
 
 class ResumeQueue(Action):

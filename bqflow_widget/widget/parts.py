@@ -63,6 +63,10 @@ class Form(ipywidgets.VBox):  # type: ignore[misc]
         button.on_click(self.handler(act))
         return button
 
+    def dismiss_button(self, label: str, act: Callable[[], object]) -> ipywidgets.Button:
+        """Escape presses it too."""
+        return self.button(label, act).add_class("bqf-dismiss")
+
 
 def runner_status(runner: Runner, *, can_cancel: bool = True) -> ipywidgets.HBox:
     """A runner's progress with a Cancel button, or its error. Takes no room otherwise."""

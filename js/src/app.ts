@@ -7,6 +7,7 @@ import { h, uniqueId } from "./dom";
 import { flows } from "./flows";
 import { inspector } from "./inspector";
 import { Kernel } from "./kernel";
+import { followKeys } from "./keyboard";
 import { matches } from "./matches";
 import { followClicks } from "./opening";
 import { versions } from "./past";
@@ -14,11 +15,6 @@ import { pythonLines } from "./python";
 import { stage } from "./stage";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
-
-/** Jupyter matches shortcuts, such as "d d" for deleting a cell, on the focused element first. */
-function keepKeys({ target }: Event): void {
-  if (target instanceof HTMLElement) target.dataset.lmSuppressShortcuts = "true";
-}
 
 /** Unless it was made taller than usual, the explorer gives way to a short window. */
 function stageHeight(pixels: number): string {
@@ -55,7 +51,7 @@ export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSign
     followed = frame;
     followClicks(frame, kernel);
     frame.tabIndex = -1; // A click between the controls leaves the focus here, not on the cell.
-    frame.addEventListener("focusin", keepKeys, { signal });
+    followKeys(frame, signal);
   });
 
   const view = uniqueId();

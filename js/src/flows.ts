@@ -133,6 +133,7 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
 
 function flowRow(kernel: Kernel, row: FlowRow): HTMLElement {
   const link = h("button", { type: "button", class: "bqf-link" }, row.name);
+  link.ariaLabel = `${row.name} ${row.id}`.trim(); // Many flows have one name.
   const name = h("span", {}, link, h("span", "bqf-hint", row.id));
   const clock = (kind: string, seconds: number | null) =>
     seconds !== null && h("span", { [`data-${kind}`]: String(seconds) });

@@ -45,6 +45,23 @@ export function drawScale({ ticks, squeezed }: Timeline, labelled: boolean): HTM
   return [...marks, placed(idle, squeezed.place, 1 - squeezed.place)];
 }
 
+/** Hides each label of the heading that would run into one to its right. The idle time stays. */
+export function thinLabels(head: HTMLElement): void {
+  const [idle, ran] = [head.querySelector(".bqt-idle"), head.querySelector(".bqt-ran")];
+  if (idle && ran) ran.classList.toggle("bqt-crowded", textOf(idle).right > textOf(ran).left - 4);
+  let taken = idle?.getBoundingClientRect().left ?? Number.POSITIVE_INFINITY;
+  for (const tick of [...head.querySelectorAll(".bqt-tick")].reverse()) {
+    const { left, right } = tick.getBoundingClientRect();
+    if (!tick.classList.toggle("bqt-crowded", right > taken)) taken = left;
+  }
+}
+
+function textOf(element: Element): DOMRect {
+  const range = new Range();
+  range.selectNodeContents(element);
+  return range.getBoundingClientRect();
+}
+
 export function drawLegend(styles: Timeline["styles"]): HTMLElement[] {
   return Object.entries(styles).map(([kind, style]) =>
     h("span", "bqt-key", bar(kind, style, Math.min(style.thickness, 12)), style.words),

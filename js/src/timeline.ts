@@ -1,7 +1,7 @@
 // The Timeline tab. Python has worked the chart out; this draws it and relays clicks.
 import type { PathStep, Timeline } from "../generated/messages";
 import { button, fill, h, redraw, setText, uniqueId } from "./dom";
-import { drawLegend, drawRow, drawScale, zoomByDragging } from "./gantt";
+import { drawLegend, drawRow, drawScale, thinLabels, zoomByDragging } from "./gantt";
 import type { Kernel } from "./kernel";
 import { runs } from "./past";
 
@@ -80,6 +80,7 @@ export function timeline(kernel: Kernel): HTMLElement {
     origin.title = `Times count from ${next.origin}`;
     toWhole.disabled = !next.zoomed;
     fill(scale, ...drawScale(next, true));
+    thinLabels(head);
     fill(grid, ...drawScale(next, false));
     fill(list, ...next.rows.map((row) => drawRow(row, next.styles, uniqueId())));
     fill(legend, ...drawLegend(next.styles));
@@ -115,6 +116,7 @@ export function timeline(kernel: Kernel): HTMLElement {
   // A hidden tab has no height to scroll in, so look for the selection once it has some.
   let visible = false;
   kernel.onResize(scroller, () => {
+    thinLabels(head);
     if (!visible && scroller.clientHeight) followSelection();
     visible = scroller.clientHeight > 0;
   });

@@ -146,10 +146,11 @@ export function tabs(kernel: Kernel): HTMLElement {
   });
   const element = h("div", { class: "bqf-tabs", role: "tablist" }, ...buttons);
   element.addEventListener("keydown", (event) => {
-    const step = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
-    if (!step) return;
     const index = buttons.indexOf(event.target as HTMLButtonElement);
-    const next = buttons.at((index + step) % buttons.length);
+    const place = { ArrowRight: index + 1, ArrowLeft: index - 1, Home: 0, End: -1 }[event.key];
+    if (place === undefined) return;
+    event.preventDefault();
+    const next = buttons.at(place % buttons.length);
     next?.focus();
     next?.click();
   });

@@ -19,6 +19,10 @@ from tests.widget.looking import (
 )
 
 HOSTILE = "<img src=x onerror=window.hacked=1> $x$ </style>"
+LABELS_OVERLAP = """(head) => [...head.querySelectorAll(".bqt-tick, .bqt-idle")]
+    .filter((label) => getComputedStyle(label).color !== "rgba(0, 0, 0, 0)")
+    .map((label) => label.getBoundingClientRect())
+    .some((box, index, all) => box.right > all[index + 1]?.left)"""
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +149,38 @@ def test_the_keyboard_alone_reaches_every_job_and_deletes_no_cell(jupyter, broke
         explorer.get_by_role("tab", name="Explore").press("ArrowRight")
         notebook.until("e.tool == 'timeline'")
         expect(notebook.page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)
+
+
+def test_tab_goes_down_the_screen_and_escape_closes_a_preview(jupyter, broker):
+    with jupyter.notebook(cell(broker.url, "refund"), "1", size=(520, 1200)) as notebook:
+        explorer, keys = notebook.explorer, notebook.page.keyboard
+        remedies = explorer.locator(".bqf-remedies")
+        retry = remedies.get_by_role("button", name="Retry")
+        show = explorer.get_by_role("region", name="Verdict").get_by_role("button", name="Show")
+        expect(retry).to_be_visible()
+        show.press("Tab")
+        expect(retry).to_be_focused()
+        keys.press("Enter")
+        expect(remedies.get_by_role("button", name="Yes, retry")).to_be_visible()
+        expect(remedies.locator(".bqf-card")).to_be_focused()
+        keys.press("Escape")
+        expect(remedies.locator(".bqf-card")).to_be_hidden()
+        expect(retry).to_be_focused()
+        keys.press("Shift+Tab")
+        expect(show).to_be_focused()
+
+        remedies.get_by_role("button").last.press("Tab")
+        expect(explorer.get_by_role("tab", name="Explore")).to_be_focused()
+        keys.press("End")
+        expect(explorer.get_by_role("tab", name="Flows")).to_have_attribute("aria-selected", "true")
+        keys.press("Home")
+        keys.press("ArrowRight")
+        rows = explorer.get_by_role("listbox", name="Jobs over time")
+        expect(rows).to_be_visible()
+        eventually(lambda: not explorer.locator(".bqt-head").evaluate(LABELS_OVERLAP))
+        rows.press("Tab")
+        expect(explorer.locator(":focus")).to_have_count(0)
+        assert notebook.errors == []
 
 
 def test_live_keeps_the_viewport_and_shows_a_lost_connection(jupyter, latest_bunqueue):

@@ -49,7 +49,9 @@ class ConfirmationCard(parts.Form):
         if stage.writing:
             return [self.button("Stop", confirmation.runner.stop)] if stage.request.can_stop else []
         if preview is None:
-            return [self.button("Close" if stage.outcome else "Cancel", confirmation.dismiss)]
+            return [
+                self.dismiss_button("Close" if stage.outcome else "Cancel", confirmation.dismiss)
+            ]
         confirm = self.button(
             f"Yes, {ACTIONS[preview.action].label.lower()}",
             lambda: confirmation.confirm(stage),
@@ -57,7 +59,7 @@ class ConfirmationCard(parts.Form):
             disabled=not preview.allowed,
             tooltip=preview.refusal or "",
         )
-        close = self.button("Cancel" if preview.allowed else "Close", confirmation.dismiss)
+        close = self.dismiss_button("Cancel" if preview.allowed else "Close", confirmation.dismiss)
         return [confirm, close]
 
 

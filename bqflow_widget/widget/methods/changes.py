@@ -47,7 +47,8 @@ class ChangePanel(parts.Form):
     def _row(self, action: str) -> ipywidgets.HBox:
         button = self.button(f"{ACTIONS[action].label}…", lambda: self._open(action))
         button.layout.flex = "0 0 19em"
-        return parts.row(button, ipywidgets.HTML(layout={"flex": "1 1 12em"}))
+        row = parts.row(button, ipywidgets.HTML(layout={"flex": "1 1 12em"}))
+        return row.add_class("bqf-method")
 
     def _open(self, action: str) -> None:
         if (job := self._session.job) is None:

@@ -95,10 +95,14 @@ class FlowOperationCard(parts.Form):
             can_stop = stage.request.operation != "replay"
             return [self.button("Stop", operation.runner.stop)] if can_stop else []
         if stage.outcome:
-            return [*self._next_steps(stage), self.button("Close", operation.dismiss)]
+            return [*self._next_steps(stage), self.dismiss_button("Close", operation.dismiss)]
         label = _confirming(stage.request, offer)
         if label is None:
-            return [self.button("Close" if offer or stage.problem else "Cancel", operation.dismiss)]
+            return [
+                self.dismiss_button(
+                    "Close" if offer or stage.problem else "Cancel", operation.dismiss
+                )
+            ]
 
         def confirm() -> None:
             form = self._form
@@ -110,7 +114,7 @@ class FlowOperationCard(parts.Form):
             button_style="danger" if stage.request.operation == "remove_flow" else "primary",
             disabled=not (offer and offer.preview.allowed),
         )
-        return [yes, self.button("Cancel", operation.dismiss)]
+        return [yes, self.dismiss_button("Cancel", operation.dismiss)]
 
     def _next_steps(self, stage: Stage) -> list[ipywidgets.Button]:
         outcome, session = stage.outcome, self._session
