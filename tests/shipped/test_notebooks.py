@@ -34,10 +34,11 @@ def run(tmp_path):
     return run_notebook
 
 
-def test_each_notebook_is_tested_here_and_holds_no_outputs():
+def test_each_notebook_is_tested_and_holds_no_outputs():
     folder = workspace.shipped_notebooks()
     paths = [*folder.glob("*.ipynb"), *folder.glob("recorded/*.ipynb")]
-    assert {path.stem for path in paths} == {"tour", "debugging", "post-mortem", "samples"}
+    tested = {"tour", "debugging", "post-mortem", "samples", "outage"}  # The last has its own file.
+    assert {path.stem for path in paths} == tested
     cells = [cell for path in paths for cell in nbformat.read(path, as_version=4).cells]
     assert not any(cell.get("outputs") for cell in cells), "Clear the outputs before a commit."
 
