@@ -5,7 +5,7 @@ from bqflow_widget.demo.postgres import postgres_server
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue
 from tests.support.postgres import brokers_on
 
-pytest_plugins = ["tests.support.bullmq_fixtures"]
+pytest_plugins = ["tests.support.bullmq_fixtures", "tests.support.fast_tier"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

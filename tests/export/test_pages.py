@@ -12,6 +12,8 @@ from tests.support.bunqueue import node
 from tests.support.flows import HOSTILE, hostile, stuck
 from tests.support.jupyter import jupyter  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 def opened(page, path):
     """Shows a file, and gives the list of all else that the page asks for or complains of."""

@@ -20,6 +20,7 @@ def refuse(constant):
     raise AssertionError(f"{constant} is not JSON")
 
 
+@pytest.mark.slow
 def test_a_saved_flow_tells_the_same_story_after_its_broker_is_gone(tmp_path):
     with driven_bunqueue(token="s3cret-token") as driver:
         children = [node("a", queue="a", data={"shop": 7}), node("b"), node("c", queue="idle")]
@@ -142,6 +143,7 @@ def test_what_could_not_be_opened_is_not_saved(tmp_path, payload, cause):
     assert bq.load(flow.redact().save(path)).why().status == "stuck"
 
 
+@pytest.mark.slow
 def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(tmp_path):
     path = stuck().save(tmp_path / "flow.json")
     old = path.read_bytes()

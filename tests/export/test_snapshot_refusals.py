@@ -115,6 +115,7 @@ def test_an_edited_snapshot_is_refused_with_the_place(path, edit, cause):
     assert cause in refusal(path, json.dumps(document).encode())
 
 
+@pytest.mark.slow
 def test_files_past_the_limits_are_refused_within_a_memory_cap(tmp_path):
     def packed(name, piece, size):
         megabyte = gzip.compress(piece * (2**20 // len(piece)))

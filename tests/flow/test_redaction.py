@@ -64,6 +64,7 @@ def test_nothing_secret_is_left_of_a_bunqueue_flow(latest_bunqueue, tmp_path):
         check(broker.flow("P"), tmp_path)
 
 
+@pytest.mark.slow
 def test_nothing_secret_is_left_of_a_bullmq_flow(tmp_path):
     with bullmq.driven_bullmq() as driver:
         doomed = bullmq.node("mid", bullmq.node("origin", failParentOnFailure=True), queue="m")

@@ -80,7 +80,8 @@ def test_no_broker_at_all():
 def test_an_id_that_cannot_be_read(shared, connect, job_id, error, words):
     with proxy_to(shared.server.port) as proxy, pytest.raises(error, match=words):
         connect(proxy.url).flow(job_id)
-    assert len(proxy.requests) == (error is bq.JobNotFound)
+    # The job, and the broker's size: a crowded one denies some jobs that it has.
+    assert len(proxy.requests) == (2 if error is bq.JobNotFound else 0)
 
 
 def test_a_job_of_another_queue(shared, connect):

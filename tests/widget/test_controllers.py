@@ -30,10 +30,12 @@ def python(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_typescript_types_are_those_of_the_python():
     python("scripts/generate_types.py", "--check")
 
 
+@pytest.mark.slow
 def test_controllers_import_no_widget():
     modules = python("-c", "import sys, bqflow_widget.widget.controllers; print(*sys.modules)")
     assert {"ipywidgets", "anywidget"}.isdisjoint(modules.split())

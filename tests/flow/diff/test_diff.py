@@ -94,6 +94,7 @@ def test_two_runs_show_the_step_that_slowed_and_the_one_that_began_to_fail(lates
     assert [change["after"]["key"] for change in plain["changed"]][:2] == ["tue-refunds", slow]
 
 
+@pytest.mark.slow
 def test_bullmq_namesakes_with_random_ids_are_matched_by_their_own_data():
     def run(day):
         shops = [

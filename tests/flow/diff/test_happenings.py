@@ -11,6 +11,8 @@ from tests.support import bullmq, bunqueue
 from tests.support.bunqueue import driven_bunqueue, eventually
 from tests.support.postgres import new_namespace
 
+pytestmark = pytest.mark.slow
+
 
 class Flows:
     """Each job has a queue of its own, named as the job is, so that a test chooses what runs."""

@@ -11,6 +11,8 @@ from bqflow_widget.flow.timing.phases import Timing
 from tests.support import bullmq
 from tests.support.bunqueue import chain, node
 
+pytestmark = pytest.mark.slow
+
 PAUSE = 0.15
 NONE = timedelta()
 # Brokers cut their times to whole milliseconds.

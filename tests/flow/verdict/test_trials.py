@@ -12,6 +12,8 @@ from benchmarks.trials.rounds import Plan, run_round
 from bqflow_widget.flow.verdict.movement import Movement
 from tests.support.bunqueue import RUNTIMES
 
+pytestmark = pytest.mark.slow
+
 FLOWS = 50
 PLANS = {
     "BullMQ": Plan("bullmq", range(FLOWS), 0.5, restarts=True),
