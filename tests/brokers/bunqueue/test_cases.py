@@ -196,7 +196,8 @@ def test_a_cascade_is_traced_to_its_origin_and_repaired_from_there(bunqueue, rea
     flow = read("G")
     assert outcome(flow) == ("stuck", ("failed", "A"))
     (blocker,) = flow.why().blockers
-    assert [r.text.split()[0] for r in blocker.remedies] == ["Retry", "Wait", "Retry"]
+    assert [r.text.split()[0] for r in blocker.remedies] == ["Retry", "Wait", "Retry", "If"]
+    assert blocker.remedies[-1].replay
     assert actions(blocker) == [("retry", "A", True), ("retry", "P", False)]
     assert flow.jobs["P"].error == "Child job A failed: disk full"
     bunqueue.send("MoveToWait", id="A")
