@@ -20,7 +20,7 @@ from tests.widget.looking import (
 
 HOSTILE = "<img src=x onerror=window.hacked=1> $x$ </style>"
 LABELS_OVERLAP = """(head) => [...head.querySelectorAll(".bqt-tick, .bqt-idle")]
-    .filter((label) => getComputedStyle(label).color !== "rgba(0, 0, 0, 0)")
+    .filter((label) => getComputedStyle(label).visibility === "visible")
     .map((label) => label.getBoundingClientRect())
     .some((box, index, all) => box.right > all[index + 1]?.left)"""
 
@@ -180,6 +180,10 @@ def test_tab_goes_down_the_screen_and_escape_closes_a_preview(jupyter, broker):
         eventually(lambda: not explorer.locator(".bqt-head").evaluate(LABELS_OVERLAP))
         rows.press("Tab")
         expect(explorer.locator(":focus")).to_have_count(0)
+
+        explorer.get_by_role("tab", name="Timeline").press("ArrowRight")
+        explorer.get_by_label("Method", exact=True).focus()
+        expect(explorer.locator("select:focus")).to_have_css("box-shadow", re.compile("inset"))
         assert notebook.errors == []
 
 
