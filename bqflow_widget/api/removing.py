@@ -4,7 +4,7 @@ from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.outcome import difference, is_another
 from bqflow_widget.api.flow import Flow, analysis_of
-from bqflow_widget.errors import ActionRefused, BqflowError
+from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PRESENT
 from bqflow_widget.flow.wording import some_jobs
@@ -35,7 +35,8 @@ def remove_flow(flow: Flow, operator: Operator, confirm: object, task: Task) -> 
         require_confirm(confirm, removal.preview)
         try:
             removal.run()
-        except (BqflowError, KeyboardInterrupt):
+        except (BqflowError, KeyboardInterrupt) as error:
+            write.in_flight = isinstance(error, OutcomeUnknown)
             write.commands_made = len(removal.result.removed)
             raise
         result = removal.result

@@ -66,3 +66,13 @@ def test_stopping_part_of_the_way_strands_nobody(bunqueue_site):
     with pytest.raises(bq.BrokerError, match="stopped after 1 step"):
         site.broker.remove_flow(site.broker.flow("s0"), confirm=True, progress=stop, cancel=cancel)
     assert site.work_until(lambda: site.state("s3") == "completed", "q") == ["s0", "s1", "s2", "s3"]
+
+
+def test_a_lost_reply_is_recorded_as_unknown(site):
+    site.add(site.node("P", site.node("a"), queue="p"))
+    wire, broker = site.wired()
+    removals = {b"MoveToWait": b"Cancel", b"reprocessJob": b"removeJob"}
+    wire.fault_once("drop", when=removals.get(site.RETRY, b"remove(queue"))
+    with pytest.raises(bq.OutcomeUnknown):
+        broker.remove_flow(broker.flow("P", "p"), confirm=True)
+    assert (broker.record[-1].action, broker.record[-1].outcome) == ("remove_flow", "unknown")
