@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -132,7 +133,11 @@ class Repair:
 def repair_of(target: RepairTarget, operator: Operator, task: Task) -> Repair:
     starts, scope, coverage = _understood(target)
     snapshots, notes = flows_of(starts, operator.backend, task)
-    created = {job.key: job.created_at for job in starts if job.created_at}
+    # A history's list may hold several runs of one id.
+    created: defaultdict[str, set[datetime]] = defaultdict(set)
+    for job in starts:
+        if job.created_at:
+            created[job.key].add(job.created_at)
     flows = [Analysis(each) for each in snapshots if _is_the_same(each, created)]
     if others := len(snapshots) - len(flows):
         message = f"Left out: {count(others, 'flow')} whose id belongs to another job by now."
@@ -170,10 +175,10 @@ def _root_of(flow: FlowSummary) -> Job:
     return missing_job(flow.root, flow.root).model_copy(update={"created_at": flow.created_at})
 
 
-def _is_the_same(snapshot: Snapshot, created: dict[str, datetime]) -> bool:
+def _is_the_same(snapshot: Snapshot, created: Mapping[str, set[datetime]]) -> bool:
     """False if every job that led here is a newer one with the same id."""
     known = [job for key, job in snapshot.jobs.items() if key in created and job.created_at]
-    return not known or any(job.created_at == created[job.key] for job in known)
+    return not known or any(job.created_at in created[job.key] for job in known)
 
 
 def _pace(rate: object, canary: object, timeout: object) -> Pace:

@@ -293,3 +293,18 @@ def test_bad_arguments_are_refused_before_any_write(bunqueue_site):
             repair.run(**{"confirm": True, name: value})
     assert bunqueue_site.state("a0") == "failed"
     assert repr(broker.repair(broker.flows(status="done"))) == "Nothing to repair"
+
+
+def test_a_list_with_earlier_runs_of_the_same_id_repairs_the_latest(bull_site, tmp_path):
+    site, history = bull_site, bq.history(tmp_path / "flows.db")
+    outage(site, 1)
+    history.capture(site.broker)
+    site.broker.remove_flow(site.broker.flow("P0", "p"), confirm=True)
+    outage(site, 1)
+    history.capture(site.broker)
+    runs = history.flows()
+    assert len(runs) == 2
+    for each in (runs, runs[::-1]):
+        assert site.ids(step.key for step in site.broker.repair(each).steps) == ["a0"]
+    (gone,) = [n for n, run in enumerate(runs) if run.vanished]
+    assert not site.broker.repair(runs[gone]).steps
