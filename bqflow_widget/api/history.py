@@ -1,5 +1,6 @@
 """The public face of a history. It loads without the extra, so that it can say what to install."""
 
+import re
 import threading
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 
 SCAN_LIMIT = 50_000
 _LONGEST_RETENTION = timedelta(days=36_500)
+# As a file's name, a database's login would be printed, and left on the disk.
+_LOGIN = re.compile(r"^postgres[\w+]*:|^[\w.-]+:[^/\\]+@|(?:^|\s)password\s*=", re.IGNORECASE)
+_PATH_OR_URL = "A history is the path of a file, or a postgresql:// URL."
 
 
 class History:
@@ -93,6 +97,12 @@ class History:
             if address in (None, each):
                 message = f"{one_line(each)} was last read at {clock(passed_at)}."
                 notes += [Finding(code="last-pass", severity="info", message=message), *missed]
+        if not notes:
+            message = (
+                f"This history has no pass over {one_line(address or 'any broker')}. "
+                "Check the spelling, or run `bqflow monitor`."
+            )
+            notes.append(Finding(code="no-pass", severity="warning", message=message))
         return wanted.apply(kept_list(self._queries.flows(address), notes))
 
     def flow(
@@ -179,11 +189,13 @@ def history(
         location = clean_text(location, "The history's path")
     if isinstance(location, str) and "://" in location:
         if not location.lower().startswith(("postgres://", "postgresql://", "postgresql+psycopg:")):
-            raise InvalidInput("A history is the path of a file, or a postgresql:// URL.")
+            raise InvalidInput(_PATH_OR_URL)
         require("psycopg", extra="postgres", needed_by="A history on PostgreSQL")
         database = Database(location)
     else:
         path = user_data_path("bqflow") / "history.db" if location is None else as_path(location)
+        if _LOGIN.search(str(path)):
+            raise InvalidInput(_PATH_OR_URL)
         database = Database(path.absolute())
     if keep is not None:
         set_retention(database, keep)

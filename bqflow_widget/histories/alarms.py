@@ -14,6 +14,7 @@ import sqlalchemy as sql
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.summary import reworded, worst_first
 from bqflow_widget.flow.wording import count, listed, one_line, printable
 from bqflow_widget.histories.entries import KeptFlow, hashed
@@ -74,6 +75,7 @@ class Alarms:
                     )
                     connection.execute(alarms.delete().where(this))
                 elif ids and not set(ids) <= set(row.flows):
+                    ids += unjudged.intersection(row.flows)
                     connection.execute(alarms.update().where(this).values(flows=ids))
             for reason, flows in groups.items():
                 if reason not in raised:
@@ -130,6 +132,12 @@ class Alarms:
             for flow in self._queries.flows_by_id(ids)
         )
         now = ", ".join(f"{number:,} {fate}" for fate, number in fates.most_common())
+        _, notes = self._queries.passes().get(self._address, (None, []))
+        if not Coverage(tuple(notes)).complete:
+            return (
+                f"The flows that this held up on {self._address}: {now or 'gone'}. "
+                "The last pass did not see every flow, so it may hold up others."
+            )
         return f"This holds up no flow on {self._address}. Those that it did: {now or 'gone'}."
 
 

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import os_reason
+from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST
 from bqflow_widget.histories.monitor import Pass
 from bqflow_widget.histories.queries import Queries
@@ -23,6 +24,7 @@ class Metrics(Collector):
         self._queries, self._address = queries, address
         self._flows: Counter[tuple[str, str]] = Counter()
         self._up, self._passed_at, self._missed = False, 0.0, 0
+        self._complete = False
         registry = CollectorRegistry()
         registry.register(self)
         try:
@@ -41,6 +43,7 @@ class Metrics(Collector):
         counts: Counter[tuple[str, str]] = Counter(dict.fromkeys(zeros, 0))
         counts.update(flows)
         counts["done", ""] = self._queries.count_done(self._address)
+        self._complete = Coverage(result.notes).complete
         self._flows, self._up, self._passed_at = counts, True, time.time()
         self._missed += result.missed
 
@@ -52,6 +55,9 @@ class Metrics(Collector):
             flows.add_metric(labels, number)
         yield flows
         yield GaugeMetricFamily("bqflow_up", "Whether the last pass succeeded.", int(self._up))
+        yield GaugeMetricFamily(
+            "bqflow_complete", "Whether the counts are of every flow.", int(self._complete)
+        )
         yield GaugeMetricFamily(
             "bqflow_last_pass_timestamp_seconds", "When a pass last succeeded.", self._passed_at
         )

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -14,7 +14,9 @@ import bqflow_widget as bq
 from bqflow_widget.api.history import queries_of
 from bqflow_widget.cli import main
 from bqflow_widget.demo.process import free_ports
-from bqflow_widget.histories.monitor import Monitor
+from bqflow_widget.histories.metrics import Metrics
+from bqflow_widget.histories.monitor import Monitor, Pass
+from bqflow_widget.histories.queries import Queries
 from bqflow_widget.protocols.task import Task
 from tests.histories.conftest import OnBullMQ
 from tests.support.bunqueue import driven_bunqueue, eventually, node
@@ -197,3 +199,53 @@ def test_other_commands_answer_from_the_history(app, history):
     assert "from the history" in bqflow("why", app.broker.address, "charge-1")
     assert "from the history" not in bqflow("why", "charge-1")
     assert "order-1" in bqflow("flows")
+
+
+def test_a_history_that_has_not_read_the_broker_does_not_say_that_all_is_well(on_bull, history):
+    assert CliRunner().invoke(main, ["flows", "--history", history.location]).exit_code == 6
+    on_bull.add(on_bull.order(1))
+    history.capture(on_bull.broker)
+    assert history.flows().complete
+    assert history.flows(broker=on_bull.broker).complete
+    assert not history.flows(broker=f"{on_bull.broker.address}/misspelled").complete
+
+
+def test_metrics_say_whether_the_pass_saw_everything(on_bull, history):
+    on_bull.stuck_orders(range(3))
+    (port,) = free_ports(1)
+    with closing(Metrics(queries_of(history), on_bull.broker.address, "127.0.0.1", port)) as served:
+        for limit, complete in [(1, 0), (100, 1)]:
+            served.update(Pass(notes=history.capture(on_bull.broker, limit=limit).notes))
+            assert f"bqflow_complete {complete}.0" in httpx.get(f"http://127.0.0.1:{port}").text
+
+
+def test_an_all_clear_from_an_incomplete_pass_says_so(on_bull, history, receiver):
+    on_bull.stuck_orders([1])
+    once(on_bull, history.location, "--notify", receiver.url)
+    on_bull.wipe("q", "pay")
+    node = on_bull.node
+    on_bull.add(*[node(f"P{n}", node(f"c{n}", queue="a"), queue="a") for n in range(3)])
+    on_bull.stuck_orders([2])
+    once(on_bull, history.location, "--notify", receiver.url, "--limit", "1")
+    (cleared,) = [each for each in receiver.messages if each["type"] == "success"]
+    assert "holds up no flow" not in cleared["message"]
+    assert "did not see every flow" in cleared["message"]
+
+
+def test_a_flow_that_turned_unknown_outlasts_a_newcomer(on_bull, history, receiver, monkeypatch):
+    def unfinished(queries, address, real=Queries.unfinished):
+        return [
+            flow.model_copy(update={"status": "unknown"}) if "order-1" in flow.root else flow
+            for flow in real(queries, address)
+        ]
+
+    on_bull.stuck_orders([1])
+    once(on_bull, history.location, "--notify", receiver.url)
+    monkeypatch.setattr(Queries, "unfinished", unfinished)
+    on_bull.stuck_orders([2])
+    once(on_bull, history.location, "--notify", receiver.url)
+    on_bull.retry("charge-2", "pay")
+    on_bull.finish("pay")
+    on_bull.finish()
+    once(on_bull, history.location, "--notify", receiver.url)
+    assert [each["type"] for each in receiver.messages] == ["failure"]

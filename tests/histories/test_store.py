@@ -147,3 +147,21 @@ def test_a_password_is_never_shown(postgres):
         with pytest.raises(bq.BqflowError) as error:
             bq.history(bad)
         assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "bqflow:s3cret@localhost:5432/flows",
+        "postgresql:/bqflow:s3cret@localhost/flows",
+        Path("postgresql://bqflow:s3cret@localhost/flows"),
+        "host=localhost password=s3cret dbname=flows",
+    ],
+)
+def test_a_login_is_not_taken_for_a_path(spelling, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(bq.InvalidInput, match="postgresql://") as error:
+        bq.history(spelling)
+    assert "s3cret" not in str(error.value)
+    assert not list(tmp_path.iterdir())
+    assert bq.history("ana@example.com/03:00/flows.db").location.endswith("flows.db")
