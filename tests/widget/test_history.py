@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import bqflow_widget as bq
 from bqflow_widget.demo.workspace import shipped_notebooks
-from tests.histories.conftest import app, on_bull, on_bunqueue  # noqa: F401
+from tests.histories.conftest import app, on_bull, on_bull_postgres, on_bunqueue  # noqa: F401
 from tests.support.bunqueue import eventually
 from tests.widget.driving import send, view, widget_state
 from tests.widget.looking import IMPORT, assert_contrast
