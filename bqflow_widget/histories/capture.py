@@ -208,6 +208,8 @@ class Capture:
         if current and self._payloads:
             logs = logs_of(blocking_jobs(current), self._reader, {})
             current = current.model_copy(update={"logs": logs})
+        elif current:
+            current = _without_progress_messages(current)
         if earlier is None:
             return Entry(flow, Analysis(current), current.jobs) if current else None
         if current and any(job.problem == "unreadable" for job in current.jobs.values()):
@@ -222,6 +224,16 @@ class Capture:
 
 def _is_linked(job: Job) -> bool:
     return bool(job.parent or job.children or job.depends_on or job.state == BLOCKED)
+
+
+def _without_progress_messages(flow: Snapshot) -> Snapshot:
+    """A handler may put any of its data there."""
+    bare = {
+        key: job.model_copy(update={"progress_message": None})
+        for key, job in flow.jobs.items()
+        if job.progress_message
+    }
+    return flow.model_copy(update={"jobs": {**flow.jobs, **bare}}) if bare else flow
 
 
 def _without_leftovers(fresh: Iterable[Job], listed: Mapping[str, Job]) -> Iterator[Job]:

@@ -219,3 +219,12 @@ def test_a_history_that_is_out_of_reach_does_not_keep_anyone_from_a_flow(on_bull
     flow = broker.flow("order-1")
     assert flow.why().status == "stuck"
     assert "history" in [finding.code for finding in flow.findings]
+
+
+@pytest.mark.parametrize("payloads", [False, True])
+def test_a_progress_message_is_stored_only_with_payloads(on_bull, history, payloads):
+    on_bull.add(on_bull.order(1))
+    on_bull.driver.call("charge-1", "updateProgress", {"email": "ana@example.com"}, queue="pay")
+    history.capture(on_bull.broker, payloads=payloads)
+    messages = [job.progress_message for job in history.flow("order-1").jobs.values()]
+    assert ("ana@example.com" in str(messages)) is payloads
