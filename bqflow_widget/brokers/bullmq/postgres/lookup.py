@@ -1,7 +1,7 @@
 """From what a user typed to one job's key, or to an error that says where else to look."""
 
 from bqflow_widget.brokers.bullmq.lookup import ambiguous, check_name, likely_removed, quoted, some
-from bqflow_widget.brokers.bullmq.postgres import places, schema
+from bqflow_widget.brokers.bullmq.postgres import places
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.keys import PRESENT, pairs_of
 from bqflow_widget.errors import InvalidInput, JobNotFound
@@ -40,15 +40,9 @@ def _advice(reads: Reads, queue: str | None, queues: list[str], holders: list[st
     if holders:
         return f"Another queue has that id: {some(holders)}."
     if not queues:
-        advice = places.no_queues_note(reads).message
-    elif queue and queue not in queues:
+        return places.no_queues_note(reads).message
+    if queue and queue not in queues:
         advice = f"There is no such queue. The queues are {some(queues, 10)}."
     else:
         advice = likely_removed(None if queue else len(queues))
-    own = reads.database.address.schema
-    (candidates,) = reads.ask([schema.CANDIDATES])
-    if others := [
-        quoted(name) for name, *_, has_tables in candidates if has_tables and name != own
-    ]:
-        advice += f" BullMQ is in {some(others)} too: connect with schema={others[0]}."
-    return advice
+    return advice + places.other_schemas_advice(reads)

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from bqflow_widget.brokers.bullmq.lookup import quoted, some
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
+from bqflow_widget.brokers.bullmq.postgres.schema import CANDIDATES
 from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 
@@ -44,11 +46,20 @@ def find_queues(reads: Reads) -> list[str]:
 
 
 def no_queues_note(reads: Reads) -> Finding:
-    message = (
-        f'The schema "{reads.database.address.schema}" has no BullMQ queues. '
-        "Check the host, the database that ends the URL, and schema=."
+    """A warning if the jobs may be in another schema."""
+    elsewhere = other_schemas_advice(reads)
+    message = f'The schema "{reads.database.address.schema}" has no BullMQ queues.' + (
+        elsewhere or " Check the host, the database that ends the URL, and schema=."
     )
-    return Finding(code="no-queues", severity="info", message=message)
+    return Finding(code="no-queues", severity="warning" if elsewhere else "info", message=message)
+
+
+def other_schemas_advice(reads: Reads) -> str:
+    """A sentence to append, or nothing if BullMQ is in no other schema."""
+    own = reads.database.address.schema
+    (candidates,) = reads.ask([CANDIDATES])
+    others = [quoted(name) for name, *_, has_tables in candidates if has_tables and name != own]
+    return f" BullMQ is in {some(others)} too: connect with schema={others[0]}." if others else ""
 
 
 def sizes_of(

@@ -175,11 +175,15 @@ def test_a_missing_older_or_newer_schema_is_named_and_left_alone(bull):
     with pytest.raises(bq.InvalidInput, match=r'"public".*does not have BullMQ'):
         bull.connect(schema="public").flow("A")
     assert not bull.sql("SELECT FROM pg_namespace WHERE nspname = 'jobs'")
+    assert bull.connect().flows().complete
     with driving_postgres(bull.server, schema="Other") as other:
         try:
             other.add(node("A"))
             with pytest.raises(bq.JobNotFound, match='connect with schema="Other"'):
                 bull.connect().flow("A")
+            none = bull.connect().flows(status="stuck")
+            assert not none.complete
+            assert 'connect with schema="Other"' in none.notes[0].message
             broker = other.connect(writable=True)
             with bq.connect(broker.address.replace("//", "//bqflow@")) as again:
                 assert not again.flow("A").findings
