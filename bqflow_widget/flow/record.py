@@ -97,7 +97,9 @@ class Record(Struct, metaclass=_RecordType):
 
     # Pydantic's older names, which a model also answers to.
     dict, json, copy = model_dump, model_dump_json, model_copy
-    parse_obj, parse_raw = model_validate, model_validate_json
+    parse_obj, parse_raw, validate = model_validate, model_validate_json, model_validate
+    construct, schema = model_construct, model_json_schema
+    model_config, model_extra = MODEL_CONFIG, None
 
 
 @cache

@@ -71,6 +71,8 @@ def test_copies_are_equal():
 
 def test_it_answers_to_pydantics_older_names():
     assert Job.parse_obj(JOB.dict()) == Job.parse_raw(JOB.json()) == JOB.copy() == JOB
+    assert Job.validate(JOB.dict()) == Job.construct(**vars(JOB)) == JOB
+    assert (JOB.schema(), JOB.model_extra) == (Job.model_json_schema(), None)
 
 
 def test_it_is_dumped_and_read_back_as_a_model_is():
