@@ -1,5 +1,6 @@
 """Repairs of many flows, on real brokers."""
 
+import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -233,6 +234,9 @@ def test_a_step_costs_five_requests_at_most_and_a_plan_no_more_than_two_lists(si
         http = site.proxy(site.driver.server.port)
         broker = site.connect(url=http.url, tcp=wire.port)
         counted = lambda: [wire.requests, http.requests]  # noqa: E731
+    elif broker.address.startswith("postgres"):
+        # libpq sends a long request in many pieces, and ends each request with Sync.
+        counted = lambda: [re.findall(b"S\0\0\0\x04", b"".join(wire.requests))]  # noqa: E731
     flows, listing = requests(broker.flows)
     repair, planning = requests(lambda: broker.repair(flows))
     result, running_ = requests(lambda: repair.run(confirm=True, rate=None))
