@@ -130,5 +130,5 @@ def test_what_a_click_opens_is_in_view_and_has_the_focus(jupyter, driver):
         explorer.get_by_role("tab", name="Flows").click()
         page.set_viewport_size({"width": 480, "height": 800})
         fits = "(list) => list.clientWidth < 480 && list.scrollWidth <= list.clientWidth"
-        eventually(lambda: explorer.locator(".bqf-results").evaluate(fits))
+        eventually(lambda: explorer.locator(".bqf-flows > .bqf-results").evaluate(fits))
         assert notebook.errors == []

@@ -51,7 +51,7 @@ def test_in_a_browser_neither_an_unjudged_nor_a_deleted_flow_passes_for_fine(jup
         expect(explorer.get_by_text("2 flows could not be judged")).to_be_visible()
         status.select_option("unknown")
         expect(explorer.get_by_text("could not be judged")).to_have_count(0)
-        explorer.get_by_role("button", name="Pa", exact=True).click()
+        explorer.locator(".bqf-flow").get_by_role("button", name="Pa").click()
         verdict = explorer.get_by_role("region", name="Verdict")
         expect(verdict).to_contain_text("Pa waits on 1 job")
         explorer.get_by_role("switch", name="Live").click()
