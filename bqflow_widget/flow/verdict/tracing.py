@@ -108,7 +108,10 @@ class Trace:
         job: Job | None = marked
         while job and job.policies == ("failParentOnFailure",):
             job = self.waiter[job.key]
-        return bool(job and job.policies and self.waiter[job.key])
+        if job is None or self.waiter[job.key] is None:
+            return False
+        # A broker that marks jobs to fail also releases the parent of one that it removes.
+        return bool(job.policies) or job.options.get("removeOnFail") is True
 
     def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
         inherited = self.deadline.get(job.key)

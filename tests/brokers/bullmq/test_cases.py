@@ -300,14 +300,15 @@ def test_parent_that_reads_waiting_will_fail(bull):
     assert "because A failed: boom" in doomed.message
 
 
-def test_doomed_job_whose_failure_will_be_tolerated(bull):
+@pytest.mark.parametrize("option", ["ignoreDependencyOnFailure", "removeOnFail"])
+def test_doomed_job_whose_failure_will_be_tolerated(bull, option):
     doomed = node("P", node("A", queue="work", failParentOnFailure=True), failParentOnFailure=True)
-    bull.add(node("root", node("G", doomed, ignoreDependencyOnFailure=True)))
+    bull.add(node("root", node("G", doomed, **{option: True})))
     bull.drain("work", {"A": "boom"})
     bull.idle_worker()
     assert outline(verdict_of(bull)) == ("running", [("backlog", ["P"])])
     bull.drain()
-    assert verdict_of(bull).status == "done"
+    assert bull.connect().flow("root").why().status == "done"
 
 
 @pytest.mark.parametrize("backlog", [0, 2500])
