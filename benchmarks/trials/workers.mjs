@@ -75,7 +75,10 @@ async function watchLag() {
 async function isQuiet(queue) {
   for (const [id, job] of parked) {
     if (job.queue !== queue || job.hung) continue;
-    if (["unknown", "failed"].includes(await broker.state(queue, id))) parked.delete(id);
+    // A worker of another process may have taken a polling job, and ended it or died with it.
+    const state = await broker.state(queue, id);
+    const isTaken = state === "active" && !workers.get(queue)?.held.has(id);
+    if (isTaken || ["unknown", "failed", "completed"].includes(state)) parked.delete(id);
   }
   const { ready, active, delayed, paused } = await broker.counts(queue);
   const { served, concurrency, skipStalledCheck } = workers.get(queue) ?? {};
