@@ -32,7 +32,7 @@ _SLOTS = 1000
 @dataclass(frozen=True)
 class Plan:
     broker: str
-    seeds: range
+    seeds: Sequence[int]
     patience: float = 1
     restarts: bool = False
     troubles: Sequence[Queue] = TROUBLES
