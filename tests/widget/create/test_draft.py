@@ -14,7 +14,10 @@ from tests.creation.inputs import job
 @pytest.fixture
 def draft(offline):
     with closing(Session(offline)) as session:
-        yield Draft(session, offline)
+        draft = Draft(session, offline)
+        # These tests edit without the session's lock, so the template's review must be over.
+        assert draft.checker.wait(20)
+        yield draft
 
 
 def test_each_method_keeps_its_text_and_a_reset_can_be_undone(draft):
