@@ -1,13 +1,22 @@
 """Connecting to BullMQ on PostgreSQL. It loads without the extra, to say what to install."""
 
+import socket
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
+from ssl import SSLContext
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.tls import TlsOptions
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
+
+_NOT_WITH_A_CONTEXT = {
+    ("sslmode", "disable"),
+    ("channel_binding", "require"),
+    ("gssencmode", "require"),
+    ("target_session_attrs", "prefer-standby"),
+}
 
 
 def connect_postgres(
@@ -31,7 +40,11 @@ def connect_postgres(
     if version not in (None, 6):
         raise InvalidInput("Only BullMQ 6 runs on PostgreSQL. Leave version= out.")
     address = parse_url(url, schema)
-    database = Database(replace(address, settings=_with_tls(address.settings, tls)), timeout)
+    if tls.ssl is None:
+        address = replace(address, settings=_with_files(address.settings, tls))
+    else:
+        address = replace(address, context=_own_context(address.settings, tls))
+    database = Database(address, timeout)
     backend = PostgresBackend(database, patience)
     return Broker(
         backend,
@@ -42,12 +55,20 @@ def connect_postgres(
     )
 
 
-def _with_tls(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, str]:
-    if tls.ssl is not None:
-        raise InvalidInput(
-            "ssl= does not apply to PostgreSQL, whose library takes files and no SSLContext. "
-            "Pass ca=, cert= and key=, or put sslmode=verify-full in the URL."
-        )
+def _own_context(settings: Mapping[str, str], tls: TlsOptions) -> SSLContext:
+    context = tls.context()
+    if not hasattr(socket, "AF_UNIX"):
+        raise InvalidInput("On this system, PostgreSQL takes ca=, cert= and key=, but not ssl=.")
+    for name, value in settings.items():
+        if (name, value) in _NOT_WITH_A_CONTEXT or (name.startswith("ssl") and name != "sslmode"):
+            raise InvalidInput(
+                f"ssl= cannot honour the URL's {name}. Take that out, or pass ca=, cert= and key= "
+                "in place of the context."
+            )
+    return context
+
+
+def _with_files(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, str]:
     mode = settings.get("sslmode")
     if mode == "disable":
         tls.refuse_without_tls("the URL cannot have sslmode=disable")
@@ -68,4 +89,6 @@ def _with_tls(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, str]
             merged[name] = str(found)
     if tls.ca and mode in ("allow", "prefer", "require"):
         merged["sslmode"] = "verify-full"
+    elif mode in ("allow", "prefer"):  # A client certificate never falls back on clear text.
+        merged["sslmode"] = "require"
     return merged

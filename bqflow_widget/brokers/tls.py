@@ -48,7 +48,11 @@ def tls_failure(error: BaseException | None, peer: str) -> BqflowError | None:
         fault = _SERVER_FAULTS.get(error.verify_code, _NOT_TRUSTED)
         said = one_line(error.verify_message).rstrip(".")
         return BrokerUnavailable(f"The certificate of {peer} {fault.format(said=said)}.")
-    alert = str(getattr(error, "reason", "")).rpartition("_ALERT_")[2]
+    return alert_failure(str(getattr(error, "reason", "")).rpartition("_ALERT_")[2], peer)
+
+
+def alert_failure(alert: str, peer: str) -> BqflowError | None:
+    """`alert` is as OpenSSL names it, such as UNKNOWN_CA."""
     sentence = peer if "://" in peer else peer[0].upper() + peer[1:]
     if alert in _CLIENT_FAULTS:
         return AuthError(f"{sentence} {_CLIENT_FAULTS[alert]}")

@@ -4,7 +4,6 @@ psycopg's cursors are not used: they cannot be cancelled, and wait for ever on a
 """
 
 import json
-import math
 import selectors
 import time
 from collections.abc import Sequence
@@ -15,15 +14,14 @@ from psycopg import pq
 from psycopg.adapt import Transformer
 
 from bqflow_widget.brokers.bullmq.postgres.address import Address
-from bqflow_widget.brokers.bullmq.postgres.failures import Refusal, not_connected
+from bqflow_widget.brokers.bullmq.postgres.failures import Refusal
+from bqflow_widget.brokers.bullmq.postgres.login import log_in
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
 
 Rows = list[tuple[Any, ...]]
 
-# BullMQ takes any connection that is named like a queue for a worker, and no queue has this name.
-_NAME = "bqflow:client"
 _GRACE_SECONDS = 0.5
 """The server's own time-out comes first, and leaves nothing running."""
 _ROWS = pq.ExecStatus.TUPLES_OK
@@ -43,18 +41,15 @@ class Connection:
     def __init__(self, address: Address, timeout: float, task: Task) -> None:
         self._timeout = timeout
         self._name = address.server
-        self._driver = task.call(lambda: _connect(address, timeout), psycopg.Connection.close)
+        self._driver = task.call(lambda: log_in(address, timeout), psycopg.Connection.close)
         self._wire = self._driver.pgconn
         self._wire.enter_pipeline_mode()
+        self.is_encrypted = self._wire.ssl_in_use or address.context is not None
 
     @property
     def announced_pid(self) -> int:
         """The server process that the login named. A pooler makes one up."""
         return self._wire.backend_pid
-
-    @property
-    def is_encrypted(self) -> bool:
-        return self._wire.ssl_in_use
 
     def is_usable(self) -> bool:
         """An idle connection that has something to read was closed by the server."""
@@ -113,15 +108,6 @@ class Connection:
         loader = Transformer(self._driver)
         loader.set_pgresult(result)
         return loader.load_rows(0, result.ntuples, tuple)
-
-
-def _connect(address: Address, timeout: float) -> psycopg.Connection[Any]:
-    settings: dict[str, Any] = {"connect_timeout": math.ceil(timeout), "application_name": _NAME}
-    settings |= {**address.settings, "client_encoding": "UTF8"}
-    try:
-        return psycopg.connect(autocommit=True, **settings)
-    except (psycopg.Error, UnicodeError) as error:
-        raise not_connected(error, address, timeout) from None
 
 
 def _encoded(value: object) -> bytes | None:

@@ -1,9 +1,12 @@
 """What libpq and the server say, as our errors."""
 
+import re
+
 from psycopg import pq
 from psycopg.errors import ConnectionTimeout
 
 from bqflow_widget.brokers.bullmq.postgres.address import Address
+from bqflow_widget.brokers.tls import GIVE_CERTIFICATE, alert_failure
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
@@ -23,21 +26,37 @@ _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
     (
         ("certificate verify failed", "root certificate file"),
         BrokerUnavailable,
-        'For a private authority, pass ca="path/to/ca.pem".',
+        "Pass the file of the authority that signed its certificate as ca=, or set BQFLOW_CA.",
     ),
     (("does not match host name",), BrokerUnavailable, "Use the name that its certificate has."),
+    (("valid client certificate",), AuthError, GIVE_CERTIFICATE),
     (
-        ("valid client certificate", "certificate authentication failed", "alert"),
+        ("certificate authentication failed",),
         AuthError,
-        "Pass cert= and key=, of a certificate that the server accepts for this role.",
+        "The client certificate's common name must be the role's, or be mapped to it.",
     ),
-    (("private key",), InvalidInput, "Check key= and key_password=, and run chmod 600 on the key."),
-    (("does not support SSL",), BrokerUnavailable, "Leave out ca=, cert= and sslmode."),
+    (("private key",), InvalidInput, "Check key=, and run chmod 600 on that file."),
+    (
+        ("does not support SSL",),
+        BrokerUnavailable,
+        "Enable TLS on it, or leave out sslmode and the certificates.",
+    ),
+    (
+        ("channel binding",),
+        AuthError,
+        "That needs a SCRAM password, and TLS by certificate files and not by an SSLContext.",
+    ),
     (("no password supplied",), AuthError, "Put it in the URL, in PGPASSWORD or in ~/.pgpass."),
     (
         ("authentication failed", 'role "', "no such user"),
         AuthError,
         'Check the role and its password; in a URL, write "%" as %25.',
+    ),
+    (
+        ("no encryption", "SSL off", "SSL required"),
+        AuthError,
+        "If it wants TLS, put sslmode=verify-full in the URL. Otherwise ask for this role to be "
+        "let in from here.",
     ),
     (("pg_hba.conf", "permission denied"), AuthError, "Ask for this role to be let in from here."),
     (('database "', "no such database"), InvalidInput, "Check the name at the end of the URL."),
@@ -71,7 +90,7 @@ class Refusal(Exception):
 
 def not_connected(error: Exception, address: Address, timeout: float) -> BqflowError:
     name = address.server
-    if isinstance(error, ConnectionTimeout):
+    if isinstance(error, ConnectionTimeout | TimeoutError):
         return BrokerUnavailable(
             f"{name} did not answer within {timeout:g} s. "
             "Check the host and port, or raise timeout=."
@@ -80,6 +99,9 @@ def not_connected(error: Exception, address: Address, timeout: float) -> BqflowE
     for secret in filter(None, map(address.settings.get, ("password", "sslpassword"))):
         whole = whole.replace(secret, "***")
     first = whole.partition("\n")[0]
+    alert = re.search(r"SSL error: (?:.* alert )?([a-z ]+)", str(error))
+    if alert and (failure := alert_failure(alert[1].upper().replace(" ", "_"), name)):
+        return failure
     said = one_line(first.rpartition(" failed: ")[2].removeprefix("FATAL:")).strip(" .")
     for signs, kind, advice in _LOGIN_ADVICE:
         if any(sign in str(error).partition("\n")[0] for sign in signs):

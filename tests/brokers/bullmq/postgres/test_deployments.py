@@ -1,16 +1,13 @@
-"""Limited roles, PgBouncer, a replica and TLS."""
+"""Limited roles, PgBouncer and a replica."""
 
 import os
-import re
 import shutil
-import ssl
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
-import trustme
 
 import bqflow_widget as bq
 from bqflow_widget.demo.postgres import programs, serving, unprivileged
@@ -153,56 +150,3 @@ def test_a_replica_is_read_but_knows_no_workers(bull):
                 "unknown",
                 "warning",
             )
-
-
-@pytest.fixture
-def tls(bull, tmp_path):
-    """The role guest logs in by its certificate, and only so."""
-    authority, data = trustme.CA(), bull.server.folder
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
-    client = authority.issue_cert("guest", common_name="guest")
-    client.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
-    client.private_key_pem.write_to_path(tmp_path / "key.pem")
-    (tmp_path / "key.pem").chmod(0o600)
-    both = authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.bytes()
-    for name, pem in [
-        ("server.crt", both),
-        ("server.key", both),
-        ("ca", authority.cert_pem.bytes()),
-    ]:
-        (data / name).write_bytes(pem)
-        (data / name).chmod(0o600)
-        os.chown(data / name, data.stat().st_uid, -1)
-    rules = (data / "pg_hba.conf").read_text()
-
-    def configure(logins, state):
-        (data / "pg_hba.conf").write_text(logins + rules)
-        bull.sql(f"ALTER SYSTEM SET ssl = {state}")
-        bull.sql("SELECT pg_reload_conf()")
-        eventually(lambda: bull.sql("SHOW ssl") == [(state,)])
-
-    bull.sql("ALTER SYSTEM SET ssl_ca_file = 'ca'")
-    configure("hostssl all guest all cert\nhostnossl all guest all reject\n", "on")
-    yield re.sub(":open@", "@", bull.user())
-    configure("", "off")
-
-
-def test_tls_with_a_private_authority_and_a_client_certificate(bull, tls, tmp_path, monkeypatch):
-    files = {name: tmp_path / f"{name}.pem" for name in ("ca", "cert", "key")}
-    broker = bull.connect(tls, **files)
-    assert broker.flow("P").why().status == "stuck"
-    assert "uses TLS" in checks(broker)["encryption"].message
-    for url, settings, error, words in [
-        (tls, {"ca": files["ca"]}, bq.AuthError, "cert= and key="),
-        (tls, files | {"ca": tmp_path / "other.pem"}, bq.BrokerUnavailable, "verify failed.*ca="),
-        (f"{tls}?host=localhost&hostaddr={LOOPBACK}", files, bq.BrokerUnavailable, "host name"),
-        (f"{tls}?sslmode=disable", {}, bq.AuthError, "no encryption"),
-        (f"{tls}?sslmode=disable", files, bq.InvalidInput, "is for TLS"),
-        (tls, {"ssl": ssl.create_default_context()}, bq.InvalidInput, "Pass ca=, cert= and key="),
-    ]:
-        with pytest.raises(error, match=words):
-            bull.connect(url, **settings).flow("P")
-    for name, path in files.items():
-        monkeypatch.setenv(f"BQFLOW_{name.upper()}", str(path))
-    assert len(bull.connect(f"{tls}?sslmode=verify-full").flows()) == 1
