@@ -10,7 +10,7 @@ from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.creation.checks import is_number
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.table import flows_frame
-from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.coverage import Coverage, Covered
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
@@ -73,27 +73,12 @@ class FlowFilter:
         )
 
 
-class FlowList(Sequence[FlowSummary]):
+class FlowList(Covered, Sequence[FlowSummary]):
     """A flat sequence of flows, worst first, that is shown in groups."""
 
     def __init__(self, flows: Iterable[FlowSummary], notes: Sequence[Finding] | Coverage) -> None:
         self._flows = tuple(flows)
         self._coverage = notes if isinstance(notes, Coverage) else Coverage(tuple(notes))
-
-    @property
-    def coverage(self) -> Coverage:
-        """What was not seen or could not be judged."""
-        return self._coverage
-
-    @property
-    def notes(self) -> tuple[Finding, ...]:
-        """What the list may lack, in words."""
-        return self._coverage.notes
-
-    @property
-    def complete(self) -> bool:
-        """False if a flow that belongs in this list may be missing from it."""
-        return self._coverage.complete
 
     @property
     def groups(self) -> tuple[FlowGroup, ...]:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, overload
 from bqflow_widget.api.flow_list import FlowList
 from bqflow_widget.export.table import matches_frame
 from bqflow_widget.export.text_table import text_table
-from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.coverage import Coverage, Covered
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import Match
-from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
 from bqflow_widget.protocols.reading import Backend
@@ -26,7 +25,7 @@ COLUMNS = ("Key", "Name", "State", "Created", "Match")
 _ROWS_SHOWN = 20
 
 
-class JobList(Sequence[Job]):
+class JobList(Covered, Sequence[Job]):
     """Jobs as they were when they were found, newest first. Get one from `broker.find`."""
 
     def __init__(
@@ -47,21 +46,6 @@ class JobList(Sequence[Job]):
     def scanned(self) -> int:
         """How many jobs were searched."""
         return self._scanned
-
-    @property
-    def coverage(self) -> Coverage:
-        """What was not searched."""
-        return self._coverage
-
-    @property
-    def notes(self) -> tuple[Finding, ...]:
-        """What the list may lack, in words."""
-        return self._coverage.notes
-
-    @property
-    def complete(self) -> bool:
-        """False if a job that belongs in this list may be missing from it."""
-        return self._coverage.complete
 
     def flows(
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None

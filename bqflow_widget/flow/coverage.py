@@ -55,3 +55,24 @@ class Coverage:
     def __repr__(self) -> str:
         heading = "Complete." if self.complete else "Incomplete."
         return " ".join([heading, *[note.message for note in self.notes]])
+
+
+class Covered:
+    """A base for the lists that a search gives."""
+
+    _coverage: Coverage
+
+    @property
+    def coverage(self) -> Coverage:
+        """What was not seen or could not be judged."""
+        return self._coverage
+
+    @property
+    def notes(self) -> tuple[Finding, ...]:
+        """What the list may lack, in words."""
+        return self._coverage.notes
+
+    @property
+    def complete(self) -> bool:
+        """False if something that belongs in this list may be missing from it."""
+        return self._coverage.complete
