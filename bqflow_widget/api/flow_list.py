@@ -24,13 +24,29 @@ _GROUPS_SHOWN = 30
 _COLUMNS = ("Flow", "Root", "Queue", "Age", "Jobs", "Time left")
 
 
-class FlowGroup(NamedTuple):
-    """Flows with the same status, held up for the same reason."""
-
+class _GroupFields(NamedTuple):
     status: Status
     cause: Cause | None
     detail: str
     flows: tuple[FlowSummary, ...]
+
+
+class FlowGroup(_GroupFields):
+    """Flows with the same status, held up for the same reason."""
+
+    # Not a field, since programs unpack a group into four.
+    _coverage = Coverage()
+
+    @classmethod
+    def _of(cls, flows: Sequence[FlowSummary], coverage: Coverage) -> "FlowGroup":
+        group = cls(flows[0].status, flows[0].cause, flows[0].detail, tuple(flows))
+        group._coverage = coverage
+        return group
+
+    @property
+    def coverage(self) -> Coverage:
+        """That of its list: a flow which the list lacks may belong in this group."""
+        return self._coverage
 
     @property
     def title(self) -> str:
@@ -85,10 +101,7 @@ class FlowList(Covered, Sequence[FlowSummary]):
         groups: defaultdict[object, list[FlowSummary]] = defaultdict(list)
         for flow in self._flows:
             groups[flow.status, flow.cause, flow.detail, flow.error_group].append(flow)
-        return tuple(
-            FlowGroup(flows[0].status, flows[0].cause, flows[0].detail, tuple(flows))
-            for flows in groups.values()
-        )
+        return tuple(FlowGroup._of(flows, self._coverage) for flows in groups.values())
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each flow, in this order."""

@@ -161,7 +161,7 @@ def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:
         case FlowGroup():
             error = target.flows[0].error_group if target.flows else None
             scope = Scope(error=error, cause=target.cause)
-            return [_root_of(f) for f in target.flows if f.status != "done"], scope, Coverage()
+            return [_root_of(f) for f in target.flows if f.status != "done"], scope, target.coverage
         case JobList():
             scope = Scope(jobs={job.key: job for job in target}, orphans=True)
             return list(target), scope, target.coverage

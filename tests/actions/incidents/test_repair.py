@@ -47,6 +47,15 @@ def outcomes(result):
     return Counter(step.outcome for step in result.steps)
 
 
+def test_the_repair_of_a_group_says_what_its_list_may_lack(site):
+    outage(site, 3)
+    cut = site.broker.flows(limit=2)
+    repair = site.broker.repair(cut.groups[0])
+    assert not repair.coverage.complete
+    assert cut.notes[0].message in repair.preview.warnings
+    assert site.broker.repair(site.broker.flows().groups[0]).coverage.complete
+
+
 def test_one_repair_retries_the_400_of_one_error_and_leaves_the_20(site):
     node, errors = site.node, {}
     for n in range(300):
