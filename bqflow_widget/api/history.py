@@ -20,7 +20,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import reworded, worst_first
 from bqflow_widget.flow.verdict.values import Status
-from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.flow.wording import clock, one_line, span
 from bqflow_widget.histories.entries import KeptFlow
 from bqflow_widget.histories.informed import with_earlier_runs
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bqflow_widget.histories.queries import Queries
 
 SCAN_LIMIT = 50_000
+_PASS_HOLDS_FOR = timedelta(minutes=15)
 _LONGEST_RETENTION = timedelta(days=36_500)
 # As a file's name, a database's login would be printed, and left on the disk.
 _LOGIN = re.compile(r"^postgres[\w+]*:|^[\w.-]+:[^/\\]+@|(?:^|\s)password\s*=", re.IGNORECASE)
@@ -95,8 +96,7 @@ class History:
         notes = []
         for each, (passed_at, missed) in self._queries.passes().items():
             if address in (None, each):
-                message = f"{one_line(each)} was last read at {clock(passed_at)}."
-                notes += [Finding(code="last-pass", severity="info", message=message), *missed]
+                notes += [_last_pass(each, passed_at), *missed]
         if not notes:
             message = (
                 f"This history has no pass over {one_line(address or 'any broker')}. "
@@ -213,6 +213,14 @@ def kept_list(flows: Sequence[KeptFlow], notes: Sequence[Finding] = ()) -> FlowL
         return flow.model_copy(update={"detail": detail}) if flow.vanished else flow
 
     return FlowList(worst_first([labelled(flow) for flow in reworded(flows)]), notes)
+
+
+def _last_pass(address: str, at: datetime) -> Finding:
+    message, age = f"{one_line(address)} was last read at {clock(at)}", datetime.now(UTC) - at
+    if age <= _PASS_HOLDS_FOR:
+        return Finding(code="last-pass", severity="info", message=f"{message}.")
+    message += f", {span(age)} ago, so what has happened since is missing."
+    return Finding(code="old-pass", severity="warning", message=message)
 
 
 def _opened_at(snapshot: Snapshot, key: str | None) -> Flow:

@@ -7,7 +7,9 @@ from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, listed, one_line
 
-_GAP_CODES = frozenset({"cap", "unreadable", "malformed", "no-pass", "no-queues", "stale-replica"})
+_GAP_CODES = frozenset(
+    {"cap", "unreadable", "malformed", "no-pass", "old-pass", "no-queues", "stale-replica"}
+)
 
 
 @dataclass(frozen=True)

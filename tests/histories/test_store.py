@@ -4,15 +4,18 @@ import gzip
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sql
+from click.testing import CliRunner
 
 import bqflow_widget as bq
 from bqflow_widget.api.history import queries_of
+from bqflow_widget.cli import main
 from bqflow_widget.histories import schema
+from bqflow_widget.histories.writing import end_pass
 from tests.support.bunqueue import eventually
 
 KEPT = Path(__file__).with_name("kept")
@@ -45,6 +48,14 @@ def test_a_kept_history_of_each_version_opens_whole(version, history, tmp_path):
     assert old.flow("charge-1").why().blockers[0].error.example == "card declined for order 1"
     assert [flow.why().status for flow in old.versions("order-1")] == ["stuck", "unknown"]
     assert {stage.name for stage in old.compare("order-3")} == {"order", "charge"}
+
+
+@pytest.mark.parametrize(("minutes", "note", "code"), [(14, "last-pass", 0), (16, "old-pass", 6)])
+def test_an_old_pass_does_not_show_that_nothing_is_stuck(history, minutes, note, code):
+    passed_at = datetime.now(UTC) - timedelta(minutes=minutes)
+    end_pass(queries_of(history).database, "redis://127.0.0.1:1", passed_at, [], [])
+    assert [each.code for each in history.flows().notes] == [note]
+    assert CliRunner().invoke(main, ["flows", "--history", history.location]).exit_code == code
 
 
 def test_an_upgrade_is_whole_or_not_at_all(on_bull, location, monkeypatch):
