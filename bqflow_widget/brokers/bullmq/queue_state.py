@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.queue_clues import pace
 from bqflow_widget.flow.snapshot import Activity, RateLimit, Run, Usual
+from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES
 
 EVENTS = 100
 RUNS = 200
@@ -56,6 +57,11 @@ def activity_from(
         runs=dict(runs),
         usual=dict(usual),
     )
+
+
+def needs_usual_durations(runs: Mapping[str, Run], patience: timedelta, now: datetime) -> bool:
+    """Whether a job has run long enough to be hung, which only the usual durations can tell."""
+    return any(now - run.started_at > patience * HUNG_AFTER_PATIENCES for run in runs.values())
 
 
 def progress_reports(events: Sequence[PastEvent]) -> dict[str, datetime]:

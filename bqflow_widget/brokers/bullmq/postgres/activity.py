@@ -14,13 +14,14 @@ from bqflow_widget.brokers.bullmq.queue_state import (
     Latest,
     PastEvent,
     activity_from,
+    needs_usual_durations,
     progress_reports,
     stored_time,
 )
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Activity, Gap, Run
-from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, usual_durations
+from bqflow_widget.flow.verdict.movement import usual_durations
 
 _EVENTS = f"""
     SELECT created_at_ms, event, data ->> 'jobId' FROM event WHERE queue = own
@@ -62,7 +63,7 @@ def read_activity(
             if (at := stored_time(stored))
         ]
         runs = _runs(queue, active[queue], seen, now)
-        slow = any(now - run.started_at > patience * HUNG_AFTER_PATIENCES for run in runs.values())
+        slow = needs_usual_durations(runs, patience, now)
         usual = usual_durations(
             (name, timedelta(milliseconds=end - start))
             for name, start, end in (completed[queue] if slow else ())

@@ -11,6 +11,7 @@ from bqflow_widget.brokers.bullmq.queue_state import (
     Latest,
     PastEvent,
     activity_from,
+    needs_usual_durations,
     progress_reports,
     stored_time,
 )
@@ -19,7 +20,7 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Activity, Gap, Run, Usual
-from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, usual_durations
+from bqflow_widget.flow.verdict.movement import usual_durations
 from bqflow_widget.flow.wording import one_line
 
 
@@ -39,8 +40,7 @@ def read_activity(
         own = [job.id for job in by_queue[queue] if job.state == "active"][:RUNS]
         active[queue] = list(dict.fromkeys([*ids, *own]))
     runs = _runs(caller, active, events)
-    long_ago = now - patience * HUNG_AFTER_PATIENCES
-    slow = [q for q, own in runs.items() if any(run.started_at < long_ago for run in own.values())]
+    slow = [queue for queue, own in runs.items() if needs_usual_durations(own, patience, now)]
     usual = _usual(caller, {queue: latest[queue][2][::2] for queue in slow})
     for queue, (_, _, completed, failed) in latest.items():
         completed_at = list(filter(None, map(stored_time, completed[1::2])))
