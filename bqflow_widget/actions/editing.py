@@ -188,8 +188,8 @@ class Log(Action):
         self.level: str = checked(checks.one_of(*_LOG_LEVELS), level, "level")
 
     @staticmethod
-    def warn_if_full(plan: ActionPlan, lines: int, most: int) -> None:
-        if lines >= most:
+    def warn_if_full(plan: ActionPlan, around: Surroundings, most: int) -> None:
+        if around.log_length(plan.job) >= most:
             plan.warnings.append(f"Its log keeps {count(most, 'line')}, so the oldest is dropped.")
 
 
@@ -206,9 +206,7 @@ class ClearLogs(Action):
         self.keep: int = checked(checks.integer(0, 1_000_000), keep, "keep")
 
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
-        """The broker's writer calls `describe`, since it can count the lines."""
-
-    def describe(self, plan: ActionPlan, lines: int) -> None:
+        lines = around.log_length(plan.job)
         target, kept = named(plan.job), min(lines, self.keep)
         if kept == lines:
             plan.effects.append(f"Deletes nothing: the log of {target} has {count(lines, 'line')}.")

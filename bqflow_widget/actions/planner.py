@@ -20,7 +20,8 @@ class Planner:
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
         reader, rules = backend.reader(task, payloads=False), backend.source.rules
         scan = partial(writer.blocked_jobs, task=task)
-        self.around = Surroundings(reader, rules, writer.write_rules, scan)
+        log_length = partial(writer.log_length, task=task)
+        self.around = Surroundings(reader, rules, writer.write_rules, scan, log_length)
         self._task = task
         self._writer = writer
 

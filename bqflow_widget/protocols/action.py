@@ -149,11 +149,17 @@ class Surroundings:
     """The jobs around those being planned, each read once. An unreadable one refuses the plan."""
 
     def __init__(
-        self, reader: Reader, rules: Rules, write_rules: WriteRules, scan: Callable[[str], Search]
+        self,
+        reader: Reader,
+        rules: Rules,
+        write_rules: WriteRules,
+        scan: Callable[[str], Search],
+        log_length: Callable[[Job], int],
     ) -> None:
         self.reader = reader
         self.rules = rules
         self.write_rules = write_rules
+        self.log_length = log_length
         self._scan = scan
         self._jobs: dict[str, Job] = {}
         self._by_link: dict[tuple[str, str], Job] = {}

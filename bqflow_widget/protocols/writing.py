@@ -43,6 +43,9 @@ class Writer(Protocol):
         """Every blocked job that may wait for more than its children. `key` is any job's."""
         return Search()
 
+    def log_length(self, job: Job, task: Task) -> int:
+        """How many lines its log has, which may be more than `Reader.logs` gives."""
+
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         """Adds what only this broker knows. Raises `ActionRefused` if the plan is unsafe."""
 

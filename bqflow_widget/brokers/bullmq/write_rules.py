@@ -11,7 +11,14 @@ from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
 from bqflow_widget.flow.links import is_tolerated_failure
 from bqflow_widget.flow.wording import count, named, one_line
-from bqflow_widget.protocols.action import Action, ActionPlan, Gate, NeverOffered, WriteRules
+from bqflow_widget.protocols.action import (
+    Action,
+    ActionPlan,
+    Gate,
+    NeverOffered,
+    Surroundings,
+    WriteRules,
+)
 
 _PRIORITY_ORDER = "Jobs with priority 0 run first, then 1, then 2, and so on."
 KNOWN_OPTIONS = frozenset(
@@ -60,8 +67,6 @@ class Dependencies(Protocol):
     def is_unsuccessful(self, child: Job, parent: Job) -> bool: ...
 
     def is_next_scheduled_run(self, job: Job) -> bool: ...
-
-    def log_length(self, job: Job) -> int: ...
 
 
 def used_up_starts(job: Job) -> bool:
@@ -113,7 +118,7 @@ def check(action: Action) -> None:
         )
 
 
-def refine(plan: ActionPlan, dependencies: Dependencies) -> None:
+def refine(plan: ActionPlan, around: Surroundings, dependencies: Dependencies) -> None:
     job, parent, effects, warnings = plan.job, plan.parent, plan.effects, plan.warnings
     match plan.action:
         case Retry():
@@ -140,10 +145,10 @@ def refine(plan: ActionPlan, dependencies: Dependencies) -> None:
             effects.append(_PRIORITY_ORDER)
         case editing.Log(level=level) if level != "info":
             warnings.append(f"BullMQ's log has no levels, so the line begins with [{level}].")
-    _apply_options(plan, dependencies)
+    _apply_options(plan, around, dependencies)
 
 
-def _apply_options(plan: ActionPlan, storage: Dependencies) -> None:
+def _apply_options(plan: ActionPlan, around: Surroundings, storage: Dependencies) -> None:
     job = plan.job
     note_common_options(plan, KNOWN_OPTIONS)
     match plan.action:
@@ -156,10 +161,8 @@ def _apply_options(plan: ActionPlan, storage: Dependencies) -> None:
             )
         case editing.ChangeDelay() if storage.is_next_scheduled_run(job):
             plan.warnings.append("Its scheduler adds no later run until this one starts.")
-        case editing.ClearLogs():
-            plan.action.describe(plan, storage.log_length(job))
         case editing.Log() if isinstance(most := job.options.get("keepLogs"), int) and most:
-            editing.Log.warn_if_full(plan, storage.log_length(job), most)
+            editing.Log.warn_if_full(plan, around, most)
 
 
 def log_line(log: editing.Log) -> str:

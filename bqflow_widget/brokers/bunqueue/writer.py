@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 
-from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, ClearLogs, Log, UpdateData
+from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, Log, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Promote, Retry
 from bqflow_widget.brokers.bunqueue import dialect
@@ -65,15 +65,16 @@ class BunqueueWriter(Writer):
     def blocked_jobs(self, key: str, task: Task) -> Search:
         return find_blocked_jobs(self._backend.requests(task), key)
 
+    def log_length(self, job: Job, task: Task) -> int:
+        return len(self._backend.reader(task).logs(job.key))
+
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         job, parent = plan.job, plan.parent
         match plan.action:
             case Retry():
                 plan.effects.append(f"Its attempts start again from 0 of {job.max_attempts}.")
-            case ClearLogs():
-                plan.action.describe(plan, len(around.reader.logs(job.key)))
             case Log():
-                Log.warn_if_full(plan, len(around.reader.logs(job.key)), _MOST_LOG_LINES)
+                Log.warn_if_full(plan, around, _MOST_LOG_LINES)
             case UpdateData(data=data) if not isinstance(data, dict):
                 if job.parent or job.children or job.depends_on:
                     wanted = "an object, since the job's links are stored in it"

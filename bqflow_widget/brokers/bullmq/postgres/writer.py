@@ -42,6 +42,7 @@ _IS_NEXT_RUN = """
     SELECT EXISTS (SELECT FROM scheduler
         WHERE queue = $1 AND 'repeat:' || scheduler_id || ':' || next_run_ms = $2)
 """
+_LOG_LENGTH = "SELECT count(*) FROM job_log WHERE queue = $1 AND job_id = $2"
 _TWIN = """
     SELECT job_id FROM dedup WHERE queue = $1 AND dedup_id = $3 AND job_id <> $2
         AND coalesce(expire_at_ms > extract(epoch FROM now()) * 1000, true)
@@ -62,7 +63,7 @@ class PostgresWriter(Writer):
         self._backend = backend
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
-        refine(plan, self)
+        refine(plan, around, self)
         if len(plan.removes) > MOST_REMOVED:
             raise ActionRefused(
                 f"Removing {count(len(plan.removes), 'job')} at once would hold their locks for "
@@ -89,8 +90,8 @@ class PostgresWriter(Writer):
     def is_next_scheduled_run(self, job: Job) -> bool:
         return job.id.startswith("repeat:") and bool(self._one(_IS_NEXT_RUN, job))
 
-    def log_length(self, job: Job) -> int:
-        return int(self._one("SELECT count(*) FROM job_log WHERE queue = $1 AND job_id = $2", job))
+    def log_length(self, job: Job, task: Task) -> int:
+        return int(Reads(self._backend.database, task).rows(_LOG_LENGTH, job.queue, job.id)[0][0])
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         """The write tests these itself. Plain reads let a preview tell of them too."""

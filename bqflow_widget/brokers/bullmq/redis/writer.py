@@ -45,7 +45,7 @@ class BullMQWriter(Writer):
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         refine_removal(plan, self._caller, around, self)
-        refine(plan, self)
+        refine(plan, around, self)
         if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
             warning = f"{some_jobs(early)} will run next, despite its own delay or priority."
             plan.warnings.append(warning)
@@ -63,8 +63,8 @@ class BullMQWriter(Writer):
         score = self._caller.one("ZSCORE", f"{queue_key(job)}:repeat", scheduler)
         return score is not None and f"{float(score):.0f}" == due
 
-    def log_length(self, job: Job) -> int:
-        return int(self._caller.one("LLEN", f"{job.key}:logs"))
+    def log_length(self, job: Job, task: Task) -> int:
+        return int(Caller(self._backend.server, task).one("LLEN", f"{job.key}:logs"))
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         """The write tests these itself. Plain reads let a preview tell of them too."""
