@@ -1,6 +1,7 @@
 """Valkey, replicas and Sentinels, each a real server on loopback."""
 
 import os
+import re
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,10 @@ import redis
 from bqflow_widget.demo.bullmq import RedisServer, redis_server
 from bqflow_widget.demo.process import LOOPBACK, free_ports, running
 from tests.support.bunqueue import eventually
+from tests.support.commands import ROOT
 
+MANUAL = (ROOT / "docs/production.md").read_text(encoding="utf-8")
+TO_READ, TO_WRITE = (block.split() for block in re.findall(r"```acl\n(.*?)```", MANUAL, re.DOTALL))
 SYNC_AT_ONCE = ("--repl-diskless-sync-delay", "0")
 # Where scripts/test puts conda-forge's build.
 VALKEY = Path.home() / ".cache/bqflow/valkey/bin"

@@ -11,11 +11,15 @@ from bqflow_widget.brokers.bullmq.redis.permissions import READS, WRITES
 from bqflow_widget.demo.bullmq import redis_server
 from tests.support.bullmq import driven_bullmq, driving, node
 from tests.support.bunqueue import eventually
-from tests.support.commands import ROOT
-from tests.support.redis_servers import SYNC_AT_ONCE, client_of, replica_of, valkey_server
-
-MANUAL = (ROOT / "docs/production.md").read_text(encoding="utf-8")
-TO_READ, TO_WRITE = (block.split() for block in re.findall(r"```acl\n(.*?)```", MANUAL, re.DOTALL))
+from tests.support.redis_servers import (
+    MANUAL,
+    SYNC_AT_ONCE,
+    TO_READ,
+    TO_WRITE,
+    client_of,
+    replica_of,
+    valkey_server,
+)
 
 
 @pytest.fixture(scope="module", params=[redis_server, valkey_server], ids=["redis", "valkey"])

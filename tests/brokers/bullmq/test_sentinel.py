@@ -13,7 +13,13 @@ from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bullmq import driven_bullmq, driving, node
 from tests.support.bunqueue import eventually
 from tests.support.proxy import proxy_to
-from tests.support.redis_servers import sentinel_group, sentinel_server
+from tests.support.redis_servers import (
+    TO_READ,
+    TO_WRITE,
+    sentinel_group,
+    sentinel_server,
+    valkey_server,
+)
 from tests.support.tls import Authority, redis_tls_flags
 
 LOGS = "bull:q:A:logs"
@@ -27,6 +33,14 @@ def group_with_a_flow(sentinels=1):
         group.replicate()
         group.on_old.config_resetstat()
         yield group
+
+
+def as_in_the_manual(group, rule):
+    for client in (group.on_old, group.on_new):
+        client.execute_command(*TO_READ)
+        client.execute_command(*TO_WRITE, rule)
+    url = group.url().replace(f":{group.PASSWORD}", "bqflow:secret")
+    return bq.connect(url, writable=True, timeout=30)
 
 
 def writes_run(client):
@@ -103,16 +117,64 @@ def test_a_watch_outlives_the_primary_and_shows_what_the_failover_undid():
             assert back.flow.jobs[key].state == "waiting"
 
 
-def test_a_write_that_a_failover_overtakes_is_not_called_done_or_sent_again(monkeypatch):
-    with group_with_a_flow() as group, bq.connect(group.url(), writable=True, timeout=30) as broker:
+def test_a_write_that_a_failover_overtakes_changes_nothing_on_the_old_primary(monkeypatch):
+    def fail_over():
+        group.fail_over()
+        eventually(lambda: not group.on_old.info("replication")["connected_slaves"])
+
+    with group_with_a_flow() as group, as_in_the_manual(group, "+wait") as broker:
+        assert not [check for check in broker.doctor() if "+" in check.advice]
+        job = broker.job("A")
+        around_the_write(monkeypatch, before=fail_over)
+        with pytest.raises(bq.ActionRefused, match="just lost a replica"):
+            job.log("once")
+        assert (writes_run(group.on_old), group.on_old.llen(LOGS)) == (1, 0)
+        job.log("again")
+        assert group.on_new.lrange(LOGS, 0, -1) == ["again"]
+
+
+def test_without_info_such_a_write_is_not_called_done_or_sent_again(monkeypatch):
+    with group_with_a_flow() as group, as_in_the_manual(group, "-info") as broker:
+        assert "+info +wait" in {c.name: c.advice for c in broker.doctor()}["failover"]
         job = broker.job("A")
         around_the_write(monkeypatch, before=group.fail_over)
         with pytest.raises(bq.OutcomeUnknown, match="A failover replaced"):
             job.log("once")
         assert broker.record[-1].outcome == "unknown"
         assert (writes_run(group.on_new), group.on_new.llen(LOGS)) == (0, 0)
-        job.log("again")
-        assert group.on_new.lrange(LOGS, 0, -1) == ["again"]
+
+
+def test_a_primary_that_is_cut_off_has_no_write_called_done():
+    with group_with_a_flow() as group, bq.connect(group.url(), writable=True, timeout=3) as broker:
+        job = broker.job("A")
+        group.new.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(bq.OutcomeUnknown, match="no replica has confirmed"):
+                job.log("alone")
+        finally:
+            group.new.process.send_signal(signal.SIGCONT)
+        assert (writes_run(group.on_old), broker.record[-1].outcome) == (1, "unknown")
+
+        # The Sentinel loses sight of the primary, and has too few votes for a failover.
+        sentinel = group.on_sentinels[0]
+        sentinel.execute_command("SENTINEL", "SET", "jobs", "quorum", 2, "auth-pass", "wrong")
+        group.notice_deaths()
+        eventually(lambda: sentinel.sentinel_master("jobs")["is_sdown"])
+        with pytest.raises(bq.ActionRefused, match="most Sentinels cannot reach it"):
+            job.log("doubtful")
+        assert writes_run(group.on_old) == 1
+
+
+@pytest.mark.parametrize("start", [redis_server, valkey_server], ids=["redis", "valkey"])
+def test_a_node_that_becomes_a_writable_replica_under_a_write_refuses_it(start, monkeypatch):
+    with start() as server, driving(server) as bull:
+        bull.add(node("P", node("A")))
+        bull.redis.config_set("replica-read-only", "no")
+        job, (port,) = bull.connect(writable=True).job("A"), free_ports(1)
+        around_the_write(monkeypatch, before=lambda: bull.redis.replicaof(LOOPBACK, port))
+        with pytest.raises(bq.ActionRefused, match="or become one"):
+            job.log("unseen")
+        assert not bull.redis.exists(LOGS)
 
 
 def test_a_write_that_reached_the_new_primary_is_done(monkeypatch):

@@ -52,6 +52,8 @@ class RedisChecks:
         yield self._workers()
         yield self._clock()
         yield self._writing(role)
+        if self._server.sentinels:
+            yield self._failover()
         yield from settings_checks(self._caller)
 
     @property
@@ -156,6 +158,14 @@ class RedisChecks:
             message = "Redis refuses TIME, so ages are by this machine's clock."
             return checked("clock", "limited", message, "Allow +time.")
         return clock_check(datetime.fromtimestamp(int(time[0]), UTC) - datetime.now(UTC))
+
+    def _failover(self) -> Check:
+        needed = {"INFO": ("INFO", "replication"), "WAIT": ("WAIT", 0, 1)}
+        refused = [n for n, asked in needed.items() if isinstance(self._ask(asked)[0], Refusal)]
+        if refused:
+            message = "Only the Sentinels can tell that a failover has overtaken a write."
+            return checked("failover", "limited", message, f"To write, allow {as_rules(refused)}.")
+        return checked("failover", "ok", "A write can be checked against the primary's replicas.")
 
     def _writing(self, role: Role) -> Check:
         if role is not Role.PRIMARY:

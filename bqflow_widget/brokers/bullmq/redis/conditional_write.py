@@ -90,6 +90,11 @@ def _results(reply: Any, conditions: Sequence[Condition], calls: Sequence[Call])
             return results
         case ["unmet", int(number)]:
             raise ActionRefused(conditions[number - 1].otherwise)
+        case ["deposed"]:
+            raise ActionRefused(
+                "Nothing was changed: this Redis has just lost a replica or become one, as in a "
+                "failover. Try again, on the primary."
+            )
         case ["forbidden", list(names)]:
             raise ActionRefused(
                 f"Nothing was changed: this user lacks {as_rules(names)}, so the write might have "

@@ -1,5 +1,6 @@
 """Sends a write: once, and only to a primary."""
 
+import re
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.redis.address import Node, host_and_port
@@ -7,31 +8,71 @@ from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnectio
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import ActionRefused, BqflowError, BrokerUnavailable, OutcomeUnknown
 
+_LONGEST_REPLICATION_SECONDS = 3
+_REPLICA = re.compile(r"ip=[^,\s]+,port=\d+,state=online")
 
-def send_write(caller: Caller, key: str, command: Command) -> Any:
-    """The reply. `BrokerUnavailable` means that the write may or may not be on the primary."""
+
+def send_write(caller: Caller, key: str, script: Command) -> Any:
+    """The reply of conditional_write.lua, whose last argument is added here.
+
+    `BrokerUnavailable` means that the write may or may not be on the primary.
+    """
     sentinels = caller.server.sentinels
     sent_to: Node | None = None
+    is_copied = True
 
     def send(connection: NodeConnection) -> Any:
-        nonlocal sent_to
-        if primary not in (None, connection.node):
+        nonlocal sent_to, is_copied
+        # In this order, the Sentinels tell of a failover before the list of replicas was made,
+        # and the script sees one after it, since the promoted replica has left.
+        replicas = _replicas_of(connection) if sentinels else []
+        if sentinels and sentinels.settled_primary(caller.task) != connection.node:
             raise NotRun("The primary has just changed. Try again.")
         _refuse_replica(connection)
         sent_to = connection.node
-        return connection.ask([command])[0]
+        (reply,) = connection.ask([(*script, " ".join(replicas))])
+        if replicas and _has_written(reply):
+            is_copied = _reaches_a_replica(connection, caller.server.timeout)
+        return reply
 
     try:
-        primary = sentinels.settled_primary(caller.task) if sentinels else None
+        if sentinels:
+            sentinels.settled_primary(caller.task)  # Waits for a failover to end.
         reply = caller.run_for_key(key, send)
     except BrokerUnavailable as error:
         if sent_to is None or isinstance(error, NotRun):
             raise ActionRefused(f"Nothing was changed. {error}") from error
         _require_same_primary(caller, sent_to)
         raise
-    if sent_to:
+    if sent_to and _has_written(reply):
         _require_same_primary(caller, sent_to)
+        if not is_copied:
+            raise OutcomeUnknown(
+                f"The write was made on {host_and_port(sent_to)}, once, but no replica has "
+                "confirmed it, so a failover would undo it. Look at the broker before you repeat "
+                "it."
+            )
     return reply
+
+
+def _has_written(reply: Any) -> bool:
+    return isinstance(reply, list) and reply[0] in ("done", "stopped")
+
+
+def _replicas_of(connection: NodeConnection) -> list[str]:
+    """As INFO names them. Empty if that is refused."""
+    (info,) = connection.ask_with_hello([("INFO", "replication")])
+    return _REPLICA.findall(info) if isinstance(info, str) else []
+
+
+def _reaches_a_replica(connection: NodeConnection, timeout: float) -> bool:
+    """A primary that is cut off learns of it late. True also if WAIT is refused."""
+    seconds = min(timeout / 2, _LONGEST_REPLICATION_SECONDS)
+    try:
+        (confirmed,) = connection.ask([("WAIT", 1, max(1, round(seconds * 1000)))])
+    except BqflowError as error:  # Of whatever kind, it must not read as "nothing was changed".
+        raise BrokerUnavailable(str(error)) from error
+    return bool(confirmed != 0)
 
 
 def _refuse_replica(connection: NodeConnection) -> None:

@@ -34,6 +34,8 @@ class Opinion(NamedTuple):
     """Each failover raises it."""
     primary: Node
     failing_over: bool
+    seems_down: bool
+    """It gets no answer from the primary. If enough agree, a failover follows."""
     replicas: int
     has_majority: bool
     """It is in touch with most Sentinels, so it would have heard of a failover."""
@@ -129,6 +131,7 @@ class Sentinels:
                 epoch=int(fields["config-epoch"]),
                 primary=(fields["ip"], int(fields["port"])),
                 failing_over=not _FAILING_OVER.isdisjoint(fields["flags"].split(",")),
+                seems_down="s_down" in fields["flags"].split(","),
                 replicas=int(fields["num-slaves"]),
                 has_majority=2 * len(out_of_touch) < len(others) + 1,
             )
@@ -170,6 +173,8 @@ def doubt_in(newest: list[Opinion]) -> str | None:
     """Why a write to the primary that they name might be undone."""
     if any(opinion.failing_over for opinion in newest):
         return "a failover is under way. Try again when it is over"
+    if 2 * sum(opinion.seems_down for opinion in newest) > len(newest):
+        return "most Sentinels cannot reach it, so a failover may follow. Try again shortly"
     if len({opinion.primary for opinion in newest}) > 1:
         return "the Sentinels name different nodes. Check that they are of one group"
     if not any(opinion.has_majority for opinion in newest):
