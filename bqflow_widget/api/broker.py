@@ -74,7 +74,7 @@ class Broker(ReadingBroker, CreatingBroker):
 
         It changes nothing. A broker that cannot be reached is a result, not an exception.
         """
-        return examine(self._backend, Task(cancel=cancel))
+        return examine(self._backend, Task(cancel=cancel), self._history)
 
     def job(self, key: str | int | Job, queue: str | None = None) -> JobHandle:
         """The Job methods of one job, which is read now.

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args, overload
 
-from bqflow_widget.errors import BqflowError, Cancelled
+from bqflow_widget.api.history import History
+from bqflow_widget.errors import BqflowError, Cancelled, HistoryError
 from bqflow_widget.export.html import render
 from bqflow_widget.export.text_table import text_table
-from bqflow_widget.flow.wording import count, printable
+from bqflow_widget.flow.wording import count, printable, span
 from bqflow_widget.protocols.checks import Check, CheckStatus, checked
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
@@ -64,9 +65,19 @@ class Checkup(Sequence[Check]):
         return [[c.status, c.name, printable(c.message), printable(c.advice)] for c in self]
 
 
-def examine(backend: Backend, task: Task) -> Checkup:
+def examine(backend: Backend, task: Task, history: History | None) -> Checkup:
     source = backend.source
-    return Checkup(f"{source.kind} at {source.address or 'no URL'}", _checks(backend, task))
+    checks = [*_checks(backend, task), *([_history_check(history)] if history else [])]
+    return Checkup(f"{source.kind} at {source.address or 'no URL'}", checks)
+
+
+def _history_check(history: History) -> Check:
+    try:
+        message = f"The history {history.location} keeps flows for {span(history.keep)}."
+    except HistoryError as error:
+        advice = "Until that is mended, verdicts do without it."
+        return checked("history", "warning", str(error), advice)
+    return checked("history", "ok", message)
 
 
 def _checks(backend: Backend, task: Task) -> Iterator[Check]:

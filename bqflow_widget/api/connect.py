@@ -25,6 +25,7 @@ from bqflow_widget.flow.verdict.movement import PATIENCE
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
 _HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)
+_VALKEY = re.compile(r"\Avalkey(?=s?(?:\+sentinel)?://)", re.IGNORECASE)
 _REDIS_PORT = re.compile(r":6379(?:[/?]|$)")
 _POSTGRES = ("postgresql", "postgres")
 _POSTGRES_PORT = re.compile(r":5432(?:[/?]|$)")
@@ -111,6 +112,7 @@ def connect(
         raise InvalidInput("writable must be True or False.")
     given = os.environ.get("BQFLOW_URL", "").strip() or None if url is None else url
     address = "" if given is None else clean_text(given, "The URL")
+    address = _VALKEY.sub("redis", address)
     scheme = match[1].lower() if (match := _SCHEME.match(address)) else ""
     if address and not scheme:
         for_redis = prefix is not None or version is not None or _REDIS_PORT.search(address)

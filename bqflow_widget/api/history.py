@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from bqflow_widget.api.comparison import Comparison
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
 from bqflow_widget.api.pasted import clean_id, clean_text, whole_number
-from bqflow_widget.errors import InvalidInput, JobNotFound
+from bqflow_widget.errors import HistoryError, InvalidInput, JobNotFound
 from bqflow_widget.export.disk import as_path
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
@@ -174,9 +175,7 @@ def history(
     By default it is in the user's data folder. `keep` sets the history's own retention, which is
     30 days at first. Needs the extra `history`, and for PostgreSQL `postgres` too.
     """
-    require("sqlalchemy", extra="history", needed_by="A history")
-    from bqflow_widget.histories.database import Database
-    from bqflow_widget.histories.queries import Queries
+    kept = unopened_history(location)
     from bqflow_widget.histories.writing import set_retention
 
     if keep is not None and not (
@@ -185,6 +184,19 @@ def history(
         raise InvalidInput(
             "keep must be a timedelta of up to 100 years, such as timedelta(days=90)."
         )
+    database = queries_of(kept).database
+    database.open()
+    if keep is not None:
+        set_retention(database, keep)
+    return kept
+
+
+def unopened_history(location: str | PathLike[str] | None) -> History:
+    """It is opened when it is first used, so one that is down stops nothing else."""
+    require("sqlalchemy", extra="history", needed_by="A history")
+    from bqflow_widget.histories.database import Database
+    from bqflow_widget.histories.queries import Queries
+
     if isinstance(location, str):
         location = clean_text(location, "The history's path")
     if isinstance(location, str) and "://" in location:
@@ -197,9 +209,18 @@ def history(
         if _LOGIN.search(str(path)):
             raise InvalidInput(_PATH_OR_URL)
         database = Database(path.absolute())
-    if keep is not None:
-        set_retention(database, keep)
     return History(Queries(database))
+
+
+@contextmanager
+def looking_for(missing: JobNotFound) -> Iterator[None]:
+    """Around a look in a history for a job that the broker lacks, which stays the news."""
+    try:
+        yield
+    except JobNotFound:
+        pass
+    except HistoryError as error:
+        raise JobNotFound(f"{missing.plain} {error}") from None
 
 
 def queries_of(kept: History) -> "Queries":

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
-from bqflow_widget.api.history import History, history, queries_of
+from bqflow_widget.api.history import History, queries_of, unopened_history
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
@@ -278,6 +278,6 @@ _Broker = TypeVar("_Broker", bound=ReadingBroker)
 
 def with_history(broker: _Broker, kept: History | str | PathLike[str] | None) -> _Broker:
     if kept is not None:
-        broker._history = kept if isinstance(kept, History) else history(kept)
+        broker._history = kept if isinstance(kept, History) else unopened_history(kept)
         broker._backend = informed(broker._backend, queries_of(broker._history))
     return broker

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -11,11 +10,13 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.history import History, history
+from bqflow_widget.api.history import History, history, looking_for
 from bqflow_widget.api.links import linked_job
 from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.api.reading import with_history
 from bqflow_widget.cli.terminal import progress_bar
-from bqflow_widget.errors import InvalidInput, JobNotFound
+from bqflow_widget.errors import InvalidInput, JobNotFound, MissingDependency
+from bqflow_widget.flow.wording import printable
 from bqflow_widget.reading.load import MAX_JOBS
 
 Options = Mapping[str, Any]
@@ -90,8 +91,13 @@ def open_broker(url: str | None, options: Options) -> Broker:
             "No broker was named. Give its URL first, such as http://localhost:6790 or "
             "redis://localhost:6379, or set BQFLOW_URL."
         )
+    location = given.pop("history", None)
     broker: Broker = connect(url, **given)
-    return broker
+    try:
+        return with_history(broker, location)
+    except (InvalidInput, MissingDependency) as error:  # It may be a variable set long ago.
+        click.echo(f"Going on without the history. {printable(str(error))}", err=True)
+        return broker
 
 
 def read_flow(words: Sequence[str], options: Options, *, payloads: bool = True) -> Flow:
@@ -117,9 +123,9 @@ def read_live(url: str | None, job_id: str, options: Options, *, payloads: bool 
             return broker.flow(
                 job_id, queue, options["max_jobs"], payloads=payloads, progress=progress
             )
-        except JobNotFound:
+        except JobNotFound as missing:
             if broker.history:
-                with suppress(JobNotFound):
+                with looking_for(missing):
                     flow = broker.history.flow(job_id, queue=queue, broker=broker)
                     click.echo("The broker has no such job, so this is from the history.", err=True)
                     return flow

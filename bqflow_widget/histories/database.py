@@ -1,5 +1,6 @@
 """Opens a history on SQLite or PostgreSQL, and gives transactions on it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -35,38 +36,61 @@ class Database:
     """It holds no connection between uses, so it needs no closing and outlives a restart."""
 
     def __init__(self, location: Path | str) -> None:
-        """A string is a PostgreSQL URL."""
+        """A string is a PostgreSQL URL. Nothing is touched yet."""
+        self._file = location if isinstance(location, Path) else None
         if isinstance(location, Path):
             self.location, self._engine = str(location), _sqlite(location)
         else:
             self.location, self._engine = _postgres(location)
-        with self.reading() as connection:
+        self._is_open = False
+        self._silence = ("", 0.0)
+        """Why it did not answer, and until when that is believed."""
+
+    def open(self) -> None:
+        """Makes or upgrades the tables. Each use does this, until it has succeeded."""
+        if self._is_open:
+            return
+        if self._file:
+            _make_folder(self._file)
+        with self._connected() as connection:
             version = self._version(connection)
-            if version is None and isinstance(location, Path):
+            if version is None and self._file:
                 # Lets a notebook read during a write. Of two that start together, one succeeds.
                 with suppress(OperationalError):
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         if version != schema.VERSION:
-            with self.writing() as connection:
+            with self._connected() as connection, _locked(connection):
                 self._set_up(connection)
+        self._is_open = True
 
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
+        self.open()
+        with self._connected() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sql.Connection]:
+        """One writer at a time, and all of its changes or none."""
+        with self.reading() as connection, _locked(connection):
+            yield connection
+
+    @contextmanager
+    def _connected(self) -> Iterator[sql.Connection]:
+        reason, until = self._silence
+        if time.monotonic() < until:
+            raise self.error(reason)
         try:
             with self._engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
             known = _SQLITE_REASONS.get(getattr(error.orig, "sqlite_errorname", ""))
+            reason = known or one_line(str(error.orig), 300).rstrip(".")
+            # By name, since psycopg is optional. One load would wait for it several times.
+            if type(error.orig).__name__ == "ConnectionTimeout":
+                self._silence = (reason, time.monotonic() + _WAIT_SECONDS)
             # Not chained: SQLAlchemy's own message quotes the statement and its values.
-            raise self.error(known or one_line(str(error.orig), 300).rstrip(".")) from None
-
-    @contextmanager
-    def writing(self) -> Iterator[sql.Connection]:
-        """One writer at a time, and all of its changes or none."""
-        with self.reading() as connection:
-            connection.exec_driver_sql(_WRITE_LOCKS[connection.dialect.name])
-            yield connection
-            connection.commit()
+            raise self.error(reason) from None
 
     def error(self, reason: str) -> HistoryError:
         return HistoryError(f"Could not use the history {one_line(self.location, 300)}: {reason}.")
@@ -97,7 +121,14 @@ class Database:
         connection.execute(schema.settings.update().values(version=schema.VERSION))
 
 
-def _sqlite(path: Path) -> sql.Engine:
+@contextmanager
+def _locked(connection: sql.Connection) -> Iterator[None]:
+    connection.exec_driver_sql(_WRITE_LOCKS[connection.dialect.name])
+    yield
+    connection.commit()
+
+
+def _make_folder(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as error:
@@ -105,6 +136,9 @@ def _sqlite(path: Path) -> sql.Engine:
         raise HistoryError(
             f"Could not make the folder of {one_line(str(path))}: {reason}."
         ) from None
+
+
+def _sqlite(path: Path) -> sql.Engine:
     url = sql.URL.create("sqlite", database=str(path))
     engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": _WAIT_SECONDS})
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ import traitlets
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
-from bqflow_widget.api.history import History
+from bqflow_widget.api.history import History, looking_for
 from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.api.repair import RepairTarget
 from bqflow_widget.creation.plan import Method
@@ -176,9 +176,9 @@ class Session(Observable):
         try:
             progress = self.early.beside(broker, job_id, queue, progress, cancel)
             return broker.flow(job_id, queue, self._max_jobs, progress=progress, cancel=cancel)
-        except JobNotFound:
+        except JobNotFound as missing:
             if history:
-                with suppress(JobNotFound):
+                with looking_for(missing):
                     return open_kept(history, job_id, queue, broker)
             raise
 

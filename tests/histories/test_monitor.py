@@ -1,6 +1,7 @@
 """`bqflow monitor`, its alarms and its metrics."""
 
 import signal
+import socket
 import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -199,6 +200,44 @@ def test_other_commands_answer_from_the_history(app, history):
     assert "from the history" in bqflow("why", app.broker.address, "charge-1")
     assert "from the history" not in bqflow("why", "charge-1")
     assert "order-1" in bqflow("flows")
+
+
+def test_a_history_that_is_down_keeps_nobody_from_the_verdict(on_bull, tmp_path):
+    def bqflow(location, *words):
+        command = [words[0], on_bull.broker.address, *words[1:]]
+        result = CliRunner().invoke(main, command, env={"BQFLOW_HISTORY": location})
+        assert "s3cret" not in result.output
+        return result.exit_code, result.output
+
+    on_bull.stuck_orders([1])
+    (spoilt := tmp_path / "flows.db").write_text("spoilt " * 100)
+    down = f"postgresql://team:s3cret@127.0.0.1:{free_ports(1)[0]}/flows"
+    for location in (down, str(spoilt), str(spoilt / "below.db"), "mysql://team:s3cret@127.0.0.1"):
+        code, said = bqflow(location, "why", "order-1")
+        assert (code, "card declined" in said, "history" in said) == (4, True, True)
+        assert bqflow(location, "flows")[0] == 4
+    code, said = bqflow(down, "why", "nobody")
+    assert (code, 'No job "nobody"' in said, "Could not use the history" in said) == (2, True, True)
+    assert "Could not use the history" in bqflow(down, "doctor")[1]
+
+    broker = on_bull.connect(history=spoilt)
+    assert "history" in [finding.code for finding in broker.flow("order-1").findings]
+    spoilt.unlink()
+    assert "history" not in [finding.code for finding in broker.flow("order-1").findings]
+    assert {check.name: check.status for check in broker.doctor()}["history"] == "ok"
+
+
+def test_a_silent_history_is_waited_for_once(on_bull):
+    on_bull.add(on_bull.order(1))
+    on_bull.take("pay")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}/flows?connect_timeout=2"
+        flow = on_bull.connect(history=url).flow("order-1")
+        assert (flow.why().status, "timeout expired" in str(flow.findings)) == ("running", True)
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_a_history_that_has_not_read_the_broker_does_not_say_that_all_is_well(on_bull, history):

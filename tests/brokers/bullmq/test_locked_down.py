@@ -181,6 +181,15 @@ def test_the_manuals_permissions_by_category(own):
         assert [check.name for check in broker.doctor() if "+" in check.advice] == limits
 
 
+def test_a_user_who_lacks_the_keys_or_the_database_is_told_just_that(own):
+    own.add(node("P", node("A")))
+    url = own.user("~other:* +@all -select").replace("redis:", "valkey:")
+    advice = [check.advice for check in own.connect(url).doctor() if check.advice]
+    assert advice == ["Allow +@read and the keys ~bull:*.", "Allow the keys ~bull:*."]
+    with pytest.raises(bq.AuthError, match=r"Allow \+select"):
+        own.connect(f"{url}/2").flow("P")
+
+
 def test_a_write_that_would_be_refused_partway_changes_nothing(own):
     own.add(node("P", node("A")))
     own.drain(errors={"A": "boom"})

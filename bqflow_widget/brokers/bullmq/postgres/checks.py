@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from bqflow_widget.brokers.bullmq.postgres import places, schema
+from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
+from bqflow_widget.brokers.bullmq.postgres.failures import Refusal
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
 from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
 from bqflow_widget.flow.snapshot import Gap
@@ -29,6 +31,12 @@ _LACKING = """
     WHERE NOT CASE may WHEN 'USAGE' THEN has_sequence_privilege(name, may)
         ELSE has_table_privilege(name, may) END
 """
+_MAY_BEGIN = """
+    SELECT quote_ident(current_user), has_schema_privilege(space.oid, 'USAGE'),
+        has_table_privilege(pg_class.oid, 'SELECT')
+    FROM pg_namespace space JOIN pg_class ON relnamespace = space.oid
+    WHERE nspname = $1 AND relname = 'migration'
+"""
 _SETTINGS = """
     SELECT current_setting('server_version'), quote_ident(current_user), current_setting('fsync'),
         current_setting('synchronous_commit'), current_setting('autovacuum'),
@@ -37,8 +45,12 @@ _SETTINGS = """
 
 
 def postgres_checks(reads: Reads) -> Iterator[Check]:
+    address = reads.database.address
+    if grants := _lacking_to_begin(reads):
+        yield checked("reading", "error", "This role cannot read BullMQ's schema.", grants)
+        return
     ((version, role, fsync, commit, vacuum, unlogged),) = reads.rows(_SETTINGS)
-    server, address = reads.server, reads.database.address
+    server = reads.server
     yield checked("server", "ok", f"PostgreSQL {one_line(version)} answers.")
     for note in server.replica_notes():
         status: CheckStatus = "warning" if server.is_cut_off else "limited"
@@ -67,6 +79,21 @@ def postgres_checks(reads: Reads) -> Iterator[Check]:
         yield checked("vacuum", "warning", message, "Set autovacuum = on.")
 
 
+def _lacking_to_begin(reads: Reads) -> str:
+    """Every transaction first reads the table migration, so this is asked outside one."""
+    name = reads.database.address.schema
+    try:
+        (found,) = reads.database.ask([Statement(_MAY_BEGIN, [name])], reads.task)
+    except Refusal as refusal:
+        raise refusal.as_error(reads.database.address) from None
+    for role, may_enter, may_read in found:
+        if not (may_enter and may_read):
+            tables = ", ".join(f'"{name}".{table}' for table in ("migration", *_READS))
+            entry = "" if may_enter else f'GRANT USAGE ON SCHEMA "{name}" TO {role}; '
+            return f"{entry}GRANT SELECT ON {tables} TO {role};"
+    return ""
+
+
 def _schema(name: str, version: int) -> Check:
     for note in schema.version_notes(name, version):
         return checked("schema", "warning", note.message, "Upgrade bqflow.")
@@ -85,7 +112,9 @@ def _queues_and_workers(reads: Reads) -> Iterator[Check]:
         yield checked("workers", "limited", gap.error, "Connect straight to the primary.")
     else:
         unserved = [queue for queue, own in zip(queues, listed, strict=True) if not own]
-        served = f"None serves {some_queues(unserved)}." if unserved else "Every queue has one."
+        served = (
+            f"None is listed for {some_queues(unserved)}." if unserved else "Every queue has one."
+        )
         yield checked("workers", "ok", f"Workers can be listed. {served}")
 
 

@@ -58,7 +58,10 @@ def why_missing(address: Address, candidates: Sequence[Sequence[Any]]) -> Bqflow
     others = [name for name, _, _, has_tables in candidates if has_tables]
     if schema in others:
         grant = f'GRANT USAGE ON SCHEMA "{schema}"'
-        denied = AuthError(f'This role may not use the schema "{schema}". It needs: {grant}.')
+        denied = AuthError(
+            f'This role may not use the schema "{schema}". It needs {grant}, and `bqflow doctor` '
+            "lists all the grants that it lacks."
+        )
         return None if usable[schema] else denied
     found = (
         f'The schema "{schema}" of the database "{database}" does not have BullMQ\'s tables.'

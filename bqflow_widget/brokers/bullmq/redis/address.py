@@ -120,7 +120,7 @@ def _query(parts: SplitResult, allowed: tuple[str, ...]) -> dict[str, str]:
     if query.keys() - set(allowed):
         raise InvalidInput(
             f'After "?", a Redis URL takes only {", ".join(allowed[:-1])} and {allowed[-1]}. '
-            f"Give other settings as keywords, such as ca=. {_ESCAPING}"
+            f"Give others, such as ca=, apart from it. {_ESCAPING}"
         )
     return query
 

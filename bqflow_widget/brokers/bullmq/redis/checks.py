@@ -47,7 +47,9 @@ class RedisChecks:
             yield checked("replica", "limited", NOTES[role].message, "Connect to the primary.")
         yield self._encryption()
         yield from self._find_queues()
-        yield self._reading()
+        yield (reading := self._reading())
+        if reading.status == "error" and not self._queues:
+            return  # The keys may be why every other command is refused.
         yield from self._optional_commands()
         yield self._workers()
         yield self._clock()

@@ -156,6 +156,8 @@ class NodeConnection:
             if isinstance(reply, Refusal):
                 raise self._login_refused(reply)
         if db and isinstance(reply := self.ask([("SELECT", db)])[0], Refusal):
+            if reply.code == "NOPERM":
+                raise AuthError(f"{self.name} keeps this user from database {db}. Allow +select.")
             raise InvalidInput(
                 f"{self.name} refused database {db}: {self._quote(reply)}. "
                 "Check the number at the end of the URL. A cluster has only database 0."

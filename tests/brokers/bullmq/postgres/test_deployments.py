@@ -80,6 +80,13 @@ def test_the_manuals_grants_for_writing(bull):
     write_everything(bull, broker)
 
 
+@pytest.mark.parametrize("grants", ["SELECT", "GRANT USAGE ON SCHEMA bullmq TO guest"])
+def test_doctor_gives_a_new_role_all_that_it_needs_to_read(bull, grants):
+    broker = bull.connect(bull.user(grants))
+    bull.sql(checks(broker)["reading"].advice)
+    assert (checks(broker)["reading"].status, broker.why("P").status) == ("ok", "stuck")
+
+
 def test_what_a_role_lacks_is_named(bull):
     with pytest.raises(bq.AuthError, match="GRANT USAGE ON SCHEMA"):
         bull.connect(bull.user("SELECT")).flow("P")
