@@ -51,9 +51,10 @@ def _through(
 
 def _handshake(own: Settings, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
     name, number = own["host"] or own["hostaddr"], own["hostaddr"] or own["host"]
-    if not number or number[0] in "/@" or int(own["port"]) > 65_535:
+    port = int(own["port"]) if own["port"].isdecimal() else 0
+    if not number or number[0] in "/@" or not 0 < port < 2**16:
         raise InvalidInput("TLS needs a host and a valid port in the URL, and not a Unix socket.")
-    return handshake((number, int(own["port"])), name, context, timeout)
+    return handshake((number, port), name, context, timeout)
 
 
 def _each_host(settings: Settings) -> Iterator[Settings]:

@@ -156,6 +156,14 @@ def test_a_context_with_a_password_and_libpqs_settings(bull, ours, tmp_path, mon
             bull.connect(url, **trust).flow("P")
 
 
+@pytest.mark.parametrize("place", ["", f"{LOOPBACK}:70000", LOOPBACK])
+def test_a_context_needs_a_host_and_a_port(place, monkeypatch):
+    monkeypatch.delenv("PGHOST", raising=False)
+    monkeypatch.setenv("PGPORT", "none")
+    with pytest.raises(bq.InvalidInput, match="needs a host and a valid port"):
+        bq.connect(f"postgresql://{place}/shop", **as_context()).flow("P")
+
+
 def test_a_relay_carries_much_both_ways_and_leaves_nothing(bull, ours, client, monkeypatch):
     echoes = [Statement("SELECT $1::text", [letter * 2**21]) for letter in "abcd"]
     threads = set(threading.enumerate())
