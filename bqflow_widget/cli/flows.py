@@ -28,7 +28,8 @@ from bqflow_widget.flow.summary import FlowSummary, summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
 from bqflow_widget.flow.wording import one_line, span, tally
 
-_COLUMNS = ("Root", "Name", "Age", "Time left", "Jobs")
+_COLUMNS: tuple[str, ...] = ("Root", "Name", "Age", "Time left", "Jobs")
+_TIME_LEFT = _COLUMNS.index("Time left")
 _ROWS_IN_A_GROUP = 10
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
@@ -99,7 +100,10 @@ def show_flows(found: FlowList, most: int | None) -> None:
     groups = found.groups
     rows = [_cells(flow) for group in groups for flow in group.flows[:most]]
     # One table, cut up by the groups' headings, so that its columns line up throughout.
-    header, *body = text_table([_COLUMNS, *rows]).split("\n")
+    table = [_COLUMNS, *rows]
+    if not any(row[_TIME_LEFT] for row in rows):  # Only Bunqueue deletes a flow that waits.
+        table = [row[:_TIME_LEFT] + row[_TIME_LEFT + 1 :] for row in table]
+    header, *body = text_table(table).split("\n")
     lines = (plain(f"  {line}") for line in body)
     if found:
         say(plain(f"  {header}", "dim"))

@@ -1,7 +1,6 @@
 """What commands print. Job text passes through `plain`, so that it stays text."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from bqflow_widget.api.advice import for_a_terminal
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import one_line, printable
 from bqflow_widget.protocols.task import Progress
@@ -24,7 +24,6 @@ _STATUS_STYLES: dict[Status, str] = {
     "running": "bold blue",
     "done": "bold green",
 }
-_KEYWORD = re.compile(r"\b(\w+)=(?=[\s,.)`]|$)")
 
 
 def say(*lines: Text | str) -> None:
@@ -49,8 +48,7 @@ def labelled(label: Text, text: Text, indent: int) -> Text:
 def advice(message: str) -> str:
     """The library's advice names Python's keywords, such as `tcp=`; here they are options."""
     options = {param.name: param.opts[-1] for param in click.get_current_context().command.params}
-    message = message.replace("broker.flows()", "`bqflow flows`")
-    return _KEYWORD.sub(lambda match: options.get(match[1], match[0]), message)
+    return for_a_terminal(message, options)
 
 
 def plain(text: str, style: str = "") -> Text:

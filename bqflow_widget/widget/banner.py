@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.verdict.values import Verdict
@@ -50,7 +51,8 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
         ],
         "more_blockers": len(verdict.blockers[_MOST_LINES:]),
         "findings": [
-            line(one.code, one.severity, one.message, one.keys) for one in findings[:_MOST_LINES]
+            line(one.code, one.severity, for_the_widget(one.message), one.keys)
+            for one in findings[:_MOST_LINES]
         ],
         "more_findings": len(findings[_MOST_LINES:]),
     }

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import traitlets
 
 from bqflow_widget.actions.repair.planning import REPAIRABLE
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.api.history import History
@@ -127,7 +128,7 @@ class FlowsTab(traitlets.HasTraits):
         groups = self._groups = shown.groups
         # The chosen queue stays on offer when its last flow has gone.
         queues = {queue for flow in found for queue in flow.queues} | {self._filters["queue"]}
-        notes = [one_line(note.message, 600) for note in shown.notes]
+        notes = [for_the_widget(one_line(note.message, 600), "flows") for note in shown.notes]
         if rest := groups[_MOST_GROUPS:]:
             notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
         flows: messages.Flows = {

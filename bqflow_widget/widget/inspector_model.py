@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
@@ -124,6 +125,8 @@ def _why(analysis: Analysis, job: Job) -> Why | None:
         remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
         if not any(remedy.action for remedy in remedies):
             remedies = list(blocker.remedies)
+    if not (blocker and blocker.error):
+        evidence = list(map(for_the_widget, evidence))
     if not (cause or evidence or remedies):
         return None
     return {

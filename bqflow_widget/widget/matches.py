@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_list import JobList, totals
@@ -136,7 +137,9 @@ class Matches:
         def done(found: JobList) -> None:
             self._take(found)
             self._summary, self._searched_at = totals(found), time.time()
-            self._notes = [one_line(note.message, 600) for note in found.notes]
+            self._notes = [
+                for_the_widget(one_line(note.message, 600), "find") for note in found.notes
+            ]
             if if_nothing and not found:
                 self._session.report(if_nothing)
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import traitlets
 
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.errors import BqflowError, WithPythonAdvice
 from bqflow_widget.flow.wording import printable
 from bqflow_widget.protocols.task import OnProgress, Progress
@@ -24,9 +25,9 @@ _log = logging.getLogger("bqflow_widget")
 def explain(error: BaseException) -> str:
     """What to show for an error. One that is not ours is a bug, and its traceback is logged."""
     if isinstance(error, WithPythonAdvice):
-        return printable(error.plain)
+        return for_the_widget(printable(error.plain))
     if isinstance(error, BqflowError):
-        return printable(str(error))
+        return for_the_widget(printable(str(error)))
     _log.debug("Unexpected error in the explorer", exc_info=error)
     return printable(f"Unexpected {type(error).__name__}: {error}")
 

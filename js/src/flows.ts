@@ -127,7 +127,10 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
       hidden > 0 && h("tr", {}, h("td", wide, more)),
     );
   });
-  const head = h("thead", {}, h("tr", {}, ...COLUMNS.map((title) => h("th", {}, title))));
+  // Only Bunqueue deletes a flow that waits. The empty column stays, under the Repair buttons.
+  const expires = groups.some(({ rows }) => rows.some((row) => row.time_left !== null));
+  const titles = expires ? COLUMNS : [...COLUMNS.slice(0, -1), ""];
+  const head = h("thead", {}, h("tr", {}, ...titles.map((title) => h("th", {}, title))));
   return h("table", "bqf-table", head, ...bodies);
 }
 

@@ -35,7 +35,16 @@ def test_a_listed_root_can_be_saved_reported_and_compared(bqflow, url):
 def test_a_wrong_prefix_names_the_right_one(bqflow, url):
     result = bqflow("why", url, "order-1043", "--prefix=app")
     assert result.exit_code == 2
-    assert "bull" in result.stderr.replace("bullmq", "")
+    assert 'connect with --prefix "bull"' in result.stderr
+
+
+def test_no_time_left_is_listed_where_nothing_expires(bqflow, url):
+    assert bqflow("flows", url, "--name=video").stdout.split()[:4] == [
+        "Root",
+        "Name",
+        "Age",
+        "Jobs",
+    ]
 
 
 def test_a_password_is_in_no_message(bqflow):

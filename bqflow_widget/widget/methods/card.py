@@ -5,6 +5,7 @@ from markupsafe import Markup
 
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.errors import OutcomeUnknown
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.widget import markup, parts
@@ -85,6 +86,7 @@ def _described(stage: Stage, preview: Preview) -> Markup:
         pieces.append(markup.code("\n".join(preview.changes)))
     pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
     if preview.refusal:
-        pieces.append(markup.note(preview.refusal, kind="info" if preview.effects else "error"))
+        refusal = for_the_widget(preview.refusal)
+        pieces.append(markup.note(refusal, kind="info" if preview.effects else "error"))
     line = python_line.job_call(preview.key, preview.action, stage.request.arguments)
     return Markup().join([*pieces, python_line.shown(line)])

@@ -3,6 +3,7 @@
 import ipywidgets
 from markupsafe import Markup
 
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line
@@ -69,4 +70,4 @@ def _header(job: Job, broker: Broker) -> Markup:
     name = Markup('<b style="font-size:1.15em">{}</b>').format(markup.text(named(job)))
     obstacle = broker.why_not_writable
     title = markup.tag("p", name, markup.muted(where), markup.state_badge(job.state))
-    return title + (markup.note(obstacle) if obstacle else Markup())
+    return title + (markup.note(for_the_widget(obstacle)) if obstacle else Markup())

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.wording import result_lines
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.repair import RepairResult
 from bqflow_widget.creation.created import Created
@@ -157,7 +158,8 @@ def _described(preview: Preview) -> Markup:
     if preview.changes:
         pieces.append(markup.code("\n".join(preview.changes)))
     pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
-    return Markup().join([*pieces, markup.note(preview.refusal) if preview.refusal else ""])
+    refusal = markup.note(for_the_widget(preview.refusal)) if preview.refusal else ""
+    return Markup().join([*pieces, refusal])
 
 
 def _outcome(stage: Stage) -> Markup:
