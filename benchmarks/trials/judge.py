@@ -48,7 +48,7 @@ class Reading:
     began: float
     ended: float
     verdict: bq.Verdict | None
-    """None if the job that was asked for is gone."""
+    """None if every job that was asked for is gone."""
 
     @property
     def status(self) -> str:
@@ -94,7 +94,10 @@ def judge(reading: Reading, rest: States, diary: Diary) -> tuple[Outcome, str]:
     flow, finished = reading.flow, has_finished(reading.flow, rest)
     if reading.status == "unknown":
         return Outcome.UNDECIDED, reading.verdict.headline
-    if reading.status in ("done", "not found"):
+    if reading.status == "not found":
+        gone = all(rest[job.id] == GONE for job in flow.last)
+        return _right_if(finished and gone, "it had not finished, or had not removed itself")
+    if reading.status == "done":
         return _right_if(finished, "it had not finished")
     if reading.status == "failed":
         return _right_if(any(rest[job.id] == "failed" for job in flow.last), "it had not failed")
@@ -129,7 +132,7 @@ def _judge_stuck(reading: Reading, finished: bool, diary: Diary) -> tuple[Outcom
     # A longer hold-up costs a hung handler its lock, and so frees its job, whenever it comes.
     if set(claimed) == {"hung"}:
         lagged |= any(end - start > diary.patience for start, end in diary.lags)
-    timed = set(claimed) <= {"idle-worker", "stalled", "hung"}
+    timed = set(claimed) <= {"idle-worker", "stalled", "hung", "parked"}
     return Outcome.STARVED if lagged and timed else Outcome.WRONG, reason
 
 
@@ -149,8 +152,11 @@ def _holding(job: Job, rest: States, broker: str) -> Iterator[Job]:
         return
     below = []
     if state in (BLOCKED, "failed") or job.script.get("polling"):
-        awaited = [j for j in job.needs if not (j.is_tolerated and rest[j.id] == "failed")]
-        below = [end for needed in awaited for end in _holding(needed, rest, broker)]
+        for wave in ([*job.children, *job.after], *job.waves):
+            if below and all(rest[needed.id] == GONE for needed in wave):
+                break  # It was never added.
+            awaited = [j for j in wave if not (j.is_tolerated and rest[j.id] == "failed")]
+            below += [end for needed in awaited for end in _holding(needed, rest, broker)]
     if not below and state == BLOCKED:
         below = [needed for needed in job.needs if rest[needed.id] == "failed"]
     yield from below or [job]

@@ -73,6 +73,14 @@ class Repair:
             alternatives = [r for r in offered if r.alternative and reading.flow.seed % 3 == 0]
             usual = [r for r in offered if _is_due(r, reading) and not r.alternative]
             chosen = {remedy.key: remedy.action for remedy in alternatives[:1] or usual} | chosen
+        # A failed parent's retry may have to wait for a child, and a trial cannot wait for hours.
+        if not chosen and reading.status == "failed":
+            chosen = {
+                remedy.key: remedy.action
+                for blocker in reading.verdict.blockers
+                for remedy in blocker.remedies
+                if remedy.action == "promote"
+            }
         steps = []
         for key, action in chosen.items():
             method = getattr(self.round.broker().job(key), action)

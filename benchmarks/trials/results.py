@@ -42,7 +42,7 @@ class Results:
         elif outcome in (Outcome.STARVED, Outcome.UNDECIDED) or reading.flow.seed == self.follow:
             self.others.append(_story(reading, rest, reason))
 
-    def compare(self, reading: Reading, other: bq.Verdict) -> None:
+    def compare(self, reading: Reading, other: bq.Verdict | None) -> None:
         agrees = _essence(reading.verdict) == _essence(other)
         with _counting:
             self.agreements[agrees] += 1
@@ -108,8 +108,10 @@ def _table(heads: list[str], rows: Iterable[list[object]]) -> Iterator[str]:
     yield ""
 
 
-def _essence(verdict: bq.Verdict) -> tuple[str, list[tuple[str, list[str]]]]:
+def _essence(verdict: bq.Verdict | None) -> tuple[str, list[tuple[str, list[str]]]]:
     """A polling job is seen delayed, waiting or active in turn, so only lasting blockers count."""
+    if verdict is None:
+        return "not found", []
     lasting = [blocker for blocker in verdict.blockers if blocker.needs_person]
     return verdict.status, sorted((blocker.cause, sorted(blocker.keys)) for blocker in lasting)
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -183,23 +183,24 @@ class Round:
 
     def read(self, flow: Flow, states: States, both: bool = False) -> Reading:
         """Half of the verdicts come from `why`, and half from a full load."""
-        broker, job = self.broker(), flow.asked
+        broker = self.broker()
         errors: set[str] = set()
 
-        def ask(whole: bool) -> bq.Verdict:
-            if not whole:
-                return broker.why(job.id, job.queue)
-            loaded = broker.flow(job.id, job.queue)
-            errors.update(f.code for f in loaded.findings if f.severity == "error")
-            return loaded.why()
+        def ask(whole: bool) -> bq.Verdict | None:
+            # As the error advises, a job that has removed itself is followed by another.
+            for job in [flow.asked, *(last for last in flow.last if last is not flow.asked)]:
+                with suppress(bq.JobNotFound):
+                    if not whole:
+                        return broker.why(job.id, job.queue)
+                    loaded = broker.flow(job.id, job.queue)
+                    errors.update(f.code for f in loaded.findings if f.severity == "error")
+                    return loaded.why()
+            return None
 
         began, whole = _now(), flow.seed % 2 == 1
-        try:
-            verdict = ask(whole)
-        except bq.JobNotFound:
-            return Reading(flow, states, began, _now(), None)
+        verdict = ask(whole)
         reading = Reading(flow, states, began, _now(), verdict)
-        if both:
+        if both and verdict:
             self.results.compare(reading, ask(not whole))
         if unfounded := errors - {"missing"}:
             self.results.miss(reading, f"its links are sound, but it has findings: {unfounded}")

@@ -1,12 +1,11 @@
 """A slice of the trials in benchmarks/trials, whose judge is the broker."""
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
 
 import pytest
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import TROUBLES, Flow, Queue
+from benchmarks.trials.flows import Queue
 from benchmarks.trials.judge import Outcome
 from benchmarks.trials.results import AT_RANDOM, AT_REST
 from benchmarks.trials.rounds import Plan, run_round
@@ -16,21 +15,10 @@ from tests.support.bunqueue import RUNTIMES
 pytestmark = pytest.mark.slow
 
 FLOWS = 50
-
-
-def is_within_limits(seed):
-    """Leaves out what docs/trials.md lists as still wrong on Bunqueue: those depend on timing."""
-    return not any(
-        "removeOnComplete" in job.options or job.waves or job.queue in (Queue.FROZEN, Queue.KILLED)
-        for job in Flow(seed, "bunqueue", 0.5, TROUBLES).jobs.values()
-    )
-
-
-SEEDS = list(islice(filter(is_within_limits, count()), 2 * FLOWS))
 PLANS = {
     "BullMQ": Plan("bullmq", range(FLOWS), 0.5, restarts=True),
-    "Bunqueue 2.9": Plan("bunqueue", SEEDS[:FLOWS], 0.5, restarts=True),
-    "Bunqueue 2.8": Plan("bunqueue", SEEDS[FLOWS:], 0.5, project=RUNTIMES["2.8.59"]),
+    "Bunqueue 2.9": Plan("bunqueue", range(FLOWS), 0.5, restarts=True),
+    "Bunqueue 2.8": Plan("bunqueue", range(FLOWS, 2 * FLOWS), 0.5, project=RUNTIMES["2.8.59"]),
 }
 
 
