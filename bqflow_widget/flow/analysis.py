@@ -16,7 +16,7 @@ class Analysis:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return find_faults(self.graph, self.verdict.warnings)
+        return find_faults(self.graph, self.verdict)
 
     @cached_property
     def complete(self) -> bool:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.graph import Chance, Graph
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.steps import is_step_job
 from bqflow_widget.flow.verdict.expiry import expiry_findings
+from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
 _INCOMPLETE = frozenset({"cap", "malformed", "unreadable", "stale-replica"})
@@ -23,13 +24,13 @@ _LINK_MESSAGES: dict[Kind, str] = {
 }
 
 
-def find_faults(graph: Graph, warnings: Sequence[Finding] = ()) -> tuple[Finding, ...]:
+def find_faults(graph: Graph, verdict: Verdict) -> tuple[Finding, ...]:
     snapshot = graph.snapshot
     findings = [
-        *warnings,
+        *verdict.warnings,
         *snapshot.notes,
         *_unavailable(graph),
-        *_missing(graph),
+        *_missing(graph, verdict),
         *_links(graph),
         *_cycles(graph),
         *_ahead_of_children(graph),
@@ -65,18 +66,20 @@ def _unavailable(graph: Graph) -> Iterator[Finding]:
         yield from _finding(problem, "warning" if problem == "cap" else "error", jobs, message)
 
 
-def _missing(graph: Graph) -> Iterator[Finding]:
+def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
     gone = [job for job in graph.notable if job.state == "missing"]
     if not gone:
         return
     awaited = {key: job for job in graph.notable if job.state == BLOCKED for key in job.depends_on}
+    in_doubt = {key for each in verdict.blockers if each.cause == "unknown" for key in each.keys}
+    in_doubt.difference_update(graph.snapshot.unsettled)
     groups: defaultdict[tuple[Severity, str], list[Job]] = defaultdict(list)
     for job in gone:
         if job.succeeded:
             groups["info", "completed, and no longer stored by the broker."].append(job)
         elif job.key not in awaited:
             groups["info", "no longer on the broker. No blocked job waits for this."].append(job)
-        elif graph.may_have_succeeded(job, awaited[job.key]):
+        elif job.key in in_doubt or graph.chance_of_success(job, awaited[job.key]) is Chance.LIKELY:
             message = "no longer on the broker. It cannot be told whether this is from success."
             groups["warning", message].append(job)
         else:

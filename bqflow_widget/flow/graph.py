@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from functools import cached_property
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -19,6 +20,12 @@ class Edge(NamedTuple):
     source: str
     target: str
     kind: LinkKind
+
+
+class Chance(Enum):
+    NONE = auto()
+    POSSIBLE = auto()
+    LIKELY = auto()
 
 
 class _SuccessEvidence(NamedTuple):
@@ -107,14 +114,13 @@ class Graph:
         """Groups of jobs that wait for each other."""
         return find_cycles(self._before, self._after) if self.tree is None else []
 
-    def may_have_succeeded(self, gone: Job, waiter: Job) -> bool:
-        """Whether a missing job that left no result may have been removed on completion."""
-        if not self.snapshot.source.rules.removal_hides_success:
-            return False
+    def chance_of_success(self, gone: Job, waiter: Job) -> Chance:
+        """That a missing job which left no result was removed because it completed."""
+        if not self.snapshot.source.rules.removal_hides_success or gone.problem == "not-completed":
+            return Chance.NONE
         if waiter.key not in self._success_evidence:
             needed = [self.jobs[key] for key in waiter.depends_on if key in self.jobs]
             self._success_evidence[waiter.key] = _SuccessEvidence(
-                # With nothing else unmet, a success would have released the waiter.
                 held_by_others=any(not j.succeeded and j.state != "missing" for j in needed),
                 # Its siblings are being run, or are removed when they complete.
                 likely=any(
@@ -126,10 +132,13 @@ class Graph:
                 children=frozenset(waiter.children),
             )
         evidence = self._success_evidence[waiter.key]
+        if not evidence.held_by_others:  # A success would have released the waiter.
+            return Chance.NONE
         # Only a child leaves its result behind, and only if it returned one.
         # A restart forgets the results of jobs that were removed.
-        likely = evidence.likely or gone.problem == "restart"
-        return evidence.held_by_others and (likely or gone.key not in evidence.children)
+        if evidence.likely or gone.problem == "restart" or gone.key not in evidence.children:
+            return Chance.LIKELY
+        return Chance.POSSIBLE
 
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""
@@ -158,8 +167,9 @@ def choose_root(jobs: Mapping[str, Job]) -> str:
 
     readable = {key: job for key, job in jobs.items() if job.state not in ABSENT}
 
-    def rank(job: Job) -> tuple[bool, bool, str]:
-        return not job.children, any(key in readable for key in job.depends_on), job.key
+    def rank(job: Job) -> tuple[bool, bool, bool, str]:
+        follows = any(key in readable for key in job.depends_on)
+        return job.parent in jobs, not job.children, follows, job.key
 
     tops = [job for job in readable.values() if job.parent not in readable]
     return min(tops or readable.values() or jobs.values(), key=rank).key

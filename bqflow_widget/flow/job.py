@@ -27,7 +27,7 @@ Policy = Literal[
     "ignoreDependencyOnFailure",
     "removeDependencyOnFailure",
 ]
-Problem = Literal["malformed", "unreadable", "cap", "restart"]
+Problem = Literal["malformed", "unreadable", "cap", "restart", "not-completed"]
 ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
 Time = Annotated[datetime, AwareDatetime, msgspec.Meta(tz=True)]
 
@@ -137,7 +137,8 @@ class Job(Record, kw_only=True, forbid_unknown_fields=True):
     reason: str | None = None
     """Why the job is `missing` or `unavailable`."""
     problem: Problem | None = None
-    """The kind of that reason, for an `unavailable` job. A `missing` one may have `restart`."""
+    """The kind of that reason, for an `unavailable` job. A `missing` one may have `restart`, or
+    `not-completed` if the broker shows that it did not go by completing."""
     completed_before_removal: bool = False
     """The job is `missing`, but there is evidence that it succeeded."""
 

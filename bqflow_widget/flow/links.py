@@ -1,6 +1,7 @@
 """Compares the two ends of each link between a parent and a child."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from bqflow_widget.flow.graph import Graph
@@ -75,10 +76,12 @@ def odd_links(jobs: Mapping[str, Job]) -> Iterator[OddLink]:
 
 def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
     awaited = set(parent.depends_on)
+    # An early release lets go of every child so far, and a step job may then be given more.
+    so_far = children if parent.deferrals or not awaited else []
+    earlier = {child.key: child for child in takewhile(lambda c: c.key not in awaited, so_far)}
     # A child that is gone or was not read may be the one that had the policy.
-    overtaken = not awaited and (
-        len(children) < len(set(parent.children))
-        or any(c.state in ABSENT or "continueParentOnFailure" in c.policies for c in children)
+    overtaken = (not awaited and len(children) < len(set(parent.children))) or any(
+        c.state in ABSENT or "continueParentOnFailure" in c.policies for c in earlier.values()
     )
     for child in children:
         if child.state not in ABSENT and child.parent != parent.key:
@@ -87,7 +90,7 @@ def _from_above(parent: Job, children: list[Job]) -> Iterator[OddLink]:
             continue
         elif _was_let_go(child):
             yield OddLink("tolerated", parent, child)
-        elif overtaken:
+        elif overtaken and child.key in earlier:
             yield OddLink("overtaken", parent, child)
         elif child.succeeded or child.state in ABSENT:
             yield OddLink("detached", parent, child)

@@ -176,7 +176,7 @@ class QueueFacts(Value):
     checks_stalls: bool | None = None
     """Whether a worker looks for stalled jobs, where that is left to workers."""
     finished: int | None = None
-    """Completed and failed jobs that the broker still holds."""
+    """Jobs that the broker still holds, and that only a worker can have finished."""
     near_misses: tuple[NearMiss, ...] = ()
     activity: Activity | None = None
     """Read only where time may change the verdict."""

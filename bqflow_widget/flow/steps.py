@@ -1,7 +1,8 @@
 """Step jobs: parents whose handler adds children as it goes, and runs again after each wave."""
 
 from bqflow_widget.flow.graph import Graph
-from bqflow_widget.flow.job import PENDING, Job
+from bqflow_widget.flow.job import BLOCKED, PENDING, Job
+from bqflow_widget.flow.snapshot import Snapshot
 
 
 def is_step_job(job: Job, graph: Graph) -> bool:
@@ -10,6 +11,24 @@ def is_step_job(job: Job, graph: Graph) -> bool:
         return bool(job.deferrals)
     made = (graph.jobs[key].created_at for key in job.children if key in graph.jobs)
     return any(moment and moment >= job.started_at for moment in made)
+
+
+def was_blocked_by_its_worker(job: Job) -> bool:
+    return job.state == BLOCKED and [s.state for s in job.timeline[-2:]] == ["active", BLOCKED]
+
+
+def is_parked(job: Job, snapshot: Snapshot) -> bool:
+    """Whether its own worker blocked the job, and it has been given no child to wait for since."""
+    if not (snapshot.source.rules.workers_can_park and was_blocked_by_its_worker(job)):
+        return False
+    jobs, (*earlier, parking) = snapshot.jobs, job.timeline
+    # Children that it had before its last run would have blocked it then.
+    if job.children and all(step.state != BLOCKED for step in earlier):
+        return False
+    made = (jobs[key].created_at for key in job.children if key in jobs)
+    if any(moment and moment >= parking.at for moment in made):
+        return False
+    return all(key in jobs and jobs[key].succeeded for key in job.depends_on)
 
 
 def children_still_needed(job: Job, graph: Graph) -> list[str]:

@@ -8,6 +8,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import count
 from bqflow_widget.histories import writing
 from bqflow_widget.histories.entries import (
@@ -121,7 +122,9 @@ class Capture:
         timed = {
             key
             for key, job in jobs.items()
-            if job.state == "active" or (job.state == "delayed" and (job.due_at or now) <= now)
+            if job.state == "active"
+            or (job.state == "delayed" and (job.due_at or now) <= now)
+            or was_blocked_by_its_worker(job)
         }
         same: set[str] = set()
         due = set()

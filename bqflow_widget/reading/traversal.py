@@ -8,6 +8,7 @@ from bqflow_widget.flow.identity import as_linked, has_taken_id
 from bqflow_widget.flow.job import ABSENT, BLOCKED, UNFINISHED, Job
 from bqflow_widget.flow.links import BROKEN, odd_links
 from bqflow_widget.flow.snapshot import Rules
+from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.protocols.task import Task
@@ -126,12 +127,14 @@ class Traversal:
             )
 
     def _just_moved(self, keys: Iterable[str]) -> bool:
-        """Whether the broker may still be about to release one of these jobs."""
+        """Whether one of these jobs may be about to be released, or to be given its children."""
         now, jobs = self.reader.now(), self.jobs
         for job in (jobs[key] for key in keys):
             if job.state == BLOCKED:
-                ends = (jobs[key].finished_at for key in job.depends_on if key in jobs)
-                if any(end and abs(now - end) < _JUST_NOW for end in ends):
+                moves = [jobs[key].finished_at for key in job.depends_on if key in jobs]
+                if was_blocked_by_its_worker(job):
+                    moves.append(job.timeline[-1].at)
+                if any(move and abs(now - move) < _JUST_NOW for move in moves):
                     return True
         return False
 

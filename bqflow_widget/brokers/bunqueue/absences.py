@@ -19,6 +19,8 @@ _FLOW_SPAN_MS = 2000
 class _Stats(NamedTuple):
     started_at: datetime
     jobs: int
+    holds_all_completed: bool
+    """As many jobs have completed since its start as it holds, so none was removed for that."""
 
 
 class Absences:
@@ -33,7 +35,7 @@ class Absences:
         self._searched_below: set[str] = set()
 
     def explained(self, found: dict[str, Job], wanted: Mapping[str, Job | None]) -> dict[str, Job]:
-        """With the blocked jobs that only a listing shows, and the losses of a restart marked."""
+        """With the blocked jobs that only a listing shows, and what is known of the others' end."""
         gone = [key for key, job in found.items() if job.state == "missing" and not job.succeeded]
         if not gone or self._stats is None:
             return found
@@ -42,9 +44,15 @@ class Absences:
             waiter = wanted[key]
             if key in listed:
                 found[key] = self._parse(listed[key], key)
-            elif waiter and waiter.parent != key and self._is_from_before_restart(waiter):
+            elif waiter is None or waiter.parent == key:
+                continue
+            elif self._is_from_before_restart(waiter):
                 reason = "the broker no longer has this job, and has restarted since it was added"
                 found[key] = found[key].model_copy(update={"problem": "restart", "reason": reason})
+            elif self._stats.holds_all_completed and waiter.state == BLOCKED:
+                reason = "the broker no longer has this job, and has removed none that completed"
+                update = {"problem": "not-completed", "reason": reason}
+                found[key] = found[key].model_copy(update=update)
         return found
 
     def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, Raw]:
@@ -98,7 +106,8 @@ class Absences:
             stats = reply["stats"]
             states = ("waiting", "prioritized", "delayed", "active", "completed", "dlq", BLOCKED)
             started_at = asked_at - timedelta(milliseconds=stats["uptime"])
-            return _Stats(started_at, sum(int(stats.get(state, 0)) for state in states))
+            jobs = sum(int(stats.get(state, 0)) for state in states)
+            return _Stats(started_at, jobs, stats.get("totalCompleted") == stats["completed"])
 
         asked_at = self._now()
         try:

@@ -102,7 +102,8 @@ class FactFinder:
                 counts = summary.counts
                 fields["paused"], fields["active"] = summary.paused, counts["active"]
                 fields["ready"] = counts["waiting"] + counts["prioritized"] + counts["paused"]
-                fields["finished"] = counts["completed"] + counts["failed"]
+                # A stall, or a child's failure, fails a job with no worker's help.
+                fields["finished"] = counts["completed"]
             queues[name] = fields
         return queues
 

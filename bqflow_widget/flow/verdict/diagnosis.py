@@ -9,8 +9,9 @@ from bqflow_widget.flow.timing.usual import estimate
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
-from bqflow_widget.flow.verdict.graph_blockers import graph_blockers, presumed_successes
+from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
 from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
+from bqflow_widget.flow.verdict.missing_blockers import missing_blockers, presumed_successes
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import Trace
@@ -33,6 +34,8 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     structural = list(graph_blockers(trace))
     blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
     blockers += list(paused_ahead(trace, blockers))
+    gone = list(missing_blockers(trace, any(blocker.needs_person for blocker in blockers)))
+    structural, blockers = [*structural, *gone], [*blockers, *gone]
     status = _status(trace, blockers, complete)
     has_unknown = any(blocker.cause == "unknown" for blocker in blockers)
     if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):

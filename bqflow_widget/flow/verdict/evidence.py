@@ -113,7 +113,7 @@ class Evidence:
             unnamed = any(gap.kind == "workers-unnamed" for gap in facts.unseen)
             return not (unnamed and movement.is_busy)
         # Where a client can pull jobs without registering, the queue must be idle as well.
-        idle = facts.workers == () and facts.paused is not None and facts.active == 0
+        idle = facts.workers == () and facts.paused is not None and movement.holds_no_lease
         return idle or movement.is_idle
 
     def is_inconclusive(self) -> bool:

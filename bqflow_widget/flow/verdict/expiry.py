@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.steps import is_parked
 from bqflow_widget.flow.wording import clock, count, named, span
 
 # The sweep runs every few seconds, so a job that outlives this is on storage with no sweep.
@@ -20,14 +21,6 @@ def expires_at(job: Job, snapshot: Snapshot) -> datetime | None:
         return None
     left = lifetime - (snapshot.captured_at - job.created_at)
     return snapshot.captured_at + left if -_SWEEP_OVERDUE < left < 2 * lifetime else None
-
-
-def is_parked(job: Job, snapshot: Snapshot) -> bool:
-    """Whether its own worker blocked the job, and no dependency does."""
-    moves = [step.state for step in job.timeline[-2:]]
-    if not (snapshot.source.rules.workers_can_park and moves == ["active", BLOCKED]):
-        return False
-    return all(key in snapshot.jobs and snapshot.jobs[key].succeeded for key in job.depends_on)
 
 
 def _dropped_at(job: Job, snapshot: Snapshot) -> datetime | None:

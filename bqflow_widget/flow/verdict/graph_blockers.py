@@ -1,30 +1,16 @@
-"""Blockers that come from the graph itself: gone, stranded, circular or unread jobs."""
+"""Blockers that come from the graph itself: stranded, parked, circular or unread jobs."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
-from bqflow_widget.flow.snapshot import Finding, JobLoss, Stranding
-from bqflow_widget.flow.verdict.expiry import is_parked
+from bqflow_widget.flow.snapshot import Stranding
+from bqflow_widget.flow.steps import is_parked
+from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
 from bqflow_widget.flow.verdict.tracing import Trace
-from bqflow_widget.flow.verdict.values import Blocker, Cause, Remedy
+from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs, span
 
-_RULE_OUT_SUCCESS = (
-    "First rule out that it had removeOnComplete and returned nothing: its parent would then "
-    "run as soon as the other children finish."
-)
-
-_MISSING_ADVICE: dict[JobLoss | None, str] = {
-    None: "",
-    "removal": "There is no safe fix in place: Bunqueue cannot detach a job that is gone. Save "
-    "this flow for its data, and replay its unfinished part as a new flow.",
-    "eviction": "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy "
-    "noeviction. Add the job again with the same id and opts.parent, or replay the flow and "
-    "remove this one.",
-    "deletion": "Its row was deleted: by hand, with its queue, by a limit in removeOnFail, or by "
-    "BullMQ's removeUnprocessedChildren. There is no safe way to add it again. Replay the flow, "
-    "and remove this one.",
-}
 _STRANDED_ADVICE: dict[Stranding | None, str] = {
     None: "",
     "lost-completion": "There is no safe fix in place: Bunqueue has lost track of a finished job, "
@@ -39,94 +25,24 @@ def graph_blockers(trace: Trace) -> Iterator[Blocker]:
     unsettled = set(trace.graph.snapshot.unsettled)
     ends = [job for job in trace.ends if job.state == BLOCKED or job.state in ABSENT]
     changing = [j for j in ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
-    yield from _blocker(
+    yield from blocker(
         "unknown", changing, "kept changing while the flow was read", "Read the flow again."
     )
     ends = [job for job in ends if job.key not in unsettled or job.state == "unavailable"]
-    yield from _missing(trace, [job for job in ends if job.state == "missing"])
     blocked = [job for job in ends if job.state == BLOCKED]
     parked = {job.key: job for job in blocked if is_parked(job, trace.graph.snapshot)}
     yield from _stranded(trace, [job for job in blocked if job.key not in parked])
-    yield from _parked(list(parked.values()))
+    yield from _parked(trace, list(parked.values()))
     yield from _cycles(trace)
     yield from _unread(trace, [job for job in ends if job.state == "unavailable"])
 
 
-def _blocker(
-    cause: Cause,
-    jobs: Sequence[Job],
-    predicate: str,
-    advice: str,
-    *evidence: str,
-    replay: bool = False,
-) -> Iterator[Blocker]:
-    if jobs:
-        remedy = Remedy(text=advice, key=jobs[0].key if replay else None, replay=replay)
-        yield Blocker(
-            cause=cause,
-            keys=tuple(job.key for job in jobs),
-            message=f"{some_jobs(jobs)} {predicate}",
-            needs_person=cause != "unknown",
-            evidence=evidence,
-            remedies=(remedy,) if advice else (),
-        )
-
-
-def _is(jobs: Sequence[Job]) -> str:
-    return "is" if len(jobs) == 1 else "are"
-
-
-def _missing(trace: Trace, gone: Sequence[Job]) -> Iterator[Blocker]:
-    awaited: list[Job] = []
-    doubtful: list[Job] = []
-    waiters: dict[str, Job] = {}
-    for job in gone:
-        # A failed waiter is a blocker itself, and can be retried without this job.
-        if (waiter := trace.waiter[job.key]) and trace.is_held(waiter):
-            if trace.graph.may_have_succeeded(job, waiter):
-                # A restart erases the results of all such jobs, so it only earns a warning.
-                doubtful += [] if job.problem == "restart" else [job]
-            else:
-                awaited.append(job)
-                waiters[waiter.key] = waiter
-    rules = trace.graph.snapshot.source.rules
-    limit = rules.active_lifetime
-    predicate = f"{_is(awaited)} gone from the broker, but still awaited"
-    advice = _MISSING_ADVICE[rules.loses_jobs_by]
-    if rules.removal_hides_success and len(awaited) > len(waiters):
-        predicate = "are gone from the broker, and at least one of them is still awaited"
-    if rules.removal_hides_success and any(
-        trace.graph.jobs[key].state != "missing"
-        for waiter in waiters.values()
-        for key in trace.graph.unmet(waiter)
-        if key in trace.graph.jobs
-    ):
-        advice = f"{_RULE_OUT_SUCCESS} {advice}"
-    yield from _blocker(
-        "missing",
-        awaited,
-        predicate,
-        advice,
-        f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
-        "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
-        *([f"The broker also drops a job that is active for {span(limit)}."] if limit else []),
-        replay=True,
-    )
-    yield from _blocker(
-        "unknown",
-        doubtful,
-        f"{_is(doubtful)} gone from the broker, and may or may not have succeeded",
-        "Look again once the waiter's other dependencies have finished: that will tell.",
-        "A job that was removed on completion leaves the same trace as one that was cancelled.",
-    )
-
-
 def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     needed = len(set(jobs[0].depends_on)) if jobs else 0
-    yield from _blocker(
+    yield from blocker(
         "stranded",
         jobs,
-        f"{_is(jobs)} blocked, though nothing is left to wait for",
+        f"{is_or_are(jobs)} blocked, though nothing is left to wait for",
         _STRANDED_ADVICE[trace.graph.snapshot.source.rules.strands_jobs_by],
         f"It waits for {count(needed, 'job')}, and none is unfinished."
         if needed
@@ -136,33 +52,36 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     )
 
 
-def _parked(jobs: Sequence[Job]) -> Iterator[Blocker]:
-    yield from _blocker(
+def _parked(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
+    snapshot = trace.graph.snapshot
+    patience = snapshot.source.patience
+    waits = {job.key: snapshot.captured_at - job.timeline[-1].at for job in jobs}
+    left = {job.key: job for job in jobs if patience is not None and waits[job.key] > patience}
+    recent = [job for job in jobs if job.key not in left]
+    not_held = "No dependency holds it, so the broker neither releases nor deletes it by itself."
+    if forgotten := list(left.values()):
+        yield from blocker(
+            "parked",
+            forgotten,
+            f"{_was(forgotten)} moved to waiting-children by a worker "
+            f"{span(min(waits[key] for key in left))} ago, and given no child to wait for",
+            "Unless your application is yet to add one, its worker stopped between the two steps. "
+            "Add the children with opts.parent, or replay the flow and remove this one.",
+            not_held,
+            f"This is inferred from {span(patience or timedelta())} without a child (patience).",
+            replay=True,
+        )
+    yield from blocker(
         "unknown",
-        jobs,
-        f"{'was' if len(jobs) == 1 else 'were'} moved to waiting-children by a worker",
+        recent,
+        f"{_was(recent)} moved to waiting-children by a worker",
         "Check that your application goes on to add the children that it waits for.",
-        "No dependency holds it, so the broker neither releases nor deletes it by itself.",
+        not_held,
     )
 
 
-def presumed_successes(trace: Trace) -> Iterator[Finding]:
-    """Of the jobs that are gone since before a restart, and that no blocker names."""
-    jobs = [
-        job
-        for job in trace.ends
-        if job.problem == "restart"
-        and (waiter := trace.waiter[job.key])
-        and trace.graph.may_have_succeeded(job, waiter)
-    ]
-    if jobs:
-        message = (
-            f"{some_jobs(jobs)} {_is(jobs)} gone, and taken to have been removed on completion: "
-            "the broker has restarted, which erases the proof. A job that was cancelled instead "
-            "shows as missing once the others have finished."
-        )
-        keys = tuple(job.key for job in jobs)
-        yield Finding(code="presumed-done", severity="warning", message=message, keys=keys)
+def _was(jobs: Sequence[Job]) -> str:
+    return "was" if len(jobs) == 1 else "were"
 
 
 def _cycles(trace: Trace) -> Iterator[Blocker]:
@@ -176,7 +95,7 @@ def _cycles(trace: Trace) -> Iterator[Blocker]:
                 f"{some_jobs([trace.graph.jobs[k] for k in job.depends_on if k in members])}."
                 for job in jobs[:5]
             ]
-            yield from _blocker(
+            yield from blocker(
                 "cycle",
                 jobs,
                 "waits for itself" if len(jobs) == 1 else "wait for each other",
@@ -188,16 +107,16 @@ def _cycles(trace: Trace) -> Iterator[Blocker]:
 
 def _unread(trace: Trace, unavailable: Sequence[Job]) -> Iterator[Blocker]:
     reasons = list(dict.fromkeys(job.reason or "" for job in unavailable))[:3]
-    yield from _blocker(
+    yield from blocker(
         "unknown",
         unavailable,
         "could not be read",
         "Read the flow again.",
         *[one_line(reason[:1].upper() + reason[1:], 400) for reason in reasons if reason],
     )
-    yield from _blocker(
+    yield from blocker(
         "unknown",
         trace.unread,
-        f"{_is(trace.unread)} waiting for jobs that were not read",
+        f"{is_or_are(trace.unread)} waiting for jobs that were not read",
         "Read the flow again with a larger max_jobs.",
     )

@@ -14,6 +14,7 @@ _HUNG_AFTER_USUAL = 20
 _FEWEST_LIKE_JOBS = 5
 # A worker connects a moment before it takes its first job.
 _WORKER_START = timedelta(seconds=5)
+_LIMITS_UNSEEN = ("limits-need-tcp", "limits-failed")
 
 
 class Movement:
@@ -62,12 +63,21 @@ class Movement:
         return unseen or any(not (r.abandoned or self.is_hung(r)) for r in self.runs.values())
 
     @cached_property
+    def holds_no_lease(self) -> bool:
+        """Whether every active job of the queue, if it has any, was left by its worker."""
+        left = sum(run.abandoned for run in self.runs.values())
+        return self.facts.active is not None and self.facts.active <= left
+
+    @cached_property
     def is_idle(self) -> bool:
         """Nothing takes jobs from the queue, and neither a limit nor a long job explains it."""
         facts = self.facts
         if self.activity is None or not self.seems_still or self.is_busy or facts.rate_limited:
             return False
-        if facts.checks_stalls is not False and any(run.abandoned for run in self.runs.values()):
+        # Only a limit on the whole queue counts the jobs of a worker that has gone.
+        limited = facts.concurrency or any(gap.kind in _LIMITS_UNSEEN for gap in facts.unseen)
+        abandoned = any(run.abandoned for run in self.runs.values())
+        if limited and abandoned and facts.checks_stalls is not False:
             return False  # The stall check is about to free a place.
         grace = min(self.patience, _WORKER_START)
         return not facts.workers or any(

@@ -16,6 +16,7 @@ Cause = Literal[
     "missing",
     "lost",
     "stranded",
+    "parked",
     "cycle",
     "paused",
     "no-worker",

@@ -322,15 +322,6 @@ def test_a_job_that_is_due_after_its_parent_expires(bunqueue, read, connect):
     assert connect(bunqueue, storage="postgres").flow("G").why().status == "running"
 
 
-def test_a_gone_child_with_waiting_siblings_is_missing_but_with_a_caution(bunqueue, read):
-    bunqueue.push(node("P", node("A"), node("B")))
-    bunqueue.register_worker("q")
-    bunqueue.send("Cancel", id="A")
-    flow = read("P")
-    assert outcome(flow) == ("stuck", ("missing", "A"), ("backlog", "B"))
-    assert flow.why().blockers[0].remedies[0].text.startswith("First rule out")
-
-
 def test_a_failed_job_that_the_broker_will_retry(bunqueue, read):
     config = {"autoRetry": True, "autoRetryInterval": 600_000, "maxAutoRetries": 2}
     bunqueue.send("SetDlqConfig", queue="q", config=config)

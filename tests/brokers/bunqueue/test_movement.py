@@ -1,6 +1,7 @@
 """Time as evidence, the queues ahead, and workers that do not register."""
 
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -10,8 +11,14 @@ import bqflow_widget as bq
 from bqflow_widget.cli import main
 from bqflow_widget.demo import npm
 from bqflow_widget.protocols.task import Task
-from tests.support.bunqueue import node
+from tests.support.bunqueue import driven_bunqueue, node
 from tests.support.verdicts import causes, verdict_with
+
+# The broker's check for stalls, which runs every five seconds, never comes.
+NO_STALL_CHECK = """
+    const every = setInterval;
+    globalThis.setInterval = (work, ms) => every(work, ms === 5000 ? 3_600_000 : ms);
+"""
 
 
 def parent_of(*children):
@@ -127,6 +134,47 @@ def test_a_backlog_that_leaves_no_trace_is_seen_to_drain(latest_bunqueue, connec
     verdict = broker.flow("A", progress=work).why()
     assert causes(verdict) == ("running", ["backlog"])
     assert "jobs a minute, roughly" in verdict.headline
+
+
+def test_a_parent_that_its_child_fails_is_no_sign_of_a_worker(latest_bunqueue, connect):
+    driver = latest_bunqueue
+    driver.push(parent_of(node("A")), node("other", node("B", queue="x", failParentOnFailure=True)))
+    driver.register_worker("q")
+    broker = connect(driver, patience=0.05)
+    verdict_with("idle-worker", broker, "A")
+
+    def fail(progress):
+        if progress.stage == "Looking again at the queues":
+            driver.fail("x")
+            driver.until("other", "failed")
+
+    assert causes(broker.flow("A", progress=fail).why()) == ("stuck", ["idle-worker"])
+    assert driver.state("other") == "failed"
+
+
+@pytest.mark.parametrize(
+    ("listed", "limit", "expected"),
+    [
+        (True, None, ("stuck", ["idle-worker"])),
+        (False, None, ("stuck", ["no-worker"])),
+        (True, 1, ("running", ["concurrency"])),
+    ],
+)
+def test_an_abandoned_job_holds_a_place_only_under_a_limit(
+    tmp_path, connect, listed, limit, expected
+):
+    (tmp_path / "preload.mjs").write_text(NO_STALL_CHECK)
+    with driven_bunqueue(env={"BUN_OPTIONS": f"--preload={tmp_path / 'preload.mjs'}"}) as driver:
+        driver.send("SetStallConfig", queue="q", config={"stallInterval": 50, "gracePeriod": 0})
+        if limit:
+            driver.send("SetConcurrency", queue="q", limit=limit)
+        if listed:
+            driver.register_worker("q")
+        driver.fill("q", 1)
+        driver.pull()
+        driver.push(parent_of(node("A")))
+        time.sleep(0.2)  # Past the stall interval and the patience.
+        assert causes(connect(driver, tcp=True, patience=0.05).flow("A").why()) == expected
 
 
 def test_a_queue_that_moves_has_a_worker_though_none_registered(bunqueue, connect):

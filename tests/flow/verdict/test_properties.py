@@ -9,6 +9,7 @@ from bqflow_widget.flow.cycles import find_cycles
 from bqflow_widget.flow.findings import find_faults
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.verdict.diagnosis import diagnose
 from bqflow_widget.flow.verdict.error_groups import group_by_error
 from tests.support.shapes import graphs, snapshot_of, steps
 
@@ -114,4 +115,4 @@ def test_a_tree_has_the_same_findings_without_its_short_cut(graph, random):
     tree, indexed = Graph(snapshot), Graph(snapshot)
     indexed.tree = None
     assume(tree.tree is not None)
-    assert find_faults(tree) == find_faults(indexed)
+    assert find_faults(tree, diagnose(tree, True)) == find_faults(indexed, diagnose(indexed, True))
