@@ -20,6 +20,7 @@ from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.wording import count, one_line, span
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import messages
+from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.search import job_row
 from bqflow_widget.widget.session import Session
@@ -135,13 +136,13 @@ class Matches:
             return broker.find(**asked, so_far=so_far, progress=progress, cancel=cancel)
 
         def done(found: JobList) -> None:
-            self._take(found)
-            self._summary, self._searched_at = totals(found), time.time()
-            self._notes = [
-                for_the_widget(one_line(note.message, 600), "find") for note in found.notes
-            ]
+            notes = [for_the_widget(one_line(note.message, 600), "find") for note in found.notes]
             if if_nothing and not found:
-                self._session.report(if_nothing)
+                self.close()
+                self._session.error = " ".join([explain(if_nothing), _in_vain(found), *notes])
+                return
+            self._take(found)
+            self._summary, self._searched_at, self._notes = totals(found), time.time(), notes
 
         self.found = None
         self.searcher.start("Searching", search, done)
@@ -205,6 +206,11 @@ class Matches:
             "hidden": len(self._rows) - len(shown),
         }
         self._screen.tell(matches=matches)
+
+
+def _in_vain(found: JobList) -> str:
+    end = "." if found.complete else ", but it was incomplete."
+    return f"A search of {count(found.scanned, 'job')} for that text found nothing{end}"
 
 
 def _row(job: Job, match: Match, now: datetime) -> messages.MatchRow:

@@ -66,9 +66,12 @@ def test_conditions_are_words_of_the_text(box):
     assert conditions("myqueue:7 https://a/b?name=c") == {"text": "myqueue:7 https://a/b?name=c"}
 
 
-def test_with_no_match_the_reason_that_it_is_no_id_is_shown(box):
-    assert box.do("open", text="nobody")["summary"] == "No match among 3 jobs."
+def test_what_matches_nothing_gets_one_message(box):
+    assert box.do("open", text="nobody") is None
     assert "nobody" in box.session.error
+    assert box.session.error.endswith("A search of 3 jobs for that text found nothing.")
+    assert box.do("open", text="name:nobody")["summary"] == "No match among 3 jobs."
+    assert box.session.error == ""
 
 
 def test_a_url_with_a_password_is_never_shown(box):
