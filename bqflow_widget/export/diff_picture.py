@@ -77,6 +77,8 @@ def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
 def _mark(change: JobChange) -> Mark:
     if change.began_failing:
         return Mark("began to fail" if change.after.state == "failed" else "now retried", "red")
+    if "created_at" in change.fields:
+        return Mark("replaced", "violet")
     if "started_at" in change.fields:
         failed = change.after.state == "failed"
         return Mark("failed again", "red") if failed else Mark("ran again", "violet")

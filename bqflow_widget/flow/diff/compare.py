@@ -144,8 +144,12 @@ class Difference:
             later = new.jobs[later_key]
             if self.same_flow and job == later:
                 continue
-            fields = tuple(_changed_fields(job, later, self.same_flow, same_redaction))
-            if self.same_flow:
+            replaced = self.same_flow and _is_replaced(job, later)
+            same_job = self.same_flow and not replaced
+            fields = tuple(_changed_fields(job, later, same_job, same_redaction))
+            if replaced:
+                fields += ("created_at",)
+            elif same_job:
                 fields += tuple(_edited_fields(job, later, new.captured_at))
                 if later.state in ABSENT:
                     later = later.model_copy(update={"name": job.name, "queue": job.queue})
@@ -162,6 +166,13 @@ def sides_of(difference: Difference) -> tuple[Analysis, Analysis]:
 def _if_in(graph: Graph) -> _Counterpart:
     jobs = graph.jobs
     return lambda key: key if key in jobs else None
+
+
+def _is_replaced(old: Job, new: Job) -> bool:
+    """Whether the job was removed, and another was added under its id."""
+    if old.state in ABSENT or new.state in ABSENT or not (old.created_at and new.created_at):
+        return False
+    return old.created_at != new.created_at
 
 
 def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -> Iterator[str]:
@@ -246,9 +257,9 @@ def change_phrases(change: JobChange) -> Iterator[str]:
     old, new, fields = change
     # These follow from a change of state, and would bury it.
     implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
-    if "state" in fields or "started_at" in fields:
-        yield _move(old, new, "error" in fields)
-        implied |= {"state", "started_at", "duration"}
+    if {"state", "started_at", "created_at"}.intersection(fields):
+        yield _move(old, new, fields)
+        implied |= {"state", "started_at", "created_at", "duration"}
         implied |= set() if new.state == BLOCKED else {"depends_on"}
         fields = tuple(name for name in fields if name not in implied)
     for name in fields:
@@ -275,14 +286,17 @@ def change_phrases(change: JobChange) -> Iterator[str]:
             yield f"{name.replace('_', ' ')} changed"
 
 
-def _move(old: Job, new: Job, other_error: bool) -> str:
+def _move(old: Job, new: Job, fields: tuple[str, ...]) -> str:
     was, error = STATE_WORDS[old.state], f": {one_line(new.error, 120)}" if new.error else ""
     if new.state == "missing":
         if new.succeeded and not old.succeeded:
             return f"{was} → done, then removed"
         return f"{was} → failed, then removed{error}" if error else f"{was} → removed"
+    if "created_at" in fields:
+        return f"replaced by another job with its id; {was} → {STATE_WORDS[new.state]}{error}"
     if old.state != new.state:
         return f"{was} → {STATE_WORDS[new.state]}{error}"
     if new.state == "failed":
-        return f"ran again, and failed again{' with another error' if other_error else ''}{error}"
+        other = " with another error" if "error" in fields else ""
+        return f"ran again, and failed again{other}{error}"
     return "ran again, and completed again" if new.succeeded else "started again"

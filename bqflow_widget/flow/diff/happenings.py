@@ -21,6 +21,7 @@ Happening = Literal[
     "failed-again",
     "detached",
     "removed",
+    "replaced",
     "gone",
 ]
 
@@ -32,6 +33,9 @@ _CLOCK_SLACK = timedelta(seconds=1)
 def happenings(old: Job, new: Job, fields: Collection[str], now: datetime) -> Iterator[Happening]:
     """In the order in which they must have come. `now` is when `new` was read."""
     if "unavailable" in (old.state, new.state):
+        return
+    if "created_at" in fields:
+        yield "replaced"
         return
     yield from (happening for name, happening in _BY_FIELD.items() if name in fields)
     if "due_at" in fields:

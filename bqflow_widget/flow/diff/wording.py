@@ -17,6 +17,7 @@ _IN_THE_SUMMARY: dict[Happening, str] = {
     "promoted": "Promoted",
     "detached": "Detached",
     "removed": "Removed",
+    "replaced": "Replaced",
 }
 
 

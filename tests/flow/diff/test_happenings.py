@@ -1,6 +1,7 @@
 """The diff of two readings says what was done in between, on every broker."""
 
 import random
+import time
 from collections import Counter
 from itertools import count
 
@@ -235,3 +236,32 @@ def test_the_diff_names_the_actions_that_were_taken_and_no_others(flows):
             assert not ending or (job.key, ending) in said, seed
             before = after
     assert taken.keys() == BY_A_PERSON, taken
+
+
+def test_a_job_that_is_added_under_a_removed_ones_id_was_not_retried(bull6):
+    flows = OnBullMQ(bull6)
+    flows.add(flows.job("P", flows.job("A"), flows.job("B")))
+    flows.run("A", "boom")
+    before = flows.open("P")
+    flows.do("A", "remove", confirm=True)
+    eventually(lambda: time.time() > before.captured_at.timestamp() + 0.002)
+    bull6.on_queue(
+        "A", "add", "step A", {}, {"jobId": "A", "parent": {"id": "P", "queue": "bull:P"}}
+    )
+    after = flows.broker.refresh(before)
+    diff = before.diff(after)
+    assert story(before, after) == {"A": ("replaced",)}
+    assert diff.changed[0].description == "replaced by another job with its id; failed → waiting"
+    assert "Replaced: step A" in diff.summary
+    assert ">replaced<" in diff.to_svg()
+
+
+def test_a_job_of_another_flow_is_not_taken_for_the_one_whose_id_it_has(bull6):
+    flows = OnBullMQ(bull6)
+    flows.add(flows.job("P", flows.job("A", removeOnComplete=True), flows.job("B")))
+    before = flows.open("P")
+    flows.run("A")
+    eventually(lambda: time.time() > before.captured_at.timestamp() + 0.002)
+    flows.add(flows.job("other", flows.job("A")))
+    flows.run("A", "boom")
+    assert story(before, flows.broker.refresh(before)) == {"A": ("completed", "removed")}
