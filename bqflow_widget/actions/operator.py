@@ -71,12 +71,12 @@ class Operator:
     def planner(self, task: Task | None = None) -> Planner:
         return Planner(self.backend, self.writer, task or Task())
 
-    def preview(self, shown: Shown, name: str, arguments: Mapping[str, Any]) -> Preview:
+    def preview(self, shown: Shown, name: str, arguments: Mapping[str, Any], task: Task) -> Preview:
         action = self._action(name, arguments)
-        job = self.read(shown.job)
+        job = self.read(shown.job, task)
         shown.note(job)
         shown.previews.pop(name, None)
-        plan = self.planner().plan(action, shown.basis, job)
+        plan = self.planner(task).plan(action, shown.basis, job)
         if isinstance(plan, ActionRefused):
             return preview_of(ActionPlan(action, shown.job, []), plan.plain)
         shown.previews[name] = preview = preview_of(plan, self.obstacle)

@@ -142,12 +142,14 @@ class JobHandle:
         rules = self._operator.writer.write_rules
         return why_invalid(action_named(action), self.seen, rules) or self._operator.obstacle
 
-    def preview(self, action: str, /, **arguments: Any) -> Preview:
+    def preview(
+        self, action: str, /, *, cancel: threading.Event | None = None, **arguments: Any
+    ) -> Preview:
         """What a method would do, or why it would be refused. It works when read-only too.
 
         If you then confirm, and more jobs would be removed or released, you are asked again.
         """
-        return self._operator.preview(self._shown, action, arguments)
+        return self._operator.preview(self._shown, action, arguments, Task(cancel=cancel))
 
     def retry(self, *, confirm: bool = False) -> ActionEntry:
         """Runs a failed job again. Refused until its children are done."""

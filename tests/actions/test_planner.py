@@ -1,5 +1,7 @@
 """Many jobs are planned from one read, and each is still checked just before its write."""
 
+import threading
+
 import pytest
 
 import bqflow_widget as bq
@@ -19,6 +21,16 @@ def plan_all(broker, action, jobs):
 def push_flows(driver, number):
     driver.push(*[node(f"P{n}", node(f"c{n}", queue="c")) for n in range(number)])
     return [f"c{n}" for n in range(number)]
+
+
+def test_a_cancel_ends_the_scan_before_a_removal_and_nothing_is_sent(driver, wire, connect):
+    (key,), cancel = push_flows(driver, 1), threading.Event()
+    broker = connect(driver, tcp=wire.port, timeout=600)
+    job = broker.job(key)
+    wire.on_request = lambda data: b"GetJobCounts" in data and (cancel.set() or "hang")
+    with pytest.raises(bq.Cancelled):
+        job.remove(confirm=True, cancel=cancel)
+    assert (writes(wire), driver.state(key)) == ([], "waiting")
 
 
 def test_ten_removals_cost_one_scan(driver, wire, connect):

@@ -79,7 +79,9 @@ class Confirmation(Observable):
             self.stage = Stage(request)
             self.runner.start(
                 f"Checking what would follow. {request.title}",
-                lambda progress, cancel: request.handle.preview(action, **request.arguments),
+                lambda _, cancel: request.handle.preview(
+                    action, cancel=cancel, **request.arguments
+                ),
                 lambda preview: self._offer(request, preview),
                 lambda error: self.set_trait("stage", _ended(request, error)),
             )

@@ -6,6 +6,7 @@ from contextlib import closing
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
 from tests.support.bunqueue import eventually, node
+from tests.widget.driving import our_threads
 
 
 def test_a_long_removal_can_be_stopped_and_says_how_far_it_got(driver, wire, connect):
@@ -32,3 +33,16 @@ def test_a_long_removal_can_be_stopped_and_says_how_far_it_got(driver, wire, con
         assert broker.record[-1].outcome == "partial"
         left = broker.flow("P").jobs.values()
         assert sorted(job.state for job in left) == ["waiting"] * 19 + ["waiting-children"]
+
+
+def test_dismissing_a_removals_preview_ends_its_scan(driver, wire, connect):
+    driver.push(node("P", node("A"), queue="parents"))
+    broker = connect(driver, tcp=wire.port, timeout=600)
+    with closing(Session(broker, broker.flow("P"))) as session:
+        confirmation, scanning = Confirmation(session, of_selection=True), threading.Event()
+        wire.on_request = lambda data: b"GetJobCounts" in data and (scanning.set() or "hang")
+        confirmation.preview(session.flow.jobs["A"], "remove")
+        assert scanning.wait(20)
+        confirmation.dismiss()
+        eventually(lambda: "bqflow-explorer" not in [thread.name for thread in our_threads()])
+        assert (confirmation.stage, session.error) == (None, "")
