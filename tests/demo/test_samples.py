@@ -4,6 +4,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.creation.templates import TEMPLATES
+from bqflow_widget.demo.bullmq import bullmq_demo
 from bqflow_widget.demo.bunqueue import bunqueue_demo
 from tests.support.bunqueue import eventually
 from tests.support.verdicts import verdict_with
@@ -70,6 +71,14 @@ def test_a_sample_turns_stuck_by_time(untouched, root):
     with bq.connect(untouched.address, patience=0.1) as broker:
         verdict = verdict_with(cause, broker, root)
     assert (verdict.status, verdict.blockers[0].keys) == ("stuck", (key,))
+
+
+def test_the_same_samples_turn_stuck_on_bullmq():
+    with bullmq_demo() as demo, bq.connect(demo.url, patience=0.1) as broker:
+        for root, (cause, job_id) in STUCK_IN_TIME.items():
+            verdict = verdict_with(cause, broker, root)
+            ids = [key.rpartition(":")[2] for key in verdict.blockers[0].keys]
+            assert (verdict.status, ids) == ("stuck", [job_id])
 
 
 def test_an_order_notifies_only_after_its_charge(untouched):
