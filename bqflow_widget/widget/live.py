@@ -17,7 +17,8 @@ from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
-from bqflow_widget.widget.session import GONE, Outdated, Session, analysed
+from bqflow_widget.widget.session import Session, analysed
+from bqflow_widget.widget.shared_state import GONE, Outdated
 
 MOST_EVENTS = 12
 _RATE_SECONDS = 10

@@ -1,91 +1,24 @@
-"""The state that all panels of one explorer share."""
+"""One explorer's state, and the loads that fill it."""
 
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
-
-import traitlets
+from collections.abc import Callable
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.history import History, looking_for
-from bqflow_widget.api.links import TOOLS, Tool
-from bqflow_widget.api.repair import RepairTarget
-from bqflow_widget.creation.plan import Method
-from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
-from bqflow_widget.flow.job import Job
+from bqflow_widget.api.links import Tool
+from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.load import MAX_JOBS
-from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.early_verdict import EarlyVerdict
-from bqflow_widget.widget.kept import KeptVersion, open_kept
-from bqflow_widget.widget.lock import StateLock
-from bqflow_widget.widget.runner import Observable, Runner, Work, explain
+from bqflow_widget.widget.kept import open_kept
+from bqflow_widget.widget.runner import Work, explain
+from bqflow_widget.widget.shared_state import GONE, Outdated, SharedState
 
 
-class Outdated(NamedTuple):
-    """Why the flow on screen could not be read again."""
-
-    message: str
-    gone: bool = False
-
-
-GONE = Outdated("This flow is no longer on the broker.", gone=True)
-FROM_HISTORY = Outdated("The broker no longer has this job, so this is from the history.", True)
-
-
-@dataclass(eq=False)
-class Proposal:
-    """A text for the Create tab to start from."""
-
-    text: str
-    note: str
-    method: Method = "add"
-
-
-Operation = Literal["repair", "replay", "remove_flow"]
-
-
-@dataclass(eq=False)
-class FlowRequest:
-    """An operation on whole flows that the user wants to see the preview of."""
-
-    operation: Operation
-    target: RepairTarget
-    key: str | None = None
-    """For a replay, the job to correct."""
-
-    @property
-    def flow(self) -> Flow:
-        if not isinstance(self.target, Flow):
-            raise InvalidInput(f"{self.operation} takes one flow.")
-        return self.target
-
-
-class Session(Observable):
-    """Controllers react to a change as a part of it, under `lock`, so they must never block.
-
-    Anything else goes through `lock.defer`. `selected` is always None or a key of `flow`.
-    """
-
-    flow = traitlets.Instance(Flow, allow_none=True)
-    selected = traitlets.Unicode(None, allow_none=True)
-    tool = traitlets.Enum(TOOLS, default_value="explore")
-    folded = traitlets.Instance(
-        Folded, allow_none=True, help="The graph's nodes as they are drawn."
-    )
-    error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
-    outdated = traitlets.Instance(Outdated, allow_none=True)
-    proposal = traitlets.Instance(Proposal, allow_none=True)
-    flow_request = traitlets.Instance(FlowRequest, allow_none=True)
-    flow_operations = traitlets.Int(0, help="Counts the repairs, replays and removals that ended.")
-    opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
-    live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
-    loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
+class Session(SharedState):
+    """Opens and refreshes flows in the background."""
 
     def __init__(
         self,
@@ -96,49 +29,13 @@ class Session(Observable):
         max_jobs: int = MAX_JOBS,
         owns_broker: bool = False,
     ) -> None:
-        super().__init__()
-        self.broker = broker
-        """None for a recording, or a history alone."""
-        self.history = broker.history if broker else history
-        self.lock = StateLock()
-        self.closed = False
-        self.read_at = time.time()
-        """When `flow` arrived, by this machine's clock."""
-        self.departed: Job | None = None
-        """The job that was selected when it left the flow."""
-        self.abandoned = False
-        """Every view has gone, as when the cell is run again, so nothing is read unasked."""
-        self._outage_error = ""
-        self._folding: Folding | None = None
-        self._live_until_done = False
-        self._owns_broker = owns_broker
+        super().__init__(broker, history, owns_broker=owns_broker)
         self._max_jobs = max_jobs
-        self._closing = ExitStack()
         self._reopen: Callable[[], None] | None = None
         self.loader = self.runner()
         self.early = EarlyVerdict(self.lock, self.loader, self.runner())
         if flow is not None:
             self.show(flow)
-
-    @property
-    def job(self) -> Job | None:
-        """The selected job."""
-        with self.lock:
-            return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
-
-    @property
-    def kept(self) -> KeptVersion | None:
-        """The flow, if it is from the history."""
-        return self.flow if isinstance(self.flow, KeptVersion) else None
-
-    @property
-    def is_gone(self) -> bool:
-        return bool(self.outdated and self.outdated.gone)
-
-    def offers(self, tool: Tool) -> bool:
-        """A recording has no tool that needs a broker."""
-        is_listed = tool == "flows" and self.history is not None
-        return self.broker is not None or is_listed or tool in ("explore", "timeline")
 
     def open(
         self,
@@ -154,7 +51,7 @@ class Session(Observable):
         An error is shown, unless `failed` takes it.
         """
         if self.broker is None and self.history is None:
-            self._open_recorded(job_id, select, tool, failed or self.report)
+            self._select_recorded(job_id, select, tool, failed or self.report)
             return
         with self.lock:
             self._load(
@@ -210,157 +107,9 @@ class Session(Observable):
             self.refresh()
             self.stay_live_until_done()
 
-    def stay_live_until_done(self) -> None:
-        if not self.live:
-            self.live = self._live_until_done = True
-
-    def request(
-        self, operation: Operation, target: RepairTarget | None = None, key: str | None = None
-    ) -> None:
-        """By default, for the open flow."""
-        with self.lock:
-            if (chosen := self.flow if target is None else target) is not None:
-                self.flow_request = FlowRequest(operation, chosen, key)
-
-    def propose(self, proposal: Proposal) -> None:
-        with self.lock, self.hold_trait_notifications():
-            self.proposal, self.tool = proposal, "create"
-
-    def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
-        """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
-        analysis = analysis_of(flow)
-        asked = _key_in(flow, select) if select else None
-        selected = asked or first_selection(flow)
-        with self.lock, self.hold_trait_notifications():
-            self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
-            self.read_at = _read_at(flow)
-            self.opened += 1
-            self.loads += 1
-            self.flow, self.outdated, self.departed = flow, self._why_outdated(flow), None
-            if select and not asked:
-                self.error = _no_such_node(select)
-            self.folded = self._folding.view
-            self.selected = selected
-            self.tool = tool or self.tool
-
-    def update(self, flow: Flow) -> None:
-        """Replaces the flow by a newer reading of it."""
-        with self.lock, self.hold_trait_notifications():
-            self.read_at = _read_at(flow)
-            job, self.flow = self.job, flow
-            # With another job in its place, the same clicks would act on that one.
-            if job and job.key not in flow.jobs:
-                self.departed, self.selected = job, None
-            self.mark_outdated(self._why_outdated(flow))
-            self._refold(lambda folding: folding.update(analysis_of(flow).graph))
-
-    def _why_outdated(self, flow: Flow) -> Outdated | None:
-        return FROM_HISTORY if self.broker and isinstance(flow, KeptVersion) else None
-
-    def mark_outdated(self, why: Outdated | None) -> None:
-        """An error that the same trouble gave follows it, and ends with it."""
-        with self.lock, self.hold_trait_notifications():
-            if self.outdated and self.error == self.outdated.message:
-                self.error = why.message if why else ""
-            elif self.outdated and not why and self.error == self._outage_error:
-                self.error = ""
-            self.outdated = why
-            if self.is_gone and self._live_until_done:
-                self.live = False
-
-    @property
-    def can_fold(self) -> bool:
-        return self._folding is not None and self._folding.has_opened
-
-    def open_group(self, node_id: str) -> None:
-        self._refold(lambda folding: folding.open(node_id))
-
-    def fold(self) -> None:
-        """Closes the groups that were opened, except on the way to the selected job."""
-        self._refold(Folding.close_pages)
-
-    def runner(self) -> Runner:
-        """A new runner, whose work is independent of the others' and ends with the session."""
-        runner = Runner(self.lock, self._spawn)
-        self.on_close(runner.close)
-        return runner
-
-    def _spawn(self, work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            finally:
-                self._release_broker()  # Work that outlived the session may have reconnected.
-
-        threading.Thread(target=run, name="bqflow-explorer", daemon=True).start()
-
-    def report(self, error: BaseException) -> None:
-        with self.lock:
-            self.error = explain(error)
-            if isinstance(error, BrokerUnavailable):
-                self._outage_error = self.error
-
-    @contextmanager
-    def handling(self) -> Iterator[None]:
-        """For click handlers: takes the lock, and shows errors that Jupyter would only log."""
-        with self.lock:
-            try:
-                yield
-            except Exception as error:
-                self.report(error)
-
-    def on_close(self, release: Callable[[], object]) -> None:
-        self._closing.callback(release)
-
     def close(self) -> None:
-        with self.lock:
-            self.closed = True
-            self.unobserve_all()
-            self._reopen = self._folding = None
-        self._closing.close()
-        self._release_broker()
-
-    def _release_broker(self) -> None:
-        if self.closed and self._owns_broker and self.broker:
-            self.broker.close()
-
-    @traitlets.validate("selected")
-    def _known_job(self, proposal: traitlets.Bunch) -> str | None:
-        key: str | None = proposal.value
-        if key is not None and (self.flow is None or key not in self.flow.jobs):
-            raise InvalidInput(
-                f"The open flow has no job with the key {one_line(key, 80)!r}. "
-                "Its keys are in explorer.flow.jobs."
-            )
-        return key
-
-    @traitlets.validate("tool")
-    def _offered_tool(self, proposal: traitlets.Bunch) -> Tool:
-        tool: Tool = proposal.value
-        if not self.offers(tool):
-            raise InvalidInput(f"A recording has no {tool!r} tool. Use bq.explore(broker, job_id).")
-        return tool
-
-    @traitlets.observe("flow", "opened", "live")
-    def _stop_following(self, change: traitlets.Bunch) -> None:
-        is_over = change.name != "flow" or change.new.why().status == "done"
-        if self._live_until_done and is_over:
-            self.live = self._live_until_done = False
-
-    @traitlets.observe("selected")
-    def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
-        if self.selected:
-            self.departed = None
-        if self.folded and self.selected and not self.folded.shows(self.selected):
-            self._refold(lambda _: None)
-
-    def _refold(self, change: Callable[[Folding], object]) -> None:
-        with self.lock:
-            if self._folding:
-                change(self._folding)
-                if self.selected:
-                    self._folding.reveal(self.selected)
-                self.folded = self._folding.view
+        super().close()
+        self._reopen = None
 
     def _refreshed(self, flow: Flow) -> None:
         with self.hold_trait_notifications():
@@ -384,51 +133,8 @@ class Session(Observable):
         self.early.drop()
         self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
 
-    def _open_recorded(
-        self,
-        job_id: str,
-        select: str | None,
-        tool: Tool | None,
-        failed: Callable[[Exception], None],
-    ) -> None:
-        with self.lock:
-            if self.flow is None or (key := _key_in(self.flow, job_id)) is None:
-                message = (
-                    f"This recording has no job {one_line(job_id, 80)!r}. "
-                    "To open another flow, use bq.explore(broker, job_id)."
-                )
-                failed(JobNotFound(message))
-                return
-            asked = _key_in(self.flow, select) if select else None
-            with self.hold_trait_notifications():
-                self.error = _no_such_node(select) if select and not asked else ""
-                self.selected = asked or key
-                self.tool = tool or self.tool
-
-
-def _key_in(flow: Flow, key_or_id: str) -> str | None:
-    if key_or_id in flow.jobs:
-        return key_or_id
-    return next((key for key, job in flow.jobs.items() if job.id == key_or_id), None)
-
-
-def _read_at(flow: Flow) -> float:
-    return flow.captured_at.timestamp() if isinstance(flow, KeptVersion) else time.time()
-
-
-def _no_such_node(node: str) -> str:
-    return f"This flow has no job {one_line(node, 80)!r}, so another is selected."
-
 
 def analysed(flow: Flow) -> Flow:
     """Fills the flow's caches. Call it in the background, so that the lock is held briefly."""
     flow.why(), flow.findings
     return flow
-
-
-def first_selection(flow: Flow) -> str:
-    """The worst blocker, or the job that was asked for if nothing blocks."""
-    blocking = (key for blocker in flow.why().blockers for key in blocker.keys)
-    asked = analysis_of(flow).snapshot.start
-    known = (key for keys in (blocking, [asked]) for key in keys if key in flow.jobs)
-    return next(known, flow.root.key)

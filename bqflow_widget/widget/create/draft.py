@@ -15,8 +15,9 @@ from bqflow_widget.errors import ActionRefused, AuthError, BrokerUnavailable, In
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.widget.create.review import Accepted, Rejected, review
+from bqflow_widget.widget.proposals import Proposal
 from bqflow_widget.widget.runner import Observable, explain
-from bqflow_widget.widget.session import Proposal, Session
+from bqflow_widget.widget.session import Session
 
 _TYPING_PAUSE = 0.25
 _NOTHING_ADDED = ActionRefused | InvalidInput | BrokerUnavailable | AuthError

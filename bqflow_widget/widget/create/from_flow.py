@@ -11,7 +11,7 @@ from bqflow_widget.creation.replay import Replay, Wishes
 from bqflow_widget.creation.typed_values import typed_parts
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named, some_jobs
-from bqflow_widget.widget.session import Proposal
+from bqflow_widget.widget.proposals import Proposal
 
 _MOST_JOBS = 1000
 

@@ -8,7 +8,7 @@ from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import clock, named
-from bqflow_widget.widget.session import Proposal
+from bqflow_widget.widget.proposals import Proposal
 
 _WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost")
 

@@ -14,8 +14,9 @@ from bqflow_widget.api.repair import RepairResult
 from bqflow_widget.creation.created import Created
 from bqflow_widget.flow.wording import count, named
 from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.proposals import FlowRequest
 from bqflow_widget.widget.runner import explain
-from bqflow_widget.widget.session import FlowRequest, Session
+from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.whole_flow.forms import RepairForm, ReplayForm
 from bqflow_widget.widget.whole_flow.operation import FlowOperation, Offer, Stage
 

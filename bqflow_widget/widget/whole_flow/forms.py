@@ -10,7 +10,8 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.session import FlowRequest, Session
+from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.session import Session
 
 _CANARIES = 5
 _LONGEST_TEXT = 200_000

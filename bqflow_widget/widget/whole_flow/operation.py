@@ -13,8 +13,9 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.replaying import wishes_for
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.widget.proposals import FlowRequest
 from bqflow_widget.widget.runner import Observable
-from bqflow_widget.widget.session import FlowRequest, Session
+from bqflow_widget.widget.session import Session
 
 _TYPING_PAUSE = 0.25
 
