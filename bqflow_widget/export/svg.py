@@ -1,6 +1,7 @@
 """A static picture of the folded view."""
 
 import base64
+import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -70,12 +71,18 @@ def svg_document(width: int, height: int, title: str, body: Markup) -> str:
     return str(document.format(width, height, title, _STYLE, body))
 
 
-def svg_image(svg: str, description: str) -> Markup:
-    """As an `<img>`, which untrusted notebooks keep although they strip `<svg>`."""
+def svg_image(svg: str, description: str, *, least_scale: float = 1) -> Markup:
+    """As an `<img>`, which untrusted notebooks keep although they strip `<svg>`.
+
+    It shrinks to fit as far as `least_scale`, and then scrolls.
+    """
+    size = "max-width:none"
+    if least_scale < 1 and (width := re.search(r' width="(\d+)"', svg)):
+        size = f"max-width:max(100%,{least_scale * int(width[1]):.0f}px)"
     return Markup(
         '<div style="overflow:auto"><style>{}</style><img class="bqf-image" alt="{}" '
-        'style="max-width:none" src="data:image/svg+xml;base64,{}"></div>'
-    ).format(_THEMES, one_line(description, 600), base64.b64encode(svg.encode()).decode())
+        'style="{}" src="data:image/svg+xml;base64,{}"></div>'
+    ).format(_THEMES, one_line(description, 600), size, base64.b64encode(svg.encode()).decode())
 
 
 def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:

@@ -17,6 +17,7 @@ from bqflow_widget.export.svg import svg_image
 from bqflow_widget.widget import markup
 
 _ROWS_SHOWN = 10
+_LEAST_SCALE = 0.6
 
 
 class Accepted(NamedTuple):
@@ -63,7 +64,7 @@ def result_html(created: Created, at: datetime | None) -> Markup:
 
 
 def _preview(plan: FlowPlan) -> Markup:
-    picture = svg_image(plan.to_svg(), plan.summary)
+    picture = svg_image(plan.to_svg(), plan.summary, least_scale=_LEAST_SCALE)
     return Markup().join(
         [
             markup.tag("div", plan.summary),

@@ -11,6 +11,11 @@ SHORTEN_EDITOR = """
 import gc
 next(each for each in gc.get_objects() if type(each).__name__ == "JsonEditor").longest = 2000
 """
+PICTURE_FITS = """() => {
+    const picture = document.querySelector(".bqf-create-picture img");
+    const room = picture.parentElement.clientWidth;
+    return picture.width <= room && room < picture.naturalWidth;
+}"""
 MISSPELT = """{
   "name": "<img src=x onerror=alert(1)>",
   "queueName": "q",
@@ -36,6 +41,9 @@ def test_from_a_misspelt_option_to_the_new_flow(jupyter, latest_bunqueue):  # no
 
         tab.get_by_label("Method").select_option(index=2)
         expect(tab).to_contain_text("First to run: download.")
+        page.set_viewport_size({"width": 660, "height": 1000})
+        page.wait_for_function(PICTURE_FITS)
+        page.set_viewport_size({"width": 1400, "height": 1000})
         tab.get_by_label("Method").select_option(index=0)
         expect(tab).to_contain_text("First to run: charge, ship and notify.")
 
