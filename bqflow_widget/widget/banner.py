@@ -26,6 +26,8 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
 
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
     gone = bool(outdated and outdated.gone)
+    if gone or any(finding.code == "vanished" for finding in findings):
+        remedy = None
     counts = tally(verdict.counts, " · ")
     if tolerated := len(analysis.tolerated):
         counts += f" · {count(tolerated, 'failure')} tolerated"
@@ -41,7 +43,7 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
         "tone": "grey" if outdated else tone,
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
-        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy and not gone else "",
+        "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
         "remedy_has_button": bool(remedy and remedy.action and read_at),
         "counts": counts,
         "incomplete": not analysis.complete,

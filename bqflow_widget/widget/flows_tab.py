@@ -157,6 +157,7 @@ class FlowsTab(traitlets.HasTraits):
 
     def _group(self, group: FlowGroup) -> messages.FlowGroup:
         most = FIRST_ROWS + MORE_ROWS * self._pages[_reason(group)]
+        is_repairable = group.status in ("failed", "stuck") and group.cause in REPAIRABLE
         cause = _CAUSE_WORDS.get(group.cause or "", group.cause)
         return {
             "status": group.status,
@@ -165,7 +166,7 @@ class FlowsTab(traitlets.HasTraits):
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),
-            "can_repair": group.status in ("failed", "stuck") and group.cause in REPAIRABLE,
+            "can_repair": is_repairable and self._session.broker is not None,
         }
 
 

@@ -34,6 +34,7 @@ def test_a_history_alone_lists_opens_and_steps(explore, demo_history):
         explorer, "open_flow", root=eventually(lambda: shown.flows)["groups"][0]["rows"][0]["root"]
     )
     assert (explorer.flow.why().status, explorer.selected) == ("stuck", "merge-feeds-12")
+    assert (shown.flows["groups"][0]["can_repair"], shown.banner["remedy"]) == (False, "")
     places = [(node["id"], node["x"], node["y"]) for node in shown.graph["nodes"]]
     for place, flow in enumerate(demo_history.versions("catalogue-12")):
         send(explorer, "version", place=place)
