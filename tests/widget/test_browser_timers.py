@@ -66,7 +66,8 @@ def test_the_flows_tab_scans_again_only_while_seen_and_not_pointed_at(jupyter, l
 
         def rescans_in_ten_seconds():
             page.evaluate("window.rescans = 0")
-            page.clock.run_for(10_000)
+            for _ in range(10):
+                page.clock.fast_forward(1000)
             return page.evaluate("window.rescans")
 
         tab.get_by_role("button", name="order").hover()
