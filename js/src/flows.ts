@@ -114,7 +114,7 @@ function table(kernel: Kernel, groups: Flows["groups"]): HTMLElement {
       { ...wide, scope: "rowgroup" },
       isOffered && button("Repair…", repair, "bqf-button bqf-for-whole-flow"),
       h("span", `bqf-badge bqf-${tone}`, status),
-      h("b", {}, title),
+      title && h("b", {}, title),
       h("span", "bqf-hint", size),
     );
     const label = `Show more (${hidden.toLocaleString("en")} left)`;

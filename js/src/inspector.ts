@@ -66,7 +66,7 @@ function reasons(why: NonNullable<Inspector["why"]>, chosen: Map<string, boolean
     chosen,
     cause && h("p", "bqf-cause", cause),
     evidence.length > 0 && h("ul", {}, ...items(evidence)),
-    remedies.length > 0 && h("b", {}, "What to do"),
+    remedies.length > 0 && h("b", "bqf-subheading", "What to do"),
     remedies.length > 0 && h("ol", {}, ...items(remedies)),
   );
 }
