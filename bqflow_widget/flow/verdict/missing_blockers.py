@@ -96,13 +96,14 @@ def _missing(trace: Trace, gone: list[_Gone]) -> Iterator[Blocker]:
         predicate = "are gone from the broker, and at least one of them is still awaited"
     if any(each.success is Chance.POSSIBLE for each in gone):
         advice = f"{_RULE_OUT_SUCCESS} {advice}"
+    ways = "deleted" if rules.loses_jobs_by == "deletion" else "cancelled, evicted"
     return blocker(
         "missing",
         jobs,
         predicate,
         advice,
         f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
-        "Why a job went cannot be told: it may have been cancelled, evicted or removed on failure.",
+        f"Why a job went cannot be told: it may have been {ways} or removed on failure.",
         *([f"The broker also drops a job that is active for {span(limit)}."] if limit else []),
         replay=True,
     )
