@@ -40,7 +40,7 @@ def test_command_line(bull6):
     flows = run("flows", bull6.url, "--prefix", "shop:eu", "--json")
     assert "shop:eu:q:report" in json.dumps(json.loads(flows.stdout))
     wrong = run("why", bull6.url, "report")
-    assert (wrong.returncode, 'prefix="shop:eu"' in wrong.stderr) == (2, True)
+    assert (wrong.returncode, '--prefix "shop:eu"' in wrong.stderr) == (2, True)
 
 
 def test_stuck_flow_is_repaired_in_jupyterlab(jupyter, bull6):  # noqa: F811
