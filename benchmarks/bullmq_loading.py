@@ -5,7 +5,16 @@ from functools import partial
 
 import bqflow_widget as bq
 from benchmarks import floors
-from benchmarks.measuring import Row, faster, medians, ms, no_slower, timed
+from benchmarks.measuring import (
+    Row,
+    at_most,
+    beside_the_floor,
+    faster,
+    medians,
+    ms,
+    no_slower,
+    timed,
+)
 from tests.support.bullmq import Driver, driven_bullmq, large_flow
 from tests.support.proxy import proxy_to
 
@@ -64,19 +73,19 @@ def why_seconds(broker: bq.Broker, prefix: str = "bull:") -> float:
 def _ten_thousand(bull: Driver) -> Iterator[Row]:
     broker, port = bull.connect(), bull.server.port
     keys = list(broker.flow("bull:reports:report").jobs)
-    scripted, verdict, piped, floor, theirs = medians(
+    scripted, verdict, piped, theirs = medians(
         partial(load_seconds, broker),
         partial(why_seconds, broker),
         partial(load_seconds, bull.connect(bull.user())),
-        partial(floors.on_redis, port, keys),
         partial(official_seconds, bull),
+        runs=5,
     )
     yield faster("`why` on 10,000 BullMQ jobs, against Node's load", verdict, theirs, 20)
     yield faster("Load 10,000 jobs from BullMQ, against Node's load", scripted, theirs, 10)
-    yield no_slower("That load, against the floor", scripted, floor, 1.3)
-    yield faster("The floor, against Node's load", floor, theirs, None)
+    yield beside_the_floor(partial(load_seconds, broker), partial(floors.on_redis, port, keys))
     yield faster("The load as a user who may not run scripts, against Node's", piped, theirs, None)
-    yield Row("Longest that one command of the load holds Redis", ms(_longest(bull)))
+    (longest,) = medians(partial(_longest, bull), runs=5)
+    yield at_most("Longest that one command of the load holds Redis", 1000 * longest, 10, "ms")
     with proxy_to(port) as proxy:
         proxy.latency = 0.05
         (far,) = medians(partial(load_seconds, bull.connect(f"redis://127.0.0.1:{proxy.port}")))

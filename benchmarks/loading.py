@@ -4,12 +4,13 @@ import gc
 import tempfile
 import tracemalloc
 from contextlib import contextmanager
+from functools import partial
 
 import httpx
 
 import bqflow_widget as bq
 from benchmarks import floors
-from benchmarks.measuring import Row, at_most, faster, medians, ms, no_slower, timed
+from benchmarks.measuring import Row, at_most, beside_the_floor, faster, medians, ms, timed
 from tests.support.bunqueue import chain, driven_bunqueue, node
 from tests.support.proxy import proxy_to
 
@@ -95,25 +96,18 @@ def why(url):
 
 def large_flow_rows(driver):
     url, tcp = driver.url, driver.tcp
-    ours, verdict, floor, theirs = medians(
-        lambda: load(url, LEAF, 10_000),
-        lambda: why(url),
-        lambda: floors.over_http(url),
-        lambda: one_get_per_job(url),
+    over_http, over_tcp = (
+        partial(load, url, LEAF, 10_000),
+        partial(load, url, LEAF, 10_000, tcp=tcp),
     )
+    ours, verdict, theirs = medians(over_http, lambda: why(url), lambda: one_get_per_job(url))
     yield faster("`why` on 10,000 jobs over HTTP, against one GET per job", verdict, theirs, 50)
     yield faster("Load 10,000 jobs over HTTP, against one GET per job", ours, theirs, 15)
-    yield no_slower("That load, against the floor", ours, floor, 1.3)
-    yield faster("The floor, against one GET per job", floor, theirs, None)
+    yield beside_the_floor(over_http, lambda: floors.over_http(url))
     yield at_most("Requests for that load", requests_for(driver, LEAF, 10_000), 30, "requests")
-    ours, floor, theirs = medians(
-        lambda: load(url, LEAF, 10_000, tcp=tcp),
-        lambda: floors.over_tcp(driver),
-        lambda: official_get_flow(driver, tcp),
-    )
+    ours, theirs = medians(over_tcp, lambda: official_get_flow(driver, tcp), runs=5)
     yield faster("Load 10,000 jobs with `tcp=`, against the official `getFlow`", ours, theirs, 4)
-    yield no_slower("That load, against the floor", ours, floor, 1.3)
-    yield faster("The floor, against the official `getFlow`", floor, theirs, None)
+    yield beside_the_floor(over_tcp, lambda: floors.over_tcp(driver))
     yield at_most("Memory for a job, beyond its payload", kilobytes_per_job(url), 5, "KB")
 
 

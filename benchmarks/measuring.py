@@ -8,6 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 RUNS = 3
+SHORT_RUNS = 15
+"""For work of under a second, which a moment of noise would otherwise decide."""
 
 
 class Row(NamedTuple):
@@ -55,6 +57,10 @@ def faster(work: str, ours: float, theirs: float, least: float | None) -> Row:
 def no_slower(work: str, ours: float, baseline: float, most: float) -> Row:
     figure = f"{ms(ours)} against {ms(baseline)}: {ours / baseline:.2f}× the time"
     return Row(work, figure, f"≤ {most:g}×", ours / baseline <= most)
+
+
+def beside_the_floor(load: Callable[[], float], floor: Callable[[], float]) -> Row:
+    return no_slower("That load, against the floor", *medians(load, floor, runs=SHORT_RUNS), 1.3)
 
 
 def at_most(work: str, value: float, most: float, unit: str) -> Row:
