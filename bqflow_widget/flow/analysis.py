@@ -1,6 +1,7 @@
 """A snapshot with all that is computed from it, each part on first use."""
 
 from functools import cached_property
+from typing import Any
 
 from bqflow_widget.flow.findings import find_faults, is_complete
 from bqflow_widget.flow.graph import Graph
@@ -13,6 +14,15 @@ class Analysis:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.graph = Graph(snapshot)
+
+    def updated(self, **fields: Any) -> "Analysis":
+        """With other fields of the snapshot than its jobs and root. What still holds is kept."""
+        changed = {name for name, value in fields.items() if value != getattr(self.snapshot, name)}
+        other = Analysis(self.snapshot.model_copy(update=fields))
+        other.graph = self.graph.over(other.snapshot)
+        if changed <= {"logs"} and "verdict" in vars(self):
+            other.verdict = self.verdict
+        return other
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from enum import Enum, auto
 from functools import cached_property
 from types import MappingProxyType
@@ -39,6 +40,12 @@ class Graph:
         self.snapshot = snapshot
         self.jobs: Mapping[str, Job] = snapshot.jobs
         self._success_evidence: dict[str, _SuccessEvidence] = {}
+
+    def over(self, snapshot: Snapshot) -> "Graph":
+        """For a snapshot of the same jobs and root, with the indexes that were built so far."""
+        graph = copy(self)
+        graph.snapshot = snapshot
+        return graph
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:

@@ -38,5 +38,5 @@ def as_linked(found: dict[str, Job], referrers: Mapping[str, Job | None]) -> dic
     return found | {
         key: predecessor(found[key], referrer)
         for key, referrer in referrers.items()
-        if referrer and has_taken_id(found[key], referrer)
+        if referrer and found[key].parent != referrer.key and has_taken_id(found[key], referrer)
     }

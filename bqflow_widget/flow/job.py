@@ -1,7 +1,8 @@
 """One job, in words that fit every broker."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -77,7 +78,7 @@ class LogLine(Value):
     level: str | None = None
 
 
-class Job(Record, kw_only=True, forbid_unknown_fields=True):
+class Job(Record, kw_only=True):
     """A job as it was read. Of a `missing` or `unavailable` one, little but the key is known."""
 
     key: str
@@ -215,12 +216,15 @@ def _failures_in(timeline: tuple[Transition, ...]) -> list[Failure]:
     return found
 
 
-def checked_job(fields: dict[str, Any]) -> Job:
-    """As `Job(**fields)`, for code that builds thousands. Each time must be a `moment`.
+unchecked_job: Callable[..., Job] = partial(
+    msgspec.structs.replace, Job.model_construct(key="", id="", state="unavailable")
+)
+"""As `Job(**fields)`, for code that builds thousands from values of the right types.
 
-    Raises `msgspec.ValidationError`, which names the field.
-    """
-    return msgspec.convert(fields, Job, strict=False)
+Each time must be a `moment`, and `options` must be given. Intern the texts that jobs share: each
+pass over a flow then reads far less memory. A call with over 15 keywords is four times as slow,
+so set any others with `msgspec.structs.replace`.
+"""
 
 
 @lru_cache(maxsize=1024)  # Jobs that are added or run together share their times.

@@ -1,7 +1,7 @@
 """Compares the two ends of each link between a parent and a child."""
 
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from typing import Literal, NamedTuple
 
 from bqflow_widget.flow.graph import Graph
@@ -64,12 +64,8 @@ def odd_links(jobs: Mapping[str, Job]) -> Iterator[OddLink]:
             listed.update(own)
             if len(own) < len(children) or parent.children != parent.depends_on:
                 yield from _from_above(parent, children)
-    for key, child in jobs.items():
-        if (
-            key not in listed
-            and (named := jobs.get(child.parent or ""))
-            and named.state not in ABSENT
-        ):
+    for child in map(jobs.__getitem__, filterfalse(listed.__contains__, jobs)):
+        if (named := jobs.get(child.parent or "")) and named.state not in ABSENT:
             let_go = "removeDependencyOnFailure" in child.policies
             yield OddLink("tolerated" if let_go else "unlisted", named, child)
 

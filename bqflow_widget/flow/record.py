@@ -10,9 +10,8 @@ from functools import cache
 from typing import Any, Self
 
 from msgspec import NODEFAULT, Struct, StructMeta, structs
-from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, create_model
-from pydantic.fields import FieldInfo
-from pydantic_core import core_schema
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, TypeAdapter, create_model
+from pydantic_core import SchemaSerializer, core_schema
 
 MODEL_CONFIG = ConfigDict(frozen=True, extra="forbid", val_temporal_unit="milliseconds")
 
@@ -22,13 +21,23 @@ class _RecordType(StructMeta):
         """Checks and converts the fields, as a model does. `msgspec.convert` does not come here."""
         return _from_model(cls, _model(cls)(**fields))
 
-    @property
-    def model_fields(cls) -> dict[str, FieldInfo]:
-        return _model(cls).model_fields
+
+class _OfTheModel:
+    """An attribute of the derived model, on the class and on its instances."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, record: object, kind: type["Record"]) -> Any:
+        return getattr(_model(kind), self._name)
 
 
-class Record(Struct, metaclass=_RecordType):
+class Record(Struct, metaclass=_RecordType, weakref=True):
     """It is frozen by `__setattr__`, and not by msgspec, so as to raise what a model raises."""
+
+    model_fields = _OfTheModel()
+    model_computed_fields = _OfTheModel()
+    __fields__ = _OfTheModel()
 
     @classmethod
     def model_construct(cls, **fields: Any) -> Self:
@@ -46,6 +55,11 @@ class Record(Struct, metaclass=_RecordType):
     @classmethod
     def model_validate_json(cls, text: str | bytes, **options: Any) -> Self:
         record: Self = _from_model(cls, _model(cls).model_validate_json(text, **options))
+        return record
+
+    @classmethod
+    def model_validate_strings(cls, value: Any, **options: Any) -> Self:
+        record: Self = _from_model(cls, _model(cls).model_validate_strings(value, **options))
         return record
 
     @classmethod
@@ -81,6 +95,11 @@ class Record(Struct, metaclass=_RecordType):
         """For `vars`."""
         return structs.asdict(self)
 
+    @property
+    def __pydantic_serializer__(self) -> SchemaSerializer:
+        """For `pydantic_core.to_json`, and fields of type `Any`."""
+        return _serializer(type(self))
+
     @classmethod
     def __get_pydantic_core_schema__(
         cls, source: Any, handler: GetCoreSchemaHandler
@@ -111,6 +130,11 @@ def _model(kind: type[Record]) -> type[BaseModel]:
         else:
             fields[field.name] = field.type, ... if field.required else field.default
     return create_model(kind.__name__, __config__=MODEL_CONFIG, **fields)
+
+
+@cache
+def _serializer(kind: type[Record]) -> SchemaSerializer:
+    return TypeAdapter(kind).serializer
 
 
 @cache

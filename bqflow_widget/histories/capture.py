@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.graph import connected
+from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
@@ -209,7 +209,7 @@ class Capture:
         seen: Mapping[str, Sighting],
     ) -> Entry | None:
         if current and self._payloads:
-            logs = logs_of(blocking_jobs(current), self._reader, {})
+            logs = logs_of(blocking_jobs(Graph(current)), self._reader, {})
             current = current.model_copy(update={"logs": logs})
         elif current:
             current = _without_progress_messages(current)

@@ -53,8 +53,8 @@ def bare_snapshot(
 
 
 @gc_paused()
-def blocking_jobs(snapshot: Snapshot) -> list[Job]:
-    trace = Trace(Graph(snapshot))
+def blocking_jobs(graph: Graph) -> list[Job]:
+    trace = Trace(graph)
     return [*trace.ends, *trace.marked_to_fail]
 
 

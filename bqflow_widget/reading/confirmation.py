@@ -20,8 +20,12 @@ _SAMPLE = 6
 class Draft(NamedTuple):
     """A flow, and the jobs at which its unmet dependencies end."""
 
-    flow: Snapshot
+    analysis: Analysis
     blocking: list[Job]
+
+    @property
+    def flow(self) -> Snapshot:
+        return self.analysis.snapshot
 
 
 def confirmed_flows(
@@ -30,7 +34,6 @@ def confirmed_flows(
     read_facts: Callable[[list[Draft]], Facts],
     *,
     sample: int | None = _SAMPLE,
-    analyse: Callable[[Snapshot], Analysis] = Analysis,
 ) -> list[Draft]:
     """The flows that `capture` makes of the traversal's jobs, with their facts.
 
@@ -42,7 +45,7 @@ def confirmed_flows(
     checked: set[str] = set()
     for _ in range(_ROUNDS):
         flows = _with_facts(drafts, facts)
-        before = {key: traversal.jobs[key] for key in _to_check(flows, sample, analyse) - checked}
+        before = {key: traversal.jobs[key] for key in _to_check(flows, sample) - checked}
         checked.update(before)
         changes = _read_again(traversal, before)
         if not changes:
@@ -57,21 +60,19 @@ def confirmed_flows(
 
 
 def _drafts(flows: Iterable[Snapshot]) -> list[Draft]:
-    return [Draft(flow, blocking_jobs(flow)) for flow in flows]
+    return [Draft(each, blocking_jobs(each.graph)) for each in map(Analysis, flows)]
 
 
 def _with_facts(drafts: list[Draft], facts: Facts) -> list[Draft]:
-    return [Draft(flow.model_copy(update={"facts": facts}), jobs) for flow, jobs in drafts]
+    return [Draft(analysis.updated(facts=facts), jobs) for analysis, jobs in drafts]
 
 
-def _to_check(
-    drafts: list[Draft], sample: int | None, analyse: Callable[[Snapshot], Analysis]
-) -> set[str]:
+def _to_check(drafts: list[Draft], sample: int | None) -> set[str]:
     doubtful: set[str] = set()
     others: list[list[str]] = []
-    for flow, blocking in drafts:
-        for jobs in _alarms(analyse(flow)) if pending(blocking) else ():
-            doubtful.update(_doubtful(jobs, flow.facts))
+    for analysis, blocking in drafts:
+        for jobs in _alarms(analysis) if pending(blocking) else ():
+            doubtful.update(_doubtful(jobs, analysis.snapshot.facts))
             others.append([job.key for job in jobs])
     # The first job of each alarm comes before the second of any.
     ranked = sorted((place, key) for keys in others for place, key in enumerate(keys[:sample]))

@@ -88,8 +88,8 @@ def update_flow(
         return Facts(queues=facts.queues, jobs=own)
 
     # Events keep the other jobs current, so only those in doubt are read again.
-    ((snapshot, blocking),) = confirmed_flows(traversal, capture, facts_for, sample=0)
-    fresh = read_anew()
+    ((analysis, blocking),) = confirmed_flows(traversal, capture, facts_for, sample=0)
+    snapshot, fresh = analysis.snapshot, read_anew()
     known_logs = {key: lines for key, lines in earlier.logs.items() if key not in fresh}
     logs = logs_of(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs

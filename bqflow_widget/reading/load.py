@@ -72,26 +72,13 @@ def load_from(
         )
         return [snapshot]
 
-    judged: list[Analysis] = []
-
-    def analyse(flow: Snapshot) -> Analysis:
-        judged[:] = [Analysis(flow)]
-        return judged[0]
-
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
-    ((snapshot, blocking),) = confirmed_flows(
-        traversal, capture, QueueLooks(reader, task).facts, analyse=analyse
+    ((analysis, blocking),) = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
+    return analysis.updated(
+        logs=logs_of(blocking, reader, {}),
+        notes=(*analysis.snapshot.notes, *reader.notes()),
+        capped_at=max_jobs if traversal.capped else None,
     )
-    logs = logs_of(blocking, reader, {})
-    notes = (*snapshot.notes, *reader.notes())
-    capped_at = max_jobs if traversal.capped else None
-    analysis = Analysis(
-        snapshot.model_copy(update={"logs": logs, "notes": notes, "capped_at": capped_at})
-    )
-    # With thousands of pending jobs, a second verdict would be a quarter of the load's time.
-    if judged and judged[0].snapshot is snapshot and notes == snapshot.notes:
-        analysis.verdict = judged[0].verdict
-    return analysis
 
 
 def add_later_steps(traversal: Traversal, reader: Reader) -> Search:

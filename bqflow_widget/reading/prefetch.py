@@ -3,6 +3,7 @@
 import gc
 import threading
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from bqflow_widget.protocols.task import in_background
 T = TypeVar("T")
 
 _YOUNG_OBJECTS = 200_000
+_TIME_TO_SEND = 0.002
 _tuning = threading.Lock()
 
 
@@ -51,4 +53,6 @@ def read_ahead(pages: Iterator[list[T]]) -> Iterator[list[T]]:
     coming = in_background(lambda: next(pages, None))
     while (page := coming.result()) is not None:
         coming = in_background(lambda: next(pages, None))
+        # Beside a busy thread, each step of sending would wait 5 ms for the interpreter's lock.
+        wait([coming], _TIME_TO_SEND)
         yield page

@@ -27,10 +27,12 @@ class QueueLooks:
 
     def facts(self, drafts: Sequence[Draft]) -> Facts:
         """For all of these flows at once."""
-        flows = [Draft(flow, jobs) for flow, blocking in drafts if (jobs := pending(blocking))]
+        flows = [Draft(each, jobs) for each, blocking in drafts if (jobs := pending(blocking))]
         if not flows:
             return Facts()
-        later = {j.queue: j for flow, _ in flows for j in flow.jobs.values() if j.state == BLOCKED}
+        later = {
+            j.queue: j for each in flows for j in each.flow.jobs.values() if j.state == BLOCKED
+        }
         facts = self._reader.facts([j for _, jobs in flows for j in jobs], list(later.values()))
         timed = [each for each in _movements(flows, facts) if _time_matters(each)]
         if not timed:
@@ -60,7 +62,7 @@ class QueueLooks:
 
 
 def _movements(flows: Sequence[Draft], facts: Facts) -> list[Movement]:
-    return [each for flow, jobs in flows for each in movements(flow, facts, jobs).values()]
+    return [q for each in flows for q in movements(each.flow, facts, each.blocking).values()]
 
 
 def _time_matters(queue: Movement) -> bool:

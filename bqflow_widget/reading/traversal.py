@@ -1,7 +1,8 @@
 """Follows links from job to job, for any kind of broker."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Set
 from datetime import timedelta
+from itertools import filterfalse
 
 from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.identity import as_linked, has_taken_id
@@ -55,7 +56,8 @@ class Traversal:
             wanted: dict[str, Job | None] = {}
             for job in level:
                 if job.children or job.depends_on or job.parent not in self.jobs:
-                    wanted.update((key, job) for key in self.links(job) if key not in self.jobs)
+                    unread = filterfalse(self.jobs.__contains__, self.links(job))
+                    wanted.update(dict.fromkeys(unread, job))
             if len(wanted) > self._room():
                 self.capped = True
                 wanted = dict(list(wanted.items())[: self._room()])
@@ -63,11 +65,12 @@ class Traversal:
                 return
             self._task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
             found = self._read(wanted)
-            level = self._admit(found[key] for key in wanted)
+            level = self._admit(map(found.__getitem__, wanted))
 
     def links(self, job: Job) -> tuple[str, ...]:
         """The keys to follow from this job."""
-        return (*filter(None, [job.parent]), *job.children, *job.depends_on)
+        needed = () if job.depends_on == job.children else job.depends_on
+        return (*filter(None, [job.parent]), *job.children, *needed)
 
     def reread(self, keys: Collection[str]) -> dict[str, Job]:
         """Gives the jobs that changed. A job that cannot be read now keeps its last reading."""
@@ -105,10 +108,11 @@ class Traversal:
         """
         confirmed: set[frozenset[str]] = set()
         for pause in (*_PAUSES_BEFORE_REREADS, None):
-            self._infer_removed_successes()
+            if gone := {key for key, job in self.jobs.items() if job.state == "missing"}:
+                self._infer_removed_successes()
             conflicts = [
                 keys
-                for keys in _disagreements(self.jobs)
+                for keys in _disagreements(self.jobs, gone)
                 if keys not in confirmed and (near is None or not keys.isdisjoint(near))
             ]
             if not conflicts:
@@ -163,14 +167,13 @@ class Traversal:
         return max(0, self.max_jobs - len(self.jobs))
 
     def _admit(self, fresh: Iterable[Job]) -> list[Job]:
-        admitted = []
-        for job in fresh:
-            if job.key in self.jobs or len(self.jobs) < self.max_jobs:
-                self.jobs[job.key] = job
-                admitted.append(job)
-            else:
+        jobs = {job.key: job for job in fresh}
+        if len(jobs) > self._room():
+            for key in [key for key in jobs if key not in self.jobs][self._room() :]:
+                del jobs[key]
                 self.capped = True
-        return admitted
+        self.jobs.update(jobs)
+        return list(jobs.values())
 
 
 def _was_released(job: Job) -> bool:
@@ -203,18 +206,21 @@ def _as_success(old: Job, gone: Job) -> Job:
     )
 
 
-def _disagreements(jobs: Mapping[str, Job]) -> Iterator[frozenset[str]]:
+def _disagreements(jobs: Mapping[str, Job], gone: Set[str]) -> Iterator[frozenset[str]]:
     """Sets of jobs whose readings, taken together, would make an error or a blocker."""
     for link in odd_links(jobs):
         if link.kind in BROKEN:
             yield frozenset((link.parent.key, link.child.key))
-    gone = {key for key, job in jobs.items() if job.state == "missing"}
     for key, job in jobs.items():
         if gone and job.parent in gone and job.state in UNFINISHED:
             yield frozenset((key,))  # It may have finished, and its parent after it.
         if not job.depends_on and job.state != BLOCKED:
             continue
-        unmet = [jobs.get(k) for k in job.depends_on if k not in jobs or not jobs[k].succeeded]
+        unmet = [
+            needed
+            for needed in map(jobs.get, job.depends_on)
+            if needed is None or (needed.state != "completed" and not needed.succeeded)
+        ]
         if job.state != BLOCKED:
             # It was released, so these may have finished since they were read.
             yield from (frozenset((key, n.key)) for n in unmet if n and _may_be_stale(n, job))

@@ -1,5 +1,6 @@
 """Reads only as much of a flow as its verdict needs."""
 
+from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
@@ -52,7 +53,7 @@ def _rests_on_finished_jobs(snapshot: Snapshot) -> bool:
         not set(job.depends_on) <= set(job.children) for job in jobs
     ):
         return True
-    blocking = blocking_jobs(snapshot)
+    blocking = blocking_jobs(Graph(snapshot))
     if any(
         map(_needs_their_times, movements(snapshot, snapshot.facts, pending(blocking)).values())
     ):

@@ -3,12 +3,14 @@
 import copy
 import json
 import pickle
+import weakref
 from datetime import UTC, datetime
 
 import pytest
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
-from bqflow_widget.flow.job import Job, Transition, checked_job, moment
+from bqflow_widget.flow.job import Job, Transition, moment, unchecked_job
 
 AT = datetime(2023, 11, 14, 22, 13, 20, 123000, UTC)
 JOB = Job(
@@ -39,17 +41,19 @@ def test_the_constructor_converts_its_arguments():
 @pytest.mark.parametrize(
     "bad", [{"state": "asleep"}, {"colour": 1}, {"created_at": datetime(2020, 1, 1)}]
 )
-def test_both_ways_to_build_one_refuse_a_bad_field(bad):
+def test_the_constructor_refuses_a_bad_field(bad):
     fields = {"key": "a", "id": "a", "state": "waiting", **bad}
     with pytest.raises(ValidationError, match=next(iter(bad))):
         Job(**fields)
-    with pytest.raises(ValueError, match=next(iter(bad))):
-        checked_job(fields)
 
 
 def test_both_ways_to_build_one_agree():
     at = moment(1_700_000_000_123)
-    job = checked_job(NOT_DEFAULT | {"created_at": at, "timeline": [("waiting", at)]})
+    job = unchecked_job(
+        **NOT_DEFAULT
+        | {"created_at": at, "children": ("b",), "timeline": (Transition("waiting", at),)},
+        options={},
+    )
     assert job == JOB
     assert job.timeline[0].at == AT
     assert job.model_dump_json() == JOB.model_dump_json()
@@ -83,6 +87,16 @@ def test_it_is_dumped_and_read_back_as_a_model_is():
     assert Job.model_validate_json(JOB.model_dump_json()) == JOB
     assert list(dict(JOB)) == list(vars(JOB)) == list(Job.model_fields)
     assert list(Job.model_json_schema()["properties"]) == list(Job.model_fields)
+
+
+def test_pydantics_functions_take_it_for_a_model():
+    assert to_jsonable_python([JOB], exclude_none=True) == [
+        JOB.model_dump(mode="json", exclude_none=True)
+    ]
+    assert (JOB.model_fields, JOB.model_computed_fields) == (Job.model_fields, {})
+    texts = {"key": "a", "id": "a", "state": "failed", "attempts": "2"}
+    assert Job.model_validate_strings(texts).attempts == 2
+    assert weakref.ref(JOB)() is JOB
 
 
 def test_it_can_be_a_field_of_a_model():

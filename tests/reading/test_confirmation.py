@@ -4,6 +4,7 @@ import threading
 import time
 
 import pytest
+from msgspec.structs import replace
 
 import bqflow_widget as bq
 from bqflow_widget.brokers.bunqueue.requests import Requests
@@ -52,7 +53,7 @@ def test_heartbeats_that_only_single_reads_show_are_believed_or_left_unknown(
     listing = Requests.listing
 
     def long_ago(*arguments):
-        return [raw | {"startedAt": raw["createdAt"]} for raw in listing(*arguments)]
+        return [replace(job, started_at=job.created_at) for job in listing(*arguments)]
 
     monkeypatch.setattr(Requests, "listing", long_ago)
     assert outcome(connect(sqlite).flow("P"))[1][0] == "active"

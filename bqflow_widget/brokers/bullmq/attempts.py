@@ -16,14 +16,14 @@ _BROKERS_OWN = re.compile(
 def add_errors(fields: dict[str, Any], reason: str | None, traces: Sequence[object]) -> None:
     """`fields` already has the state, the attempts and the options. Traces come oldest first."""
     state = fields["state"]
-    stacks = [str(trace).splitlines() for trace in traces]
+    stacks = [tuple(str(trace).splitlines()) for trace in traces]
     if state != "completed" and (reason or state == "failed"):
         fields["error"] = reason or None
         fields["stack"] = stacks.pop() if stacks else ()
         if state == "failed" and not _BROKERS_OWN.match(reason or "") and _gave_up(fields):
             fields["gave_up"] = True
     if stacks:
-        fields["earlier_stacks"] = stacks
+        fields["earlier_stacks"] = tuple(stacks)
 
 
 def add_deferrals(fields: dict[str, Any], started: int, ended: int, stalled: int) -> None:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import ValidationError
-
 from bqflow_widget.brokers.bullmq.rows import BadField, Row, job_from, parse_result
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job, Problem, missing_job, unavailable_job
@@ -107,6 +105,4 @@ def search_stopped() -> Finding:
 
 def _fault(error: ValueError) -> str:
     said = one_line(str(error))
-    if isinstance(error, ValidationError):
-        return f"a field is not valid ({said})"
     return said if isinstance(error, BadField) else f"a number in its hash is not one ({said})"

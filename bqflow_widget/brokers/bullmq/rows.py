@@ -9,17 +9,19 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_core import from_json
 
 from bqflow_widget.brokers.bullmq.attempts import add_deferrals, add_errors
-from bqflow_widget.flow.job import Job, Policy, checked_job, moment
+from bqflow_widget.flow.job import Job, Policy, moment, unchecked_job
 from bqflow_widget.flow.wording import one_line
 
 Row = Sequence[Any]
 
-# read_jobs.lua knows the places of the first three, and that the large ones begin at the 11th.
+# read_jobs.lua knows the places of the first two, and that the large ones begin at the 11th.
 LIGHT_FIELDS = (
     *("name", "parentKey", "finishedOn", "timestamp", "processedOn", "opts", "parent", "priority"),
     *("atm", "attemptsMade", "defa", "failedReason", "stacktrace", "progress"),
@@ -37,6 +39,7 @@ SCORES_PER_MILLISECOND = 4096
 
 _SHOWN_WITHOUT_POLICY = frozenset({"parent", "jobId", "attempts", "priority", "timestamp"})
 _SHOWN_ELSEWHERE = _SHOWN_WITHOUT_POLICY.union(POLICIES, POLICIES.values())
+_LIGHT_ROW = len(LIGHT_FIELDS) + 3
 _LAST_MILLISECOND = 253_402_300_799_000
 
 
@@ -59,13 +62,16 @@ def parse_json(text: str) -> Any:
 
 
 def parse_result(text: str | None) -> dict[str, Any]:
-    """A processor that returns nothing leaves an empty text. Other clients may leave plain text."""
-    if not text:
-        return {}
+    """A processor that returns nothing leaves an empty text."""
+    return {"result": _value(text), "has_result": True} if text else {}
+
+
+def _value(text: str) -> Any:
+    """Other clients may leave plain text, which is then what the user needs to see."""
     try:
-        return {"result": parse_json(text), "has_result": True}
+        return parse_json(text)
     except ValueError:
-        return {"result": text, "has_result": True}
+        return text
 
 
 def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
@@ -75,25 +81,33 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     if not isinstance(name, str) or not created:
         raise BadField("its hash has no name or no timestamp")
     options = _object("opts", opts)
+    policies = _policies(parent) if parent_key else ()
+    # A policy that is not in force stays among the options.
+    shown = _SHOWN_WITHOUT_POLICY if parent_key and not policies else _SHOWN_ELSEWHERE
+    has_payloads = len(row) > _LIGHT_ROW
+    data, result = row[-5:-3] if has_payloads else (None, None)
+    job = unchecked_job(
+        key=key,
+        id=job_id,
+        queue=queue,
+        name=intern(name),
+        state=intern(state),
+        parent=intern(parent_key) if parent_key else None,
+        policies=policies,
+        options={} if shown.issuperset(options) else _options(options, shown),
+        created_at=_time(created),
+        started_at=_time(started) if started else None,
+        finished_at=_time(finished) if finished else None,
+        has_payloads=has_payloads,
+        data=_value(data or "{}") if has_payloads else None,
+        result=_value(result) if result else None,
+        has_result=bool(result),
+    )
     ended = int(row[8] or row[9] or 0)
     failures = ended - 1 if state == "completed" and ended else ended
-    fields: dict[str, Any] = {
-        "key": key,
-        "id": job_id,
-        "queue": queue,
-        "name": name,
-        "state": state,
-        "created_at": _time(created),
-    }
-    if parent_key:
-        fields["parent"] = parent_key
-        fields["policies"] = _policies(parent)
+    fields: dict[str, Any] = {}
     if collections:
         _add_children(fields, *collections)
-    if started:
-        fields["started_at"] = _time(started)
-    if finished:
-        fields["finished_at"] = _time(finished)
     if priority and priority != "0":
         fields["priority"] = int(priority)
     if failures or options.get("attempts"):
@@ -107,15 +121,11 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         )
     elif options.get("delay") and started and not (collections or failures):
         fields["due_at"] = _time(min(int(created) + _whole(options["delay"]), int(started)))
-    # A policy that is not in force stays among the options.
-    shown = _SHOWN_WITHOUT_POLICY if fields.get("policies") == () else _SHOWN_ELSEWHERE
-    if not shown.issuperset(options):
-        fields["options"] = _options(options, shown)
     # Most jobs have started as often as they have ended, on a worker with no name.
     if any(row[10:15]) or row[15] != row[8]:
+        fields["state"], fields["options"] = state, job.options
         _add_history(fields, ended, *row[10:17])
-    _add_payloads(fields, row[17:-3])
-    return checked_job(fields)
+    return replace(job, **fields) if fields else job
 
 
 def _time(milliseconds: str | int) -> datetime:
@@ -143,7 +153,7 @@ def _add_children(
     # BullMQ keeps no order. Shorter keys first puts "part-9" before "part-10".
     children = tuple(sorted(sorted(needed.union(tolerated)), key=len))
     fields["children"] = children
-    fields["depends_on"] = [key for key in children if key in needed] if tolerated else children
+    fields["depends_on"] = tuple(filter(needed.__contains__, children)) if tolerated else children
 
 
 def _add_history(fields: dict[str, Any], ended: int, *texts: Any) -> None:
@@ -166,23 +176,9 @@ def _add_progress(fields: dict[str, Any], text: str) -> None:
     """BullMQ takes any JSON as progress. What is not a number is shown as the message."""
     progress = parse_result(text)["result"]
     if type(progress) in (int, float) and abs(progress) < 1e300:
-        fields["progress"] = progress
+        fields["progress"] = float(progress)
     else:
         fields["progress_message"] = progress if isinstance(progress, str) else text
-
-
-def _add_payloads(fields: dict[str, Any], payloads: Row) -> None:
-    if not payloads:
-        fields["has_payloads"] = False
-        return
-    data, result = payloads
-    try:
-        fields["data"] = parse_json(data) if data and data != "{}" else {}
-    except ValueError:
-        # Its links and its state still count, and the text is what the user needs to see.
-        fields["data"] = data
-    if result:
-        fields.update(parse_result(result))
 
 
 def _options(options: dict[str, Any], shown: frozenset[str]) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import Raw
 from bqflow_widget.flow.job import BLOCKED, Job
 
 # Past 100,000 jobs, a sweep takes blocked ones out of the index, and they stay out as it shrinks.
@@ -28,7 +28,7 @@ class Absences:
         self,
         requests: Requests,
         listings: Listings,
-        parse: Callable[[Raw, str], Job],
+        parse: Callable[[StoredJob, str], Job],
         now: Callable[[], datetime],
     ) -> None:
         self._requests, self._listings, self._parse, self._now = requests, listings, parse, now
@@ -55,19 +55,21 @@ class Absences:
                 found[key] = found[key].model_copy(update=update)
         return found
 
-    def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, Raw]:
+    def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, StoredJob]:
         """Those that are blocked and will still run, though the broker denies their ids."""
         if self._stats is None or self._stats.jobs < _CROWDED:
             return {}
         relatives = list(wanted.values())
         window = _around(filter(None, relatives)) if all(relatives) else Window()
 
-        def blocked(queue: str) -> list[Raw]:
+        def blocked(queue: str) -> list[StoredJob]:
             size = self._listings.counts(queue).get(BLOCKED, 0)
             pages = self._listings.scan(queue, BLOCKED, size, window, most=_MOST_BLOCKED)
-            return [raw for page in (pages if size else ()) for raw in page if raw["id"] in wanted]
+            return [
+                stored for page in (pages if size else ()) for stored in page if stored.id in wanted
+            ]
 
-        return {raw["id"]: raw for own in self._across(blocked) for raw in own}
+        return {stored.id: stored for own in self._across(blocked) for stored in own}
 
     def siblings(self, jobs: Mapping[str, Job]) -> list[Job]:
         """The other children of parents that are gone, to which no link leads any more."""
@@ -82,14 +84,14 @@ class Absences:
         self._searched_below |= parents
         window = _around(orphans)
 
-        def children(queue: str) -> list[Raw]:
+        def children(queue: str) -> list[StoredJob]:
             pages = self._listings.within(queue, window, window)
-            return [raw for page in pages for raw in page if raw.get("parentId") in parents]
+            return [stored for page in pages for stored in page if stored.parent_id in parents]
 
-        found = [raw for own in self._across(children) for raw in own]
-        return [self._parse(raw, raw["id"]) for raw in found if raw["id"] not in jobs]
+        found = [stored for own in self._across(children) for stored in own]
+        return [self._parse(stored, stored.id) for stored in found if stored.id not in jobs]
 
-    def _across(self, work: Callable[[str], list[Raw]]) -> Iterator[list[Raw]]:
+    def _across(self, work: Callable[[str], list[StoredJob]]) -> Iterator[list[StoredJob]]:
         try:
             queues = self._requests.queues()
         except FAILED_READ:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue.ids import job_path, queue_path
+from bqflow_widget.brokers.bunqueue.job_fields import stored_job
 from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
@@ -65,7 +66,7 @@ def _latest(queue: str, state: str, size: int, limit: int) -> Question[list[Job]
     """Listings are by creation: the oldest of the active jobs, and the newest of the others."""
 
     def jobs(reply: Any) -> list[Job]:
-        return [parse_job(raw, raw["id"], payloads=False) for raw in reply["jobs"]]
+        return [parse_job(job, job.id, payloads=False) for job in map(stored_job, reply["jobs"])]
 
     page: dict[str, str | int] = {"state": state, "limit": limit}
     command = {"cmd": "GetJobs", "queue": queue, "asc": state == "active", **page}

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import compress, filterfalse, islice
 from typing import Any
 
+from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step, parse_job
+from bqflow_widget.brokers.bunqueue.wire import is_chain_step, parse_job
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job, unavailable_job
 from bqflow_widget.reading.prefetch import gc_paused, read_ahead
@@ -39,7 +41,7 @@ class BulkReads:
         self._listings = listings
         self._payloads = payloads
         self._finished = finished
-        self._listed: dict[str, Raw] = {}
+        self._listed: dict[str, StoredJob] = {}
         self._singles = 0
         self._samples: defaultdict[str, list[datetime]] = defaultdict(list)
         self._times_listed: Counter[str] = Counter()
@@ -48,34 +50,42 @@ class BulkReads:
         self._results: dict[str, dict[str, Any]] = {}
 
     def parse(self, raw: Any, job_id: str) -> Job:
-        job = parse_job(raw, job_id, payloads=self._payloads)
-        self._seen.add(job_id)
-        self._queues_seen.add(job.queue)
-        if job.problem is None and is_chain_step(raw):
-            self.chain_steps.add(job_id)
-        return job
+        return self.parse_all({job_id: stored_job(raw)})[job_id]
+
+    @gc_paused()
+    def parse_all(self, stored: Mapping[str, StoredJob]) -> dict[str, Job]:
+        payloads = self._payloads
+        jobs = {key: parse_job(each, key, payloads=payloads) for key, each in stored.items()}
+        self._seen.update(jobs)
+        self._queues_seen.update(each.queue for each in stored.values())
+        steps = compress(stored, map(is_chain_step, stored.values()))
+        self.chain_steps.update(key for key in steps if jobs[key].problem is None)
+        return jobs
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         self._results.clear()
         self._wanted, self._found = wanted, {}
         found = self._found
         # A job that is asked for again must come from the broker, not from an earlier listing.
-        self._take_listed([key for key in wanted if key not in self._seen])
-        order = _sampling_order([key for key in wanted if key not in found])
-        while order := [key for key in order if key not in found]:
+        held = [key for key in filter(self._listed.__contains__, wanted) if key not in self._seen]
+        found.update(self.parse_all({key: self._listed.pop(key) for key in held}))
+        unlisted = list(filterfalse(found.__contains__, wanted))
+        order = filterfalse(found.__contains__, _sampling_order(unlisted))
+        while unread := len(wanted) - len(found):
             on_tcp = self._requests.on_tcp
             if not self._may_read_singly():
                 reason = "it was not read, to spare the broker: tcp= allows more single reads"
-                found.update((key, unavailable_job(key, key, "cap", reason)) for key in order)
-            elif self._requests.down or self._singles + len(order) <= self._cheap_singles:
-                selected = self._requests.transport_selected
-                self._read_singly(order if selected else order[:1])
-            elif min(self._gone_in_a_row, len(order)) >= _GONE_BEFORE_FULL_SCAN and (
+                found.update({key: unavailable_job(key, key, "cap", reason) for key in order})
+            elif self._requests.down or self._singles + unread <= self._cheap_singles:
+                self._read_singly(islice(order, None if self._requests.transport_selected else 1))
+            elif min(self._gone_in_a_row, unread) >= _GONE_BEFORE_FULL_SCAN and (
                 not self._full_scan_failed
             ):
                 self._scan_all_queues()
             else:
-                self._read_singly(order[: max(10 if on_tcp else 1, self._sample_size(len(order)))])
+                self._read_singly(
+                    islice(order, max(10 if on_tcp else 1, self._sample_size(unread)))
+                )
                 self._list_sampled_queues()
         return found
 
@@ -96,13 +106,8 @@ class BulkReads:
         """A listing brings the flow's finished jobs along, so it pays later if none is wanted."""
         return _CHEAP_SINGLES[self._requests.on_tcp or not self._finished]
 
-    @gc_paused()
-    def _take_listed(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            if (raw := self._listed.pop(key, None)) is not None:
-                self._found[key] = self.parse(raw, key)
-
-    def _read_singly(self, keys: list[str]) -> None:
+    def _read_singly(self, unread: Iterable[str]) -> None:
+        keys = list(unread)
         self._singles += len(keys)
         for key, raw in self._requests.jobs(keys).items():
             self._gone_in_a_row = self._gone_in_a_row + 1 if raw is None else 0
@@ -141,17 +146,19 @@ class BulkReads:
                 for page in read_ahead(scan) if min(size, expected) > _WORTH_A_THREAD else scan:
                     self._take_page(page)
 
-    def _take_page(self, page: list[Raw], stale: tuple[str, ...] = ("active",)) -> None:
+    def _take_page(self, page: list[StoredJob], stale: tuple[str, ...] = ("active",)) -> None:
         """Jobs that are not wanted yet are held, since a later level may ask for them.
 
         A listing does not confirm an earlier reading of a job in a `stale` state. On SQLite it has
         an old heartbeat; on PostgreSQL, unless it is of one state, dependencies that were let go.
         """
-        if again := {r["id"] for r in page if r.get("state") in stale and r["id"] in self._seen}:
+        if again := {job.id for job in page if job.state in stale and job.id in self._seen}:
             self._needing_single_read |= again
-            page = [raw for raw in page if raw["id"] not in again]
-        self._listed.update((raw["id"], raw) for raw in page)
-        self._take_listed([raw["id"] for raw in page if raw["id"] in self._wanted])
+            page = [job for job in page if job.id not in again]
+        wanted = {job.id: job for job in page if job.id in self._wanted}
+        if len(wanted) < len(page):
+            self._listed.update((job.id, job) for job in page if job.id not in wanted)
+        self._found.update(self.parse_all(wanted))
         self._requests.task.report("Reading jobs", len(self._found), len(self._wanted))
 
     def _scan_all_queues(self) -> None:

@@ -206,7 +206,7 @@ class FactFinder:
                 queue, "waiting", waiting, Window() if long else window, most=1
             )
             page = next(scan)
-            older = [raw["id"] for raw in page if raw["createdAt"] <= window.last]
+            older = [stored.id for stored in page if stored.created_at <= window.last]
             if older and not (long and len(older) == len(page)):
                 return self._listings.positions[older[-1]] + 1
         return None

@@ -5,7 +5,9 @@ import struct
 from typing import Any
 
 import msgpack
+import msgspec
 
+from bqflow_widget.brokers.bunqueue.job_fields import Page
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES
 from bqflow_widget.errors import InvalidInput, MalformedReply
@@ -13,7 +15,10 @@ from bqflow_widget.reading.prefetch import gc_paused
 
 HEADER = struct.Struct(">I")
 _EXACT_IN_A_FLOAT = 2**53
-_UNDEFINED = object()
+Undefined = msgspec.msgpack.Ext
+"""JavaScript's `undefined` is the only extension type that reaches us."""
+_UNDEFINED = Undefined(0, b"")
+_PAGES = msgspec.msgpack.Decoder(Page)
 _PLAIN = frozenset({str, int, bool, type(None)})
 
 
@@ -60,6 +65,16 @@ def decode(body: bytes | bytearray) -> Reply:
     return reply
 
 
+@gc_paused()
+def decode_listings_too(body: bytes | bytearray) -> Reply:
+    """As `decode`, but the jobs of a regular listing come as `StoredJob`."""
+    try:
+        page = _PAGES.decode(body)
+    except (ValueError, RecursionError):
+        return decode(body)
+    return {"ok": True, "jobs": page.jobs, "reqId": page.req_id}
+
+
 def _drop_undefined(reply: Reply, pending: int) -> None:
     """Level by level until all are found. Most are the last fields of jobs, near the top."""
     level: list[Any] = [reply]
@@ -83,9 +98,13 @@ def as_json_data(value: Any) -> Any:
     """The value as HTTP would have given it: a large integer arrives here as a float."""
     kind = type(value)
     if kind is dict:
-        if _PLAIN.issuperset(map(type, value.values())) and bytes not in map(type, value):
-            return value
-        return {str(key): as_json_data(item) for key, item in value.items()}
+        for key, item in value.items():
+            if type(item) not in _PLAIN or type(key) is not str:
+                defined = (pair for pair in value.items() if type(pair[1]) is not Undefined)
+                return {str(key): as_json_data(item) for key, item in defined}
+        return value
+    if kind in _PLAIN:
+        return value
     if kind is list:
         return [as_json_data(item) for item in value]
     if kind is float:
@@ -96,7 +115,7 @@ def as_json_data(value: Any) -> Any:
         return {"type": "Buffer", "data": list(value)}
     if hasattr(value, "isoformat"):
         return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return None if value is _UNDEFINED else value
+    return None if kind is Undefined else value
 
 
 def _without_64_bit_integers(value: Any) -> Any:

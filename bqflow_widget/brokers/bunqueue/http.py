@@ -4,7 +4,7 @@ import json
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -15,6 +15,7 @@ import httpx
 import msgspec
 
 from bqflow_widget.brokers.bunqueue.budget import Budget
+from bqflow_widget.brokers.bunqueue.job_fields import Page
 from bqflow_widget.brokers.bunqueue.replies import ReplyTooLarge, rate_limit_tries, refusal
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
 from bqflow_widget.brokers.tls import GIVE_CERTIFICATE, SILENT_REFUSAL, tls_failure
@@ -34,6 +35,7 @@ Params = Mapping[str, str | int]
 MOST_CONNECTIONS = 32
 """That one operation uses at once."""
 
+_PAGES = msgspec.json.Decoder(Page)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The Date header is cut to whole seconds, so a smaller difference means nothing.
 _LEAST_SKEW = timedelta(seconds=2)
@@ -60,9 +62,15 @@ class Http:
         return self.sized_request(Task(), path, params, allow_not_ok)[0]
 
     def sized_request(
-        self, task: Task, path: str, params: Params | None, allow_not_ok: bool = False
+        self,
+        task: Task,
+        path: str,
+        params: Params | None,
+        allow_not_ok: bool = False,
+        *,
+        is_listing: bool = False,
     ) -> tuple[Any, int]:
-        """As `request`, with the reply's size in bytes."""
+        """As `request`, with the reply's size in bytes. A regular listing has `StoredJob`s."""
         for _ in rate_limit_tries(task, self.settings.timeout):
             self.budget.spend(task)
             try:
@@ -72,7 +80,7 @@ class Http:
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
         self._check_credentials(response)
-        reply = self._decode(response, body)
+        reply = self._decode(response, body, _parse_listing if is_listing else _parse_json)
         if isinstance(reply, dict) and reply.get("ok") is False:
             if not allow_not_ok:
                 raise refusal(reply, f"GET {one_line(path, 100)}")
@@ -193,10 +201,12 @@ class Http:
             raise AuthError(f"{self.settings.url} refused the user name and password in the URL.")
         raise AuthError(f"{self.settings.url} wants a token. Pass token=, or set BQFLOW_TOKEN.")
 
-    def _decode(self, response: httpx.Response, body: bytearray) -> Any:
+    def _decode(
+        self, response: httpx.Response, body: bytearray, parse: Callable[[bytearray], Any]
+    ) -> Any:
         try:
             with gc_paused():
-                return _parse_json(body)
+                return parse(body)
         except RecursionError:
             raise MalformedReply("The broker's reply is nested too deeply to read.") from None
         except ValueError:
@@ -226,6 +236,13 @@ class Http:
             # A slow reply was dated some time before it ended.
             slow = response.elapsed if skew < timedelta() else timedelta()
             self.clock_skew = skew if abs(skew) > _LEAST_SKEW + slow else timedelta()
+
+
+def _parse_listing(body: bytearray) -> Any:
+    try:
+        return {"jobs": _PAGES.decode(body).jobs}
+    except ValueError:
+        return _parse_json(body)
 
 
 def _parse_json(body: bytearray) -> Any:

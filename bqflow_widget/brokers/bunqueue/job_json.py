@@ -3,7 +3,7 @@
 from typing import Any
 
 from bqflow_widget.actions.js_json import stringify
-from bqflow_widget.brokers.bunqueue.wire import Raw
+from bqflow_widget.brokers.bunqueue.job_fields import Raw
 
 _REPEAT_FIELDS = (
     *("every", "limit", "pattern", "count", "startDate", "endDate"),

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
+from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 from bqflow_widget.brokers.bunqueue.listing import LISTED_STATES, SHORT_PAGE, Listings
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import Raw, parse_job
+from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.flow.job import FINISHED, READY, Job
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
@@ -28,7 +29,7 @@ _FORGETS_QUEUES = Finding(
 class _Turn(NamedTuple):
     queue: str
     page_size: int
-    pages: Iterator[list[Raw]]
+    pages: Iterator[list[StoredJob]]
 
 
 class JobScan:
@@ -48,11 +49,11 @@ class JobScan:
         known = self._requests.queues()
         seen: set[str] = set()
         for listed in self._listed([named] if named else known):
-            new = list({raw["id"]: raw for raw in listed if raw["id"] not in seen}.values())
+            new = list({stored.id: stored for stored in listed if stored.id not in seen}.values())
             total = max(self._total, len(seen) + len(new))
             if cut := len(seen) + len(new) > most:
-                new = sorted(new, key=lambda raw: -raw["createdAt"])[: most - len(seen)]
-            seen.update(raw["id"] for raw in new)
+                new = sorted(new, key=lambda stored: -stored.created_at)[: most - len(seen)]
+            seen.update(stored.id for stored in new)
             yield ScanPage(self._candidates(new), len(seen), total)
             if cut:
                 break
@@ -67,9 +68,9 @@ class JobScan:
             notes.append(no_such_queue(named, known))
         yield ScanPage((), len(seen), total, notes)
 
-    def _listed(self, queues: list[str]) -> Iterator[list[Raw]]:
+    def _listed(self, queues: list[str]) -> Iterator[list[StoredJob]]:
         """Small queues whole, and then the others by turns."""
-        small: list[Raw] = []
+        small: list[StoredJob] = []
         large = []
         wholes = self._listings.across(self._listings.whole, queues)
         for queue, page in zip(queues, wholes, strict=True):
@@ -77,7 +78,7 @@ class JobScan:
                 large.append(queue)
                 continue
             wanted = [
-                raw for raw in page if not self._query.states or raw.get("state") in self._states
+                stored for stored in page if not self._query.states or stored.state in self._states
             ]
             small += wanted
             self._total += len(wanted)
@@ -94,7 +95,7 @@ class JobScan:
         yield small
         yield from self._by_turns(turns)
 
-    def _by_turns(self, turns: deque[_Turn]) -> Iterator[list[Raw]]:
+    def _by_turns(self, turns: deque[_Turn]) -> Iterator[list[StoredJob]]:
         while turns:
             now: list[_Turn] = []
             while turns and sum(turn.page_size for turn in now) < _JOBS_AT_ONCE:
@@ -107,9 +108,9 @@ class JobScan:
                 )
             )
             turns += [turn for turn, page in zip(now, pages, strict=True) if page is not None]
-            yield [raw for page in pages for raw in page or ()]
+            yield [stored for page in pages for stored in page or ()]
 
-    def _queue_pages(self, queue: str, sizes: dict[str, int]) -> Iterator[list[Raw]]:
+    def _queue_pages(self, queue: str, sizes: dict[str, int]) -> Iterator[list[StoredJob]]:
         wanted = [state for state in self._states if state in sizes]
         if len(wanted) > 1 and sum(sizes[state] for state in wanted) > _BLOCK:
             # A first look at every state, so that a long backlog does not keep the others waiting.
@@ -123,7 +124,7 @@ class JobScan:
                 if state not in FINISHED and state != self._states[-1]:
                     sizes = self._listings.counts(queue)  # Jobs may have moved to a later state.
 
-    def _backwards(self, queue: str, state: str, end: int) -> Iterator[list[Raw]]:
+    def _backwards(self, queue: str, state: str, end: int) -> Iterator[list[StoredJob]]:
         """Each block is read until it meets the one after it, however the jobs have shifted."""
         later: set[str] = set()
         length = SHORT_PAGE
@@ -132,21 +133,19 @@ class JobScan:
             block: set[str] = set()
             for page in self._listings.pages(queue, state, start, end - start + _OVERLAP):
                 yield page
-                block.update(raw["id"] for raw in page)
-                if page[-1]["id"] in later:
+                block.update(stored.id for stored in page)
+                if page[-1].id in later:
                     break
             later |= block
             end, length = start, _BLOCK
 
-    def _candidates(self, raws: list[Raw]) -> list[Job]:
+    def _candidates(self, page: list[StoredJob]) -> list[Job]:
         query = self._query
         jobs = [
-            parse_job(raw, raw["id"])
-            for raw in raws
-            if raw.get("state") == "failed"
-            or query.may_match(
-                f"{raw['id']} {raw.get('name')} {raw.get('data')} {raw.get('failedReason')}"
-            )
+            parse_job(stored, stored.id)
+            for stored in page
+            if stored.state == "failed"
+            or query.may_match(f"{stored.id} {stored.name} {stored.data} {stored.failed_reason}")
         ]
         # Only the dead-letter queue has the error of a job that its child or a stall failed.
         by_error = bool(query.text or query.error)

@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.job_fields import STATES, StoredJob
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS, STATES, Raw
+from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -112,7 +113,7 @@ class Listings:
             return {}
         return {state: number for state, number in counts.items() if number > 0}
 
-    def whole(self, queue: str) -> list[Raw] | None:
+    def whole(self, queue: str) -> list[StoredJob] | None:
         """All of a small queue, in one request. None for a larger one, or if that is unsafe."""
         if self._one_state_only:
             return None
@@ -120,7 +121,9 @@ class Listings:
         page = self._page(queue, None, 0, limit)
         return page if page is not None and len(page) < limit else None
 
-    def within(self, queue: str, window: Window, blocked_window: Window) -> Iterator[list[Raw]]:
+    def within(
+        self, queue: str, window: Window, blocked_window: Window
+    ) -> Iterator[list[StoredJob]]:
         """Pages that cover the window in every state."""
         if (page := self.whole(queue)) is not None:
             yield page
@@ -131,7 +134,7 @@ class Listings:
 
     def scan(
         self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0
-    ) -> Iterator[list[Raw]]:
+    ) -> Iterator[list[StoredJob]]:
         """Pages that cover `window`, of about `most` jobs in all. `size` is the state's count."""
         try:
             slack = max(SHORT_PAGE // 2, min(expected, _LONG_PAGE))
@@ -144,7 +147,7 @@ class Listings:
         for page in self.pages(queue, state, start, max(SHORT_PAGE, min(expected, size))):
             yield page
             read += len(page)
-            if page[-1]["createdAt"] > window.last:
+            if page[-1].created_at > window.last:
                 return
             if read >= most and start + read < size:
                 self.gaps += 1
@@ -157,13 +160,13 @@ class Listings:
             # The first look is near the front, where a page is cheap and a lone flow begins.
             middle = (low + high) // 2 if low else slack
             page = self._requests.listing(queue, state, middle, 1)
-            if page and page[0]["createdAt"] < window.first:
+            if page and page[0].created_at < window.first:
                 low = middle
             else:
                 high = middle
         return low
 
-    def pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[Raw]]:
+    def pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[StoredJob]]:
         """From `offset` to the listing's end, in pages that grow from `limit` jobs."""
         seen: set[str] = set()
         overlap = rewinds = 0
@@ -181,7 +184,7 @@ class Listings:
                 self.gaps += limit == 1
                 offset, limit, overlap = offset + (limit == 1), limit // 2, 0
                 continue
-            if overlap and not (page and page[0]["id"] in seen):
+            if overlap and not (page and page[0].id in seen):
                 # Earlier jobs have left this state, and the rest moved up past our offset.
                 rewinds += 1
                 if rewinds <= _REWINDS_TOLERATED:
@@ -189,14 +192,16 @@ class Listings:
                     overlap = min(overlap, offset)
                     continue
                 self.gaps += 1
-            if new := [raw for raw in page if raw["id"] not in seen]:
-                seen.update(raw["id"] for raw in new)
+            if new := [stored for stored in page if stored.id not in seen]:
+                seen.update(stored.id for stored in new)
                 yield new
             if len(page) < limit + overlap:
                 return
             offset, overlap, limit = offset + limit, min(_OVERLAP, limit // 10), limit * 2
 
-    def _page(self, queue: str, state: str | None, offset: int, limit: int) -> list[Raw] | None:
+    def _page(
+        self, queue: str, state: str | None, offset: int, limit: int
+    ) -> list[StoredJob] | None:
         try:
             page = self._requests.listing(queue, state, offset, limit)
         except FAILED_READ:
@@ -205,17 +210,16 @@ class Listings:
         if not self._payloads:
             _drop_payloads(page)
         if state == "waiting":
-            self.positions.update((raw["id"], n) for n, raw in enumerate(page, offset))
+            self.positions.update((stored.id, n) for n, stored in enumerate(page, offset))
         elif state in ("paused", None):
-            for raw in page:
-                if raw.get("state") == "paused":
-                    raw["state"] = "prioritized" if raw.get("priority") else "waiting"
+            for stored in page:
+                if stored.state == "paused":
+                    stored.state = "prioritized" if stored.priority else "waiting"
         return page
 
 
-def _drop_payloads(page: list[Raw]) -> None:
+def _drop_payloads(page: list[StoredJob]) -> None:
     """At once, since listed jobs may be held for long before they are parsed."""
-    for raw in page:
-        raw.pop("returnvalue", None)
-        if isinstance(data := raw.pop("data", None), dict):
-            raw["data"] = {key: data[key] for key in data.keys() & LINK_KEYS}
+    for stored in page:
+        data, stored.returnvalue = stored.data, None
+        stored.data = {k: data[k] for k in data.keys() & LINK_KEYS} if type(data) is dict else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from bqflow_widget.brokers.bunqueue.budget import Budget
+from bqflow_widget.brokers.bunqueue.frames import decode_listings_too
 from bqflow_widget.brokers.bunqueue.replies import RATE_LIMITED, Reply, rate_limit_tries
 from bqflow_widget.brokers.bunqueue.settings import Settings
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
@@ -29,6 +30,7 @@ class ReadConnection:
         if self._tcp and not self._tcp.closed:
             return self._tcp
         tcp = task.call(partial(Tcp, self._settings), Tcp.close)
+        tcp.decode = decode_listings_too
         with self._lock:
             if self._tcp and not self._tcp.closed:  # Another thread was quicker.
                 tcp.close()

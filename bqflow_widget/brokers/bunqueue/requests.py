@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import MOST_CONNECTIONS, Http, Params
 from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path, queue_path
+from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, RateLimited, Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import FRAME_SIZE, Tcp
-from bqflow_widget.brokers.bunqueue.wire import Raw
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
@@ -32,7 +32,6 @@ Item = TypeVar("Item")
 FAILED_READ = (BrokerError, BrokerUnavailable, InvalidInput)
 """Errors that cost one answer. A refused token or a cancel ends the whole operation."""
 
-_IDENTITY = ("id", "queue", "name", "createdAt")
 _PIPELINE_BYTES = 8 * 2**20
 _PIPELINE_JOBS = 200
 _PIPELINE_CALLS = 100
@@ -66,11 +65,12 @@ class Requests:
     def select_transport(self, sample: Any) -> None:
         """Chooses TCP if it gives the same job as HTTP gave in `sample`. Only one call counts."""
         connection = self._connection
-        if self._selected or connection is None or not isinstance(sample, dict):
+        if self._selected or connection is None or not isinstance(sample, dict | StoredJob):
             return
+        sample = stored_job(sample)
         reused = connection.is_open
         try:
-            tcp, twin = self._job_by_tcp(connection, sample.get("id"))
+            tcp, twin = self._job_by_tcp(connection, sample.id)
         except (*FAILED_READ, AuthError) as error:
             if reused and self.task.call(self._http.is_alive):  # The broker may have restarted.
                 connection.close()
@@ -78,7 +78,7 @@ class Requests:
             else:
                 self._fall_back_to_http(str(error))
             return
-        if isinstance(twin, dict) and all(twin.get(name) == sample.get(name) for name in _IDENTITY):
+        if isinstance(twin, dict) and _identity(stored_job(twin)) == _identity(sample):
             self._tcp, self._selected = tcp, True
         else:
             self._fall_back_to_http(
@@ -162,7 +162,7 @@ class Requests:
                 self.bytes_per_job = sum(reply[FRAME_SIZE] for reply in replies) // len(replies)
         return found
 
-    def listing(self, queue: str, state: str | None, offset: int, limit: int) -> list[Raw]:
+    def listing(self, queue: str, state: str | None, offset: int, limit: int) -> list[StoredJob]:
         """With no state, keep `limit` to about 100: on PostgreSQL, a longer listing fails."""
         params: dict[str, str | int] = {"offset": offset, "limit": limit}
         if state:
@@ -171,7 +171,7 @@ class Requests:
         if replies := self._send([command]):
             reply, size = _checked(replies[0], command), replies[0][FRAME_SIZE]
         else:
-            reply, size = self._get(queue_path(queue, "/jobs/list"), params)
+            reply, size = self._get(queue_path(queue, "/jobs/list"), params, is_listing=True)
         page = _picked(reply, _listed_jobs)
         if page:
             self.bytes_per_job = self.bytes_by_queue[queue] = size // len(page) + 1
@@ -216,12 +216,12 @@ class Requests:
                 self.down = error
             return []
 
-    def _get(self, path: str, params: Params) -> tuple[Any, int]:
+    def _get(self, path: str, params: Params, is_listing: bool = False) -> tuple[Any, int]:
         if self.down:
             raise self.down.with_traceback(None)
         self.sent += 1
         try:
-            return self._http.sized_request(self.task, path, params)
+            return self._http.sized_request(self.task, path, params, is_listing=is_listing)
         except BrokerUnavailable as error:
             self._cut_replies += not isinstance(error, MalformedReply)
             hopeless = isinstance(error, RateLimited) or self._cut_replies > _CUT_REPLIES_TOLERATED
@@ -252,10 +252,16 @@ def _job_of(reply: Reply) -> Any:
     return None if reply.get("error") == NOT_FOUND else refusal(reply, "GetJob")
 
 
-def _listed_jobs(reply: Any) -> list[Raw]:
-    jobs: list[Raw] = reply["jobs"]
-    if not isinstance(jobs, list) or not all(
-        isinstance(raw["id"], str) and isinstance(raw["createdAt"], int | float) for raw in jobs
-    ):
+def _listed_jobs(reply: Any) -> list[StoredJob]:
+    jobs = reply["jobs"]
+    if not isinstance(jobs, list):
         raise TypeError
-    return jobs
+    if not jobs or type(jobs[0]) is StoredJob:
+        return jobs
+    if not all(type(raw["id"]) is str and type(raw["createdAt"]) in (int, float) for raw in jobs):
+        raise TypeError
+    return list(map(stored_job, jobs))
+
+
+def _identity(stored: StoredJob) -> tuple[object, ...]:
+    return stored.id, stored.queue, stored.name, stored.created_at

@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
+from bqflow_widget.brokers.bunqueue.job_fields import IrregularJob, StoredJob
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.wire import Raw, is_chain_step
+from bqflow_widget.brokers.bunqueue.wire import is_chain_step
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Rules
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import Search
-from bqflow_widget.reading.prefetch import gc_paused
 from bqflow_widget.reading.reused_ids import continuations
 
 _MOST_EXTRA_REQUESTS = 500
@@ -45,7 +45,7 @@ class Searches:
         self._listings = listings
         self._bulk = bulk
         self._searched: Window | None = None
-        self._candidates: dict[str, Raw] = {}
+        self._candidates: dict[str, StoredJob] = {}
         self._exhaustive = True
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
@@ -61,7 +61,7 @@ class Searches:
         searched_later = self._searched and self._searched.last > window.last + 1
         if chained and not (at_once or searched_later or self._waiters_of(jobs)):
             self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
-        later = [self._bulk.parse(raw, raw["id"]) for raw in self._waiters_of(jobs)]
+        later = list(self._bulk.parse_all(self._waiters_of(jobs)).values())
         if later := list(continuations(later, jobs)):
             return Search(later)
         strays = self._strays(jobs, window) if chained else []
@@ -135,9 +135,8 @@ class Searches:
             members.update(self._linked_among(page))
         return looked, members
 
-    @gc_paused()
-    def _linked_among(self, page: list[Raw]) -> dict[str, Job]:
-        return {raw["id"]: self._bulk.parse(raw, raw["id"]) for raw in filter(_is_linked, page)}
+    def _linked_among(self, page: list[StoredJob]) -> dict[str, Job]:
+        return self._bulk.parse_all({stored.id: stored for stored in filter(_is_linked, page)})
 
     def _list_candidates(self, jobs: Mapping[str, Job], window: Window, exact: bool) -> None:
         self._searched = window
@@ -153,16 +152,16 @@ class Searches:
         allowed = self._requests.sent + (2 + len(_WORST_STATES_FIRST)) * len(queues)
         allowed += _MOST_EXTRA_REQUESTS
 
-        def linked_in(queue: str) -> list[Raw]:
+        def linked_in(queue: str) -> list[StoredJob]:
             if self._requests.sent >= allowed:
                 self._exhaustive = False
                 return []
             pages = self._listings.within(queue, window, blocked)
-            return [raw for page in pages for raw in page if _is_linked(raw)]
+            return [stored for page in pages for stored in page if _is_linked(stored)]
 
         self._requests.task.report("Looking for later steps", 0, len(queues))
         for number, linked in enumerate(self._listings.across(linked_in, queues), 1):
-            self._candidates.update((raw["id"], raw) for raw in linked)
+            self._candidates.update((stored.id, stored) for stored in linked)
             self._requests.task.report("Looking for later steps", number, len(queues))
         self._exhaustive &= self._listings.gaps == gaps
 
@@ -190,19 +189,19 @@ class Searches:
         keys = tuple(job.key for job in late)
         return [Finding(code="search", severity="warning", message=message, keys=keys)]
 
-    def _waiters_of(self, jobs: Mapping[str, Job]) -> list[Raw]:
-        waiters: defaultdict[str, list[Raw]] = defaultdict(list)
-        for key, raw in self._candidates.items():
+    def _waiters_of(self, jobs: Mapping[str, Job]) -> dict[str, StoredJob]:
+        waiters: defaultdict[str, list[StoredJob]] = defaultdict(list)
+        for key, stored in self._candidates.items():
             if key not in jobs:
-                for needed in _needs(raw):
-                    waiters[needed].append(raw)
-        found: dict[str, Raw] = {}
+                for needed in stored.depends_on:
+                    waiters[needed].append(stored)
+        found: dict[str, StoredJob] = {}
         reached = list(jobs)
         for key in reached:
-            for raw in waiters.pop(key, ()):
-                found[raw["id"]] = raw
-                reached.append(raw["id"])
-        return list(found.values())
+            for stored in waiters.pop(key, ()):
+                found[stored.id] = stored
+                reached.append(stored.id)
+        return found
 
     def _strays(self, jobs: Mapping[str, Job], window: Window) -> list[str]:
         """Steps made with ours that follow a removed step, which may have followed ours."""
@@ -210,11 +209,11 @@ class Searches:
             return []
         return [
             key
-            for key, raw in self._candidates.items()
+            for key, stored in self._candidates.items()
             if key not in jobs
-            and is_chain_step(raw)
-            and window.first <= raw["createdAt"] <= window.last
-            and any(needed not in self._candidates for needed in _needs(raw))
+            and is_chain_step(stored)
+            and window.first <= stored.created_at <= window.last
+            and any(needed not in self._candidates for needed in stored.depends_on)
         ]
 
     def _caveats(self, jobs: Mapping[str, Job], chained: bool) -> list[Finding]:
@@ -259,15 +258,11 @@ def _may_be_awaited(jobs: Iterable[Job]) -> bool:
     )
 
 
-def _is_linked(raw: Raw) -> bool:
+def _is_linked(stored: StoredJob) -> bool:
     """True as well if a link field is absent, so that the snapshot is reported as malformed."""
-    links = (raw.get(field, True) for field in ("parentId", "childrenIds", "dependsOn"))
-    return any(links) or is_chain_step(raw)
-
-
-def _needs(raw: Raw) -> list[str]:
-    needs = raw.get("dependsOn")
-    return [key for key in needs if isinstance(key, str)] if isinstance(needs, list) else []
+    if stored.parent_id or stored.children_ids or stored.depends_on or is_chain_step(stored):
+        return True
+    return isinstance(stored, IrregularJob) and stored.may_have_links
 
 
 def _stray_notes(strays: list[str]) -> list[Finding]:

@@ -48,6 +48,7 @@ class Tcp:
         """Sees the events that arrive, after `SubscribeEvents`, while a reply is awaited."""
         self.on_frame: Callable[[bytearray], None] = lambda body: None
         """Sees each reply before it is decoded, which loses JavaScript's types."""
+        self.decode = frames.decode
         self._timeout = settings.timeout
         self._turn = threading.Condition()
         self._numbers = itertools.count()
@@ -159,7 +160,7 @@ class Tcp:
             if size > MAX_REPLY_BYTES:
                 raise self._not_a_broker() if header == b"HTTP" else ReplyTooLarge()
             self.on_frame(body := self._read(size, deadline))
-            reply = frames.decode(body)
+            reply = self.decode(body)
             request = reply.get("reqId")
             if isinstance(request, str) and request in awaited:
                 awaited.remove(request)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from bqflow_widget.brokers.bunqueue.job_fields import stored_job
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.flow.job import UNFINISHED
 
@@ -39,7 +40,7 @@ class KeyHolders:
                 for offset in range(0, _MOST_LISTED, _PAGE):
                     listing = {"queue": queue, "state": state, "offset": offset, "limit": _PAGE}
                     jobs = self._ask({"cmd": "GetJobs", **listing}).get("jobs") or []
-                    holders.update((job.get("uniqueKey"), job["id"]) for job in jobs)
+                    holders.update((job.unique_key, job.id) for job in map(stored_job, jobs))
                     if len(jobs) < _PAGE:
                         break
         return self._unfinished[queue]

@@ -23,7 +23,7 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
     def blocked_in(queue: str) -> list[Job]:
         size = sizes[queue]
         pages = listings.scan(queue, BLOCKED, size, Window(), most=MOST_BLOCKED_JOBS, expected=size)
-        return [parse_job(raw, raw["id"], payloads=False) for page in pages for raw in page]
+        return [parse_job(stored, stored.id, payloads=False) for page in pages for stored in page]
 
     found = listings.across(blocked_in, list(sizes), lambda queue: (queue, sizes[queue]))
     jobs = [job for own in found for job in own]

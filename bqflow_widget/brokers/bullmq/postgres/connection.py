@@ -6,7 +6,7 @@ psycopg's cursors are not used: they cannot be cancelled, and wait for ever on a
 import json
 import selectors
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import psycopg
@@ -33,6 +33,8 @@ class Statement(NamedTuple):
     sql: str
     values: Sequence[object] = ()
     """For $1, $2 and so on. A list or a dict is sent as JSON."""
+    take: Callable[[Rows], None] | None = None
+    """Gets the rows in place of the caller, while the server works on the next statement."""
 
 
 class Connection:
@@ -60,23 +62,29 @@ class Connection:
 
     def ask(self, statements: Sequence[Statement], task: Task) -> list[Rows]:
         """The rows of each statement. Raises `Refusal` for the first that the server refuses."""
-        encoded = [(sql.encode(), list(map(_encoded, values))) for sql, values in statements]
-        results: list[pq.abc.PGresult] = []
+        encoded = [(sql.encode(), list(map(_encoded, values))) for sql, values, _ in statements]
+        answers: list[Rows] = []
+        failed = []
         try:
             for sql, values in encoded:
                 self._wire.send_query_params(sql, values)
             self._wire.pipeline_sync()
-            self._collect(results, task)
+            for place, result in enumerate(self._results(task)):
+                failed += [result] if result.status == _FAILED else []
+                answers.append(self._rows(result))
+                if not failed and (take := statements[place].take):
+                    take(answers[place])
+                    answers[place] = []
         except psycopg.OperationalError as error:
             said = one_line(str(error)).rstrip(".")
             raise BrokerUnavailable(
                 f"The connection was lost to {self._name}: {said}. Try again."
             ) from None
-        if failed := next((result for result in results if result.status == _FAILED), None):
-            raise Refusal(failed)
-        return [self._rows(result) for result in results]
+        if failed:
+            raise Refusal(failed[0])
+        return answers
 
-    def _collect(self, results: list[pq.abc.PGresult], task: Task) -> None:
+    def _results(self, task: Task) -> Iterator[pq.abc.PGresult]:
         wire = self._wire
         while True:
             deadline = time.monotonic() + self._timeout + _GRACE_SECONDS
@@ -95,7 +103,7 @@ class Connection:
             if (result := wire.get_result()) is not None:
                 if result.status == _END:
                     return
-                results.append(result)
+                yield result
 
     def _ready(self, events: int, seconds: float) -> bool:
         with selectors.DefaultSelector() as selector:

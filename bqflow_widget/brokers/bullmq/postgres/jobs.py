@@ -1,10 +1,11 @@
 """Reads jobs by key, as the rows that `rows.py` decodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from sys import intern
 from typing import Any
 
 from bqflow_widget.brokers.bullmq import decoding
-from bqflow_widget.brokers.bullmq.postgres.connection import Rows
+from bqflow_widget.brokers.bullmq.postgres.connection import Rows, Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.rows import POLICIES, SCORES_PER_MILLISECOND
@@ -14,7 +15,9 @@ from bqflow_widget.reading.prefetch import gc_paused
 
 STATE = "CASE WHEN state = 'waiting' AND priority > 0 THEN 'prioritized' ELSE state::text END"
 
-_WINDOW = 5000
+_SLICE = 1000
+_WINDOW = 10 * _SLICE
+"""Jobs in one round trip."""
 _SMALL_BYTES = 2000
 """As stored. Larger payloads may be compressed, so they are measured before they are fetched."""
 _BYTES_AT_ONCE = 16 * 2**20
@@ -117,30 +120,42 @@ class Jobs:
 
     def _ahead(self, keys: Sequence[str], wanted: Mapping[str, Job | None]) -> list[str]:
         self._narrow_levels = self._narrow_levels + 1 if len(keys) < _NARROW else 0
+        if self._narrow_levels <= _NARROW_LEVELS:
+            return []
         referrers = [referrer.key for key in keys if (referrer := wanted[key])]
-        traversing = len(referrers) == len(keys) and self._returned.isdisjoint(keys)
-        if not traversing or self._narrow_levels <= _NARROW_LEVELS:
+        if len(referrers) < len(keys) or not self._returned.isdisjoint(keys):
             return []
         linked = self._reads.rows(_LINKED, *pairs_of(keys), self._statuses, referrers)
         return [key for (key,) in linked if key not in wanted and key not in self._returned]
 
     def _window(self, keys: Sequence[str]) -> list[Job]:
-        settings = self._payloads, self._statuses, decoding.MAX_CHILDREN
-        rows = self._reads.rows(_JOBS, *pairs_of(keys), *settings)
-        large = {}
-        if self._payloads:
-            self._decoder.spend(sum(len(row[_DATA] or "") + len(row[-4] or "") for row in rows))
-            large = self._large([f"{row[0]}:{row[1]}" for row in rows if row[_DATA] is None])
-        with gc_paused():
-            return [self._job(row, large) for row in rows]
+        """Each slice is decoded while the server works on the next."""
+        jobs: list[Job] = []
+        without_payloads: dict[str, tuple[Any, ...]] = {}
 
-    def _job(self, row: tuple[Any, ...], large: Mapping[str, tuple[Any, ...]]) -> Job:
-        queue, job_id = row[:2]
+        @gc_paused()
+        def take(rows: Rows) -> None:
+            self._decoder.spend(sum(len(row[_DATA] or "") + len(row[-4] or "") for row in rows))
+            without_payloads.update(
+                (f"{row[0]}:{row[1]}", row) for row in rows if row[_DATA] is None
+            )
+            jobs.extend(self._job(row) for row in rows if row[_DATA] is not None)
+
+        settings = self._payloads, self._statuses, decoding.MAX_CHILDREN
+        slices = (keys[start : start + _SLICE] for start in range(0, len(keys), _SLICE))
+        self._reads.ask([Statement(_JOBS, (*pairs_of(part), *settings), take) for part in slices])
+        payloads = self._large(list(without_payloads)) if self._payloads else {}
+        with gc_paused():
+            return jobs + [
+                self._job((*row[:_DATA], *payloads.get(key, ()), *row[-3:]))
+                for key, row in without_payloads.items()
+            ]
+
+    def _job(self, row: tuple[Any, ...]) -> Job:
+        queue, job_id = intern(row[0]), row[1]
         key = f"{queue}:{job_id}"
         if isinstance(row[-1], int):
             return decoding.overfull(key, job_id, queue, row[-1])
-        if row[_DATA] is None:
-            row = (*row[:_DATA], *large.get(key, ()), *row[-3:])
         return self._decoder.job(key, job_id, queue, row[2:])
 
     def _large(self, keys: Sequence[str]) -> dict[str, tuple[Any, ...]]:

@@ -1,7 +1,8 @@
 """Reads jobs by key: with the script where possible, and otherwise with a pipeline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
+from itertools import compress, filterfalse
 
 import msgpack
 
@@ -36,6 +37,7 @@ WINDOW = 20 * SLICE
 """Jobs in one round trip. It bounds what Redis must buffer for us."""
 
 _SCRIPT = files(__package__).joinpath("read_jobs.lua").read_bytes()
+_SHORT_SLICE = 20
 _NARROW_LEVELS = 6
 """After this many small reads in a row, the flow is taken to be a chain, and read ahead."""
 
@@ -54,25 +56,28 @@ class Jobs:
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         queues = self._names.split(wanted)
+        names = {queue: self._names.queue_name(queue) for queue in set(queues.values())}
         no_key = "it is linked to, but is not the key of a job"
-        jobs = {
-            key: unavailable_job(key, key, "malformed", no_key) for key in wanted if not queues[key]
-        }
+        keyless = [key for key in wanted if not queues[key]] if "" in names else []
+        jobs = {key: unavailable_job(key, key, "malformed", no_key) for key in keyless}
 
         @gc_paused()
-        def take(rows: Mapping[str, Outcome], size: int = 0) -> None:
+        def take(rows: Iterable[tuple[str, Outcome]], size: int = 0) -> None:
             self._decoder.spend(size)
-            for key, row in rows.items():
-                if key in wanted:
-                    jobs[key] = self._job(key, queues[key], row)
-                elif key not in self._returned and isinstance(row, list):
-                    self._read_ahead[key] = row
+            for key, row in rows:
+                if (queue := queues.get(key)) is None:
+                    if key not in self._returned and isinstance(row, list):
+                        self._read_ahead[key] = row
+                elif isinstance(row, list) and (row[0] or any(row[:-3])):
+                    jobs[key] = self._decoder.job(key, key[len(queue) + 1 :], names[queue], row)
+                else:
+                    jobs[key] = _absent(key, key[len(queue) + 1 :], names[queue], row)
 
         # The script takes the id to be what follows the last colon.
         plain = [key for key, queue in queues.items() if key.rfind(":") == len(queue)]
         if self._read_ahead:
-            take({key: self._read_ahead.pop(key) for key in plain if key in self._read_ahead})
-        unread = [key for key in plain if key not in jobs]
+            take((key, self._read_ahead.pop(key)) for key in plain if key in self._read_ahead)
+        unread = [key for key in plain if key not in jobs] if jobs else plain
         prefetch = self._prefetch_arguments(unread, wanted)
         for group in self._caller.by_slot(unread):
             for window in slices(group, WINDOW):
@@ -81,9 +86,9 @@ class Jobs:
         pipeline = PipelineRead(
             self._caller, queues, payloads=self._payloads, finished=self._finished
         )
-        for group in self._caller.by_slot(key for key in wanted if key not in jobs):
+        for group in self._caller.by_slot(filterfalse(jobs.__contains__, wanted)):
             for window in slices(group, WINDOW):
-                take(pipeline.read(window, self._decoder.spend))
+                take(pipeline.read(window, self._decoder.spend).items())
         self._returned.update(jobs)
         self._ask_parents(jobs, wanted)
         return {key: jobs[key] for key in wanted}
@@ -98,17 +103,19 @@ class Jobs:
 
         The keys share a slot. Jobs that are large, or that the script fails on, are left out.
         """
-        commands: list[Command] = [
-            ("EVAL_RO", _SCRIPT, len(part), *part, self._fields, int(self._finished), *prefetch)
-            for part in slices(keys, SLICE)
-        ]
+        # A level of few jobs may be one of parents, whose children take long to list.
+        is_reading_ahead = prefetch[0]
+        size = SLICE if is_reading_ahead else min(SLICE, max(_SHORT_SLICE, len(keys) // 8))
+        parts = list(slices(keys, size))
+        arguments = (self._fields, int(self._finished), *prefetch)
 
         def run(connection: NodeConnection) -> None:
-            connection.send(commands)
-            for _ in commands:
+            connection.send(("EVAL_RO", _SCRIPT, len(part), *part, *arguments) for part in parts)
+            for part in parts:
                 reply = connection.reply(as_bytes=True)
                 if not isinstance(reply, Refusal):
-                    take(msgpack.unpackb(reply, unicode_errors="replace") or {}, len(reply))
+                    rows, linked = msgpack.unpackb(reply, unicode_errors="replace")
+                    take(compress(zip([*part, *linked], rows, strict=False), rows), len(reply))
                 elif reply.code != "WRONGTYPE":
                     self._caller.server.runs_scripts = False
 
@@ -119,22 +126,11 @@ class Jobs:
         if not keys:
             return (0,)
         self._narrow_levels = self._narrow_levels + 1 if len(keys) < SLICE // 4 else 0
+        if self._narrow_levels <= _NARROW_LEVELS:
+            return (0,)
         referrers = [referrer.key for key in keys if (referrer := wanted[key])]
         traversing = len(referrers) == len(keys) and self._returned.isdisjoint(keys)
-        return (SLICE, *referrers) if traversing and self._narrow_levels > _NARROW_LEVELS else (0,)
-
-    def _job(self, key: str, queue: str, row: Outcome) -> Job:
-        job_id, name = key[len(queue) + 1 :], self._names.queue_name(queue)
-        if isinstance(row, list) and any(row[:-3]):
-            return self._decoder.job(key, job_id, name, row)
-        if isinstance(row, TooManyChildren):
-            return overfull(key, job_id, name, row.number)
-        if not isinstance(row, Refusal):
-            return missing(key, job_id, name)
-        if row.code == "WRONGTYPE":
-            reason = "its key, or one that belongs to it, holds the wrong type of value"
-            return unavailable(key, job_id, name, "malformed", reason)
-        return unavailable(key, job_id, name, "unreadable", f"Redis said: {one_line(str(row))}")
+        return (SLICE, *referrers) if traversing else (0,)
 
     def _ask_parents(self, jobs: dict[str, Job], wanted: Mapping[str, Job | None]) -> None:
         gone = maybe_removed(jobs, wanted)
@@ -151,3 +147,14 @@ class Jobs:
             if isinstance(results, list) and isinstance(errors, list):
                 for key, result, error in zip(keys, results, errors, strict=True):
                     jobs[key] = self._decoder.remains(jobs[key], parent, result, error)
+
+
+def _absent(key: str, job_id: str, queue: str, outcome: Outcome) -> Job:
+    if isinstance(outcome, TooManyChildren):
+        return overfull(key, job_id, queue, outcome.number)
+    if not isinstance(outcome, Refusal):
+        return missing(key, job_id, queue)
+    if outcome.code == "WRONGTYPE":
+        reason = "its key, or one that belongs to it, holds the wrong type of value"
+        return unavailable(key, job_id, queue, "malformed", reason)
+    return unavailable(key, job_id, queue, "unreadable", f"Redis said: {one_line(str(outcome))}")

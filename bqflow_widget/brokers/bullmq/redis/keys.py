@@ -50,13 +50,16 @@ class KeyNames:
 
     def split(self, keys: Iterable[str]) -> dict[str, str]:
         """For each job key, the key of its queue: its longest prefix that names a queue."""
-        queues = {}
+        queues = {key: key.rpartition(":")[0] for key in keys}
+        plain = self._start.count(":")
+        with_colons = {
+            queue
+            for queue in set(queues.values())
+            if queue.count(":") > (plain if f"{queue}:".startswith(self._start) else 1)
+        }
         unclear = {}
-        plain = self._start.count(":") + 1
-        for key in keys:
-            if key.count(":") <= (plain if key.startswith(self._start) else 2):
-                queues[key] = key.rpartition(":")[0]
-            else:
+        for key, queue in queues.items() if with_colons else ():
+            if queue in with_colons:
                 # An id that ends in "meta" is no sign of a queue.
                 last = len(key.removesuffix(":meta")) - 1
                 unclear[key] = [key[:n] for n in range(last, 0, -1) if key[n] == ":"]

@@ -2,28 +2,45 @@
 -- KEYS: job keys. ARGV[1]: the hash fields, in MessagePack. ARGV[2]: 1 to list the children that
 -- have succeeded too. ARGV[3]: how many jobs to read in all, following links if that is more than
 -- were named. The rest of ARGV: jobs not to follow links to.
+-- Gives the rows, false for a job that is too large, and the keys of those after the named ones.
 local call = redis.call
 local fields, finished, most = cmsgpack.unpack(ARGV[1]), ARGV[2] == "1", tonumber(ARGV[3])
-local NAME, PARENT_KEY, FINISHED_ON, FIRST_LARGE = 1, 2, 3, 11
+local NAME, PARENT_KEY, FIRST_LARGE = 1, 2, 11
 local STATE, DUE, CHILDREN = #fields + 1, #fields + 2, #fields + 3
-local FINISHED = {"completed", "failed", "waiting-children", "delayed", "prioritized"}
-local UNFINISHED = {"waiting-children", "delayed", "prioritized", "completed", "failed"}
+local SORTED_STATES = {"completed", "failed", "waiting-children", "delayed", "prioritized"}
 local bytes_left, children_left = 2 * 1024 * 1024, 10000
 
-local filled, active = {}, {}
-local function state_of(key, likely)
-  local queue, id = string.match(key, "^(.*:)(.*)$")
-  for _, state in ipairs(likely) do
+-- `queue` ends in a colon, and `rows` are those of `ids`.
+local function add_states(queue, ids, rows)
+  for _, state in ipairs(SORTED_STATES) do
     local set = queue .. state
-    if filled[set] == nil then filled[set] = call("EXISTS", set) == 1 end
-    local score = filled[set] and call("ZSCORE", set, id)
-    if score then return state, state == "delayed" and score end
+    if call("EXISTS", set) == 1 then
+      local others = {}
+      for n, score in ipairs(call("ZMSCORE", set, unpack(ids))) do
+        if score then
+          local row = rows[ids[n]]
+          row[STATE], row[DUE] = state, state == "delayed" and score
+        else
+          others[#others + 1] = ids[n]
+        end
+      end
+      if #others == 0 then return end
+      ids = others
+    end
   end
-  if not active[queue] then
-    active[queue] = {}
-    for _, taken in ipairs(call("LRANGE", queue .. "active", 0, -1)) do active[queue][taken] = true end
+  local active = {}
+  for _, taken in ipairs(call("LRANGE", queue .. "active", 0, -1)) do active[taken] = true end
+  for _, id in ipairs(ids) do rows[id][STATE] = active[id] and "active" or "waiting" end
+end
+
+local function any_has_children(keys)
+  local names, n = {}, 0
+  for _, key in ipairs(keys) do
+    names[n + 1], names[n + 2] = key .. ":dependencies", key .. ":processed"
+    names[n + 3], names[n + 4] = key .. ":failed", key .. ":unsuccessful"
+    n = n + 4
   end
-  return active[queue][id] and "active" or "waiting", false
+  return call("EXISTS", unpack(names)) > 0
 end
 
 -- False for none, nil for too many.
@@ -51,19 +68,25 @@ if #keys < most then
   for n = 4, #ARGV do seen[ARGV[n]] = true end
 end
 
-local rows, n = {}, 1
+-- Most levels are all leaves, which one command shows.
+local leaves = any_has_children(keys) and 0 or #keys
+local rows, queues, n = {}, {}, 1
 while keys[n] and bytes_left > 0 do
   local key = keys[n]
   local row = call("HMGET", key, unpack(fields))
   for field = FIRST_LARGE, #fields do
     if row[field] then bytes_left = bytes_left - #row[field] end
   end
-  local children = children_of(key)
+  local children = n > leaves and children_of(key)
+  rows[n] = false
   if children ~= nil and bytes_left > 0 then
-    row[STATE], row[DUE] = false, false
-    if row[NAME] then row[STATE], row[DUE] = state_of(key, row[FINISHED_ON] and FINISHED or UNFINISHED) end
-    row[CHILDREN] = children
-    rows[key] = row
+    row[STATE], row[DUE], row[CHILDREN] = false, false, children
+    rows[n] = row
+    if row[NAME] then
+      local queue, id = string.match(key, "^(.*:)(.*)$")
+      local own = queues[queue] or {ids = {}, rows = {}}
+      queues[queue], own.ids[#own.ids + 1], own.rows[id] = own, id, row
+    end
     if #keys < most then
       follow(row[PARENT_KEY])
       for _, collection in ipairs(children or {}) do
@@ -73,4 +96,5 @@ while keys[n] and bytes_left > 0 do
   end
   n = n + 1
 end
-return cmsgpack.pack(rows)
+for queue, own in pairs(queues) do add_states(queue, own.ids, own.rows) end
+return cmsgpack.pack({rows, {unpack(keys, #KEYS + 1)}})

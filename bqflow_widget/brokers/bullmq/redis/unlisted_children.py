@@ -44,8 +44,9 @@ class UnlistedChildren:
             if isinstance(ids, list)
             for job_id in ids
         ]
-        present = {key for key, job in jobs.items() if job.created_at}
-        return self._children_of(present, [key for key in failed if key not in jobs])
+        if not (others := [key for key in failed if key not in jobs]):
+            return []
+        return self._children_of({key for key, job in jobs.items() if job.created_at}, others)
 
     def siblings(self, jobs: Mapping[str, Job]) -> list[str]:
         """The other children of parents that are gone."""
