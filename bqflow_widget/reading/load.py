@@ -10,6 +10,7 @@ from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.gone_jobs import wait_for_siblings
 from bqflow_widget.reading.prefetch import gc_less_often
 from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.traversal import Traversal
@@ -55,6 +56,8 @@ def load_from(
     traversal.expand(reversed(below))
     search = add_later_steps(traversal, reader)
     traversal.settle()
+    if backend.source.rules.removal_hides_success:
+        wait_for_siblings(traversal, task)
     notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))
 
     def capture() -> list[Snapshot]:

@@ -11,7 +11,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
 from bqflow_widget.reading.confirmation import Draft
 
-_GLANCE = timedelta(seconds=0.4)
+GLANCE = timedelta(seconds=0.4)
 _LOOK_AT_PROGRESS = timedelta(seconds=2)
 _JUST_NOW = timedelta(seconds=1)
 _LONG_BACKLOG = 20
@@ -94,7 +94,7 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
         for key, run in activity.runs.items()
         if not (before and key in before.runs)
     ):
-        return max(_GLANCE, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
+        return max(GLANCE, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
     if facts.workers:
         doubt = queue.is_idle and not activity.conclusive
     elif queue.shows_a_worker:
@@ -102,7 +102,7 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
     else:
         unproven = queue.seems_still and not activity.conclusive
         doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or unproven
-    return _GLANCE if doubt else timedelta()
+    return GLANCE if doubt else timedelta()
 
 
 def _with_activity(reader: Reader, facts: Facts, queues: Sequence[Movement]) -> Facts:
@@ -147,7 +147,7 @@ def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity
             runs[key] = run.model_copy(update={"progressed_at": latest})
     counted_at = new.read_at if taken > 0 and not traced else None
     counted_pace = taken * (timedelta(minutes=1) / between) if taken > 0 else None
-    watched = between >= _GLANCE and not (moved or first.rate_limited or first.paused)
+    watched = between >= GLANCE and not (moved or first.rate_limited or first.paused)
     return new.model_copy(
         update={
             "moved_at": max(filter(None, [old.moved_at, new.moved_at, counted_at]), default=None),

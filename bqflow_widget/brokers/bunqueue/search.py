@@ -11,7 +11,7 @@ from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Finding, Rules
+from bqflow_widget.flow.snapshot import Finding, Rules, Severity
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import Search
 from bqflow_widget.reading.reused_ids import continuations
@@ -64,10 +64,16 @@ class Searches:
         later = list(self._bulk.parse_all(self._waiters_of(jobs)).values())
         if later := list(continuations(later, jobs)):
             return Search(later)
-        strays = self._strays(jobs, window) if chained else []
-        warnings = [*_stray_notes(strays), *self._expiry_notes(jobs.values())]
-        notes = [*self._caveats(jobs, chained), *warnings]
-        return Search(notes=notes, exhaustive=self._exhaustive and not warnings)
+        strays = self._strays(jobs, window) if chained else {}
+        # Whichever flow they belong to, steps that have completed hold nothing up.
+        beyond = [*strays.values(), *self._waiters_of(strays).values()]
+        are_done = all(step.state == "completed" for step in beyond)
+        notes = [
+            *self._caveats(jobs, chained),
+            *_stray_notes(list(strays), "info" if are_done else "warning"),
+            *(expired := self._expiry_notes(jobs.values())),
+        ]
+        return Search(notes=notes, exhaustive=self._exhaustive and are_done and not expired)
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
@@ -189,7 +195,7 @@ class Searches:
         keys = tuple(job.key for job in late)
         return [Finding(code="search", severity="warning", message=message, keys=keys)]
 
-    def _waiters_of(self, jobs: Mapping[str, Job]) -> dict[str, StoredJob]:
+    def _waiters_of(self, jobs: Collection[str]) -> dict[str, StoredJob]:
         waiters: defaultdict[str, list[StoredJob]] = defaultdict(list)
         for key, stored in self._candidates.items():
             if key not in jobs:
@@ -203,18 +209,18 @@ class Searches:
                 reached.append(stored.id)
         return found
 
-    def _strays(self, jobs: Mapping[str, Job], window: Window) -> list[str]:
+    def _strays(self, jobs: Mapping[str, Job], window: Window) -> dict[str, StoredJob]:
         """Steps made with ours that follow a removed step, which may have followed ours."""
         if not any(job.state == "completed" for job in jobs.values()):
-            return []
-        return [
-            key
+            return {}
+        return {
+            key: stored
             for key, stored in self._candidates.items()
             if key not in jobs
             and is_chain_step(stored)
             and window.first <= stored.created_at <= window.last
             and any(needed not in self._candidates for needed in stored.depends_on)
-        ]
+        }
 
     def _caveats(self, jobs: Mapping[str, Job], chained: bool) -> list[Finding]:
         if not self._exhaustive:
@@ -265,11 +271,11 @@ def _is_linked(stored: StoredJob) -> bool:
     return isinstance(stored, IrregularJob) and stored.may_have_links
 
 
-def _stray_notes(strays: list[str]) -> list[Finding]:
+def _stray_notes(strays: list[str], severity: Severity) -> list[Finding]:
     if not strays:
         return []
     message = (
         "The flow may go on past a step that has been removed. Made at the same instant, and "
         f"following a removed step: {listed([one_line(key, 60) for key in strays])}."
     )
-    return [Finding(code="search", severity="warning", message=message)]
+    return [Finding(code="search", severity=severity, message=message)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.bunqueue import node
+from tests.support.bunqueue import chain, node
 from tests.support.outcomes import errors, finding, outcome
 
 
@@ -41,6 +41,37 @@ def test_a_doubtful_loss_is_settled_when_the_siblings_end(bunqueue, read):
     assert outcome(read("P")) == ("unknown", ("unknown", "A"), ("backlog", "B"))
     bunqueue.complete()
     assert outcome(read("P")) == ("stuck", ("missing", "A"))
+
+
+@pytest.mark.parametrize(
+    ("end", "expected"),
+    [("ACK", ("running", ("backlog", "P"))), ("Cancel", ("stuck", ("missing", "A")))],
+)
+def test_a_second_look_settles_it_if_the_last_sibling_ends(bunqueue, connect, end, expected):
+    remove_a_job_on_completion(bunqueue)
+    bunqueue.push(node("P", node("A", queue="first", removeOnComplete=True), node("B")))
+    bunqueue.register_worker("q")
+    bunqueue.send(end, id=bunqueue.pull("first") if end == "ACK" else "A")
+    bunqueue.pull()
+
+    def finish(progress):
+        if progress.stage == "Looking again at the jobs":
+            bunqueue.send("ACK", id="B")
+            bunqueue.until("P", "waiting" if end == "ACK" else "waiting-children")
+
+    assert outcome(connect(bunqueue).flow("P", progress=finish)) == expected
+
+
+def test_steps_beyond_a_removed_one_leave_doubt_only_while_unfinished(bunqueue, connect):
+    bunqueue.push(chain(node("a"), node("b", removeOnComplete=True), node("c"), node("d")))
+    assert [bunqueue.complete() for _ in range(3)] == ["a", "b", "c"]
+    broker = connect(bunqueue)
+    flow = broker.flow("a")
+    assert flow.why().status == "unknown"
+    bunqueue.complete()
+    flow = broker.flow("a")
+    assert flow.why().status == "done"
+    assert any("may go on past" in each.message for each in flow.findings)
 
 
 def test_a_flow_that_is_stuck_anyway_names_a_doubtful_loss_with_a_caution(bunqueue, read):
