@@ -136,6 +136,7 @@ class Usual(Value):
 class Activity(Value):
     read_at: Now
     moved_at: Time | None = None
+    traced_from: Time | None = None
     conclusive: bool = False
     moving: bool = False
     per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None

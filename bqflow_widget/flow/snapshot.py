@@ -135,6 +135,8 @@ class Activity(Value):
     read_at: AwareDatetime
     moved_at: AwareDatetime | None = None
     """The last trace of a worker taking or finishing a job."""
+    traced_from: AwareDatetime | None = None
+    """Any movement since then has left a trace."""
     conclusive: bool = False
     """Any movement within the patience would have left a trace."""
     moving: bool = False

@@ -137,6 +137,8 @@ def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity
         (first.ready or 0) - (second.ready or 0), (second.finished or 0) - (first.finished or 0)
     )
     traced = new.moved_at is not None and (old.moved_at is None or new.moved_at > old.moved_at)
+    if not traced and new.traced_from and new.traced_from < old.read_at:
+        taken = 0  # They were removed, or given children.
     moved, between = taken > 0 or traced, new.read_at - old.read_at
     runs = {}
     for key, run in new.runs.items():

@@ -51,6 +51,7 @@ def activity_from(
     return Activity(
         read_at=now,
         moved_at=max(traces, default=None),
+        traced_from=events[-1].at if events else None,
         conclusive=covered and now - events[0].at > _WAKE_UP,
         per_minute=pace((event.at for event in events if event.kind == "active"), now)
         or pace(latest.completed_at, now),

@@ -1,7 +1,7 @@
 """Time as evidence, the queues ahead, and workers that Redis does not list."""
 
 import signal
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -56,6 +56,22 @@ def test_a_worker_that_paused_itself_leaves_an_overdue_job(latest_bull):
     latest_bull.add(parent_of(node("A", delay=50)))
     verdict = verdict_with("idle-worker", latest_bull.connect(patience=0.2), latest_bull.key("A"))
     assert "has been overdue" in verdict.headline
+
+
+def test_a_job_that_is_removed_between_two_looks_is_no_sign_of_a_worker(latest_bull):
+    bull = latest_bull
+    bull.add(parent_of(node("A")), node("other"))
+    bull.idle_worker()
+    verdict_with("idle-worker", bull.connect(patience=0.2), bull.key("A"))
+    with bull.connect(patience=0.2).watch(bull.key("A"), poll=0.05) as watch:
+        checks = watch.checks(timeout=60)
+        next(checks)
+        bull.call("other", "remove")
+        removed_at = datetime.now(UTC)
+        for update in checks:
+            assert causes(update.flow.why()) == ("stuck", ["idle-worker"])
+            if update.flow.captured_at > removed_at + timedelta(seconds=1):
+                break
 
 
 def test_a_watched_flow_turns_stuck_by_time_alone(latest_bull):
