@@ -120,8 +120,12 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert lines[2].index("renew-subscription") == lines[0].index("Name")
     at = next(n for n, line in enumerate(lines) if "failed: Payment gateway timed out" in line)
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
-    # Two samples turn from running to stuck as they age.
-    totals = {f"121 flows: {114 + aged} stuck, {3 - aged} running, 4 done" for aged in range(3)}
+    # As they age, one sample turns stuck from unknown, and two from running.
+    totals = {
+        f"122 flows: {stuck + aged} stuck, {unknown}{3 - aged} running, 4 done"
+        for stuck, unknown in [(114, "1 unknown, "), (115, "")]
+        for aged in range(3)
+    }
     assert not totals.isdisjoint(lines)
 
 

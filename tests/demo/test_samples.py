@@ -60,6 +60,7 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
 def test_the_list_has_every_sample(untouched):
     statuses = {flow.root: flow.status for flow in untouched.flows()}
     assert {statuses.pop(root) for root in STUCK_IN_TIME} <= {"running", "stuck"}
+    assert statuses.pop("statement") in ("unknown", "stuck")
     assert statuses == {root: row[1] for root, row in SAMPLES.items()} | OUTAGE | {
         "crawl": "running"
     }
@@ -124,6 +125,14 @@ def test_the_job_whose_ttl_has_passed_is_replayed(repairable):
     eventually(lambda: repairable.why("sign-in").blockers[0].remedies[0].replay, 60)
     created = repairable.replay(repairable.flow("sign-in"), confirm=True)
     assert repairable.wait(created.root, until="done").root.name == "confirm-sign-in"
+
+
+def test_the_parked_job_turns_stuck_by_time_and_is_replayed(repairable):
+    with bq.connect(repairable.address, patience=0.1) as broker:
+        verdict = verdict_with("parked", broker, "statement")
+    assert (verdict.status, verdict.blockers[0].keys) == ("stuck", ("statement-accounts",))
+    created = repairable.replay(repairable.flow("statement"), confirm=True)
+    assert repairable.wait(created.root, until="done").root.name == "send-statement"
 
 
 def test_the_cascade_is_repaired_from_the_leaves_up(repairable):

@@ -95,6 +95,17 @@ function startUnreliableWorkers({ Worker, connection }) {
   new Worker("certificates", renew, { ...options, name: "renewer" }).on("error", console.error);
 }
 
+/** It blocks its first job to wait for children, and then never adds them. */
+export function startParkingWorker({ Worker, connection }) {
+  let runs = 0;
+  const listAccounts = async (job) => {
+    if (++runs > 1) return { accounts: 0 };
+    await job.log("Waiting for one child for each account");
+    await job.moveToWaitingChildren(job.token);
+  };
+  new Worker("statements", listAccounts, { connection }).on("error", console.error);
+}
+
 export function startApplications(client) {
   const { Worker, connection, addsChildren } = client;
   const step = addsChildren ? addInWaves(client) : poll(client);

@@ -3,9 +3,9 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { DelayedError, FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
-import { startApplications } from "./applications.mjs";
+import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
-import { expiring, large, small, workers } from "./samples.mjs";
+import { expiring, large, parked, small, workers } from "./samples.mjs";
 
 const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
 const producer = new FlowProducer({ connection });
@@ -58,10 +58,11 @@ for (const [queue, concurrency] of Object.entries(workers)) {
   new Worker(queue, handle, options).on("error", console.error);
 }
 startApplications({ Worker, DelayedError, connection });
+startParkingWorker({ Worker, connection });
 // The large flows go first, so that their load does not show in the others' timelines.
 await add(large);
 await settle(large);
-const others = [expiring, ...small];
+const others = [expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
 console.log("samples ready");

@@ -114,6 +114,14 @@ export const expiring = {
   settles: { "sign-in-code": "failed" },
 };
 
+/** Only Bunqueue lets a worker block a job that has no children. */
+export const parked = {
+  flow: job("statement", "send-statement", "reports", {
+    children: [job("statement-accounts", "list-accounts", "statements")],
+  }),
+  settles: { "statement-accounts": "waiting-children" },
+};
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.
