@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import bqflow_widget as bq
@@ -42,12 +42,17 @@ class Results:
         elif outcome in (Outcome.STARVED, Outcome.UNDECIDED) or reading.flow.seed == self.follow:
             self.others.append(_story(reading, rest, reason))
 
-    def compare(self, reading: Reading, other: bq.Verdict | None) -> None:
-        agrees = _essence(reading.verdict) == _essence(other)
+    def compare(
+        self, reading: Reading, other: bq.Verdict | None, after: Callable[[], bq.Verdict | None]
+    ) -> None:
+        """`other` must match the verdict before it or the one after it, as time alone can change
+        one: Bunqueue stops listing a frozen worker after 30 s."""
+        second = _essence(other)
+        agrees = second == _essence(reading.verdict) or second == _essence(after())
         with _counting:
             self.agreements[agrees] += 1
         if not agrees:
-            self.miss(reading, f"why() and a full load disagree; the other gave {_essence(other)}")
+            self.miss(reading, f"why() and a full load disagree; the other gave {second}")
 
     def remedy(self, reading: Reading, now: States, name: str, cleared: bool) -> None:
         self.remedies[name, cleared] += 1

@@ -201,7 +201,7 @@ class Round:
         verdict = ask(whole)
         reading = Reading(flow, states, began, _now(), verdict)
         if both and verdict:
-            self.results.compare(reading, ask(not whole))
+            self.results.compare(reading, ask(not whole), lambda: ask(whole))
         if unfounded := errors - {"missing"}:
             self.results.miss(reading, f"its links are sound, but it has findings: {unfounded}")
         return reading

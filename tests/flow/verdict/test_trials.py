@@ -53,3 +53,11 @@ def test_a_verdict_that_overlooks_an_idle_worker_is_caught(monkeypatch):
 def test_a_remedy_that_does_nothing_is_caught(monkeypatch):
     monkeypatch.setattr(bq.JobHandle, "resume_queue", lambda job: None)
     assert "paused did not clear its blocker" in reasons_for_misses(Queue.PAUSED)
+
+
+def test_a_short_verdict_that_differs_from_the_full_one_is_caught(monkeypatch):
+    why = bq.Broker.why
+    monkeypatch.setattr(
+        bq.Broker, "why", lambda *job: why(*job).model_copy(update={"blockers": ()})
+    )
+    assert "why() and a full load disagree" in reasons_for_misses(Queue.ABSENT)
