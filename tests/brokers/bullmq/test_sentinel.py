@@ -165,6 +165,27 @@ def test_a_primary_that_is_cut_off_has_no_write_called_done():
         assert writes_run(group.on_old) == 1
 
 
+@pytest.mark.parametrize("command", ["EVAL", "WAIT"])
+def test_a_lost_reply_is_not_made_good_by_a_primary_that_is_cut_off(command, monkeypatch):
+    ask = NodeConnection.ask
+
+    def lose_the_reply(connection, commands):
+        replies = ask(connection, commands)
+        if commands[0][0] == command:
+            raise bq.BrokerUnavailable("The connection was lost.")
+        return replies
+
+    with group_with_a_flow() as group, bq.connect(group.url(), writable=True, timeout=3) as broker:
+        monkeypatch.setattr(NodeConnection, "ask", lose_the_reply)
+        group.new.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(bq.OutcomeUnknown, match="no replica has confirmed"):
+                broker.add(node("Q"))
+        finally:
+            group.new.process.send_signal(signal.SIGCONT)
+        assert (group.on_old.exists("bull:q:Q"), broker.record[-1].outcome) == (1, "unknown")
+
+
 @pytest.mark.parametrize("start", [redis_server, valkey_server], ids=["redis", "valkey"])
 def test_a_node_that_becomes_a_writable_replica_under_a_write_refuses_it(start, monkeypatch):
     with start() as server, driving(server) as bull:
@@ -193,7 +214,7 @@ def test_a_primary_that_dies_under_a_write_leaves_it_unknown(monkeypatch):
     with group_with_a_flow() as group, bq.connect(group.url(), writable=True) as broker:
         job, old = broker.job("A"), group.old.process
         around_the_write(monkeypatch, lambda: old.send_signal(signal.SIGSTOP), old.kill)
-        with pytest.raises(bq.OutcomeUnknown, match="not sent again"):
+        with pytest.raises(bq.OutcomeUnknown, match="once, but no replica has confirmed"):
             job.log("lost")
         group.fail_over()
         job.log("kept")

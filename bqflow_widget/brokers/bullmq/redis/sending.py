@@ -19,20 +19,20 @@ def send_write(caller: Caller, key: str, script: Command) -> Any:
     """
     sentinels = caller.server.sentinels
     sent_to: Node | None = None
-    is_copied = True
+    awaits_replica = False
 
     def send(connection: NodeConnection) -> Any:
-        nonlocal sent_to, is_copied
+        nonlocal sent_to, awaits_replica
         # In this order, the Sentinels tell of a failover before the list of replicas was made,
         # and the script sees one after it, since the promoted replica has left.
         replicas = _replicas_of(connection) if sentinels else []
         if sentinels and sentinels.settled_primary(caller.task) != connection.node:
             raise NotRun("The primary has just changed. Try again.")
         _refuse_replica(connection)
-        sent_to = connection.node
+        sent_to, awaits_replica = connection.node, bool(replicas)
         (reply,) = connection.ask([(*script, " ".join(replicas))])
         if replicas and _has_written(reply):
-            is_copied = _reaches_a_replica(connection, caller.server.timeout)
+            awaits_replica = not _reaches_a_replica(connection, caller.server.timeout)
         return reply
 
     try:
@@ -43,16 +43,22 @@ def send_write(caller: Caller, key: str, script: Command) -> Any:
         if sent_to is None or isinstance(error, NotRun):
             raise ActionRefused(f"Nothing was changed. {error}") from error
         _require_same_primary(caller, sent_to)
+        # Only the lost connection could wait for a replica, and the primary's word is not enough.
+        if awaits_replica:
+            raise _unconfirmed("sent to", sent_to) from error
         raise
     if sent_to and _has_written(reply):
         _require_same_primary(caller, sent_to)
-        if not is_copied:
-            raise OutcomeUnknown(
-                f"The write was made on {host_and_port(sent_to)}, once, but no replica has "
-                "confirmed it, so a failover would undo it. Look at the broker before you repeat "
-                "it."
-            )
+        if awaits_replica:
+            raise _unconfirmed("made on", sent_to)
     return reply
+
+
+def _unconfirmed(how: str, primary: Node) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"The write was {how} {host_and_port(primary)}, once, but no replica has confirmed it, so "
+        "a failover would undo it. Look at the broker before you repeat it."
+    )
 
 
 def _has_written(reply: Any) -> bool:
