@@ -46,6 +46,13 @@ def denials(bull):
     return {entry["object"] for entry in bull.redis.acl_log(100)}
 
 
+def test_a_job_that_may_not_be_read_is_not_called_something_else(own):
+    own.add(node("P"))
+    broker = as_in_the_manual(own, TO_READ, ("ACL", "SETUSER", "bqflow", "-hmget"))
+    with pytest.raises(bq.AuthError, match="hmget"):
+        broker.flow("bull:q:P")
+
+
 def add_incidents(bull):
     """A flow for each kind of evidence. Gives the cause that each root should get."""
     let_go = node("let-go", queue="f", removeDependencyOnFailure=True)

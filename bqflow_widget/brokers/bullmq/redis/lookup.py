@@ -58,7 +58,7 @@ class Lookup:
     def _refuse_other_keys(self, keys: Sequence[str]) -> None:
         kinds = self._caller.ask_each([("TYPE", key) for key in keys])
         for key, kind in zip(keys, kinds, strict=True):
-            if isinstance(kind, Refusal) or kind == "none":
+            if isinstance(kind, Refusal) or kind == "none" or (kind == "hash" and self._denied):
                 continue
             owner, _, part = key.rpartition(":")
             if part in JOB_PARTS and self._jobs_among([owner]):
