@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args, overload
 
-from bqflow_widget.api.history import History
+from bqflow_widget.api.history import History, queries_of
 from bqflow_widget.errors import BqflowError, Cancelled, HistoryError
 from bqflow_widget.export.html import render
 from bqflow_widget.export.text_table import text_table
@@ -73,11 +73,14 @@ def examine(backend: Backend, task: Task, history: History | None) -> Checkup:
 
 def _history_check(history: History) -> Check:
     try:
-        message = f"The history {history.location} keeps flows for {span(history.keep)}."
+        keep = queries_of(history).database.retention_if_started()
     except HistoryError as error:
         advice = "Until that is mended, verdicts do without it."
         return checked("history", "warning", str(error), advice)
-    return checked("history", "ok", message)
+    if keep is None:
+        advice = "Check the spelling, or start it with `bqflow monitor`."
+        return checked("history", "warning", f"{history.location} holds no history yet.", advice)
+    return checked("history", "ok", f"The history {history.location} keeps flows for {span(keep)}.")
 
 
 def _checks(backend: Backend, task: Task) -> Iterator[Check]:

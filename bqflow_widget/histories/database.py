@@ -1,5 +1,6 @@
 """Opens a history on SQLite or PostgreSQL, and gives transactions on it."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -63,6 +64,14 @@ class Database:
                 self._set_up(connection)
         self._is_open = True
 
+    def retention_if_started(self) -> timedelta | None:
+        """Unlike any other use, this makes and upgrades nothing."""
+        if self._file and not os.path.lexists(self._file):
+            return None
+        with self._connected() as connection:
+            started = self._version(connection)
+            return connection.scalar(sql.select(schema.settings.c.keep)) if started else None
+
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
         self.open()
@@ -81,7 +90,7 @@ class Database:
         if time.monotonic() < until:
             raise self.error(reason)
         try:
-            with self._engine.connect() as connection:
+            with self._connect() as connection:
                 yield connection
         except DBAPIError as error:
             known = _SQLITE_REASONS.get(getattr(error.orig, "sqlite_errorname", ""))
@@ -91,6 +100,12 @@ class Database:
                 self._silence = (reason, time.monotonic() + _WAIT_SECONDS)
             # Not chained: SQLAlchemy's own message quotes the statement and its values.
             raise self.error(reason) from None
+
+    def _connect(self) -> sql.Connection:
+        try:
+            return self._engine.connect()
+        except UnicodeError:
+            raise self.error("its host's name is not valid") from None
 
     def error(self, reason: str) -> HistoryError:
         return HistoryError(f"Could not use the history {one_line(self.location, 300)}: {reason}.")
@@ -151,15 +166,16 @@ def _sqlite(path: Path) -> sql.Engine:
 
 def _postgres(text: str) -> tuple[str, sql.Engine]:
     """Gives the URL without credentials too."""
-    try:
+    with suppress(ArgumentError, ValueError):
         url = sql.make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    if url is None or "@" in f"{url.host}{url.database}":
-        raise InvalidInput(
-            "The history's URL is not valid. Write it like postgresql://user@host:5432/database, "
-            "and percent-encode any / ? # or @ in a password."
-        )
-    shown = sql.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
-    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
-    return str(shown), sql.create_engine(url, poolclass=sql.NullPool)
+        if "@" not in f"{url.host}{url.database}":
+            shown = sql.URL.create(
+                "postgresql", url.username, None, url.host, url.port, url.database
+            )
+            query = {"connect_timeout": "10", **url.query}
+            url = url.set(drivername="postgresql+psycopg", query=query)
+            return str(shown), sql.create_engine(url, poolclass=sql.NullPool)
+    raise InvalidInput(
+        "The history's URL is not valid. Write it like postgresql://user@host:5432/database, "
+        "and percent-encode any / ? # or @ in a password."
+    )

@@ -212,13 +212,18 @@ def test_a_history_that_is_down_keeps_nobody_from_the_verdict(on_bull, tmp_path)
     on_bull.stuck_orders([1])
     (spoilt := tmp_path / "flows.db").write_text("spoilt " * 100)
     down = f"postgresql://team:s3cret@127.0.0.1:{free_ports(1)[0]}/flows"
-    for location in (down, str(spoilt), str(spoilt / "below.db"), "mysql://team:s3cret@127.0.0.1"):
+    mistyped = ["postgresql://team:s3cret@a..b/flows", "postgresql:///flows?host=127.0.0.1&port=x"]
+    other = "mysql://team:s3cret@127.0.0.1"
+    for location in (down, str(spoilt), str(spoilt / "below.db"), other, *mistyped):
         code, said = bqflow(location, "why", "order-1")
         assert (code, "card declined" in said, "history" in said) == (4, True, True)
         assert bqflow(location, "flows")[0] == 4
     code, said = bqflow(down, "why", "nobody")
     assert (code, 'No job "nobody"' in said, "Could not use the history" in said) == (2, True, True)
     assert "Could not use the history" in bqflow(down, "doctor")[1]
+    code, said = bqflow(str(tmp_path / "typo/flows.db"), "doctor")
+    assert (code, "no history yet" in " ".join(said.split())) == (9, True)
+    assert not (tmp_path / "typo").exists()
 
     broker = on_bull.connect(history=spoilt)
     assert "history" in [finding.code for finding in broker.flow("order-1").findings]
