@@ -1,5 +1,6 @@
 """Connecting to BullMQ on PostgreSQL. It loads without the extra, to say what to install."""
 
+import os
 import socket
 from collections.abc import Mapping
 from dataclasses import replace
@@ -70,6 +71,8 @@ def _own_context(settings: Mapping[str, str], tls: TlsOptions) -> SSLContext:
 
 def _with_files(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, str]:
     mode = settings.get("sslmode")
+    if tls == TlsOptions():
+        mode = mode or os.environ.get("PGSSLMODE") or None
     if mode == "disable":
         tls.refuse_without_tls("the URL cannot have sslmode=disable")
         return settings
@@ -78,7 +81,7 @@ def _with_files(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, st
         return settings
     tls.context()  # It says what is wrong with a file better than libpq does.
     files = tls.files()
-    merged = {"sslmode": "verify-full", **settings}
+    merged = {**settings, "sslmode": mode or "verify-full"}
     for name, given, found in [
         ("sslrootcert", tls.ca, files.ca),
         ("sslcert", tls.cert, files.cert),

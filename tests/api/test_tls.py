@@ -8,14 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
-from cryptography.hazmat.primitives import serialization
 
 import bqflow_widget as bq
 from bqflow_widget.cli import main
 from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support import bullmq, bunqueue
 from tests.support.proxy import http_reply, proxy_to
-from tests.support.tls import Authority, redis_tls_flags, terminator
+from tests.support.tls import Authority, encrypt, redis_tls_flags, terminator
 
 NOW = datetime.now(UTC)
 EXPIRED = {"not_before": NOW - timedelta(days=9), "not_after": NOW - timedelta(days=2)}
@@ -158,10 +157,7 @@ def test_a_proxy_that_refuses_with_a_page(plain_bunqueue):
 
 
 def test_an_encrypted_key(target, client, tmp_path, monkeypatch):
-    key = serialization.load_pem_private_key(client["key"].read_bytes(), None)
-    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
-    locked = tmp_path / "locked.key"
-    locked.write_bytes(key.private_bytes(*form, serialization.BestAvailableEncryption(b"sesame")))
+    encrypt(client["key"], locked := tmp_path / "locked.key", "sesame")
     options = client | {"key": locked}
     with pytest.raises(bq.InvalidInput, match="encrypted, and needs its password"):
         target.use(**options)

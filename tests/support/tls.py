@@ -4,6 +4,7 @@ import ssl
 from contextlib import contextmanager
 
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from bqflow_widget.demo.process import LOOPBACK, free_ports, running
 from tests.support.bunqueue import driven_bunqueue
@@ -40,6 +41,13 @@ class Authority:
         issued.private_key_and_cert_chain_pem.write_to_path(self._folder / f"{name}.pem")
         files["key"].chmod(0o600)
         return files
+
+
+def encrypt(source, target, password):
+    key = serialization.load_pem_private_key(source.read_bytes(), None)
+    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
+    lock = serialization.BestAvailableEncryption(password.encode())
+    target.write_bytes(key.private_bytes(*form, lock))
 
 
 def redis_tls_flags(port, authority, files):

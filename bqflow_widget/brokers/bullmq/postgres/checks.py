@@ -10,6 +10,7 @@ from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.failures import Refusal
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
 from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
+from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.snapshot import Gap
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.checks import Check, CheckStatus, checked
@@ -37,6 +38,11 @@ _MAY_BEGIN = """
     FROM pg_namespace space JOIN pg_class ON relnamespace = space.oid
     WHERE nspname = $1 AND relname = 'migration'
 """
+_MAY_WRITE = """
+    SELECT current_setting('default_transaction_read_only') = 'off',
+        bool_and(has_function_privilege(pg_proc.oid, 'EXECUTE'))
+    FROM pg_proc JOIN pg_namespace space ON pronamespace = space.oid WHERE nspname = $1
+"""
 _SETTINGS = """
     SELECT current_setting('server_version'), quote_ident(current_user), current_setting('fsync'),
         current_setting('synchronous_commit'), current_setting('autovacuum'),
@@ -62,17 +68,15 @@ def postgres_checks(reads: Reads) -> Iterator[Check]:
     yield _schema(address.schema, server.schema_version)
     if grants := _lacking(reads, _READS, role):
         yield checked("reading", "error", "This role cannot read all that a flow needs.", grants)
+    elif server.is_pooled and not _keeps_a_transaction(reads):
+        message = "The pooler hangs up on an open transaction, which a load needs."
+        yield checked("reading", "error", message, "Set its pool_mode to transaction or session.")
     else:
         yield checked("reading", "ok", "This role can read jobs and their queues.")
         yield checked("events", "ok", "A watch gets events.")
         yield from _queues_and_workers(reads)
     yield clock_check(reads.now() - datetime.now(UTC))
-    if server.is_replica:
-        yield checked("writing", "limited", "A replica takes no writes.", "Connect to the primary.")
-    elif grants := _lacking(reads, _WRITES, role):
-        yield checked("writing", "limited", "This role cannot make every write.", grants)
-    else:
-        yield checked("writing", "ok", "This role can make every write.")
+    yield _writing(reads, role)
     yield _durability(fsync == "on", commit != "off", not unlogged)
     if vacuum != "on":
         message = "autovacuum is off, so BullMQ's tables grow and slow down with every job."
@@ -92,6 +96,33 @@ def _lacking_to_begin(reads: Reads) -> str:
             entry = "" if may_enter else f'GRANT USAGE ON SCHEMA "{name}" TO {role}; '
             return f"{entry}GRANT SELECT ON {tables} TO {role};"
     return ""
+
+
+def _keeps_a_transaction(reads: Reads) -> bool:
+    try:
+        with reads.instant():
+            reads.ask([])
+            reads.rows("SELECT 1")
+    except BrokerUnavailable:
+        return False
+    return True
+
+
+def _writing(reads: Reads, role: str) -> Check:
+    if reads.server.is_replica:
+        return checked(
+            "writing", "limited", "A replica takes no writes.", "Connect to the primary."
+        )
+    name = reads.database.address.schema
+    ((is_writable, may_execute),) = reads.rows(_MAY_WRITE, name)
+    cures = [_lacking(reads, _WRITES, role)]
+    if not may_execute:
+        cures.append(f'GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA "{name}" TO {role};')
+    if not is_writable:
+        cures.append(f"ALTER ROLE {role} SET default_transaction_read_only = off;")
+    if cure := " ".join(filter(None, cures)):
+        return checked("writing", "limited", "This role cannot make every write.", cure)
+    return checked("writing", "ok", "This role can make every write.")
 
 
 def _schema(name: str, version: int) -> Check:

@@ -21,19 +21,26 @@ NO_SUCH_TABLE = "42P01"
 TIMED_OUT = "57014"
 LOCKED = "55P03"
 
+_VARIABLES_NEED_TLS = "Variables apply once the URL has sslmode=verify-full."
 # A failed login has no code, so only its text tells.
 _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
     (
         ("certificate verify failed", "root certificate file"),
         BrokerUnavailable,
-        "Pass the file of the authority that signed its certificate as ca=, or set BQFLOW_CA.",
+        "Pass the file of the authority that signed its certificate as ca=, or set BQFLOW_CA. For "
+        "a public authority, put sslrootcert=system in the URL.",
     ),
     (("does not match host name",), BrokerUnavailable, "Use the name that its certificate has."),
-    (("valid client certificate",), AuthError, GIVE_CERTIFICATE),
+    (("valid client certificate",), AuthError, f"{GIVE_CERTIFICATE} {_VARIABLES_NEED_TLS}"),
     (
         ("certificate authentication failed",),
         AuthError,
         "The client certificate's common name must be the role's, or be mapped to it.",
+    ),
+    (
+        ("could not load private key",),
+        InvalidInput,
+        f"If it is encrypted, put its password in BQFLOW_KEY_PASSWORD. {_VARIABLES_NEED_TLS}",
     ),
     (("private key",), InvalidInput, "Check key=, and run chmod 600 on that file."),
     (
@@ -60,6 +67,7 @@ _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
     ),
     (("pg_hba.conf", "permission denied"), AuthError, "Ask for this role to be let in from here."),
     (('database "', "no such database"), InvalidInput, "Check the name at the end of the URL."),
+    (("definition of service",), InvalidInput, "Check PGSERVICE, or the URL's service."),
     (("sslmode value",), InvalidInput, "Use disable, require or verify-full."),
 ]
 
@@ -90,20 +98,26 @@ class Refusal(Exception):
 
 def not_connected(error: Exception, address: Address, timeout: float) -> BqflowError:
     name = address.server
+    whole = str(error)
+    alert = re.search(r"SSL error: (?:.* alert )?([a-z ]+)", whole)
+    if alert and (failure := alert_failure(alert[1].upper().replace(" ", "_"), name)):
+        return failure
+
+    def opening(line: str) -> str:
+        for secret in filter(None, map(address.settings.get, ("password", "sslpassword"))):
+            line = line.replace(secret, "***")
+        said = one_line(line.rpartition(" failed: ")[2].removeprefix("FATAL:")).strip(" .")
+        return f"Could not connect to {name}: {said}."
+
+    # There is a line for each attempt, and a host that is down must not hide one that answered.
+    lines = whole.split("\n")
+    for line in lines:
+        for signs, kind, advice in _LOGIN_ADVICE:
+            if any(sign in line for sign in signs):
+                return kind(f"{opening(line)} {advice}")
     if isinstance(error, ConnectionTimeout | TimeoutError):
         return BrokerUnavailable(
             f"{name} did not answer within {timeout:g} s. "
             "Check the host and port, or raise timeout=."
         )
-    whole = str(error)
-    for secret in filter(None, map(address.settings.get, ("password", "sslpassword"))):
-        whole = whole.replace(secret, "***")
-    first = whole.partition("\n")[0]
-    alert = re.search(r"SSL error: (?:.* alert )?([a-z ]+)", str(error))
-    if alert and (failure := alert_failure(alert[1].upper().replace(" ", "_"), name)):
-        return failure
-    said = one_line(first.rpartition(" failed: ")[2].removeprefix("FATAL:")).strip(" .")
-    for signs, kind, advice in _LOGIN_ADVICE:
-        if any(sign in str(error).partition("\n")[0] for sign in signs):
-            return kind(f"Could not connect to {name}: {said}. {advice}")
-    return BrokerUnavailable(f"Could not connect to {name}: {said}. Check the host and port.")
+    return BrokerUnavailable(f"{opening(lines[0])} Check the host and port.")

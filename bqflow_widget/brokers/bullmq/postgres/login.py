@@ -28,6 +28,8 @@ def log_in(address: Address, timeout: float) -> psycopg.Connection[Any]:
     try:
         if address.context:
             return _through(address.context, settings, timeout)
+        # With no password for an encrypted key, OpenSSL would ask for one on the terminal.
+        settings["sslpassword"] = _completed(settings)["sslpassword"] or "none"
         return psycopg.connect(autocommit=True, **settings)
     except (psycopg.Error, OSError, UnicodeError) as error:
         named = tls_failure(error, address.server) or _distrust(error, address, timeout)
@@ -46,7 +48,8 @@ def _through(
                 return psycopg.connect(autocommit=True, **through)
         except (psycopg.OperationalError, OSError) as error:
             failures.append(error)
-    raise failures[-1]
+    answered = [each for each in failures if isinstance(each, psycopg.Error | ssl.SSLError)]
+    raise (answered or failures)[-1]
 
 
 def _handshake(own: Settings, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
@@ -70,6 +73,8 @@ def _completed(settings: Settings) -> Settings:
     # It reads them all before it finds the mode invalid, and so connects to nothing.
     probe = pq.PGconn.connect_start(make_conninfo(**{**settings, "sslmode": "none"}).encode())
     try:
+        if "sslmode" not in (said := probe.get_error_message()):
+            raise psycopg.OperationalError(said)
         found = {each.keyword.decode(): (each.val or b"").decode() for each in probe.info}
         return found | {"password": probe.password.decode()}
     finally:
@@ -80,14 +85,14 @@ def _distrust(error: Exception, address: Address, timeout: float) -> BqflowError
     """libpq says no more of an expired certificate than of a stranger's. A handshake does."""
     if "certificate verify failed" not in str(error):
         return None
-    own = next(_each_host(address.settings))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname = False
-    try:
-        context.load_verify_locations(own["sslrootcert"])
-        _handshake(own, context, timeout).close()
-    except ssl.SSLCertVerificationError as fault:
-        return tls_failure(fault, address.server)
-    except OSError:
-        pass
+    for own in _each_host(address.settings):
+        try:
+            authorities = None if own["sslrootcert"] == "system" else own["sslrootcert"]
+            context = ssl.create_default_context(cafile=authorities)
+            context.check_hostname = False
+            _handshake(own, context, timeout).close()
+        except ssl.SSLCertVerificationError as fault:
+            return tls_failure(fault, address.server)
+        except (OSError, InvalidInput):
+            continue
     return None

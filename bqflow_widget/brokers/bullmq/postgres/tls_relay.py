@@ -18,6 +18,7 @@ from bqflow_widget.protocols.task import in_background
 _SSL_REQUEST = struct.pack("!ii", 8, 80877103)
 _CHUNK = 2**16
 _PORT = "5432"
+_WITHOUT_TLS = {"sslmode": "disable", "sslrootcert": ""}
 
 
 def handshake(
@@ -63,10 +64,10 @@ def relayed(remote: ssl.SSLSocket, timeout: float) -> Iterator[dict[str, str]]:
         listener.settimeout(timeout)
         in_background(serve)
         try:
-            yield {"host": folder, "hostaddr": "", "port": _PORT, "sslmode": "disable"}
+            yield {"host": folder, "hostaddr": "", "port": _PORT, **_WITHOUT_TLS}
         except Exception as error:
-            with suppress(OSError):
-                listener.shutdown(socket.SHUT_RDWR)  # In case libpq never came.
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as caller:
+                caller.connect(path)  # Ends the wait, in case libpq never came.
             if faults:
                 raise faults[0] from error
             raise
@@ -80,7 +81,8 @@ def _offer(*mechanisms: bytes) -> bytes:
 
 def _begin_login(local: socket.socket, remote: ssl.SSLSocket) -> None:
     """libpq sees no TLS to bind SCRAM to, and hangs up on a server that offers to."""
-    startup = local.recv(_CHUNK)
+    if not (startup := local.recv(_CHUNK)):
+        return
     with suppress(ssl.SSLEOFError, ConnectionError):  # The read finds the alert that says why.
         remote.sendall(startup)
     bound, unbound = b"SCRAM-SHA-256-PLUS", b"SCRAM-SHA-256"

@@ -87,6 +87,27 @@ def test_doctor_gives_a_new_role_all_that_it_needs_to_read(bull, grants):
     assert (checks(broker)["reading"].status, broker.why("P").status) == ("ok", "stuck")
 
 
+@pytest.mark.parametrize(
+    "restriction",
+    [
+        "REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA bullmq FROM PUBLIC",
+        "ALTER ROLE guest SET default_transaction_read_only = on",
+    ],
+)
+def test_doctor_cures_a_role_that_has_the_tables_and_still_cannot_write(bull, restriction):
+    url = bull.user(READ_GRANTS + WRITE_GRANTS)
+    bull.sql(restriction)
+    try:
+        writing = checks(bull.connect(url))["writing"]
+        assert writing.status == "limited"
+        bull.sql(writing.advice)
+        broker = bull.connect(url, writable=True)
+        assert checks(broker)["writing"].status == "ok"
+        write_everything(bull, broker)
+    finally:
+        bull.sql("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA bullmq TO PUBLIC")
+
+
 def test_what_a_role_lacks_is_named(bull):
     with pytest.raises(bq.AuthError, match="GRANT USAGE ON SCHEMA"):
         bull.connect(bull.user("SELECT")).flow("P")
@@ -119,6 +140,12 @@ def pgbouncer(server, mode):
         finally:
             process.kill()
             process.wait()
+
+
+@pytest.mark.parametrize(("mode", "status"), [("transaction", "ok"), ("statement", "error")])
+def test_doctor_tells_whether_a_poolers_mode_allows_a_load(bull, mode, status):
+    with pgbouncer(bull.server, mode) as url:
+        assert checks(bull.connect(url))["reading"].status == status
 
 
 @pytest.mark.parametrize("mode", ["session", "transaction"])

@@ -21,7 +21,7 @@ from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import node
 from tests.support.bullmq_postgres import READ_GRANTS, WRITE_GRANTS
 from tests.support.bunqueue import eventually
-from tests.support.tls import Authority
+from tests.support.tls import Authority, encrypt
 
 NOW = datetime.now(UTC)
 EXPIRED = {"not_before": NOW - timedelta(days=9), "not_after": NOW - timedelta(days=2)}
@@ -133,6 +133,54 @@ def test_each_failure_names_its_cause(bull, ours, client, given, tmp_path):
         pytest.raises(bq.BrokerUnavailable, match="has expired, or its authority's has"),
     ):
         bull.connect(url, **given(**client)).flow("P")
+
+
+@pytest.mark.parametrize("order", ["{up},{down}", "{down},{up}"])
+def test_a_host_that_is_down_does_not_hide_why_the_other_failed(bull, ours, given, order):
+    up, down = f"{LOOPBACK}:{bull.server.port}", f"{LOOPBACK}:{free_ports(1)[0]}"
+    for certificate, error, words in [
+        ({}, bq.AuthError, "authentication failed"),
+        (EXPIRED, bq.BrokerUnavailable, "has expired"),
+    ]:
+        with serving_tls(bull, ours, "scram-sha-256", **certificate) as url:
+            both = url.replace(f"@{up}", f":wrong@{order.format(up=up, down=down)}")
+            with pytest.raises(error, match=words):
+                bull.connect(both, **given(ca=ours.ca)).flow("P")
+
+
+def test_libpqs_variables_go_with_ours_and_with_a_context(bull, ours, client, monkeypatch):
+    for name, path in client.items():
+        monkeypatch.setenv(f"BQFLOW_{name.upper()}", str(path))
+    with serving_tls(bull, ours) as url:
+        with pytest.raises(bq.AuthError, match="once the URL has sslmode=verify-full"):
+            bull.connect(url).flow("P")
+        monkeypatch.setenv("PGSSLMODE", "verify-full")
+        assert bull.connect(url).why("P").status == "stuck"
+        monkeypatch.setenv("PGSSLROOTCERT", "system")
+        assert bull.connect(url, **as_context(**client)).why("P").status == "stuck"
+        monkeypatch.setenv("PGSERVICE", "nowhere")
+        with pytest.raises(bq.InvalidInput, match="Check PGSERVICE"):
+            bull.connect(url, **as_context(**client)).flow("P")
+
+
+def test_an_encrypted_key_in_the_url_is_not_asked_for_on_the_terminal(bull, ours, capfd):
+    files = ours.issue("locked", "guest", common_name="guest")
+    encrypt(files["key"], files["key"], "open")
+    with serving_tls(bull, ours) as url:
+        url += f"?sslmode=require&sslcert={files['cert']}&sslkey={files['key']}"
+        with pytest.raises(bq.InvalidInput, match="If it is encrypted"):
+            bull.connect(url).flow("P")
+        assert "pass phrase" not in capfd.readouterr().err
+        assert bull.connect(f"{url}&sslpassword=open").why("P").status == "stuck"
+
+
+def test_a_relay_that_libpq_never_comes_to_ends(bull, ours, client):
+    threads = set(threading.enumerate())
+    with serving_tls(bull, ours) as url:
+        broker = bull.connect(f"{url}?gssencmode=maybe", timeout=3600, **as_context(**client))
+        with pytest.raises(bq.BqflowError, match="gssencmode"):
+            broker.flow("P")
+        eventually(lambda: set(threading.enumerate()) <= threads)
 
 
 def test_a_context_with_a_password_and_libpqs_settings(bull, ours, tmp_path, monkeypatch):
