@@ -80,6 +80,9 @@ def own_jupyter_folders(folder):
 @contextmanager
 def launched(command, folder, **variables):
     log = folder / "output.log"
+    # Under nohup, the command would inherit an ignored SIGHUP. It does not inherit a handler.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
