@@ -1,6 +1,7 @@
 """One round: many flows on a new broker, from their creation to their repair."""
 
 import signal
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -65,6 +66,7 @@ class Round:
         self.unit_ms = plan.patience * 1000
         self.added: dict[int, float] = {}
         self.struck = 0.0
+        self._loaded: list[tuple[Reading, bq.Flow]] = []
         self._own = threading.local()
 
     def run(self) -> Results:
@@ -89,7 +91,18 @@ class Round:
             states = rest[reading.flow]
             self.results.add(AT_REST, reading, states, *judge(reading, states, diary))
         Repair(self).run(late)
+        self._reopen_saved_flows()
         return self.results
+
+    def _reopen_saved_flows(self) -> None:
+        """Last of all, so that it holds up no verdict."""
+        path = Path(self.stack.enter_context(tempfile.TemporaryDirectory()), "flow.json")
+        for reading, flow in self._loaded:
+            try:
+                if bq.load(flow.save(path)).why() != flow.why():
+                    self.results.miss(reading, "its saved file gives another verdict")
+            except bq.BqflowError as error:
+                self.results.miss(reading, f"it cannot be saved and opened: {error}")
 
     def _is_followed_up(self, reading: Reading) -> bool:
         # Seeds decide other things by their last digits, so the sample goes by tens.
@@ -184,7 +197,7 @@ class Round:
     def read(self, flow: Flow, states: States, both: bool = False) -> Reading:
         """Half of the verdicts come from `why`, and half from a full load."""
         broker = self.broker()
-        errors: set[str] = set()
+        loads: list[bq.Flow] = []
 
         def ask(whole: bool) -> bq.Verdict | None:
             # As the error advises, a job that has removed itself is followed by another.
@@ -192,9 +205,8 @@ class Round:
                 with suppress(bq.JobNotFound):
                     if not whole:
                         return broker.why(job.id, job.queue)
-                    loaded = broker.flow(job.id, job.queue)
-                    errors.update(f.code for f in loaded.findings if f.severity == "error")
-                    return loaded.why()
+                    loads.append(broker.flow(job.id, job.queue))
+                    return loads[-1].why()
             return None
 
         began, whole = _now(), flow.seed % 2 == 1
@@ -202,6 +214,8 @@ class Round:
         reading = Reading(flow, states, began, _now(), verdict)
         if both and verdict:
             self.results.compare(reading, ask(not whole), lambda: ask(whole))
+        self._loaded += [(reading, loaded) for loaded in loads]
+        errors = {f.code for loaded in loads for f in loaded.findings if f.severity == "error"}
         if unfounded := errors - {"missing"}:
             self.results.miss(reading, f"its links are sound, but it has findings: {unfounded}")
         return reading

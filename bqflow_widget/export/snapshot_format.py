@@ -166,9 +166,11 @@ def _check_references(snapshot: Snapshot) -> None:
         '"logs"': snapshot.logs,
         '"notes"': (key for note in snapshot.notes for key in note.keys),
     }
-    # Only a flow that says it was not read whole may have links that lead out of it.
+    # Only a flow that says it was not read whole, or lost its root, may have links out of it.
     if is_complete(snapshot):
-        references["a parent link"] = (job.parent for job in jobs.values() if job.parent)
+        orphans = {key for note in snapshot.notes if note.code == "root-gone" for key in note.keys}
+        parents = (job.parent for job in jobs.values() if job.key not in orphans)
+        references["a parent link"] = filter(None, parents)
         references["a link"] = (key for j in jobs.values() for key in j.children + j.depends_on)
     for where, keys in references.items():
         for key in keys:

@@ -242,11 +242,12 @@ def test_child_removed_on_completion_keeps_its_result(bull):
     assert not codes(flow, "error")
 
 
-def test_flow_opens_below_a_removed_root(bull):
+def test_flow_opens_below_a_removed_root(bull, tmp_path):
     bull.add(node("G", node("P", node("A"))))
     bull.call("G", "remove", {"removeChildren": False})
     flow = bull.connect().flow("A")
     assert (flow.root.id, len(flow.jobs), codes(flow)) == ("P", 2, ["root-gone"])
+    assert bq.load(flow.save(tmp_path / "flow.json")).why() == flow.why()
 
 
 def test_evicted_child_is_missing(bull):
