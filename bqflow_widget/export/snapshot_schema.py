@@ -91,6 +91,7 @@ class Rules(Value):
     removal_hides_success: bool = False
     retry_needs_children: bool = False
     enforces_ttl: bool = False
+    ignores_timeout: bool = False
     stall_uses_attempt: bool = False
     locks_failed_data: bool = False
     stores_types: bool = False
@@ -137,6 +138,7 @@ class Activity(Value):
     read_at: Now
     moved_at: Time | None = None
     traced_from: Time | None = None
+    untraced: int = 0
     conclusive: bool = False
     moving: bool = False
     per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None

@@ -58,6 +58,8 @@ class Rules(Value):
     """A job that returns while a child is unfinished, failed or gone is failed again."""
     enforces_ttl: bool = False
     """The broker deletes a job whose option `ttl` has passed, rather than start it."""
+    ignores_timeout: bool = False
+    """The option `timeout` is stored, but ends no attempt."""
     stall_uses_attempt: bool = False
     """A stall counts as a failed attempt, so a job on its last one is not run again."""
     locks_failed_data: bool = False
@@ -137,6 +139,8 @@ class Activity(Value):
     """The last trace of a worker taking or finishing a job."""
     traced_from: AwareDatetime | None = None
     """Any movement since then has left a trace."""
+    untraced: int = 0
+    """Jobs that completed and were removed, where the broker does not say when."""
     conclusive: bool = False
     """Any movement within the patience would have left a trace."""
     moving: bool = False

@@ -134,7 +134,9 @@ def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity
         return new
     # Counts show the movement of jobs that are removed as they finish, and so leave no trace.
     taken = max(
-        (first.ready or 0) - (second.ready or 0), (second.finished or 0) - (first.finished or 0)
+        (first.ready or 0) - (second.ready or 0),
+        (second.finished or 0) - (first.finished or 0),
+        new.untraced - old.untraced,
     )
     traced = new.moved_at is not None and (old.moved_at is None or new.moved_at > old.moved_at)
     if not traced and new.traced_from and new.traced_from < old.read_at:
@@ -153,6 +155,8 @@ def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity
     return new.model_copy(
         update={
             "moved_at": max(filter(None, [old.moved_at, new.moved_at, counted_at]), default=None),
+            # From the first look on, the count of untraced jobs shows any that completes.
+            "traced_from": (old.traced_from or old.read_at) if new.untraced else new.traced_from,
             "moving": just_before and (moved or old.moving),
             "conclusive": new.conclusive or watched or (just_before and old.conclusive),
             "per_minute": new.per_minute or counted_pace or (old.per_minute if moved else None),

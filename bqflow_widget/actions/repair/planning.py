@@ -12,7 +12,7 @@ from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import error_groups
-from bqflow_widget.flow.verdict.last_resorts import is_orphan, too_late_to_run, unrecoverable
+from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line
@@ -137,7 +137,7 @@ class _FlowRepair:
         elif not self._scope.orphans and is_orphan(self._trace, job):
             why = "Its parent is gone, and will not use the result. To retry it, repair its flow."
             self._skip(job, "orphan", why)
-        elif remedy := (unrecoverable if cause == "failed" else too_late_to_run)(self._trace, job):
+        elif cause == "failed" and (remedy := unrecoverable(self._trace, job)):
             self._skip(job, "refused", remedy.text)
         else:
             self.first.append(Command(Retry() if job.state == "failed" else Promote(), job))

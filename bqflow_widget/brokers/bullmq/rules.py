@@ -7,6 +7,7 @@ def rules(loses_jobs_by: JobLoss) -> Rules:
     return Rules(
         can_detach_failed=True,
         can_resume=True,
+        ignores_timeout=True,
         retry_needs_children=True,
         workers_always_listed=True,
         loses_jobs_by=loses_jobs_by,

@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
+from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.questions import Question, ask_all
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import BLOCKED, Job, moment
 
 # Past 100,000 jobs, a sweep takes blocked ones out of the index, and they stay out as it shrinks.
 _CROWDED = 50_000
@@ -19,8 +21,8 @@ _FLOW_SPAN_MS = 2000
 class _Stats(NamedTuple):
     started_at: datetime
     jobs: int
-    holds_all_completed: bool
-    """As many jobs have completed since its start as it holds, so none was removed for that."""
+    completed_adds_up: bool
+    """As many jobs have completed since its start as it holds."""
 
 
 class Absences:
@@ -49,7 +51,7 @@ class Absences:
             elif self._is_from_before_restart(waiter):
                 reason = "the broker no longer has this job, and has restarted since it was added"
                 found[key] = found[key].model_copy(update={"problem": "restart", "reason": reason})
-            elif self._stats.holds_all_completed and waiter.state == BLOCKED:
+            elif waiter.state == BLOCKED and self._holds_all_completed:
                 reason = "the broker no longer has this job, and has removed none that completed"
                 update = {"problem": "not-completed", "reason": reason}
                 found[key] = found[key].model_copy(update=update)
@@ -103,6 +105,20 @@ class Absences:
         return bool(added and self._stats and added < self._stats.started_at)
 
     @cached_property
+    def _holds_all_completed(self) -> bool:
+        """Jobs that it recovered at its start would make up for as many that it has removed."""
+        if not (self._stats and self._stats.completed_adds_up):
+            return False
+        try:
+            asked = {queue: _oldest_completed(queue) for queue in self._requests.queues()}
+        except FAILED_READ:
+            return False
+        return all(
+            isinstance(oldest, list) and all(made >= self._stats.started_at for made in oldest)
+            for oldest in ask_all(self._requests, asked).values()
+        )
+
+    @cached_property
     def _stats(self) -> _Stats | None:
         def pick(reply: Any) -> _Stats:
             stats = reply["stats"]
@@ -116,6 +132,17 @@ class Absences:
             return self._requests.get("/stats", pick)
         except FAILED_READ:
             return None
+
+
+def _oldest_completed(queue: str) -> Question[list[datetime]]:
+    """When that job was created, if there is one."""
+    page: dict[str, str | int] = {"state": "completed", "limit": 1}
+    return Question(
+        {"cmd": "GetJobs", "queue": queue, **page},
+        lambda: queue_path(queue, "/jobs/list"),
+        lambda reply: [moment(stored_job(job).created_at) for job in reply["jobs"]],
+        page,
+    )
 
 
 def _around(jobs: Iterable[Job]) -> Window:

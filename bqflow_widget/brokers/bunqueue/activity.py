@@ -9,10 +9,11 @@ from bqflow_widget.brokers.bunqueue.ids import job_path, queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import stored_job
 from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
 from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE
 from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.brokers.queue_clues import pace, progress_mark
 from bqflow_widget.errors import BqflowError
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import Job, moment
 from bqflow_widget.flow.snapshot import Activity, Gap, Run
 from bqflow_widget.flow.verdict.movement import usual_durations
 
@@ -59,7 +60,42 @@ def read_activity(
             runs=runs[queue],
             usual=usual_durations((job.name, job.duration) for job in done),
         )
-    return found
+    return found | _with_removed_jobs(requests, found, counts, now - patience)
+
+
+def _with_removed_jobs(
+    requests: Requests,
+    found: Mapping[str, Activity | Gap],
+    counts: Mapping[str, Mapping[str, int]],
+    long_ago: datetime,
+) -> dict[str, Activity | Gap]:
+    """A job with removeOnComplete is in no listing. TCP tells when the last one completed, and
+    HTTP only how many did."""
+    still = {
+        queue: seen
+        for queue, seen in found.items()
+        if isinstance(seen, Activity) and not (seen.moved_at and seen.moved_at >= long_ago)
+    }
+    drops_oldest = sum(own["completed"] for own in counts.values()) > 0.9 * COMPLETED_CACHE
+
+    def question(queue: str, seen: Activity) -> Question[Activity]:
+        def pick(reply: Any) -> Activity:
+            if "counts" in reply:
+                held, ever = (int(reply["counts"][n]) for n in ("completed", "totalCompleted"))
+                untraced = 0 if held and drops_oldest else max(0, ever - held)
+                return seen.model_copy(update={"untraced": untraced})
+            last = reply["data"]["meta"]["prevTS"]
+            times = filter(None, [seen.moved_at, moment(last) if last else None])
+            return seen.model_copy(update={"moved_at": max(times, default=None)})
+
+        command = {"cmd": "Metrics", "queue": queue, "type": "completed", "start": 0, "end": 0}
+        return Question(command, lambda: f"/dashboard{queue_path(queue, '')}", pick)
+
+    answers = ask_all(requests, {queue: question(queue, seen) for queue, seen in still.items()})
+    return {
+        queue: seen if isinstance(seen, Activity) else Gap(kind="activity-failed", error=str(seen))
+        for queue, seen in answers.items()
+    }
 
 
 def _latest(queue: str, state: str, size: int, limit: int) -> Question[list[Job]]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.settings import Storage
+from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE, Storage
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
 from bqflow_widget.errors import AuthError, MalformedReply
@@ -19,7 +19,6 @@ from bqflow_widget.protocols.checks import Check, checked
 _MOST_QUEUES = 100
 _SAMPLED_QUEUES = 5
 _NEARLY_FULL = 0.9
-_COMPLETED_CACHE = 50_000
 _SQLITE_METRIC = b"bunqueue_sqlite_database_size_bytes"
 
 
@@ -135,9 +134,9 @@ class BunqueueChecks:
     def _completed(self) -> Check:
         held = self._requests.get("/stats", lambda reply: int(reply["stats"]["completed"]))
         message = f"The broker holds {count(held, 'completed job')}."
-        if held < _COMPLETED_CACHE * _NEARLY_FULL or self._settings.storage == "postgres":
+        if held < COMPLETED_CACHE * _NEARLY_FULL or self._settings.storage == "postgres":
             return checked("completed", "ok", message)
-        message += f" By default it forgets all but {_COMPLETED_CACHE:,}, which strands parents."
+        message += f" By default it forgets all but {COMPLETED_CACHE:,}, which strands parents."
         advice = "Raise --max-completed-jobs, or set removeOnComplete on jobs outside flows."
         return checked("completed", "warning", message, advice)
 

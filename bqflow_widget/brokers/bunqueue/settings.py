@@ -13,6 +13,8 @@ REQUESTS_PER_MINUTE = 2_000
 """A fifth of the broker's default limit, which all of its HTTP clients share."""
 MAX_REPLY_BYTES = 64 * 2**20
 """The broker's own limit for a TCP frame."""
+COMPLETED_CACHE = 50_000
+"""By default the broker keeps this many completed jobs in memory, and drops the oldest."""
 
 
 @dataclass(frozen=True)

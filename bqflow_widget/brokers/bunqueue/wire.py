@@ -113,7 +113,7 @@ def _job(stored: StoredJob, job_id: str, payloads: bool) -> Job:
         result=as_json_data(result) if has_result else None,
         has_result=has_result,
         attempts=stored.attempts,
-        progress=stored.progress or 0,
+        progress=as_json_data(stored.progress) or 0,
         progress_message=stored.progress_message or None,
         due_at=moment(stored.run_at) if stored.run_at > created + 1 else None,
         started_at=moment(stored.started_at) if stored.started_at else None,

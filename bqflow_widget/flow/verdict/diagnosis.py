@@ -7,6 +7,7 @@ from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import estimate
 from bqflow_widget.flow.verdict.error_groups import error_groups
+from bqflow_widget.flow.verdict.expired_blockers import expired_blockers
 from bqflow_widget.flow.verdict.expiry import expiring, time_left
 from bqflow_widget.flow.verdict.failure_blockers import failure_blockers
 from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
@@ -31,7 +32,7 @@ _INCOMPLETE_NOTES = ("flow-gone", "root-gone", "cap", "search", "unreadable", "s
 def diagnose(graph: Graph, complete: bool) -> Verdict:
     snapshot = graph.snapshot
     trace = Trace(graph)
-    structural = list(graph_blockers(trace))
+    structural = [*graph_blockers(trace), *expired_blockers(trace)]
     blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
     blockers += list(paused_ahead(trace, blockers))
     gone = list(missing_blockers(trace, any(blocker.needs_person for blocker in blockers)))
@@ -156,7 +157,7 @@ def _headline(
         return f"{first.message}{more}"
     if status == "failed":
         return f"{name} failed: {first.message}{more}"
-    if first.cause == "paused" and snapshot.jobs[first.keys[0]].state == BLOCKED:
+    if first.cause in ("paused", "expired") and snapshot.jobs[first.keys[0]].state == BLOCKED:
         return f"{name} will be held up: {first.message}{more}"
     certain = [blocker for blocker in blockers if blocker.cause != "unknown" or blocker is first]
     holding = sum(key in trace.waiter for blocker in certain for key in blocker.keys)

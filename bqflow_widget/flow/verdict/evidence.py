@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from datetime import datetime, timedelta
 
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
 from bqflow_widget.flow.verdict.movement import Movement
 from bqflow_widget.flow.verdict.tracing import Trace
@@ -127,8 +128,13 @@ class Evidence:
         run = self.movement.runs.get(self.job.key)
         if not (self.active and run and self.movement.is_hung(run)):
             return False
-        # The broker ends an attempt that outruns its time-out, and starts the next.
-        return self.is_on_last_attempt or not self.job.options.get("timeout")
+        # After a time-out the next attempt starts, or the job's policy lets its parent go on.
+        goes_on = not self.is_on_last_attempt or tolerates_failure(self.job)
+        return not (self.will_time_out and goes_on)
+
+    @property
+    def will_time_out(self) -> bool:
+        return bool(self.job.options.get("timeout")) and not self.rules.ignores_timeout
 
     def will_be_taken_over(self) -> bool:
         """Whether a stalled job will run again with no help."""

@@ -7,21 +7,14 @@ from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import clock, named, some_jobs
 
 
-def too_late_to_run(trace: Trace, job: Job) -> Remedy | None:
-    if not (ended := ended_ttl(job, trace.graph.snapshot)):
-        return None
-    verb = "retried" if job.state == "failed" or job.retry_at else "promoted"
-    return Remedy(
-        text=f"{named(job)} cannot be {verb}: its ttl ended at {clock(ended)}, so the broker "
-        "would delete it unrun. Instead, replay the flow.",
-        key=job.key,
-        replay=True,
-    )
-
-
 def unrecoverable(trace: Trace, job: Job) -> Remedy | None:
-    if remedy := too_late_to_run(trace, job):
-        return remedy
+    if ended := ended_ttl(job, trace.graph.snapshot):
+        return Remedy(
+            text=f"{named(job)} cannot be retried: its ttl ended at {clock(ended)}, so the broker "
+            "would delete it unrun. Instead, replay the flow.",
+            key=job.key,
+            replay=True,
+        )
     graph = trace.graph
     unmet = [graph.jobs[key] for key in graph.unmet(job) if key in graph.jobs]
     gone = [needed for needed in unmet if needed.state == "missing"]

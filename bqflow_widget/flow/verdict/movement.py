@@ -85,6 +85,13 @@ class Movement:
             for worker in facts.workers
         )
 
+    @property
+    def may_move_unseen(self) -> bool:
+        """Whether jobs may have completed within the patience, and left no trace."""
+        if not (self.activity and self.activity.untraced):
+            return False
+        return self.now - (self.activity.traced_from or self.now) < self.patience
+
     @cached_property
     def shows_a_worker(self) -> bool:
         """Whether its movement proves a worker that the broker does not list."""

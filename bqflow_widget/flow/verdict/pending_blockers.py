@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 
 from bqflow_widget.flow.job import PENDING, Job
 from bqflow_widget.flow.verdict.evidence import Evidence, Group, likeness
+from bqflow_widget.flow.verdict.expired_blockers import has_expired
 from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready
 from bqflow_widget.flow.verdict.pending_causes.causes import Explain
@@ -16,7 +17,8 @@ _CAUSES = (*obstacles.CAUSES, *active.CAUSES, *ready.CAUSES)
 
 def pending_blockers(trace: Trace) -> Iterator[Blocker]:
     """One blocker for each cause and queue."""
-    snapshot, pending = trace.graph.snapshot, [job for job in trace.ends if job.state in PENDING]
+    snapshot = trace.graph.snapshot
+    pending = [job for job in trace.ends if job.state in PENDING and not has_expired(trace, job)]
     queues = movements(snapshot, snapshot.facts, pending)
     groups: dict[tuple[Cause, bool, Explain, str], list[Job]] = {}
     group_of: dict[Hashable, list[Job]] = {}

@@ -15,6 +15,7 @@ Cause = Literal[
     "failed",
     "missing",
     "lost",
+    "expired",
     "stranded",
     "parked",
     "cycle",

@@ -10,7 +10,7 @@ from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import clock, named
 from bqflow_widget.widget.proposals import Proposal
 
-_WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost")
+_WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost", "expired")
 
 
 class Addition(NamedTuple):

@@ -273,7 +273,7 @@ def test_after_its_ttl_a_job_is_skipped_and_the_verdict_offers_a_replay(bunqueue
     late = site.node("late", queue="late", ttl=1500, delay=2 * 3_600_000)
     site.add(site.node("P", site.node("a", ttl=1500), late, queue="p"))
     site.driver.fail()
-    flow = eventually(lambda: "be promoted" in str((now := site.broker.flow("P")).why()) and now)
+    flow = eventually(lambda: "will never run" in str((now := site.broker.flow("P")).why()) and now)
     remedies = [remedy for blocker in flow.why().blockers for remedy in blocker.remedies]
     assert {remedy.key for remedy in remedies if remedy.replay} == {"a", "late"}
     assert not any(remedy.action for remedy in remedies)

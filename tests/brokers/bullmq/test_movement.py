@@ -95,6 +95,22 @@ def test_a_handler_that_never_returns_is_hung(bull):
     assert causes(bull.connect().flow("A", "q").why()) == ("running", ["active"])
 
 
+def test_bulls_option_timeout_does_not_excuse_a_hung_job(latest_bull):
+    like_jobs_done(latest_bull)
+    latest_bull.add(parent_of(node("A", name="other", attempts=3, timeout=1000)))
+    key = latest_bull.key(latest_bull.take())
+    latest_bull.started_an_hour_ago(key)
+    assert causes(latest_bull.connect().flow(key).why()) == ("stuck", ["hung"])
+
+
+def test_a_concurrency_limit_of_0_is_named_and_not_its_idle_workers(latest_bull):
+    latest_bull.on_queue("q", "setGlobalConcurrency", 0)
+    latest_bull.add(parent_of(node("A", timestamp=1_000_000)))
+    latest_bull.work()
+    verdict = verdict_with("concurrency", latest_bull.connect(), latest_bull.key("A"))
+    assert (verdict.status, "limit is 0" in verdict.headline) == ("stuck", True)
+
+
 def test_a_long_job_is_not_hung_while_its_progress_moves(latest_bull):
     like_jobs_done(latest_bull)
     latest_bull.add(parent_of(node("A", name="other")))

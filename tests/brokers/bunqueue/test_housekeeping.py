@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+import bqflow_widget as bq
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue, eventually, node
 from tests.support.outcomes import finding
 from tests.support.verdicts import causes
@@ -26,6 +27,11 @@ def sweeping(folder, version="2.9.5", flags=(), **env):
         yield driver
 
 
+def set_back(clock, minutes):
+    (draft := clock.with_name("next")).write_text(str(minutes))
+    draft.replace(clock)
+
+
 def on_sqlite(folder):
     return ["--data-path", str(folder / "jobs.db")]
 
@@ -33,19 +39,14 @@ def on_sqlite(folder):
 @pytest.mark.parametrize(("version", "tcp"), [("2.8.59", True), ("2.9.5", False)])
 def test_a_job_is_dropped_after_half_an_hour(tmp_path, connect, version, tcp):
     clock = tmp_path / "minutes"
-
-    def set_back(minutes):
-        (tmp_path / "next").write_text(str(minutes))
-        (tmp_path / "next").replace(clock)
-
-    set_back(31)
+    set_back(clock, 31)
     with sweeping(tmp_path, version, on_sqlite(tmp_path), MINUTES_FILE=str(clock)) as driver:
         driver.send("SetStallConfig", queue="q", config={"stallInterval": 86_400_000})
         for name, minutes in (("old", 31), ("young", 25)):
-            set_back(minutes)
+            set_back(clock, minutes)
             driver.push(node(f"{name}-parent", node(name, durable=True)))
             driver.pull()
-        set_back(0)
+        set_back(clock, 0)
         driver.register_worker("q")
         broker = connect(driver, tcp=tcp)
 
@@ -85,6 +86,41 @@ def test_a_restart_does_not_make_a_removed_success_missing(tmp_path, connect, ve
         assert causes(broker.flow("cancelled").why()) == ("stuck", ["missing"])
 
 
+@pytest.mark.parametrize(("tcp", "expected"), [(True, "backlog"), (False, "unknown")])
+@pytest.mark.parametrize(("version", "stores"), [("2.8.59", False), ("2.9.5", True)])
+def test_a_slow_queue_that_removes_its_jobs_is_not_called_idle(
+    tmp_path, connect, version, stores, tcp, expected
+):
+    clock, flags = tmp_path / "minutes", on_sqlite(tmp_path) if stores else ()
+    set_back(clock, 5)
+    with sweeping(tmp_path, version, flags, MINUTES_FILE=str(clock)) as driver:
+        driver.push(node("ahead", removeOnComplete=True, priority=1), node("P", node("A")))
+        set_back(clock, 0.2)  # A worker is given some seconds to start.
+        driver.register_worker("q")
+        set_back(clock, 0)
+        broker = connect(driver, tcp=tcp)
+        assert causes(broker.flow("A").why()) == ("stuck", ["idle-worker"])
+        assert driver.complete() == "ahead"
+        assert causes(broker.flow("A").why())[1] == causes(broker.why("A"))[1] == [expected]
+
+        driver.register_worker("q", name="lasting")
+        with connect(driver, tcp=tcp, patience=1).watch("A", poll=0.1) as watch:
+            assert any(update.flow.why().status == "stuck" for update in watch.checks(timeout=20))
+            assert causes(watch.flow.why()) == ("stuck", ["idle-worker"])
+
+
+def test_a_recovered_job_does_not_make_up_for_a_removed_success(tmp_path, connect):
+    with driven_bunqueue(flags=on_sqlite(tmp_path)) as driver:
+        driver.push(node("old", durable=True))
+        driver.complete()
+    with driven_bunqueue(flags=on_sqlite(tmp_path)) as driver:
+        driver.push(node("P", node("A", queue="first", removeOnComplete=True), node("B")))
+        driver.register_worker("q")
+        driver.send("ACK", id=driver.pull("first"))
+        driver.pull()
+        assert causes(connect(driver).flow("P").why()) == ("unknown", ["unknown", "active"])
+
+
 def test_a_job_that_its_worker_parked_is_neither_stranded_nor_expiring(bunqueue, connect):
     bunqueue.push(node("P"))
     bunqueue.send("MoveToWaitingChildren", id=bunqueue.pull())
@@ -108,7 +144,7 @@ def test_a_parent_that_left_the_index_of_a_crowded_broker_is_found(tmp_path, con
         assert [driver.complete(queue) for queue in ("q", "parents", "top")] == ["A", "P", "G"]
 
 
-def test_the_siblings_below_a_gone_parent_are_found(bunqueue, connect):
+def test_the_siblings_below_a_gone_parent_are_found(bunqueue, connect, tmp_path):
     bunqueue.push(node("P", node("A"), node("B", queue="other")), node("Q", node("C")))
     bunqueue.fail()
     bunqueue.send("Cancel", id="P")
@@ -116,3 +152,4 @@ def test_the_siblings_below_a_gone_parent_are_found(bunqueue, connect):
     assert sorted(flow.jobs) == ["A", "B"]
     assert sorted(finding(flow, "root-gone").keys) == ["A", "B"]
     assert "cannot bring the parent back" in str(flow.why())
+    assert bq.load(flow.save(tmp_path / "flow.json")).why() == flow.why()

@@ -136,6 +136,53 @@ def test_a_backlog_that_leaves_no_trace_is_seen_to_drain(latest_bunqueue, connec
     assert "jobs a minute, roughly" in verdict.headline
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"maxAttempts": 1}, ("stuck", ["hung"])),
+        ({"maxAttempts": 2}, ("running", ["active"])),
+        ({"maxAttempts": 1, "ignoreDependencyOnFailure": True}, ("running", ["active"])),
+    ],
+)
+def test_a_job_that_will_time_out_is_hung_only_if_that_stops_the_flow(
+    latest_bunqueue, connect, options, expected
+):
+    driver = latest_bunqueue
+    like_jobs_done(driver)
+    driver.push(parent_of(node("A", name="other", timeout=600_000, **options)))
+    driver.push(node("plain", name="other"))
+    driver.register_worker("q")
+    assert [driver.pull(), driver.pull()] == ["A", "plain"]
+    broker = connect(driver, patience=0.02)
+    verdict_with("hung", broker, "plain")
+    verdict = broker.flow("A").why()
+    assert (causes(verdict), "option timeout" in str(verdict)) == (expected, True)
+
+
+@pytest.mark.parametrize("short_lived", ["P", "A"])
+def test_a_job_whose_ttl_has_ended_will_never_run(bunqueue, connect, short_lived):
+    ttl = {short_lived: {"ttl": 1}}
+    bunqueue.push(node("P", node("A", **ttl.get("A", {})), queue="parents", **ttl.get("P", {})))
+    bunqueue.register_worker("q", "parents")
+    broker = connect(bunqueue)
+    verdict = verdict_with("expired", broker, "P")
+    assert (verdict.status, verdict.blockers[0].keys) == ("stuck", (short_lived,))
+    assert verdict.blockers[0].remedies[0].replay
+    assert causes(broker.why("P")) == causes(verdict)
+
+    if short_lived == "P":
+        bunqueue.complete()
+        bunqueue.until("P", "waiting")
+    assert bunqueue.send("PULL", queue="q" if short_lived == "A" else "parents")["job"] is None
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_progress_that_is_no_number_reads_as_none(latest_bunqueue, connect, tcp):
+    latest_bunqueue.push(node("A"))
+    latest_bunqueue.send("Progress", id=latest_bunqueue.pull(), progress={"step": 1})
+    assert connect(latest_bunqueue, tcp=tcp).flow("A").root.progress == 0
+
+
 def test_a_parent_that_its_child_fails_is_no_sign_of_a_worker(latest_bunqueue, connect):
     driver = latest_bunqueue
     driver.push(parent_of(node("A")), node("other", node("B", queue="x", failParentOnFailure=True)))

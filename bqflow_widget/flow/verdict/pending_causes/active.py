@@ -59,7 +59,9 @@ def _hung(group: Group) -> Words:
         f"{group.they('is', 'are')} probably hung: {which} has run for {age}, and {like}",
         [
             progress,
-            "Its worker keeps the job alive, so the broker will not hand it on.",
+            "Its option timeout will fail it, on its last attempt."
+            if group.will_time_out
+            else "Its worker keeps the job alive, so the broker will not hand it on.",
             "This is inferred from the times: the job may only have far more to do.",
             group.workers,
         ],
@@ -84,6 +86,8 @@ def _active(group: Group) -> Words:
     evidence = [beat or "", group.workers]
     if usual := group.movement.usual(job.name):
         evidence.insert(0, f"{_usually(usual)}.")
+    if group.will_time_out:
+        evidence.append("The broker ends the attempt if it outruns the job's option timeout.")
     if group.facts.workers == () and (limit := group.stall_limit):
         evidence.append(
             "A client can take jobs without registering. If it has died instead, this reads as "

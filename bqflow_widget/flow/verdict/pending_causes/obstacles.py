@@ -6,7 +6,6 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.verdict.evidence import Evidence, Group, near_miss_words, resume_remedy
 from bqflow_widget.flow.verdict.expiry import time_left
-from bqflow_widget.flow.verdict.last_resorts import too_late_to_run
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Words
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Remedy
 from bqflow_widget.flow.wording import clock, named, one_line, span
@@ -83,9 +82,7 @@ def _not_yet_due(group: Group) -> Words:
         message += f", {which} {time_left(max(times), group.now)} ({clock(max(times))})"
     evidence = [f"The last error: {error_text(job)}" if job.error else "", group.workers]
     promoted = group.jobs[: MOST_ACTIONS if group.needs_person else 1]
-    remedies = [
-        too_late_to_run(group.trace, job) or _run_now(job, group.needs_person) for job in promoted
-    ]
+    remedies = [_run_now(job, group.needs_person) for job in promoted]
     if group.needs_person:
         moment, waiter = group.trace.deadline[job.key]
         message += f", but {named(waiter)} will be deleted first, {time_left(moment, group.now)}"

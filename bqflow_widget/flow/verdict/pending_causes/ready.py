@@ -10,6 +10,34 @@ from bqflow_widget.flow.wording import count, listed, one_line, span
 CAUSES = Causes()
 
 
+@CAUSES.add("concurrency", lambda seen: seen.facts.concurrency == 0, stuck=True)
+def _no_concurrency(group: Group) -> Words:
+    return Words(
+        f"{group.they('waits', 'wait')} in {group.queue}, whose concurrency limit is 0",
+        [group.load, group.workers],
+        [Remedy(text="Raise or remove the queue's concurrency limit, if whoever set it agrees.")],
+    )
+
+
+@CAUSES.add("unknown", lambda seen: seen.movement.is_idle and seen.movement.may_move_unseen)
+def _idle_or_slow(group: Group) -> Words:
+    return Words(
+        f"{group.has_waited}, and its workers are idle or only slow",
+        [
+            "Nothing was seen to move, but the queue removes its jobs as they complete, and HTTP "
+            "does not tell when the last one did.",
+            group.load,
+            group.workers,
+        ],
+        [
+            Remedy(
+                text=f"Connect with tcp=, or watch the flow for {span(group.movement.patience)}. "
+                "If the queue stays still, restart its workers."
+            )
+        ],
+    )
+
+
 @CAUSES.add("idle-worker", lambda seen: seen.movement.is_idle, stuck=True)
 def _idle_worker(group: Group) -> Words:
     movement, workers = group.movement, group.facts.workers or ()

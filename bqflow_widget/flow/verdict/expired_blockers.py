@@ -1,0 +1,33 @@
+"""Jobs whose ttl has ended, which the broker will delete in place of running them."""
+
+from collections.abc import Iterator
+
+from bqflow_widget.flow.job import BLOCKED, QUEUED, Job
+from bqflow_widget.flow.ttl import ended_ttl
+from bqflow_widget.flow.verdict.plain_blocker import blocker
+from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.values import Blocker
+
+
+def has_expired(trace: Trace, job: Job) -> bool:
+    return (
+        "ttl" in job.options
+        and job.state != "active"
+        and bool(ended_ttl(job, trace.graph.snapshot))
+    )
+
+
+def expired_blockers(trace: Trace) -> Iterator[Blocker]:
+    queued = [job for job in trace.ends if job.state in QUEUED]
+    ends = {job.key for job in trace.ends}
+    ahead = (trace.graph.jobs[key] for key in trace.waiter if key not in ends)
+    unstarted = [*queued, *(job for job in ahead if job.state == BLOCKED)]
+    jobs = [job for job in unstarted if has_expired(trace, job)]
+    yield from blocker(
+        "expired",
+        jobs,
+        f"will never run, since {'its' if len(jobs) == 1 else 'their'} ttl has ended",
+        "Nothing can extend a ttl. Instead, replay the flow, with a longer one if it needs that.",
+        "A ttl counts from a job's creation. When its turn comes, the broker deletes it unrun.",
+        replay=True,
+    )
