@@ -72,11 +72,18 @@ def _time_matters(queue: Movement) -> bool:
     starts = [job.started_at for job in queue.pending if job.state == "active" and job.started_at]
     if starts and queue.now - min(starts) > queue.patience * HUNG_AFTER_PATIENCES:
         return True
+    if starts and _lacks_stall_check(facts):
+        return True
     if queue.waited is None or facts.paused:
         return bool(starts) and _lease_without_worker(queue)
     if facts.workers:
         return queue.seems_still or (facts.ready or 0) >= _LONG_BACKLOG
     return facts.workers is None or bool(facts.active) or queue.moved_within(_JUST_NOW)
+
+
+def _lacks_stall_check(facts: QueueFacts) -> bool:
+    """The sign of one check lapses a moment before the next is made, so one look may miss it."""
+    return facts.checks_stalls is False and facts.workers != ()
 
 
 def _lease_without_worker(queue: Movement) -> bool:
@@ -88,14 +95,16 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
     facts, activity = queue.facts, queue.activity
     if activity is None:
         return timedelta()
-    before = earlier.of(queue.pending[0])[0].activity if earlier else None
+    last = earlier.of(queue.pending[0])[0] if earlier else QueueFacts()
     if any(
         queue.is_hung(run) and run.progress_mark is not None and not run.progressed_at
         for key, run in activity.runs.items()
-        if not (before and key in before.runs)
+        if not (last.activity and key in last.activity.runs)
     ):
         return max(GLANCE, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
-    if facts.workers:
+    if _lacks_stall_check(facts) and not _lacks_stall_check(last) and _has_stalled(queue):
+        doubt = True
+    elif facts.workers:
         doubt = queue.is_idle and not activity.conclusive
     elif queue.shows_a_worker:
         doubt = False
@@ -103,6 +112,10 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
         unproven = queue.seems_still and not activity.conclusive
         doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or unproven
     return GLANCE if doubt else timedelta()
+
+
+def _has_stalled(queue: Movement) -> bool:
+    return any(queue.runs[job.key].abandoned for job in queue.pending if job.key in queue.runs)
 
 
 def _with_activity(reader: Reader, facts: Facts, queues: Sequence[Movement]) -> Facts:
@@ -120,11 +133,12 @@ def _with_activity(reader: Reader, facts: Facts, queues: Sequence[Movement]) -> 
 
 def _compared(first: Facts, second: Facts, *, just_before: bool) -> Facts:
     """The second look, with what the two show together."""
-    queues = {
-        name: queue.model_copy(update={"activity": _since(first.queues[name], queue, just_before)})
-        for name, queue in second.queues.items()
-        if name in first.queues
-    }
+    queues = {}
+    for name in first.queues.keys() & second.queues.keys():
+        old, new = first.queues[name], second.queues[name]
+        checks = True if just_before and old.checks_stalls else new.checks_stalls
+        seen = {"activity": _since(old, new, just_before), "checks_stalls": checks}
+        queues[name] = new.model_copy(update=seen)
     return Facts(queues=second.queues | queues, jobs=second.jobs)
 
 

@@ -147,6 +147,24 @@ def test_a_job_behind_another_flows_job_is_stuck_only_if_that_is_hung(bull6):
     assert causes(broker.flow("A", "q").why()) == ("running", ["backlog"])
 
 
+def test_the_moment_between_two_stall_checks_does_not_make_a_flow_stuck(bull6):
+    bull6.add(parent_of(node("A")))
+    bull6.take()
+    bull6.stop_workers()
+    bull6.unlock(bull6.key("A"))
+    bull6.idle_worker()
+    bull6.forget_stall_check()
+
+    def check_for_stalls(progress):
+        if progress.stage == "Looking again at the queues":
+            bull6.redis.set("bull:q:stalled-check", 1, px=600_000)
+
+    broker = bull6.connect()
+    assert causes(broker.flow("A", "q").why()) == ("stuck", ["stalled"])
+    flow = broker.flow("A", "q", progress=check_for_stalls)
+    assert causes(flow.why()) == ("running", ["stalled"])
+
+
 def test_a_stall_that_no_worker_checks_for_is_stuck(bull):
     bull.add(parent_of(node("A")))
     bull.take()
