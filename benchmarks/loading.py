@@ -10,7 +10,16 @@ import httpx
 
 import bqflow_widget as bq
 from benchmarks import floors
-from benchmarks.measuring import Row, at_most, beside_the_floor, faster, medians, ms, timed
+from benchmarks.measuring import (
+    SHORT_RUNS,
+    Row,
+    at_most,
+    beside_the_floor,
+    faster,
+    medians,
+    ms,
+    timed,
+)
 from tests.support.bunqueue import chain, driven_bunqueue, node
 from tests.support.proxy import proxy_to
 
@@ -105,7 +114,7 @@ def large_flow_rows(driver):
     yield faster("Load 10,000 jobs over HTTP, against one GET per job", ours, theirs, 15)
     yield beside_the_floor(over_http, lambda: floors.over_http(url))
     yield at_most("Requests for that load", requests_for(driver, LEAF, 10_000), 30, "requests")
-    ours, theirs = medians(over_tcp, lambda: official_get_flow(driver, tcp), runs=5)
+    ours, theirs = medians(over_tcp, lambda: official_get_flow(driver, tcp), runs=SHORT_RUNS)
     yield faster("Load 10,000 jobs with `tcp=`, against the official `getFlow`", ours, theirs, 4)
     yield beside_the_floor(over_tcp, lambda: floors.over_tcp(driver))
     yield at_most("Memory for a job, beyond its payload", kilobytes_per_job(url), 5, "KB")
