@@ -106,7 +106,7 @@ class Flow:
         self.moment = rng.uniform(0, WINDOW)
         self.head_start = rng.uniform(0, 0.3)
         """How long a live flow runs before its verdict."""
-        self._broker, self._unit_ms = broker, patience * 1000
+        self.broker, self._unit_ms = broker, patience * 1000
         self._troubles = rng.choices(troubles, k=rng.choices([0, 1, 2], [7, 11, 2])[0])
         self._failure_rate = rng.choice([0, 0.3])
         self._removes_all = rng.random() < 0.05
@@ -191,7 +191,7 @@ class Flow:
         elif first and queue in SOUND and child and rng.random() < 0.03:
             job.options["delay"] = TWO_HOURS_MS
             # Only on Bunqueue is so long a delay a fault, and the trial cannot wait for it.
-            job.script["lost"] = self._broker == "bullmq" or rng.random() < 0.5
+            job.script["lost"] = self.broker == "bullmq" or rng.random() < 0.5
         elif first and rng.random() < 0.1:
             job.options["delay"] = self._ms(rng.uniform(0.1, 2))
         elif queue in SOUND and rng.random() < 0.05:
@@ -207,7 +207,7 @@ class Flow:
             options["priority"] = rng.randint(1, 3)
         elif rng.random() < 0.05:
             options["lifo"] = True
-        limits = self._broker == "bullmq"
+        limits = self.broker == "bullmq"
         if self._removes_all or (removable and rng.random() < 0.08):
             options["removeOnComplete"] = True
         elif limits and queue is Queue.TRIMMED:

@@ -152,10 +152,11 @@ def _is_due(remedy: bq.Remedy, reading: Reading) -> bool:
     """The retry of a job that gave up waits for its cause to be fixed, which it has been."""
     job, states = reading.flow.jobs[job_id(remedy.key)], reading.states
     gave_up = job.script.get("givesUp") and states[job.id] == "failed"
-    awaited = [
-        needed
-        for needed in job.needs
-        if states[needed.id] not in ("completed", GONE)
-        and not (needed.is_tolerated and states[needed.id] == "failed")
-    ]
+    failed = [needed for needed in job.needs if states[needed.id] == "failed"]
+    let_go = [needed for needed in failed if needed.is_tolerated]
+    # There, a parent that one child has released tolerates the failure of the others too.
+    released = any("continueParentOnFailure" in needed.options for needed in failed)
+    if released and reading.flow.broker == "bunqueue":
+        let_go = [needed for needed in failed if "failParentOnFailure" not in needed.options]
+    awaited = [n for n in job.needs if states[n.id] not in ("completed", GONE) and n not in let_go]
     return remedy.ready or bool(gave_up and not awaited)
