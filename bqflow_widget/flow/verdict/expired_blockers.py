@@ -27,7 +27,7 @@ def expired_blockers(trace: Trace) -> Iterator[Blocker]:
         "expired",
         jobs,
         f"will never run, since {'its' if len(jobs) == 1 else 'their'} ttl has ended",
-        "Nothing can extend a ttl. Instead, replay the flow, with a longer one if it needs that.",
+        "A ttl cannot be extended, so replay the flow.",
         "A ttl counts from a job's creation. When its turn comes, the broker deletes it unrun.",
         replay=True,
     )

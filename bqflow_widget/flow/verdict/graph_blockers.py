@@ -65,8 +65,8 @@ def _parked(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
             forgotten,
             f"{_was(forgotten)} moved to waiting-children by a worker "
             f"{span(min(waits[key] for key in left))} ago, and given no child to wait for",
-            "Unless your application is yet to add one, its worker stopped between the two steps. "
-            "Add the children with opts.parent, or replay the flow and remove this one.",
+            "Its worker probably stopped before it added the children. "
+            "Add them with opts.parent, or replay the flow and remove this one.",
             not_held,
             f"This is inferred from {span(patience or timedelta())} without a child (patience).",
             replay=True,
