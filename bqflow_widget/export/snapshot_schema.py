@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field
 from bqflow_widget.flow.job import Policy, Problem, State, Value
 from bqflow_widget.flow.snapshot import Departure, GapKind, JobLoss, Limiter, Severity, Stranding
 
-VERSION = 2
+VERSION = 3
 
 # Past these bounds, date arithmetic would overflow.
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)

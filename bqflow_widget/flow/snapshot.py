@@ -17,6 +17,7 @@ GapKind = Literal[
     "workers-refused",
     "workers-on-primary",
     "workers-unnamed",
+    "workers-busy",
     "activity-failed",
     "stall-settings-failed",
     "stall-detection-off",

@@ -81,7 +81,7 @@ DEEP = "[" * 501 + "]" * 501
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda d: d.update(version=3, jobs="new"), "a newer bqflow saved it in format 3"),
+        (lambda d: d.update(version=99, jobs="new"), "a newer bqflow saved it in format 99"),
         (lambda d: d.update(version=1, source=[]), "not those of format 1"),
         (lambda d: d.pop("version"), '"version" is not a number'),
         (lambda d: d.update(version=True), '"version" is not a number'),
