@@ -14,7 +14,7 @@ from bqflow_widget.errors import MissingDependency
 
 BULLMQ_RUNTIME = Path(__file__).parent / "bullmq_runtime"
 # Every worker has connections of its own, and BullMQ's queries crawl until a table is analysed.
-_POSTGRES_FLAGS = ("-c", "max_connections=300", "-c", "autovacuum_naptime=2")
+POSTGRES_FLAGS = ("-c", "max_connections=300", "-c", "autovacuum_naptime=2")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def redis_server(*flags: str, port: int | None = None) -> Iterator[RedisServer]:
 def bullmq_demo(port: int | None = None, *, postgres: bool = False) -> Iterator[Demo]:
     """Yields once every sample is in the state that it is meant to show."""
     with (
-        postgres_server(*_POSTGRES_FLAGS, port=port)
+        postgres_server(*POSTGRES_FLAGS, port=port)
         if postgres
         else redis_server(port=port) as server
     ):

@@ -42,5 +42,8 @@ def children_still_needed(job: Job, graph: Graph) -> list[str]:
     if any(c.has_failed and "continueParentOnFailure" in c.policies for c in children.values()):
         # A parent that was released early is expected to drop the children that are left, but
         # `removeUnprocessedChildren` skips those that have failed or are running.
-        return [k for k in unmet if k in children and children[k].state in ("failed", "active")]
+        kept = {"failed", "active"}
+        if graph.snapshot.source.rules.loses_jobs_by == "deletion":
+            kept.add("missing")  # Nothing drops the link to a deleted row.
+        return [key for key in unmet if key in children and children[key].state in kept]
     return unmet

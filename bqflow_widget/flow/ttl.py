@@ -19,3 +19,9 @@ def ended_ttl(job: Job, snapshot: Snapshot) -> datetime | None:
     """When the job's ttl ended, if it had by the time of the snapshot."""
     end = ttl_end(job) if snapshot.source.rules.enforces_ttl else None
     return end if end and end <= snapshot.captured_at else None
+
+
+def coming_ttl_end(job: Job, snapshot: Snapshot) -> datetime | None:
+    """When the job's ttl will end, if it had yet to at the time of the snapshot."""
+    end = ttl_end(job) if snapshot.source.rules.enforces_ttl else None
+    return end if end and end > snapshot.captured_at else None

@@ -122,8 +122,8 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
     # As they age, one sample turns stuck from unknown, and two from running.
     totals = {
-        f"122 flows: {stuck + aged} stuck, {unknown}{3 - aged} running, 4 done"
-        for stuck, unknown in [(114, "1 unknown, "), (115, "")]
+        f"123 flows: {stuck + aged} stuck, {unknown}{3 - aged} running, 4 done"
+        for stuck, unknown in [(115, "1 unknown, "), (116, "")]
         for aged in range(3)
     }
     assert not totals.isdisjoint(lines)

@@ -29,6 +29,7 @@ SAMPLES = {
     "etl-monday": (5, "done", None, None),
     "etl-tuesday": (5, "stuck", "failed", "etl-tuesday-refunds"),
     "sign-in": (2, "stuck", "failed", "sign-in-code"),
+    "quote": (2, "stuck", "expired", "quote"),
     "subscription-5017": (3, "stuck", "failed", "tax-5017"),
 }
 OUTAGE = {f"subscription-{order}": "stuck" for order in range(5000, 5100)}
@@ -54,7 +55,7 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
     worst = [(blocker.cause, blocker.keys[0]) for blocker in verdict.blockers] or [(None, None)]
     assert flow.root.key == root
     assert (len(flow.jobs), verdict.status, *worst[0]) == SAMPLES[root]
-    assert len(verdict.blockers) <= (2 if root == "digest" else 1)
+    assert len(verdict.blockers) <= (2 if root in ("digest", "quote") else 1)
 
 
 def test_the_list_has_every_sample(untouched):
@@ -125,6 +126,13 @@ def test_the_job_whose_ttl_has_passed_is_replayed(repairable):
     eventually(lambda: repairable.why("sign-in").blockers[0].remedies[0].replay, 60)
     created = repairable.replay(repairable.flow("sign-in"), confirm=True)
     assert repairable.wait(created.root, until="done").root.name == "confirm-sign-in"
+
+
+def test_the_parent_whose_ttl_has_ended_is_replayed(repairable):
+    created = repairable.replay(repairable.flow("quote"), confirm=True)
+    (delayed,) = repairable.why(created.root).blockers
+    repairable.job(delayed.keys[0]).promote()
+    assert repairable.wait(created.root, until="done").root.name == "book-at-quoted-rate"
 
 
 def test_the_parked_job_turns_stuck_by_time_and_is_replayed(repairable):

@@ -26,6 +26,7 @@ from bqflow_widget.protocols.task import Task
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _MOST_FAULTS_IN_A_ROW = 10
+_FIRST_OF_TWO = "A first retry was sent, to clear its mark to fail."
 
 
 class Pace(NamedTuple):
@@ -57,6 +58,7 @@ class RepairRun:
             if each.plan is None
         }
         """For each step that still waits, the jobs that are not yet seen to be done."""
+        self._unmarked: set[str] = set()
         self._next_write = 0.0
         self._faults = 0
         self.stop: tuple[Stop, str] | None = None
@@ -80,7 +82,7 @@ class RepairRun:
         except _Stopped as stopped:
             self.stop = stopped.cause, str(stopped)
         except Cancelled:
-            if len(self._outcomes) < len(self._steps):
+            if self._awaited or len(self._outcomes) < len(self._steps):
                 self.stop = "cancelled", "It was cancelled."
         except BqflowError as error:
             self.stop = "broker", f"The broker could not be used. {error}"
@@ -115,8 +117,21 @@ class RepairRun:
             del self._outcomes[job.key]
             raise
         else:
-            self._sent[job.key], self._faults = job, 0
-            self._end(job, "done", entry.message)
+            self._faults = 0
+            if job.pending_failure and job.state == "failed":
+                self._retry_after_its_mark(job)
+            else:
+                self._sent[job.key] = job
+                second = f" {_FIRST_OF_TWO}" if job.key in self._unmarked else ""
+                self._end(job, "done", entry.message + second)
+
+    def _retry_after_its_mark(self, job: Job) -> None:
+        """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
+        self._unmarked.add(job.key)
+        self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
+        queued = job.model_copy(update={"state": "waiting"})
+        self._steps[job.key] = self._steps[job.key]._replace(job=queued)
+        self._awaited[job.key] = {}
 
     def _not_done(self, job: Job, error: ActionRefused | OutcomeUnknown) -> None:
         if isinstance(error, TargetMismatch):

@@ -159,7 +159,7 @@ def _add_children(
 def _add_history(fields: dict[str, Any], ended: int, *texts: Any) -> None:
     deferred, reason, traces, progress, worker, started, stalled = texts
     state = fields["state"]
-    if deferred and state not in ("completed", "failed"):
+    if deferred and state != "completed":
         fields["pending_failure"] = deferred
     if reason or traces:
         found = parse_result(traces).get("result")

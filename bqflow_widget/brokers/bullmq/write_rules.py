@@ -124,7 +124,12 @@ def refine(plan: ActionPlan, around: Surroundings, dependencies: Dependencies) -
         case Retry():
             left = count(max(job.max_attempts - job.attempts, 1), "more attempt")
             effects.append(f"BullMQ keeps its count of attempts, so it gets {left}.")
-            if parent and parent.pending_failure:
+            if job.pending_failure:
+                warnings.append(
+                    f"{named(job)} is still marked to fail, so a worker will fail it once more "
+                    "without running it. It then needs a second retry, which a repair also sends."
+                )
+            if parent and parent.pending_failure and parent.state != "failed":
                 warnings.append(f"{named(parent)} will still fail first, when a worker takes it.")
         case Detach() if parent and not dependencies.is_pending(job, parent):
             raise ActionRefused(

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DelayedError, FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
 import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
-import { expiring, large, parked, small, workers } from "./samples.mjs";
+import { expired, expiring, large, parked, small, workers } from "./samples.mjs";
 
 const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
 const producer = new FlowProducer({ connection });
@@ -19,7 +19,7 @@ async function send(command) {
 
 /** The broker takes a ttl and a dependency between siblings; FlowProducer can write neither. */
 function plan({ name, queueName, data, opts, children = [] }, after, parent) {
-  const { jobId: id, attempts, backoff, ttl } = opts;
+  const { jobId: id, attempts, backoff, delay, ttl } = opts;
   const childrenIds = children.map((child) => child.opts.jobId);
   const input = {
     name,
@@ -30,6 +30,7 @@ function plan({ name, queueName, data, opts, children = [] }, after, parent) {
     },
     maxAttempts: attempts,
     backoff,
+    delay,
     ttl,
     parentId: parent?.id,
     childrenIds,
@@ -62,7 +63,7 @@ startParkingWorker({ Worker, connection });
 // The large flows go first, so that their load does not show in the others' timelines.
 await add(large);
 await settle(large);
-const others = [expiring, parked, ...small];
+const others = [expired, expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
 console.log("samples ready");

@@ -114,6 +114,15 @@ export const expiring = {
   settles: { "sign-in-code": "failed" },
 };
 
+/** The parent's ttl ends while it still waits for its child, which is due just within its hour. */
+export const expired = {
+  flow: job("quote", "book-at-quoted-rate", "orders", {
+    ttl: 100,
+    children: [job("quote-approval", "ask-approval", "notifications", { delay: HOUR - 60_000 })],
+  }),
+  after: {},
+};
+
 /** Only Bunqueue lets a worker block a job that has no children. */
 export const parked = {
   flow: job("statement", "send-statement", "reports", {

@@ -19,6 +19,8 @@ _GAPS: dict[GapKind, str] = {
     "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
     "workers-on-primary": "Workers connect to the primary, and this Redis is a replica.",
     "workers-unnamed": "Redis cannot list a worker whose connection has no name.",
+    "workers-busy": "A worker whose connection dropped, as in a restart or failover, is not listed "
+    "until it next waits for a job.",
     "activity-failed": "What its workers have done lately could not be read. {error}",
     "stall-settings-failed": "Stall settings could not be read. {error}",
     "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
@@ -63,8 +65,8 @@ def _is_not_due(job: Job, now: datetime) -> bool:
 
 
 def _is_due_too_late(job: Job, trace: Trace) -> bool:
-    deadline = trace.deadline.get(job.key)
-    return bool(deadline and job.due_at and job.due_at > deadline[0])
+    deadline = trace.deadline(job)
+    return bool(deadline and job.due_at and job.due_at > deadline.at)
 
 
 class Evidence:
@@ -90,7 +92,7 @@ class Evidence:
         return self.snapshot.facts.stall_limit(self.job)
 
     def is_due_too_late(self) -> bool:
-        """Whether the broker will first delete a job that waits for this one."""
+        """Whether the broker will first give up on this job, or on one that waits for it."""
         return _is_due_too_late(self.job, self.trace)
 
     @property
@@ -110,9 +112,9 @@ class Evidence:
         if self.active or self.served:
             return False
         if self.unserved:
-            # A lease may be that of a worker with no name.
-            unnamed = any(gap.kind == "workers-unnamed" for gap in facts.unseen)
-            return not (unnamed and movement.is_busy)
+            # A lease may be that of a worker which cannot be listed.
+            unlisted = any(gap.kind in ("workers-unnamed", "workers-busy") for gap in facts.unseen)
+            return not (unlisted and movement.is_busy)
         # Where a client can pull jobs without registering, the queue must be idle as well.
         idle = facts.workers == () and facts.paused is not None and movement.holds_no_lease
         return idle or movement.is_idle
@@ -121,7 +123,7 @@ class Evidence:
         if not self.active:
             return not self.served or self.facts.paused is None
         if self.unserved:
-            return not self.own.lease_lost
+            return not (self.own.lease_lost or self.is_hung())
         return self.silent and self.facts.workers is None and self.facts.checks_stalls is None
 
     def is_hung(self) -> bool:

@@ -8,6 +8,10 @@ from bqflow_widget.flow.verdict.plain_blocker import blocker
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker
 
+TTL_RULE = (
+    "A ttl counts from a job's creation. Once it has ended, the broker deletes the job unrun."
+)
+
 
 def has_expired(trace: Trace, job: Job) -> bool:
     return (
@@ -28,6 +32,6 @@ def expired_blockers(trace: Trace) -> Iterator[Blocker]:
         jobs,
         f"will never run, since {'its' if len(jobs) == 1 else 'their'} ttl has ended",
         "A ttl cannot be extended, so replay the flow.",
-        "A ttl counts from a job's creation. When its turn comes, the broker deletes it unrun.",
+        TTL_RULE,
         replay=True,
     )

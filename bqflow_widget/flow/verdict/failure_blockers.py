@@ -162,7 +162,7 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         if pending:
             yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")
         ready = not (pending or job.gave_up)
-        yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
+        yield from _retries(trace, job, ready)
     if len(origins) > MOST_ACTIONS:
         others = count(len(origins) - MOST_ACTIONS, "job")
         yield Remedy(text=f"If that works, retry the other {others}: a repair does them all.")
@@ -170,9 +170,22 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         if last_resort := unrecoverable(trace, job):
             yield last_resort
             return
-        to_fail = ", and for a worker to take it and fail it" if job.pending_failure else ""
+        marked = job.pending_failure and not _is_marked_again(trace, job)
+        to_fail = ", and for a worker to take it and fail it" if marked else ""
         yield Remedy(text=f"Wait for all children of {named(job)} to complete{to_fail}.")
-        yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=False)
+        yield from _retries(trace, job, ready=False)
+
+
+def _retries(trace: Trace, job: Job, ready: bool) -> Iterator[Remedy]:
+    yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
+    if _is_marked_again(trace, job):
+        text = "Retry it again once it has failed unrun: a later child has marked it to fail."
+        yield Remedy(text=text, action="retry", key=job.key, ready=False)
+
+
+def _is_marked_again(trace: Trace, job: Job) -> bool:
+    is_old_file = trace.graph.snapshot.source.patience is None  # Those keep their verdicts.
+    return job.state == "failed" and bool(job.pending_failure) and not is_old_file
 
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:

@@ -2,12 +2,22 @@
 
 from collections import deque
 from datetime import datetime
+from typing import NamedTuple
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, READY, Job
 from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
 from bqflow_widget.flow.steps import children_still_needed
+from bqflow_widget.flow.ttl import coming_ttl_end
 from bqflow_widget.flow.verdict.expiry import expires_at
+
+
+class Deadline(NamedTuple):
+    """When the broker gives up on a job: by its ttl, or else by deleting it for its age."""
+
+    at: datetime
+    job: Job
+    by_ttl: bool
 
 
 class Trace:
@@ -23,14 +33,18 @@ class Trace:
         """Keys of those in `ends` that can run, but cannot complete before their children do."""
         self.waiter: dict[str, Job | None] = {}
         """For each job that was reached, the job that waits for it."""
-        self.deadline: dict[str, tuple[datetime, Job]] = {}
-        """When the first of a job's waiters, direct or not, is deleted."""
+        self._deadline_above: dict[str, Deadline] = {}
         self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
 
     def is_held(self, job: Job) -> bool:
         """Whether the job cannot complete until its unmet dependencies succeed."""
         return job.state == BLOCKED or job.key in self.between_steps
+
+    def deadline(self, job: Job) -> Deadline | None:
+        """The first of its own ttl, and the deadlines of its waiters, direct or not."""
+        end = coming_ttl_end(job, self.graph.snapshot)
+        return _first(self._deadline_above.get(job.key), Deadline(end, job, True) if end else None)
 
     def needed_before_retry(self, job: Job) -> list[str]:
         """A parent that was released early waits for no child, but is retried only after them."""
@@ -78,7 +92,7 @@ class Trace:
                     self.waiter[key] = job
                     queue.append(jobs[key])
                     if deadline:
-                        self.deadline[key] = deadline
+                        self._deadline_above[key] = deadline
 
     def _visit(self, job: Job) -> list[str]:
         """Adds the job to the list for its state, and returns its unmet dependencies."""
@@ -113,10 +127,13 @@ class Trace:
         # A broker that marks jobs to fail also releases the parent of one that it removes.
         return bool(job.policies) or job.options.get("removeOnFail") is True
 
-    def _deadline_below(self, job: Job) -> tuple[datetime, Job] | None:
-        inherited = self.deadline.get(job.key)
-        own = expires_at(job, self.graph.snapshot)
-        return (own, job) if own and (not inherited or own < inherited[0]) else inherited
+    def _deadline_below(self, job: Job) -> Deadline | None:
+        deleted = expires_at(job, self.graph.snapshot)
+        return _first(self.deadline(job), Deadline(deleted, job, False) if deleted else None)
+
+
+def _first(one: Deadline | None, other: Deadline | None) -> Deadline | None:
+    return other if other and (not one or other.at < one.at) else one
 
 
 def _as_workers_see_it(job: Job) -> Job:

@@ -60,6 +60,7 @@ class Trial:
         steps = repair.result.steps
         self.history.append([(step.key, step.outcome) for step in steps])
         self.retries.update(self.site.ids(s.key for s in steps if s.outcome in ("done", "unknown")))
+        self.retries.update(self.site.ids(s.key for s in steps if "A first retry" in s.message))
 
     def faulty_repair(self):
         self.work(failing=0.6)

@@ -95,6 +95,15 @@ def test_a_handler_that_never_returns_is_hung(bull):
     assert causes(bull.connect().flow("A", "q").why()) == ("running", ["active"])
 
 
+def test_a_hung_job_is_hung_whether_its_unlisted_worker_lives_or_not(latest_bull):
+    like_jobs_done(latest_bull)
+    latest_bull.add(parent_of(node("A", name="other")))
+    key = latest_bull.key(latest_bull.take())
+    latest_bull.stop_workers()
+    latest_bull.started_an_hour_ago(key)
+    assert causes(latest_bull.connect().flow(key).why()) == ("stuck", ["hung"])
+
+
 def test_bulls_option_timeout_does_not_excuse_a_hung_job(latest_bull):
     like_jobs_done(latest_bull)
     latest_bull.add(parent_of(node("A", name="other", attempts=3, timeout=1000)))

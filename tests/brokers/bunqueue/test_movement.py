@@ -176,6 +176,32 @@ def test_a_job_whose_ttl_has_ended_will_never_run(bunqueue, connect, short_lived
     assert bunqueue.send("PULL", queue="q" if short_lived == "A" else "parents")["job"] is None
 
 
+@pytest.mark.parametrize("short_lived", ["G", "P", "A"])
+def test_a_job_that_is_due_after_a_ttl_ends_must_be_promoted(bunqueue, connect, short_lived):
+    def ttl(job_id):
+        return {"ttl": 600_000} if job_id == short_lived else {}
+
+    late, in_time = node("A", delay=900_000, **ttl("A")), node("B", delay=300_000, ttl=400_000)
+    bunqueue.push(node("G", node("P", late, in_time, **ttl("P")), **ttl("G")))
+    bunqueue.register_worker("q")
+    broker = connect(bunqueue, tcp=True, writable=True)
+    for verdict in (broker.why("G"), broker.flow("G").why()):
+        assert [(b.cause, b.keys, b.needs_person) for b in verdict.blockers] == [
+            ("delayed", ("A",), True),
+            ("delayed", ("B",), False),
+        ]
+        assert f"but the ttl of {short_lived} ends first" in verdict.headline
+        assert verdict.blockers[0].remedies[0].action == "promote"
+    broker.job("A").promote()
+    assert causes(broker.why("G")) == ("running", ["backlog", "delayed"])
+
+
+def test_the_broker_deletes_a_job_that_came_due_after_its_ttl(bunqueue):
+    bunqueue.push(node("P", node("A", delay=100, ttl=50), node("B", delay=200)))
+    assert (bunqueue.complete(), bunqueue.state("P")) == ("B", "waiting-children")
+    assert bunqueue.send("PULL", queue="q")["job"] is None
+
+
 @pytest.mark.parametrize("tcp", [False, True])
 def test_progress_that_is_no_number_reads_as_none(latest_bunqueue, connect, tcp):
     latest_bunqueue.push(node("A"))

@@ -88,6 +88,9 @@ def _queue(
     limit, limited = rate_limit(most, duration, started, window_left)
     checked = stored_time(settings.get("stalled-check"))
     listed = workers.of(name)
+    unseen = [listed] if isinstance(listed, Gap) else []
+    if listed == () and active:
+        unseen.append(Gap(kind="workers-busy"))
     return QueueFacts(
         paused=settings.get("paused") == "1",
         workers=None if isinstance(listed, Gap) else listed,
@@ -98,5 +101,5 @@ def _queue(
         concurrency=stored_number(settings.get("concurrency")),
         checks_stalls=checked is not None and now - checked < max(patience, _TWO_STALL_CHECKS),
         near_misses=workers.near_misses(name) if listed == () else (),
-        unseen=(listed,) if isinstance(listed, Gap) else (),
+        unseen=tuple(unseen),
     )

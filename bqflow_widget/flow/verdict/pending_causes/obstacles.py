@@ -3,8 +3,10 @@
 from datetime import timedelta
 
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Gap
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.verdict.evidence import Evidence, Group, near_miss_words, resume_remedy
+from bqflow_widget.flow.verdict.expired_blockers import TTL_RULE
 from bqflow_widget.flow.verdict.expiry import time_left
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Words
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Remedy
@@ -83,10 +85,14 @@ def _not_yet_due(group: Group) -> Words:
     evidence = [f"The last error: {error_text(job)}" if job.error else "", group.workers]
     promoted = group.jobs[: MOST_ACTIONS if group.needs_person else 1]
     remedies = [_run_now(job, group.needs_person) for job in promoted]
-    if group.needs_person:
-        moment, waiter = group.trace.deadline[job.key]
-        message += f", but {named(waiter)} will be deleted first, {time_left(moment, group.now)}"
-        evidence.insert(0, group.snapshot.source.rules.lifetime_note)
+    if group.needs_person and (deadline := group.trace.deadline(job)):
+        doomed, left = named(deadline.job), time_left(deadline.at, group.now)
+        if deadline.by_ttl:
+            message += f", but the ttl of {doomed} ends first, {left}"
+            evidence.insert(0, TTL_RULE)
+        else:
+            message += f", but {doomed} will be deleted first, {left}"
+            evidence.insert(0, group.snapshot.source.rules.lifetime_note)
     return Words(message, evidence, remedies)
 
 
@@ -107,7 +113,9 @@ def _no_worker(group: Group) -> Words:
 
 @CAUSES.add("unknown", Evidence.is_inconclusive)
 def _unknown(group: Group) -> Words:
-    if group.job.state == "active" and group.facts.workers == ():
+    if group.job.state == "active" and Gap(kind="workers-busy") in group.facts.unseen:
+        doubt = "with a lease but no listed worker: it has just died, or is busy and not listed"
+    elif group.job.state == "active" and group.facts.workers == ():
         doubt = "with a lease but no connected worker: it has just died, or is shutting down"
     elif group.job.state == "active":
         doubt = "with a silent worker, and whether another will take over cannot be told"

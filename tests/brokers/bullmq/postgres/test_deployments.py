@@ -184,3 +184,25 @@ def test_a_replica_is_read_but_knows_no_workers(bull):
                 "unknown",
                 "warning",
             )
+
+
+def test_a_busy_worker_that_lost_its_connection_is_not_taken_for_absent(postgres_bull):
+    """As after a failover. BullMQ names a new connection only when it next waits for a job."""
+    bull = postgres_bull
+    bull.add(node("P", node("A"), node("B"), queue="parents"))
+    bull.js("""
+        const released = new Promise((release) => (globalThis.release = release));
+        await worker("q", () => released).waitUntilReady();
+    """)
+    bull.until("A", "active")
+    bull.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'q'")
+    eventually(lambda: not bull._worker_connections())
+
+    verdict = bull.connect().why("P")
+    assert (verdict.status, {blocker.cause for blocker in verdict.blockers}) == (
+        "unknown",
+        {"unknown"},
+    )
+    assert "until it next waits for a job" in str(verdict)
+    bull.js("release()")
+    bull.until("P", "waiting", "parents")

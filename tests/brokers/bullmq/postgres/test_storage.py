@@ -238,3 +238,70 @@ def test_the_schemas_of_the_python_client(bull, version):
         assert [(row.root, row.cause) for row in broker.flows()] == [("q:P", "no-worker")]
     finally:
         bull.sql("DROP SCHEMA old CASCADE")
+
+
+def marked_after_failing(bull, name):
+    """Its second child fails only once the parent has failed for the first."""
+    children = [node(f"{name}{n}", queue="work", failParentOnFailure=True) for n in (1, 2)]
+    bull.add(node(name, *children))
+    errors = {f"{name}1": "boom", f"{name}2": "boom"}
+    assert (bull.drain("work", errors, most=1), bull.drain()) == ([f"{name}1"], [name])
+    bull.drain("work", errors)
+
+
+def test_a_failed_parent_that_a_later_child_marked_takes_two_retries(bull):
+    marked_after_failing(bull, "P")
+    broker = bull.connect(writable=True)
+    for child in ("P1", "P2"):
+        broker.job(child).retry(confirm=True)
+    bull.drain("work")
+
+    def retries():
+        return [each.ready for each in broker.why("P").blockers[0].remedies if each.action]
+
+    assert retries() == [True, False]
+    assert "will fail it once more" in broker.job("P").preview("retry").warnings[0]
+    broker.job("P").retry(confirm=True)
+    assert (bull.drain(), bull.state("P"), retries()) == (["P"], "failed", [True])
+    assert not broker.job("P").preview("retry").warnings
+    broker.job("P").retry(confirm=True)
+    assert (bull.drain(), bull.state("P")) == (["P"], "completed")
+
+
+@pytest.mark.parametrize("children_are_done", [False, True])
+def test_a_repair_retries_a_marked_parent_twice(bull, children_are_done):
+    for name in "PQR":
+        marked_after_failing(bull, name)
+    broker = bull.connect(writable=True)
+    if children_are_done:
+        for key in bull.job_keys() - {"q:P", "q:Q", "q:R"}:
+            broker.job(key).retry(confirm=True)
+        bull.drain("work")
+    bull.work("q", "work")
+    result = broker.repair(broker.flows()).run(confirm=True, canary=1)
+    assert (result.stopped, {step.outcome for step in result.steps}) == (None, {"done"})
+    for name in "PQR":
+        bull.until(name, "completed")
+
+
+def test_a_repair_says_when_a_marked_parent_still_needs_its_second_retry(bull):
+    marked_after_failing(bull, "P")
+    broker = bull.connect(writable=True)
+    for child in ("P1", "P2"):
+        broker.job(child).retry(confirm=True)
+    bull.drain("work")
+    result = broker.repair(broker.flow("P")).run(confirm=True, timeout=0.1)
+    (step,) = result.steps
+    assert (result.stopped_by, step.outcome) == ("timeout", "pending")
+    assert "It needs another" in step.message
+
+
+def test_a_parent_that_was_released_early_never_completes_without_a_deleted_child(bull):
+    first = node("A", queue="work", continueParentOnFailure=True)
+    bull.add(node("P", first, node("B", queue="other")))
+    bull.drain("work", {"A": "boom"})
+    bull.idle_worker()
+    bull.call("P", "removeUnprocessedChildren")
+    verdict = bull.connect().why("P")
+    assert (verdict.status, verdict.blockers[0].keys) == ("stuck", ("other:B",))
+    assert (bull.drain(), bull.state("P")) == (["P"], "failed")
