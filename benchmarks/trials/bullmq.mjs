@@ -2,13 +2,53 @@
 
 import { createRequire } from "node:module";
 
-export async function connect({ folder, port, patienceMs }) {
+const ignore = () => {};
+
+// `lose` deletes a delayed job as an eviction does. BullMQ's own removal would release the parent.
+
+function onRedis(require, url) {
+  const retrying = { maxRetriesPerRequest: null, retryStrategy: () => 50 };
+  const connection = new (require("ioredis"))(url, retrying).on("error", ignore);
+  return {
+    connection,
+    ping: () => connection.ping(),
+    async lose(name, id) {
+      await connection.multi().del(`bull:${name}:${id}`).zrem(`bull:${name}:delayed`, id).exec();
+    },
+  };
+}
+
+async function onPostgres(require, url) {
+  const bullmq = require("bullmq");
+  bullmq.setDefaultBackendFactory(bullmq.createPostgresBackend);
+  repeatDeadlockedQueries(require("pg").Pool.prototype);
+  const own = new bullmq.PostgresConnection({ connectionString: url, migrate: true });
+  await own.waitUntilReady();
+  return {
+    connection: { connectionString: url, max: 5, options: "-c deadlock_timeout=100ms" },
+    ping: () => own.pool.query("SELECT 1"),
+    async lose(name, id) {
+      await own.pool.query("DELETE FROM job WHERE queue = $1 AND id = $2", [name, id]);
+    },
+  };
+}
+
+/** BullMQ's removals can deadlock, which fails a sound job. No verdict can foresee that. */
+function repeatDeadlockedQueries(pool) {
+  const { query } = pool;
+  pool.query = function (...args) {
+    return query.apply(this, args).catch((error) => {
+      if (error.code !== "40P01") throw error;
+      return this.query(...args);
+    });
+  };
+}
+
+export async function connect({ folder, url, patienceMs }) {
   const require = createRequire(`${folder}/`);
   const bullmq = require("bullmq");
-  const Redis = require("ioredis");
-  const ignore = () => {};
-  const retrying = { maxRetriesPerRequest: null, retryStrategy: () => 50 };
-  const connection = new Redis(port, "127.0.0.1", retrying).on("error", ignore);
+  const isRedis = url.startsWith("redis");
+  const { connection, ping, lose } = await (isRedis ? onRedis : onPostgres)(require, url);
   const queues = new Map();
 
   function queue(name) {
@@ -19,6 +59,14 @@ export async function connect({ folder, port, patienceMs }) {
   async function putOff(job, token, ms = patienceMs / 4) {
     await job.moveToDelayed(Date.now() + ms, token);
     throw new bullmq.DelayedError();
+  }
+
+  /** On PostgreSQL, removeUnprocessedChildren leaves the parent waiting for those that it removed. */
+  async function removeEachChild(job) {
+    for (const key of (await job.getDependencies()).unprocessed) {
+      const [name, id] = key.split(":").slice(-2);
+      if ((await queue(name).getJobState(id)) !== "failed") await queue(name).remove(id);
+    }
   }
 
   async function waitForChildren(job, token, notes) {
@@ -34,13 +82,14 @@ export async function connect({ folder, port, patienceMs }) {
   return {
     UnrecoverableError: bullmq.UnrecoverableError,
     reclaimsJobs: false,
+    namesOnlyWaitingWorkers: !isRedis,
     producer: new bullmq.FlowProducer({ connection }).on("error", ignore),
     putOff,
 
     /** The two patterns of BullMQ's guide: a parent that is released early, and a step job. */
     async awaitChildren(job, token, notes) {
       const { mayStartEarly, waves } = job.data;
-      if (mayStartEarly) await job.removeUnprocessedChildren();
+      if (mayStartEarly) await (isRedis ? job.removeUnprocessedChildren() : removeEachChild(job));
       if (mayStartEarly || job.data.step) await waitForChildren(job, token, notes);
       for (let step = job.data.step ?? 0; step < waves?.length; step++) {
         const parent = { id: job.id, queue: job.queueQualifiedName };
@@ -60,6 +109,7 @@ export async function connect({ folder, port, patienceMs }) {
         stalledInterval: patienceMs / 2,
         maxStalledCount: 100,
         drainDelay: 1,
+        runRetryDelay: 50,
         limiter: limit,
         ...options,
       });
@@ -76,11 +126,6 @@ export async function connect({ folder, port, patienceMs }) {
       return { ...counts, ready: counts.waiting + counts.prioritized, paused };
     },
 
-    /** As an eviction does. BullMQ's own removal would release the parent. */
-    async lose(name, id) {
-      await connection.multi().del(`bull:${name}:${id}`).zrem(`bull:${name}:delayed`, id).exec();
-    },
-
     async slowest(name) {
       const jobs = await queue(name).getCompleted();
       return Math.max(0, ...jobs.map((job) => job.finishedOn - job.processedOn));
@@ -88,11 +133,13 @@ export async function connect({ folder, port, patienceMs }) {
 
     state: (name, id) => queue(name).getJobState(id),
     hasParent: async (name, id) => Boolean((await queue(name).getJob(id))?.parentKey),
+    isMarkedToFail: async (name, id) => Boolean((await queue(name).getJob(id))?.deferredFailure),
     hasWorker: async (name) => (await queue(name).getWorkersCount()) > 0,
     fill: async (name, jobs) => void (await queue(name).addBulk(jobs)),
     pause: (name) => queue(name).pause(),
     resume: (name) => queue(name).resume(),
     configure: ignore,
-    ping: () => connection.ping(),
+    ping,
+    lose,
   };
 }

@@ -7,6 +7,19 @@ from enum import StrEnum
 from typing import Any
 
 
+class Setup(StrEnum):
+    """A broker, with where it keeps its jobs or how it is read."""
+
+    BUNQUEUE = "bunqueue"
+    BUNQUEUE_HTTP = "bunqueue-http"
+    BULLMQ = "bullmq"
+    BULLMQ_POSTGRES = "bullmq-postgres"
+
+    @property
+    def broker(self) -> str:
+        return self.partition("-")[0]
+
+
 class Queue(StrEnum):
     """A round has one queue for each condition of its workers."""
 
@@ -96,8 +109,8 @@ class Job:
 class Flow:
     """The same seed, broker and settings give the same flow."""
 
-    def __init__(self, seed: int, broker: str, patience: float, troubles: Sequence[Queue]) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, setup: Setup, patience: float, troubles: Sequence[Queue]) -> None:
+        self.seed, self._setup, broker = seed, setup, setup.broker
         self.random = rng = random.Random(f"{broker} {seed}")
         self.jobs: dict[str, Job] = {}
         self.shape = rng.choice(SHAPES[broker])
@@ -147,7 +160,7 @@ class Flow:
         job = self._job(child=child, first=not width)
         job.children = [self._tree(widths[1:], child=True) for _ in range(width)]
         if any("continueParentOnFailure" in below.options for below in job.children):
-            job.script["mayStartEarly"] = True
+            self._may_start_early(job)
         return job
 
     def _step_job(self) -> Job:
@@ -161,8 +174,14 @@ class Flow:
             step.waves.append([leader, *others])
         if parent:
             parent.children = [step]
-            parent.script["mayStartEarly"] = "continueParentOnFailure" in step.options
+            if "continueParentOnFailure" in step.options:
+                self._may_start_early(parent)
         return parent or step
+
+    def _may_start_early(self, job: Job) -> None:
+        job.script["mayStartEarly"] = True
+        # There, moveToWaitingChildren does not hold a parent that was released early.
+        job.script["polling"] = self._setup is Setup.BULLMQ_POSTGRES
 
     def _job(
         self,

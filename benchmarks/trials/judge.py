@@ -25,6 +25,11 @@ TRUE_OF = {
 """The queues in which each cause can need a person."""
 
 
+def true_of(cause: str, unlisted: set[Queue]) -> set[Queue]:
+    """A worker that takes nothing, and that the broker does not list, is as good as absent."""
+    return TRUE_OF[cause] | (unlisted & _TAKES_NOTHING if cause == "no-worker" else set())
+
+
 class Outcome(StrEnum):
     """From the best to the worst. The rule for each is in docs/trials.md."""
 
@@ -63,6 +68,8 @@ class Diary:
     patience: float
     struck: float
     """When the workers were killed or frozen, and the queue paused."""
+    unlisted: set[Queue]
+    """The queues whose worker the broker's own client did not list after the restart."""
     added: Mapping[int, float]
     ended: Mapping[str, float]
     """When a worker heard that the broker had taken a job's latest result or failure."""
@@ -121,7 +128,7 @@ def _judge_stuck(reading: Reading, finished: bool, diary: Diary) -> tuple[Outcom
         blocker.cause
         for blocker in blockers
         if blocker.cause in TRUE_OF
-        and not queues_of(blocker, reading.flow) <= TRUE_OF[blocker.cause]
+        and not queues_of(blocker, reading.flow) <= true_of(blocker.cause, diary.unlisted)
     ]
     if not (finished or untrue):
         return Outcome.RIGHT, ""

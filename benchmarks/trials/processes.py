@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -13,10 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import bqflow_widget as bq
+from benchmarks.trials.flows import Setup
 from bqflow_widget.demo import npm
-from bqflow_widget.demo.bullmq import BULLMQ_RUNTIME, redis_server
+from bqflow_widget.demo.bullmq import BULLMQ_RUNTIME, POSTGRES_FLAGS, redis_server
 from bqflow_widget.demo.bunqueue import bunqueue_server
-from bqflow_widget.demo.process import LOOPBACK, free_ports
+from bqflow_widget.demo.postgres import postgres_server, serving, unprivileged
+from bqflow_widget.demo.process import free_ports
 
 LONGEST_REQUEST = 150
 _NO_BUDGET = 10_000_000
@@ -25,29 +28,45 @@ _NO_BUDGET = 10_000_000
 class Server:
     """A broker on loopback. One that is `durable` keeps its jobs on disk, and can restart."""
 
-    def __init__(self, broker: str, project: Path | None, durable: bool, stack: ExitStack) -> None:
-        self.broker = broker
-        self.project = project or (BULLMQ_RUNTIME if broker == "bullmq" else npm.DEMO_RUNTIME)
+    def __init__(self, setup: Setup, project: Path | None, durable: bool, stack: ExitStack) -> None:
+        self.setup, self.broker = setup, setup.broker
+        self.project = project or (BULLMQ_RUNTIME if self.broker == "bullmq" else npm.DEMO_RUNTIME)
         self.http_port, self.port = free_ports(2)
         self._folder = stack.enter_context(tempfile.TemporaryDirectory()) if durable else None
+        if setup is Setup.BULLMQ_POSTGRES:
+            # It outlives a restart, since it owns the data.
+            first = stack.enter_context(postgres_server(*POSTGRES_FLAGS, port=self.port))
+            self._process, self.url, self._folder = first.process, first.url, first.folder
         self._running = stack.enter_context(ExitStack())
-        self._start()
+        if setup is not Setup.BULLMQ_POSTGRES:
+            self._start()
 
     def restart(self) -> None:
-        self._process.terminate()
+        # On SIGTERM, PostgreSQL would wait for its clients to leave.
+        is_postgres = self.setup is Setup.BULLMQ_POSTGRES
+        self._process.send_signal(signal.SIGINT if is_postgres else signal.SIGTERM)
         self._process.wait()
         self._running.close()
         self._start()
 
-    def connect(self, patience: float) -> bq.Broker:
-        options: dict[str, Any] = {"writable": True, "timeout": 60, "patience": patience}
-        if self.broker == "bullmq":
-            return bq.connect(f"redis://{LOOPBACK}:{self.port}", version=6, **options)
-        url = f"http://{LOOPBACK}:{self.http_port}"
-        return bq.connect(url, tcp=self.port, requests_per_minute=_NO_BUDGET, **options)
+    def connect(self, patience: float, writable: bool) -> bq.Broker:
+        own: dict[Setup, dict[str, Any]] = {
+            Setup.BUNQUEUE: {"requests_per_minute": _NO_BUDGET, "tcp": self.port},
+            Setup.BUNQUEUE_HTTP: {
+                "requests_per_minute": _NO_BUDGET,
+                "tcp": self.port if writable else None,  # Bunqueue takes writes on no other port.
+            },
+            Setup.BULLMQ: {"version": 6},
+            Setup.BULLMQ_POSTGRES: {},
+        }
+        options = {"writable": writable, "timeout": 60, "patience": patience} | own[self.setup]
+        return bq.connect(self.url, **options)
 
     def _start(self) -> None:
-        if self.broker == "bullmq":
+        if self.setup is Setup.BULLMQ_POSTGRES:
+            account = self._running.enter_context(unprivileged())
+            starting = serving(self._folder, account, *POSTGRES_FLAGS, port=self.port)
+        elif self.setup is Setup.BULLMQ:
             flags = ["--appendonly", "yes", "--dir", self._folder] if self._folder else []
             starting = redis_server(*flags, port=self.port)
         else:
@@ -57,7 +76,8 @@ class Server:
                 env={"RATE_LIMIT_MAX_REQUESTS": str(_NO_BUDGET), "SHUTDOWN_TIMEOUT_MS": "0"},
                 ports=[self.http_port, self.port],
             )
-        self._process = self._running.enter_context(starting).process
+        server = self._running.enter_context(starting)
+        self._process, self.url = server.process, server.url
 
 
 class Workers:
@@ -101,6 +121,7 @@ def worker_process(server: Server, patience: float) -> Iterator[Workers]:
         "broker": server.broker,
         "folder": str(folder),
         "port": server.port,
+        "url": server.url,
         "patienceMs": patience * 1000,
     }
     runtime = ["node"] if on_node else [npm.bun(), "--no-install"]

@@ -14,6 +14,7 @@ from benchmarks.trials.judge import (
     job_id,
     judge,
     queues_of,
+    true_of,
 )
 from benchmarks.trials.results import AT_END
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_WAVES = 20
 _NO_SAFE_REMEDY = {"missing", "stranded"}
+_FIRST_RETRY = "retry (first of two)"
 
 
 class Step(NamedTuple):
@@ -83,13 +85,14 @@ class Repair:
             }
         steps = []
         for key, action in chosen.items():
-            method = getattr(self.round.broker().job(key), action)
+            method = getattr(self.round.broker(writable=True).job(key), action)
             try:
                 method(**({} if action == "promote" else {"confirm": True}))
             except bq.ActionRefused as refusal:
                 self.results.refused(reading, action, str(refusal))
             else:
-                steps.append(Step(reading, action, [reading.flow.jobs[job_id(key)]]))
+                name = _FIRST_RETRY if _needs_two_retries(reading, key) else action
+                steps.append(Step(reading, name, [reading.flow.jobs[job_id(key)]]))
         return steps
 
     def _mend_queues(self, reading: Reading) -> list[Step]:
@@ -98,10 +101,11 @@ class Repair:
         for blocker in _lasting(reading):
             if blocker.cause not in TRUE_OF:
                 continue
-            for queue in queues_of(blocker, reading.flow) & TRUE_OF[blocker.cause] - self.mended:
+            at_fault = true_of(blocker.cause, self.round.unlisted)
+            for queue in queues_of(blocker, reading.flow) & at_fault - self.mended:
                 self.mended.add(queue)
                 if resume := [r.key for r in blocker.remedies if r.action == "resume_queue"]:
-                    self.round.broker().job(resume[0]).resume_queue()
+                    self.round.broker(writable=True).job(resume[0]).resume_queue()
                 elif blocker.cause == "paused":
                     self.workers.ask("resume", queue)
                 else:
@@ -117,6 +121,8 @@ class Repair:
             return not self.workers.ask("hasParent", job.queue, job.id)
         if now[job.id] != before:
             return True
+        if step.name == _FIRST_RETRY:
+            return not self.workers.ask("isMarkedToFail", job.queue, job.id)
         if before == BLOCKED:
             return not self.workers.ask("counts", job.queue)["paused"]
         return before != "failed" and self.workers.ask("isPolling", job.id)
@@ -137,6 +143,14 @@ class Repair:
 
 def _lasting(reading: Reading) -> list[bq.Blocker]:
     return [blocker for blocker in reading.verdict.blockers if blocker.needs_person]
+
+
+def _needs_two_retries(reading: Reading, key: str) -> bool:
+    """The verdict says that the first only clears a mark."""
+    return any(
+        [(remedy.key, remedy.action) for remedy in blocker.remedies].count((key, "retry")) == 2
+        for blocker in _lasting(reading)
+    )
 
 
 def _is_beyond_repair(reading: Reading) -> bool:

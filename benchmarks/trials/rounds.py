@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import LONG_RUNS, SOUND, TROUBLES, USUAL_NAME, Flow, Queue
+from benchmarks.trials.flows import LONG_RUNS, SOUND, TROUBLES, USUAL_NAME, Flow, Queue, Setup
 from benchmarks.trials.judge import (
     Diary,
     Reading,
@@ -28,11 +28,13 @@ from benchmarks.trials.results import AT_RANDOM, AT_REST, Results
 _READERS = 8
 _LIKE_JOBS = 6
 _SLOTS = 1000
+_LOCK = 4
+"""How long a BullMQ worker's lock lasts, in units of `patience`, as in bullmq.mjs."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    broker: str
+    setup: Setup
     seeds: Sequence[int]
     patience: float = 1
     restarts: bool = False
@@ -43,6 +45,10 @@ class Plan:
     """Of the flows that were rightly called stuck or failed, only one in so many is repaired."""
     follow: int | None = None
     """A seed whose story is told even if nothing goes wrong."""
+
+    @property
+    def broker(self) -> str:
+        return self.setup.broker
 
 
 def run_round(plan: Plan) -> Results:
@@ -57,15 +63,16 @@ def _now() -> float:
 class Round:
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         self.plan, self.stack = plan, stack
-        self.flows = [Flow(seed, plan.broker, plan.patience, plan.troubles) for seed in plan.seeds]
+        self.flows = [Flow(seed, plan.setup, plan.patience, plan.troubles) for seed in plan.seeds]
         self.queues = [*SOUND, *plan.troubles]
         self.results = Results(flows=len(self.flows), follow=plan.follow)
-        self.server = Server(plan.broker, plan.project, plan.restarts, stack)
+        self.server = Server(plan.setup, plan.project, plan.restarts, stack)
         self.workers = self._worker_process()
         self.readers = stack.enter_context(ThreadPoolExecutor(_READERS))
         self.unit_ms = plan.patience * 1000
         self.added: dict[int, float] = {}
         self.struck = 0.0
+        self.unlisted: set[Queue] = set()
         self._loaded: list[tuple[Reading, bq.Flow]] = []
         self._own = threading.local()
 
@@ -148,7 +155,11 @@ class Round:
         self._for_each("stop", with_workers)
         self.server.restart()
         self._for_each("work", with_workers)
-        self.workers.ask("listed", [queue for queue in options if queue is not Queue.UNSTARTED])
+        started = [queue for queue in options if queue is not Queue.UNSTARTED]
+        self.unlisted = set(map(Queue, self.workers.ask("reconnected", started)))
+        if self.plan.setup is Setup.BULLMQ_POSTGRES:
+            # A worker drops a job whose result the server missed, and only its lock's end shows it.
+            time.sleep(_LOCK * self.plan.patience)
 
     def _for_each(self, request: str, options: dict[Queue, dict[str, Any]]) -> None:
         for answer in [self.workers.send(request, queue, own) for queue, own in options.items()]:
@@ -158,7 +169,15 @@ class Round:
         """Limits grow with the round, so that its queues drain in the same time."""
         early = [flow for flow in self.flows if flow.stage != "live"]
         jobs = Counter(job.queue for flow in early for job in flow.jobs.values())
-        window = {"max": 1 + jobs[Queue.LIMITED] // 3, "duration": 1.5 * self.unit_ms}
+        # On PostgreSQL a job that polls keeps its place in line, and could take every turn.
+        polling = Counter(
+            job.queue
+            for flow in self.flows
+            for job in flow.jobs.values()
+            if job.script.get("polling")
+        )
+        most = 1 + jobs[Queue.LIMITED] // 3 + polling[Queue.LIMITED]
+        window = {"max": most, "duration": 1.5 * self.unit_ms}
         special = {
             Queue.BACKLOG: {"concurrency": 1 + jobs[Queue.BACKLOG] // 30},
             Queue.SLOW: {"concurrency": 1 + jobs[Queue.SLOW] // 2},
@@ -245,6 +264,7 @@ class Round:
             broker=self.plan.broker,
             patience=self.unit_ms,
             struck=self.struck,
+            unlisted=self.unlisted,
             added=self.added,
             slowest={queue: self.workers.ask("slowest", queue) for queue in LONG_RUNS},
             **self.workers.ask("diary"),
@@ -253,7 +273,10 @@ class Round:
     def _worker_process(self) -> Workers:
         return self.stack.enter_context(worker_process(self.server, self.plan.patience))
 
-    def broker(self) -> bq.Broker:
-        if not hasattr(self._own, "broker"):
-            self._own.broker = self.stack.enter_context(self.server.connect(self.plan.patience))
-        return self._own.broker
+    def broker(self, writable: bool = False) -> bq.Broker:
+        """This thread's own connection."""
+        opened = vars(self._own)
+        if (name := "writer" if writable else "reader") not in opened:
+            broker = self.server.connect(self.plan.patience, writable)
+            opened[name] = self.stack.enter_context(broker)
+        return opened[name]

@@ -140,11 +140,20 @@ const requests = {
     }
   },
 
-  /** Answers once the broker lists a worker of each queue. */
-  async listed(queues) {
+  /** Answers once each queue's worker is back after a restart, with those that are not listed. */
+  async reconnected(queues) {
+    const unlisted = [];
     for (const queue of queues) {
-      while (!(await broker.hasWorker(queue).catch(() => false))) await sleep(50);
+      const { served, held, concurrency } = workers.get(queue);
+      while (!(await broker.hasWorker(queue).catch(() => false))) {
+        if (broker.namesOnlyWaitingWorkers && (!served || held.size >= concurrency)) {
+          unlisted.push(queue);
+          break;
+        }
+        await sleep(50);
+      }
     }
+    return unlisted;
   },
 
   async restless(queues) {
@@ -160,6 +169,7 @@ const requests = {
   hurry: () => (hurried = true),
   counts: broker.counts,
   hasParent: broker.hasParent,
+  isMarkedToFail: broker.isMarkedToFail,
   fill: broker.fill,
   pause: broker.pause,
   resume: broker.resume,

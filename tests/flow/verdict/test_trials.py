@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import Queue
+from benchmarks.trials.flows import Queue, Setup
 from benchmarks.trials.judge import Outcome
 from benchmarks.trials.results import AT_RANDOM, AT_REST
 from benchmarks.trials.rounds import Plan, run_round
@@ -16,9 +16,9 @@ pytestmark = pytest.mark.slow
 
 FLOWS = 50
 PLANS = {
-    "BullMQ": Plan("bullmq", range(FLOWS), 0.5, restarts=True),
-    "Bunqueue 2.9": Plan("bunqueue", range(FLOWS), 0.5, restarts=True),
-    "Bunqueue 2.8": Plan("bunqueue", range(FLOWS, 2 * FLOWS), 0.5, project=RUNTIMES["2.8.59"]),
+    "BullMQ": Plan(Setup.BULLMQ, range(FLOWS), 0.5, restarts=True),
+    "Bunqueue 2.9": Plan(Setup.BUNQUEUE, range(FLOWS), 0.5, restarts=True),
+    "Bunqueue 2.8": Plan(Setup.BUNQUEUE, range(FLOWS, 2 * FLOWS), 0.5, project=RUNTIMES["2.8.59"]),
 }
 
 
@@ -31,7 +31,15 @@ def slices():
 
 @pytest.mark.parametrize("broker", PLANS)
 def test_the_broker_bears_out_every_verdict_and_remedy(slices, broker):
-    results = slices[broker]
+    assert_borne_out(slices[broker])
+
+
+@pytest.mark.parametrize("setup", [Setup.BULLMQ_POSTGRES, Setup.BUNQUEUE_HTTP])
+def test_the_slower_setups_bear_them_out_too(setup):
+    assert_borne_out(run_round(Plan(setup, range(FLOWS), 0.5, restarts=True)))
+
+
+def assert_borne_out(results):
     assert not results.misses, "\n\n".join(f"{m.reason}\n{m.details}" for m in results.misses)
     # What is seen at a random moment depends on the machine's load; what is seen at rest does not.
     assert sum(n for (when, *_), n in results.verdicts.items() if when == AT_RANDOM) == FLOWS
@@ -41,7 +49,7 @@ def test_the_broker_bears_out_every_verdict_and_remedy(slices, broker):
 
 
 def reasons_for_misses(trouble):
-    results = run_round(Plan("bullmq", range(30), 0.2, troubles=[trouble]))
+    results = run_round(Plan(Setup.BULLMQ, range(30), 0.2, troubles=[trouble]))
     return "\n".join(miss.reason for miss in results.misses)
 
 
