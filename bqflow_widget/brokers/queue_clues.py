@@ -1,4 +1,4 @@
-"""What every broker's facts work out alike: a queue's pace, and names that are nearly its own."""
+"""What every broker's facts work out alike: a queue's pace, a restart, and near names."""
 
 import re
 import zlib
@@ -6,8 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from bqflow_widget.flow.job import Job
+
 _PACE_WINDOW = timedelta(minutes=10)
 _FEWEST_FOR_PACE = 3
+_TIME_TO_RECONNECT = timedelta(seconds=60)
+"""Twice the longest that the official clients wait between tries."""
 _SHORTEST_NAME = 4
 _LONGEST_NAME = 100
 _MOST_NEAR_NAMES = 3
@@ -19,6 +23,16 @@ def pace(starts: Iterable[datetime], now: datetime) -> float | None:
     if len(recent) < _FEWEST_FOR_PACE:
         return None
     return len(recent) * (timedelta(minutes=1) / (now - min(recent)))
+
+
+def recent_restart(
+    started_at: datetime | None, now: datetime, jobs: Iterable[Job]
+) -> datetime | None:
+    """When the broker started, if it has only just, and one of these jobs is from before that."""
+    if started_at is None or now - started_at >= _TIME_TO_RECONNECT:
+        return None
+    outlived = any(job.created_at and job.created_at < started_at for job in jobs)
+    return started_at if outlived else None
 
 
 def progress_mark(progress: str) -> int:

@@ -169,6 +169,7 @@ class QueueFacts(Value):
     checks_stalls: bool | None = None
     finished: int | None = None
     near_misses: tuple[NearMiss, ...] = ()
+    restarted_at: Time | None = None
     activity: Activity | None = None
     unseen: tuple[Gap, ...] = ()
 

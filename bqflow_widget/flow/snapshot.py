@@ -185,6 +185,8 @@ class QueueFacts(Value):
     finished: int | None = None
     """Jobs that the broker still holds, and that only a worker can have finished."""
     near_misses: tuple[NearMiss, ...] = ()
+    restarted_at: AwareDatetime | None = None
+    """When the broker restarted, if so lately that unlisted workers may be on their way back."""
     activity: Activity | None = None
     """Read only where time may change the verdict."""
     unseen: tuple[Gap, ...] = ()

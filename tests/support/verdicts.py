@@ -15,3 +15,13 @@ def verdict_with(cause, broker, key):
         return causes(verdict)[1][:1] == [cause] and verdict
 
     return eventually(found)
+
+
+def assert_time_to_reconnect(connect, key):
+    """For a job that no worker serves, on a broker that has just restarted."""
+    broker = connect()
+    for verdict in (broker.why(key), broker.flow(key).why()):
+        assert causes(verdict) == ("unknown", ["unknown"])
+        assert "may still be reconnecting" in verdict.headline
+    assert [flow.status for flow in broker.flows()] == ["unknown"]
+    assert verdict_with("no-worker", connect(patience=0.01), key).status == "stuck"

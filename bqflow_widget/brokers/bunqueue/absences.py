@@ -36,6 +36,9 @@ class Absences:
         self._requests, self._listings, self._parse, self._now = requests, listings, parse, now
         self._searched_below: set[str] = set()
 
+    def broker_started_at(self) -> datetime | None:
+        return self._stats.started_at if self._stats else None
+
     def explained(self, found: dict[str, Job], wanted: Mapping[str, Job | None]) -> dict[str, Job]:
         """With the blocked jobs that only a listing shows, and what is known of the others' end."""
         gone = [key for key, job in found.items() if job.state == "missing" and not job.succeeded]

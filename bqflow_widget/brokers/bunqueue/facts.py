@@ -1,7 +1,7 @@
 """Asks a broker why its queues may not be moving."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -12,7 +12,7 @@ from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.queue_clues import NearNames
+from bqflow_widget.brokers.queue_clues import NearNames, recent_restart
 from bqflow_widget.errors import BqflowError, BrokerError
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.snapshot import (
@@ -42,13 +42,16 @@ class _Summary(NamedTuple):
 
 
 class FactFinder:
-    def __init__(self, requests: Requests, listings: Listings) -> None:
+    def __init__(
+        self, requests: Requests, listings: Listings, started_at: Callable[[], datetime | None]
+    ) -> None:
         self._requests = requests
         self._listings = listings
+        self._started_at = started_at
         self._summaries: dict[str, _Summary] = {}
         self._positions_sought = 0
 
-    def gather(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
+    def gather(self, pending: Sequence[Job], later: Sequence[Job], now: datetime) -> Facts:
         by_queue, self._positions_sought = _by_queue(pending), 0
         if not by_queue:
             return Facts()
@@ -62,6 +65,9 @@ class FactFinder:
         served = [q for q in ready if queues[q]["workers"] or queues[q].get("active")]
         self._add_stall_limits(queues, {job.queue for job in pending if job.state == "active"})
         self._add_limits(queues, served)
+        for queue, own in by_queue.items():
+            if queues[queue]["workers"] == () and not queues[queue].get("paused"):
+                queues[queue]["restarted_at"] = recent_restart(self._started_at(), now, own)
         jobs = {}
         for queue in served:
             jobs.update(self._first_in_line(queue, [j for j in ready[queue] if j.state in READY]))

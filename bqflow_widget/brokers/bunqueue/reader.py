@@ -36,8 +36,8 @@ class BunqueueReader:
         self._listings = Listings(self._requests, payloads=payloads)
         self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
         self._searches = Searches(self._requests, self._listings, self._bulk, rules)
-        self._fact_finder = FactFinder(self._requests, self._listings)
         self._absences = Absences(requests, self._listings, self._bulk.parse, self.now)
+        self._fact_finder = FactFinder(requests, self._listings, self._absences.broker_started_at)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
 
@@ -74,7 +74,7 @@ class BunqueueReader:
         return JobScan(self._requests, self._listings, self._dead_letters, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
-        return self._fact_finder.gather(pending, later)
+        return self._fact_finder.gather(pending, later, self.now())
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return self._fact_finder.activity(pending, patience, self.now())

@@ -107,6 +107,11 @@ class Evidence:
     def is_on_last_attempt(self) -> bool:
         return self.job.attempts + 1 >= self.job.max_attempts
 
+    def may_await_reconnection(self) -> bool:
+        """Whether no worker shows only because the broker has just restarted."""
+        restart = self.facts.restarted_at
+        return bool(restart and not self.served and self.now - restart < self.movement.patience)
+
     def has_no_worker(self) -> bool:
         facts, movement = self.facts, self.movement
         if self.active or self.served:

@@ -12,6 +12,7 @@ from bqflow_widget.demo.bullmq import redis_server
 from tests.support.bullmq import driving, large_flow, node
 from tests.support.bunqueue import eventually
 from tests.support.proxy import proxy_to
+from tests.support.verdicts import assert_time_to_reconnect
 
 WRITE = b"\r\nEVAL\r\n"
 
@@ -82,6 +83,13 @@ def test_restart_between_calls_is_not_noticed(fragile):
     fragile.kill()
     fragile.recover()
     assert job.promote().state_after == "waiting"
+
+
+def test_workers_are_given_time_to_reconnect_after_a_restart(fragile):
+    fragile.bull.add(node("P", node("A", timestamp=1_000_000)))
+    fragile.kill()
+    fragile.recover()
+    assert_time_to_reconnect(fragile.bull.connect, fragile.bull.key("A"))
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])

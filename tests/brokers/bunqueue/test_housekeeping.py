@@ -7,7 +7,7 @@ import pytest
 import bqflow_widget as bq
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue, eventually, node
 from tests.support.outcomes import finding
-from tests.support.verdicts import causes
+from tests.support.verdicts import assert_time_to_reconnect, causes
 
 # The broker sweeps five times a second, and its clock is behind by the minutes in a file.
 PRELOAD = """
@@ -84,6 +84,14 @@ def test_a_restart_does_not_make_a_removed_success_missing(tmp_path, connect, ve
         driver.complete()
         driver.until("done", "waiting")
         assert causes(broker.flow("cancelled").why()) == ("stuck", ["missing"])
+
+
+@pytest.mark.parametrize("version", RUNTIMES)
+def test_workers_are_given_time_to_reconnect_after_a_restart(tmp_path, connect, version):
+    with driven_bunqueue(version, flags=on_sqlite(tmp_path)) as driver:
+        driver.push(node("P", node("A", durable=True), durable=True))
+    with driven_bunqueue(version, flags=on_sqlite(tmp_path)) as driver:
+        assert_time_to_reconnect(lambda **settings: connect(driver, **settings), "P")
 
 
 @pytest.mark.parametrize(("tcp", "expected"), [(True, "backlog"), (False, "unknown")])

@@ -36,7 +36,7 @@ _SERVER = Statement(f"""
         CASE WHEN pg_is_in_recovery()
             THEN pg_is_wal_replay_paused() OR NOT EXISTS (SELECT FROM pg_stat_wal_receiver)
             ELSE false END,
-        pg_backend_pid()
+        pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())::float8
     FROM ({schema.VERSIONS}) versions
 """)
 # The server keeps this list for the rest of the transaction, so it is as old as the jobs.
@@ -55,6 +55,7 @@ class Server(NamedTuple):
     """It is a replica that does not follow its primary."""
     is_pooled: bool
     is_encrypted: bool
+    started_at: datetime
 
     def replica_notes(self) -> list[Finding]:
         if self.is_cut_off:
@@ -184,7 +185,7 @@ class Reads:
         return answers[len(opening) :][: len(statements)]
 
     def _note_server(self, rows: Rows, connection: Connection) -> None:
-        ((version, oldest_client, seconds, is_replica, is_cut_off, pid),) = rows
+        ((version, oldest_client, seconds, is_replica, is_cut_off, pid, started),) = rows
         schema.check_version(self.database.address.schema, version, oldest_client)
         now, is_pooled = datetime.fromtimestamp(seconds, UTC), pid != connection.announced_pid
         self._server = Server(
@@ -195,6 +196,7 @@ class Reads:
             is_cut_off,
             is_pooled,
             connection.is_encrypted,
+            datetime.fromtimestamp(started, UTC),
         )
 
     def _explained(self, refusal: Refusal) -> BqflowError:

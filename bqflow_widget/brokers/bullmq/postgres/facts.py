@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_for
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
 from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number, stored_time
+from bqflow_widget.brokers.queue_clues import recent_restart
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.snapshot import Facts, Gap, JobFacts, QueueFacts
 
@@ -71,7 +72,9 @@ def read_facts(
     for key, until in leases:
         if until is not None and until < now.timestamp() * 1000:
             jobs[key] = JobFacts(lease_lost=True)
-    return Facts(queues={row[0]: _queue(row, workers, now, patience) for row in queues}, jobs=jobs)
+    restart = recent_restart(reads.server.started_at, now, pending)
+    facts = {row[0]: _queue(row, workers, now, patience, restart) for row in queues}
+    return Facts(queues=facts, jobs=jobs)
 
 
 def _turn(job: Job) -> tuple[int, float]:
@@ -79,7 +82,11 @@ def _turn(job: Job) -> tuple[int, float]:
 
 
 def _queue(
-    row: Sequence[Any], workers: WorkerList, now: datetime, patience: timedelta
+    row: Sequence[Any],
+    workers: WorkerList,
+    now: datetime,
+    patience: timedelta,
+    restart: datetime | None,
 ) -> QueueFacts:
     name, settings, ready, active, started, window_end = row
     settings = settings or {}
@@ -101,5 +108,6 @@ def _queue(
         concurrency=stored_number(settings.get("concurrency")),
         checks_stalls=checked is not None and now - checked < max(patience, _TWO_STALL_CHECKS),
         near_misses=workers.near_misses(name) if listed == () else (),
+        restarted_at=restart if listed == () or isinstance(listed, Gap) else None,
         unseen=tuple(unseen),
     )

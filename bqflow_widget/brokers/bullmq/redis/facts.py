@@ -14,6 +14,7 @@ from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
+from bqflow_widget.brokers.queue_clues import recent_restart
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts
 from bqflow_widget.flow.wording import one_line
@@ -63,14 +64,14 @@ class FactFinder:
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
         names = {queue_key(job): job.queue for job in (*pending, *later)}
-        queues, counts = {}, {}
+        queues, counts, own = {}, {}, _by_queue(pending)
         for queue, replies in self._caller.ask_grouped({q: _counting(q) for q in names}).items():
             if refusal := next((n for n in replies if isinstance(n, Refusal)), None):
                 unseen = Gap(kind="queue-refused", error=one_line(str(refusal)))
                 queues[queue] = QueueFacts(unseen=(unseen,))
             else:
                 counts[queue] = _Counts(*replies)
-                queues[queue] = self._queue(queue, names[queue], counts[queue])
+                queues[queue] = self._queue(queue, names[queue], counts[queue], own.get(queue, ()))
         unserved = {queue: counts[queue] for queue in counts if queues[queue].workers == ()}
         for queue in self._served_unnamed(unserved):
             unnamed = {"workers": None, "near_misses": (), "unseen": (Gap(kind="workers-unnamed"),)}
@@ -89,7 +90,7 @@ class FactFinder:
         found = read_activity(self._caller, by_queue, patience, self._now)
         return {by_queue[queue][0].queue: seen for queue, seen in found.items()}
 
-    def _queue(self, queue: str, name: str, counts: _Counts) -> QueueFacts:
+    def _queue(self, queue: str, name: str, counts: _Counts, pending: Sequence[Job]) -> QueueFacts:
         paused, concurrency = counts.settings[:2]
         listing = self._worker_list(queue)
         place = queue.rpartition(":")[::2] if name == queue else (self._prefix, name)
@@ -109,6 +110,9 @@ class FactFinder:
             concurrency=stored_number(concurrency),
             checks_stalls=bool(counts.stall_check),
             near_misses=listing.near_misses(*place) if workers == () else (),
+            restarted_at=None
+            if workers
+            else recent_restart(listing.started_at, self._now, pending),
             unseen=(unseen,) if unseen else (),
         )
 

@@ -1,6 +1,7 @@
 """BullMQ's workers, which Redis knows only by the names of their connections."""
 
 import base64
+import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,6 +12,7 @@ from bqflow_widget.brokers.queue_clues import NearNames
 from bqflow_widget.flow.snapshot import Gap, NearMiss, Worker
 
 _MOST_NEAR_MISSES = 3
+_UPTIME = re.compile(r"^uptime_in_seconds:(\d{1,9})\b", re.MULTILINE)
 
 
 class WorkerList:
@@ -24,7 +26,10 @@ class WorkerList:
         """One has only connected, as a worker's does until it first runs out of jobs."""
         self._database = database
         self._workers: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
-        (listing,) = connection.ask_with_hello([("CLIENT", "LIST")])
+        listing, info = connection.ask_with_hello([("CLIENT", "LIST"), ("INFO", "server")])
+        uptime = _UPTIME.search(info) if isinstance(info, str) else None
+        self.started_at = now - timedelta(seconds=int(uptime[1]) + 1) if uptime else None
+        """The node's start at the earliest, since it counts in whole seconds."""
         if connection.is_replica:
             self.unseen = Gap(kind="workers-on-primary")
         elif isinstance(listing, str):

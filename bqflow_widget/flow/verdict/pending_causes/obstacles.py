@@ -96,6 +96,17 @@ def _not_yet_due(group: Group) -> Words:
     return Words(message, evidence, remedies)
 
 
+@CAUSES.add("unknown", Evidence.may_await_reconnection)
+def _just_restarted(group: Group) -> Words:
+    ago = span(group.now - (group.facts.restarted_at or group.now))
+    return Words(
+        f"{group.they('is', 'are')} {group.job.state} in {group.queue}, whose workers may still "
+        "be reconnecting",
+        [f"The broker restarted {ago} ago.", group.workers, group.load],
+        [Remedy(text=f"Look again in a minute, or check that a worker for {group.queue} runs.")],
+    )
+
+
 @CAUSES.add("no-worker", Evidence.has_no_worker, stuck=True)
 def _no_worker(group: Group) -> Words:
     message = f"{group.they('waits', 'wait')} in {group.queue}, which no worker serves"

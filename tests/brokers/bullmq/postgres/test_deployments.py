@@ -13,9 +13,10 @@ import bqflow_widget as bq
 from bqflow_widget.demo.postgres import programs, serving, unprivileged
 from bqflow_widget.demo.process import LOOPBACK, free_ports, listening
 from tests.support.bullmq import node
-from tests.support.bullmq_postgres import READ_GRANTS, WRITE_GRANTS
+from tests.support.bullmq_postgres import READ_GRANTS, WRITE_GRANTS, driven_postgres
 from tests.support.bunqueue import eventually
 from tests.support.commands import BQFLOW
+from tests.support.verdicts import assert_time_to_reconnect
 
 
 @pytest.fixture
@@ -206,3 +207,9 @@ def test_a_busy_worker_that_lost_its_connection_is_not_taken_for_absent(postgres
     assert "until it next waits for a job" in str(verdict)
     bull.js("release()")
     bull.until("P", "waiting", "parents")
+
+
+def test_workers_are_given_time_to_reconnect_to_a_server_that_is_younger_than_its_jobs():
+    with driven_postgres() as bull:
+        bull.add(node("P", node("A", timestamp=1_000_000)))
+        assert_time_to_reconnect(bull.connect, bull.key("A"))
