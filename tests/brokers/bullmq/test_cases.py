@@ -168,7 +168,13 @@ def test_dead_workers_lease_that_has_not_run_out_is_not_called_running(bull):
     bull.take("work")
     assert outline(verdict_of(bull)) == ("running", [("backlog", ["B"]), ("active", ["A"])])
     bull.stop_workers()
-    assert outline(verdict_of(bull)) == ("stuck", [("no-worker", ["B"]), ("unknown", ["A"])])
+    expected = {
+        "redis": ("stuck", [("no-worker", ["B"]), ("unknown", ["A"])]),
+        "postgres": ("unknown", [("unknown", ["A", "B"])]),  # A busy worker may not be listed.
+    }
+    assert outline(verdict_of(bull)) == expected[bull.storage]
+    bull.unlock(bull.key("A", "work"))
+    assert outline(verdict_of(bull)) == ("stuck", [("no-worker", ["B"]), ("stalled", ["A"])])
 
 
 def test_continue_parent_on_failure_releases_early(bull):

@@ -11,6 +11,7 @@ import bqflow_widget as bq
 from bqflow_widget.demo.bullmq import redis_server
 from tests.support.bullmq import driving, large_flow, node
 from tests.support.bunqueue import eventually
+from tests.support.flows import snapshot
 from tests.support.proxy import proxy_to
 from tests.support.verdicts import assert_time_to_reconnect
 
@@ -90,6 +91,8 @@ def test_workers_are_given_time_to_reconnect_after_a_restart(fragile):
     fragile.kill()
     fragile.recover()
     assert_time_to_reconnect(fragile.bull.connect, fragile.bull.key("A"))
+    broker = fragile.bull.connect()
+    assert len({snapshot(broker.flow("P")).facts.queues["q"].restarted_at for _ in "abc"}) == 1
 
 
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
@@ -218,7 +221,10 @@ def test_user_that_is_revoked_midway(bull6):
     bull6.add(node("P", node("A")))
     broker = bull6.connect(bull6.user())
     broker.flow("P")
+    connections = {own["id"] for own in bull6.redis.client_list() if own["user"] == "guest"}
     bull6.redis.execute_command("ACL", "DELUSER", "guest")
+    # Redis replies first, and closes the user's connections afterwards.
+    eventually(lambda: not connections & {client["id"] for client in bull6.redis.client_list()})
     with pytest.raises(bq.AuthError):
         broker.flow("P")
     bull6.user()

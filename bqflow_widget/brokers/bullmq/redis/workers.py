@@ -4,7 +4,7 @@ import base64
 import re
 from collections import defaultdict
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection
@@ -12,7 +12,7 @@ from bqflow_widget.brokers.queue_clues import NearNames
 from bqflow_widget.flow.snapshot import Gap, NearMiss, Worker
 
 _MOST_NEAR_MISSES = 3
-_UPTIME = re.compile(r"^uptime_in_seconds:(\d{1,9})\b", re.MULTILINE)
+_CLOCKS = re.compile(r"server_time_usec:(\d{10})\d{6}\s+uptime_in_seconds:(\d{1,9})\s")
 
 
 class WorkerList:
@@ -27,9 +27,7 @@ class WorkerList:
         self._database = database
         self._workers: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
         listing, info = connection.ask_with_hello([("CLIENT", "LIST"), ("INFO", "server")])
-        uptime = _UPTIME.search(info) if isinstance(info, str) else None
-        self.started_at = now - timedelta(seconds=int(uptime[1]) + 1) if uptime else None
-        """The node's start at the earliest, since it counts in whole seconds."""
+        self.started_at = _start_time(info) if isinstance(info, str) else None
         if connection.is_replica:
             self.unseen = Gap(kind="workers-on-primary")
         elif isinstance(listing, str):
@@ -92,6 +90,12 @@ class WorkerList:
         with suppress(ValueError):
             decoded = base64.b64decode(queue, validate=True).decode()
             self._workers[int(database), prefix, decoded].append(worker)
+
+
+def _start_time(info: str) -> datetime | None:
+    """Redis counts its uptime in whole seconds of its own clock, so this never varies."""
+    clocks = _CLOCKS.search(info)
+    return datetime.fromtimestamp(int(clocks[1]) - int(clocks[2]), UTC) if clocks else None
 
 
 def can_be_listed(worker_name: str) -> bool:
