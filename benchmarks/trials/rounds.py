@@ -159,7 +159,9 @@ class Round:
         self.unlisted = set(map(Queue, self.workers.ask("reconnected", started)))
         if self.plan.setup is Setup.BULLMQ_POSTGRES:
             # A worker drops a job whose result the server missed, and only its lock's end shows it.
+            back = _now()
             time.sleep(_LOCK * self.plan.patience)
+            self.workers.ask("forgetFailuresBefore", back)
 
     def _for_each(self, request: str, options: dict[Queue, dict[str, Any]]) -> None:
         for answer in [self.workers.send(request, queue, own) for queue, own in options.items()]:

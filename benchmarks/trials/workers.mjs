@@ -11,7 +11,7 @@ const { patienceMs } = settings;
 const workers = new Map(); // by queue
 const calmed = new Set(); // flows in which nothing more goes wrong
 const runs = new Map(); // how often each job's handler has reached its script
-const throwing = new Set(); // jobs whose failure the broker may not have yet
+const throwing = new Map(); // jobs whose failure the broker may not have yet, and since when
 const parked = new Map(); // unfinished jobs of which nothing is expected: {queue, hung, polledAt}
 const diary = { ended: {}, joined: {}, hung: {}, lags: [] };
 let activity = 0;
@@ -41,7 +41,7 @@ async function handle(job, token) {
   }
   if (script.ms && !hurried) await (script.reportsProgress ? crawl(job, script.ms) : sleep(script.ms));
   if (run < script.fails && !calmed.has(script.flow)) {
-    throwing.add(job.id);
+    throwing.set(job.id, Date.now());
     throw new (script.givesUp ? broker.UnrecoverableError : Error)(`ECONNRESET in ${job.id}`);
   }
   return script.ms % 2 ? { rows: 1 } : undefined;
@@ -154,6 +154,11 @@ const requests = {
       }
     }
     return unlisted;
+  },
+
+  /** Failures that the broker has not taken since then are lost, so `calm` must not await them. */
+  forgetFailuresBefore(moment) {
+    for (const [id, since] of throwing) if (since < moment) throwing.delete(id);
   },
 
   async restless(queues) {
