@@ -58,7 +58,6 @@ class RepairRun:
             if each.plan is None
         }
         """For each step that still waits, the jobs that are not yet seen to be done."""
-        self._unmarked: set[str] = set()
         self._next_write = 0.0
         self._faults = 0
         self.stop: tuple[Stop, str] | None = None
@@ -99,6 +98,8 @@ class RepairRun:
 
     def _send(self, plan: ActionPlan) -> None:
         job = plan.job
+        # Only the first of two retries leaves an outcome on a step that is yet to be sent.
+        earlier = f" {_FIRST_OF_TWO}" if job.key in self._outcomes else ""
         self._report("Sending")
         self._task.sleep(self._next_write - time.monotonic())
         self._operator.writer.make_room(self._task)
@@ -122,12 +123,10 @@ class RepairRun:
                 self._retry_after_its_mark(job)
             else:
                 self._sent[job.key] = job
-                second = f" {_FIRST_OF_TWO}" if job.key in self._unmarked else ""
-                self._end(job, "done", entry.message + second)
+                self._end(job, "done", entry.message + earlier)
 
     def _retry_after_its_mark(self, job: Job) -> None:
         """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
-        self._unmarked.add(job.key)
         self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
         queued = job.model_copy(update={"state": "waiting"})
         self._steps[job.key] = self._steps[job.key]._replace(job=queued)

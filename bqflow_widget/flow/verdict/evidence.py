@@ -98,7 +98,7 @@ class Evidence:
     @property
     def is_stall_check_off(self) -> bool:
         """Whether nothing would hand on a job whose worker has gone."""
-        if self.snapshot.source.patience is None:
+        if self.trace.is_old_file:
             return False
         switched_off = any(gap.kind == "stall-detection-off" for gap in self.facts.unseen)
         return switched_off or self.facts.checks_stalls is False

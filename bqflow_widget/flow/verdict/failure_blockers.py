@@ -184,8 +184,7 @@ def _retries(trace: Trace, job: Job, ready: bool) -> Iterator[Remedy]:
 
 
 def _is_marked_again(trace: Trace, job: Job) -> bool:
-    is_old_file = trace.graph.snapshot.source.patience is None  # Those keep their verdicts.
-    return job.state == "failed" and bool(job.pending_failure) and not is_old_file
+    return job.state == "failed" and bool(job.pending_failure) and not trace.is_old_file
 
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:

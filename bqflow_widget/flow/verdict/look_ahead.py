@@ -52,7 +52,7 @@ def unserved_ahead(trace: Trace) -> Iterator[Finding]:
 
 def _queues_ahead(trace: Trace) -> Iterator[tuple[str, QueueFacts, list[Job]]]:
     snapshot = trace.graph.snapshot
-    if snapshot.source.patience is None or not snapshot.facts.queues:
+    if trace.is_old_file or not snapshot.facts.queues:
         return  # The first release did not look ahead, and its files keep their verdicts.
     ends = {job.key for job in trace.ends}
     by_queue: defaultdict[str, list[Job]] = defaultdict(list)

@@ -40,8 +40,7 @@ def missing_blockers(trace: Trace, stuck_anyway: bool) -> Iterator[Blocker]:
     gone = _awaited(trace)
     blamed = {Chance.NONE}
     # The first release blamed such jobs, and its files keep their verdicts.
-    is_old_file = trace.graph.snapshot.source.patience is None
-    if stuck_anyway or is_old_file or any(each.success is Chance.NONE for each in gone):
+    if stuck_anyway or trace.is_old_file or any(each.success is Chance.NONE for each in gone):
         blamed.add(Chance.POSSIBLE)
     yield from _missing(trace, [each for each in gone if each.success in blamed])
     # A restart erases the results of all such jobs, so it only earns a warning.

@@ -37,6 +37,11 @@ class Trace:
         self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
 
+    @property
+    def is_old_file(self) -> bool:
+        """Whether the first release saved the flow. Its files keep the verdicts that it gave."""
+        return self.graph.snapshot.source.patience is None
+
     def is_held(self, job: Job) -> bool:
         """Whether the job cannot complete until its unmet dependencies succeed."""
         return job.state == BLOCKED or job.key in self.between_steps

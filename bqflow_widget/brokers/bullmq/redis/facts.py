@@ -63,8 +63,10 @@ class FactFinder:
         self._workers: dict[Node, WorkerList] = {}
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
-        names = {queue_key(job): job.queue for job in (*pending, *later)}
-        queues, counts, own = {}, {}, _by_queue(pending)
+        own = _by_queue(pending)
+        names = {queue: jobs[-1].queue for queue, jobs in own.items()}
+        names |= {queue_key(job): job.queue for job in later}
+        queues, counts = {}, {}
         for queue, replies in self._caller.ask_grouped({q: _counting(q) for q in names}).items():
             if refusal := next((n for n in replies if isinstance(n, Refusal)), None):
                 unseen = Gap(kind="queue-refused", error=one_line(str(refusal)))

@@ -249,12 +249,16 @@ def marked_after_failing(bull, name):
     bull.drain("work", errors)
 
 
+def complete_children(bull, broker, name):
+    for number in (1, 2):
+        broker.job(f"{name}{number}").retry(confirm=True)
+    bull.drain("work")
+
+
 def test_a_failed_parent_that_a_later_child_marked_takes_two_retries(bull):
     marked_after_failing(bull, "P")
     broker = bull.connect(writable=True)
-    for child in ("P1", "P2"):
-        broker.job(child).retry(confirm=True)
-    bull.drain("work")
+    complete_children(bull, broker, "P")
 
     def retries():
         return [each.ready for each in broker.why("P").blockers[0].remedies if each.action]
@@ -274,9 +278,8 @@ def test_a_repair_retries_a_marked_parent_twice(bull, children_are_done):
         marked_after_failing(bull, name)
     broker = bull.connect(writable=True)
     if children_are_done:
-        for key in bull.job_keys() - {"q:P", "q:Q", "q:R"}:
-            broker.job(key).retry(confirm=True)
-        bull.drain("work")
+        for name in "PQR":
+            complete_children(bull, broker, name)
     bull.work("q", "work")
     result = broker.repair(broker.flows()).run(confirm=True, canary=1)
     assert (result.stopped, {step.outcome for step in result.steps}) == (None, {"done"})
@@ -287,9 +290,7 @@ def test_a_repair_retries_a_marked_parent_twice(bull, children_are_done):
 def test_a_repair_says_when_a_marked_parent_still_needs_its_second_retry(bull):
     marked_after_failing(bull, "P")
     broker = bull.connect(writable=True)
-    for child in ("P1", "P2"):
-        broker.job(child).retry(confirm=True)
-    bull.drain("work")
+    complete_children(bull, broker, "P")
     result = broker.repair(broker.flow("P")).run(confirm=True, timeout=0.1)
     (step,) = result.steps
     assert (result.stopped_by, step.outcome) == ("timeout", "pending")
