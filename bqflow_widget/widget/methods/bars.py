@@ -114,6 +114,7 @@ class RemedyBar(_Bar):
                 if remedy.action and remedy.key and remedy.key in flow.jobs:
                     remedies.setdefault((remedy.key, remedy.action), remedy)
         ready_first = sorted(remedies.items(), key=lambda item: not item[1].ready)
+        can_help = not (self._broker.why_not_writable or _needs_replay(flow))
         offers = [
             _Offer(
                 key,
@@ -121,7 +122,7 @@ class RemedyBar(_Bar):
                 _remedy_label(action, flow.jobs[key], remedy),
                 remedy.text if remedy.ready else f"Not yet. {remedy.text}",
                 enabled=remedy.ready,
-                primary=remedy.ready and number == 0 and not self._broker.why_not_writable,
+                primary=remedy.ready and number == 0 and can_help,
             )
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
@@ -152,6 +153,12 @@ class ActionBar(_Bar):
                 label = f"{ACTIONS[action].label}…"
                 offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))
         self._offer(offers, offers[0].tooltip if offers else "")
+
+
+def _needs_replay(flow: Flow) -> bool:
+    """Whether the worst blocker has no cure in place, whatever is done about the others."""
+    first = (remedy for blocker in flow.why().blockers[:1] for remedy in blocker.remedies[:1])
+    return any(remedy.replay for remedy in first)
 
 
 def _whole_flow_offers(flow: Flow) -> Iterator[_Offer]:

@@ -188,6 +188,20 @@ def test_advice_to_save_has_a_button(driver, broker, panel):
     assert list(bar.buttons) == ["Replay…", "Save this flow"]
 
 
+def test_no_action_is_urged_on_a_flow_that_only_a_replay_can_finish(driver, broker, panel):
+    for root, ttl in (("sound", 3_000_000), ("expired", 1)):
+        driver.push(node(root, node(f"{root}-child", delay=600_000), ttl=ttl))
+    driver.register_worker("q")
+    eventually(lambda: broker.why("expired").blockers[0].cause == "expired")
+
+    def styles(root):
+        buttons = panel(RemedyBar, broker, root).buttons
+        return {label.split()[0]: button.button_style for label, button in buttons.items()}
+
+    assert styles("sound")["Promote"] == "primary"
+    assert styles("expired") == {"Promote": "", "Replay…": "", "Save": ""}
+
+
 def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel):
     bull6.add(bullmq.node("P", bullmq.node("pdf", queue="media", delay=60_000), queue="orders"))
     bull6.redis.delete(bull6.key("pdf", "media"))
