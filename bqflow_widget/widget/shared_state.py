@@ -50,6 +50,9 @@ class SharedState(Lifetime):
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
     loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
+    abandoned = traitlets.Bool(
+        False, help="Every view has gone, as when the cell is run again. Nothing is read unasked."
+    )
 
     def __init__(
         self, broker: Broker | None, history: History | None, *, owns_broker: bool
@@ -62,8 +65,6 @@ class SharedState(Lifetime):
         """When `flow` arrived, by this machine's clock."""
         self.departed: Job | None = None
         """The job that was selected when it left the flow."""
-        self.abandoned = False
-        """Every view has gone, as when the cell is run again, so nothing is read unasked."""
         self._folding: Folding | None = None
         self._live_until_done = False
 

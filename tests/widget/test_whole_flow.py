@@ -108,3 +108,14 @@ def test_create_starts_from_the_open_flow(bunqueue_site, opened):  # noqa: F811
         eventually(lambda: (b := panel.buttons.get("Create 2 jobs")) and not b.disabled)  # noqa: B023
     steps = json.loads(explorer._session.proposal.text)
     assert [(step["name"], step["data"]) for step in steps] == [("one", {"k": 1}), ("two", {})]
+
+
+def test_repair_is_highlighted_where_one_retry_does_not_finish_the_flow(site, opened):  # noqa: F811
+    node = site.node
+    tax = node("tax", failParentOnFailure=True)
+    site.add(node("deep", node("bill", tax, queue="bills"), queue="p"))
+    site.add(node("flat", node("charge"), queue="p"))
+    site.driver.drain("q", {"tax": "503", "charge": "503"})
+    for root, best in [("deep", "Repair…"), ("flat", "Retry charge…")]:
+        _, panel = opened(site.broker, root)
+        assert [label for label, one in panel.buttons.items() if one.button_style] == [best]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.flow.job import Job
@@ -73,7 +72,7 @@ class _Bar(parts.Form):
 
 
 class RemedyBar(_Bar):
-    """The verdict's remedies, in their order. A read-only connection may still preview them."""
+    """The remedy that finishes the flow, then the rest. Read-only connections may preview them."""
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=False)
@@ -114,7 +113,7 @@ class RemedyBar(_Bar):
                 if remedy.action and remedy.key and remedy.key in flow.jobs:
                     remedies.setdefault((remedy.key, remedy.action), remedy)
         ready_first = sorted(remedies.items(), key=lambda item: not item[1].ready)
-        can_help = not (self._broker.why_not_writable or _needs_replay(flow))
+        best = None if self._broker.why_not_writable else advice.what_finishes(flow)
         offers = [
             _Offer(
                 key,
@@ -122,12 +121,13 @@ class RemedyBar(_Bar):
                 _remedy_label(action, flow.jobs[key], remedy),
                 remedy.text if remedy.ready else f"Not yet. {remedy.text}",
                 enabled=remedy.ready,
-                primary=remedy.ready and number == 0 and can_help,
+                primary=remedy.ready and number == 0 and best == "first-remedy",
             )
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
-        waiting = any(not offer.enabled for offer in offers)
-        offers += _whole_flow_offers(flow)
+        waiting = best != _REPAIR and any(not offer.enabled for offer in offers)
+        offers += [one._replace(primary=one.action == best) for one in _whole_flow_offers(flow)]
+        offers.sort(key=lambda offer: not offer.primary)
         for addition in islice(advice.additions(flow), _MOST_ADDITIONS):
             offers.append(_Offer("", _ADD, addition.label, "Opens Create, filled in"))
         offers += [save] * advice.should_save(flow)
@@ -155,22 +155,10 @@ class ActionBar(_Bar):
         self._offer(offers, offers[0].tooltip if offers else "")
 
 
-def _needs_replay(flow: Flow) -> bool:
-    """Whether the worst blocker has no cure in place, whatever is done about the others."""
-    first = (remedy for blocker in flow.why().blockers[:1] for remedy in blocker.remedies[:1])
-    return any(remedy.replay for remedy in first)
-
-
 def _whole_flow_offers(flow: Flow) -> Iterator[_Offer]:
-    blockers = [blocker for blocker in flow.why().blockers if blocker.needs_person]
-    curable = [
-        one for blocker in blockers if blocker.cause in REPAIRABLE for one in blocker.remedies
-    ]
-    if any(remedy.action in ("retry", "promote") for remedy in curable):
+    if advice.repair_steps(flow):
         yield _Offer("", _REPAIR, "Repair…", "Retries all that has failed, from the leaves up")
-    if replay := next(
-        (one for blocker in blockers for one in blocker.remedies if one.replay), None
-    ):
+    if replay := advice.replay_remedy(flow):
         yield _Offer(replay.key or "", _REPLAY, "Replay…", replay.text)
 
 

@@ -5,6 +5,7 @@ from markupsafe import Markup
 
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
+from bqflow_widget.actions.running import Promote, Retry
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.errors import OutcomeUnknown
 from bqflow_widget.flow.wording import named, one_line
@@ -14,6 +15,8 @@ from bqflow_widget.widget.methods.confirmation import Confirmation, Stage
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 
+_RUN_THE_JOB = (Retry.name, Promote.name)
+"""These have worked only once the job has completed."""
 _OUTDATED = "The flow has changed since the preview. Nothing was done: read it again."
 
 
@@ -70,6 +73,8 @@ def _outcome(stage: Stage, outcome: str | Exception) -> Markup:
         what = "has failed since" if job.state == "failed" else "has failed an attempt since"
         sequel = f"{named(job)} {what}: {one_line(job.error or 'no reason is recorded', 300)}"
         return markup.note(outcome, when, "\n", markup.tag("b", sequel), kind="error")
+    if isinstance(outcome, str) and not job and stage.request.action in _RUN_THE_JOB:
+        return markup.note(outcome, when, "\nThe job has not been seen to finish yet.")
     if isinstance(outcome, str):
         sequel = f"\n{named(job)} has completed since." if job else ""
         return markup.note(outcome, when, sequel, kind="ok")

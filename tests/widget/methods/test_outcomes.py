@@ -150,6 +150,7 @@ def test_a_retry_says_what_came_of_it(either, panel):
         bar.click("Yes, retry")
         bar.says("Retried bad.")
         assert "since" not in bar.text
+        assert "bqf-green" not in bar.markup
         either.driver.drain("bad", errors)
         bar.says(sequel)
         assert f"bqf-note {tone}" in bar.markup
@@ -188,7 +189,7 @@ def test_advice_to_save_has_a_button(driver, broker, panel):
     assert list(bar.buttons) == ["Replay…", "Save this flow"]
 
 
-def test_no_action_is_urged_on_a_flow_that_only_a_replay_can_finish(driver, broker, panel):
+def test_replay_is_highlighted_where_only_a_replay_can_finish_the_flow(driver, broker, panel):
     for root, ttl in (("sound", 3_000_000), ("expired", 1)):
         driver.push(node(root, node(f"{root}-child", delay=600_000), ttl=ttl))
     driver.register_worker("q")
@@ -199,7 +200,7 @@ def test_no_action_is_urged_on_a_flow_that_only_a_replay_can_finish(driver, brok
         return {label.split()[0]: button.button_style for label, button in buttons.items()}
 
     assert styles("sound")["Promote"] == "primary"
-    assert styles("expired") == {"Promote": "", "Replay…": "", "Save": ""}
+    assert styles("expired") == {"Promote": "", "Replay…": "primary", "Save": ""}
 
 
 def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel):
