@@ -208,6 +208,7 @@ class ClearLogs(Action):
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
         lines = around.log_length(plan.job)
         target, kept = named(plan.job), min(lines, self.keep)
+        plan.deleted_log_lines = lines - kept
         if kept == lines:
             plan.effects.append(f"Deletes nothing: the log of {target} has {count(lines, 'line')}.")
             plan.done = f"Deleted nothing: the log of {target} has {count(lines, 'line')}."

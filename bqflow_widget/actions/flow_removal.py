@@ -11,7 +11,7 @@ from bqflow_widget.errors import ActionRefused, TargetMismatch
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PRESENT, Job
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
-from bqflow_widget.protocols.action import ActionPlan, Command
+from bqflow_widget.protocols.action import ActionPlan, Command, WriteRules
 from bqflow_widget.protocols.task import Task
 
 
@@ -46,16 +46,20 @@ class FlowRemoval:
         self._jobs = {key: job for key, job in flow.graph.jobs.items() if job.state in PRESENT}
         self._refuse_if_unsafe()
         rules = operator.writer.write_rules
-        reasons = {key: why_invalid(Remove, job, rules) for key, job in self._jobs.items()}
+        reasons = {key: why_kept(job, rules) for key, job in self._jobs.items()}
         self._kept = {key: why for key, why in reasons.items() if why}
         self._removed: list[str] = []
         removable = [job for key, job in self._jobs.items() if key not in self._kept]
         self._plans = (self._by_subtree if rules.removes_subtree else self._one_by_one)(removable)
 
     @property
+    def removes(self) -> list[Job]:
+        return [job for plan in self._plans for job in plan.removes]
+
+    @property
     def preview(self) -> Preview:
         root = self._flow.graph.jobs[self._flow.snapshot.root]
-        going = [job for plan in self._plans for job in plan.removes]
+        going = self.removes
         effects = [f"Deletes {count(len(going), 'job')} for good: {some_jobs(going)}."]
         effects += ["No job is released, and none is left waiting."]
         kept: dict[str, list[Job]] = {}
@@ -154,6 +158,14 @@ class FlowRemoval:
         left = _present(reader.read(dict.fromkeys(self._removed)).values())
         self._kept |= dict.fromkeys(left, "The broker did not remove it with its parent.")
         self._removed = [key for key in self._removed if key not in left]
+
+
+def why_kept(job: Job, rules: WriteRules) -> str | None:
+    """Why the removal of its flow would leave the job, in this state."""
+    # A subtree goes whole or not at all, so no state of a job in it is a reason to keep the job.
+    if rules.removes_subtree and job.state in PRESENT:
+        return None
+    return why_invalid(Remove, job, rules)
 
 
 def _present(jobs: Iterable[Job]) -> set[str]:

@@ -1,6 +1,6 @@
 """Carries out a Job method: check, plan, confirm, read again, send, and read once more."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from bqflow_widget.actions.guard import READ_ONLY, Guard, Write
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.planner import Planner
 from bqflow_widget.actions.preview import Preview, preview_of
+from bqflow_widget.actions.previewed import Previewed, ask_again
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.errors import (
     ActionRefused,
@@ -20,7 +21,7 @@ from bqflow_widget.errors import (
     JobNotFound,
 )
 from bqflow_widget.flow.job import ABSENT, Job, missing_job
-from bqflow_widget.flow.wording import named, one_line, some_jobs
+from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.action import Action, ActionPlan, Command
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
@@ -32,7 +33,7 @@ class Shown:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.previews: dict[str, Preview] = {}
+        self.previews: dict[str, Previewed] = {}
         self.with_data = job
         """The reading that an edit of the data starts from. A look at the state leaves it."""
 
@@ -56,6 +57,8 @@ class Operator:
         self.backend = backend
         self.writer = writer
         self.guard = guard
+        self.previews: dict[Hashable, Previewed] = {}
+        """The last of each subject, which limits a write that has no preview of its own."""
 
     def read(self, job: Job, task: Task | None = None) -> Job:
         """The job as it is now, or `missing`. Raises if it cannot be read."""
@@ -75,12 +78,11 @@ class Operator:
         action = self._action(name, arguments)
         job = self.read(shown.job, task)
         shown.note(job)
-        shown.previews.pop(name, None)
         plan = self.planner(task).plan(action, shown.basis, job)
         if isinstance(plan, ActionRefused):
             return preview_of(ActionPlan(action, shown.job, []), plan.plain)
-        shown.previews[name] = preview = preview_of(plan, self.obstacle)
-        return preview
+        self._note_preview(shown, plan)
+        return preview_of(plan, self.obstacle)
 
     def run(
         self,
@@ -95,9 +97,11 @@ class Operator:
             plan = self.planner(task).plan(action, shown.basis, self.read(shown.job, task))
             if isinstance(plan, ActionRefused):
                 raise plan
-            if action.needs_confirmation:
-                _require_confirmation(shown, plan, confirm)
+            if action.needs_confirmation or action.previewed:
+                self._require_confirmation(shown, plan, confirm)
             self._carry_out(shown, plan, write, task)
+            shown.previews.pop(_call(action), None)
+            self.previews.pop(_subject(action, plan.job), None)
         return write
 
     def run_plan(self, plan: ActionPlan) -> ActionEntry:
@@ -113,6 +117,19 @@ class Operator:
     def _action(self, name: str, arguments: Mapping[str, Any]) -> Action:
         self.writer.check(action := make_action(name, arguments))
         return action
+
+    def _note_preview(self, shown: Shown, plan: ActionPlan) -> None:
+        previewed = shown.previews[_call(plan.action)] = Previewed.of(plan)
+        self.previews[_subject(plan.action, plan.job)] = previewed
+
+    def _require_confirmation(self, shown: Shown, plan: ActionPlan, confirm: object) -> None:
+        earlier = shown.previews.get(_call(plan.action))
+        earlier = earlier or self.previews.get(_subject(plan.action, plan.job))
+        change = earlier.exceeded_by(plan) if earlier else _unseen_children(shown.job, plan)
+        self._note_preview(shown, plan)
+        require_confirm(confirm, preview := preview_of(plan))
+        if change:
+            raise ask_again(change, preview)
 
     def _begin(self, write: Write, action: Action) -> None:
         write.arguments = _for_record(action)
@@ -139,7 +156,6 @@ class Operator:
                 with suppress(BqflowError):
                     now = session.read(plan.job)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
-        shown.previews.clear()
         if isinstance(plan.action, UpdateData):
             shown.with_data = plan.job.model_copy(update={"data": plan.action.data})
         # The write is made, whether or not the broker still answers.
@@ -181,26 +197,23 @@ def require_confirm(confirm: object, preview: Preview) -> None:
         raise InvalidInput(f"confirm must be True or False, not {one_line(repr(confirm), 40)}.")
     if not confirm:
         raise ConfirmationRequired(
-            f"{_without_data(preview)}\nNothing has changed.",
+            f"{preview.without_data()}\nNothing has changed.",
             preview,
             in_python="To go ahead, call it with confirm=True.",
         )
 
 
-def _without_data(preview: Preview) -> Preview:
-    """For an error, whose text is saved in the notebook."""
-    return preview.model_copy(update={"changes": ()})
+def _call(action: Action) -> str:
+    return f"{action.name}({_for_record(action)})"
 
 
-def _require_confirmation(shown: Shown, plan: ActionPlan, confirm: Any) -> None:
-    earlier = shown.previews.get(plan.action.name)
-    shown.previews[plan.action.name] = preview = preview_of(plan)
-    require_confirm(confirm, preview)
-    if earlier:
-        agreed = {*earlier.removes, *earlier.releases}
-        if more := [job for job in (*plan.removes, *plan.releases) if job.key not in agreed]:
-            raise ConfirmationRequired(
-                f"The flow has changed since the preview: this now affects {some_jobs(more)} "
-                f"too.\n{_without_data(preview)}\nNothing has changed. To go ahead, confirm again.",
-                preview,
-            )
+def _subject(action: Action, job: Job) -> Hashable:
+    """What a preview is about. Once the job has moved on, a preview of it no longer counts."""
+    return _call(action), job.key, job.created_at, job.state, job.finished_at
+
+
+def _unseen_children(seen: Job, plan: ActionPlan) -> str | None:
+    """With no preview, the job's own list of children is all that the user can have seen."""
+    known = {seen.key, *seen.children}
+    new = [job for job in plan.removes if job.parent == seen.key and job.key not in known]
+    return Previewed().removes_more(new)

@@ -26,6 +26,10 @@ class Preview(Value):
     def allowed(self) -> bool:
         return self.refusal is None
 
+    def without_data(self) -> "Preview":
+        """For an error, whose text is saved in the notebook."""
+        return self.model_copy(update={"changes": ()})
+
     def __str__(self) -> str:
         lines = [f"  - {effect}" for effect in self.effects]
         lines += [f"      {change}" for change in self.changes]

@@ -16,7 +16,7 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
-from bqflow_widget.api.removing import removal_of, remove_flow
+from bqflow_widget.api.removing import Removing
 from bqflow_widget.api.repair import Repair, RepairTarget, repair_of
 from bqflow_widget.api.replaying import Replaying, wishes_for
 from bqflow_widget.creation import checks
@@ -152,16 +152,19 @@ class Broker(ReadingBroker, CreatingBroker):
         cancel: threading.Event | None = None,
     ) -> RemovedFlow:
         """Deletes the flow's jobs, and names those that the broker will not let go."""
-        task = Task(progress, cancel)
-        return remove_flow(_a_flow(flow, "remove_flow"), self._operator, confirm, task)
+        return removing(self, _a_flow(flow, "remove_flow")).send(confirm, Task(progress, cancel))
 
 
 def replaying(broker: Broker, flow: Flow, wishes: Wishes) -> Replaying:
     return Replaying(flow, wishes, broker._operator, broker._creator)
 
 
+def removing(broker: Broker, flow: Flow) -> Removing:
+    return Removing(flow, broker._operator)
+
+
 def removal_preview(broker: Broker, flow: Flow, task: Task) -> Preview:
-    return removal_of(flow, broker._operator, task).preview
+    return removing(broker, flow).preview(task)
 
 
 def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:

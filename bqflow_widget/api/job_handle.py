@@ -44,7 +44,8 @@ class JobHandle:
 
     def refresh(self) -> Job:
         """Reads the job again, and accepts it as it is now, even if it is another under this id."""
-        self._shown = Shown(self._present())
+        previews, self._shown = self._shown.previews, Shown(self._present())
+        self._shown.previews = previews  # They cover other jobs too, which this does not show.
         return self.seen
 
     def get_state(self) -> State:
@@ -147,7 +148,7 @@ class JobHandle:
     ) -> Preview:
         """What a method would do, or why it would be refused. It works when read-only too.
 
-        If you then confirm, and more jobs would be removed or released, you are asked again.
+        If you then confirm, and the method would do more than this says, you are asked again.
         """
         return self._operator.preview(self._shown, action, arguments, Task(cancel=cancel))
 

@@ -1,8 +1,10 @@
 """Previews and carries out the removal of a whole flow."""
 
-from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow
+from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow, why_kept
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.outcome import difference, is_another
+from bqflow_widget.actions.preview import Preview
+from bqflow_widget.actions.previewed import Previewed, ask_again, identities
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
 from bqflow_widget.flow.analysis import Analysis
@@ -12,34 +14,61 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.reload import reload_flow
 
 
-def removal_of(flow: Flow, operator: Operator, task: Task) -> FlowRemoval:
-    """Nothing is removed that the user has not seen."""
-    now = Analysis(reload_flow(operator.backend, task, analysis_of(flow).snapshot))
-    present = [job for job in now.graph.jobs.values() if job.state in PRESENT]
-    for job in present:
-        if job.key in flow.jobs and is_another(flow.jobs[job.key], job):
-            raise ActionRefused(f"{difference(flow.jobs[job.key], job)} Nothing was removed.")
-    if flow.complete and (new := [job for job in present if job.key not in flow.jobs]):
-        raise ActionRefused(
-            f"The flow has gained {some_jobs(new)} since it was read. Look at it again.",
-            in_python="broker.refresh(flow) reads it again.",
-        )
-    return FlowRemoval(now, operator, task)
+class Removing:
+    """Removes no job that its last preview did not list.
 
+    With none of its own, the connection's last preview of the flow counts. Failing that, the
+    limit is the jobs that could be removed when the flow was read.
+    """
 
-def remove_flow(flow: Flow, operator: Operator, confirm: object, task: Task) -> RemovedFlow:
-    with operator.guard.write("remove_flow", flow.root.key) as write:
-        if obstacle := operator.obstacle:
-            raise ActionRefused(obstacle)
-        removal = removal_of(flow, operator, task)
-        require_confirm(confirm, removal.preview)
-        try:
-            removal.run()
-        except (BqflowError, KeyboardInterrupt) as error:
-            write.in_flight = isinstance(error, OutcomeUnknown)
-            write.commands_made = len(removal.result.removed)
-            raise
-        result = removal.result
-        outcomes = ["done"] * len(result.removed) + ["refused"] * len(result.kept)
-        write.conclude(outcomes, result.summary)
-    return result
+    def __init__(self, flow: Flow, operator: Operator) -> None:
+        self._flow, self._operator = flow, operator
+        self._subject = ("remove_flow", flow.root.key, flow.root.created_at)
+        self._previewed: Previewed | None = None
+
+    def preview(self, task: Task) -> Preview:
+        return self._plan(task).preview
+
+    def send(self, confirm: object, task: Task) -> RemovedFlow:
+        """`ConfirmationRequired` holds a new preview, to which the next call keeps."""
+        operator = self._operator
+        with operator.guard.write("remove_flow", self._flow.root.key) as write:
+            if obstacle := operator.obstacle:
+                raise ActionRefused(obstacle)
+            agreed = self._previewed or operator.previews.get(self._subject) or self._as_read()
+            removal = self._plan(task)
+            require_confirm(confirm, removal.preview)
+            if change := agreed.removes_more(removal.removes):
+                raise ask_again(change, removal.preview)
+            try:
+                removal.run()
+            except (BqflowError, KeyboardInterrupt) as error:
+                write.in_flight = isinstance(error, OutcomeUnknown)
+                write.commands_made = len(removal.result.removed)
+                raise
+            operator.previews.pop(self._subject, None)
+            result = removal.result
+            outcomes = ["done"] * len(result.removed) + ["refused"] * len(result.kept)
+            write.conclude(outcomes, result.summary)
+        return result
+
+    def _as_read(self) -> Previewed:
+        jobs, rules = self._flow.jobs.values(), self._operator.writer.write_rules
+        return Previewed(identities(job for job in jobs if not why_kept(job, rules)))
+
+    def _plan(self, task: Task) -> FlowRemoval:
+        flow = self._flow
+        now = Analysis(reload_flow(self._operator.backend, task, analysis_of(flow).snapshot))
+        present = [job for job in now.graph.jobs.values() if job.state in PRESENT]
+        for job in present:
+            if job.key in flow.jobs and is_another(flow.jobs[job.key], job):
+                raise ActionRefused(f"{difference(flow.jobs[job.key], job)} Nothing was removed.")
+        if flow.complete and (new := [job for job in present if job.key not in flow.jobs]):
+            raise ActionRefused(
+                f"The flow has gained {some_jobs(new)} since it was read. Look at it again.",
+                in_python="broker.refresh(flow) reads it again.",
+            )
+        removal = FlowRemoval(now, self._operator, task)
+        self._previewed = Previewed(identities(removal.removes))
+        self._operator.previews[self._subject] = self._previewed
+        return removal

@@ -127,6 +127,7 @@ class ActionPlan:
     done: str | None = None
     """Replaces the action's sentence for the record."""
     removes: list[Job] = field(default_factory=list)
+    deleted_log_lines: int = 0
     parent: Job | None = None
     """The parent that is affected. It may be `missing`."""
     leaving: list[Job] = field(default_factory=list)
