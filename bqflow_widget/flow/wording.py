@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.masking import mask_credentials
 
 # Control characters move a terminal's cursor, and direction marks reorder the text around them.
 _UNPRINTABLE = re.compile(
@@ -29,8 +30,14 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
+def shareable(text: str) -> str:
+    """Other people's text as it may be shown, stored or sent: printable, with no credentials."""
+    return printable(mask_credentials(text))
+
+
 def one_line(text: str, width: int = 200) -> str:
-    line = printable(" ".join(text[: width * 4].split()))
+    """As `shareable`, and cut to `width`."""
+    line = printable(" ".join(mask_credentials(text)[: width * 4].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
