@@ -9,6 +9,8 @@ await build({
     loader: "src/loader.ts",
     app: "src/app.ts",
     editor: "src/editor.ts",
+    html: "src/html.ts",
+    textbox: "src/textbox.ts",
     style: "styles/index.css",
   },
   outdir,

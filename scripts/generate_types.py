@@ -19,6 +19,7 @@ from bqflow_widget.widget.create.editor import EditorMessage, JsonEditor
 from bqflow_widget.widget.messages import Messages, State
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import TextBox, ValueMessage
 from bqflow_widget.widget.view import View
 
 TARGET = Path(__file__).parents[1] / "js/generated/messages.ts"
@@ -95,10 +96,12 @@ def typescript():
     declared.type(State)
     declared.type(Messages)
     declared.type(EditorMessage)
+    declared.type(ValueMessage)
     commands = sorted(command_handlers().items())
     declared.interface("Commands", {name: declared.arguments(call) for name, call in commands})
-    traits = JsonEditor.class_own_traits(sync=True).items()
-    declared.interface("Editor", {name: declared.type(trait_type(one)) for name, one in traits})
+    for title, widget in {"Editor": JsonEditor, "TextBox": TextBox}.items():
+        traits = widget.class_own_traits(sync=True).items()
+        declared.interface(title, {name: declared.type(trait_type(one)) for name, one in traits})
     return "\n".join([HEADER, *declared.interfaces.values()])
 
 

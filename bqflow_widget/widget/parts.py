@@ -8,6 +8,7 @@ from bqflow_widget.widget import markup
 from bqflow_widget.widget.messages import Work
 from bqflow_widget.widget.runner import Runner
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 
 def close_tree(widget: ipywidgets.Widget) -> None:
@@ -70,7 +71,7 @@ class Form(ipywidgets.VBox):  # type: ignore[misc]
 
 def runner_status(runner: Runner, *, can_cancel: bool = True) -> ipywidgets.HBox:
     """A runner's progress with a Cancel button, or its error. Takes no room otherwise."""
-    words, cancel = ipywidgets.HTML(), ipywidgets.Button(description="Cancel")
+    words, cancel = Html(), ipywidgets.Button(description="Cancel")
     cancel.on_click(lambda _: runner.cancel())
     box = row(words, cancel)
 

@@ -30,11 +30,15 @@ def _app() -> bytes:
     return (STATIC / "app.js").read_bytes()
 
 
+def sendable(text: str) -> str:
+    """Text may hold half a surrogate pair, which a kernel's messages cannot carry."""
+    return text.encode(errors="replace").decode()
+
+
 def _to_json(value: Any) -> Any:
     """Named tuples and models become objects, as the generated types declare them."""
     if isinstance(value, str):
-        # A key may hold half a surrogate pair, which a kernel's messages cannot carry.
-        return value.encode(errors="replace").decode()
+        return sendable(value)
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict | BaseModel):

@@ -333,6 +333,11 @@ export interface EditorMessage {
   type: "go_to_fault";
 }
 
+export interface ValueMessage {
+  value: string | null;
+  edit: string | null;
+}
+
 export interface Commands {
   app: [];
   back: [];
@@ -377,5 +382,10 @@ export interface Editor {
   fault: Array<number>;
   longest: number;
   too_long: boolean;
-  value: string;
+}
+
+export interface TextBox {
+  description: string;
+  placeholder: string;
+  rows: number;
 }

@@ -1,9 +1,9 @@
 // The Create tab's text box. It is a widget of its own, since it sits inside an ipywidgets form.
-import type { RenderProps } from "@anywidget/types";
 import type { Editor, EditorMessage } from "../generated/messages";
 import { h } from "./dom";
+import { unsaved } from "./unsaved";
 
-function render({ model, el }: RenderProps<Editor>) {
+export default unsaved<Editor>(({ model, el }, value) => {
   const numbers = h("pre", { class: "bqf-editor-numbers", "aria-hidden": "true" });
   const mark = h("div", "bqf-editor-mark");
   const input = h("textarea", { wrap: "off", autocapitalize: "off", autocorrect: "off" });
@@ -27,9 +27,8 @@ function render({ model, el }: RenderProps<Editor>) {
   }
 
   function receive() {
-    if (!model.get("too_long") && input.value !== model.get("value")) {
-      input.value = model.get("value");
-    }
+    input.readOnly = value.text === null;
+    if (!model.get("too_long") && input.value !== value.text) input.value = value.text ?? "";
     draw();
   }
 
@@ -49,7 +48,7 @@ function render({ model, el }: RenderProps<Editor>) {
   input.addEventListener("input", () => {
     const tooLong = input.value.length > model.get("longest");
     // In this order, or `receive` would put the last short text back.
-    if (!tooLong) model.set("value", input.value);
+    if (!tooLong) value.edit(input.value);
     model.set("too_long", tooLong);
     model.save_changes();
     draw();
@@ -66,10 +65,9 @@ function render({ model, el }: RenderProps<Editor>) {
     if (document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
   });
 
-  model.on("change:value change:too_long", receive);
+  value.watch(receive);
+  model.on("change:too_long", receive);
   model.on("change:fault", draw);
   model.on("msg:custom", goToFault);
   receive();
-}
-
-export default { render };
+});

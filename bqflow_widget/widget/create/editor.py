@@ -2,9 +2,9 @@
 
 from typing import Literal, TypedDict
 
-import anywidget
 import traitlets
 
+from bqflow_widget.widget.unsaved import Unsaved
 from bqflow_widget.widget.view import STATIC
 
 
@@ -12,10 +12,9 @@ class EditorMessage(TypedDict):
     type: Literal["go_to_fault"]
 
 
-class JsonEditor(anywidget.AnyWidget):
+class JsonEditor(Unsaved):
     _esm = (STATIC / "editor.js").read_text(encoding="utf-8")
 
-    value = traitlets.Unicode("").tag(sync=True)
     fault = traitlets.List(traitlets.Int(), help="The line and column to mark.").tag(sync=True)
     # Jupyter drops the kernel's connection over a message of 10 MiB.
     longest = traitlets.Int(2_000_000, help="Longer text stays in the browser.").tag(sync=True)

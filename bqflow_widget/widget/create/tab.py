@@ -13,6 +13,7 @@ from bqflow_widget.widget.create.from_flow import proposal_from
 from bqflow_widget.widget.create.review import Accepted, Rejected, result_html
 from bqflow_widget.widget.parts import Form, row, runner_status, set_class, set_visible, stack
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 _FLOWS_OFFERED = 200
 
@@ -29,8 +30,8 @@ class CreateTab(Form):
         self.show_python = ipywidgets.Checkbox(description="Show as Python", indent=False)
         self.method.layout.width = self.show_python.layout.width = "auto"
         self.editor = JsonEditor(value=draft.text)
-        self.explanation, self.problem, self.preview = (ipywidgets.HTML() for _ in range(3))
-        self.python, self.result, self.note = (ipywidgets.HTML() for _ in range(3))
+        self.explanation, self.problem, self.preview = (Html() for _ in range(3))
+        self.python, self.result, self.note = (Html() for _ in range(3))
         self.roots = ipywidgets.Dropdown(tooltip="The flow to open")
         self.go_to_problem = self.button("Go to the line", self.editor.go_to_fault)
         self.create = self.button("Create", draft.create, button_style="primary")

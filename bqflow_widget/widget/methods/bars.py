@@ -17,6 +17,7 @@ from bqflow_widget.widget.methods import advice
 from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.card import OPENS_CARD
 
 _MOST_REMEDIES = 4
@@ -76,7 +77,7 @@ class RemedyBar(_Bar):
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=False)
-        self._saver, self._saved = session.runner(), ipywidgets.HTML().add_class("bqf-opens")
+        self._saver, self._saved = session.runner(), Html().add_class("bqf-opens")
         self.children += (parts.runner_status(self._saver, can_cancel=False), self._saved)
         session.observe(lambda _: setattr(self._saved, "value", ""), "opened")
         session.watch(["flow", "outdated"], self._draw)

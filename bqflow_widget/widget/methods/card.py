@@ -14,6 +14,7 @@ from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.confirmation import Confirmation, Stage
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 _RUN_THE_JOB = (Retry.name, Promote.name)
 """These have worked only once the job has completed."""
@@ -24,7 +25,7 @@ class ConfirmationCard(parts.Form):
     def __init__(self, session: Session, confirmation: Confirmation) -> None:
         super().__init__(session)
         self._confirmation = confirmation
-        self._words, self._buttons = ipywidgets.HTML(), parts.row()
+        self._words, self._buttons = Html(), parts.row()
         self.children = [self._words, self._buttons]
         self.add_class("bqf-opens")
         confirmation.watch(["stage"], self._draw)

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import ipywidgets
-
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.api.broker import write_rules_of
 from bqflow_widget.errors import InvalidInput
@@ -17,12 +15,11 @@ from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.confirmation import Confirmation, is_previewed
 from bqflow_widget.widget.methods.fields import input_for
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 
 @dataclass
 class Edit:
-    """It is not widget state, so a saved notebook holds none of it once its form has closed."""
-
     job: Job
     """The reading that the form started from."""
     action: str
@@ -46,16 +43,15 @@ class EditForm(parts.Form):
         for widget, value in zip(self._widgets, edit.typed or (), strict=False):
             widget.value = value
         for widget in self._widgets:
-            widget.style.description_width = "5em"
             widget.observe(self.handler(self._edited), "value")
         hint = " ".join([kind.hint, *[each.hint for each in self._inputs.values()]]).strip()
         title = markup.heading(f"{kind.label}: {named(edit.job)}") + markup.muted(hint)
-        self._line, self._problem = ipywidgets.HTML(), ipywidgets.HTML()
+        self._line, self._problem = Html(), Html()
         label = "Preview" if self._previewed else "Apply"
         self._submit = self.button(label, self._apply, button_style="primary")
         self._compare = self.button("Compare with the new data", self._start_from_newer_data)
         buttons = parts.row(self._submit, self._compare, self.button("Discard", discard))
-        self.children = [ipywidgets.HTML(title), *self._widgets, self._problem, self._line, buttons]
+        self.children = [Html(title), *self._widgets, self._problem, self._line, buttons]
         self._draw_line()
         self.draw()
 

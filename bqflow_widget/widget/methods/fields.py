@@ -11,6 +11,7 @@ from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.problems import expected
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import Field
+from bqflow_widget.widget.unsaved import TextBox
 
 _MOST_EDITABLE_CHARACTERS = 200_000
 _UNITS = {"seconds": 1000, "minutes": 60_000, "hours": 3_600_000, "milliseconds": 1}
@@ -23,10 +24,9 @@ class Input(NamedTuple):
     hint: str = ""
 
 
-def text_box(label: str, value: object = "", placeholder: str = "") -> ipywidgets.Text:
+def text_box(label: str, value: object = "", placeholder: str = "") -> TextBox:
     """For numbers too: the number inputs quietly change what they cannot take."""
-    style = {"description_width": "initial"}
-    return ipywidgets.Text(str(value), description=label, placeholder=placeholder, style=style)
+    return TextBox(str(value), description=label, placeholder=placeholder)
 
 
 def number_in(text: str, name: str) -> Any:
@@ -39,10 +39,11 @@ def number_in(text: str, name: str) -> Any:
     return int(number) if number.is_integer() else number
 
 
-def _area(field: Field, value: str, rows: int) -> ipywidgets.Textarea:
-    area = ipywidgets.Textarea(value, description=field.label, placeholder=field.placeholder)
-    area.rows, area.layout.width = rows, "auto"
-    return area.add_class("bqf-mono")
+def _area(field: Field, value: str, rows: int) -> TextBox:
+    area = TextBox(value, description=field.label, placeholder=field.placeholder, rows=rows)
+    area.layout.width = "auto"
+    area.add_class("bqf-mono")
+    return area
 
 
 def input_for(field: Field, job: Job) -> Input:

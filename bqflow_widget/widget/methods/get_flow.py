@@ -3,7 +3,6 @@
 from itertools import islice
 from threading import Event
 
-import ipywidgets
 from markupsafe import Markup
 
 from bqflow_widget.api.broker import Broker
@@ -16,6 +15,7 @@ from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import number_in, text_box
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 _NODES_SHOWN = 500
 _CHARACTERS_SHOWN = 300_000
@@ -28,11 +28,12 @@ class GetFlowPanel(parts.Form):
         self._broker = broker
         self.runner = session.runner()
         self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
-        self._depth, self._children = text_box("Depth", 10), text_box("Children", 20)
+        span = f"0 to {LARGEST_LIMIT}"
+        self._depth, self._children = text_box("Depth", 10, span), text_box("Children", 20, span)
         for box in (self._depth, self._children):
-            box.placeholder, box.layout.width = f"0 to {LARGEST_LIMIT}", "11em"
+            box.layout.width = "11em"
         self._suggested = ("", "")
-        self._answer = ipywidgets.HTML().add_class("bqf-opens")
+        self._answer = Html().add_class("bqf-opens")
         ask = self.button("Get flow", self._ask)
         fields = parts.row(self._id, self._queue, self._depth, self._children, ask)
         self.children = [fields, parts.runner_status(self.runner), self._answer]

@@ -17,6 +17,7 @@ from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import number_in, text_box
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 _READS = {
     "get_state": "State",
@@ -41,14 +42,13 @@ class ReadPanel(parts.Form):
         self.runner = session.runner()
         self._seconds = text_box("Seconds", 30)
         self._seconds.layout.width = "10em"
-        self._answer = ipywidgets.HTML().add_class("bqf-opens")
+        self._answer = Html().add_class("bqf-opens")
         reads = parts.row(*[self._button(method, label) for method, label in _READS.items()])
         wait = parts.row(self._button(_WAIT, "Wait until finished"), self._seconds)
         self.children = [reads, wait, parts.runner_status(self.runner), self._answer]
         session.watch(["opened", "selected"], self._reset)
 
     def _reset(self) -> None:
-        """Widget state is saved, so it must not keep the data of a job that is not selected."""
         self.runner.cancel()
         self._answer.value = ""
 

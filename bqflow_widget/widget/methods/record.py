@@ -1,7 +1,5 @@
 """The record of writes and refusals, with a way to keep it."""
 
-import ipywidgets
-
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import count, one_line
@@ -9,6 +7,7 @@ from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import text_box
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 
 _ROWS_SHOWN = 50
 _TONES = {"done": "green", "refused": "grey", "partial": "amber", "unknown": "amber"}
@@ -19,7 +18,7 @@ class RecordPanel(parts.Form):
         super().__init__(session)
         self._record = record
         self._drawn = -1
-        self._table, self._said = ipywidgets.HTML(), ipywidgets.HTML()
+        self._table, self._said = Html(), Html()
         self._path = text_box("File", "bqflow-actions.json")
         self._saving = parts.row(self._path, self.button("Save record", self._save), self._said)
         self.children = [self._table, self._saving]

@@ -13,6 +13,7 @@ from bqflow_widget.widget.methods.get_flow import GetFlowPanel
 from bqflow_widget.widget.methods.reads import ReadPanel
 from bqflow_widget.widget.methods.record import RecordPanel
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.card import FlowButtons
 
 _NO_JOB = "Open a flow and click one of its jobs, to read or change that job here."
@@ -22,7 +23,7 @@ class MethodsTab(parts.Form):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
         self._broker = broker
-        self._header = ipywidgets.HTML()
+        self._header = Html()
         self.record = RecordPanel(session, broker.record)
         self.reads = ReadPanel(session, broker)
         self.changes = ChangePanel(session, broker)

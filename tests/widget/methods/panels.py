@@ -6,9 +6,11 @@ from contextlib import ExitStack, closing
 
 import ipywidgets
 import pytest
+from ipywidgets.widgets.widget_description import DescriptionWidget
 
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html, TextBox
 from tests.support.bunqueue import eventually
 
 
@@ -27,7 +29,7 @@ class Panel:
     @property
     def markup(self):
         with self.session.lock:
-            return "\n".join(part.value for part in self.shown(ipywidgets.HTML))
+            return "\n".join(part.value for part in self.shown((ipywidgets.HTML, Html)))
 
     @property
     def text(self):
@@ -47,7 +49,7 @@ class Panel:
     def field(self, label):
         def found():
             with self.session.lock:
-                boxes = self.shown(ipywidgets.ValueWidget)
+                boxes = self.shown((TextBox, DescriptionWidget))
                 return next((box for box in boxes if box.description == label), None)
 
         return eventually(found)
