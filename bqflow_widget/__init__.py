@@ -24,6 +24,7 @@ from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.api.repair import Repair, RepairResult
+from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.api.waiting import FlowFailed
 from bqflow_widget.api.watch import Update, Watch
@@ -122,6 +123,7 @@ __all__ = [
     "Remedy",
     "RemovedFlow",
     "Repair",
+    "RepairOutcome",
     "RepairResult",
     "RepairStep",
     "Skipped",

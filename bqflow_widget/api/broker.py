@@ -122,7 +122,7 @@ class Broker(ReadingBroker, CreatingBroker):
         Of a `FlowGroup`, only the group's own error is repaired; of a `JobList`, only those jobs
         and the ones that they wait for. The parents that they took down are always included.
         """
-        return repair_of(target, self._operator, Task(progress, cancel))
+        return repair_of(target, self._operator, self._queries, Task(progress, cancel))
 
     def replay(
         self,

@@ -3,19 +3,27 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.planning import RepairPlan, Scope, plan_repair
-from bqflow_widget.actions.repair.running import Pace, RepairRun
-from bqflow_widget.actions.repair.values import RepairStep, Skipped, StepResult, Stop
-from bqflow_widget.actions.repair.wording import repair_preview, result_lines, result_summary
+from bqflow_widget.actions.repair.running import RepairRun
+from bqflow_widget.actions.repair.values import (
+    RepairSettings,
+    RepairStep,
+    RunFacts,
+    Skipped,
+    StepResult,
+    Stop,
+)
+from bqflow_widget.actions.repair.wording import repair_preview, result_headline, result_lines
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.repair_outcome import Follower, RepairOutcome
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.creation.problems import described
 from bqflow_widget.errors import ActionRefused, InvalidInput
@@ -24,39 +32,115 @@ from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
-from bqflow_widget.flow.wording import count, one_line
+from bqflow_widget.flow.wording import count, one_line, printable
 from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.protocols.writing import JobQueries
 from bqflow_widget.reading.scan import flows_of
 
 RepairTarget = Flow | FlowList | FlowGroup | FlowSummary | JobList
 
 RATE, TIMEOUT = 50, 60
 _LONGEST_REASON = 1000
+_DEFAULTS = RepairSettings(rate=RATE, canary=0, timeout=TIMEOUT, reason="")
 
 
-@dataclass(frozen=True, repr=False)
+class _Connection(NamedTuple):
+    operator: Operator
+    queries: JobQueries
+
+
 class RepairResult:
-    """What became of every step. To see that the flows then finish, use `broker.wait`."""
+    """What one run of a repair has sent. To see whether that worked, call `wait`."""
 
-    steps: tuple[StepResult, ...]
-    stopped: str | None = None
-    """Why it ended early, or None."""
-    stopped_by: Stop | None = None
-    """The same as one word: `canary`, `timeout`, `failed-again`, `cancelled` or `broker`."""
+    def __init__(self, facts: RunFacts, connection: _Connection) -> None:
+        self._facts, self._connection = facts, connection
+
+    @property
+    def steps(self) -> tuple[StepResult, ...]:
+        return self._facts.steps
+
+    @property
+    def settings(self) -> RepairSettings:
+        return self._facts.settings
+
+    @property
+    def stopped(self) -> str | None:
+        """Why it ended early, or None."""
+        return self._facts.stopped
+
+    @property
+    def stopped_by(self) -> Stop | None:
+        """The same as one word: `canary`, `timeout`, `failed-again`, `cancelled` or `broker`."""
+        return self._facts.stopped_by
+
+    @property
+    def unsent(self) -> tuple[str, ...]:
+        """The keys of the jobs that it did not get to."""
+        return tuple(step.key for step in self.steps if step.outcome == "pending")
+
+    @property
+    def headline(self) -> str:
+        return result_headline(self.steps)
 
     @property
     def summary(self) -> str:
-        return result_summary(self.steps) + (f" Stopped: {self.stopped}" if self.stopped else "")
+        why = None if self.stopped_by == "cancelled" else self.stopped
+        return f"{self.headline} {why}" if why else self.headline
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        """The details under `summary`."""
+        return tuple(result_lines(self.steps))
+
+    def wait(
+        self,
+        timeout: float | timedelta = TIMEOUT,
+        *,
+        so_far: Callable[[RepairOutcome], object] | None = None,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> RepairOutcome:
+        """Follows the jobs that were sent until they and their flows have ended. It only reads.
+
+        After `timeout` seconds it gives what is known by then, so 0 looks once. `so_far` gets the
+        outcome after the first look, and whenever it changes.
+        """
+        seconds, (operator, queries) = _seconds(timeout), self._connection
+        follower = Follower(self._facts, operator.backend, queries, Task(progress, cancel))
+        return follower.follow(seconds, so_far or (lambda _: None))
+
+    def remaining(
+        self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
+    ) -> "RemainingRepair":
+        """Plans the unsent steps anew. A job that this run has sent is not sent again."""
+        facts, operator = self._facts, self._connection.operator
+        jobs = {key: facts.jobs[key] for key in self.unsent}
+        sent = frozenset(step.key for step in self.steps if step.was_sent)
+        scope = Scope(jobs=jobs, orphans=True, sent=sent)
+        plan, coverage = _planned(list(jobs.values()), scope, operator, Task(progress, cancel))
+        passed = {"canary": 0} if facts.canaries_passed else {}
+        settings = facts.settings.model_copy(update=passed)
+        return RemainingRepair(plan, coverage, self._connection, settings)
 
     def __repr__(self) -> str:
-        return "\n".join([self.summary, *[f"  {line}" for line in result_lines(self.steps)]])
+        sent = any(step.was_sent for step in self.steps)
+        hint = ["To see whether the jobs succeed, call .wait()."] if sent else []
+        hint += ["To plan the rest, call .remaining()."] if self.unsent else []
+        return "\n".join([self.summary, *[f"  {line}" for line in (*self.lines, *hint)]])
 
 
 class Repair:
     """A plan, from `broker.repair`. Displaying it gives its preview. Only `run` writes."""
 
-    def __init__(self, plan: RepairPlan, coverage: Coverage, operator: Operator) -> None:
-        self._plan, self._coverage, self._operator = plan, coverage, operator
+    def __init__(
+        self,
+        plan: RepairPlan,
+        coverage: Coverage,
+        connection: _Connection,
+        settings: RepairSettings = _DEFAULTS,
+    ) -> None:
+        self._plan, self._coverage, self._settings = plan, coverage, settings
+        self._connection, self._operator = connection, connection.operator
         self._steps = tuple(each.step for each in plan.steps)
         self._result: RepairResult | None = None
 
@@ -85,6 +169,11 @@ class Repair:
         return repair_preview(self._plan, notes, self._operator.obstacle)
 
     @property
+    def settings(self) -> RepairSettings:
+        """What `run` uses for the arguments that are left out."""
+        return self._settings
+
+    @property
     def result(self) -> RepairResult | None:
         """That of the last run, even if it was interrupted."""
         return self._result
@@ -95,7 +184,7 @@ class Repair:
         confirm: bool = False,
         rate: float | None = RATE,
         canary: int = 0,
-        timeout: float = TIMEOUT,
+        timeout: float | timedelta = TIMEOUT,
         reason: str = "",
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
@@ -106,22 +195,22 @@ class Repair:
         seconds to wait for them, and then again for parents to become ready. `reason` goes into
         the record. A cancel or a dead broker gives a result too, which says how far it got.
         """
-        pace = _pace(rate, canary, timeout)
-        if not isinstance(reason, str) or len(reason) > _LONGEST_REASON:
-            raise InvalidInput(f"reason must be text of at most {_LONGEST_REASON:,} characters.")
+        settings = _settings(rate, canary, timeout, reason)
         preview = self.preview
         target = preview.key or count(len({step.flow for step in self._steps}), "flow")
         with self._operator.guard.write("repair", target) as write:
-            write.arguments = f"rate={rate}, canary={canary}, timeout={timeout}, reason={reason!r}"
+            write.arguments = (
+                f"rate={rate and f'{rate:g}'}, canary={canary}, timeout={settings.timeout:g}, "
+                f"reason={reason!r}"
+            )
             if preview.refusal:
                 raise ActionRefused(preview.refusal)
             require_confirm(confirm, preview)
-            run = RepairRun(self._plan.steps, self._operator, pace, Task(progress, cancel))
+            run = RepairRun(self._plan, settings, *self._connection, Task(progress, cancel))
             try:
                 run.run()
             finally:
-                stopped_by, stopped = run.stop or (None, None)
-                self._result = result = RepairResult(tuple(run.results), stopped, stopped_by)
+                self._result = result = RepairResult(run.facts, self._connection)
                 outcomes = [step.outcome for step in result.steps]
                 write.conclude(outcomes, result.summary)
         return result
@@ -130,8 +219,23 @@ class Repair:
         return str(self.preview)
 
 
-def repair_of(target: RepairTarget, operator: Operator, task: Task) -> Repair:
+class RemainingRepair(Repair):
+    """The rest of a repair that was stopped, from `RepairResult.remaining`."""
+
+    def run(self, **arguments: Any) -> RepairResult:
+        """As `Repair.run`. An argument that is left out stays as it was in the stopped run."""
+        return super().run(**(dict(self.settings) | arguments))
+
+
+def repair_of(target: RepairTarget, operator: Operator, queries: JobQueries, task: Task) -> Repair:
     starts, scope, coverage = _understood(target)
+    plan, unseen = _planned(starts, scope, operator, task)
+    return Repair(plan, coverage | unseen, _Connection(operator, queries))
+
+
+def _planned(
+    starts: Sequence[Job], scope: Scope, operator: Operator, task: Task
+) -> tuple[RepairPlan, Coverage]:
     snapshots, notes = flows_of(starts, operator.backend, task)
     # A history's list may hold several runs of one id.
     created: defaultdict[str, set[datetime]] = defaultdict(set)
@@ -142,8 +246,7 @@ def repair_of(target: RepairTarget, operator: Operator, task: Task) -> Repair:
     if others := len(snapshots) - len(flows):
         message = f"Left out: {count(others, 'flow')} whose id belongs to another job by now."
         notes.append(Finding(code="removed", severity="info", message=message))
-    plan = plan_repair(flows, scope, operator.planner(task))
-    return Repair(plan, coverage | Coverage(tuple(notes)), operator)
+    return plan_repair(flows, scope, operator.planner(task)), Coverage(tuple(notes))
 
 
 def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:
@@ -181,11 +284,21 @@ def _is_the_same(snapshot: Snapshot, created: Mapping[str, set[datetime]]) -> bo
     return not known or any(job.created_at in created[job.key] for job in known)
 
 
-def _pace(rate: object, canary: object, timeout: object) -> Pace:
+def _settings(rate: object, canary: object, timeout: object, reason: object) -> RepairSettings:
     if rate is not None and not is_number(rate, 0.001, math.inf):
         raise InvalidInput("rate must be the most writes a second, above 0, or None for no limit.")
     if not (is_integer(canary) and is_number(canary, 0, 10**9)):
         raise InvalidInput("canary must be the number of jobs to try first, or 0 for none.")
-    if not is_number(timeout, 0, 10**6):
-        raise InvalidInput("timeout must be a number of seconds from 0 to 1,000,000.")
-    return Pace(rate, int(canary), float(timeout))
+    if not isinstance(reason, str) or len(reason) > _LONGEST_REASON:
+        raise InvalidInput(f"reason must be text of at most {_LONGEST_REASON:,} characters.")
+    per_second = None if rate is None else float(min(rate, 10**9))
+    return RepairSettings(
+        rate=per_second, canary=int(canary), timeout=_seconds(timeout), reason=printable(reason)
+    )
+
+
+def _seconds(timeout: object) -> float:
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not is_number(seconds, 0, 10**6):
+        raise InvalidInput("timeout must be a timedelta or seconds, from 0 to 1,000,000 s.")
+    return float(seconds)

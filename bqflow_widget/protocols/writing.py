@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, Dialect
@@ -76,6 +76,11 @@ class Creator(Protocol):
         """Sends a plan of at least one job."""
 
 
+class Ending(NamedTuple):
+    succeeded: bool
+    error: str | None = None
+
+
 class JobQueries(Protocol):
     """The reads whose answers have the shape that the broker's official client gives them."""
 
@@ -91,6 +96,9 @@ class JobQueries(Protocol):
     def failed_children_values(self, job: Job) -> dict[str, str]: ...
 
     def ignored_children_failures(self, job: Job) -> dict[str, str]: ...
+
+    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
+        """How these removed jobs ended, by key, where the broker's recent events still tell."""
 
     def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
         """Entered for a wait, since `removeOnComplete` deletes a job with its result.

@@ -33,6 +33,8 @@ class Scope(NamedTuple):
     cause: str | None = None
     orphans: bool = False
     """Jobs whose parent is gone count too."""
+    sent: frozenset[str] = frozenset()
+    """An earlier run of this repair has sent these."""
 
 
 class PlannedStep(NamedTuple):
@@ -49,6 +51,8 @@ class RepairPlan:
     releases: list[str] = field(default_factory=list)
     frees: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    last_jobs: dict[str, tuple[Job, ...]] = field(default_factory=dict)
+    """For each flow with a step, the jobs whose success finishes it."""
 
 
 def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> RepairPlan:
@@ -129,6 +133,9 @@ class _FlowRepair:
             advice = [remedy.text for remedy in blocker.remedies[:1]]
             message = f"{blocker.message.rstrip('.')}."
             self._skip(job, "needs-person", " ".join([message, *advice]), cause)
+        elif job.key in self._scope.sent:
+            why = "This repair has sent it already, and it failed again."
+            self._skip(job, "failed-again", why)
         elif not self._is_chosen(job, cause, blocker.error.id if blocker.error else None):
             why = "It is not among the jobs that were found, and none of those waits for it."
             if self._scope.jobs is None:
@@ -175,6 +182,7 @@ class _FlowRepair:
         held = self._held()
         helped = self._reach(keys, self._waiters).keys() - held.keys() - keys
         whole.releases += sorted(key for key in helped if self.jobs[key].state == BLOCKED)
+        whole.last_jobs |= {self._root: self._graph.last_jobs} if keys else {}
         whole.frees += [self._root] if keys and not held else []
 
     def _cascade(self, starts: Sequence[str], waiting: set[str]) -> dict[str, None]:

@@ -1,13 +1,20 @@
 """Runs a repair: at a steady pace, canaries first, and each parent once its children are done."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.outcome import has_run_since, is_another
-from bqflow_widget.actions.repair.planning import PlannedStep
-from bqflow_widget.actions.repair.values import StepOutcome, StepResult, Stop
+from bqflow_widget.actions.repair.fates import Fate, Fates
+from bqflow_widget.actions.repair.planning import RepairPlan
+from bqflow_widget.actions.repair.values import (
+    RepairSettings,
+    RunFacts,
+    StepOutcome,
+    StepResult,
+    Stop,
+)
+from bqflow_widget.actions.repair.wording import NOT_SENT, canary_failure
 from bqflow_widget.actions.running import Retry, TooEarly
 from bqflow_widget.errors import (
     ActionRefused,
@@ -19,20 +26,14 @@ from bqflow_widget.errors import (
 from bqflow_widget.flow.job import FINISHED, UNFINISHED, Job
 from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.ttl import ttl_end
-from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs
+from bqflow_widget.flow.wording import clock, count, named, some_jobs
 from bqflow_widget.protocols.action import ActionPlan, Command
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import JobQueries
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _MOST_FAULTS_IN_A_ROW = 10
 _FIRST_OF_TWO = "A first retry was sent, to clear its mark to fail."
-
-
-class Pace(NamedTuple):
-    rate: float | None
-    canary: int
-    timeout: float
 
 
 class _Stopped(Exception):
@@ -42,13 +43,21 @@ class _Stopped(Exception):
 
 
 class RepairRun:
-    """Its attributes say how far it got, however it ended."""
+    """`facts` says how far it got, however it ended."""
 
     def __init__(
-        self, steps: Sequence[PlannedStep], operator: Operator, pace: Pace, task: Task
+        self,
+        plan: RepairPlan,
+        settings: RepairSettings,
+        operator: Operator,
+        queries: JobQueries,
+        task: Task,
     ) -> None:
-        self._steps = {each.step.key: each for each in steps}
-        self._operator, self._pace, self._task = operator, pace, task
+        self._steps = {each.step.key: each for each in plan.steps}
+        self._last_jobs = plan.last_jobs
+        self._operator, self._settings, self._task = operator, settings, task
+        self._fates = Fates(operator.backend, queries, task)
+        self._canaries_passed = False
         self._outcomes: dict[str, tuple[StepOutcome, str]] = {}
         self._sent: dict[str, Job] = {}
         """Each job as it was just before its write."""
@@ -60,40 +69,57 @@ class RepairRun:
         """For each step that still waits, the jobs that are not yet seen to be done."""
         self._next_write = 0.0
         self._faults = 0
-        self.stop: tuple[Stop, str] | None = None
+        self._stop: tuple[Stop, str] | None = None
 
     @property
-    def results(self) -> list[StepResult]:
-        def result(key: str) -> StepResult:
-            awaited = list(self._awaited.get(key, {}).values())
-            waiting = f"It still waits for {some_jobs(awaited)}." if awaited else "It was not sent."
-            outcome, message = self._outcomes.get(key, ("pending", waiting))
-            return StepResult(**dict(self._steps[key].step), outcome=outcome, message=message)
+    def facts(self) -> RunFacts:
+        stopped_by, stopped = self._stop or (None, None)
+        jobs = {job.key: job for last in self._last_jobs.values() for job in last}
+        jobs |= {key: each.job for key, each in self._steps.items()} | self._sent
+        return RunFacts(
+            steps=tuple(map(self._result, self._steps)),
+            settings=self._settings,
+            stopped_by=stopped_by,
+            stopped=stopped,
+            canaries_passed=self._canaries_passed,
+            last_jobs={root: tuple(j.key for j in last) for root, last in self._last_jobs.items()},
+            jobs=jobs,
+        )
 
-        return list(map(result, self._steps))
+    def _result(self, key: str) -> StepResult:
+        awaited = list(self._awaited.get(key, {}).values())
+        waiting = f"It still waits for {some_jobs(awaited)}." if awaited else NOT_SENT
+        outcome, message = self._outcomes.get(key, ("pending", waiting))
+        return StepResult(**dict(self._steps[key].step), outcome=outcome, message=message)
 
     def run(self) -> None:
         ready = [each.plan for each in self._steps.values() if each.plan]
         try:
             self._send_all(ready)
+            self._await_canaries()
             self._climb()
+            self._await_canaries()  # If only parents were left to send.
             self._report("Finished")
         except _Stopped as stopped:
-            self.stop = stopped.cause, str(stopped)
+            self._stop = stopped.cause, str(stopped)
         except Cancelled:
-            if self._awaited or len(self._outcomes) < len(self._steps):
-                self.stop = "cancelled", "It was cancelled."
+            if self._unsent:
+                self._stop = "cancelled", "It was cancelled."
         except BqflowError as error:
-            self.stop = "broker", f"The broker could not be used. {error}"
+            self._stop = "broker", f"The broker could not be used. {error}"
         except BaseException:
-            self.stop = "cancelled", "It was interrupted."
+            self._stop = "cancelled", "It was interrupted."
             raise
+
+    @property
+    def _unsent(self) -> int:
+        ended = sum(outcome != "pending" for outcome, _ in self._outcomes.values())
+        return len(self._steps) - ended
 
     def _send_all(self, plans: Iterable[ActionPlan]) -> None:
         for plan in plans:
-            if self._pace.canary and len(self._sent) == self._pace.canary:
+            if len(self._sent) == self._settings.canary:
                 self._await_canaries()
-                self._pace = self._pace._replace(canary=0)
             self._send(plan)
 
     def _send(self, plan: ActionPlan) -> None:
@@ -104,7 +130,7 @@ class RepairRun:
         self._task.sleep(self._next_write - time.monotonic())
         self._operator.writer.make_room(self._task)
         # From now, not from the last step's slot: a slow spell is never made up for with a burst.
-        self._next_write = time.monotonic() + (1 / self._pace.rate if self._pace.rate else 0)
+        self._next_write = time.monotonic() + (1 / rate if (rate := self._settings.rate) else 0)
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
             self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
             return
@@ -148,26 +174,18 @@ class RepairRun:
             raise _Stopped("broker", f"{self._faults} writes in a row did not go through. {error}")
 
     def _await_canaries(self) -> None:
-        left, failed = dict(self._sent), list[Job]()
+        if self._canaries_passed or not (self._settings.canary and self._sent):
+            return
+        fates, left = dict[str, Fate](), self._sent
         for _ in self._looks("Waiting for the canaries"):
-            for key, now in self._read(left).items():
-                if self._has_failed(left[key], now):
-                    failed.append(now)
-                    del left[key]
-                elif now.succeeded or now.state == "missing":
-                    del left[key]
-            if not left:
+            fates |= self._fates.of(left, self._sent)
+            if not (
+                left := {key: job for key, job in left.items() if fates[key].kind == "pending"}
+            ):
                 break
-        tried = f"of the first {count(len(self._sent), 'job')}"
-        if failed:
-            error = one_line(failed[0].error or failed[0].reason or "no reason is recorded", 300)
-            raise _Stopped("canary", f"{len(failed):,} {tried} failed again: {error}")
-        if left:
-            raise _Stopped(
-                "canary",
-                f"{len(left):,} {tried} had not finished after {self._pace.timeout:g} s: "
-                f"{some_jobs(list(left.values()))}. Is a worker running?",
-            )
+        if failure := canary_failure(list(fates.values()), self._unsent, self._settings.timeout):
+            raise _Stopped("canary", failure)
+        self._canaries_passed = True
 
     def _climb(self) -> None:
         for _ in self._looks("Waiting for children") if self._awaited else ():
@@ -176,10 +194,10 @@ class RepairRun:
             if not self._awaited:
                 break
         if self._awaited:
-            left = count(len(self._awaited), "job")
-            raise _Stopped("timeout", f"After {self._pace.timeout:g} s, {left} still had to wait.")
-        if left_failed := sum(outcome == "pending" for outcome, _ in self._outcomes.values()):
-            left = count(left_failed, "job")
+            left, waited = count(len(self._awaited), "parent"), self._settings.timeout
+            raise _Stopped("timeout", f"After {waited:g} s, {left} still had unfinished children.")
+        if self._unsent:
+            left = count(self._unsent, "parent")
             raise _Stopped("failed-again", f"A child did not succeed, so {left} had to be left.")
 
     def _advance(self) -> bool:
@@ -190,7 +208,7 @@ class RepairRun:
             key for key, below in self._awaited.items() if self._awaited.keys().isdisjoint(below)
         ]
         wanted = {key: job for step in due for key, job in self._awaited[step].items()}
-        found = self._read(wanted)
+        found = self._fates.of(wanted, self._sent)
         free = {key: self._steps[key].job for key in due if self._is_free(key, found)}
         failed = [now for key, now in self._read(free).items() if self._is_due(free[key], now)]
         commands = [Command(Retry(), job) for job in failed]
@@ -204,15 +222,15 @@ class RepairRun:
                 self._send_all([plan])
         return bool(self._awaited) and len(self._awaited) < before
 
-    def _is_free(self, key: str, found: dict[str, Job]) -> bool:
+    def _is_free(self, key: str, found: dict[str, Fate]) -> bool:
         awaited = self._awaited[key]
         for seen in list(awaited.values()):
-            now = found[seen.key]
-            if self._has_failed(seen, now) and not tolerates_failure(now):
-                what = "has failed" if now.state == "failed" else "is gone"
+            kind, now = found[seen.key]
+            if kind in ("failed", "unknown") and not tolerates_failure(now):
+                what = "has failed" if kind == "failed" else "is gone"
                 self._end(self._steps[key].job, "pending", f"It needs {named(seen)}, which {what}.")
                 return False
-            if now.state in ("completed", "missing") or self._has_failed(seen, now):
+            if kind != "pending":
                 del awaited[seen.key]
         return not awaited
 
@@ -232,13 +250,6 @@ class RepairRun:
     def _ran_twice(marked: Job, now: Job) -> bool:
         return now.attempts > marked.attempts + 1
 
-    def _has_failed(self, seen: Job, now: Job) -> bool:
-        if now.state == "missing":
-            return not (now.succeeded or seen.options.get("removeOnComplete"))
-        # Another broker on the same database may not show our write yet.
-        sent = self._sent.get(now.key)
-        return now.state == "failed" and (sent is None or has_run_since(sent, now))
-
     def _read(self, jobs: dict[str, Job]) -> dict[str, Job]:
         return self._reader().read(dict.fromkeys(jobs)) if jobs else {}
 
@@ -250,17 +261,9 @@ class RepairRun:
         return self._operator.backend.source.rules.enforces_ttl
 
     def _looks(self, stage: str) -> Iterator[None]:
-        """One at once, then more and more seldom, within the request budget, until the time-out."""
-        backend, pause = self._operator.backend, _FIRST_PAUSE
-        deadline = time.monotonic() + self._pace.timeout
-        while True:
+        for _ in self._fates.looks(self._settings.timeout, lambda: len(self._sent)):
             self._report(stage)
-            spent, sent = backend.budget_spent, len(self._sent)
             yield
-            if (left := deadline - time.monotonic()) <= 0:
-                return
-            pause = _FIRST_PAUSE if len(self._sent) > sent else min(1.5 * pause, _LONGEST_PAUSE)
-            self._task.sleep(min(left, max(pause, backend.budget_spent - spent)))
 
     def _end(self, job: Job, outcome: StepOutcome, message: str) -> None:
         self._outcomes[job.key] = outcome, message

@@ -2,11 +2,20 @@
 
 from typing import Literal
 
-from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.job import Job, Value
 
 StepOutcome = Literal["done", "refused", "unknown", "pending"]
-SkipKind = Literal["needs-person", "refused", "held-up", "not-chosen", "tolerated", "orphan"]
+SkipKind = Literal[
+    "needs-person", "refused", "held-up", "not-chosen", "tolerated", "orphan", "failed-again"
+]
 Stop = Literal["canary", "timeout", "failed-again", "cancelled", "broker"]
+
+OUTCOME_WORDS: dict[StepOutcome, str] = {
+    "done": "sent",
+    "unknown": "reply lost",
+    "refused": "refused",
+    "pending": "not sent",
+}
 
 
 class RepairStep(Value):
@@ -32,11 +41,38 @@ class RepairStep(Value):
 
 class StepResult(RepairStep):
     outcome: StepOutcome
-    """`done`: the broker took the write. `unknown`: its reply was lost. `pending`: not sent."""
+    """`done`: sent, whatever becomes of the job. `unknown`: its reply was lost. `pending`: unsent."""
     message: str
 
+    @property
+    def was_sent(self) -> bool:
+        return self.outcome in ("done", "unknown")
+
     def __repr__(self) -> str:
-        return f"StepResult({self.action} {self.key!r}: {self.outcome})"
+        return f"StepResult({self.action} {self.key!r}: {OUTCOME_WORDS[self.outcome]})"
+
+
+class RepairSettings(Value):
+    """The arguments of `Repair.run` that say how it runs."""
+
+    rate: float | None
+    canary: int
+    timeout: float
+    reason: str
+
+
+class RunFacts(Value):
+    """All that is known of one run of a repair when it ends."""
+
+    steps: tuple[StepResult, ...]
+    settings: RepairSettings
+    stopped_by: Stop | None
+    stopped: str | None
+    canaries_passed: bool
+    last_jobs: dict[str, tuple[str, ...]]
+    """For each flow's root, the jobs whose success finishes the flow."""
+    jobs: dict[str, Job]
+    """Those, and each step's job just before its write. None has its data."""
 
 
 class Skipped(Value):

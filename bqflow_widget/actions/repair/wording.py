@@ -4,11 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from bqflow_widget.actions.preview import Preview
+from bqflow_widget.actions.repair.fates import Fate
 from bqflow_widget.actions.repair.planning import RepairPlan
-from bqflow_widget.actions.repair.values import RepairStep, Skipped, StepResult
-from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult
+from bqflow_widget.flow.job import READY, Job
+from bqflow_widget.flow.verdict.error_groups import error_text
+from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, state_word
+
+NOT_SENT = "It was not sent."
 
 _MOST_LINES = 8
+_NOUNS = {"retry": ("retry", "retries"), "promote": ("promotion", "promotions")}
 
 
 def repair_preview(plan: RepairPlan, notes: Iterable[str], refusal: str | None) -> Preview:
@@ -38,22 +44,60 @@ def repair_preview(plan: RepairPlan, notes: Iterable[str], refusal: str | None) 
     )
 
 
-def result_summary(results: Sequence[StepResult]) -> str:
+def result_headline(results: Sequence[StepResult]) -> str:
+    """A step that was sent is never called done: its job may fail again."""
+    if not results:
+        return "There was nothing to send."
     outcomes = Counter(result.outcome for result in results)
-    kinds = [
-        f"{outcomes[o]:,} {o}" for o in ("done", "refused", "unknown", "pending") if o in outcomes
+    actions = {result.action for result in results}
+    one, many = _NOUNS[actions.pop()] if len(actions) == 1 else ("step", "steps")
+    total = f"{len(results):,} {one if len(results) == 1 else many}"
+    if outcomes["done"] == len(results):
+        return f"Sent {total}."
+    verb = "Stopped after" if outcomes["pending"] else "Sent"
+    others = [
+        f"{outcomes[each]:,} {words}"
+        for each, words in (("refused", "refused"), ("unknown", "with no reply"))
+        if outcomes[each]
     ]
-    return f"{count(len(results), 'step')}: {', '.join(kinds)}." if results else "No steps."
+    return f"{verb} {outcomes['done']:,} of {total}{f' ({listed(others)})' if others else ''}."
 
 
 def result_lines(results: Sequence[StepResult]) -> list[str]:
-    """A few examples of each outcome but `done`."""
+    """A few examples of the steps that did not go through, where there is more to say."""
     lines = []
     for outcome in ("unknown", "refused", "pending"):
-        alike = [result for result in results if result.outcome == outcome]
-        said = [f"{outcome}: {one_line(r.key, 80)}: {one_line(r.message, 400)}" for r in alike[:3]]
-        lines += said + [f"and {len(alike) - 3:,} more {outcome}"] * (len(alike) > 3)
+        alike = [r for r in results if r.outcome == outcome and r.message != NOT_SENT]
+        label = OUTCOME_WORDS[outcome].capitalize()
+        lines += [f"{label}: {one_line(r.key, 80)}: {one_line(r.message, 400)}" for r in alike[:3]]
+        lines += [f"{label}: {len(alike) - 3:,} more."] * (len(alike) > 3)
     return lines
+
+
+def canary_failure(fates: Sequence[Fate], unsent: int, timeout: float) -> str | None:
+    """Why the rest must not follow these canaries, if it must not."""
+    rest = "the other step was" if unsent == 1 else f"the other {unsent:,} were"
+    for kind, what in (
+        ("failed", "failed again"),
+        ("unknown", "disappeared with no sign of success"),
+        ("pending", f"had not finished after {timeout:g} s"),
+    ):
+        if jobs := [fate.job for fate in fates if fate.kind == kind]:
+            which = "The canary" if len(fates) == 1 else f"{len(jobs):,} of {len(fates):,} canaries"
+            follows = f", so {rest} not sent" if unsent else ""
+            return f"{which} {what}{follows}. {_canary_detail(kind, jobs)}"
+    return None
+
+
+def _canary_detail(kind: str, jobs: Sequence[Job]) -> str:
+    if kind == "failed":
+        return f"{named(jobs[0])} failed with: {error_text(jobs[0]) or 'no reason recorded'}"
+    if kind == "unknown":
+        return f"The broker no longer has {some_jobs(jobs)}."
+    if failing := [job for job in jobs if job.state == "delayed" and job.error]:
+        return f"{named(failing[0])} has attempts left, and failed with: {error_text(failing[0])}"
+    hint = " Is a worker running?" if jobs[0].state in READY else ""
+    return f"{named(jobs[0])} is {state_word(jobs[0])}.{hint}"
 
 
 def _by_kind(steps: Iterable[RepairStep]) -> list[list[RepairStep]]:

@@ -1,16 +1,22 @@
 """Reads whose answers have the shape that BullMQ's own `Job` gives them."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bullmq.rows import LONG_OPTION_NAMES, parse_result
 from bqflow_widget.errors import JobNotFound
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Ending
 
 EVENTS_SEARCHED = 10_000
-"""For the result of a job that has removed itself."""
+"""For the end of a job that has removed itself."""
+MOVES = ("waiting", "active", "delayed", "waiting-children", "completed", "failed")
+"""The events that give a job a new state."""
 
 _COUNTS = {
     "delay": "delay",
@@ -33,7 +39,17 @@ _NOT_IN_AS_JSON = ("delay", "priority", "deferredFailure", "processedBy", "queue
 _TEXT_IN_AS_JSON = ("data", "failedReason", "stacktrace", "returnvalue")
 
 
+class Move(NamedTuple):
+    job_id: str
+    event: str
+    error: str | None
+
+
 class StoredJobQueries(ABC):
+    @abstractmethod
+    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
+        """Newest first, for jobs of one queue. Those of its other jobs may come too."""
+
     @abstractmethod
     def stored(self, job: Job) -> dict[str, str]:
         """The job's fields, named as in its hash on Redis. Empty if it is gone."""
@@ -70,6 +86,20 @@ class StoredJobQueries(ABC):
             for name, value in self.to_json(job).items()
             if name not in _NOT_IN_AS_JSON
         }
+
+    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
+        queues: defaultdict[str, dict[str, Job]] = defaultdict(dict)
+        for job in gone:
+            queues[job.key.removesuffix(job.id)][job.id] = job
+        found = {}
+        for left in queues.values():
+            for move in self.recent_moves(list(left.values()), task):
+                if (own := left.pop(move.job_id, None)) and move.event in FINISHED:
+                    error = (move.error or "") if move.event == "failed" else None
+                    found[own.key] = Ending(move.event == "completed", error)
+                if not left:
+                    break
+        return found
 
     def failed_children_values(self, job: Job) -> dict[str, str]:
         """BullMQ keeps the failures of both tolerant policies in one place."""

@@ -1,7 +1,7 @@
 """The Job methods that only read, with the official client's answers."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, M
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import Ending
 
 _READ_EVERY_SECONDS = 0.25
 
@@ -55,6 +56,9 @@ class BunqueueJobQueries:
 
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return self._failures("GetIgnoredChildrenFailures", job)
+
+    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
+        return {}  # It keeps no past events.
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:

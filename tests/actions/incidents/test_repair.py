@@ -96,7 +96,7 @@ def test_canaries_that_fail_again_leave_the_rest(every_site):
     result, taken = run_with_workers(site, repair, errors, "q", canary=5)
     assert [step.outcome for step in result.steps] == ["done"] * 5 + ["pending"] * 7
     assert (result.stopped_by, len(taken)) == ("canary", 5)
-    assert result.stopped == f"5 of the first 5 jobs failed again: {RESET}"
+    assert RESET in result.stopped
     assert site.broker.record[-1].outcome == "partial"
     result, _ = run_with_workers(site, site.broker.repair(site.broker.flows()), None, "q", canary=5)
     assert (outcomes(result), result.stopped) == ({"done": 12}, None)

@@ -1,12 +1,19 @@
 """The official client's reads of a job, from its rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.postgres.database import Database, Reads
-from bqflow_widget.brokers.bullmq.queries import EVENTS_SEARCHED, StoredJobQueries, json_value
+from bqflow_widget.brokers.bullmq.queries import (
+    EVENTS_SEARCHED,
+    MOVES,
+    Move,
+    StoredJobQueries,
+    json_value,
+)
 from bqflow_widget.flow.job import Job
+from bqflow_widget.protocols.task import Task
 
 _COLUMNS = {
     **{name: name for name in ("name", "data", "opts", "progress", "stacktrace", "priority")},
@@ -38,6 +45,12 @@ _LAST_EVENT = f"""
     FROM (SELECT * FROM event WHERE queue = $1 ORDER BY id DESC LIMIT {EVENTS_SEARCHED}) latest
     WHERE data ->> 'jobId' = $2 AND event <> 'removed' ORDER BY id DESC LIMIT 1
 """
+_MOVES = f"""
+    SELECT data ->> 'jobId', event, data ->> 'failedReason'
+    FROM (SELECT * FROM event WHERE queue = $1 ORDER BY id DESC LIMIT {EVENTS_SEARCHED}) latest
+    WHERE data ->> 'jobId' IN (SELECT json_array_elements_text($2)) AND event IN {MOVES}
+    ORDER BY id DESC
+"""
 
 
 class PostgresQueries(StoredJobQueries):
@@ -67,6 +80,10 @@ class PostgresQueries(StoredJobQueries):
 
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return dict(self.dependencies(job)["ignored"])
+
+    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
+        rows = Reads(self._database, task).rows(_MOVES, jobs[0].queue, [job.id for job in jobs])
+        return map(Move._make, rows)
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:

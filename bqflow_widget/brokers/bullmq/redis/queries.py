@@ -1,13 +1,22 @@
 """The official client's reads of a job, from its keys."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from bqflow_widget.brokers.bullmq.queries import EVENTS_SEARCHED, StoredJobQueries, json_value
+from bqflow_widget.brokers.bullmq.queries import (
+    EVENTS_SEARCHED,
+    MOVES,
+    Move,
+    StoredJobQueries,
+    json_value,
+)
 from bqflow_widget.brokers.bullmq.redis.keys import collections_of, queue_key
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.flow.job import Job
+from bqflow_widget.protocols.task import Task
+
+_EVENTS_AT_ONCE = 500
 
 
 class BullMQQueries(StoredJobQueries):
@@ -33,6 +42,19 @@ class BullMQQueries(StoredJobQueries):
 
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return self._caller.hash(f"{job.key}:failed")
+
+    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
+        stream, newest = f"{queue_key(jobs[0])}:events", "+"
+        for _ in range(EVENTS_SEARCHED // _EVENTS_AT_ONCE):
+            task.check()
+            page = self._caller.one("XREVRANGE", stream, newest, "-", "COUNT", _EVENTS_AT_ONCE)
+            for _, values in page:
+                event = dict(zip(values[::2], values[1::2], strict=True))
+                if event.get("event") in MOVES:
+                    yield Move(event.get("jobId", ""), event["event"], event.get("failedReason"))
+            if len(page) < _EVENTS_AT_ONCE:
+                return
+            newest = page[-1][0]
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:

@@ -1,0 +1,102 @@
+"""What has become of jobs since a repair saw them, even if the broker has removed them."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from bqflow_widget.actions.outcome import has_run_since, is_another
+from bqflow_widget.flow.identity import ID_REUSED
+from bqflow_widget.flow.job import Job, missing_job
+from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.task import Task
+from bqflow_widget.protocols.writing import JobQueries
+
+_FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.05, 1.0, 10.0
+
+
+Kind = Literal["succeeded", "failed", "pending", "unknown"]
+
+
+class Fate(NamedTuple):
+    kind: Kind
+    """A job with attempts left is `pending`. An `unknown` one is gone, with no sign of why."""
+    job: Job
+    """As it is now. Of a job that is gone, what is known."""
+
+
+class Fates:
+    def __init__(self, backend: Backend, queries: JobQueries, task: Task) -> None:
+        self._backend, self._queries, self._task = backend, queries, task
+
+    def of(self, seen: Mapping[str, Job], sent: Collection[str]) -> dict[str, Fate]:
+        """`seen` has each job as it was. Those in `sent` were then retried or promoted."""
+        found = self._read(seen)
+        # The events under a reused id are the newer job's.
+        gone = [key for key, now in found.items() if now.reason != ID_REUSED]
+        unexplained = [seen[key] for key in gone if _is_unexplained(found[key])]
+        for key, ending in self._queries.endings(unexplained, self._task).items():
+            known = {"completed_before_removal": ending.succeeded, "error": ending.error}
+            found[key] = found[key].model_copy(update=known)
+        return {key: Fate(_kind(seen[key], now, key in sent), now) for key, now in found.items()}
+
+    def looks(self, timeout: float, progress: Callable[[], int]) -> Iterator[None]:
+        """One at once, then more until the time-out: less often while `progress` stands still."""
+        start, pause = time.monotonic(), _FIRST_PAUSE
+        while True:
+            began, spent, before = time.monotonic(), self._backend.budget_spent, progress()
+            yield
+            now = time.monotonic()
+            if (left := start + timeout - now) <= 0:
+                return
+            longest = min(max(_USUAL_PAUSE, (now - start) / 30), _LONGEST_PAUSE)
+            pause = _FIRST_PAUSE if progress() != before else min(1.5 * pause, longest)
+            # A look at many jobs must leave the broker, and its request budget, to others.
+            cost = max(now - began, self._backend.budget_spent - spent)
+            self._task.sleep(min(left, max(pause, cost)))
+
+    def _read(self, seen: Mapping[str, Job]) -> dict[str, Job]:
+        if not seen:
+            return {}
+        reader = self._backend.reader(self._task, payloads=False)
+        found = reader.read(dict.fromkeys(seen))
+        # A parent keeps the result of a child that was removed, or its tolerated error.
+        gone = {key: seen[key].parent for key, now in found.items() if _is_unexplained(now)}
+        if parent_keys := dict.fromkeys(filter(None, gone.values())):
+            parents = reader.read(parent_keys)
+            found |= reader.read({key: parents[parent] for key, parent in gone.items() if parent})
+        return {key: _as_meant(job, found[key]) for key, job in seen.items()}
+
+
+def _as_meant(seen: Job, now: Job) -> Job:
+    if is_another(seen, now) and now.created_at:
+        now = missing_job(seen.key, seen.id).model_copy(update={"reason": ID_REUSED})
+    if now.state != "missing":
+        return now
+    return now.model_copy(update={"name": seen.name, "policies": seen.policies})
+
+
+def _is_unexplained(job: Job) -> bool:
+    return job.state == "missing" and not (job.succeeded or job.has_failed)
+
+
+def _kind(seen: Job, now: Job, sent: bool) -> Kind:
+    if now.succeeded:
+        return "succeeded"
+    if now.state == "failed" and sent and seen.state == "failed" and not has_run_since(seen, now):
+        return "pending"  # Another broker on the same database may not show our write yet.
+    if now.has_failed:
+        return "failed"
+    if now.state != "missing":
+        return "pending"
+    on_complete = _removes(seen, "removeOnComplete") and now.problem is None
+    # A job that was kept when it failed before is kept again, unless a count or an age evicts it.
+    was_kept = seen.state == "failed" and seen.attempts and seen.options.get("removeOnFail") is True
+    on_fail = _removes(seen, "removeOnFail") and not was_kept
+    if on_complete == on_fail or now.problem == "restart":
+        return "unknown"
+    return "succeeded" if on_complete else "failed"
+
+
+def _removes(job: Job, option: str) -> bool:
+    """A count of 0 keeps no job."""
+    return job.options.get(option, False) is not False and job.options[option] is not None
