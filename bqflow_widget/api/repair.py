@@ -199,10 +199,7 @@ class Repair:
         preview = self.preview
         target = preview.key or count(len({step.flow for step in self._steps}), "flow")
         with self._operator.guard.write("repair", target) as write:
-            write.arguments = (
-                f"rate={rate and f'{rate:g}'}, canary={canary}, timeout={settings.timeout:g}, "
-                f"reason={reason!r}"
-            )
+            write.arguments = _as_typed(settings)
             if preview.refusal:
                 raise ActionRefused(preview.refusal)
             require_confirm(confirm, preview)
@@ -212,7 +209,9 @@ class Repair:
             finally:
                 self._result = result = RepairResult(run.facts, self._connection)
                 outcomes = [step.outcome for step in result.steps]
-                write.conclude(outcomes, result.summary)
+                # `stopped` may quote a job's error, which stays out of the record.
+                why = f" Stopped by: {result.stopped_by}." if result.stopped_by else ""
+                write.conclude(outcomes, result.headline + why)
         return result
 
     def __repr__(self) -> str:
@@ -294,6 +293,13 @@ def _settings(rate: object, canary: object, timeout: object, reason: object) -> 
     per_second = None if rate is None else float(min(rate, 10**9))
     return RepairSettings(
         rate=per_second, canary=int(canary), timeout=_seconds(timeout), reason=printable(reason)
+    )
+
+
+def _as_typed(settings: RepairSettings) -> str:
+    return ", ".join(
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
+        for name, value in settings
     )
 
 

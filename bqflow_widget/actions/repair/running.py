@@ -179,9 +179,8 @@ class RepairRun:
         fates, left = dict[str, Fate](), self._sent
         for _ in self._looks("Waiting for the canaries"):
             fates |= self._fates.of(left, self._sent)
-            if not (
-                left := {key: job for key, job in left.items() if fates[key].kind == "pending"}
-            ):
+            left = {key: job for key, job in left.items() if fates[key].kind == "pending"}
+            if not left:
                 break
         if failure := canary_failure(list(fates.values()), self._unsent, self._settings.timeout):
             raise _Stopped("canary", failure)

@@ -41,7 +41,7 @@ class RepairStep(Value):
 
 class StepResult(RepairStep):
     outcome: StepOutcome
-    """`done`: sent, whatever becomes of the job. `unknown`: its reply was lost. `pending`: unsent."""
+    """`done`: sent, though the job may fail. `unknown`: its reply was lost. `pending`: unsent."""
     message: str
 
     @property

@@ -48,7 +48,7 @@ def result_headline(results: Sequence[StepResult]) -> str:
     """A step that was sent is never called done: its job may fail again."""
     if not results:
         return "There was nothing to send."
-    outcomes = Counter(result.outcome for result in results)
+    outcomes = Counter[str](result.outcome for result in results)
     actions = {result.action for result in results}
     one, many = _NOUNS[actions.pop()] if len(actions) == 1 else ("step", "steps")
     total = f"{len(results):,} {one if len(results) == 1 else many}"

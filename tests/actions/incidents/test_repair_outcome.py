@@ -127,6 +127,6 @@ def test_the_rest_takes_a_parent_only_if_its_child_has_succeeded(site):
     site.driver.drain("q", {"a0": errors["a0"]})
     rest = result.remaining()
     assert site.ids(step.key for step in rest.steps) == ["P1"]
-    assert {each.kind for each in rest.skipped} == {"failed-again", "held-up"}
+    assert [(each.key, each.kind) for each in rest.skipped] == [(site.key("a0"), "failed-again")]
     rest.run(confirm=True, timeout=30)
     assert site.work_until(lambda: site.state("P1", "p") == "completed", "p") == ["P1"]
