@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from bqflow_widget.widget.controllers import Controllers
 from bqflow_widget.widget.create.editor import EditorMessage, JsonEditor
-from bqflow_widget.widget.messages import Messages, State
+from bqflow_widget.widget.messages import Ahead, Messages
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import TextBox, ValueMessage
@@ -93,7 +93,7 @@ def command_handlers():
 
 def typescript():
     declared = Declarations()
-    declared.type(State)
+    declared.type(Ahead)
     declared.type(Messages)
     declared.type(EditorMessage)
     declared.type(ValueMessage)

@@ -142,7 +142,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         if is_unattended():
             self._wait_for_content()
         else:
-            self._view.send_app_ahead()
+            self._view.send_ahead()
         self._fallback.display()
         hint = f'<small style="opacity:.7">{_WITHOUT_WIDGETS}</small>'
         words = {"text/plain": _WITHOUT_WIDGETS, "text/html": hint}

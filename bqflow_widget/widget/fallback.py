@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.export.display import flow_bundle
+from bqflow_widget.flow.wording import shareable
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.screen import Screen
@@ -44,7 +45,7 @@ class Fallback:
         elif flows and flows.found is not None and not self._session.error:
             bundle = {"text/plain": repr(flows.found), "text/html": flows.found._repr_html_()}
         else:
-            words = self._error() or "No flow has been read yet."
+            words = shareable(self._error()) or "No flow has been read yet."
             bundle = {"text/plain": words, "text/html": markup.tag("p", words)}
         html = markup.tag("div", Markup(bundle["text/html"]), classes=self._name)
         return bundle | {"text/html": str(html)}

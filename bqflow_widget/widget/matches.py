@@ -48,7 +48,7 @@ def conditions(typed: str) -> dict[str, Any]:
 
 
 class Matches:
-    """Excerpts are payloads, so the list is sent as a message and is never kept in a trait."""
+    """Excerpts are payloads, so the list is told, and is no part of the screen's state."""
 
     def __init__(self, session: Session, screen: Screen, toolbar: Toolbar) -> None:
         self._session, self._screen, self._toolbar = session, screen, toolbar

@@ -244,10 +244,16 @@ class Calls(TypedDict):
     calls: list[Call]
 
 
-class State(TypedDict, total=False):
-    """The widget's traits. A notebook may save them, so no credential or unselected payload."""
+class Ahead(TypedDict):
+    """Traits that let a view draw with no answer from the kernel. None once a view has drawn."""
 
     app: bytes | None
+    names: list[str] | None  # Of the traits that hold what may be saved of the state.
+
+
+class State(TypedDict, total=False):
+    """What is on screen. A job's data, result and log belong in the inspector's sections only."""
+
     token: str
     framed: bool
     height: int
@@ -299,6 +305,7 @@ class Messages(TypedDict, total=False):
 
     app: None  # The code is in the message's buffer.
     answered: float  # The kernel's clock, after each command.
+    changes: State
     found: Found
     markdown: str
     matches: Matches | None

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 
 import ipywidgets
+import traitlets
 
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.messages import Work
 from bqflow_widget.widget.runner import Runner
@@ -45,6 +47,19 @@ def stack(*children: ipywidgets.Widget) -> ipywidgets.VBox:
     return ipywidgets.VBox(children).add_class("bqf-stack")
 
 
+def saved_html(words: str = "", **traits: object) -> ipywidgets.HTML:
+    """It draws without asking the kernel, but a notebook may save it: for our own words only."""
+    return ipywidgets.HTML(words, **traits)
+
+
+class _Button(ipywidgets.Button):  # type: ignore[misc]
+    """A notebook may save its words, which may quote a job."""
+
+    @traitlets.validate("description", "tooltip")
+    def _masked(self, proposal: traitlets.Bunch) -> str | None:
+        return proposal.value and mask_credentials(proposal.value)
+
+
 class Form(ipywidgets.VBox):  # type: ignore[misc]
     """A stack whose handlers run under the session's lock, and have their errors shown."""
 
@@ -60,7 +75,7 @@ class Form(ipywidgets.VBox):  # type: ignore[misc]
         return handle
 
     def button(self, label: str, act: Callable[[], object], **traits: object) -> ipywidgets.Button:
-        button = ipywidgets.Button(description=label, **traits)
+        button = _Button(description=label, **traits)
         button.on_click(self.handler(act))
         return button
 

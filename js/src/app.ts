@@ -21,8 +21,13 @@ function stageHeight(pixels: number): string {
   return pixels > 480 ? `${pixels}px` : `min(${pixels}px, max(340px, 100vh - 340px))`;
 }
 
-export function mount(model: AnyModel<State>, el: HTMLElement, signal: AbortSignal) {
-  const kernel = new Kernel(model, signal);
+export function mount(
+  model: AnyModel,
+  state: Partial<State>,
+  el: HTMLElement,
+  signal: AbortSignal,
+) {
+  const kernel = new Kernel(model, state, signal);
   const picture = `.bqf-fallback-${kernel.get("token")}`;
   const panels = h(
     "div",

@@ -10,20 +10,22 @@ export class Kernel {
   /** The kernel's clock minus the browser's, in seconds. */
   private skew = 0;
   private askedAt: number | undefined;
-  private readonly watchers: (() => void)[] = [];
+  private readonly watchers: { names: (keyof State)[]; update: () => void }[] = [];
   readonly jupyter: Jupyter;
   /** The kernel was restarted or shut down, so nothing on screen will change again. */
   ended = false;
 
   constructor(
-    private readonly model: AnyModel<State>,
+    private readonly model: AnyModel,
+    private readonly state: Partial<State>,
     readonly signal: AbortSignal,
   ) {
     this.jupyter = new Jupyter(model);
     this.jupyter.onKernelEnd(() => {
       this.ended = true;
-      for (const update of this.watchers) update();
+      for (const { update } of this.watchers) update();
     }, signal);
+    this.receive("changes", (changes) => this.take(changes));
     this.receive("answered", (now) => {
       this.askedAt = undefined;
       this.skew = now - Date.now() / 1000;
@@ -31,7 +33,7 @@ export class Kernel {
   }
 
   get<Name extends keyof State>(name: Name): State[Name] {
-    return this.model.get(name);
+    return (this.state[name] ?? null) as State[Name];
   }
 
   /** Calls `draw` with the first of the values: now, when one changes, and when the kernel ends. */
@@ -40,8 +42,7 @@ export class Kernel {
     draw: (first: State[Name]) => void,
   ) {
     const update = () => draw(this.get(names[0]));
-    for (const name of names) this.listen(`change:${name}`, update);
-    this.watchers.push(update);
+    this.watchers.push({ names, update });
     update();
   }
 
@@ -89,6 +90,17 @@ export class Kernel {
 
   onClose(release: () => void): void {
     this.signal.addEventListener("abort", release);
+  }
+
+  /** The whole state comes again whenever a view has drawn, and most of it is as it was. */
+  private take(changes: Partial<State>): void {
+    const changed = (Object.keys(changes) as (keyof State)[]).filter(
+      (name) => JSON.stringify(changes[name]) !== JSON.stringify(this.get(name)),
+    );
+    Object.assign(this.state, Object.fromEntries(changed.map((name) => [name, changes[name]])));
+    for (const { names, update } of this.watchers) {
+      if (names.some((name) => changed.includes(name))) update();
+    }
   }
 
   private listen<Argument>(event: string, handle: (argument: Argument) => void): void {

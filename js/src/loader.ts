@@ -1,33 +1,34 @@
-// The only script that stays in widget state. The app comes from the kernel, so that a saved
-// notebook stays small, and so that with no kernel the picture stays and no dead control appears.
+// The only script that stays in widget state. The app and what it shows come from the kernel, so
+// that a saved notebook is small, holds no job's data, and shows the picture and no dead control.
 import type { AnyModel, RenderProps } from "@anywidget/types";
-import type { Commands, Messages, State } from "../generated/messages";
+import type { Ahead, Commands, Messages, State } from "../generated/messages";
 import type { mount } from "./app";
 
-function ask(model: AnyModel<State>): Promise<DataView> {
-  return new Promise((resolve) => {
-    const receive = (message: Partial<Messages>, [code]: DataView[]) => {
-      if (!("app" in message) || !code) return;
-      model.off("msg:custom", receive);
-      resolve(code);
-    };
-    model.on("msg:custom", receive);
-    model.send({ type: "app" satisfies keyof Commands });
-  });
-}
-
-async function load(model: AnyModel<State>): Promise<{ mount: typeof mount }> {
-  const code = model.get("app") ?? (await ask(model));
+async function start(model: AnyModel<Ahead & State>, el: HTMLElement, signal: AbortSignal) {
+  const names = (model.get("names") ?? []) as (keyof State)[];
+  const state: Partial<State> = Object.fromEntries(names.map((name) => [name, model.get(name)]));
+  let received: (code: DataView) => void;
+  const receive = (message: Partial<Messages>, buffers: DataView[]) => {
+    Object.assign(state, message.changes);
+    if ("app" in message && buffers[0]) received?.(buffers[0]);
+  };
+  model.on("msg:custom", receive);
+  const code =
+    model.get("app") ??
+    (await new Promise((resolve) => {
+      received = resolve;
+      model.send({ type: "app" satisfies keyof Commands });
+    }));
   const url = URL.createObjectURL(new Blob([code as BlobPart], { type: "text/javascript" }));
-  return import(url).finally(() => URL.revokeObjectURL(url));
+  const app: { mount: typeof mount } = await import(url).finally(() => URL.revokeObjectURL(url));
+  model.off("msg:custom", receive);
+  if (!signal.aborted) app.mount(model, state, el, signal);
 }
 
 export default {
-  render({ model, el }: RenderProps<State>) {
+  render({ model, el }: RenderProps<Ahead & State>) {
     const life = new AbortController();
-    load(model).then(({ mount }) => {
-      if (!life.signal.aborted) mount(model, el, life.signal);
-    });
+    start(model, el, life.signal);
     return () => life.abort();
   },
 };

@@ -5,19 +5,33 @@ import threading
 
 import ipywidgets
 
+from bqflow_widget.widget.messages import State
 from tests.support.bunqueue import node
 
 
+class _Shown:
+    def __init__(self, widget):
+        self._widget = widget
+
+    def __getattr__(self, name):
+        assert name in State.__annotations__
+        return self._widget._sent.get(name)
+
+    def get_state(self):
+        return self._widget._sent
+
+
 def view(explorer):
-    return explorer._view
+    """What the browser has been sent, by name."""
+    return _Shown(explorer._view)
 
 
 def send(explorer, command, **fields):
     """Gives the messages that were sent back at once."""
     replies = []
-    view(explorer).send = lambda content, buffers=None: replies.append(content)
-    view(explorer)._handle_custom_msg({"type": command, **fields}, [])
-    return [reply for reply in replies if "answered" not in reply]
+    explorer._view.send = lambda content, buffers=None: replies.append(content)
+    explorer._view._handle_custom_msg({"type": command, **fields}, [])
+    return [reply for reply in replies if not reply.keys() & {"answered", "changes"}]
 
 
 def section(explorer, title):

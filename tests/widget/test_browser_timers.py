@@ -41,7 +41,7 @@ def test_the_banner_says_when_live_has_had_no_answer(jupyter, latest_bunqueue):
         start = f"e = bq.explore(bq.connect({link.url!r}, timeout=600), 'order'); e.live = True; e"
         with with_clock(jupyter, start) as notebook:
             verdict = notebook.explorer.get_by_role("region", name="Verdict")
-            notebook.until("e._view.live['connection'] == 'connected'")
+            notebook.until("e._screen.state['live']['connection'] == 'connected'")
             expect(verdict).to_contain_class("bqf-red")
 
             unanswered = []

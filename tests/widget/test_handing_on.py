@@ -46,7 +46,7 @@ def test_every_line_of_python_fits_the_method_that_it_calls(explore, latest_bunq
     explorer = explore(latest_bunqueue.url, "order")
     broker = create_autospec(bq.Broker, instance=True)
     broker.job.return_value = job = create_autospec(bq.JobHandle, instance=True)
-    assert explorer._display_() is view(explorer)
+    assert explorer._display_() is explorer._view
     for key in explorer.flow.jobs:
         for tool in ("create", "operations"):
             explorer.selected, explorer.tool = key, tool

@@ -103,7 +103,7 @@ def test_a_slow_observer_holds_up_no_other_thread_and_sees_changes_in_order(expl
     click.start()
     eventually(lambda: seen)
     explorer.selected = "region-1"
-    assert (seen, explorer._view.inspector["key"]) == (["region-0"], "region-1")
+    assert (seen, explorer._screen.state["inspector"]["key"]) == (["region-0"], "region-1")
     release.set()
     click.join()
     assert seen == ["region-0", True, "region-1", True]

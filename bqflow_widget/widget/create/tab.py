@@ -11,7 +11,15 @@ from bqflow_widget.widget.create.draft import Draft
 from bqflow_widget.widget.create.editor import JsonEditor
 from bqflow_widget.widget.create.from_flow import proposal_from
 from bqflow_widget.widget.create.review import Accepted, Rejected, result_html
-from bqflow_widget.widget.parts import Form, row, runner_status, set_class, set_visible, stack
+from bqflow_widget.widget.parts import (
+    Form,
+    row,
+    runner_status,
+    saved_html,
+    set_class,
+    set_visible,
+    stack,
+)
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 
@@ -47,7 +55,7 @@ class CreateTab(Form):
             self.note,
             columns.add_class("bqf-columns"),
             row(self.create, self.reset, self.from_flow, self.show_python),
-            ipywidgets.HTML("" if broker.writable else markup.note(READ_ONLY)),
+            saved_html("" if broker.writable else markup.note(READ_ONLY)),
             runner_status(draft.writer, can_cancel=False),
             self._outcome.add_class("bqf-card").add_class("bqf-opens"),
             self.python,

@@ -51,7 +51,7 @@ class _Bar(parts.Form):
         if (offers, remark) == self._drawn:
             return
         self._drawn = offers, remark
-        remarks = [ipywidgets.HTML(markup.muted(remark))] if remark else []
+        remarks = [parts.saved_html(markup.muted(remark))] if remark else []
         parts.replace_children(self._buttons, [*map(self._button, offers), *remarks])
         self._show_if_needed()
 

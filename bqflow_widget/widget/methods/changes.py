@@ -47,7 +47,7 @@ class ChangePanel(parts.Form):
     def _row(self, action: str) -> ipywidgets.HBox:
         button = self.button(f"{ACTIONS[action].label}…", lambda: self._open(action))
         button.layout.flex = "0 0 19em"
-        row = parts.row(button, ipywidgets.HTML(layout={"flex": "1 1 12em"}))
+        row = parts.row(button, parts.saved_html(layout={"flex": "1 1 12em"}))
         return row.add_class("bqf-method")
 
     def _open(self, action: str) -> None:

@@ -37,7 +37,7 @@ class MethodsTab(parts.Form):
             self._whole_flow,
             _section("Record", self.record),
             _section("Get flow", self.get_flow),
-            _section("Never offered", ipywidgets.HTML(never)),
+            _section("Never offered", parts.saved_html(never)),
         ]
         self.changes.confirmation.watch(["stage"], self.record.draw)
         session.observe(lambda _: self.record.draw(), "flow_operations")
@@ -62,7 +62,7 @@ class MethodsTab(parts.Form):
 
 def _section(title: str, body: ipywidgets.Widget) -> ipywidgets.VBox:
     ruled = {"border_top": "1px solid var(--bqf-border)", "padding": "8px 0 6px"}
-    section = ipywidgets.VBox([ipywidgets.HTML(markup.heading(title)), body], layout=ruled)
+    section = ipywidgets.VBox([parts.saved_html(markup.heading(title)), body], layout=ruled)
     return section.add_class("bqf-stack")
 
 

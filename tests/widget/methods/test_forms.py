@@ -4,7 +4,6 @@ import json
 import re
 import threading
 
-import ipywidgets
 import pytest
 
 from bqflow_widget.actions.catalog import ACTIONS
@@ -123,7 +122,7 @@ def test_reads_are_labelled_and_leave_with_their_job(stuck, broker, panel):
     tab.click("toJSON")
     tab.says("of-bad")
     tab.session.selected = "a"
-    assert not any("of-bad" in str(each.get_state()) for each in tab.shown(ipywidgets.Widget))
+    assert "of-bad" not in tab.text
 
     tab.click("Wait until finished")
     tab.click("Cancel")
