@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.creation.problems import Path, written
 from bqflow_widget.creation.typed_values import bytes_in, is_buffer
+from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.wording import one_line
 
 Encoded = TypeVar("Encoded")
@@ -79,10 +80,12 @@ def described_changes(old: Any, new: Any) -> list[str]:
 
 
 def _line(change: Change) -> str:
-    def shown(value: Any) -> str:
-        return one_line(stringify(value), 120)
-
     place = written(change.path)
+    field = ".".join(map(str, change.path))
+
+    def shown(value: Any) -> str:
+        return one_line(stringify(mask_payload(value, field)), 120)
+
     if change.old is NOTHING:
         return f"{place}: added, {shown(change.new)}"
     if change.new is NOTHING:

@@ -5,22 +5,24 @@ import os
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
-from typing import Literal, overload
+from typing import Annotated, Literal, overload
 
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from pydantic import AfterValidator, AwareDatetime, TypeAdapter, ValidationError
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.wording import clock, one_line, printable
 
 Outcome = Literal["done", "refused", "partial", "unknown"]
 
+_Masked = Annotated[str, AfterValidator(mask_credentials)]
 _ROWS_SHOWN = 200
 _EMPTY = "No write has been made or refused on this connection."
 
 
 class ActionEntry(Value):
-    """One write that was asked for. It holds no job data and no credentials."""
+    """One write that was asked for. It holds no job's data or error, and no credentials."""
 
     at: AwareDatetime
     broker: str
@@ -28,10 +30,10 @@ class ActionEntry(Value):
     """The name of the method."""
     target: str
     """A job's key, or the name of a queue or another thing."""
-    arguments: str = ""
+    arguments: _Masked = ""
     outcome: Outcome
     """`partial`: some of its steps were made. `unknown`: a reply was lost."""
-    message: str
+    message: _Masked
     state_before: str | None = None
     state_after: str | None = None
 

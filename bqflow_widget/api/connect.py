@@ -89,8 +89,9 @@ def connect(
     """A connection to Bunqueue (`http://`) or BullMQ (`redis://`, `postgresql://`).
 
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
-    The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. `timeout` is in seconds, for
-    each request. `patience` is the seconds for which nothing may move before the verdict takes
+    The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. If both are set, that token
+    goes to no other broker. `timeout` is in seconds, for each request.
+    `patience` is the seconds for which nothing may move before the verdict takes
     that as evidence. With a `history`, the verdict knows what is usual, and has an `eta`.
 
     Behind Sentinels, the URL is like `redis+sentinel://:password@host1,host2/mymaster`.
@@ -154,11 +155,15 @@ def connect(
     tcp_secure = tcp is not None and (secure if tcp_tls is None else tcp_tls)
     trust = _bunqueue_context(tls, secure or tcp_secure)
     budget = REQUESTS_PER_MINUTE if requests_per_minute is None else requests_per_minute
-    bearer, login = _credentials(token, parts)
+    withheld = False
+    if token is None and (token := os.environ.get("BQFLOW_TOKEN", "").strip()):
+        withheld = url is not None and _environment_names_another(parts)
+    bearer, login = _credentials(None if withheld else token, parts)
     settings = Settings(
         url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}",
         tcp=None if tcp is None else _tcp_address(tcp, parts.hostname or ""),
         token=bearer,
+        token_withheld=withheld,
         basic_auth=login,
         timeout=limit,
         tls=trust if secure else None,
@@ -210,8 +215,24 @@ def _tcp_address(tcp: object, url_host: str) -> tuple[str, int]:
     return parts.hostname or url_host, parts.port
 
 
-def _credentials(token: str | None, url: SplitResult) -> tuple[str | None, tuple[str, str] | None]:
-    given = os.environ.get("BQFLOW_TOKEN", "").strip() if token is None else token
+def _environment_names_another(url: SplitResult) -> bool:
+    """Whether `BQFLOW_URL` is set, and is not this broker's."""
+    if not (named := os.environ.get("BQFLOW_URL", "").strip()):
+        return False
+    try:
+        named = clean_text(named, "BQFLOW_URL")
+        other = _split(named if _SCHEME.match(named) else f"http://{named}", "BQFLOW_URL")
+    except InvalidInput:
+        return True
+    return _place(other) != _place(url)
+
+
+def _place(url: SplitResult) -> tuple[object, ...]:
+    port = url.port or {"http": 80, "https": 443}.get(url.scheme)
+    return url.scheme, url.hostname, port, url.path.rstrip("/")
+
+
+def _credentials(given: str | None, url: SplitResult) -> tuple[str | None, tuple[str, str] | None]:
     bearer = re.sub(r"(?i)\Abearer\s+", "", clean_text(given, "The token")) if given else None
     if bearer and not re.fullmatch(r"[ -~]+", bearer):
         raise InvalidInput("The token has a character that HTTP cannot send. Copy it again.")

@@ -10,6 +10,7 @@ from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.diff.compare import Difference, JobChange
 from bqflow_widget.flow.diff.wording import change_table, is_empty, summarise
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.verdict.values import Blocker
 
 
@@ -66,9 +67,10 @@ def _blocker(blocker: Blocker) -> dict[str, Any]:
 
 
 def _job(job: Job) -> dict[str, Any]:
-    names = ("key", "name", "queue", "state", "attempts", "error")
+    names = ("key", "name", "queue", "state", "attempts")
     seconds = None if job.duration is None else job.duration.total_seconds()
-    return {**{name: getattr(job, name) for name in names}, "seconds": seconds}
+    error = job.error and mask_credentials(job.error)
+    return {**{name: getattr(job, name) for name in names}, "error": error, "seconds": seconds}
 
 
 def _change(change: JobChange) -> dict[str, Any]:

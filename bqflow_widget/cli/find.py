@@ -11,6 +11,7 @@ from bqflow_widget.cli.flows import show_flows
 from bqflow_widget.cli.outcome import EXIT_CODES, NO_MATCH, Command, json_option
 from bqflow_widget.cli.terminal import advice, plain, print_json, progress_bar, say
 from bqflow_widget.export.text_table import text_table
+from bqflow_widget.flow.redaction import mask_job
 from bqflow_widget.reading.finding import LIMIT, SCAN_LIMIT
 
 _ROWS = 50
@@ -91,7 +92,10 @@ def _url_and_text(words: tuple[str, ...]) -> tuple[str | None, str | None]:
 
 def _as_json(found: JobList) -> list[dict[str, Any]]:
     return [
-        {**job.model_dump(include=_JSON_FIELDS), "match": found.matches[job.key]._asdict()}
+        {
+            **mask_job(job).model_dump(include=_JSON_FIELDS),
+            "match": found.matches[job.key]._asdict(),
+        }
         for job in found
     ]
 

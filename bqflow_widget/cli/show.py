@@ -21,6 +21,7 @@ from bqflow_widget.cli.sources import (
 from bqflow_widget.cli.terminal import labelled, on_one_line, plain, print_json, say
 from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.flow.job import ABSENT, Job, LogLine
+from bqflow_widget.flow.redaction import mask_job, mask_logs
 from bqflow_widget.flow.wording import clock, count, listed, one_line, span
 
 _INDENT = 12
@@ -35,9 +36,12 @@ _Logs = Sequence[LogLine] | None
 def show(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Print one job: its data, result, attempts, stack and logs.
 
-    Give the broker's URL or a snapshot file, then the job's id.
+    Give the broker's URL or a snapshot file, then the job's id. Credentials are masked.
     """
     job, logs = _read(words, options)
+    # Nothing is sent from here, so masked data still counts as captured.
+    job = mask_job(job).model_copy(update={"has_payloads": job.has_payloads})
+    logs = logs and mask_logs(logs)
     if as_json:
         print_json(_as_data(job, logs))
         return

@@ -123,7 +123,10 @@ class Replay:
         if job.state == "missing":
             return self._stand_in(job, change)
         if not job.has_payloads and "data" not in change:
-            raise ActionRefused(f"The data of {named(job)} was too large to be read. Give it anew.")
+            raise ActionRefused(
+                f"The data of {named(job)} was too large to be read, or a history has masked a "
+                "credential in it. Give it anew."
+            )
         opts, left_out = options_for(
             job,
             self._dialect,

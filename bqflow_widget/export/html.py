@@ -69,7 +69,7 @@ def _environment() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    names = ("clock", "count", "named", "one_line", "span", "tally")
+    names = ("clock", "count", "named", "one_line", "shareable", "span", "tally")
     environment.filters.update({name: getattr(wording, name) for name in names})
     environment.globals["styles"] = styles
     return environment

@@ -7,6 +7,7 @@ from bqflow_widget.export.contents import action_entries, contents
 from bqflow_widget.export.markdown_text import block, code, prose
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import clock, count
@@ -57,7 +58,8 @@ def _blocker(blocker: Blocker, snapshot: Snapshot) -> Iterator[str]:
 
 def _error(job: Job) -> str:
     in_stack = job.stack and (job.error or "") in job.stack[0]
-    whole = "\n".join(job.stack if in_stack else [job.error or "", *job.stack]).strip()
+    lines = job.stack if in_stack else [job.error or "", *job.stack]
+    whole = mask_credentials("\n".join(lines)).strip()
     start = "\n".join(whole[:_ERROR_LENGTH].split("\n")[:_ERROR_LINES])
     return start if start == whole else f"{start} …"
 

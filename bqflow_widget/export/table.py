@@ -1,4 +1,4 @@
-"""A flow, or a list of flows, as a pandas table."""
+"""A flow, or a list of flows, as a pandas table. A notebook keeps one, so it is masked."""
 
 import json
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, State
 from bqflow_widget.flow.query import Match
+from bqflow_widget.flow.redaction import mask_job
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split
 from bqflow_widget.flow.timing.phases import PHASES, Timing
@@ -66,7 +67,7 @@ class _JobTable:
 
 
 def matches_frame(found: Sequence[tuple[Job, Match]]) -> "pandas.DataFrame":
-    table = _JobTable([job for job, _ in found])
+    table = _JobTable([mask_job(job) for job, _ in found])
     table.add("worker", [job.worker for job, _ in found], _TEXT)
     for name in Match._fields:
         table.add(name, [getattr(match, name) for _, match in found], _TEXT)
@@ -75,7 +76,8 @@ def matches_frame(found: Sequence[tuple[Job, Match]]) -> "pandas.DataFrame":
 
 def data_frame(analysis: Analysis) -> "pandas.DataFrame":
     jobs = list(analysis.graph.jobs.values())
-    table = _JobTable(jobs)
+    masked = list(map(mask_job, jobs))
+    table = _JobTable(masked)
     add = table.add
     timing = Timing(analysis.graph)
     splits = [split(segments) if segments else {} for segments in map(timing.segments, jobs)]
@@ -91,10 +93,10 @@ def data_frame(analysis: Analysis) -> "pandas.DataFrame":
     in_order = [group_of.get(job.key) for job in jobs]
     add("error_group", [group and group.id for group in in_order], _TEXT)
     add("error_message", [group and group.message for group in in_order], _TEXT)
-    add("errors", [tuple(failure.error for failure in job.failures) for job in jobs], "object")
+    add("errors", [tuple(failure.error for failure in job.failures) for job in masked], "object")
     add("worker", [job.worker for job in jobs], _TEXT)
     add("deferrals", [None if job.state in ABSENT else job.deferrals for job in jobs], "Int64")
-    add("progress_detail", list(map(_progress_detail, jobs)), "object")
+    add("progress_detail", list(map(_progress_detail, masked)), "object")
     return table.frame()
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from pydantic import AwareDatetime, BaseModel
 
+from bqflow_widget.flow.masking import mask_credentials, mask_lines, masked_repr
 from bqflow_widget.flow.record import MODEL_CONFIG, Record
 from bqflow_widget.flow.stacks import thrown
 
@@ -61,6 +62,9 @@ class Transition(NamedTuple):
     attempt: int | None = None
     worker: str | None = None
 
+    def __repr__(self) -> str:
+        return masked_repr(self)
+
 
 class Failure(NamedTuple):
     """One attempt that failed. What the broker did not keep of it is None, or empty."""
@@ -71,11 +75,17 @@ class Failure(NamedTuple):
     at: datetime | None = None
     worker: str | None = None
 
+    def __repr__(self) -> str:
+        return masked_repr(self._replace(stack=mask_lines(self.stack)))
+
 
 class LogLine(Value):
     message: str
     at: AwareDatetime | None = None
     level: str | None = None
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return list(dict(self, message=mask_credentials(self.message)).items())
 
 
 class Job(Record, kw_only=True):

@@ -165,16 +165,19 @@ def _masked(text: str) -> str:
 _cached = lru_cache(maxsize=4096)(_masked)  # Failed jobs share their errors and stack frames.
 
 
-def mask_payload(payload: Any) -> Any:
-    """A copy of a JSON value, with its texts masked, and its fields that are named as secrets."""
+def mask_payload(payload: Any, field: str = "") -> Any:
+    """A copy of a JSON value, with its texts masked, and its fields that are named as secrets.
+
+    `field` is the name or the path under which the value stands.
+    """
     top = [payload]
-    places: list[tuple[Any, Any, bool]] = [(top, 0, False)]
+    places: list[tuple[Any, Any, bool]] = [(top, 0, _names_a_secret(field))]
     while places:
         holder, place, is_secret = places.pop()
         value = holder[place]
         if isinstance(value, dict):
             holder[place] = copy = {mask_credentials(str(name)): value[name] for name in value}
-            places += [(copy, name, bool(_SECRET_FIELD.search(name))) for name in copy]
+            places += [(copy, name, _names_a_secret(name)) for name in copy]
         elif isinstance(value, list | tuple):
             holder[place] = items = list(value)
             places += [(items, index, is_secret) for index in range(len(items))]
@@ -183,3 +186,24 @@ def mask_payload(payload: Any) -> Any:
         elif isinstance(value, str):
             holder[place] = mask_credentials(value)
     return top[0]
+
+
+@lru_cache(maxsize=4096)
+def _names_a_secret(field: str) -> bool:
+    return bool(_SECRET_FIELD.search(field.rstrip(".0123456789")))  # A path may end in an index.
+
+
+def masked_repr(value: Any) -> str:
+    """For a named tuple of job text. A notebook keeps its repr, while its fields stay exact."""
+    fields = [
+        f"{name}={mask_payload(each) if isinstance(each, str | dict) else each!r}"
+        for name, each in value._asdict().items()
+    ]
+    return f"{type(value).__name__}({', '.join(fields)})"
+
+
+def mask_lines(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """Together, since a credential may span lines."""
+    text = "\n".join(lines)
+    masked = mask_credentials(text)
+    return lines if masked == text else tuple(masked.split("\n"))

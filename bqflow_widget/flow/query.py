@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from bqflow_widget.flow.job import Job, State
+from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.text_search import Clue, clues_to, excerpt, fold
 from bqflow_widget.flow.wording import one_line
 
@@ -88,7 +89,7 @@ class JobQuery:
 
 def _within(part: str, field: str, text: str | None) -> Match | None:
     if text and part in fold(text):
-        return Match(one_line(field, 120), excerpt(text, part))
+        return Match(one_line(field, 120), excerpt(mask_payload(text, field), part))
     return None
 
 
@@ -131,7 +132,9 @@ def _in_data(part: str, data: Any) -> Match | None:
 def _at_path(path: str, wanted: Scalar, data: Any) -> Match | None:
     for value in _values_at(path, data):
         if _is_same(wanted, value):
-            return Match(one_line(f"data.{path}", 120), excerpt(_as_text(value)))
+            return Match(
+                one_line(f"data.{path}", 120), excerpt(mask_payload(_as_text(value), path))
+            )
     return None
 
 

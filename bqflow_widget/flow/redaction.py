@@ -1,4 +1,4 @@
-"""Takes other people's data out of a snapshot, and leaves its verdict as it was."""
+"""Takes other people's data or credentials out of a snapshot, and leaves its verdict as it was."""
 
 from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
@@ -6,7 +6,8 @@ from typing import Any
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.masking import mask_credentials, mask_lines, mask_payload
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
 from bqflow_widget.flow.wording import listed, one_line
@@ -16,6 +17,7 @@ _REMOVED = "error text removed"
 _ERRORS_GONE = "error texts and stack traces (like errors share a letter)"
 _ERRORS_STAY = "error texts and stack traces, which may quote data"
 _ALWAYS_STAY = ("ids", "names", "queues", "links", "states", "times", "options", "worker names")
+_TEXTS = ("error", "pending_failure", "progress_message")
 _NOTHING: Any = object()
 
 
@@ -35,13 +37,51 @@ def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> 
         }
         if labels is not None:
             update |= _without_errors(job, labels.get(key))
-        jobs[key] = job.model_copy(update=update)
+        jobs[key] = _with_masked_texts(job).model_copy(update=update)
     errors_gone = snapshot.errors_redacted or not keep_errors
     note = Finding(code=_CODE, severity="info", message=_what_remains(kept, errors_gone))
     notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
     return snapshot.model_copy(
         update={"jobs": jobs, "logs": {}, "notes": notes, "errors_redacted": errors_gone}
     )
+
+
+def mask_snapshot(snapshot: Snapshot) -> Snapshot:
+    """With the credentials in its jobs and logs masked."""
+    jobs = {key: mask_job(job) for key, job in snapshot.jobs.items()}
+    logs = {key: mask_logs(lines) for key, lines in snapshot.logs.items()}
+    return snapshot.model_copy(update={"jobs": jobs, "logs": logs})
+
+
+def mask_job(job: Job) -> Job:
+    """Data that was masked no longer counts as captured, so that no replay or edit sends it."""
+    job = _with_masked_texts(job)
+    if job.data is None and job.result is None:
+        return job
+    data, result = mask_payload(job.data), mask_payload(job.result)
+    is_whole = job.has_payloads and data == job.data
+    return job.model_copy(update={"data": data, "result": result, "has_payloads": is_whole})
+
+
+def mask_logs(lines: Iterable[LogLine]) -> tuple[LogLine, ...]:
+    return tuple(
+        line.model_copy(update={"message": mask_credentials(line.message)}) for line in lines
+    )
+
+
+def _with_masked_texts(job: Job) -> Job:
+    update: dict[str, Any] = {
+        name: mask_credentials(text) for name in _TEXTS if (text := getattr(job, name))
+    }
+    if job.stack or job.earlier_stacks:
+        update["stack"] = mask_lines(job.stack)
+        update["earlier_stacks"] = tuple(map(mask_lines, job.earlier_stacks))
+    if any(step.error for step in job.timeline):
+        update["timeline"] = tuple(
+            step._replace(error=step.error and mask_credentials(step.error))
+            for step in job.timeline
+        )
+    return job.model_copy(update=update) if update else job
 
 
 class _KeptFields:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from functools import cache
 
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.wording import one_line
 
 Clue = frozenset[bytes]
@@ -30,8 +31,8 @@ def fold(text: str) -> str:
 
 
 def excerpt(text: str, folded_part: str = "") -> str:
-    """One short line of the text that shows the part."""
-    start = 0
+    """One short line of the text that shows the part, unless that is within a credential."""
+    text, start = mask_credentials(text), 0
     if len(text) > _EXCERPT and (place := fold(text).find(folded_part)) > _LEAD:
         # Folding changes lengths, so the place in the original is found by bisection.
         end = len(text)

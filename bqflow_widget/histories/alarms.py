@@ -15,6 +15,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.summary import reworded, worst_first
 from bqflow_widget.flow.wording import count, listed, one_line, printable
 from bqflow_widget.histories.entries import KeptFlow, hashed
@@ -91,14 +92,16 @@ class Alarms:
             waiting, message = self._lease_next()
             if message is None:
                 return sent, 0
-            went = self.channel.send(message.kind, message.title, message.body)
+            # An earlier release may have written the message, or the title that it repeats.
+            title, body = mask_credentials(message.title), mask_credentials(message.body)
+            went = self.channel.send(message.kind, title, body)
             this = outbox.c.id == message.id
             with self._queries.database.writing() as connection:
                 retry = outbox.update().where(this).values(due_at=message.due_at)
                 connection.execute(outbox.delete().where(this) if went else retry)
             if not went:
                 return sent, waiting
-            sent.append(message.title)
+            sent.append(title)
 
     def _lease_next(self) -> tuple[int, Any]:
         query = sql.select(outbox).where(outbox.c.channel == self._id).order_by(outbox.c.id)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.redaction import mask_snapshot
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import count
@@ -23,6 +24,7 @@ from bqflow_widget.histories.entries import (
 from bqflow_widget.histories.event_log import EventLog
 from bqflow_widget.histories.informed import informed
 from bqflow_widget.histories.queries import Queries
+from bqflow_widget.histories.regrouping import regroup
 from bqflow_widget.protocols.reading import Backend, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, logs_of
@@ -64,6 +66,9 @@ class Capture:
 
     @gc_less_often()
     def everything(self, limit: int) -> Outcome:
+        if self._address not in self._queries.regrouped:
+            regroup(self._queries, self._address)
+            self._queries.regrouped.add(self._address)
         known = writing.listed_flows(self._database, self._address)
         self._read_from = self._reader.now()
         search = self._reader.flow_members(limit)
@@ -213,6 +218,8 @@ class Capture:
             current = current.model_copy(update={"logs": logs})
         elif current:
             current = _without_progress_messages(current)
+        # An earlier release stored its readings as they were.
+        earlier, current = (each and mask_snapshot(each) for each in (earlier, current))
         if earlier is None:
             return Entry(flow, Analysis(current), current.jobs) if current else None
         if current and any(job.problem == "unreadable" for job in current.jobs.values()):

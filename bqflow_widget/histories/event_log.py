@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import islice
 
 from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count
 from bqflow_widget.histories.entries import Sighting
@@ -107,7 +108,8 @@ class EventLog:
             elif event.kind == "active":
                 self._recent[key] = Sighting(seen.added_at, started_at=event.at)
             elif event.kind in ("completed", "failed"):
-                error = (event.error or "")[:_LONGEST_ERROR] if event.kind == "failed" else None
+                said = mask_credentials(event.error or "")[:_LONGEST_ERROR]
+                error = said if event.kind == "failed" else None
                 self._recent[key] = seen._replace(ended_at=event.at, error=error)
             elif event.kind in ("retried", "waiting", "delayed"):
                 self._recent[key] = Sighting(seen.added_at)

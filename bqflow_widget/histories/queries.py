@@ -12,6 +12,7 @@ import sqlalchemy as sql
 
 from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.export.snapshot_format import BadSnapshot, from_document
+from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, Usual
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
 from bqflow_widget.flow.verdict.values import Status
@@ -21,6 +22,7 @@ from bqflow_widget.histories.entries import KeptFlow, hashed, new_id, pipeline_o
 from bqflow_widget.histories.schema import brokers, flows, members, settings, stages, versions
 from bqflow_widget.histories.writing import batches
 
+_QUOTING = ("detail", "headline", "error")
 _RUN = re.compile("run-([0-7][0-9a-f]{15})")
 
 
@@ -33,6 +35,8 @@ class Version(NamedTuple):
 class Queries:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.regrouped: set[str] = set()
+        """The brokers whose stored error groups are known to be this release's."""
 
     def retention(self) -> timedelta:
         keep: timedelta = self._rows(sql.select(settings.c.keep))[0].keep
@@ -180,6 +184,8 @@ def _kept_flow(row: Any, now: datetime) -> KeptFlow:
         "age": max(now - row.created_at, timedelta()),
         "time_left": None,
     }
+    # An earlier release stored these as they were.
+    fields |= {name: mask_credentials(fields[name]) for name in _QUOTING if fields.get(name)}
     if row.vanished and row.status == "running":
         fields |= {"status": "unknown", "cause": None, "detail": ""}
     if fields["on_broker"] and fields["expires_at"]:

@@ -59,6 +59,22 @@ def test_the_environment_names_the_broker(monkeypatch):
         assert "tcp=" in bq.connect(driver.url, writable=True).why_not_writable
 
 
+def test_the_environments_token_goes_only_to_the_environments_broker(monkeypatch, connect):
+    with driven_bunqueue(token=SECRET) as driver, proxy_to(driver.server.port) as other:
+        driver.push(node("A"))
+        monkeypatch.setenv("BQFLOW_TOKEN", SECRET)
+        assert connect(other.url).flow("A").complete  # No broker is named, so it is for any.
+        for named in (f"{driver.url}/", driver.url.removeprefix("http://")):
+            monkeypatch.setenv("BQFLOW_URL", named)
+            assert connect(driver.url).flow("A").complete
+        for named in (driver.url, f"{other.url}/staging", "redis://127.0.0.1:1", "http://:"):
+            monkeypatch.setenv("BQFLOW_URL", named)
+            # The broker behind the proxy would accept the token, had it been sent.
+            with pytest.raises(bq.AuthError, match="BQFLOW_URL"):
+                connect(other.url).flow("A")
+        assert connect(other.url, token=SECRET).flow("A").complete
+
+
 def test_no_broker_at_all():
     with pytest.raises(bq.InvalidInput, match="BQFLOW_URL"):
         bq.connect().flow("A")

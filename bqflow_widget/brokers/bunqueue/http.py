@@ -195,11 +195,11 @@ class Http:
     def _check_credentials(self, response: httpx.Response) -> None:
         if response.status_code not in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
             return
-        if self.settings.token:
-            raise AuthError(f"{self.settings.url} refused the token. Check token= or BQFLOW_TOKEN.")
-        if self.settings.basic_auth:
-            raise AuthError(f"{self.settings.url} refused the user name and password in the URL.")
-        raise AuthError(f"{self.settings.url} wants a token. Pass token=, or set BQFLOW_TOKEN.")
+        settings = self.settings
+        if settings.basic_auth:
+            raise AuthError(f"{settings.url} refused the user name and password in the URL.")
+        problem = "refused the token" if settings.token else "wants a token"
+        raise AuthError(f"{settings.url} {problem}. {settings.token_advice}")
 
     def _decode(
         self, response: httpx.Response, body: bytearray, parse: Callable[[bytearray], Any]

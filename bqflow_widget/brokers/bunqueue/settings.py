@@ -23,6 +23,8 @@ class Settings:
     """With no credentials, query or final slash."""
     tcp: tuple[str, int] | None = None
     token: str | None = field(default=None, repr=False)
+    token_withheld: bool = False
+    """`BQFLOW_TOKEN` is set, but for another broker."""
     basic_auth: tuple[str, str] | None = field(default=None, repr=False)
     """For a reverse proxy in front of the broker."""
     timeout: float = 10
@@ -32,3 +34,15 @@ class Settings:
     storage: Storage | None = None
     requests_per_minute: int = REQUESTS_PER_MINUTE
     patience: timedelta = PATIENCE
+
+    @property
+    def token_advice(self) -> str:
+        """For a broker that refuses a request."""
+        if self.token_withheld:
+            return (
+                "BQFLOW_TOKEN was not sent, because BQFLOW_URL names another broker. "
+                "Pass token= for this one."
+            )
+        if self.token:
+            return "Check token= or BQFLOW_TOKEN."
+        return "Pass token=, or set BQFLOW_TOKEN."

@@ -58,7 +58,7 @@ class Tcp:
         self._login_hint = SILENT_REFUSAL if settings.tcp_tls else "If it has TLS, set tcp_tls=."
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
-            self._log_in(settings.token)
+            self._log_in(settings)
         except BaseException:
             self.close()
             raise
@@ -142,14 +142,15 @@ class Tcp:
                 f"Check {hint}, and that the broker is up."
             ) from None
 
-    def _log_in(self, token: str | None) -> None:
+    def _log_in(self, settings: Settings) -> None:
+        token = settings.token
         # A broker with no tokens refuses every one, so only the next reply tells.
         if token:
             self.call_many([{"cmd": "Auth", "token": token}])
         (hello,) = self.call_many([{"cmd": "Hello", "protocolVersion": 3}])
         if hello.get("error") == "Not authenticated":
             problem = "refused the token" if token else "wants a token"
-            raise AuthError(f"The TCP port {self.address} {problem}. Check token= or BQFLOW_TOKEN.")
+            raise AuthError(f"The TCP port {self.address} {problem}. {settings.token_advice}")
         if hello.get("server") != "bunqueue":
             raise self._not_a_broker()
 

@@ -16,6 +16,7 @@ from bqflow_widget.flow.diff.matching import (
 )
 from bqflow_widget.flow.graph import Edge, Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
+from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.verdict.error_groups import group_by_error
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
 from bqflow_widget.flow.wording import STATE_WORDS, clock, count, named, one_line, span
@@ -184,7 +185,7 @@ def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -
     if old.attempts != new.attempts:
         yield "attempts"
     comparable = same_redaction or not (old.error and new.error)
-    differs = old.error != new.error and comparable
+    differs = comparable and old.error != new.error and not _only_masked(old.error, new.error)
     if differs and (same_flow or len(group_by_error([old, new])) > 1):
         yield "error"
     if old.state == new.state and _is_notable(old.duration, new.duration):
@@ -201,7 +202,10 @@ def _edited_fields(old: Job, new: Job, now: datetime) -> Iterator[str]:
         yield "started_at"
     if was_rescheduled(old, new, now):
         yield "due_at"
-    yield from (name for name in _PLAIN_FIELDS if getattr(old, name) != getattr(new, name))
+    for name in _PLAIN_FIELDS:
+        before, after = getattr(old, name), getattr(new, name)
+        if before != after and not _only_masked(before, after):
+            yield name
     if old.depends_on != new.depends_on and set(old.depends_on) != set(new.depends_on):
         yield "depends_on"
     if old.has_payloads and new.has_payloads:
@@ -209,8 +213,15 @@ def _edited_fields(old: Job, new: Job, now: datetime) -> Iterator[str]:
         evicted = old.state == new.state and not (old.has_result and new.has_result)
         for name in ("data",) if evicted else ("data", "result"):
             before, after = getattr(old, name), getattr(new, name)
-            if before != after and canonical(before) != canonical(after):
+            differs = before != after and canonical(before) != canonical(after)
+            if differs and not _only_masked(before, after):
                 yield name
+
+
+def _only_masked(one: object, other: object) -> bool:
+    """One of them is the other as a history keeps it."""
+    masked = mask_payload(one), mask_payload(other)
+    return masked != (one, other) and masked[0] == masked[1] and masked[0] in (one, other)
 
 
 def _is_notable(before: timedelta | None, after: timedelta | None) -> bool:

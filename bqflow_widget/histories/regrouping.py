@@ -1,0 +1,61 @@
+"""Moves stored flows and their alarms to the error groups that this release gives them.
+
+A group's id comes from the error's words, which a release may read differently, as by masking a
+credential. The old alarm would then clear, and the same one be raised again.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import sqlalchemy as sql
+
+from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.summary import FlowSummary, summary_of
+from bqflow_widget.histories.entries import hashed
+from bqflow_widget.histories.queries import Queries, id_of
+from bqflow_widget.histories.schema import alarms, flows
+from bqflow_widget.histories.writing import batches
+
+_WORDS = {"detail", "headline", "error", "error_group"}
+
+
+def regroup(queries: Queries, address: str) -> None:
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for flow in queries.unfinished(address):
+        if flow.error_group:
+            groups[flow.error_group].append(id_of(flow))
+    for group, ids in groups.items():
+        if _moved(queries, group, ids[:1]):
+            moved: dict[int, FlowSummary] = {}
+            for batch in batches(ids):
+                moved |= _moved(queries, group, batch)
+            with queries.database.writing() as connection:
+                _reword(connection, group, moved)
+                _move_alarms(connection, hashed(group), moved)
+
+
+def _moved(queries: Queries, group: str, ids: Sequence[int]) -> dict[int, FlowSummary]:
+    judged = {flow: summary_of(Analysis(seen)) for flow, seen in queries.last_seen(ids).items()}
+    return {flow: now for flow, now in judged.items() if now.error_group not in (group, None)}
+
+
+def _reword(connection: sql.Connection, group: str, moved: Mapping[int, FlowSummary]) -> None:
+    for flow, summary in moved.items():
+        stored = connection.scalar(sql.select(flows.c.summary).where(flows.c.id == flow))
+        if stored and stored["error_group"] == group:  # Another monitor may have come first.
+            words = stored | summary.model_dump(include=_WORDS)
+            connection.execute(flows.update().where(flows.c.id == flow).values(summary=words))
+
+
+def _move_alarms(connection: sql.Connection, old: int, moved: Mapping[int, FlowSummary]) -> None:
+    for alarm in connection.execute(sql.select(alarms).where(alarms.c.reason == old)).all():
+        if moved.keys().isdisjoint(alarm.flows):  # It is about another broker.
+            continue
+        ours = alarms.c.channel == alarm.channel
+        connection.execute(alarms.delete().where(ours, alarms.c.reason == old))
+        for reason in {hashed(summary.error_group) for summary in moved.values()}:
+            this = ours & (alarms.c.reason == reason)
+            joined = connection.scalar(sql.select(alarms.c.flows).where(this)) or []
+            connection.execute(alarms.delete().where(this))
+            row = alarm._asdict() | {"reason": reason, "flows": [*{*joined, *alarm.flows}]}
+            connection.execute(alarms.insert().values(row))
