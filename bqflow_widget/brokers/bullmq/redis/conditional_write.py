@@ -77,11 +77,21 @@ def run_if(
     """Each call's result, if all conditions hold. `queues` are the written queues' keys."""
     # A script's file is named by how many keys it takes, so a change in that cannot go unseen.
     names = frozenset((call.script, len(call.keys)) for call in calls)
-    keys = [f"{queue}:meta" for queue in queues]
+    keys = _declared_keys(queues, calls)
     pack = msgpack.Packer(use_bin_type=False).pack  # Lua's MessagePack knows no binary type.
     packed = [*[pack(condition[:2]) for condition in conditions], *map(pack, calls)]
     command: Command = ("EVAL", _program(names), len(keys), *keys, len(conditions), *packed)
     return _results(send_write(caller, keys[0], command), conditions, calls)
+
+
+def _declared_keys(queues: Sequence[str], calls: Sequence[Call]) -> list[str]:
+    """While a slot migrates, a cluster runs a script only if its node has all of these.
+
+    BullMQ's scripts also touch keys that they do not declare, and would stop partway at one that
+    has moved. The key `queue:` never exists, so with it no write runs until the migration is over.
+    """
+    own = [f"{queue}:{part}" for queue in queues for part in ("meta", "")]
+    return list(dict.fromkeys([*own, *(key for call in calls for key in call.keys)]))
 
 
 def _results(reply: Any, conditions: Sequence[Condition], calls: Sequence[Call]) -> list[Any]:
