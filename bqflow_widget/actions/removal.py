@@ -1,5 +1,6 @@
 """The actions that detach and remove jobs, such that nobody is left waiting for them."""
 
+from copy import copy
 from graphlib import CycleError, TopologicalSorter
 
 from bqflow_widget.errors import ActionRefused
@@ -47,6 +48,8 @@ class RemoveUnprocessedChildren(Action):
     summary = "Deletes those that have not started."
     done = "Removed the unprocessed children of {}."
     needs_confirmation = True
+    only: tuple[str, ...] = ()
+    """As for `Remove`."""
 
     @staticmethod
     def why_not(job: Job) -> str | None:
@@ -69,7 +72,7 @@ class RemoveUnprocessedChildren(Action):
         if kept := [child for child in children if child.state in ("active", "failed")]:
             effects.append(f"Keeps the children that are active or failed: {some_jobs(kept)}.")
         plan.parent = plan.job
-        _remove(plan, tops, below, around)
+        _remove(self, plan, tops, below, around)
 
 
 class Remove(Action):
@@ -79,10 +82,13 @@ class Remove(Action):
     done = "Removed {}."
     gate = Gate(UNSTARTED, "Only a job that has not started can be removed.")
     needs_confirmation = moves_job = in_inspector = True
+    only: tuple[str, ...] = ()
+    """In a command that takes a subtree, the keys that were planned. It leaves any other job."""
 
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
         job, below = plan.job, []
-        plan.effects.append(f"Deletes {named(job)} for good, with its data and its log.")
+        outcome = {"completed": ", its result", "failed": ", its errors"}.get(job.state, "")
+        plan.effects.append(f"Deletes {named(job)} for good, with its data{outcome} and its log.")
         if around.write_rules.removes_subtree:
             below = _descendants([job], PRESENT, around)
         elif left := [c for c in around.children([job]) if c.state in UNFINISHED | {"failed"}]:
@@ -99,7 +105,7 @@ class Remove(Action):
                 f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}."
             )
         plan.parent = around.parent(job)
-        _remove(plan, [job], below, around)
+        _remove(self, plan, [job], below, around)
 
     def explains_absence(self, before: Job) -> bool:
         """A job that removes itself may have run in the meantime."""
@@ -116,10 +122,20 @@ def _descendants(tops: list[Job], states: frozenset[State], around: Surroundings
     return found
 
 
-def _remove(plan: ActionPlan, tops: list[Job], below: list[Job], around: Surroundings) -> None:
+def _remove(
+    action: Remove | RemoveUnprocessedChildren,
+    plan: ActionPlan,
+    tops: list[Job],
+    below: list[Job],
+    around: Surroundings,
+) -> None:
     """`tops` are children of `plan.parent`, if there is one, and `below` their descendants."""
     plan.removes = [*tops, *below]
-    if not around.write_rules.removes_subtree:
+    if around.write_rules.removes_subtree:
+        limited = copy(action)
+        limited.only = tuple(job.key for job in plan.removes)
+        plan.commands = [Command(limited, plan.job)]
+    else:
         plan.commands = _one_by_one(plan.removes, plan.parent, tops)
     refuse_if_awaited(plan.removes, plan.parent, tops, around)
     _leave_parent(plan, tops, around)

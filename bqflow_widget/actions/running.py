@@ -44,6 +44,7 @@ class Retry(Action):
         plan.effects.append(
             f"Puts {named(job)} back in the queue {one_line(job.queue)}, to run from its start."
         )
+        plan.effects += filter(None, [around.write_rules.retry_erases])
         if unmet:
             plan.warnings.append(
                 f"The broker no longer has {some_jobs(unmet)}, which it waited for, and has no "

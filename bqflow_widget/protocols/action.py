@@ -100,6 +100,8 @@ class WriteRules(NamedTuple):
     """One command detaches a job and removes it with its descendants."""
     retry_relinks: Callable[[Job, Job], bool] = lambda child, parent: False
     """Whether retrying this child makes it a dependency again of the parent that let it go."""
+    retry_erases: str = ""
+    """For previews: the evidence of a failure that the broker drops when the job is retried."""
     never_offered: tuple[NeverOffered, ...] = ()
     """Besides those that hold for every broker."""
     refused_fields: Mapping[type[Action], tuple[str, ...]] = {}

@@ -2,9 +2,11 @@
 
 import random
 from collections import Counter
+from functools import partial
 
 import bqflow_widget as bq
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.flow.job import UNSTARTED
 from tests.actions.helpers import raw
 from tests.support.bunqueue import chain, eventually, node
 
@@ -102,6 +104,35 @@ class Run:
             risky = [action for action in valid if action in RISKY]
             self.act(job["id"], self.chance.choice([*valid, *risky * 6]))
 
+    def look(self, broker):
+        """Gives removals as they would be confirmed later, each with the keys that it may take."""
+        jobs = [broker.job(job["id"]) for job in self.present()]
+        removals = [
+            (partial(getattr(job, action), confirm=True), preview.removes)
+            for job in jobs
+            for action in ("remove_unprocessed_children", "remove")
+            if (preview := job.preview(action)).allowed
+        ]
+        removals = self.chance.sample(removals, min(2, len(removals)))
+        if jobs:
+            flow = broker.flow(jobs[0].key)
+            unstarted = [key for key, job in flow.jobs.items() if job.state in UNSTARTED]
+            removals.append((partial(broker.remove_flow, flow, confirm=True), unstarted))
+        return removals
+
+    def confirm(self, removal, shown):
+        before = {job["id"] for job in self.present()}
+        try:
+            removal()
+            outcome = "done"
+        except bq.ActionRefused as refusal:
+            outcome, shown = type(refusal).__name__, ()
+        gone = before - {job["id"] for job in self.present()}
+        assert gone <= set(shown), self.history
+        self.history.append((outcome, sorted(gone)))
+        self.removed |= gone
+        return outcome
+
     def finish(self):
         """With workers that succeed, and our own retry and promote, every job must complete."""
 
@@ -139,3 +170,22 @@ def test_nobody_is_stranded_and_no_job_is_lost(deployment, connect):
         run.finish()
         made.update(action for action, _ in run.history)
     assert all(made[action] for action in RISKY), made
+
+
+def test_a_removal_from_a_stale_reading_takes_only_what_was_shown(driver, connect):
+    looking, acting = (connect(driver, requests_per_minute=10_000) for _ in range(2))
+    outcomes = Counter()
+    for seed in SEEDS:
+        run = Run(driver, acting, seed)
+        for job in run.present():
+            if job["state"] in ("waiting", "prioritized") and run.chance.random() < 0.5:
+                run.work(job, fail=True)
+        removals = run.look(looking)
+        for job in run.present():
+            if job["state"] == "failed" and run.chance.random() < 0.5:
+                run.act(job["id"], "retry")
+        run.move()
+        outcomes.update(run.confirm(*removal) for removal in removals)
+        run.finish()
+    assert outcomes["done"], outcomes
+    assert outcomes["ConfirmationRequired"], outcomes

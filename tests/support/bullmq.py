@@ -15,6 +15,9 @@ from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bunqueue import eventually
 
 RUNTIMES = {5: Path(__file__).with_name("bullmq5"), 6: BULLMQ_RUNTIME}
+EARLY_5 = 5.7
+"""An old client, for the few tests of what it stores differently."""
+_PROJECTS = RUNTIMES | {EARLY_5: Path(__file__).with_name("bullmq57")}
 READ_ONLY_RULES = "~* +@read +@connection +multi +exec -@dangerous"
 
 
@@ -58,7 +61,7 @@ class Driver:
     def _start(self, connection):
         settings, major = json.dumps(connection), self.major
         self.process = subprocess.Popen(
-            ["node", Path(__file__).with_suffix(".mjs"), npm.install(RUNTIMES[major]), settings],
+            ["node", Path(__file__).with_suffix(".mjs"), npm.install(_PROJECTS[major]), settings],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",
@@ -195,7 +198,7 @@ class Driver:
                     const next = await one.getNextJob("t", { block: false });
                     if (!next) return;
                     ids.push(next.id);
-                    await one.processJob(next, "t", () => false);
+                    await one.processJob(next, "t", () => false, new Set());
                 }
             }
             const lanes = most === null && (await queue(name).getWaitingCount()) > 200 ? 100 : 1;

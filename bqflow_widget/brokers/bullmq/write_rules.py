@@ -9,7 +9,6 @@ from bqflow_widget.actions.running import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
 from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
-from bqflow_widget.flow.links import is_tolerated_failure
 from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import (
     Action,
@@ -75,9 +74,8 @@ def used_up_starts(job: Job) -> bool:
 
 
 def retry_relinks(child: Job, parent: Job) -> bool:
-    """A retry makes a tolerated failure pending again, if the parent has kept its error."""
-    kept = child.key in parent.children and child.key not in parent.depends_on
-    return kept and is_tolerated_failure(child, parent.key)
+    """A retry makes a child pending again if its parent has kept its error, whatever its policy."""
+    return child.key in parent.children and child.key not in parent.depends_on
 
 
 WRITE_RULES = WriteRules(
@@ -95,6 +93,10 @@ WRITE_RULES = WriteRules(
     removes_subtree=True,
     refused_fields={editing.UpdateProgress: ("message",)},
     retry_relinks=retry_relinks,
+    retry_erases=(
+        "A retry erases the job's error message and the times of its last run. "
+        "Its stack traces stay."
+    ),
     never_offered=(
         NeverOffered(
             "pause",

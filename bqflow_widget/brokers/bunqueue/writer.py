@@ -31,6 +31,9 @@ COMMANDS_PER_MINUTE = 9_000
 """The broker allows each connection 10,000 by default."""
 
 _MOST_LOG_LINES = 100
+_RETRY_ERASES = (
+    "A retry erases the job's dead-letter entry. Its timeline keeps only its first six errors."
+)
 
 _GATES: dict[type[Action], Gate] = {
     Remove: Gate(
@@ -52,7 +55,8 @@ class BunqueueWriter(Writer):
         self._backend = backend
         self._writes = writes
         self._budget = Budget(COMMANDS_PER_MINUTE)
-        self.write_rules = WriteRules(_POSTGRES_GATES if backend.storage == "postgres" else _GATES)
+        gates = _POSTGRES_GATES if backend.storage == "postgres" else _GATES
+        self.write_rules = WriteRules(gates, retry_erases=_RETRY_ERASES)
         self.obstacle = None if backend.settings.tcp else NEEDS_TCP
 
     def check(self, action: Action) -> None:

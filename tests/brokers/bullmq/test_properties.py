@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 from itertools import count
 
 import pytest
@@ -171,7 +172,49 @@ def test_no_action_strands_or_loses_a_job(bull, seed):
         released = {broker.job(key).seen.state for key in preview.releases}
         assert released <= {"waiting", *["prioritized", "delayed"] * (bull.storage == "postgres")}
     assert len(done) >= 6
+    assert_nobody_is_stranded(bull)
 
+
+def test_a_removal_from_a_stale_reading_takes_only_what_was_shown(latest_bull):
+    bull, rng = latest_bull, random.Random(0)
+    trees, errors = random_flows(rng, 30, delay=600_000)
+    bull.add(*trees)
+    for queue in QUEUES[:2]:
+        bull.drain(queue, errors | {f"j{n}": "boom" for n in range(0, 200, 3)})
+    looking, acting = bull.connect(writable=True), bull.connect(writable=True)
+    removals = []
+    for tree in trees:
+        flow = looking.flow(key_of(bull, tree))
+        if action := rng.choice([None, "remove", "remove_unprocessed_children"]):
+            job = looking.job(flow.root)
+            removals.append((getattr(job, action), job.preview(action)))
+        else:
+            with pytest.raises(bq.ConfirmationRequired) as asked:
+                looking.remove_flow(flow)
+            removals.append((partial(looking.remove_flow, flow), asked.value.preview))
+    for key in sorted(bull.job_keys()):
+        job = acting.job(key)
+        if job.preview("retry").allowed:
+            job.retry(confirm=True)
+        elif job.seen.state == "waiting-children" and rng.random() < 0.3:
+            parent = {"id": job.seen.id, "queue": bull.qualified(job.seen.queue)}
+            bull.on_queue("a", "add", "late", {}, {"parent": parent})
+    outcomes = Counter()
+    for removal, preview in [each for each in removals if each[1].allowed]:
+        before, shown = bull.job_keys(), preview.removes
+        try:
+            removal(confirm=True)
+            outcomes["done"] += 1
+        except bq.ActionRefused as refusal:
+            outcomes[type(refusal).__name__] += 1
+            shown = ()
+        assert before - bull.job_keys() <= set(shown)
+    assert outcomes["done"], outcomes
+    assert outcomes["ConfirmationRequired"], outcomes
+    assert_nobody_is_stranded(bull)
+
+
+def assert_nobody_is_stranded(bull):
     for queue in QUEUES:
         if bull.on_queue(queue, "isPaused"):
             bull.on_queue(queue, "resume")

@@ -49,7 +49,7 @@ _COUNTED_ONCE = f"""
 """
 
 
-def _below(action: Action) -> str:
+def _below(action: Action, among: str = "true") -> str:
     """The jobs that a removal takes, as its preview lists them, each before its own children."""
     whole = isinstance(action, Remove)
     return f"""
@@ -65,7 +65,7 @@ def _below(action: Action) -> str:
                 OFFSET 0
             ) child
         )
-        SELECT * FROM tree WHERE depth >= {0 if whole else 1} ORDER BY depth
+        SELECT * FROM tree WHERE depth >= {0 if whole else 1} AND {among} ORDER BY depth
     """
 
 
@@ -130,8 +130,9 @@ def calls_for(action: Action, job: Job) -> list[Statement]:
         case Remove() | RemoveUnprocessedChildren():
             # One by one. With its children, `remove` takes jobs that the parent does not list, and
             # `remove_unprocessed_children` leaves the parent waiting for good.
-            each = f"SELECT remove(queue, id, false) FROM ({_below(action)} OFFSET 0) own"
-            return [Statement(each, own)]
+            planned = "$3::jsonb ? (queue || ':' || id)"
+            each = f"SELECT remove(queue, id, false) FROM ({_below(action, planned)} OFFSET 0) own"
+            return [Statement(each, (*own, dict.fromkeys(action.only)))]
         case Detach():
             return [official("remove_child_dependency", *own, job.parent, now)]
         case editing.ChangeDelay(delay=delay):

@@ -38,6 +38,10 @@ MOST_REMOVED = 20_000
 _PAUSE = NeverOffered(
     "pause", "It stops every flow on the queue. Pause it with the client that your workers use."
 )
+_RETRY_ERASES = (
+    "On PostgreSQL, a retry erases the job's error, all its stack traces and the times of its last "
+    "run. To keep them, save a snapshot first."
+)
 _IS_NEXT_RUN = """
     SELECT EXISTS (SELECT FROM scheduler
         WHERE queue = $1 AND 'repeat:' || scheduler_id || ':' || next_run_ms = $2)
@@ -54,7 +58,9 @@ class PostgresWriter(Writer):
     """Is its own session: each write is one transaction, which tests its own conditions."""
 
     write_rules = WRITE_RULES._replace(
-        retry_relinks=lambda child, parent: False, never_offered=(_PAUSE,)
+        retry_relinks=lambda child, parent: False,
+        retry_erases=_RETRY_ERASES,
+        never_offered=(_PAUSE,),
     )
     obstacle = None
     check = staticmethod(check)

@@ -24,6 +24,7 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
 from bqflow_widget.brokers.bullmq.rows import (
     FIELDS,
     LIGHT_FIELDS,
+    POLICIES,
     Row,
 )
 from bqflow_widget.flow.job import Job, unavailable_job
@@ -37,6 +38,7 @@ WINDOW = 20 * SLICE
 """Jobs in one round trip. It bounds what Redis must buffer for us."""
 
 _SCRIPT = files(__package__).joinpath("read_jobs.lua").read_bytes()
+_IGNORE = POLICIES["idof"]
 _SHORT_SLICE = 20
 _NARROW_LEVELS = 6
 """After this many small reads in a row, the flow is taken to be a chain, and read ahead."""
@@ -91,6 +93,7 @@ class Jobs:
                 take(pipeline.read(window, self._decoder.spend).items())
         self._returned.update(jobs)
         self._ask_parents(jobs, wanted)
+        self._add_ignored_policies(jobs)
         return {key: jobs[key] for key in wanted}
 
     def notes(self) -> list[Finding]:
@@ -147,6 +150,18 @@ class Jobs:
             if isinstance(results, list) and isinstance(errors, list):
                 for key, result, error in zip(keys, results, errors, strict=True):
                     jobs[key] = self._decoder.remains(jobs[key], parent, result, error)
+
+    def _add_ignored_policies(self, jobs: dict[str, Job]) -> None:
+        """BullMQ 5.2 to 5.11 keep ignoreDependencyOnFailure only in a job's options.
+
+        Their workers apply it and later ones do not, so only the parent shows if it was in force.
+        """
+        unsure = [job for job in jobs.values() if job.options.get(_IGNORE) and job.parent]
+        asked = [("HEXISTS", f"{job.parent}:failed", job.key) for job in unsure]
+        for job, ignored in zip(unsure, self._caller.ask_each(asked), strict=True):
+            if ignored == 1:
+                options = {name: value for name, value in job.options.items() if name != _IGNORE}
+                jobs[job.key] = job.model_copy(update={"policies": (_IGNORE,), "options": options})
 
 
 def _absent(key: str, job_id: str, queue: str, outcome: Outcome) -> Job:

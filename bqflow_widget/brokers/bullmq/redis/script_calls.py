@@ -3,6 +3,8 @@
 import time
 from datetime import datetime
 
+import msgpack
+
 from bqflow_widget.actions import editing, running
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChildren
@@ -52,13 +54,13 @@ def conditions_for(
         conditions.append(Condition(ended, _stored(job.finished_at), changed))
     if isinstance(action, _ENQUEUES):
         conditions.append(safe_to_enqueue(queue, job.queue, version))
-    if parent and parent.state not in ABSENT | FINISHED:
+    if parent and parent.state not in ABSENT:
         conditions += _on_parent(action, job, parent, version)
     return conditions
 
 
 def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> list[Condition]:
-    if isinstance(action, _UNLINKS) and not job.succeeded:
+    if isinstance(action, _UNLINKS) and not job.succeeded and parent.state not in FINISHED:
         return [safe_to_enqueue(queue_key(parent), parent.queue, version)]
     if (
         isinstance(action, running.Retry)
@@ -69,7 +71,8 @@ def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> li
             f"That would make {named(parent)} fail: it no longer waits, and BullMQ would count "
             f"{named(job)} as pending again. Wait until the parent has finished."
         )
-        return [Condition(("ZSCORE", f"{queue_key(parent)}:{BLOCKED}", parent.id), True, why)]
+        safe = parent.state if parent.state in FINISHED else BLOCKED
+        return [Condition(("ZSCORE", f"{queue_key(parent)}:{safe}", parent.id), True, why)]
     return []
 
 
@@ -80,7 +83,8 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
 
     def call(script: str, key_names: str, *arguments: object) -> list[Call]:
         keys = [places.get(name) or prefix + name for name in key_names.split()]
-        return [Call(script, keys, [str(value) for value in arguments])]
+        texts = [value if isinstance(value, bytes) else str(value) for value in arguments]
+        return [Call(script, keys, texts)]
 
     match action:
         case running.Retry():
@@ -92,11 +96,13 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
             keys = "delayed wait paused meta prioritized active pc events marker"
             return call("promote", keys, prefix, job.id)
         case Remove():
-            return call("removeJob", "job repeat", job.id, 1, prefix)
+            return call("removeJob", "job repeat", job.id, 1, prefix, _packed(action.only))
         case Detach():
             return call("removeChildDependency", "prefix", job.key, job.parent)
         case RemoveUnprocessedChildren():
-            return call("removeUnprocessedChildren", "job meta", prefix, job.id)
+            return call(
+                "removeUnprocessedChildren", "job meta", prefix, job.id, _packed(action.only)
+            )
         case editing.ChangeDelay(delay=delay):
             now = time.time_ns() // 10**6
             return call("changeDelay", "delayed meta marker events", delay, now, job.id, job.key)
@@ -119,6 +125,11 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
             more: int = caller.one("LLEN", f"{prefix}paused") // _RESUMED_PER_CALL + 1
             return call("pause", keys, "resumed", 1) + call("pause", keys, "resumed", 0) * more
     raise NotImplementedError(action.name)
+
+
+def _packed(keys: tuple[str, ...]) -> bytes:
+    packed: bytes = msgpack.packb(keys)
+    return packed
 
 
 def _stored(moment: datetime | None) -> str | bool:

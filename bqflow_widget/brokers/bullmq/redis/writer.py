@@ -22,6 +22,7 @@ from bqflow_widget.brokers.bullmq.write_rules import (
     just_changed,
     raise_if_declined,
     refine,
+    retry_relinks,
     warn_of_twin,
 )
 from bqflow_widget.errors import ActionRefused, BrokerUnavailable
@@ -46,6 +47,8 @@ class BullMQWriter(Writer):
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         refine_removal(plan, self._caller, around, self)
         refine(plan, around, self)
+        if isinstance(plan.action, Retry) and plan.parent and retry_relinks(plan.job, plan.parent):
+            plan.effects.append(f"{named(plan.parent)} loses its copy of this job's error.")
         if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
             warning = f"{some_jobs(early)} will run next, despite its own delay or priority."
             plan.warnings.append(warning)
