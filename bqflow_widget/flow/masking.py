@@ -16,24 +16,29 @@ _NAME = r"""
   | token | authorization | cookie | credentials? | signature | sess(?:ion)?id
   | (?<![a-z])(?:auth|sig|jwt) | (?<=[?&])key
 """
-_NAME_CLUES = "pass pwd secret key token auth cookie credential sig sess jwt"
+_NAME_CLUES = (
+    r"(?:pass|pwd|secret|key|token|auth|cookie|credential|sig|sess|jwt)[a-z]{0,9}+\W{0,10}?[:=&]"
+)
 _SECRET_FIELD = re.compile(rf"(?:{_NAME})\Z", re.IGNORECASE | re.VERBOSE)
 # JSON inside JSON has backslashes before its quotes. Text that was cut has no closing quote.
-_QUOTE = r"""\\{0,7}["'`]"""
+_QUOTE = r"""(?:\\{0,7}["'`]|&quot;)"""
 _QUOTED = rf"(?P<quote>{_QUOTE}) (?P<value> (?: (?P=quote){{2}} | (?<=\\). | (?!(?P=quote)). )*+ )"
 # A & or ; belongs to the value, unless another pair follows it.
 _BARE = r"""(?: [^\s"'&;\\] | [&;](?![\w .;-]{1,40}=|[\s"']|$) | \\(?![\\nrt"']) )+ (?<![,.)\]}])"""
-_IN_URL = r"""[^\s"<>]"""
 _COOKIE = r"""[\w.-]{1,99}=[^\s"'\\;]*+"""
 _SLASHES = r":(?:\\{0,3}/){2}"
 # What follows "Bearer" or "password:" when an error says that the credential is wrong or absent.
 _NO_SECRET = re.compile(
     r"\W{0,3}|null|none|nil|undefined|true|false|yes|no|required|missing|invalid|expired|empty"
     r"|tokens?|auth(?:entication|orization)?|header|scheme|prefix|credentials?|(?:realm|error)=.*"
-    r"|is|was|not|and|or|in|for",
+    r"|format|value|is|was|not|and|or|in|of|for",
     re.IGNORECASE,
 )
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]{1,20}+|[A-Z]{2,20}+|[_.:()-])++|[\d.:-]{1,5}|\w++://.*")
+# Words, and what else begins a message: an error's code, an address, a time or a URL.
+_WORDS = re.compile(
+    r"(?:[A-Z]?[a-z]{1,20}+(?![a-z])|[A-Z]{2,20}+(?![A-Z])|[_.:()-])++"
+    r"|[A-Z]{1,6}-?\d{3,6}|\d{1,4}[.:-][\d.:TZ-]++|(?:\w++://|arn:).*"
+)
 _FIELD_START = re.compile(r"(?:^|[{,]|\\n)\s*[\w-]*\Z", re.MULTILINE)
 _FIELD_END = re.compile(r"[,}\r\n]|\\[rn]|\ ?\}|\Z")
 
@@ -46,6 +51,12 @@ def _is_no_word(found: re.Match[str]) -> bool:
     return len(found["value"]) > 5 and not _WORDS.fullmatch(found["value"])
 
 
+def _is_no_port(found: re.Match[str]) -> bool:
+    """`https://api:8080/users/ann@example.com` has no password."""
+    is_web = found.string.endswith(("http", "https", "ws", "wss"), 0, found.start())
+    return not (is_web and re.match(r"\d{1,5}\\?[/?#]", found["value"]))
+
+
 def _is_field(found: re.Match[str]) -> bool:
     """`password: swordfish` on a line of its own, but not `Invalid password: too short`."""
     text, start = found.string, found.start()
@@ -55,8 +66,8 @@ def _is_field(found: re.Match[str]) -> bool:
 
 
 class _Form(NamedTuple):
-    clues: list[str]
-    """Text with none of these is not searched, which is many times as fast."""
+    clue: re.Pattern[str]
+    """Text that lacks this, in lower case, is not searched. That is many times as fast."""
     pattern: re.Pattern[str]
     is_secret: Callable[[re.Match[str]], bool]
 
@@ -70,7 +81,8 @@ class _Form(NamedTuple):
 def _form(
     clues: str, pattern: str, is_secret: Callable[[re.Match[str]], bool] = _is_given
 ) -> _Form:
-    return _Form(clues.split(), re.compile(pattern, re.IGNORECASE | re.VERBOSE), is_secret)
+    clue = re.compile("|".join(clues.split()))
+    return _Form(clue, re.compile(pattern, re.IGNORECASE | re.VERBOSE), is_secret)
 
 
 _FORMS = (
@@ -79,16 +91,17 @@ _FORMS = (
         r"-----BEGIN[A-Z ]{0,20}PRIVATE\ KEY[A-Z ]{0,6}-----"
         r"(?P<value> (?:(?!-----END)[\w\s+/=\\:,-])*+ )",
     ),
-    # URLs. A password may hold a raw @ or /, but digits before a / are a port.
+    # URLs. A password may hold a raw @ or /.
     _form(
         "@",
         rf"""{_SLASHES} [^\s"<>:/\[]{{0,200}}+ :
-        (?P<value> [^\s"<>/]+(?=@) | (?!\d{{1,5}}\\?[/?\#]) (?:(?!{_SLASHES}){_IN_URL})+?(?=@) )""",
+        (?P<value> [^\s"<>/]+(?=@) | (?:(?!{_SLASHES})[^\s"<>])+?(?=@) )""",
+        _is_no_port,
     ),
     _form("@", rf"{_SLASHES} (?P<value> [\w%+=~-]{{20,}}+ ) (?= (?::[\w*-]{{0,20}})? @ )"),
     _form("redis", rf"rediss?{_SLASHES} (?P<value> [^\s\"<>:/@]++ ) @"),
     _form("%40", r"%3A%2F%2F [\w.-]{0,200}+ %3A (?P<value> (?:(?!%2F)[\w.%~!*-])+? ) %40"),
-    _form("@tcp(", r": (?P<value> [^\s:]{1,200}? ) @tcp\("),
+    _form(r"@tcp\(", r": (?P<value> [^\s:]{1,200}? ) @tcp\("),
     _form(
         "hooks /bot",
         r"(?: hooks\.slack\.com/\w{1,20}/ | discord(?:app)?\.com/api/webhooks/"
@@ -123,6 +136,12 @@ _FORMS = (
         (?!b?{_QUOTE}) (?P<value> [^\s"'\\,<>{{}}\[\]]+ (?<![.;:)]) )""",
         _is_field,
     ),
+    _form(
+        "password: client_secret: api_key:",
+        r"(?<![\w:-])(?:password|client_secret|api_key): (?P<value> [\w!#$%*+/=@^~-]++ )",
+        _is_no_word,
+    ),
+    _form("%3d", rf"(?:{_NAME})%3D (?P<value> (?:(?!%26)[\w.%~!*-])++ )"),
     _form("x-", r"\bx-[\w-]{0,30}?(?:key|token|secret):\ ? (?P<value> [\w.~+/=-]++ )"),
     _form("</", rf"<[\w:]{{0,40}}?(?:{_NAME})> (?P<value> [^<\n]++ ) </"),
     # Commands, as child_process, SQL drivers and ioredis quote them.
@@ -135,8 +154,8 @@ _FORMS = (
     # Tokens that their issuers made easy to recognise.
     _form(
         "eyj sk- k_live_ k_test_ whsec_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ pat- xox akia asia aiza "
-        "ya29. sg. npm_ hf_ shpat_",
-        r"""(?<![\w-]) (?P<value> (?-i:
+        r"ya29\. sg\. npm_ hf_ shpat_",
+        r"""(?:(?<![\w-])|(?<=\\n)) (?P<value> (?-i:
             eyJ[\w-]{8,}+ \.[\w.-]*[\w-]
           | (?: sk- | [sr]k_(?:live|test)_ | whsec_ | gh[pousr]_ | github_pat_ | glpat- | shpat_
               | xox[a-z]- | AIza | ya29\. ) (?=[\w-]{0,40}[A-Z\d]) [\w-]{16,}+
@@ -144,7 +163,7 @@ _FORMS = (
         ) )""",
     ),
 )
-_ANY_CLUE = re.compile("|".join({re.escape(clue) for form in _FORMS for clue in form.clues}))
+_ANY_CLUE = re.compile("|".join({form.clue.pattern for form in _FORMS}))
 _LONGEST_CACHED = 2000
 
 
@@ -157,7 +176,7 @@ def _masked(text: str) -> str:
     lower = text.lower()
     if _ANY_CLUE.search(lower):
         for form in _FORMS:
-            if any(clue in lower for clue in form.clues):
+            if form.clue.search(lower):
                 text = form.pattern.sub(form.masked, text)
     return text
 

@@ -52,6 +52,9 @@ QUOTING = [
     "<wsse:Password>§</wsse:Password>",
     "{User:app Password:§}",
     "Invalid API key: §",
+    "login failed, password:§",
+    "next=%2Flogin%3Fpassword%3D§%26user%3Dapp",
+    "<p>{&quot;password&quot;:&quot;§&quot;}</p>",
     "command: { name: 'auth', args: [§] }",
 ]
 ORDINARY = [
@@ -66,6 +69,10 @@ ORDINARY = [
     "Could not get token: ECONNREFUSED 10.0.0.1:443",
     "Could not get token: 401 Unauthorized",
     "auth: TokenExpiredError: jwt expired",
+    "A job in auth: E11000 duplicate key",
+    "auth: 10.0.0.1:443 refused",
+    "Could not read secret: arn:aws:secretsmanager:eu-west-1:1:secret:db-AbC123",
+    "Invalid Bearer format",
     "Missing Bearer token in the Authorization header",
     'WWW-Authenticate: Bearer realm="api"',
     "Authorization: Bearer undefined",
@@ -95,7 +102,7 @@ def test_only_the_credential_is_masked(form):
     ("form", "secret"),
     [
         ("postgres://app:§@db/shop", "p@ss:w#rd"),
-        ("postgres://app:§@db/shop", "ab/cd+ef=="),
+        ("postgres://app:§@db/shop", "12/cd+ef=="),
         ("https://§@o1.ingest.example.io/2", "0123456789abcdef" * 2),
         ('{"password":"§"}', r"two \"quoted\" words"),
         ("password='§' host=db", "it''s mine"),
@@ -103,6 +110,8 @@ def test_only_the_credential_is_masked(form):
         ("Uid=app;Pwd={§};", "a;b}}c"),
         ("Uid=app;Password=§;", "two words"),
         ("db:\n  password: §\n  port: 1", "swordfish"),
+        ("postgres://app:§@db/shop", "token"),
+        ("Invalid token: §", "abcdefghijklmnopqrstuvwxyz"),
         ("Bearer §", "swordfish"),
         ("Cookie: §\nHost: api", "sid=abc; theme=dark"),
         ("sent Basic §", "YXBwOnNlY3JldA=="),
