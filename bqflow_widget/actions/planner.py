@@ -5,6 +5,7 @@ from functools import partial
 
 from bqflow_widget.actions.catalog import why_invalid
 from bqflow_widget.actions.outcome import difference, outdated
+from bqflow_widget.actions.replayed import refusals_for_replays
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
@@ -58,5 +59,7 @@ class Planner:
         self, drafts: list[ActionPlan | ActionRefused]
     ) -> list[ActionPlan | ActionRefused]:
         plans = [draft for draft in drafts if isinstance(draft, ActionPlan)]
-        refusals = iter(self._writer.refusals(plans, self._task))
+        replayed = refusals_for_replays(plans, self.around.reader)
+        own = self._writer.refusals(plans, self._task)
+        refusals = (first or second for first, second in zip(replayed, own, strict=True))
         return [(next(refusals) or d) if isinstance(d, ActionPlan) else d for d in drafts]

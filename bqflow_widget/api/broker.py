@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from bqflow_widget.actions.catalog import NEVER_OFFERED
 from bqflow_widget.actions.flow_removal import RemovedFlow
@@ -23,7 +24,8 @@ from bqflow_widget.creation import checks
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Dialect
 from bqflow_widget.creation.replay import Wishes
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.creation.rereading import Reading
+from bqflow_widget.errors import ConfirmationRequired, InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered, WriteRules
 from bqflow_widget.protocols.reading import Backend
@@ -49,6 +51,8 @@ class Broker(ReadingBroker, CreatingBroker):
         self._operator = Operator(backend, writer, self._guard)
         self._queries = queries
         self._creator = creator
+        self._previewed: WeakKeyDictionary[Flow, Reading] = WeakKeyDictionary()
+        """How each flow stood when its replay was last previewed."""
 
     @property
     def writable(self) -> bool:
@@ -132,16 +136,24 @@ class Broker(ReadingBroker, CreatingBroker):
         jobs: Mapping[str, Mapping[str, Any] | None] | None = None,
         unfinished_only: bool = False,
         typed: bool | None = None,
+        again: bool = False,
         confirm: bool = False,
     ) -> Created:
         """Adds a flow like this one, from any broker or file, with new ids. The old one stays.
 
         `data` has new data by key. `jobs` has a new `name`, `queueName`, `data` or `opts` by key,
         or None to leave a job out. `typed` says whether what looks like a Date or binary data is
-        one, where the broker does not have the old job to tell.
+        one, where the broker does not have the old job to tell. A flow that has been replayed
+        before is refused without `again=True`; one that has moved on since it was read, always.
         """
-        wishes = wishes_for(_a_flow(flow, "replay"), data, jobs, unfinished_only, typed)
-        return replaying(self, flow, wishes).send(confirm)
+        wishes = wishes_for(_a_flow(flow, "replay"), data, jobs, unfinished_only, typed, again)
+        shown = self._previewed.pop(flow, None)
+        replay = Replaying(flow, wishes, self._operator, self._creator, shown)
+        try:
+            return replay.send(confirm)
+        except ConfirmationRequired:
+            self._previewed[flow] = replay.shown
+            raise
 
     def remove_flow(
         self,

@@ -1,9 +1,10 @@
 """The five ways to add a flow, on any broker."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from bqflow_widget.actions.guard import Guard
+from bqflow_widget.actions.guard import Guard, Write
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Method
@@ -13,6 +14,28 @@ from bqflow_widget.protocols.writing import Creator
 
 JobInput = Mapping[str, Any] | str
 JobInputs = Iterable[Mapping[str, Any]] | str
+
+
+@contextmanager
+def adding(guard: Guard, action: str, target: str = "") -> Iterator[Write]:
+    """As `guard.write`. Jobs are added all or none, so an interrupt never makes that partial.
+
+    Set the write's message before sending.
+    """
+    interrupt = None
+    with guard.write(action, target) as write:
+        try:
+            yield write
+        except KeyboardInterrupt as error:
+            if not (write.commands_made or write.in_flight):
+                raise
+            interrupt = error
+            if write.in_flight:
+                write.outcome = "unknown"
+                write.message = f"Interrupted before the reply. If it arrived: {write.message}"
+    if interrupt:
+        interrupt.add_note(write.message)
+        raise interrupt
 
 
 class CreatingBroker:
@@ -56,13 +79,14 @@ class CreatingBroker:
         return FlowPlan(make_plan(self._creator.dialect, method, arguments))
 
     def _create(self, method: Method, *arguments: object) -> Created:
-        with self._guard.write(method) as write:
+        with adding(self._guard, method) as write:
             plan = make_plan(self._creator.dialect, method, arguments)
             if not plan.jobs:
                 write.message = "The list was empty, so nothing was sent."
                 return Created(method, (), ())
-            write.target = plan.roots[0].id
+            write.target = self._creator.root_key(plan)
             write.arguments = count(len(plan.jobs), "job")
+            write.message = f"Created {write.arguments}."
             created = self._creator.create(plan, write)
             write.target = created.roots[0]
             write.message = created.summary

@@ -72,6 +72,11 @@ class Flow:
         """The logs of the first few blockers, by key."""
         return MappingProxyType(self._snapshot.logs)
 
+    @property
+    def replaced_by(self) -> str | None:
+        """The key of the flow that the latest replay made of this one, if any did."""
+        return self._snapshot.replays[-1].key if self._snapshot.replays else None
+
     def why(self) -> Verdict:
         """Which jobs hold the flow up, why, and what to do."""
         return self._analysis.verdict

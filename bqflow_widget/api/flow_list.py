@@ -14,7 +14,7 @@ from bqflow_widget.flow.coverage import Coverage, Covered
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
-from bqflow_widget.flow.wording import count, one_line, span, tally
+from bqflow_widget.flow.wording import count, listed, one_line, span, tally
 
 if TYPE_CHECKING:
     import pandas
@@ -75,6 +75,8 @@ class FlowFilter:
         """A flow that only its `unknown` status keeps out is counted as unjudged."""
         wanted = self.statuses or STATUSES_WORST_FIRST
         candidates = list(filter(self._fits_but_for_status, found))
+        if self.statuses:  # Whatever state it was left in, a replaced flow needs nobody.
+            candidates = [flow for flow in candidates if flow.cause != "replaced"]
         unjudged = list(filter(self._fits_but_for_status, found.coverage.unjudged))
         if "unknown" not in wanted:
             unjudged += [flow for flow in candidates if flow.status == "unknown"]
@@ -160,6 +162,15 @@ class FlowList(Covered, Sequence[FlowSummary]):
             rest = len(group.flows) - _ROWS_IN_A_GROUP
             rows = [_cells(flow) for flow in group.flows[:_ROWS_IN_A_GROUP]]
             yield group.title, rows, f"and {rest:,} more" if rest > 0 else ""
+
+
+def without_replaced(flows: Sequence[FlowSummary], notes: Sequence[Finding]) -> FlowList:
+    """A flow that a replay has taken the place of needs nobody, so only a note names it."""
+    if roots := tuple(flow.root for flow in flows if flow.cause == "replaced"):
+        names = listed([one_line(root, 60) for root in roots])
+        message = f"Not listed: {count(len(roots), 'flow')} that a replay has replaced ({names})."
+        notes = [*notes, Finding(code="replaced", severity="info", message=message, keys=roots)]
+    return FlowList([flow for flow in flows if flow.cause != "replaced"], notes)
 
 
 def totals(found: FlowList) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
-from bqflow_widget.api.flow_list import FlowFilter, FlowList
+from bqflow_widget.api.flow_list import FlowFilter, FlowList, without_replaced
 from bqflow_widget.api.history import History, queries_of, unopened_history
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
@@ -155,7 +155,7 @@ class ReadingBroker:
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
         snapshots, notes = scan_flows(self._backend, Task(progress, cancel), most)
-        return wanted.apply(FlowList(summarise(snapshots), notes))
+        return wanted.apply(without_replaced(summarise(snapshots), notes))
 
     def find(
         self,

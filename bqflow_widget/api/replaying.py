@@ -1,12 +1,16 @@
 """Checks the arguments of a replay, previews it and sends it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from bqflow_widget.actions.data_edits import described_changes
+from bqflow_widget.actions.guard import Write, patiently
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.preview import Preview
+from bqflow_widget.api.creating import adding
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.pasted import clean_id
@@ -15,16 +19,38 @@ from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.plan import CreationPlan
 from bqflow_widget.creation.problems import described, expected
-from bqflow_widget.creation.replay import Replay, Wishes
-from bqflow_widget.errors import InvalidInput
-from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.creation.replay import Replay, Wishes, refuse_unless_whole
+from bqflow_widget.creation.rereading import (
+    Reading,
+    brought_up_to_date,
+    is_same_flow,
+    unseen_changes,
+)
+from bqflow_widget.errors import (
+    ActionRefused,
+    BqflowError,
+    InvalidInput,
+    JobNotFound,
+    OutcomeUnknown,
+)
+from bqflow_widget.flow.job import PRESENT, Job
+from bqflow_widget.flow.replays import ReplayMark, in_order, mark_name, replayed_as
+from bqflow_widget.flow.snapshot import Replacement
+from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Creator
+from bqflow_widget.reading.reload import reload_flow
 
 _MOST_CHANGES = 40
 
 
 def wishes_for(
-    flow: Flow, data: object, jobs: object, unfinished_only: object, typed: object
+    flow: Flow,
+    data: object,
+    jobs: object,
+    unfinished_only: object,
+    typed: object,
+    again: object = False,
 ) -> Wishes:
     def mapping(value: object) -> Mapping[Any, Any]:
         if not isinstance(value, Mapping):
@@ -47,6 +73,7 @@ def wishes_for(
         changes,
         checks.checked(checks.boolean, unfinished_only, "unfinished_only"),
         None if typed is None else checks.checked(checks.boolean, typed, "typed"),
+        checks.checked(checks.boolean, again, "again"),
     )
 
 
@@ -70,50 +97,147 @@ def _by_key(flow: Flow, given: object, name: str) -> dict[str, Any]:
 
 
 class Replaying:
-    def __init__(self, flow: Flow, wishes: Wishes, operator: Operator, creator: Creator) -> None:
+    """`send` does what `preview` showed or, with no preview, what the flow as given shows."""
+
+    def __init__(
+        self,
+        flow: Flow,
+        wishes: Wishes,
+        operator: Operator,
+        creator: Creator,
+        shown: Reading | None = None,
+    ) -> None:
         self._flow, self._wishes = flow, wishes
         self._operator, self._creator = operator, creator
+        self.shown = shown or Reading(analysis_of(flow))
+        self.replaced_by = flow.replaced_by
+        """The latest copy, as of the last reading."""
 
-    def describe(self) -> Replay:
+    def describe(self, reading: Reading | None = None) -> Replay:
         kind = self._operator.backend.source.kind
-        return Replay(analysis_of(self._flow), self._creator.dialect, kind, self._wishes)
+        return Replay(reading or self.shown, self._creator.dialect, kind, self._wishes)
 
-    def preview(self) -> Preview:
-        replay = self.describe()
-        return self._preview(replay, replay.plan())
+    def preview(self, task: Task | None = None) -> Preview:
+        now = self._read(task or Task())
+        replay = self.describe(now)
+        preview = self._preview(now, replay, replay.plan())
+        self.shown = now
+        return preview
 
     def send(self, confirm: object) -> Created:
-        with self._operator.guard.write("replay", self._flow.root.key) as write:
-            replay = self.describe()
+        with adding(self._operator.guard, "replay", self._flow.root.key) as write:
+            now = self._read(Task())
+            if refusal := self._second_replay(now):
+                raise refusal
+            if confirm is True:
+                self._refuse_if_changed(now)
+            replay = self.describe(now)
             plan = replay.plan()
             write.arguments = count(len(plan.jobs), "job")
             if self._wishes.changes:
                 write.arguments += f", {len(self._wishes.changes):,} changed"
-            require_confirm(confirm, self._preview(replay, plan))
+            self.shown = now
+            require_confirm(confirm, self._preview(now, replay, plan))
             with replay.naming_jobs():
-                created = self._creator.create(plan, write)
-            write.message = f"{created.summary} The new flow is {created.root}."
-        notes = (*replay.warnings, *created.notes)
-        return replace(created, notes=notes, origins=replay.origins(plan))
+                created = self._create(plan, now, write)
+            notes = (*replay.warnings, *created.notes)
+            return replace(created, notes=notes, origins=replay.origins(plan))
 
-    def _preview(self, replay: Replay, plan: CreationPlan) -> Preview:
-        root, old = self._flow.root, self._flow.jobs
+    def _read(self, task: Task) -> Reading:
+        """The flow as it is now, if this broker has it or had it, and its replays here."""
+        refuse_unless_whole(given := analysis_of(self._flow))
+        seen, backend = given.snapshot, self._operator.backend
+        reading, now = Reading(given), None
+        if seen.source.kind == backend.source.kind:
+            with suppress(JobNotFound):
+                now = reload_flow(backend, task, seen)
+            now = now if now and is_same_flow(seen, now) else None
+            if now or seen.source.address == backend.source.address:
+                reading = brought_up_to_date(seen, now)
+        replays = in_order(backend.reader(task).replays(_to_mark(reading)).values())
+        self.replaced_by = replays[-1].key if replays else None
+        return reading._replace(flow=reading.flow.updated(replays=replays))
+
+    def _second_replay(self, now: Reading) -> ActionRefused | None:
+        replays = now.flow.snapshot.replays
+        if self._wishes.again or not replays:
+            return None
+        return ActionRefused(
+            f"This flow was already {replayed_as(replays)}. Another replay would repeat its work.",
+            in_python="To replay it all the same, pass again=True.",
+        )
+
+    def _refuse_if_changed(self, now: Reading) -> None:
+        shown, wishes = self.shown, self._wishes
+        copied = self.describe(shown).jobs
+        when = "it was read" if shown.flow is analysis_of(self._flow) else "the preview"
+        changes = [*unseen_changes(shown, now, copied, unfinished_only=wishes.unfinished_only)]
+        known = {each.key for each in shown.flow.snapshot.replays}
+        # With no preview, `again` is all that the user has said about earlier replays.
+        if when == "the preview" and self.replaced_by not in {None, *known}:
+            changes.append(f"it was replayed as {one_line(self.replaced_by or '', 200)}")
+        if changes:
+            raise ActionRefused(
+                f"The flow has changed since {when}: {'; '.join(changes)}. Nothing was added.",
+                in_python="broker.refresh(flow) reads it again.",
+            )
+        doubtful = [
+            j for j in now.may_have_succeeded if j.key in copied and j.key not in shown.gone
+        ]
+        if doubtful and not wishes.again:
+            raise ActionRefused(
+                f"The broker has lost {some_jobs(doubtful)} since {when}. With removeOnComplete, "
+                "that may mean success, and a replay would repeat the work. Nothing was added.",
+                in_python="To replay it all the same, pass again=True.",
+            )
+
+    def _create(self, plan: CreationPlan, now: Reading, write: Write) -> Created:
+        copy = Replacement(key=self._creator.root_key(plan), at=datetime.now(UTC))
+        jobs = _to_mark(now)
+        mark = ReplayMark(jobs, (*now.flow.snapshot.replays, copy))
+        new_flow = f"The new flow is {copy.key}."
+        write.message = f"Created {count(len(plan.jobs), 'job')}. {new_flow}"
+        find_out = patiently(lambda: self._is_marked(jobs[0], copy) or None)
+        try:
+            created = self._creator.create(replace(plan, mark=mark), write)
+        except OutcomeUnknown as error:
+            raise OutcomeUnknown(f"{error} If it was added: {new_flow}") from error
+        except KeyboardInterrupt:
+            with suppress(BqflowError):
+                if write.in_flight and find_out():
+                    write.in_flight, write.commands_made = False, 1
+            raise
+        write.message = f"{created.summary} The new flow is {created.root}."
+        return created
+
+    def _is_marked(self, job: Job, copy: Replacement) -> bool:
+        found = self._operator.backend.reader(Task()).replays([job])
+        return any(each.key == copy.key for each in found.get(job.key, ()))
+
+    def _preview(self, now: Reading, replay: Replay, plan: CreationPlan) -> Preview:
+        root, old = self._flow.root, now.flow.snapshot.jobs
         changes = [
             f"{named(old[key])}: {line}"
             for key, change in self._wishes.changes.items()
             if change and "data" in change
             for line in described_changes(old[key].data or {}, replay.nodes[key]["data"])
         ]
-        address = self._operator.backend.source.address
+        address, second = self._operator.backend.source.address, self._second_replay(now)
         return Preview(
             action="replay",
             key=root.key,
             title=f"Replay: {named(root)}",
             effects=(
                 f"Adds a new flow, with new ids, at {address}: {FlowPlan(plan).summary}",
-                "The old flow stays as it is.",
+                "The old flow's jobs stay as they are, and can no longer be retried.",
             ),
             changes=tuple(changes[:_MOST_CHANGES]),
             warnings=(*replay.warnings, *plan.notes),
-            refusal=self._operator.obstacle,
+            refusal=self._operator.obstacle or (second.plain if second else None),
         )
+
+
+def _to_mark(reading: Reading) -> list[Job]:
+    """In an order that is the same for everyone, since the first job names the claim."""
+    jobs = [job for job in reading.flow.snapshot.jobs.values() if job.state in PRESENT]
+    return sorted(jobs, key=lambda job: (job.key in reading.gone, job.succeeded, mark_name(job)))

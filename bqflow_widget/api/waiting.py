@@ -18,6 +18,7 @@ class FlowFailed(BqflowError):
 
 def is_decided(verdict: Verdict) -> bool:
     return verdict.status in ("done", "failed") or any(
-        blocker.needs_person and blocker.cause not in _CURED_BY_A_WORKER
+        blocker.cause == "replaced"
+        or (blocker.needs_person and blocker.cause not in _CURED_BY_A_WORKER)
         for blocker in verdict.blockers
     )

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from bqflow_widget.creation.checks import Check
 from bqflow_widget.creation.problems import Path, Problem
 from bqflow_widget.flow.job import Job, Policy
+from bqflow_widget.flow.replays import ReplayMark
 
 Method = Literal["add", "add_bulk", "add_chain", "add_bulk_then", "add_tree"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -54,6 +55,8 @@ class CreationPlan:
     """What is legal, but probably not meant."""
     typed: bool | None = None
     """Whether what looks like a Date or binary data is one, where no `origin` is left to tell."""
+    mark: ReplayMark | None = None
+    """Of a replay. It is stored with the new jobs, or neither is."""
 
     def children_first(self) -> Iterator[NewJob]:
         """Each parent straight after its children; the steps of a chain or tree in order."""

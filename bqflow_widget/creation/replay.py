@@ -12,10 +12,12 @@ from bqflow_widget.creation.plan import CreationPlan, Dialect, Method, NewJob
 from bqflow_widget.creation.planning import make_plan
 from bqflow_widget.creation.problems import Problem, quoted, written
 from bqflow_widget.creation.replay_options import options_for
+from bqflow_widget.creation.rereading import Reading
 from bqflow_widget.creation.typed_values import type_in_doubt, typed_parts
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PENDING, Job
+from bqflow_widget.flow.replays import replayed_as
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
 
 _MOST_LINES = 5
@@ -29,16 +31,19 @@ class Wishes:
     """By key: a new `name`, `queueName`, `data` or `opts`; or None to leave the job out."""
     unfinished_only: bool = False
     typed: bool | None = None
+    again: bool = False
+    """It is made even if the flow has been replayed before, or may have finished."""
 
 
 class Replay:
     """Checks the old flow and describes the new one. `plan` checks that against the broker."""
 
-    def __init__(self, flow: Analysis, dialect: Dialect, kind: str, wishes: Wishes) -> None:
+    def __init__(self, reading: Reading, dialect: Dialect, kind: str, wishes: Wishes) -> None:
+        flow, self._gone = reading
         self._graph, self._dialect, self._wishes = flow.graph, dialect, wishes
         self._snapshot, self._same_kind = flow.snapshot, flow.snapshot.source.kind == kind
         self.warnings: list[str] = []
-        _refuse_unless_whole(flow)
+        refuse_unless_whole(flow)
         self.jobs = self._chosen()
         """The old jobs that are added again, each after those that it waits for."""
         self._left_out: Counter[str] = Counter()
@@ -104,6 +109,8 @@ class Replay:
                 continue
             chosen[key] = job
             pending += self._graph.before(key)
+        if strangers := [key for key in wishes.changes if key not in jobs]:
+            raise ActionRefused(f"{one_line(strangers[0], 80)} is changed, but has left the flow.")
         if unused := [key for key in wishes.changes if key not in chosen and key not in dropped]:
             raise InvalidInput(f"{named(jobs[unused[0]])} is changed, but is not to be replayed.")
         if not chosen:
@@ -222,6 +229,8 @@ class Replay:
 
     def _cautions(self) -> Iterator[str]:
         old = self._graph.jobs
+        if replays := self._snapshot.replays:
+            yield f"This flow was already {replayed_as(replays)}. Its work is done once more."
         unseen = [
             f"{named(job)} will not see the result of {some_jobs(gone)}."
             for key, job in self.jobs.items()
@@ -232,7 +241,14 @@ class Replay:
             yield f"The same holds for {count(len(unseen) - _MOST_LINES, 'more job')}."
         if again := [job for job in self.jobs.values() if job.succeeded]:
             yield f"Work that has succeeded is done again: {some_jobs(again)}."
-        if moving := [job for job in self.jobs.values() if job.state in PENDING]:
+        if gone := [job for key, job in self.jobs.items() if key in self._gone]:
+            yield (
+                f"The broker no longer has {some_jobs(gone)}, and does not record why. Any work "
+                "that succeeded since the flow was read is done again."
+            )
+        if moving := [
+            j for k, j in self.jobs.items() if j.state in PENDING and k not in self._gone
+        ]:
             yield f"The old flow may still run {some_jobs(moving)}, so that is done twice."
         if steps := [j for j in self.jobs.values() if j.deferrals and j.children]:
             yield (
@@ -247,7 +263,7 @@ class Replay:
                 yield "The flow's root is gone, so nothing will run after these jobs."
 
 
-def _refuse_unless_whole(flow: Analysis) -> None:
+def refuse_unless_whole(flow: Analysis) -> None:
     snapshot = flow.snapshot
     if any(note.code == "redacted" for note in snapshot.notes):
         why = "it is redacted, so it lacks its jobs' data. Replay the original"

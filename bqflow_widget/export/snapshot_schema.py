@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, Field
 from bqflow_widget.flow.job import Policy, Problem, State, Value
 from bqflow_widget.flow.snapshot import Departure, GapKind, JobLoss, Limiter, Severity, Stranding
 
-VERSION = 3
+VERSION = 4
 
 # Past these bounds, date arithmetic would overflow.
 _FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
@@ -200,6 +200,11 @@ class EarlierRun(Value):
     stages: tuple[StageTimes, ...] = ()
 
 
+class Replacement(Value):
+    key: str
+    at: Time
+
+
 class Snapshot(Value):
     """The document, but for its `format`, `version` and list of `jobs`."""
 
@@ -216,3 +221,4 @@ class Snapshot(Value):
     unsettled: tuple[str, ...] = ()
     departed: dict[str, Departure] = Field(default_factory=dict)
     earlier_runs: tuple[EarlierRun, ...] = ()
+    replays: tuple[Replacement, ...] = ()

@@ -75,5 +75,5 @@ def _unchanged(document: Document) -> None:
     """The next version only adds fields and values."""
 
 
-UPGRADES: dict[int, Callable[[Document], None]] = {1: _from_version_1, 2: _unchanged}
+UPGRADES: dict[int, Callable[[Document], None]] = {1: _from_version_1, 2: _unchanged, 3: _unchanged}
 """By the version that each starts from. They change the document in place."""

@@ -241,6 +241,14 @@ class EarlierRun(Value):
     stages: tuple[StageTimes, ...] = ()
 
 
+class Replacement(Value):
+    """The copy that a replay made of a flow."""
+
+    key: str
+    """That of its root."""
+    at: AwareDatetime
+
+
 class Snapshot(Value):
     source: Source
     captured_at: AwareDatetime
@@ -264,3 +272,5 @@ class Snapshot(Value):
     """What became of the jobs that earlier readings had, if this one was made from those."""
     earlier_runs: tuple[EarlierRun, ...] = ()
     """Completed runs of the same flow, from a history."""
+    replays: tuple[Replacement, ...] = ()
+    """The copies that were made of it on this broker, oldest first."""

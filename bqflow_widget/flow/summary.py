@@ -93,6 +93,7 @@ def worst_first(flows: Sequence[Summary]) -> list[Summary]:
     return sorted(
         flows,
         key=lambda flow: (
+            flow.cause == "replaced",
             STATUSES_WORST_FIRST.index(flow.status),
             CAUSES_WORST_FIRST.index(flow.cause) if flow.cause else 0,
             flow.status == "done" and not flow.tolerated,

@@ -130,10 +130,7 @@ class Alarms:
         return f"{_inert(words)}\n{code}"
 
     def _fate(self, ids: Iterable[int]) -> str:
-        fates = Counter(
-            flow.status if flow.on_broker or flow.status == "done" else "vanished unfinished"
-            for flow in self._queries.flows_by_id(ids)
-        )
+        fates = Counter(map(_fate_of, self._queries.flows_by_id(ids)))
         now = ", ".join(f"{number:,} {fate}" for fate, number in fates.most_common())
         _, notes = self._queries.passes().get(self._address, (None, []))
         if not Coverage(tuple(notes)).complete:
@@ -142,6 +139,12 @@ class Alarms:
                 "The last pass did not see every flow, so it may hold up others."
             )
         return f"This holds up no flow on {self._address}. Those that it did: {now or 'gone'}."
+
+
+def _fate_of(flow: KeptFlow) -> str:
+    if flow.cause == "replaced":
+        return "replaced by a replay"
+    return flow.status if flow.on_broker or flow.status == "done" else "vanished unfinished"
 
 
 def _groups(flows: Iterable[KeptFlow]) -> dict[int, list[KeptFlow]]:

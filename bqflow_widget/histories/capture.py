@@ -30,6 +30,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, logs_of
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.prefetch import gc_less_often
+from bqflow_widget.reading.replays import replays_if_readable
 from bqflow_widget.reading.scan import flows_in
 from bqflow_widget.reading.traversal import Traversal
 
@@ -78,6 +79,7 @@ class Capture:
             self._events.follow({*search.queues, *(job.queue for job in search.jobs if job.queue)})
             self._notes |= dict.fromkeys(self._events.gaps(jobs))
         fresh, due = self._differences(known, jobs)
+        due |= self._replayed(known, jobs)
         if search.exhaustive:
             fresh = list(_without_leftovers(fresh, jobs))
         resting: defaultdict[int, list[int]] = defaultdict(list)
@@ -143,6 +145,15 @@ class Capture:
             if not (stored.settled or timed.isdisjoint(unchanged)):
                 due.add(flow)
         return [job for key, job in jobs.items() if key not in same], due
+
+    def _replayed(self, known: Mapping[int, writing.Listed], jobs: Mapping[str, Job]) -> set[int]:
+        """A replay changes no job of the old flow, so no listing shows it."""
+        asked = {
+            key: flow
+            for flow, stored in known.items()
+            if not stored.settled and (key := next(filter(jobs.__contains__, stored.marks), None))
+        }
+        return {asked[key] for key in replays_if_readable([jobs[k] for k in asked], self._reader)}
 
     def _record(
         self,
@@ -228,6 +239,8 @@ class Capture:
         now = current.captured_at if current else self._reader.now()
         if snapshot := continued(earlier, current, seen, now):
             return Entry(flow, Analysis(snapshot), snapshot.jobs)
+        if current and current.replays:
+            earlier = earlier.model_copy(update={"replays": current.replays})
         remains = present_jobs(current.jobs.values()) if current else {}
         return Entry(flow, Analysis(earlier), earlier.jobs | remains, vanished_at=now)
 

@@ -56,6 +56,7 @@ class Entry(NamedTuple):
         verdict = self.analysis.verdict
         # Which healthy wait a running flow is in changes by the second, and is no news.
         causes = sorted((each.cause, each.detail) for each in verdict.blockers if each.needs_person)
+        causes += [("replaced", each.key) for each in verdict.replays]
         marks = sorted(map(mark_of, self.jobs.values()))
         return hashed(marks, verdict.status, causes, self.vanished_at is None)
 

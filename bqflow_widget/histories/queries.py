@@ -56,9 +56,10 @@ class Queries:
         return [flow for query in queries for flow in self._kept(query)]
 
     def unfinished(self, address: str) -> list[KeptFlow]:
-        """Those that are still on the broker."""
+        """Those that are still on the broker, and that no replay has replaced."""
         query = sql.select(flows).where(*_on(address), flows.c.status != "done")
-        return self._kept(query.order_by(flows.c.created_at))
+        kept = self._kept(query.order_by(flows.c.created_at))
+        return [flow for flow in kept if flow.cause != "replaced"]
 
     def count_done(self, address: str) -> int:
         query = sql.select(sql.func.count()).where(*_on(address), flows.c.status == "done")

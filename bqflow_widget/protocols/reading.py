@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Source
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.task import Task
@@ -89,6 +89,9 @@ class Reader(Protocol):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         """What the workers of these jobs' queues have done lately. Ask for `facts` first."""
+
+    def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
+        """By key, for those of these jobs whose flow was replayed on this broker: the copies."""
 
     def logs(self, key: str) -> tuple[LogLine, ...]: ...
 

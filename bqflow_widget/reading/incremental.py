@@ -13,6 +13,7 @@ from bqflow_widget.reading.confirmation import Draft, confirmed_flows
 from bqflow_widget.reading.load import cap_note, has_payloads, job_limit
 from bqflow_widget.reading.queue_facts import QueueLooks
 from bqflow_widget.reading.reload import departures
+from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.traversal import Traversal
 
 # A job that is removed on completion is gone a moment before its event arrives.
@@ -95,7 +96,12 @@ def update_flow(
         [j for j in blocking if j.key in fresh or j.key in known_logs], reader, known_logs
     )
     departed = departures(reader, earlier, snapshot.jobs)
-    return snapshot.model_copy(update={"logs": logs, "capped_at": capped_at, "departed": departed})
+    # A replay has no event in the old flow, so the slow poll asks, of a flow that is not moving.
+    at_rest = all_facts and analysis.verdict.status not in ("running", "done")
+    replays = replays_of([snapshot] if at_rest else [], reader).get(snapshot.root, earlier.replays)
+    return snapshot.model_copy(
+        update={"logs": logs, "capped_at": capped_at, "departed": departed, "replays": replays}
+    )
 
 
 def _replica_notes(notes: Iterable[Finding]) -> list[Finding]:

@@ -13,6 +13,7 @@ from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.gone_jobs import wait_for_siblings
 from bqflow_widget.reading.prefetch import gc_less_often
 from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.traversal import Traversal
 
 MAX_JOBS = 100_000
@@ -78,6 +79,7 @@ def load_from(
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
     ((analysis, blocking),) = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
     return analysis.updated(
+        replays=replays_of([analysis.snapshot], reader).get(analysis.snapshot.root, ()),
         logs=logs_of(blocking, reader, {}),
         notes=(*analysis.snapshot.notes, *reader.notes()),
         capped_at=max_jobs if traversal.capped else None,

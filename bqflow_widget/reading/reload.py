@@ -71,6 +71,7 @@ def vanished(earlier: Snapshot, now: datetime) -> Snapshot:
         notes=(note,),
         capped_at=earlier.capped_at,
         departed=earlier.departed,
+        replays=earlier.replays,
     )
 
 

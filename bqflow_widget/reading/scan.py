@@ -13,6 +13,7 @@ from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
 
@@ -79,7 +80,12 @@ def flows_in(
             f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
         )
         notes.append(Finding(code="root-gone", severity="info", message=message))
-    return [each.flow for each in drafts], notes
+    replays = replays_of([each.flow for each in drafts if each.blocking], reader)
+    flows = [
+        flow.model_copy(update={"replays": replays[flow.root]}) if flow.root in replays else flow
+        for flow in (each.flow for each in drafts)
+    ]
+    return flows, notes
 
 
 def _separate(

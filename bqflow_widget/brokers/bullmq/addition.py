@@ -31,6 +31,10 @@ class Addition(ABC):
         self._jobs = _parents_first(plan)
         self._tops = [job for job in plan.jobs if job not in self._parents]
 
+    @property
+    def root_key(self) -> str:
+        return self._key(self._tops[0])
+
     def send(self, write: Sender) -> Created:
         results = write.send(self._prepare(), self._find_out)
         twins = [job for job, result in zip(self._jobs, results, strict=True) if result != job.id]

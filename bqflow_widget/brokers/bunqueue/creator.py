@@ -6,6 +6,7 @@ from bqflow_widget.actions.guard import patiently
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
 from bqflow_widget.brokers.bunqueue.frames import Packed
+from bqflow_widget.brokers.bunqueue.replay_marks import mark_id, mark_job
 from bqflow_widget.brokers.bunqueue.replayed_data import replayed_data
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.stored_data import jobs_to_send
@@ -15,6 +16,7 @@ from bqflow_widget.creation.created import Created, created_from
 from bqflow_widget.creation.plan import CreationPlan, Method, NewJob
 from bqflow_widget.creation.problems import quoted
 from bqflow_widget.errors import ActionRefused, BqflowError, BrokerUnavailable, MalformedReply
+from bqflow_widget.flow.replays import JUST_REPLAYED
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Sender
 
@@ -35,21 +37,38 @@ class BunqueueCreator:
         self._backend = backend
         self._writes = writes
 
+    def root_key(self, plan: CreationPlan) -> str:
+        return plan.roots[0].id
+
     def create(self, plan: CreationPlan, write: Sender) -> Created:
         jobs = {job: _wire_job(job, plan.method) for job in plan.children_first()}
         sample = _sample(plan)
+        marks = [mark_job(plan.mark)] if plan.mark else []
+        # A flow of the greatest size leaves no room in its batch, so its mark follows it.
+        along, later = (marks, []) if len(jobs) < DIALECT.max_jobs else ([], marks)
         with self._writes.verified() as tcp:
             _refuse_unsupported_groups(tcp, plan)
-            batch: list[Reply] | Packed = list(jobs.values())
+            batch: list[Reply] | Packed = [*jobs.values(), *along]
             if data := replayed_data(plan, tcp):
-                batch = jobs_to_send([(wire, data.get(job)) for job, wire in jobs.items()])
+                typed = [(wire, data.get(job)) for job, wire in jobs.items()]
+                batch = jobs_to_send([*typed, *[(mark, None) for mark in along]])
             for job in sample:
                 if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
                     raise _taken(job)
             # PUSHF is atomic, so one job that was not there before shows that all were added.
             find_out = patiently(lambda: [_RECOVERED] if any(map(self._exists, sample)) else None)
-            notes = write.send(lambda: _push(tcp, batch, plan), find_out)
+            notes = write.send(lambda: _push(tcp, batch, plan, len(jobs) + len(along)), find_out)
+        if later:
+            notes += self._mark_afterwards(later)
         return created_from(plan, lambda job: job.id, *notes)
+
+    def _mark_afterwards(self, marks: list[Reply]) -> list[str]:
+        try:
+            with self._writes.verified() as tcp:
+                tcp.call("PUSHF", jobs=marks)
+        except BqflowError as error:
+            return [f"The old flow could not be marked as replayed. {error}"]
+        return []
 
     def _exists(self, job: NewJob) -> bool:
         raw = self._backend.requests(Task()).jobs([job.id])[job.id]
@@ -59,7 +78,7 @@ class BunqueueCreator:
         return found == (job.name, job.queue)
 
 
-def _push(tcp: Tcp, batch: list[Reply] | Packed, plan: CreationPlan) -> list[str]:
+def _push(tcp: Tcp, batch: list[Reply] | Packed, plan: CreationPlan, size: int) -> list[str]:
     try:
         # `call` would also convert the reply, which repeats every job in full.
         (reply,) = tcp.call_many([{"cmd": "PUSHF", "jobs": batch}])
@@ -73,6 +92,8 @@ def _push(tcp: Tcp, batch: list[Reply] | Packed, plan: CreationPlan) -> list[str
                 "The broker answered: Internal server error."
                 + _LOCKS * (len(plan.jobs) > _MANY_LOCKS)
             )
+        if plan.mark and mark_id(plan.mark) in error.reason:
+            raise ActionRefused(JUST_REPLAYED)
         taken = (
             job for job in plan.jobs if reply.get("error") == f"Flow job {job.id} already exists"
         )
@@ -80,7 +101,7 @@ def _push(tcp: Tcp, batch: list[Reply] | Packed, plan: CreationPlan) -> list[str
         raise _taken(job) if job else error
     data = reply.get("data")
     made = data.get("jobs") if isinstance(data, dict) else None
-    if not isinstance(made, list) or len(made) != len(plan.jobs):
+    if not isinstance(made, list) or len(made) != size:
         raise MalformedReply("The broker's reply does not list the jobs that were sent.")
     return []
 

@@ -6,6 +6,8 @@ from urllib.parse import quote
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import one_line
 
+MARKS_QUEUE = "bqflow-replays"
+"""Holds a job for each replay. It is not among the queues that are searched or shown."""
 MAX_ID_LENGTH = 1024
 _UNSAFE = re.compile(r"[^A-Za-z0-9!$&'()*+,;=:@~._-]")
 _QUEUE = re.compile(r"[A-Za-z0-9_.:-]{1,256}")

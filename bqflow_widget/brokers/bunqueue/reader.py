@@ -15,13 +15,14 @@ from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
+from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Rules
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Rules
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.reading import ScanPage, Search
 
@@ -78,6 +79,9 @@ class BunqueueReader:
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return self._fact_finder.activity(pending, patience, self.now())
+
+    def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
+        return read_replays(self._requests, jobs)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         command = {"cmd": "GetLogs", "id": key}

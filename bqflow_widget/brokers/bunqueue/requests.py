@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.http import MOST_CONNECTIONS, Http, Params
-from bqflow_widget.brokers.bunqueue.ids import MAX_ID_LENGTH, job_path, queue_path
+from bqflow_widget.brokers.bunqueue.ids import MARKS_QUEUE, MAX_ID_LENGTH, job_path, queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, RateLimited, Reply, refusal
@@ -128,7 +128,8 @@ class Requests:
         return side_by_side(work, items, _PIPELINE_CALLS if self.on_tcp else MOST_CONNECTIONS)
 
     def queues(self) -> list[str]:
-        return self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+        names = self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+        return [name for name in names if name != MARKS_QUEUE]
 
     def children_values(self, job_id: str) -> dict[str, Any]:
         return self.ask(

@@ -14,6 +14,7 @@ from bqflow_widget.flow.verdict.graph_blockers import graph_blockers
 from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
 from bqflow_widget.flow.verdict.missing_blockers import missing_blockers, presumed_successes
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
+from bqflow_widget.flow.verdict.replaced import with_replays
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import (
@@ -67,7 +68,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     if eta := estimate(graph) if status == "running" else None:
         remarks.append(str(eta))
     may_go_on = status in ("running", "unknown")
-    return Verdict(
+    verdict = Verdict(
         status=status,
         headline=headline,
         summary=f"{headline.rstrip('.')}. {'; '.join(remarks)}.",
@@ -78,6 +79,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         expires_at=expiry and expiry[0],
         eta=eta,
     )
+    return with_replays(verdict, snapshot) if snapshot.replays else verdict
 
 
 def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status:

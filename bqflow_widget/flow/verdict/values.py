@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from pydantic import AwareDatetime, Field
 
 from bqflow_widget.flow.job import Value
-from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.snapshot import Finding, Replacement
 from bqflow_widget.flow.wording import clock, count, span
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
@@ -31,6 +31,7 @@ Cause = Literal[
     "backoff",
     "delayed",
     "active",
+    "replaced",
 ]
 STATUSES_WORST_FIRST: tuple[Status, ...] = get_args(Status)
 CAUSES_WORST_FIRST: tuple[Cause, ...] = get_args(Cause)
@@ -122,8 +123,15 @@ class Verdict(Value):
     """When the broker will delete the first of the blocked jobs."""
     eta: Eta | None = None
     """Of a running flow, where a history has enough earlier runs."""
+    replays: tuple[Replacement, ...] = ()
+    """The copies that replays have made of the flow, oldest first."""
     captured_at: AwareDatetime | None = Field(default=None, exclude=True)
     """When the flow was read. Words such as "41 s ago" count from then."""
+
+    @property
+    def replaced_by(self) -> str | None:
+        """The key of the latest copy's root, if the flow has been replayed."""
+        return self.replays[-1].key if self.replays else None
 
     def __eq__(self, other: object) -> bool:
         """Two readings that say the same are equal, whenever they were made."""
@@ -132,7 +140,8 @@ class Verdict(Value):
         return dict(self, captured_at=None) == dict(other, captured_at=None)
 
     def __str__(self) -> str:
-        lines = [f"{self.status.upper()}  {self.summary}"]
+        is_replaced = self.blockers and self.blockers[0].cause == "replaced"
+        lines = [f"{'REPLACED' if is_replaced else self.status.upper()}  {self.summary}"]
         if self.captured_at:
             lines.append(f"As of {clock(self.captured_at)}.")
         lines += [f"warning: {warning.code}: {warning.message}" for warning in self.warnings]

@@ -62,7 +62,7 @@ def test_unfinished_only_says_which_results_are_not_seen(site):
     created = site.broker.replay(old, unfinished_only=True, confirm=True)
     assert set(by_name(site.broker, created)) == {"order", "charge"}
     with pytest.raises(bq.InvalidInput, match="label is changed, but is not to be replayed"):
-        site.broker.replay(old, {"label": {}}, unfinished_only=True, confirm=True)
+        site.broker.replay(old, {"label": {}}, unfinished_only=True, again=True, confirm=True)
 
 
 def test_a_saved_flow_replays_on_the_other_kind_of_broker(bunqueue_site, bull_site, tmp_path):
@@ -102,7 +102,9 @@ def test_chains_and_sibling_dependencies_keep_their_order(bunqueue_site, bull_si
     steps, family = site.broker.flow("s0"), site.broker.flow("P")
     new = by_name(site.broker, site.broker.replay(steps, unfinished_only=True, confirm=True))
     assert (len(new), new["s1"].state, new["s2"].depends_on) == (119, "waiting", (new["s1"].key,))
-    new = by_name(site.broker, site.broker.replay(steps, jobs={"s1": None}, confirm=True))
+    new = by_name(
+        site.broker, site.broker.replay(steps, jobs={"s1": None}, again=True, confirm=True)
+    )
     assert new["s2"].depends_on == (new["s0"].key,)
     new = by_name(bull_site.broker, bull_site.broker.replay(steps, confirm=True))
     assert (new["s0"].state, new["s1"].children) == ("waiting", (new["s0"].key,))
@@ -123,7 +125,7 @@ def test_a_missing_child_must_be_given_again_or_left_out(bunqueue_site):
         site.broker.replay(old, confirm=True)
     created = site.broker.replay(old, {"b": {"page": 2}}, unfinished_only=True, confirm=True)
     assert by_name(site.broker, created)["page"].data == {"page": 2}
-    assert len(site.broker.replay(old, jobs={"b": None}, confirm=True).jobs) == 2
+    assert len(site.broker.replay(old, jobs={"b": None}, again=True, confirm=True).jobs) == 2
 
 
 def test_dates_and_binary_data_stay_as_they_were(bunqueue_site):
@@ -156,7 +158,7 @@ def test_where_a_type_cannot_be_told_the_field_is_named(bunqueue_site, bull_site
                 broker.replay(old, confirm=True)
             plain = broker.replay(old, typed=False, confirm=True)
             assert broker.job(plain.root).seen.data == old.root.data
-        assert stored(laptop, other.replay(old, typed=True, confirm=True).root) == TYPED
+        assert stored(laptop, other.replay(old, typed=True, again=True, confirm=True).root) == TYPED
 
 
 def test_a_large_integer_stays_on_bullmq_and_is_named_elsewhere(bull_site, bunqueue_site):

@@ -11,6 +11,7 @@ from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.job_writes import LOCK_PARENT, STATUS, THE_JOB
 from bqflow_widget.brokers.bullmq.postgres.keys import PRESENT
+from bqflow_widget.brokers.bullmq.postgres.replay_marks import marking, unclaimed
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, NewJob
 from bqflow_widget.creation.problems import quoted
@@ -28,6 +29,9 @@ class PostgresCreator:
     def __init__(self, backend: PostgresBackend) -> None:
         self._backend = backend
 
+    def root_key(self, plan: CreationPlan) -> str:
+        return _Addition(self._backend, plan).root_key
+
     def create(self, plan: CreationPlan, write: Sender) -> Created:
         return _Addition(self._backend, plan).send(write)
 
@@ -41,14 +45,17 @@ class _Addition(Addition):
         return queue
 
     def _prepare(self) -> Callable[[], Sequence[Any]]:
-        call = official("add_flow", [self._entry(job) for job in self._jobs])
+        calls = [official("add_flow", [self._entry(job) for job in self._jobs])]
         named = {self._key(job): job for job in self._jobs if "jobId" in job.opts}
         ids = [job.queue for job in named.values()], [job.id for job in named.values()]
         for (key,) in Reads(self._database).rows(PRESENT, *ids):
             raise ActionRefused(id_taken(named[key]))
         why = "One of the ids was taken just before the write, so nothing was added."
-        locks = [_TAKE_TURNS] if named else []
+        locks = [_TAKE_TURNS] if named or self._plan.mark else []
         conditions = [Condition(f"NOT EXISTS ({PRESENT})", ids, why)]
+        if mark := self._plan.mark:
+            conditions.append(unclaimed(mark))
+            calls.append(marking(mark))
         for job in self._tops:
             if ref := self._parent_ref(job):
                 parent, key = [ref["queue"], ref["id"]], f"{ref['queue']}:{ref['id']}"
@@ -60,7 +67,7 @@ class _Addition(Addition):
                 conditions += [still, Condition(*unlisted)]
 
         def write() -> list[str | int]:
-            (rows,) = run_if(self._database, locks, conditions, [call])
+            rows, *_ = run_if(self._database, locks, conditions, calls)
             return [int(result) if result in ("-5", "-7") else result for (result,) in rows]
 
         return write

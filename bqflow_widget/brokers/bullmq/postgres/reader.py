@@ -14,13 +14,14 @@ from bqflow_widget.brokers.bullmq.postgres.facts import read_facts
 from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.postgres.lookup import key_of
+from bqflow_widget.brokers.bullmq.postgres.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.postgres.schema import version_notes
 from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.brokers.bullmq.shares import shares_of, unseen_notes
 from bqflow_widget.flow.job import FINISHED, Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement
 from bqflow_widget.protocols.reading import ScanPage, Search
 
 _IN_A_FLOW = """
@@ -86,6 +87,9 @@ class PostgresReader:
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return read_activity(self._reads, pending, patience)
+
+    def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
+        return read_replays(self._reads, jobs)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         rows = self._reads.rows(_LOG, *pairs_of([key]))

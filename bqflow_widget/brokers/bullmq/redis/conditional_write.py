@@ -26,6 +26,12 @@ if ARGV[1] == "0" then return redis.call("DEL", KEYS[1]) end
 redis.call("LTRIM", KEYS[1], -tonumber(ARGV[1]), -1)
 return 1
 """
+SET_FIELDS = "setFields"
+# Ours, for the marks of a replay: each field gets the first argument as its value.
+_SET_FIELDS = """
+for field = 2, #ARGV do redis.call("HSET", KEYS[1], ARGV[field], ARGV[1]) end
+return 1
+"""
 # Whether the script also ends the wait for children that are gone, in Lua.
 _REMOVALS = {"removeJob": "false", "removeUnprocessedChildren": "true"}
 # Redis says these at a script's first write, so nothing has changed.
@@ -136,6 +142,8 @@ def _program(names: frozenset[tuple[str, int]]) -> str:
 def _source(name: str, keys: int) -> str:
     if name == CLEAR_LOGS:
         return _CLEAR_LOGS
+    if name == SET_FIELDS:
+        return _SET_FIELDS
     source = official_source("commands", f"{name}-{keys}.lua")
     if name not in _REMOVALS:
         return source

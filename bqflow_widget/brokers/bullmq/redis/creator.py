@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import msgpack
@@ -18,6 +17,7 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import (
     safe_to_enqueue,
 )
 from bqflow_widget.brokers.bullmq.redis.keys import QUEUE_PARTS
+from bqflow_widget.brokers.bullmq.redis.replay_marks import mark_write
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.rows import LONG_OPTION_NAMES, POLICIES
 from bqflow_widget.creation.created import Created
@@ -49,6 +49,9 @@ class BullMQCreator:
     def __init__(self, backend: BullMQBackend) -> None:
         self._backend = backend
 
+    def root_key(self, plan: CreationPlan) -> str:
+        return _Addition(self._backend, plan).root_key
+
     def create(self, plan: CreationPlan, write: Sender) -> Created:
         return _Addition(self._backend, plan).send(write)
 
@@ -69,7 +72,12 @@ class _Addition(Addition):
         queues += [ref["queue"] for job in self._tops if (ref := self._parent_ref(job))]
         queues = list(dict.fromkeys(queues))
         self._refuse_mixed_slots(queues)
-        return partial(run_if, self._caller, queues, self._conditions(), calls)
+        conditions = self._conditions()
+        if mark := self._plan.mark:
+            slot = key_slot(f"{queues[0]}:meta".encode()) if self._caller.clustered() else None
+            unclaimed, marking = mark_write(mark, self._prefix, slot)
+            conditions, calls = [*unclaimed, *conditions], [*calls, *marking]
+        return lambda: run_if(self._caller, queues, conditions, calls)[: len(self._jobs)]
 
     def _script(self, job: NewJob) -> str:
         if job in self._has_children:

@@ -15,6 +15,7 @@ from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
+from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
@@ -22,7 +23,7 @@ from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, QueueFacts
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, QueueFacts, Replacement
 from bqflow_widget.protocols.reading import ScanPage, Search
 from bqflow_widget.protocols.task import Task
 
@@ -82,6 +83,9 @@ class BullMQReader:
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return FactFinder(self._caller, self._names.prefix, self.now()).activity(pending, patience)
+
+    def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
+        return read_replays(self._caller, self._names.prefix, jobs)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         logs = f"{key}:logs"
