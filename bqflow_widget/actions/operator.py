@@ -98,7 +98,7 @@ class Operator:
             if isinstance(plan, ActionRefused):
                 raise plan
             if action.needs_confirmation or action.previewed:
-                self._require_confirmation(shown, plan, confirm)
+                self._require_confirmation(shown, plan, checked_confirm(confirm))
             self._carry_out(shown, plan, write, task)
             shown.previews.pop(_call(action), None)
             self.previews.pop(_subject(action, plan.job), None)
@@ -122,7 +122,7 @@ class Operator:
         previewed = shown.previews[_call(plan.action)] = Previewed.of(plan)
         self.previews[_subject(plan.action, plan.job)] = previewed
 
-    def _require_confirmation(self, shown: Shown, plan: ActionPlan, confirm: object) -> None:
+    def _require_confirmation(self, shown: Shown, plan: ActionPlan, confirm: bool) -> None:
         earlier = shown.previews.get(_call(plan.action))
         earlier = earlier or self.previews.get(_subject(plan.action, plan.job))
         change = earlier.exceeded_by(plan) if earlier else _unseen_children(shown.job, plan)
@@ -192,10 +192,14 @@ def _for_record(action: Action) -> str:
     return ", ".join(f"{name}={shown(name, value)}" for name, value in given if value is not None)
 
 
-def require_confirm(confirm: object, preview: Preview) -> None:
+def checked_confirm(confirm: object) -> bool:
     if not isinstance(confirm, bool):
         raise InvalidInput(f"confirm must be True or False, not {one_line(repr(confirm), 40)}.")
-    if not confirm:
+    return confirm
+
+
+def require_confirm(confirm: object, preview: Preview) -> None:
+    if not checked_confirm(confirm):
         raise ConfirmationRequired(
             f"{preview.without_data()}\nNothing has changed.",
             preview,

@@ -1,7 +1,7 @@
 """Previews and carries out the removal of a whole flow."""
 
 from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow, why_kept
-from bqflow_widget.actions.operator import Operator, require_confirm
+from bqflow_widget.actions.operator import Operator, checked_confirm, require_confirm
 from bqflow_widget.actions.outcome import difference, is_another
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.previewed import Previewed, ask_again, identities
@@ -35,6 +35,7 @@ class Removing:
         with operator.guard.write("remove_flow", self._flow.root.key) as write:
             if obstacle := operator.obstacle:
                 raise ActionRefused(obstacle)
+            checked_confirm(confirm)  # First, or a preview that nobody saw would count.
             agreed = self._previewed or operator.previews.get(self._subject) or self._as_read()
             removal = self._plan(task)
             require_confirm(confirm, removal.preview)

@@ -33,6 +33,8 @@ def test_a_job_that_has_become_removable_is_asked_about(bunqueue_site, seen_in):
         assert len(first.value.preview.removes) == 2
     retry_elsewhere(site)
     flow = flow if seen_in == "the flow" else site.broker.refresh(flow)
+    with pytest.raises(bq.InvalidInput):
+        site.broker.remove_flow(flow, confirm="yes")
     with pytest.raises(bq.ConfirmationRequired) as asked:
         site.broker.remove_flow(flow, confirm=True)
     assert all_there(site)
