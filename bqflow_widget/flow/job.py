@@ -1,6 +1,6 @@
 """One job, in words that fit every broker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -52,6 +52,11 @@ class Value(BaseModel):
 
     model_config = MODEL_CONFIG
 
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """A notebook keeps the repr, so it is masked, while the fields stay exact."""
+        for name, value in super().__repr_args__():
+            yield name, mask_credentials(value) if isinstance(value, str) else value
+
 
 class Transition(NamedTuple):
     """The job entered `state`. A tuple, because a large flow holds very many of these."""
@@ -83,9 +88,6 @@ class LogLine(Value):
     message: str
     at: AwareDatetime | None = None
     level: str | None = None
-
-    def __repr_args__(self) -> list[tuple[str, Any]]:
-        return list(dict(self, message=mask_credentials(self.message)).items())
 
 
 class Job(Record, kw_only=True):
