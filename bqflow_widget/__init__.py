@@ -52,7 +52,7 @@ from bqflow_widget.flow.diff.compare import JobChange
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Failure, Job, LogLine, Transition
 from bqflow_widget.flow.query import Match
-from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.snapshot import Finding, Replacement
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.critical_path import Step
 from bqflow_widget.flow.timing.usual import Stage
@@ -126,6 +126,7 @@ __all__ = [
     "RepairOutcome",
     "RepairResult",
     "RepairStep",
+    "Replacement",
     "Skipped",
     "Stage",
     "Step",
