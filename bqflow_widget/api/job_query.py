@@ -10,6 +10,7 @@ from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import PRESENT, State
 from bqflow_widget.flow.query import JobQuery, Scalar
+from bqflow_widget.flow.verdict.values import ErrorGroup
 from bqflow_widget.flow.wording import STATE_WORDS, one_line
 
 _MOST_FIELDS = 100
@@ -31,13 +32,16 @@ def job_query(
         raise InvalidInput('To search by fields, name the argument: find(data={"order.id": 1042}).')
     if isinstance(text, Real | Decimal | UUID) and not isinstance(text, bool):
         text = str(_scalar(text, "The text"))
+    group = error.id if isinstance(error, ErrorGroup) else ""
     query = JobQuery(
         text=_text(text, "The text to find"),
         data=_fields(data),
-        error=_text(error, "The error"),
+        error="" if group else _text(error, "The error"),
+        error_group=group,
         name=_text(name, "The name"),
         queue=_text(queue, "The queue") or None,
-        states=_states(state),
+        # A group gives no text to sift by, so the many jobs that have no error are not read.
+        states=_states(state) or (PRESENT - {"completed"} if group else frozenset()),
     )
     if query == JobQuery():
         raise InvalidInput("Say what to find: some text, or data, an error, name, queue or state.")

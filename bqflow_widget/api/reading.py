@@ -22,7 +22,7 @@ from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
-from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status, Verdict
+from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
 from bqflow_widget.histories.informed import informed, with_earlier_runs
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -165,7 +165,7 @@ class ReadingBroker:
         queue: str | None = None,
         name: str | None = None,
         state: State | Collection[State] | None = None,
-        error: str | None = None,
+        error: str | ErrorGroup | None = None,
         limit: int = LIMIT,
         scan_limit: int = SCAN_LIMIT,
         so_far: Callable[[JobList], object] | None = None,
@@ -176,6 +176,7 @@ class ReadingBroker:
 
         `text` is part of a job's id, name, data or error, and `name` and `error` are part of
         those. `data` maps dotted paths to whole values; 1042 and "1042" match each other.
+        An `ErrorGroup` as `error` matches the jobs of exactly that group, in any flow.
         `so_far` gets the list each time that it grows. At most `scan_limit` jobs are searched.
         """
         query = job_query(text, data, queue, name, state, error)

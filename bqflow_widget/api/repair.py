@@ -30,6 +30,7 @@ from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import PRESENT, Job, missing_job
+from bqflow_widget.flow.query import CHILD_ERROR
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, printable
@@ -265,7 +266,8 @@ def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:
             scope = Scope(error=error, cause=target.cause)
             return [_root_of(f) for f in target.flows if f.status != "done"], scope, target.coverage
         case JobList():
-            scope = Scope(jobs={job.key: job for job in target}, orphans=True)
+            quoting = frozenset(k for k, at in target.matches.items() if at.field == CHILD_ERROR)
+            scope = Scope({job.key: job for job in target}, quoting, orphans=True)
             return list(target), scope, target.coverage
     raise InvalidInput(
         f"repair() takes a Flow, a FlowList, one of its groups or a JobList, not "

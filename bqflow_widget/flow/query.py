@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from bqflow_widget.flow.child_failure import child_failure
 from bqflow_widget.flow.job import Job, State
 from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.text_search import Clue, clues_to, excerpt, fold
+from bqflow_widget.flow.verdict.error_groups import error_pattern, error_text, group_id
 from bqflow_widget.flow.wording import one_line
 
 Scalar = str | int | float | bool | None
+
+CHILD_ERROR = "child error"
+"""The field of a match in a child's error, which the broker quotes in the parent's."""
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _INDEX = re.compile(r"[0-9]{1,9}")
@@ -41,6 +46,8 @@ class JobQuery:
     data: tuple[tuple[str, Scalar], ...] = ()
     """Dotted paths, each with the value that it must lead to."""
     error: str = ""
+    error_group: str = ""
+    """An `ErrorGroup.id`."""
     name: str = ""
     queue: str | None = None
     states: frozenset[State] = frozenset()
@@ -56,11 +63,16 @@ class JobQuery:
         found += [_at_path(path, value, job.data) for path, value in self.data]
         if error:
             found.append(_in_error(error, job))
+        if self.error_group:
+            found.append(_in_group(self.error_group, job))
         if name:
             found.append(_within(name, "name", job.name))
         if not found:
             return Match("state", job.state) if self.states else Match("queue", excerpt(job.queue))
-        return found[0] if all(found) else None
+        if not all(found):
+            return None
+        # A repair must know that only one of the job's children is meant.
+        return next((each for each in found if each and each.field == CHILD_ERROR), found[0])
 
     @property
     def reads_data(self) -> bool:
@@ -94,7 +106,20 @@ def _within(part: str, field: str, text: str | None) -> Match | None:
 
 
 def _in_error(part: str, job: Job) -> Match | None:
-    return _within(part, "error", job.error) or _within(part, "error", job.pending_failure)
+    """What the broker wrote about a child's key is not the job's error."""
+    for error in (job.error, job.pending_failure):
+        child = child_failure(job, error)
+        field, text = (CHILD_ERROR, child.error) if child else ("error", error)
+        if match := _within(part, field, text):
+            return match
+    return None
+
+
+def _in_group(wanted: str, job: Job) -> Match | None:
+    has_error = job.state == "failed" or job.error or job.pending_failure
+    if has_error and group_id(error_pattern(job)) == wanted:
+        return Match("error", excerpt(error_text(job)))
+    return None
 
 
 def _anywhere(part: str, job: Job) -> Match | None:

@@ -1,7 +1,7 @@
 """What a kind of broker must provide for the Job methods and for adding flows."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from bqflow_widget.creation.created import Created
@@ -59,6 +59,13 @@ class Writer(Protocol):
     def make_room(self, task: Task) -> None:
         """Waits until the request budget allows one more action. A session's wait has no cancel."""
         task.check()
+
+    def turn(self, task: Task) -> AbstractContextManager[None]:
+        """Waits until no other repair is writing, and keeps them out. Hold it for a moment only.
+
+        A broker whose writes test atomically that the job is unchanged needs none.
+        """
+        return nullcontext()
 
     def session(self) -> AbstractContextManager[WriteSession]:
         """Raises before any write if the broker cannot be reached, or is another one."""

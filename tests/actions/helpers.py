@@ -25,5 +25,5 @@ def commands(proxy):
 
 
 def writes(proxy):
-    reads = READING_COMMANDS | {"RegisterWorker", "UnregisterWorker"}
+    reads = READING_COMMANDS | {"RegisterWorker", "ListWorkers", "UnregisterWorker"}
     return [name for name in commands(proxy) if not name.startswith("Get") and name not in reads]

@@ -25,7 +25,7 @@ def test_a_lost_reply_is_found_out_where_the_job_shows_it(deployment, connect, f
     with proxy_to(driver.tcp) as wire:
         broker = connect(driver, tcp=wire.port)
         for command, write in [
-            ("MoveToWait", lambda: broker.job("bad").retry(confirm=True)),
+            ("RetryDlq", lambda: broker.job("bad").retry(confirm=True)),
             ("Promote", lambda: broker.job("late").promote()),
             ("ChangeDelay", lambda: broker.job("late").change_delay(60_000)),
             ("ChangePriority", lambda: broker.job("a").change_priority(4)),
@@ -84,7 +84,7 @@ def test_a_broker_that_freezes_during_a_write(driver, wire, connect):
     push_flow(driver)
     job = connect(driver, tcp=wire.port, timeout=2).job("bad")
     process = driver.server.process
-    with signalled_at(wire, b"MoveToWait", process, signal.SIGSTOP):
+    with signalled_at(wire, b"RetryDlq", process, signal.SIGSTOP):
         with pytest.raises(bq.OutcomeUnknown):
             job.retry(confirm=True)
         with pytest.raises(bq.BrokerUnavailable):
@@ -95,7 +95,7 @@ def test_a_broker_that_freezes_during_a_write(driver, wire, connect):
         job.retry(confirm=True)
     job.refresh()
     job.log("next")
-    assert writes(wire) == ["MoveToWait", "AddLog"]
+    assert writes(wire) == ["RetryDlq", "AddLog"]
 
 
 def test_a_broker_that_is_killed_during_a_write_and_restarted(connect, tmp_path):

@@ -235,7 +235,7 @@ def test_two_threads_that_retry_one_job_send_one_retry(driver, wire, connect):
     with ThreadPoolExecutor() as pool:
         errors = [pool.submit(job.retry, confirm=True) for job in jobs]
     assert sum(isinstance(each.exception(), bq.ActionRefused) for each in errors) == 3
-    assert writes(wire) == ["MoveToWait"]
+    assert writes(wire) == ["RetryDlq"]
 
 
 def test_what_is_never_offered_is_named_and_absent(driver, broker):

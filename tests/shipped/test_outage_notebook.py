@@ -17,7 +17,7 @@ def test_it_renews_every_subscription_once(start, tmp_path):
             execute(nbformat.read(path, as_version=4), tmp_path, demo.environment) for _ in range(2)
         ]
     assert "Repair 194 jobs in 97 flows" in first
-    assert "194 steps: 194 done." in first
+    assert "194 succeeded. 97 of 97 flows finished." in first
     assert "Nothing to repair" in second
     for shown in (first, second):
         assert "100 subscriptions are renewed." in shown

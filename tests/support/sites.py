@@ -37,7 +37,7 @@ class _Site:
 
 class Bunqueue(_Site):
     node = staticmethod(bunqueue.node)
-    RETRY = b"MoveToWait"
+    RETRY = b"RetryDlq"
 
     def connect(self, **settings):
         given = {"url": self.driver.url, "tcp": self.driver.tcp, "writable": True} | settings

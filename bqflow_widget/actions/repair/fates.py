@@ -80,7 +80,7 @@ def _is_unexplained(job: Job) -> bool:
 
 
 def _kind(seen: Job, now: Job, sent: bool) -> Kind:
-    if now.succeeded:
+    if now.succeeded or seen.succeeded:
         return "succeeded"
     if now.state == "failed" and sent and seen.state == "failed" and not has_run_since(seen, now):
         return "pending"  # Another broker on the same database may not show our write yet.

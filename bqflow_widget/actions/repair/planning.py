@@ -10,6 +10,7 @@ from bqflow_widget.actions.repair.values import RepairStep, SkipKind, Skipped
 from bqflow_widget.actions.running import Promote, Retry, TooEarly
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
@@ -28,6 +29,8 @@ class Scope(NamedTuple):
 
     jobs: Mapping[str, Job] | None = None
     """Only these jobs, and those that they wait for."""
+    by_child_error: frozenset[str] = frozenset()
+    """Those of `jobs` that were found by one child's error. Their other children are not meant."""
     error: str | None = None
     """Only the failures with this `ErrorGroup.id`."""
     cause: str | None = None
@@ -51,6 +54,8 @@ class RepairPlan:
     releases: list[str] = field(default_factory=list)
     frees: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    retry_erases: str | None = None
+    """What a retry erases on this broker, as a sentence."""
     last_jobs: dict[str, tuple[Job, ...]] = field(default_factory=dict)
     """For each flow with a step, the jobs whose success finishes it."""
 
@@ -61,7 +66,7 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
     for draft in drafts:
         planner.know(draft.jobs.values())
     plans = iter(planner.plan_all([command for draft in drafts for command in draft.first]))
-    whole = RepairPlan()
+    whole = RepairPlan(retry_erases=planner.around.write_rules.retry_erases)
     for draft in drafts:
         draft.finish([next(plans) for _ in draft.first], whole)
     # One flow alone cannot tell which parts of an error vary.
@@ -111,7 +116,14 @@ class _FlowRepair:
         self._marked: list[Job] = []
         if scope.jobs is not None:
             named_here = [key for key in self.jobs if key in scope.jobs]
-            self._needed = self._reach(named_here, flow.graph.before)
+            only_child = {
+                key: {child.key} & self.jobs.keys()
+                for key in scope.by_child_error.intersection(named_here)
+                if (child := failed_child(scope.jobs[key]))
+            }
+            self._needed = self._reach(
+                named_here, lambda key: only_child.get(key, flow.graph.before(key))
+            )
             self._above = self._reach(named_here, flow.graph.after)
         for blocker in flow.verdict.blockers:
             for key in blocker.keys:
@@ -148,15 +160,15 @@ class _FlowRepair:
             self._skip(job, "refused", remedy.text)
         else:
             self.first.append(Command(Retry() if job.state == "failed" else Promote(), job))
-            if cause == "failed" and not _failed_by_child(job):
+            if cause == "failed" and not failed_child(job):
                 self._errors[job.key] = blocker.detail
 
     def _is_chosen(self, job: Job, cause: str, error: str | None) -> bool:
         scope = self._scope
         if scope.jobs is not None:
-            return job.key in self._needed or (job.key in self._above and _failed_by_child(job))
+            return job.key in self._needed or (job.key in self._above and bool(failed_child(job)))
         if scope.cause in _FAILURES:
-            return error == scope.error or _failed_by_child(job)
+            return error == scope.error or bool(failed_child(job))
         return scope.cause in (None, cause)
 
     def finish(self, plans: Sequence[ActionPlan | ActionRefused], whole: RepairPlan) -> None:
@@ -259,9 +271,3 @@ class _FlowRepair:
         self._skipped[job.key] = Skipped(
             key=job.key, kind=kind, reason=one_line(reason, 600), detail=detail
         )
-
-
-def _failed_by_child(job: Job) -> bool:
-    """Once the child has been retried, only the error that the broker wrote still shows this."""
-    error = job.error or ""
-    return error[:6].lower() == "child " and any(f" {key} failed" in error for key in job.children)

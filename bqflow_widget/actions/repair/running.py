@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.outcome import has_run_since, is_another
@@ -33,6 +34,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import JobQueries
 
 _MOST_FAULTS_IN_A_ROW = 10
+_TURN_SECONDS = 1.0
 _FIRST_OF_TWO = "A first retry was sent, to clear its mark to fail."
 
 
@@ -68,6 +70,7 @@ class RepairRun:
         }
         """For each step that still waits, the jobs that are not yet seen to be done."""
         self._next_write = 0.0
+        self._turn, self._turn_ends = ExitStack(), 0.0
         self._faults = 0
         self._stop: tuple[Stop, str] | None = None
 
@@ -110,6 +113,8 @@ class RepairRun:
         except BaseException:
             self._stop = "cancelled", "It was interrupted."
             raise
+        finally:
+            self._end_turn()
 
     @property
     def _unsent(self) -> int:
@@ -127,10 +132,7 @@ class RepairRun:
         # Only the first of two retries leaves an outcome on a step that is yet to be sent.
         earlier = f" {_FIRST_OF_TWO}" if job.key in self._outcomes else ""
         self._report("Sending")
-        self._task.sleep(self._next_write - time.monotonic())
-        self._operator.writer.make_room(self._task)
-        # From now, not from the last step's slot: a slow spell is never made up for with a burst.
-        self._next_write = time.monotonic() + (1 / rate if (rate := self._settings.rate) else 0)
+        self._await_turn()
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
             self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
             return
@@ -150,6 +152,23 @@ class RepairRun:
             else:
                 self._sent[job.key] = job
                 self._end(job, "done", entry.message + earlier)
+
+    def _await_turn(self) -> None:
+        """Returns once the rate, the request budget and any other repair allow the next write."""
+        if self._next_write >= self._turn_ends:
+            self._end_turn()
+        self._task.sleep(self._next_write - time.monotonic())
+        self._operator.writer.make_room(self._task)
+        if time.monotonic() >= self._turn_ends:
+            self._end_turn()
+            self._turn.enter_context(self._operator.writer.turn(self._task))
+            self._turn_ends = time.monotonic() + _TURN_SECONDS
+        # From now, not from the last step's slot: a slow spell is never made up for with a burst.
+        self._next_write = time.monotonic() + (1 / rate if (rate := self._settings.rate) else 0)
+
+    def _end_turn(self) -> None:
+        self._turn_ends = 0.0
+        self._turn.close()
 
     def _retry_after_its_mark(self, job: Job) -> None:
         """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
@@ -260,9 +279,11 @@ class RepairRun:
         return self._operator.backend.source.rules.enforces_ttl
 
     def _looks(self, stage: str) -> Iterator[None]:
+        self._end_turn()
         for _ in self._fates.looks(self._settings.timeout, lambda: len(self._sent)):
             self._report(stage)
             yield
+            self._end_turn()
 
     def _end(self, job: Job, outcome: StepOutcome, message: str) -> None:
         self._outcomes[job.key] = outcome, message

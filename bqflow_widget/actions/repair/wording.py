@@ -26,6 +26,8 @@ def repair_preview(plan: RepairPlan, notes: Iterable[str], refusal: str | None) 
             f"Then retries {count(len(later), 'parent')} ({_names(later)}), each once its "
             "children are done."
         )
+    if plan.retry_erases and any(step.action == "retry" for step in steps):
+        effects.append(plan.retry_erases)
     if steps:
         effects.append(_outlook(plan, flows))
     title = f"Repair {count(len(steps), 'job')} in {count(flows, 'flow')}"

@@ -51,7 +51,8 @@ class JobCommands:
         if detaches := isinstance(action, removal.Detach):
             self._require_blocked_parent(job)
         if isinstance(action, running.Retry):
-            self._require_free_key(job)
+            self._retry(job)
+            return True
         target = {"queue": job.queue} if isinstance(action, editing.ResumeQueue) else {"id": job.id}
         fields = _fields(action, self._last_reply)
         reply = self._tcp.call(_COMMANDS[type(action)], **target, **fields)
@@ -60,6 +61,16 @@ class JobCommands:
         if isinstance(action, editing.RemoveDeduplicationKey):
             return reply.get("data") == {"removed": True}
         return True
+
+    def _retry(self, job: Job) -> None:
+        """Unlike `MoveToWait`, this acts only on a failed job, and says whether it did.
+
+        `MoveToWait` reports success for a job that someone else has just retried, and can even
+        take it back from its worker. `count` keeps the command to one job, whatever the id.
+        """
+        self._require_free_key(job)
+        if not self._tcp.call("RetryDlq", queue=job.queue, jobId=job.id, count=1).get("count"):
+            raise ActionRefused(f"{named(job)} was retried or removed by someone else just now.")
 
     def _keep_frame(self, body: bytearray) -> None:
         self._last_reply = body
@@ -86,7 +97,6 @@ class JobCommands:
 
 
 _COMMANDS: dict[type[Action], str] = {
-    running.Retry: "MoveToWait",
     running.Promote: "Promote",
     removal.Remove: "Cancel",
     removal.Detach: "RemoveChildDependency",

@@ -148,7 +148,7 @@ class JobScan:
             or query.may_match(f"{stored.id} {stored.name} {stored.data} {stored.failed_reason}")
         ]
         # Only the dead-letter queue has the error of a job that its child or a stall failed.
-        by_error = bool(query.text or query.error)
+        by_error = bool(query.text or query.error or query.error_group)
         kept = {
             job.key: job
             for job in jobs

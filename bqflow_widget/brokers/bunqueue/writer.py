@@ -1,7 +1,7 @@
 """What is safe to do to a Bunqueue job, and what follows from it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 
 from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, Log, UpdateData
@@ -13,6 +13,7 @@ from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.job_commands import REQUESTS_PER_COMMAND, JobCommands
 from bqflow_widget.brokers.bunqueue.option_rules import apply_options, key_is_held
 from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.turns import Turns
 from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
@@ -125,6 +126,9 @@ class BunqueueWriter(Writer):
 
     def make_room(self, task: Task) -> None:
         self._budget.make_room(task, 2 * REQUESTS_PER_COMMAND)
+
+    def turn(self, task: Task) -> AbstractContextManager[None]:
+        return Turns(self._writes, self._budget).take(task)
 
     @cached_property
     def _orders_groups(self) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.verdict.error_bodies import without_bodies
@@ -26,10 +27,16 @@ def error_text(job: Job, width: int = _SHOWN) -> str:
 def error_pattern(job: Job) -> str:
     """It depends on this job alone, so it is the same in any flow, list or file."""
     text = error_text(job, _COMPARED)
+    if child := failed_child(job):
+        text = text.replace(f" {child.key} failed", f" {MASK} failed", 1)
     # A very short id is as likely to be a word of the message.
     if len(job.id) > 3 and not job.id.isdigit() and job.id in text:
         text = re.sub(rf"(?<!\w){re.escape(job.id)}(?!\w)", MASK, text)
     return pattern_of(text)
+
+
+def group_id(pattern: str) -> str:
+    return sha256(pattern.encode()).hexdigest()[:12]
 
 
 def group_by_error(jobs: Iterable[Job]) -> dict[str, list[Job]]:
@@ -50,7 +57,7 @@ def error_group(pattern: str, jobs: Sequence[Job]) -> ErrorGroup:
     texts = {error_text(job, _COMPARED) for job in jobs}
     shared = without_bodies(texts.pop()) if len(texts) == 1 else pattern
     return ErrorGroup(
-        id=sha256(pattern.encode()).hexdigest()[:12],
+        id=group_id(pattern),
         message=one_line(shared, _SHOWN),
         example=error_text(jobs[0], _COMPARED),
         keys=tuple(job.key for job in jobs),

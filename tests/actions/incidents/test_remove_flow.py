@@ -71,7 +71,7 @@ def test_stopping_part_of_the_way_strands_nobody(bunqueue_site):
 def test_a_lost_reply_is_recorded_as_unknown(site):
     site.add(site.node("P", site.node("a"), queue="p"))
     wire, broker = site.wired()
-    removals = {b"MoveToWait": b"Cancel", b"reprocessJob": b"removeJob"}
+    removals = {b"RetryDlq": b"Cancel", b"reprocessJob": b"removeJob"}
     wire.fault_once("drop", when=removals.get(site.RETRY, b"remove(queue"))
     with pytest.raises(bq.OutcomeUnknown):
         broker.remove_flow(broker.flow("P", "p"), confirm=True)

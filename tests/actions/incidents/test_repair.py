@@ -12,7 +12,6 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.actions.repair import running
 from bqflow_widget.protocols.task import Task
-from tests.actions.helpers import commands
 from tests.support.bunqueue import eventually
 
 RESET = "ECONNRESET"
@@ -105,8 +104,14 @@ def test_canaries_that_fail_again_leave_the_rest(every_site):
 def test_errors_that_differ_only_in_an_address_are_one_kind(site):
     site.add(*[site.node(f"P{n}", site.node(f"a{n}", name="pay"), queue="p") for n in range(3)])
     site.driver.drain("q", {f"a{n}": f"connect ECONNREFUSED 10.0.3.{n}:443" for n in range(3)})
-    retries, _ = site.broker.repair(site.broker.flows()).preview.effects
+    retries, *_ = site.broker.repair(site.broker.flows()).preview.effects
     assert retries == "Retries 3 jobs (pay) that failed with: connect ECONNREFUSED …"
+
+
+@pytest.mark.parametrize("site", ["bullmq-postgres"], indirect=True)
+def test_the_preview_says_once_that_retries_erase_stack_traces(site):
+    outage(site, 2)
+    assert repr(site.broker.repair(site.broker.flows())).count("stack trace") == 1
 
 
 def test_canaries_try_each_error_and_need_a_worker(site):
@@ -252,8 +257,9 @@ def test_a_step_costs_five_requests_at_most_and_a_plan_no_more_than_two_lists(si
     assert outcomes(result) == {"done": 400}
     assert planning <= 2 * listing
     assert running_ <= 5 * 400
-    if broker.kind == "Bunqueue":
-        assert "RetryDlq" not in commands(wire)
+    if broker.kind == "Bunqueue":  # Without an id, the command retries the whole queue.
+        retries = [request for request in wire.requests if site.RETRY in request]
+        assert [b"jobId" in request for request in retries] == [True] * 400
 
 
 def test_a_job_is_never_retried_past_its_ttl(bunqueue_site):

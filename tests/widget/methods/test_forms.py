@@ -157,10 +157,10 @@ def test_a_double_click_sends_one_write_and_a_lost_reply_is_told(stuck, wire, co
     broker = connect(stuck, tcp=wire.port)
     bar = panel(RemedyBar, broker, "P")
     bar.click("Retry bad…")
-    wire.fault_once("drop", b"MoveToWait")
+    wire.fault_once("drop", b"RetryDlq")
     bar.click("Yes, retry").click()
     bar.says("not sent again")
-    assert writes(wire) == ["MoveToWait"]
+    assert writes(wire) == ["RetryDlq"]
     assert len(broker.record) == 1
 
 
