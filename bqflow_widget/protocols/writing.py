@@ -79,6 +79,9 @@ class Sender(Protocol):
 class Creator(Protocol):
     dialect: Dialect
 
+    def root_key(self, plan: CreationPlan) -> str:
+        """The key that the first new flow will have. Does no I/O."""
+
     def create(self, plan: CreationPlan, write: Sender) -> Created:
         """Sends a plan of at least one job."""
 

@@ -136,6 +136,8 @@ class _FlowRepair:
 
     def _consider(self, job: Job, blocker: Blocker) -> None:
         cause = blocker.cause
+        if cause == "replaced":
+            self._skip(job, "replaced", f"{blocker.message}.", blocker.message)
         if not blocker.needs_person and cause != "unknown":
             return
         if cause == "will-fail":

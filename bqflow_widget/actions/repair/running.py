@@ -16,6 +16,7 @@ from bqflow_widget.actions.repair.values import (
     Stop,
 )
 from bqflow_widget.actions.repair.wording import NOT_SENT, canary_failure
+from bqflow_widget.actions.replayed import RecentReplays, retry_refusal
 from bqflow_widget.actions.running import Retry, TooEarly
 from bqflow_widget.errors import (
     ActionRefused,
@@ -69,6 +70,7 @@ class RepairRun:
             if each.plan is None
         }
         """For each step that still waits, the jobs that are not yet seen to be done."""
+        self._replays = RecentReplays([each.job for each in plan.steps], self._reader)
         self._next_write = 0.0
         self._turn, self._turn_ends = ExitStack(), 0.0
         self._faults = 0
@@ -132,6 +134,9 @@ class RepairRun:
         # Only the first of two retries leaves an outcome on a step that is yet to be sent.
         earlier = f" {_FIRST_OF_TWO}" if job.key in self._outcomes else ""
         self._report("Sending")
+        if isinstance(plan.action, Retry) and (replays := self._replays.of(job)):
+            self._end(job, "refused", retry_refusal(job, replays).plain)
+            return
         self._await_turn()
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
             self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")

@@ -6,7 +6,14 @@ from bqflow_widget.flow.job import Job, Value
 
 StepOutcome = Literal["done", "refused", "unknown", "pending"]
 SkipKind = Literal[
-    "needs-person", "refused", "held-up", "not-chosen", "tolerated", "orphan", "failed-again"
+    "needs-person",
+    "refused",
+    "held-up",
+    "not-chosen",
+    "tolerated",
+    "orphan",
+    "replaced",
+    "failed-again",
 ]
 Stop = Literal["canary", "timeout", "failed-again", "cancelled", "broker"]
 

@@ -11,12 +11,13 @@ from bqflow_widget.api.replaying import wishes_for
 from bqflow_widget.brokers.bullmq.addition import Addition
 from bqflow_widget.brokers.bunqueue import creator as bunqueue_creator
 from tests.actions.incidents.test_replay import by_name
+from tests.support.bullmq import driving, node, redis_cluster
 from tests.support.bunqueue import driven_bunqueue, eventually
 
 
 def failed_order(site, **options):
-    node = site.node
-    site.add(node("order", node("charge", **options), node("label"), queue="p", **options))
+    children = site.node("charge", **options), site.node("label")
+    site.add(site.node("order", *children, queue="p", **options))
     site.driver.drain("q", {"charge": "card declined"})
     return site.broker.flow("order", "p")
 
@@ -140,6 +141,14 @@ def test_the_mark_outlasts_a_restart_and_is_not_among_the_jobs(tmp_path):
 
     copy = run(replay)
     assert run(lambda broker: (broker.flow("a").replaced_by, len(broker.find("a")))) == (copy, 2)
+
+
+def test_on_a_cluster_the_mark_is_in_the_slot_of_its_queue():
+    with redis_cluster() as servers, driving(servers[0], 6, prefix="plain", cluster=True) as bull:
+        bull.add(node("P", node("A", queue="{a}work"), queue="{a}top"))
+        broker = bull.connect(writable=True)
+        old = broker.flow("P", "{a}top")
+        assert broker.replay(old, confirm=True).root == broker.refresh(old).replaced_by
 
 
 @pytest.mark.parametrize("moment", ["before the reply", "after the reply"])
