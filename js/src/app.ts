@@ -6,6 +6,7 @@ import { banner, findings } from "./banner";
 import { h, uniqueId } from "./dom";
 import { flows } from "./flows";
 import { inspector } from "./inspector";
+import { onReconnect } from "./jupyter";
 import { Kernel } from "./kernel";
 import { followKeys } from "./keyboard";
 import { matches } from "./matches";
@@ -61,6 +62,7 @@ export function mount(
 
   const view = uniqueId();
   kernel.send("mounted");
+  kernel.onClose(onReconnect(model, () => kernel.send("mounted")));
   kernel.send("shown", { view });
   kernel.onClose(() => {
     el.replaceChildren();

@@ -13,11 +13,23 @@ interface Outputs {
   set(index: number, output: { output_type: string; data: Bundle; metadata: object }): void;
 }
 interface Manager {
-  kernel?: { statusChanged?: Signal<string>; disposed?: Signal<unknown> } | null;
+  kernel?: {
+    statusChanged?: Signal<string>;
+    connectionStatusChanged?: Signal<string>;
+    disposed?: Signal<unknown>;
+  } | null;
   context?: { model?: { cells?: Iterable<{ outputs?: Outputs }> } };
 }
 
 const NEW_OR_NO_PROCESS = ["starting", "restarting", "autorestarting", "dead"];
+
+/** Jupyter then restores traits, but not the messages that were lost. Returns what unsubscribes. */
+export function onReconnect(model: Pick<AnyModel, "widget_manager">, handle: () => void) {
+  const changed = (model.widget_manager as Manager | undefined)?.kernel?.connectionStatusChanged;
+  const onStatus = (_: unknown, status: string) => status === "connected" && handle();
+  changed?.connect(onStatus);
+  return () => void changed?.disconnect(onStatus);
+}
 
 export class Jupyter {
   private readonly manager: Manager;

@@ -1,6 +1,7 @@
 // The value of a widget in widget/unsaved.py. It is kept here, since Jupyter saves what a model holds.
 import type { AnyModel, RenderProps } from "@anywidget/types";
 import type { ValueMessage } from "../generated/messages";
+import { onReconnect } from "./jupyter";
 
 export interface Value {
   /** Null until the kernel has sent it. */
@@ -24,6 +25,11 @@ export function unsaved<Traits extends object>(
       for (const watcher of watchers) watcher(next);
     }
 
+    /** Sends the edit that the kernel has not answered, or else asks for the value. */
+    function sync() {
+      kernel.send({ value: unanswered && text, edit: unanswered } satisfies ValueMessage);
+    }
+
     return {
       initialize({ model }: Pick<RenderProps<Traits>, "model">) {
         kernel = model;
@@ -34,7 +40,8 @@ export function unsaved<Traits extends object>(
             take(message.value);
           }
         });
-        kernel.send({ value: null, edit: null } satisfies ValueMessage);
+        sync();
+        return onReconnect(model, sync);
       },
       render(props: RenderProps<Traits>) {
         let own: (text: string) => void;
@@ -44,8 +51,8 @@ export function unsaved<Traits extends object>(
           },
           edit(next) {
             unanswered = String(Math.random());
-            kernel.send({ value: next, edit: unanswered } satisfies ValueMessage);
             take(next);
+            sync();
           },
           watch(watcher) {
             own = watcher;

@@ -46,6 +46,11 @@ eventually(lambda: view(e).flows)
 e.tool, e.selected = "timeline", "bull:post:ship"
 assert {RESULT!r} in str(view(e).inspector)
 """
+UNHEARD = """
+from unittest.mock import patch
+with patch("ipywidgets.Widget.send"):
+    e.selected = "bull:post:ship"
+"""
 
 
 @pytest.fixture
@@ -148,3 +153,15 @@ def test_two_views_share_what_is_typed(jupyter, cell):
         notebook.page.get_by_role("button", name="Reset to the template").last.click()
         for editor in editors.all():
             expect(editor).to_have_value(re.compile("queueName"))
+
+
+def test_what_was_lost_with_the_connection_comes_again(jupyter, cell):
+    with jupyter.notebook(cell, "e.tool = 'operations'") as notebook:
+        explorer = notebook.explorer
+        expect(explorer.locator(".bqf-pane p").first).to_contain_text("charge")
+        notebook.run(UNHEARD)
+        expect(explorer.locator(".bqf-pane p").first).to_contain_text("charge")
+        kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+        notebook.page.evaluate(f"{kernel}.reconnect()")
+        expect(explorer.locator(".bqf-pane p").first).to_contain_text("ship")
+        expect(explorer.locator(".bqf-inspector header")).to_contain_text("ship")

@@ -62,7 +62,6 @@ class ConfirmationCard(parts.Form):
             lambda: confirmation.confirm(stage),
             button_style="danger" if preview.removes or preview.releases else "primary",
             disabled=not preview.allowed,
-            tooltip=preview.refusal or "",
         )
         close = self.dismiss_button("Cancel" if preview.allowed else "Close", confirmation.dismiss)
         return [confirm, close]
