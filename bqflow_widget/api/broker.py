@@ -9,7 +9,6 @@ from bqflow_widget.actions.catalog import NEVER_OFFERED
 from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.guard import Guard
 from bqflow_widget.actions.operator import Operator
-from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry, ActionRecord
 from bqflow_widget.api.checkup import Checkup, examine
 from bqflow_widget.api.creating import CreatingBroker
@@ -173,10 +172,6 @@ def replaying(broker: Broker, flow: Flow, wishes: Wishes) -> Replaying:
 
 def removing(broker: Broker, flow: Flow) -> Removing:
     return Removing(flow, broker._operator)
-
-
-def removal_preview(broker: Broker, flow: Flow, task: Task) -> Preview:
-    return removing(broker, flow).preview(task)
 
 
 def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:

@@ -19,6 +19,8 @@ class AfterWrites:
             session.on_close(on_write(session.broker, self._written))
         session.loader.observe(self._loading, "label")
         session.observe(self._loaded, "loads")
+        # An operation may have been sent on another connection, by an earlier run of the cell.
+        session.observe(lambda _: self._operated(), "flow_operations")
 
     def _written(self, entry: ActionEntry) -> None:
         session = self._session
@@ -28,11 +30,17 @@ class AfterWrites:
             # A new job may be a child of any parent, and a queue may hold any flow's jobs.
             is_about_one_job = entry.state_before is not None and entry.action != ResumeQueue.name
             if entry.target in session.flow.jobs or not is_about_one_job:
-                self.pause.start(
-                    "Waiting",
-                    lambda _, cancel: Task(cancel=cancel).sleep(_PAUSE_SECONDS),
-                    self._refresh,
-                )
+                self._refresh_soon()
+
+    def _operated(self) -> None:
+        session = self._session
+        if session.flow and not (session.abandoned or session.is_gone):
+            self._refresh_soon()
+
+    def _refresh_soon(self) -> None:
+        self.pause.start(
+            "Waiting", lambda _, cancel: Task(cancel=cancel).sleep(_PAUSE_SECONDS), self._refresh
+        )
 
     def _refresh(self, _: object) -> None:
         session = self._session

@@ -7,7 +7,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import count, named, one_line, tally
-from bqflow_widget.view.styles import STATUSES
+from bqflow_widget.view.styles import STATUSES, Tone
 from bqflow_widget.widget.messages import Banner, Expiry, Line
 from bqflow_widget.widget.shared_state import Outdated
 
@@ -33,13 +33,15 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
         counts += f" · {count(tolerated, 'failure')} tolerated"
     if verdict.eta:
         counts += f" · {verdict.eta}"
-    tone = STATUSES[verdict.status]
+    status, tone = _status(verdict)
+    if verdict.replaced_by and status != "replaced":
+        counts += f" · replayed as {one_line(verdict.replaced_by, 80)}"
     if verdict.tolerated and verdict.status == "done":
         tone = "amber"
     elif verdict.tolerated and (error := verdict.tolerated[0].message):
         counts += f": {one_line(error, 80)}"
     return {
-        "status": "gone" if gone and read_at else verdict.status,
+        "status": "gone" if gone and read_at else status,
         "tone": "grey" if outdated else tone,
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
@@ -63,9 +65,10 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
 def early_banner(verdict: Verdict) -> Banner:
     """With no graph yet, there is no job to show and nothing to act on."""
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
+    status, tone = _status(verdict)
     return {
-        "status": verdict.status,
-        "tone": STATUSES[verdict.status],
+        "status": status,
+        "tone": tone,
         "outdated": "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
         "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
@@ -78,6 +81,12 @@ def early_banner(verdict: Verdict) -> Banner:
         "findings": [],
         "more_findings": 0,
     }
+
+
+def _status(verdict: Verdict) -> tuple[str, Tone]:
+    if any(blocker.cause == "replaced" for blocker in verdict.blockers):
+        return "replaced", "grey"
+    return verdict.status, STATUSES[verdict.status]
 
 
 def _expiry(analysis: Analysis, read_at: float | None) -> Expiry | None:

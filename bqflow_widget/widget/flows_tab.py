@@ -57,7 +57,7 @@ class FlowsTab(traitlets.HasTraits):
         )
         self.scanner.watch_status(lambda work: screen.show(scan=work))
         session.observe(self._entered, "tool")
-        session.observe(lambda _: self._scan_if_due(), "flow_operations")
+        session.observe(self._operated, "flow_operations")
 
     def scan(self) -> None:
         started = time.monotonic()
@@ -92,6 +92,12 @@ class FlowsTab(traitlets.HasTraits):
         if self.found is None or self._due == math.inf:
             self._due = 0
         self._scan_if_due()
+
+    def _operated(self, _: object) -> None:
+        """A scan that is under way may have passed the jobs before they changed."""
+        self._due = 0
+        if self._session.tool == "flows" and not self._session.abandoned:
+            self.scan()
 
     def _scan_if_due(self) -> None:
         """The browser asks while the list can be seen, so one that nobody looks at rests."""
@@ -161,7 +167,7 @@ class FlowsTab(traitlets.HasTraits):
         cause = _CAUSE_WORDS.get(group.cause or "", group.cause)
         return {
             "status": group.status,
-            "tone": STATUSES[group.status],
+            "tone": "grey" if group.cause == "replaced" else STATUSES[group.status],
             "title": one_line(": ".join(filter(None, [cause, group.detail]))),
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],

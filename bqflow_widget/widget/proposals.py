@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.repair import RepairTarget
+from bqflow_widget.api.repair import RepairResult, RepairTarget
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.errors import InvalidInput
 
@@ -29,6 +29,8 @@ class FlowRequest:
     target: RepairTarget
     key: str | None = None
     """For a replay, the job to correct."""
+    earlier: tuple[RepairResult, ...] = ()
+    """For a repair, the stopped runs that it continues."""
 
     @property
     def flow(self) -> Flow:

@@ -27,9 +27,11 @@ def test_three_clicks_repair_300_flows(jupyter, latest_bunqueue):
         expect(card).to_contain_text("Skips 6 jobs")
         confirm.click()
         expect(card.get_by_role("progressbar")).to_be_visible()
+        book.run_all()  # A new connection and a new explorer, while the canaries wait.
         expect(card.get_by_role("button", name="Stop")).to_be_visible()
         ran = []
         eventually(lambda: ran.extend(driver.drain("q")) or len(ran) == 300, 120)
-        expect(card).to_contain_text("300 steps: 300 done.")
+        expect(card).to_contain_text("300 succeeded")
+        expect(card.locator(".bqf-green")).to_have_count(0)  # No worker has run the parents.
         assert len(set(ran)) == 300
         assert book.errors == []

@@ -1,10 +1,12 @@
 """Repair, replay and removal by clicks, with no browser."""
 
 import json
+import re
 
-import ipywidgets
 import pytest
 
+from bqflow_widget.widget.unsaved import TextBox
+from bqflow_widget.widget.whole_flow.card import FlowOperationCard
 from tests.support.bunqueue import chain, eventually
 from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 from tests.widget.driving import send, view
@@ -27,7 +29,13 @@ def outage(place, flows):
     place.driver.drain("q", {f"a{n}": "<b>ECONNRESET</b>" for n in range(flows)})
 
 
-def test_a_groups_repair_can_be_stopped_and_planned_again(site, opened):  # noqa: F811
+def colour(panel):
+    """Of the first note on the card."""
+    (card,) = panel.shown(FlowOperationCard)
+    return re.search(r"bqf-note bqf-(\w+)", Panel(card, panel.session).markup)[1]
+
+
+def test_a_repair_is_stopped_after_its_cell_ran_again_and_then_continued(site, opened):  # noqa: F811
     outage(site, 12)
     explorer, panel = opened(site.broker)
     assert eventually(lambda: view(explorer).flows)["groups"][0]["can_repair"]
@@ -35,17 +43,42 @@ def test_a_groups_repair_can_be_stopped_and_planned_again(site, opened):  # noqa
     panel.says("Repair 12 jobs in 12 flows")
     assert "<b>ECONNRESET" not in panel.markup
     panel.field("Reason").value = "INC-7"
+    panel.field("Jobs a second").value = 321
     panel.click("Yes, repair 12 jobs").click()
     eventually(lambda: len(site.broker.record) == 5)
+    send(explorer, "gone", view="its only one")
+
+    explorer, panel = opened(site.connect())
+    eventually(lambda: view(explorer).flows)
     send(explorer, "repair_group", group=0)
     assert "Another operation is under way" in explorer.error
     panel.click("Stop")
-    panel.says("12 steps: 5 done, 7 pending. Stopped: It was cancelled.")
-    assert "canary=5, timeout=60, reason='INC-7'" in site.broker.record[-1].arguments
-    panel.click("Plan again…")
+    panel.says("Stopped after 5 of 12")
+    assert "canary=5" in site.broker.record[-1].arguments
+    panel.click("Continue…")
+    eventually(lambda: "Yes, repair 7 jobs" in panel.buttons)
+    assert (panel.field("Reason").value, panel.field("Jobs a second").value) == ("INC-7", 321)
     panel.click("Yes, repair 7 jobs")
-    panel.says("7 steps: 7 done.")
+    ran = site.work_until(lambda: "7 of 7 flows" in panel.text, ["q", "p"])
+    eventually(lambda: colour(panel) == "green")
+    assert len(ran) == len(set(ran)) == 24
+    assert "rate=321" in site.broker.record[-1].arguments
     eventually(lambda: not any(each["can_repair"] for each in view(explorer).flows["groups"]))
+
+
+@pytest.mark.parametrize(("errors", "last"), [({}, "green"), ({"a0": "still down"}, "red")])
+def test_a_repair_is_green_only_once_its_flow_has_finished(site, opened, errors, last):  # noqa: F811
+    outage(site, 1)
+    _, panel = opened(site.broker, "P0")
+    panel.click("Repair…")
+    panel.click("Yes, repair 1 job")
+    panel.says("1 still pending")
+    assert colour(panel) == "blue"
+    site.driver.drain("q", errors)
+    panel.says("1 failed again" if errors else "1 succeeded")
+    assert colour(panel) != "green"
+    site.driver.drain("p")
+    eventually(lambda: colour(panel) == last)
 
 
 def test_a_read_only_connection_sees_the_plan_but_cannot_run_it(site, opened):  # noqa: F811
@@ -60,7 +93,7 @@ def test_the_verdict_leads_to_a_replay_with_corrected_data(bunqueue_site, opened
     outage(bunqueue_site, 1)
     explorer, panel = opened(bunqueue_site.broker, "P0")
     panel.click("Replay…")
-    (editor,) = panel.shown(ipywidgets.Textarea)
+    (editor,) = panel.shown(TextBox)
     editor.value = '{"n": '
     panel.says("line 1")
     assert panel.buttons["Yes, replay"].disabled
@@ -70,6 +103,76 @@ def test_the_verdict_leads_to_a_replay_with_corrected_data(bunqueue_site, opened
     panel.click("Open the new flow")
     assert [job.data for job in explorer.flow.jobs.values() if job.name == "a0"] == [{"n": 7}]
     assert "a0" not in explorer.flow.jobs
+    panel.says(explorer.flow.root.key)
+    panel.click("Remove the old flow…")
+    panel.click("Yes, remove 1 job")
+    panel.says("Removed 1 job.")
+    assert bunqueue_site.state("P0") is None
+
+
+def test_a_replay_of_a_flow_that_has_changed_is_previewed_again(bunqueue_site, opened):  # noqa: F811
+    place, node = bunqueue_site, bunqueue_site.node
+    place.add(node("P", node("a", data={"n": 0}), node("charge"), queue="p"))
+    place.driver.drain("q", {"a": "bad data", "charge": "timed out"})
+    explorer, panel = opened(place.broker, "P")
+    explorer.tool, explorer.selected = "operations", "a"
+
+    def editor():
+        (card,) = panel.shown(FlowOperationCard)
+        return next(Panel(card, panel.session).shown(TextBox))
+
+    panel.click("Replay…")
+    editor().value = '{"n": 7}'
+    for clicks in (["Replay…"], ["Cancel", "Replay…"]):
+        for label in clicks:
+            panel.click(label)
+        assert editor().value == '{"n": 7}'
+    panel.field("Only the jobs that have not succeeded").value = True
+    confirm = eventually(lambda: (one := panel.buttons["Yes, replay"]).disabled is False and one)
+    place.connect().job("charge").retry(confirm=True)
+    place.driver.drain("q")
+    confirm.click()
+    panel.says("will not see the result of charge")
+    assert (editor().value, place.driver.drain("q")) == ('{"n": 7}', [])
+    panel.click("Yes, replay")
+    panel.click("Open the new flow")
+    assert {job.name: job.data for job in explorer.flow.jobs.values()} == {"P": {}, "a": {"n": 7}}
+
+
+def test_a_replaced_flow_leads_to_its_copy_and_is_replayed_only_by_choice(site, opened):  # noqa: F811
+    outage(site, 1)
+    other = site.connect()
+    copy = other.replay(other.flow("P0"), confirm=True).root
+    explorer, panel = opened(site.broker, "P0")
+    banner = view(explorer).banner
+    assert (banner["status"], banner["tone"]) == ("replaced", "grey")
+    assert site.ids([copy])[0][-8:] in banner["headline"]
+    assert not [label for label in panel.buttons if label.startswith(("Retry", "Repair"))]
+    explorer.tool = "operations"
+    panel.click("Replay…")
+    assert eventually(lambda: panel.buttons.get("Yes, replay again")).disabled
+    panel.field("Replay it again").value = True
+    eventually(lambda: (one := panel.buttons.get("Yes, replay again")) and not one.disabled)
+    panel.click("Yes, replay again")
+    panel.says("The new flow is")
+    eventually(lambda: explorer.flow.replaced_by != copy)
+    latest = explorer.flow.replaced_by
+    panel.click("Open the flow that replaced it")
+    assert explorer.flow.root.key == latest
+
+
+def test_a_removal_that_would_take_more_is_previewed_again(bunqueue_site, opened):  # noqa: F811
+    outage(bunqueue_site, 1)
+    explorer, panel = opened(bunqueue_site.broker, "P0")
+    explorer.tool = "operations"
+    panel.click("Remove flow…")
+    confirm = eventually(lambda: panel.buttons.get("Yes, remove 1 job"))
+    bunqueue_site.connect().job("a0").retry(confirm=True)
+    confirm.click()
+    eventually(lambda: "Yes, remove 2 jobs" in panel.buttons)
+    assert bunqueue_site.state("P0") == "waiting-children"
+    panel.click("Yes, remove 2 jobs")
+    panel.says("Removed 2 jobs.")
 
 
 def test_a_missing_child_can_be_left_out_of_a_replay(bunqueue_site, opened):  # noqa: F811

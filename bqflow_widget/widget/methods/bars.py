@@ -7,6 +7,7 @@ from typing import NamedTuple
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.actions.running import Promote, Retry
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.flow.job import Job
@@ -22,7 +23,8 @@ from bqflow_widget.widget.whole_flow.card import OPENS_CARD
 
 _MOST_REMEDIES = 4
 _MOST_ADDITIONS = 2
-_SAVE, _ADD, _REPAIR, _REPLAY = "save", "add", "repair", "replay"
+_SAVE, _ADD, _OPEN = "save", "add", "open"
+_REPAIR, _REPLAY, _REMOVE_FLOW = "repair", "replay", "remove_flow"
 
 
 class _Offer(NamedTuple):
@@ -60,7 +62,7 @@ class _Bar(parts.Form):
         button = self.button(
             offer.label, lambda: self._take(offer), disabled=not offer.enabled, **look
         )
-        parts.set_class(button, OPENS_CARD, offer.action in (_REPAIR, _REPLAY))
+        parts.set_class(button, OPENS_CARD, offer.action in (_REPAIR, _REPLAY, _REMOVE_FLOW))
         return button
 
     def _take(self, offer: _Offer) -> None:
@@ -94,6 +96,10 @@ class RemedyBar(_Bar):
             self._session.request("repair")
         elif offer.action == _REPLAY:
             self._session.request("replay", key=offer.key)
+        elif offer.action == _REMOVE_FLOW:
+            self._session.request("remove_flow")
+        elif offer.action == _OPEN:
+            self._session.open(offer.key)
         elif flow and offer.action == _ADD:
             for addition in advice.additions(flow):
                 if addition.label == offer.label:
@@ -107,6 +113,14 @@ class RemedyBar(_Bar):
         save = _Offer("", _SAVE, "Save this flow", "To a new file beside this notebook")
         if self._session.is_gone:
             self._offer([save], "What is on screen is all that is left of it.")
+            return
+        if copy := flow.replaced_by:
+            self._offer(
+                [
+                    _Offer(copy, _OPEN, "Open the flow that replaced it", primary=True),
+                    _Offer("", _REMOVE_FLOW, "Remove this flow…"),
+                ]
+            )
             return
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
@@ -147,9 +161,11 @@ class ActionBar(_Bar):
             self._offer([])
             return
         handle = self._broker.job(job)
+        flow = self._session.flow
+        ruled_out = (Retry.name, Promote.name) if flow and flow.replaced_by else ()
         offers = []
         for action in handle.valid_actions:
-            if ACTIONS[action].in_inspector:
+            if ACTIONS[action].in_inspector and action not in ruled_out:
                 why_not = handle.why_not(action) or ""
                 label = f"{ACTIONS[action].label}…"
                 offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets
 
+from bqflow_widget.actions.repair.values import RepairSettings
 from bqflow_widget.api.repair import RATE
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.json_text import parse_json
@@ -12,10 +13,14 @@ from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.proposals import FlowRequest
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.unsaved import Html, TextBox
 
 _CANARIES = 5
 _LONGEST_TEXT = 200_000
 _FITTED = {"description_width": "initial"}
+
+Drafts = dict[tuple[str, object], str]
+"""What was typed for a replay and not yet sent, by the job's key and time of creation."""
 
 
 class RepairForm(parts.Form):
@@ -36,16 +41,22 @@ class RepairForm(parts.Form):
             style=_FITTED,
             layout={"width": "175px"},
         )
-        self._reason = ipywidgets.Text(
+        self._reason = TextBox(
             description="Reason",
             placeholder="for the record",
-            style=_FITTED,
             layout={"flex": "1 1 200px", "max_width": "420px"},
         )
+        self._suggested = 0
         self.children = [parts.row(self._canary, self._rate, self._reason)]
 
     def suggest(self, steps: int) -> None:
-        self._canary.value = _CANARIES if steps > 2 * _CANARIES else 0
+        """A number of canaries that the user chose stays."""
+        if self._canary.value == self._suggested:
+            self._canary.value = self._suggested = _CANARIES if steps > 2 * _CANARIES else 0
+
+    def fill(self, settings: RepairSettings) -> None:
+        self._canary.value, self._reason.value = settings.canary, settings.reason
+        self._rate.value = settings.rate
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,38 +67,51 @@ class RepairForm(parts.Form):
 class ReplayForm(parts.Form):
     """One job can be corrected here. For more, there is Python or the Create tab."""
 
-    def __init__(self, session: Session, request: FlowRequest, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, session: Session, request: FlowRequest, drafts: Drafts, changed: Callable[[], None]
+    ) -> None:
         super().__init__(session)
         flow = request.flow
         self._job = job = flow.jobs.get(request.key or "", flow.root)
+        self._drafts, self._draft_key = drafts, (job.key, job.created_at)
         self._is_gone = job.state == "missing"
         given = {"name": job.name, "queueName": job.queue, "data": {}}
         self._original = as_json(given if self._is_gone else job.data)
         is_editable = len(self._original) <= _LONGEST_TEXT and (self._is_gone or job.has_payloads)
         self._original = self._original if is_editable else ""
-        self._text = ipywidgets.Textarea(
-            self._original,
-            rows=min(12, max(3, self._original.count("\n") + 1)),
+        text = drafts.get(self._draft_key, self._original)
+        self._text = TextBox(
+            text,
+            rows=min(12, max(3, text.count("\n") + 1)),
             layout={"width": "100%", "max_width": "640px"},
         ).add_class("bqf-json")
+        self._discard = self.button("Discard my changes", self._restore)
         self._unfinished = _checkbox("Only the jobs that have not succeeded")
         self._unfinished.value = any(each.completed_before_removal for each in flow.jobs.values())
         self._leave_out = _checkbox("Leave that job out")
+        self._again = _checkbox("Replay it again")
         what = "is gone. Describe it again" if self._is_gone else "gets this data"
-        editor = parts.stack(ipywidgets.HTML(markup.muted(f"{named(job)} {what}:")), self._text)
-        self.children = [editor, parts.row(self._unfinished, self._leave_out)]
+        editor = parts.stack(Html(markup.muted(f"{named(job)} {what}:")), self._text)
+        choices = (self._unfinished, self._leave_out, self._again)
+        self.children = [editor, parts.row(*choices, self._discard)]
         parts.set_visible(self._leave_out, self._is_gone)
+        parts.set_visible(self._again, False)
         parts.set_visible(editor, is_editable)
-        for control in (self._text, self._unfinished, self._leave_out):
+        self._keep_draft()
+        self._text.observe(self.handler(self._keep_draft), "value")
+        for control in (self._text, *choices):
             control.observe(self.handler(changed), "value")
+
+    def offer_again(self) -> None:
+        parts.set_visible(self._again, True)
+
+    def forget_draft(self) -> None:
+        self._drafts.pop(self._draft_key, None)
 
     def arguments(self) -> Callable[[], dict[str, Any]]:
         """Of the form as it is now. Parsing is left to the caller's thread."""
-        text, leave_out, unfinished = (
-            self._text.value,
-            self._leave_out.value,
-            self._unfinished.value,
-        )
+        text, leave_out = self._text.value, self._leave_out.value
+        choices = {"unfinished_only": self._unfinished.value, "again": self._again.value}
 
         def parsed() -> dict[str, Any]:
             jobs: dict[str, Any] = {}
@@ -97,9 +121,18 @@ class ReplayForm(parts.Form):
                 jobs[self._job.key] = parse_json(text)
             elif text != self._original:
                 jobs[self._job.key] = {"data": parse_json(text)}
-            return {"jobs": jobs, "unfinished_only": unfinished}
+            return {"jobs": jobs, **choices}
 
         return parsed
+
+    def _keep_draft(self) -> None:
+        self.forget_draft()
+        if self._text.value != self._original:
+            self._drafts[self._draft_key] = self._text.value
+        parts.set_visible(self._discard, self._draft_key in self._drafts)
+
+    def _restore(self) -> None:
+        self._text.value = self._original
 
 
 def _checkbox(label: str) -> ipywidgets.Checkbox:
