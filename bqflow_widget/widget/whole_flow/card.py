@@ -147,12 +147,17 @@ class FlowOperationCard(parts.Form):
                 ),
             ]
         buttons = []
-        if isinstance(outcome, RepairResult) and outcome.unsent and self._broker.writable:
+        if isinstance(outcome, RepairResult) and _can_continue(outcome) and self._broker.writable:
             rest = replace(request, earlier=(*request.earlier, outcome))
             buttons.append(self.button("Continue…", lambda: self.operation.preview(rest)))
         if stage.problem:
             buttons.append(self.button("Check again", self.operation.follow))
         return buttons
+
+
+def _can_continue(result: RepairResult) -> bool:
+    """Not if all that is left are parents of jobs that failed again."""
+    return bool(result.unsent) and result.stopped_by != "failed-again"
 
 
 def _is_same_replay(one: FlowRequest, other: FlowRequest) -> bool:

@@ -62,11 +62,13 @@ def _outcome(stage: Stage) -> Markup:
 
 
 def _repaired(result: RepairResult, followed: Sequence[RepairOutcome], when: Markup) -> Markup:
-    said: list[object] = [result.summary, when]
+    said: list[object] = [result.summary]
     lines = list(result.lines)
     if followed and any(step.was_sent for step in result.steps):
         now = followed[-1]
         said += ["\n", markup.tag("b", now.summary), markup.time_of(now.at)]
+    else:
+        said.append(when)
     said += [f"\nBefore you continued: {earlier.summary}" for earlier in followed[:-1]]
     errors = dict.fromkeys(line for each in followed for line in each.lines)
     return markup.note(*said, kind=_kind(result, followed)) + _list([*errors, *lines])
