@@ -159,6 +159,6 @@ def test_bunqueue_is_asked_no_more_for_more_finished_jobs(latest_bunqueue, conne
         with proxy_to(driver.server.port) as proxy:
             assert connect(proxy.url).why(f"l{size}-0-0").blockers[0].keys == (f"l{size}-1-1",)
             listings = [request for request in proxy.requests if b"/jobs/list" in request]
-    assert all(b"/bqflow-replays/" in request for request in listings)
+            assert all(b"/bqflow-replays/" in request for request in listings)
             asked.append(len(proxy.requests))
     assert asked[0] == asked[1]
