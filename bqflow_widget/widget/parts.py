@@ -47,9 +47,9 @@ def stack(*children: ipywidgets.Widget) -> ipywidgets.VBox:
     return ipywidgets.VBox(children).add_class("bqf-stack")
 
 
-def saved_html(words: str = "", **traits: object) -> ipywidgets.HTML:
+def saved_html(words: str = "", **traits: object) -> ipywidgets.DOMWidget:
     """It draws without asking the kernel, but a notebook may save it: for our own words only."""
-    return ipywidgets.HTML(words, **traits)
+    return ipywidgets.HTML(words, **traits)  # noqa: TID251
 
 
 class _Button(ipywidgets.Button):  # type: ignore[misc]
