@@ -17,7 +17,8 @@ def outdated(change: str) -> ActionRefused:
 
 def is_another(shown: Job, now: Job) -> bool:
     """The id now belongs to a different job."""
-    if not (shown.queue and now.queue):  # Nothing is known of a job that was never read.
+    # Nothing is known of a job that was never read, and one that is gone has left its id to none.
+    if not (shown.queue and now.queue) or now.state in ABSENT:
         return False
     return (shown.queue, shown.created_at) != (now.queue, now.created_at)
 

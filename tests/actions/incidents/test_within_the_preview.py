@@ -148,3 +148,12 @@ def test_a_retry_says_what_it_erases(site):
     for preview in previews:
         (said,) = [effect for effect in preview.effects if "erases" in effect]
         assert ("all its stack traces" in said) == erases_stacks
+
+
+def test_a_job_that_is_gone_is_not_taken_for_another(site):
+    site.add(site.node("P", site.node("a"), queue="p"))
+    job = site.broker.job(site.key("a"))
+    site.broker.remove_flow(site.broker.flow("P", "p"), confirm=True)
+    with pytest.raises(bq.ActionRefused):
+        job.remove(confirm=True)
+    assert not [entry for entry in site.broker.record if "another job" in entry.message]
