@@ -54,7 +54,7 @@ class RepairPlan:
     releases: list[str] = field(default_factory=list)
     frees: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    retry_erases: str | None = None
+    retry_erases: str = ""
     """What a retry erases on this broker, as a sentence."""
     last_jobs: dict[str, tuple[Job, ...]] = field(default_factory=dict)
     """For each flow with a step, the jobs whose success finishes it."""

@@ -134,10 +134,10 @@ class RepairRun:
         # Only the first of two retries leaves an outcome on a step that is yet to be sent.
         earlier = f" {_FIRST_OF_TWO}" if job.key in self._outcomes else ""
         self._report("Sending")
+        self._await_turn()
         if isinstance(plan.action, Retry) and (replays := self._replays.of(job)):
             self._end(job, "refused", retry_refusal(job, replays).plain)
             return
-        self._await_turn()
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
             self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
             return
