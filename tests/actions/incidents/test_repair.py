@@ -262,14 +262,15 @@ def test_a_step_costs_five_requests_at_most_and_a_plan_no_more_than_two_lists(si
         assert [b"jobId" in request for request in retries] == [True] * 400
 
 
-def test_a_job_is_never_retried_past_its_ttl(bunqueue_site):
+def test_a_job_is_never_retried_past_its_ttl(bunqueue_site, monkeypatch):
     site = bunqueue_site
     site.add(site.node("P", site.node("a", ttl=60_000), queue="p"))
     site.driver.fail()
     repair = site.broker.repair(site.broker.flow("P"))
     assert "when its ttl ends" in repr(repair)
-    http = site.broker._backend.http
-    http.clock_skew += timedelta(minutes=1)
+    reader = site.broker._backend.reader(Task())
+    later = reader.now() + timedelta(minutes=1)
+    monkeypatch.setattr(type(reader), "now", lambda _: later)
     (step,) = repair.run(confirm=True).steps
     assert (step.outcome, site.state("a")) == ("refused", "failed")
 
