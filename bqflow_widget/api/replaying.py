@@ -35,7 +35,7 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.job import PRESENT, Job
 from bqflow_widget.flow.replays import ReplayMark, in_order, mark_name, replayed_as
-from bqflow_widget.flow.snapshot import Replacement
+from bqflow_widget.flow.snapshot import Replacement, Snapshot
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Creator
@@ -151,12 +151,19 @@ class Replaying:
         if seen.source.kind == backend.source.kind:
             with suppress(JobNotFound):
                 now = reload_flow(backend, task, seen)
-            now = now if now and is_same_flow(seen, now) else None
+            now = self._with_cut_off(seen, now, task) if now and is_same_flow(seen, now) else None
             if now or seen.source.address == backend.source.address:
                 reading = brought_up_to_date(seen, now)
         replays = in_order(backend.reader(task).replays(_to_mark(reading)).values())
         self.replaced_by = replays[-1].key if replays else None
         return reading._replace(flow=reading.flow.updated(replays=replays))
+
+    def _with_cut_off(self, seen: Snapshot, now: Snapshot, task: Task) -> Snapshot:
+        """Once a parent is gone, no link leads to some jobs, which may have run all the same."""
+        accounted = now.jobs.keys() | now.departed.keys()
+        keys = [k for k, job in seen.jobs.items() if job.state in PRESENT and k not in accounted]
+        found = self._operator.backend.reader(task).read(dict.fromkeys(keys)) if keys else {}
+        return now.model_copy(update={"jobs": now.jobs | found})
 
     def _second_replay(self, now: Reading) -> ActionRefused | None:
         replays = now.flow.snapshot.replays

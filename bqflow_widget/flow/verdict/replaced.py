@@ -20,7 +20,7 @@ def with_replays(verdict: Verdict, snapshot: Snapshot) -> Verdict:
         )
     evidence = [f"What stopped it: {verdict.blockers[0].message}"]
     remedies = [Remedy(text=f"Follow the new flow, {one_line(replays[-1].key, 200)}.")]
-    if moving := [job for job in snapshot.jobs.values() if job.state in PENDING]:
+    if moving := [job for job in snapshot.jobs.values() if job.state in PENDING or job.retry_at]:
         evidence.append(f"The old flow may still run {some_jobs(moving)}.")
         remedies.append(Remedy(text="Remove the old flow, so that no work is done twice."))
     blocker = Blocker(
