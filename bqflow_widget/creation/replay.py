@@ -246,9 +246,8 @@ class Replay:
                 f"The broker no longer has {some_jobs(gone)}, and does not record why. Any work "
                 "that succeeded since the flow was read is done again."
             )
-        if moving := [
-            j for k, j in self.jobs.items() if j.state in PENDING and k not in self._gone
-        ]:
+        still_there = (job for key, job in self.jobs.items() if key not in self._gone)
+        if moving := [job for job in still_there if job.state in PENDING or job.retry_at]:
             yield f"The old flow may still run {some_jobs(moving)}, so that is done twice."
         if steps := [j for j in self.jobs.values() if j.deferrals and j.children]:
             yield (

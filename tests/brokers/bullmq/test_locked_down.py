@@ -134,11 +134,11 @@ def change_everything(bull, broker):
     assert not bull.on_queue("p", "isPaused")
     bull.drain("f", {"bad": "ECONNRESET"})
     stuck = broker.flow("is-failed")
-    again = broker.replay(stuck, confirm=True)
-    broker.remove_flow(broker.flow(again.root), confirm=True)
-    assert not bull.redis.exists(again.root)
     result = broker.repair(stuck).run(confirm=True)
     assert [step.outcome for step in result.steps] == ["done"]
+    again = broker.replay(broker.refresh(stuck), confirm=True)
+    broker.remove_flow(broker.flow(again.root), confirm=True)
+    assert not bull.redis.exists(again.root)
     assert {entry.outcome for entry in broker.record} == {"done"}
 
 
