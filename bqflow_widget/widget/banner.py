@@ -46,7 +46,7 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
         "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
-        "remedy_has_button": bool(remedy and remedy.action and read_at),
+        "remedy_has_button": bool(remedy and (remedy.action or status == "replaced") and read_at),
         "counts": counts,
         "incomplete": not analysis.complete,
         "expiry": None if gone else _expiry(analysis, read_at),

@@ -134,11 +134,14 @@ class FlowsTab(traitlets.HasTraits):
         groups = self._groups = shown.groups
         # The chosen queue stays on offer when its last flow has gone.
         queues = {queue for flow in found for queue in flow.queues} | {self._filters["queue"]}
-        notes = [for_the_widget(one_line(note.message, 600), "flows") for note in shown.notes]
+        # Replaced flows need nobody, so they get no warning of their own.
+        replaced = [one_line(note.message) for note in shown.notes if note.code == "replaced"]
+        gaps = (note for note in shown.notes if note.code != "replaced")
+        notes = [for_the_widget(one_line(note.message, 600), "flows") for note in gaps]
         if rest := groups[_MOST_GROUPS:]:
             notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
         flows: messages.Flows = {
-            "summary": _summary(shown, found),
+            "summary": " · ".join([_summary(shown, found), *replaced]),
             "scanned_at": self._scanned_at,
             "notes": notes,
             "queues": sorted(queues - {""}),

@@ -148,7 +148,13 @@ def test_a_replaced_flow_leads_to_its_copy_and_is_replayed_only_by_choice(site, 
     assert (banner["status"], banner["tone"]) == ("replaced", "grey")
     assert site.ids([copy])[0][-8:] in banner["headline"]
     assert not [label for label in panel.buttons if label.startswith(("Retry", "Repair"))]
-    explorer.tool = "operations"
+    explorer.tool = "flows"
+    listed = eventually(lambda: view(explorer).flows)
+    assert "P0" not in [
+        site.ids([row["root"]])[0] for one in listed["groups"] for row in one["rows"]
+    ]
+    explorer.tool, explorer.selected = "operations", site.key("a0")
+    assert panel.buttons["Retry…"].disabled
     panel.click("Replay…")
     assert eventually(lambda: panel.buttons.get("Yes, replay again")).disabled
     panel.field("Replay it again").value = True

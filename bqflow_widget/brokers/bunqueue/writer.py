@@ -40,7 +40,7 @@ _GATES: dict[type[Action], Gate] = {
     Remove: Gate(
         UNSTARTED,
         "Only a job that has not started can be removed.",
-        {"failed": "Bunqueue cannot remove a failed job safely: retry it, or let it expire."},
+        {"failed": "Bunqueue cannot remove a failed job safely, so it stays until it expires."},
     ),
     Detach: Gate(
         UNFINISHED,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from bqflow_widget.actions.repair.planning import REPAIRABLE
+from bqflow_widget.actions.running import Retry
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
@@ -47,6 +48,12 @@ def what_finishes(flow: Flow) -> Literal["replay", "repair", "first-remedy"] | N
         return None
     is_one_step = len({step.key for step in steps}) <= 1 and all(step.ready for step in steps)
     return "first-remedy" if is_one_step else "repair"
+
+
+def ruled_out(flow: Flow | None, action: str) -> str:
+    """Why the flow allows none of its jobs this action. Empty if it does."""
+    is_repeat = action == Retry.name and flow is not None and flow.replaced_by
+    return "This flow was replayed, so a retry would repeat its work." if is_repeat else ""
 
 
 def should_save(flow: Flow) -> bool:

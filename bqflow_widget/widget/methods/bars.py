@@ -7,7 +7,6 @@ from typing import NamedTuple
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.actions.running import Promote, Retry
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.flow.job import Job
@@ -111,16 +110,15 @@ class RemedyBar(_Bar):
         if (flow := self._session.flow) is None:
             return
         save = _Offer("", _SAVE, "Save this flow", "To a new file beside this notebook")
+        copy = flow.replaced_by
+        open_copy = (
+            [_Offer(copy, _OPEN, "Open the flow that replaced it", primary=True)] if copy else []
+        )
         if self._session.is_gone:
-            self._offer([save], "What is on screen is all that is left of it.")
+            self._offer([*open_copy, save], "What is on screen is all that is left of it.")
             return
-        if copy := flow.replaced_by:
-            self._offer(
-                [
-                    _Offer(copy, _OPEN, "Open the flow that replaced it", primary=True),
-                    _Offer("", _REMOVE_FLOW, "Remove this flow…"),
-                ]
-            )
+        if copy:
+            self._offer([*open_copy, _Offer("", _REMOVE_FLOW, "Remove this flow…")])
             return
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
@@ -161,11 +159,9 @@ class ActionBar(_Bar):
             self._offer([])
             return
         handle = self._broker.job(job)
-        flow = self._session.flow
-        ruled_out = (Retry.name, Promote.name) if flow and flow.replaced_by else ()
         offers = []
         for action in handle.valid_actions:
-            if ACTIONS[action].in_inspector and action not in ruled_out:
+            if ACTIONS[action].in_inspector and not advice.ruled_out(self._session.flow, action):
                 why_not = handle.why_not(action) or ""
                 label = f"{ACTIONS[action].label}…"
                 offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))

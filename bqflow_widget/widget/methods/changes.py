@@ -7,6 +7,7 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, state_word
 from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.methods import advice
 from bqflow_widget.widget.methods.card import ConfirmationCard
 from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.methods.edit_form import Edit, EditForm
@@ -38,9 +39,11 @@ class ChangePanel(parts.Form):
         for action, row in self._rows.items():
             button, reason = row.children
             why_not = (handle.why_not(action) or "") if handle else "No job is selected."
+            of_flow = advice.ruled_out(self._session.flow, action)
+            why_not = of_flow or why_not
             button.disabled, button.tooltip = bool(why_not), why_not
             # What holds for the whole connection is said once, above.
-            is_valid = handle is None or action in handle.valid_actions
+            is_valid = not of_flow and (handle is None or action in handle.valid_actions)
             own = ACTIONS[action].summary if is_valid else why_not
             reason.value = markup.muted(own.removeprefix(state_said))
 
