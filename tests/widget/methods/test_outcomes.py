@@ -11,6 +11,7 @@ from bqflow_widget.widget.create.tab import CreateTab
 from bqflow_widget.widget.methods.bars import ActionBar, RemedyBar
 from bqflow_widget.widget.methods.tab import MethodsTab
 from bqflow_widget.widget.parts import close_tree
+from bqflow_widget.widget.unsaved import TextBox
 from tests.support import bullmq
 from tests.support.bunqueue import eventually, node
 from tests.widget.driving import widget_state
@@ -118,7 +119,7 @@ def test_every_field_works_on_the_broker_that_shows_it(either, panel):
         for field in Panel(tab.widget.changes, tab.session).shown(ipywidgets.ValueWidget):
             if isinstance(field, ipywidgets.Dropdown):
                 field.index = len(field.options) - 1
-            elif field.description:
+            elif isinstance(field, TextBox):
                 field.value = "90000" if field.description == "Run in" else "9"
         tab.click("Apply")
         eventually(lambda: tab.widget.changes.confirmation.stage.outcome)
