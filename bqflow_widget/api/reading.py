@@ -20,6 +20,7 @@ from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput, WaitTimeout
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, State
+from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
@@ -38,6 +39,9 @@ class JobDetails(NamedTuple):
     logs: tuple[LogLine, ...]
     raw: Any
     """The broker's own record, as JSON data."""
+
+    def __repr__(self) -> str:
+        return masked_repr(self)
 
 
 class ReadingBroker:

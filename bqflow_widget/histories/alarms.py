@@ -16,7 +16,7 @@ from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.masking import mask_credentials
-from bqflow_widget.flow.summary import reworded, worst_first
+from bqflow_widget.flow.summary import FlowSummary, reworded, worst_first
 from bqflow_widget.flow.wording import count, listed, one_line, printable
 from bqflow_widget.histories.entries import KeptFlow, hashed
 from bqflow_widget.histories.queries import Queries, id_of
@@ -80,7 +80,7 @@ class Alarms:
                     connection.execute(alarms.update().where(this).values(flows=ids))
             for reason, flows in groups.items():
                 if reason not in raised:
-                    title, ids = _title(flows), list(map(id_of, flows))
+                    title, ids = title_of(flows), list(map(id_of, flows))
                     self._post(connection, "failure", title, self._report(flows))
                     alarm = {"channel": self._id, "reason": reason, "title": title, "flows": ids}
                     connection.execute(alarms.insert().values(alarm))
@@ -156,7 +156,7 @@ def _groups(flows: Iterable[KeptFlow]) -> dict[int, list[KeptFlow]]:
     return dict(groups)
 
 
-def _title(flows: Sequence[KeptFlow]) -> str:
+def title_of(flows: Sequence[FlowSummary]) -> str:
     worst = worst_first(reworded(flows))[0]
     reason = ": ".join(filter(None, [worst.cause, one_line(worst.detail, 120)]))
     return _inert(f"{count(len(flows), 'flow')} {worst.status} · {reason}")

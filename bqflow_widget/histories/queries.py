@@ -15,6 +15,7 @@ from bqflow_widget.export.snapshot_format import BadSnapshot, from_document
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, Usual
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
+from bqflow_widget.flow.verdict.error_bodies import without_bodies
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.histories.database import Database
@@ -22,7 +23,6 @@ from bqflow_widget.histories.entries import KeptFlow, hashed, new_id, pipeline_o
 from bqflow_widget.histories.schema import brokers, flows, members, settings, stages, versions
 from bqflow_widget.histories.writing import batches
 
-_QUOTING = ("detail", "headline", "error")
 _RUN = re.compile("run-([0-7][0-9a-f]{15})")
 
 
@@ -185,8 +185,10 @@ def _kept_flow(row: Any, now: datetime) -> KeptFlow:
         "age": max(now - row.created_at, timedelta()),
         "time_left": None,
     }
-    # An earlier release stored these as they were.
-    fields |= {name: mask_credentials(fields[name]) for name in _QUOTING if fields.get(name)}
+    if fields.get("error") and (error := mask_credentials(fields["error"])) != fields["error"]:
+        # An earlier release stored it. Its other words quote parts that cannot be recognised.
+        words = one_line(without_bodies(error), 300)
+        fields |= {"error": error, "detail": words, "headline": words}
     if row.vanished and row.status == "running":
         fields |= {"status": "unknown", "cause": None, "detail": ""}
     if fields["on_broker"] and fields["expires_at"]:

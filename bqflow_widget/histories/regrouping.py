@@ -11,7 +11,8 @@ import sqlalchemy as sql
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.summary import FlowSummary, summary_of
-from bqflow_widget.histories.entries import hashed
+from bqflow_widget.histories.alarms import title_of
+from bqflow_widget.histories.entries import KeptFlow, hashed
 from bqflow_widget.histories.queries import Queries, id_of
 from bqflow_widget.histories.schema import alarms, flows
 from bqflow_widget.histories.writing import batches
@@ -20,23 +21,29 @@ _WORDS = {"detail", "headline", "error", "error_group"}
 
 
 def regroup(queries: Queries, address: str) -> None:
-    groups: defaultdict[str, list[int]] = defaultdict(list)
+    groups: defaultdict[str, list[KeptFlow]] = defaultdict(list)
     for flow in queries.unfinished(address):
         if flow.error_group:
-            groups[flow.error_group].append(id_of(flow))
-    for group, ids in groups.items():
-        if _moved(queries, group, ids[:1]):
+            groups[flow.error_group].append(flow)
+    for group, kept in groups.items():
+        if _moved(queries, kept[:1]):
             moved: dict[int, FlowSummary] = {}
-            for batch in batches(ids):
-                moved |= _moved(queries, group, batch)
+            for batch in batches(kept):
+                moved |= _moved(queries, batch)
             with queries.database.writing() as connection:
                 _reword(connection, group, moved)
                 _move_alarms(connection, hashed(group), moved)
 
 
-def _moved(queries: Queries, group: str, ids: Sequence[int]) -> dict[int, FlowSummary]:
-    judged = {flow: summary_of(Analysis(seen)) for flow, seen in queries.last_seen(ids).items()}
-    return {flow: now for flow, now in judged.items() if now.error_group not in (group, None)}
+def _moved(queries: Queries, kept: Sequence[KeptFlow]) -> dict[int, FlowSummary]:
+    """Those whose error now has another group, or other words."""
+    stored = {id_of(flow): (flow.error_group, flow.headline) for flow in kept}
+    judged = {flow: summary_of(Analysis(seen)) for flow, seen in queries.last_seen(stored).items()}
+    return {
+        flow: now
+        for flow, now in judged.items()
+        if now.error_group and (now.error_group, now.headline) != stored[flow]
+    }
 
 
 def _reword(connection: sql.Connection, group: str, moved: Mapping[int, FlowSummary]) -> None:
@@ -48,14 +55,18 @@ def _reword(connection: sql.Connection, group: str, moved: Mapping[int, FlowSumm
 
 
 def _move_alarms(connection: sql.Connection, old: int, moved: Mapping[int, FlowSummary]) -> None:
+    groups: defaultdict[int, list[FlowSummary]] = defaultdict(list)
+    for summary in moved.values():
+        groups[hashed(summary.error_group)].append(summary)
     for alarm in connection.execute(sql.select(alarms).where(alarms.c.reason == old)).all():
         if moved.keys().isdisjoint(alarm.flows):  # It is about another broker.
             continue
         ours = alarms.c.channel == alarm.channel
         connection.execute(alarms.delete().where(ours, alarms.c.reason == old))
-        for reason in {hashed(summary.error_group) for summary in moved.values()}:
+        for reason, summaries in groups.items():
             this = ours & (alarms.c.reason == reason)
             joined = connection.scalar(sql.select(alarms.c.flows).where(this)) or []
             connection.execute(alarms.delete().where(this))
-            row = alarm._asdict() | {"reason": reason, "flows": [*{*joined, *alarm.flows}]}
+            ids, title = [*{*joined, *alarm.flows}], title_of(summaries)
+            row = {"channel": alarm.channel, "reason": reason, "title": title, "flows": ids}
             connection.execute(alarms.insert().values(row))

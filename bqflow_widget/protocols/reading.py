@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import listed, one_line
@@ -21,6 +22,9 @@ class Event(NamedTuple):
     """Empty if the event is about a queue or a worker."""
     at: datetime
     error: str | None = None
+
+    def __repr__(self) -> str:
+        return masked_repr(self)
 
 
 class Search(NamedTuple):

@@ -14,6 +14,7 @@ from IPython.core.formatters import DisplayFormatter
 import bqflow_widget as bq
 from bqflow_widget.cli import main
 from bqflow_widget.flow import masking
+from bqflow_widget.protocols.reading import Event
 from tests.histories.conftest import OnBullMQ
 from tests.histories.test_monitor import monitoring, once
 from tests.support.bunqueue import eventually
@@ -72,6 +73,8 @@ def test_what_a_notebook_keeps_and_every_report(app, tmp_path):
         "failures": job.failures,
         "timeline": job.timeline,
         "logs": flow.logs[job.key],
+        "details": broker.details("charge", queue="pay"),
+        "event": Event("failed", job.key, flow.captured_at, ERROR),
         "flows": broker.flows(),
         "by error": broker.find(error=f"{MARKER}@db"),
         "by text": broker.find(MARKER),
@@ -136,7 +139,7 @@ def test_an_error_that_only_an_event_tells(on_bull, history):
 def test_a_history_from_before_masking_repeats_no_alarm(on_bull, history, receiver, monkeypatch):
     def fail(number):
         on_bull.add(on_bull.order(number))
-        on_bull.drain("pay", {f"charge-{number}": "refused: password=ZqMarker"})
+        on_bull.drain("pay", {f"charge-{number}": 'refused: {"token":"ZqMarker"}'})
 
     def notify():
         return once(on_bull, history.location, "--notify", receiver.url).output
