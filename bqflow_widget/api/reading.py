@@ -27,7 +27,7 @@ from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, 
 from bqflow_widget.histories.informed import informed, with_earlier_runs
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.reading.finding import LIMIT, SCAN_LIMIT, Found, find_jobs
+from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
 from bqflow_widget.reading.scan import scan_flows

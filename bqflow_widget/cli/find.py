@@ -12,7 +12,7 @@ from bqflow_widget.cli.outcome import EXIT_CODES, NO_MATCH, Command, json_option
 from bqflow_widget.cli.terminal import advice, plain, print_json, progress_bar, say
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.redaction import mask_job
-from bqflow_widget.reading.finding import LIMIT, SCAN_LIMIT
+from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT
 
 _ROWS = 50
 _JSON_FIELDS = {"key", "id", "queue", "name", "state", "parent", "created_at", "error", "data"}

@@ -12,7 +12,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
 from bqflow_widget.export.snapshot_format import TOO_DEEP, BadSnapshot, from_document, to_lines
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 MAX_BYTES = 512 * 2**20
 MAX_VALUES = 30_000_000

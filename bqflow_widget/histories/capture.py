@@ -14,7 +14,7 @@ from bqflow_widget.flow.wording import count
 from bqflow_widget.histories import writing
 from bqflow_widget.histories.entries import (
     Entry,
-    Sighting,
+    JobEvents,
     continued,
     mark_of,
     new_id,
@@ -28,8 +28,8 @@ from bqflow_widget.histories.regrouping import regroup
 from bqflow_widget.protocols.reading import Backend, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, logs_of
+from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
-from bqflow_widget.reading.prefetch import gc_less_often
 from bqflow_widget.reading.replays import replays_if_readable
 from bqflow_widget.reading.scan import flows_in
 from bqflow_widget.reading.traversal import Traversal
@@ -39,7 +39,7 @@ _SAMPLED_AT_EACH_END = 10
 _EVENT_DELAY_SECONDS = 0.3
 
 
-class Outcome(NamedTuple):
+class CaptureResult(NamedTuple):
     changed: list[int]
     notes: list[Finding]
 
@@ -66,7 +66,7 @@ class Capture:
         self._events = events
 
     @gc_less_often()
-    def everything(self, limit: int) -> Outcome:
+    def everything(self, limit: int) -> CaptureResult:
         if self._address not in self._queries.regrouped:
             regroup(self._queries, self._address)
             self._queries.regrouped.add(self._address)
@@ -105,7 +105,7 @@ class Capture:
         ]
         notes = list(self._notes)
         writing.end_pass(self._database, self._address, self._reader.now(), left, notes)
-        return Outcome(changed, notes)
+        return CaptureResult(changed, notes)
 
     def new_flows(self, keys: Collection[str]) -> tuple[list[int], list[str]]:
         """Stores the flows of jobs that were just added. Also gives the keys that are gone."""
@@ -173,7 +173,7 @@ class Capture:
         found = {key for flow in flows for key in present_jobs(flow.jobs.values())}
         gone = {key for own in due.values() for key in own.awaited} - found
         if self._events and gone:
-            seen = self._events.sightings()
+            seen = self._events.by_job()
             if not all(key in seen and seen[key].ended_at for key in gone):
                 self._task.sleep(_EVENT_DELAY_SECONDS)
         return self._store(self._identified(flows), due)
@@ -209,7 +209,7 @@ class Capture:
     def _store(self, read: Mapping[int, Snapshot], due: Collection[int]) -> list[int]:
         self._found.update(read)
         changed: list[int] = []
-        seen = self._events.sightings() if self._events and due else {}
+        seen = self._events.by_job() if self._events and due else {}
         for batch in writing.batches({*read, *due} - self._unread):
             self._task.report("Storing flows", len(changed))
             earlier = self._queries.last_seen(batch)
@@ -222,7 +222,7 @@ class Capture:
         flow: int,
         earlier: Snapshot | None,
         current: Snapshot | None,
-        seen: Mapping[str, Sighting],
+        seen: Mapping[str, JobEvents],
     ) -> Entry | None:
         if current and self._payloads:
             logs = logs_of(blocking_jobs(Graph(current)), self._reader, {})

@@ -31,7 +31,7 @@ class KeptFlow(FlowSummary):
     duration: timedelta | None
 
 
-class Sighting(NamedTuple):
+class JobEvents(NamedTuple):
     """What the broker's events told of one job."""
 
     added_at: datetime | None = None
@@ -101,7 +101,7 @@ def with_own_facts(snapshot: Snapshot) -> Snapshot:
 
 
 def continued(
-    earlier: Snapshot, current: Snapshot | None, seen: Mapping[str, Sighting], now: datetime
+    earlier: Snapshot, current: Snapshot | None, seen: Mapping[str, JobEvents], now: datetime
 ) -> Snapshot | None:
     """The reading, with what is known of the jobs that the broker has removed since `earlier`.
 
@@ -144,7 +144,7 @@ def _remembered(old: Job, gone: Job | None, ended: Job | None) -> Job:
     return (gone or missing_job(old.key, old.id)).model_copy(update=known)
 
 
-def _ended(old: Job, seen: Sighting | None, earlier: Snapshot) -> Job | None:
+def _ended(old: Job, seen: JobEvents | None, earlier: Snapshot) -> Job | None:
     """The job as its last event left it, unless the event was about a later job of that id."""
     if seen is None or seen.ended_at is None or old.state not in PRESENT or old.state == "failed":
         return None

@@ -9,7 +9,7 @@ from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count
-from bqflow_widget.histories.entries import Sighting
+from bqflow_widget.histories.entries import JobEvents
 from bqflow_widget.protocols.reading import Backend, Event, EventStream
 
 _MOST_JOBS = 200_000
@@ -27,8 +27,8 @@ class EventLog:
         self._stream: EventStream | None = None
         self._queues: set[str] = set()
         self._added: dict[str, None] = {}
-        self._recent: dict[str, Sighting] = {}
-        self._older: dict[str, Sighting] = {}
+        self._recent: dict[str, JobEvents] = {}
+        self._older: dict[str, JobEvents] = {}
 
     def follow(self, queues: set[str]) -> None:
         """Subscribes, unless it has to these already. The old stream ends after the new begins."""
@@ -52,7 +52,7 @@ class EventLog:
                 del self._added[key]
         return keys
 
-    def sightings(self) -> Mapping[str, Sighting]:
+    def by_job(self) -> Mapping[str, JobEvents]:
         with self._lock:
             return self._older | self._recent
 
@@ -99,17 +99,17 @@ class EventLog:
     def _note(self, event: Event) -> None:
         key = event.key
         with self._lock:
-            seen = self._recent.get(key) or self._older.get(key) or Sighting()
+            seen = self._recent.get(key) or self._older.get(key) or JobEvents()
             if len(self._recent) >= _MOST_JOBS and key not in self._recent:
                 self._problem = f"Over {_MOST_JOBS:,} jobs had events between two passes."
             elif event.kind in _ADDED:
                 self._added[key] = None
-                self._recent[key] = Sighting(added_at=event.at)
+                self._recent[key] = JobEvents(added_at=event.at)
             elif event.kind == "active":
-                self._recent[key] = Sighting(seen.added_at, started_at=event.at)
+                self._recent[key] = JobEvents(seen.added_at, started_at=event.at)
             elif event.kind in ("completed", "failed"):
                 said = mask_credentials(event.error or "")[:_LONGEST_ERROR]
                 error = said if event.kind == "failed" else None
                 self._recent[key] = seen._replace(ended_at=event.at, error=error)
             elif event.kind in ("retried", "waiting", "delayed"):
-                self._recent[key] = Sighting(seen.added_at)
+                self._recent[key] = JobEvents(seen.added_at)

@@ -11,7 +11,7 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.reading import Reader
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 _BLOCKERS_WITH_LOGS = 5
 

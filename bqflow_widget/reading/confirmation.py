@@ -17,7 +17,7 @@ _ROUNDS = 3
 _SAMPLE = 6
 
 
-class Draft(NamedTuple):
+class TracedFlow(NamedTuple):
     """A flow, and the jobs at which its unmet dependencies end."""
 
     analysis: Analysis
@@ -31,20 +31,20 @@ class Draft(NamedTuple):
 def confirmed_flows(
     traversal: Traversal,
     capture: Callable[[], Iterable[Snapshot]],
-    read_facts: Callable[[list[Draft]], Facts],
+    read_facts: Callable[[list[TracedFlow]], Facts],
     *,
     sample: int | None = _SAMPLE,
-) -> list[Draft]:
+) -> list[TracedFlow]:
     """The flows that `capture` makes of the traversal's jobs, with their facts.
 
     Alarms that nothing casts doubt on are checked on a `sample` of jobs, and on all of them
     once any job is found to have moved.
     """
-    drafts = _drafts(capture())
-    facts = read_facts(drafts)
+    traced = _traced(capture())
+    facts = read_facts(traced)
     checked: set[str] = set()
     for _ in range(_ROUNDS):
-        flows = _with_facts(drafts, facts)
+        flows = _with_facts(traced, facts)
         before = {key: traversal.jobs[key] for key in _to_check(flows, sample) - checked}
         checked.update(before)
         changes = _read_again(traversal, before)
@@ -53,24 +53,24 @@ def confirmed_flows(
         moved = any((old.state, old.started_at) != (j.state, j.started_at) for old, j in changes)
         if moved:
             traversal.settle()
-        drafts = _drafts(capture())
+        traced = _traced(capture())
         if moved:
-            facts, sample = read_facts(drafts), None
-    return _with_facts(drafts, facts)
+            facts, sample = read_facts(traced), None
+    return _with_facts(traced, facts)
 
 
-def _drafts(flows: Iterable[Snapshot]) -> list[Draft]:
-    return [Draft(each, blocking_jobs(each.graph)) for each in map(Analysis, flows)]
+def _traced(flows: Iterable[Snapshot]) -> list[TracedFlow]:
+    return [TracedFlow(each, blocking_jobs(each.graph)) for each in map(Analysis, flows)]
 
 
-def _with_facts(drafts: list[Draft], facts: Facts) -> list[Draft]:
-    return [Draft(analysis.updated(facts=facts), jobs) for analysis, jobs in drafts]
+def _with_facts(traced: list[TracedFlow], facts: Facts) -> list[TracedFlow]:
+    return [TracedFlow(analysis.updated(facts=facts), jobs) for analysis, jobs in traced]
 
 
-def _to_check(drafts: list[Draft], sample: int | None) -> set[str]:
+def _to_check(traced: list[TracedFlow], sample: int | None) -> set[str]:
     doubtful: set[str] = set()
     others: list[list[str]] = []
-    for analysis, blocking in drafts:
+    for analysis, blocking in traced:
         for jobs in _alarms(analysis) if pending(blocking) else ():
             doubtful.update(_doubtful(jobs, analysis.snapshot.facts))
             others.append([job.key for job in jobs])

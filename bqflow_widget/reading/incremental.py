@@ -9,9 +9,9 @@ from bqflow_widget.flow.snapshot import Facts, Finding, Snapshot
 from bqflow_widget.protocols.reading import Backend, Reader
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
-from bqflow_widget.reading.confirmation import Draft, confirmed_flows
+from bqflow_widget.reading.confirmation import TracedFlow, confirmed_flows
 from bqflow_widget.reading.load import cap_note, has_payloads, job_limit
-from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.queue_facts import QueueFactsReader
 from bqflow_widget.reading.reload import departures
 from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.traversal import Traversal
@@ -76,16 +76,16 @@ def update_flow(
     def read_anew() -> set[str]:
         return {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
 
-    looks = QueueLooks(reader, task, earlier.facts)
+    queue_facts = QueueFactsReader(reader, task, earlier.facts)
 
-    def facts_for(drafts: list[Draft]) -> Facts:
-        (draft,) = drafts
+    def facts_for(traced: list[TracedFlow]) -> Facts:
+        (flow,) = traced
         facts = (
-            looks.facts(drafts)
+            queue_facts.facts(traced)
             if all_facts
-            else _add_missing_facts(earlier.facts, draft, read_anew(), looks)
+            else _add_missing_facts(earlier.facts, flow, read_anew(), queue_facts)
         )
-        own = {key: each for key, each in facts.jobs.items() if key in draft.flow.jobs}
+        own = {key: each for key, each in facts.jobs.items() if key in flow.analysis.snapshot.jobs}
         return Facts(queues=facts.queues, jobs=own)
 
     # Events keep the other jobs current, so only those in doubt are read again.
@@ -193,7 +193,9 @@ def _still_linked(traversal: Traversal, earlier: Snapshot) -> dict[str, Job]:
     return next((members for members in connected(jobs) if anchor.key in members), jobs)
 
 
-def _add_missing_facts(known: Facts, draft: Draft, fresh: set[str], looks: QueueLooks) -> Facts:
+def _add_missing_facts(
+    known: Facts, flow: TracedFlow, fresh: set[str], queue_facts: QueueFactsReader
+) -> Facts:
     """Asks only about queues of which too little is known. The slow poll asks about all."""
 
     def too_little(job: Job) -> bool:
@@ -202,9 +204,11 @@ def _add_missing_facts(known: Facts, draft: Draft, fresh: set[str], looks: Queue
             return queue is None
         return not queue.workers or (job.state == "active" and queue.stall_after is None)
 
-    waiting = pending(draft.blocking)
+    waiting = pending(flow.blocking)
     queues = {job.queue for job in waiting if too_little(job)}
-    new = looks.facts([draft._replace(blocking=[job for job in waiting if job.queue in queues])])
+    new = queue_facts.facts(
+        [flow._replace(blocking=[job for job in waiting if job.queue in queues])]
+    )
     # Of a queue that was only looked ahead at, more may be known already.
     better_known = {job.queue for job in waiting} - queues
     read = {name: facts for name, facts in new.queues.items() if name not in better_known}

@@ -10,9 +10,9 @@ from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.gone_jobs import wait_for_siblings
-from bqflow_widget.reading.prefetch import gc_less_often
-from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.queue_facts import QueueFactsReader
 from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.traversal import Traversal
 
@@ -77,7 +77,9 @@ def load_from(
         return [snapshot]
 
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
-    ((analysis, blocking),) = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
+    ((analysis, blocking),) = confirmed_flows(
+        traversal, capture, QueueFactsReader(reader, task).facts
+    )
     return analysis.updated(
         replays=replays_of([analysis.snapshot], reader).get(analysis.snapshot.root, ()),
         logs=logs_of(blocking, reader, {}),

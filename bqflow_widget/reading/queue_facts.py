@@ -9,15 +9,15 @@ from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, 
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
-from bqflow_widget.reading.confirmation import Draft
+from bqflow_widget.reading.confirmation import TracedFlow
 
-GLANCE = timedelta(seconds=0.4)
+SECOND_LOOK_AFTER = timedelta(seconds=0.4)
 _LOOK_AT_PROGRESS = timedelta(seconds=2)
 _JUST_NOW = timedelta(seconds=1)
 _LONG_BACKLOG = 20
 
 
-class QueueLooks:
+class QueueFactsReader:
     """One operation's looks at its queues. It waits for a second look once at most."""
 
     def __init__(self, reader: Reader, task: Task, earlier: Facts | None = None) -> None:
@@ -25,9 +25,9 @@ class QueueLooks:
         self._reader, self._task, self._earlier = reader, task, earlier
         self._second_look: Facts | None = None
 
-    def facts(self, drafts: Sequence[Draft]) -> Facts:
+    def facts(self, traced: Sequence[TracedFlow]) -> Facts:
         """For all of these flows at once."""
-        flows = [Draft(each, jobs) for each, blocking in drafts if (jobs := pending(blocking))]
+        flows = [TracedFlow(each, jobs) for each, blocking in traced if (jobs := pending(blocking))]
         if not flows:
             return Facts()
         later = {
@@ -61,7 +61,7 @@ class QueueLooks:
         return Facts(queues=first.queues | second.queues, jobs=kept | second.jobs)
 
 
-def _movements(flows: Sequence[Draft], facts: Facts) -> list[Movement]:
+def _movements(flows: Sequence[TracedFlow], facts: Facts) -> list[Movement]:
     return [q for each in flows for q in movements(each.flow, facts, each.blocking).values()]
 
 
@@ -101,7 +101,7 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
         for key, run in activity.runs.items()
         if not (last.activity and key in last.activity.runs)
     ):
-        return max(GLANCE, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
+        return max(SECOND_LOOK_AFTER, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
     if _lacks_stall_check(facts) and not _lacks_stall_check(last) and _has_stalled(queue):
         doubt = True
     elif facts.workers:
@@ -111,7 +111,7 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
     else:
         unproven = queue.seems_still and not activity.conclusive
         doubt = queue.is_busy or queue.moved_within(_JUST_NOW) or unproven
-    return GLANCE if doubt else timedelta()
+    return SECOND_LOOK_AFTER if doubt else timedelta()
 
 
 def _has_stalled(queue: Movement) -> bool:
@@ -165,7 +165,7 @@ def _since(first: QueueFacts, second: QueueFacts, just_before: bool) -> Activity
             runs[key] = run.model_copy(update={"progressed_at": latest})
     counted_at = new.read_at if taken > 0 and not traced else None
     counted_pace = taken * (timedelta(minutes=1) / between) if taken > 0 else None
-    watched = between >= GLANCE and not (moved or first.rate_limited or first.paused)
+    watched = between >= SECOND_LOOK_AFTER and not (moved or first.rate_limited or first.paused)
     return new.model_copy(
         update={
             "moved_at": max(filter(None, [old.moved_at, new.moved_at, counted_at]), default=None),

@@ -12,7 +12,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
-from bqflow_widget.reading.queue_facts import QueueLooks
+from bqflow_widget.reading.queue_facts import QueueFactsReader
 from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
@@ -71,7 +71,7 @@ def flows_in(
         task.report("Checking the queues", len(flows), len(flows))
         return flows
 
-    drafts = confirmed_flows(traversal, capture, QueueLooks(reader, task).facts)
+    traced = confirmed_flows(traversal, capture, QueueFactsReader(reader, task).facts)
     partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
     notes = [note for note in search.notes if not note.keys]
     notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
@@ -80,10 +80,10 @@ def flows_in(
             f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
         )
         notes.append(Finding(code="root-gone", severity="info", message=message))
-    replays = replays_of([each.flow for each in drafts if each.blocking], reader)
+    replays = replays_of([each.flow for each in traced if each.blocking], reader)
     flows = [
         flow.model_copy(update={"replays": replays[flow.root]}) if flow.root in replays else flow
-        for flow in (each.flow for each in drafts)
+        for flow in (each.flow for each in traced)
     ]
     return flows, notes
 

@@ -12,7 +12,8 @@ from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step, parse_job
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job, unavailable_job
-from bqflow_widget.reading.prefetch import gc_paused, read_ahead
+from bqflow_widget.reading.gc_tuning import gc_paused
+from bqflow_widget.reading.read_ahead import read_ahead
 
 # Single reads for HTTP and for TCP: how many are cheaper than listings, and how many at most.
 _CHEAP_SINGLES = {False: 24, True: 300}

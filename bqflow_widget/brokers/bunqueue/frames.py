@@ -11,7 +11,7 @@ from bqflow_widget.brokers.bunqueue.job_fields import Page
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES
 from bqflow_widget.errors import InvalidInput, MalformedReply
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 HEADER = struct.Struct(">I")
 _EXACT_IN_A_FLOAT = 2**53

@@ -28,7 +28,7 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 Params = Mapping[str, str | int]
 

@@ -11,7 +11,7 @@ from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.rows import POLICIES, SCORES_PER_MILLISECOND
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 STATE = "CASE WHEN state = 'waiting' AND priority > 0 THEN 'prioritized' ELSE state::text END"
 

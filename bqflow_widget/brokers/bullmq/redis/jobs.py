@@ -30,7 +30,7 @@ from bqflow_widget.brokers.bullmq.rows import (
 from bqflow_widget.flow.job import Job, unavailable_job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.reading.prefetch import gc_paused
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 SLICE = 250
 """Jobs in one run of the script, which then holds Redis for about two milliseconds."""

@@ -30,7 +30,7 @@ from bqflow_widget.protocols.task import Task
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
 
 
-class _Standing(NamedTuple):
+class _ClockAndRole(NamedTuple):
     clock_ahead: timedelta
     role: Role
 
@@ -76,7 +76,7 @@ class BullMQReader:
         return JobScan(self._caller, self._names, self._jobs, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
-        if not (role := self._standing.role).is_current:
+        if not (role := self._clock_and_role.role).is_current:
             unseen = QueueFacts(unseen=(Gap(kind="other", error=NOTES[role].message),))
             return Facts(queues={job.queue: unseen for job in (*pending, *later)})
         return FactFinder(self._caller, self._names.prefix, self.now()).facts(pending, later)
@@ -102,22 +102,22 @@ class BullMQReader:
         }
 
     def now(self) -> datetime:
-        return self._standing.clock_ahead + datetime.now(UTC)
+        return self._clock_and_role.clock_ahead + datetime.now(UTC)
 
     def notes(self) -> Sequence[Finding]:
         notes = self._jobs.notes()
         with suppress(BrokerUnavailable):  # What was read before Redis went away still counts.
-            notes += filter(None, [NOTES.get(self._standing.role)])
+            notes += filter(None, [NOTES.get(self._clock_and_role.role)])
         return notes
 
     @cached_property
-    def _standing(self) -> _Standing:
-        def ask(connection: NodeConnection) -> _Standing:
+    def _clock_and_role(self) -> _ClockAndRole:
+        def ask(connection: NodeConnection) -> _ClockAndRole:
             (time,) = connection.ask_with_hello([("TIME",)])
             theirs = ours = datetime.now(UTC)
             if not isinstance(time, Refusal):
                 theirs = datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC)
-            return _Standing(theirs - ours, role_of(connection))
+            return _ClockAndRole(theirs - ours, role_of(connection))
 
         return self._caller.run(self._caller.server.address.node, ask)
 

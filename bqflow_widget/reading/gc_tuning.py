@@ -1,18 +1,11 @@
-"""Speeds up large reads."""
+"""Keeps the garbage collector from slowing large reads."""
 
 import gc
 import threading
 from collections.abc import Iterator
-from concurrent.futures import wait
 from contextlib import contextmanager
-from typing import TypeVar
-
-from bqflow_widget.protocols.task import in_background
-
-T = TypeVar("T")
 
 _YOUNG_OBJECTS = 200_000
-_TIME_TO_SEND = 0.002
 _tuning = threading.Lock()
 
 
@@ -46,13 +39,3 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def read_ahead(pages: Iterator[list[T]]) -> Iterator[list[T]]:
-    """Lets the broker work on the next page while the caller works on this one."""
-    coming = in_background(lambda: next(pages, None))
-    while (page := coming.result()) is not None:
-        coming = in_background(lambda: next(pages, None))
-        # Beside a busy thread, each step of sending would wait 5 ms for the interpreter's lock.
-        wait([coming], _TIME_TO_SEND)
-        yield page
