@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import msgspec
+
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Snapshot, Source
 
@@ -17,7 +19,8 @@ def job(key, name, state, number, **fields):
     if state == "failed":
         fields |= {"error": "ECONNRESET", "attempts": 1}
     fields |= {"name": name, "queue": name, "created_at": START, "timeline": timeline}
-    return Job(key=key, id=key, state=state, data={"number": number}, **fields)
+    fields |= {"key": key, "id": key, "state": state, "data": {"number": number}}
+    return msgspec.convert(fields, Job)
 
 
 def snapshot(jobs):

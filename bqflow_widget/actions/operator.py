@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions import outcome
 from bqflow_widget.actions.catalog import make_action
 from bqflow_widget.actions.editing import UpdateData
@@ -40,7 +42,7 @@ class Shown:
     @property
     def basis(self) -> Job:
         kept = {"data": self.with_data.data, "has_payloads": self.with_data.has_payloads}
-        return self.job.model_copy(update=kept)
+        return replace(self.job, **kept)
 
     def note(self, now: Job) -> None:
         """Takes in a newer reading, unless it is of another job that has the same id."""
@@ -49,7 +51,7 @@ class Shown:
             if not self.with_data.has_payloads:
                 self.with_data = now
         elif now.state == "missing":
-            self.job = self.job.model_copy(update={"state": now.state, "reason": now.reason})
+            self.job = replace(self.job, state=now.state, reason=now.reason)
 
 
 class Operator:
@@ -157,7 +159,7 @@ class Operator:
                     now = session.read(plan.job)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         if isinstance(plan.action, UpdateData):
-            shown.with_data = plan.job.model_copy(update={"data": plan.action.data})
+            shown.with_data = replace(plan.job, data=plan.action.data)
         # The write is made, whether or not the broker still answers.
         with suppress(BqflowError):
             shown.note(now := now or self.read(plan.job))

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.planning import RepairPlan, Scope, plan_repair
@@ -276,7 +278,7 @@ def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:
 
 
 def _root_of(flow: FlowSummary) -> Job:
-    return missing_job(flow.root, flow.root).model_copy(update={"created_at": flow.created_at})
+    return replace(missing_job(flow.root, flow.root), created_at=flow.created_at)
 
 
 def _is_the_same(snapshot: Snapshot, created: Mapping[str, set[datetime]]) -> bool:

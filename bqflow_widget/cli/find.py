@@ -15,7 +15,7 @@ from bqflow_widget.flow.redaction import mask_job
 from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT
 
 _ROWS = 50
-_JSON_FIELDS = {"key", "id", "queue", "name", "state", "parent", "created_at", "error", "data"}
+_JSON_FIELDS = ("key", "id", "state", "queue", "name", "parent", "data", "error", "created_at")
 
 
 def _fields(
@@ -93,10 +93,10 @@ def _url_and_text(words: tuple[str, ...]) -> tuple[str | None, str | None]:
 def _as_json(found: JobList) -> list[dict[str, Any]]:
     return [
         {
-            **mask_job(job).model_dump(include=_JSON_FIELDS),
+            **{name: getattr(job, name) for name in _JSON_FIELDS},
             "match": found.matches[job.key]._asdict(),
         }
-        for job in found
+        for job in map(mask_job, found)
     ]
 
 

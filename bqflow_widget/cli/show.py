@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
+from msgspec.structs import asdict, replace
 from rich.text import Text
 
 from bqflow_widget.api.files import load
@@ -40,7 +41,7 @@ def show(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """
     job, logs = _read(words, options)
     # Nothing is sent from here, so masked data still counts as captured.
-    job = mask_job(job).model_copy(update={"has_payloads": job.has_payloads})
+    job = replace(mask_job(job), has_payloads=job.has_payloads)
     logs = logs and mask_logs(logs)
     if as_json:
         print_json(_as_data(job, logs))
@@ -81,8 +82,10 @@ def _saved_job(flow: Flow, job_id: str, queue: str | None) -> Job:
 
 
 def _as_data(job: Job, logs: _Logs) -> dict[str, Any]:
+    fields = asdict(job)
+    del fields["earlier_stacks"], fields["timeline"]
     return {
-        **job.model_dump(exclude={"earlier_stacks", "timeline"}),
+        **fields,
         "result_status": job.result_status,
         "timeline": [step._asdict() for step in job.timeline],
         "failures": [failure._asdict() for failure in job.failures],

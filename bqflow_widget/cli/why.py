@@ -79,7 +79,9 @@ def _as_data(flow: Flow) -> dict[str, Any]:
     source = analysis_of(flow).snapshot.source
     return {
         **flow.why().model_dump(),
-        "root": flow.root.model_dump(include={"key", "id", "queue", "name", "state"}),
+        "root": {
+            name: getattr(flow.root, name) for name in ("key", "id", "state", "queue", "name")
+        },
         "complete": flow.complete,
         "findings": flow.findings,
         "captured_at": flow.captured_at,

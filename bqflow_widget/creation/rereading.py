@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PENDING, PRESENT, Job
 from bqflow_widget.flow.snapshot import Snapshot
@@ -58,9 +60,9 @@ def brought_up_to_date(seen: Snapshot, now: Snapshot | None) -> Reading:
             jobs[key] = new if new and new.succeeded and not old.succeeded else old
         elif new and new.state != "missing":
             links = {name: getattr(old, name) for name in _AS_IT_WAS_LINKED}
-            jobs[key] = new.model_copy(update=links)
+            jobs[key] = replace(new, **links)
         elif new and new.succeeded:
-            jobs[key] = old.model_copy(update={"state": "completed"})
+            jobs[key] = replace(old, state="completed")
         elif not old.succeeded:
             gone.add(key)
     return Reading(Analysis(seen.model_copy(update={"jobs": jobs})), frozenset(gone))

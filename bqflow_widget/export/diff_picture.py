@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from bqflow_widget.export.svg import Mark, draw_svg
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.diff.compare import Difference, JobChange, change_phrases, sides_of
@@ -65,12 +67,12 @@ def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
         job = jobs[key]
         parent = keys.get(job.parent) if job.parent else None
         links = {"children": known(job.children), "depends_on": known(job.depends_on)}
-        jobs[key] = job.model_copy(update={"key": key, "parent": parent, **links})
+        jobs[key] = replace(job, key=key, parent=parent, **links)
     for source, target, kind in difference.links_gone:
         if kind == "dependency" and source not in difference.matches:
             waiter = jobs[keys[target]]
             needs = (*waiter.depends_on, keys[source])
-            jobs[waiter.key] = waiter.model_copy(update={"depends_on": needs})
+            jobs[waiter.key] = replace(waiter, depends_on=needs)
     return gone
 
 

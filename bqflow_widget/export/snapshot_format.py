@@ -7,6 +7,7 @@ from functools import cache
 from itertools import chain, starmap
 from typing import Any, TypeVar
 
+from msgspec.structs import asdict
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
@@ -94,7 +95,7 @@ def _defaults(model: type[Value | Job]) -> dict[str, Any]:
 
 def _stored(value: Value | Job) -> dict[str, Any]:
     """The fields that the schema has for this model, but for those at their defaults."""
-    own = vars(value)
+    own = asdict(value) if isinstance(value, Job) else vars(value)
     return {name: own[name] for name, blank in _defaults(type(value)).items() if own[name] != blank}
 
 
@@ -143,7 +144,7 @@ def _job(entry: Any, place: int) -> Job:
     fields = {name: getattr(stored, name) for name in stored.model_fields_set}
     if stored.timeline:
         fields["timeline"] = tuple(starmap(Transition, stored.timeline))
-    return Job.model_construct(**fields)
+    return Job(**fields)
 
 
 def _validated(model: type[_Model], fields: Any, *place: str | int) -> _Model:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job
 
 ID_REUSED = "it was removed, and its id now belongs to another job"
@@ -30,7 +32,7 @@ def predecessor(job: Job, referrer: Job) -> Job:
     known = {"reason": ID_REUSED, "has_payloads": job.has_payloads}
     if released and job.key in referrer.depends_on:
         known["completed_before_removal"] = True
-    return gone.model_copy(update=known)
+    return replace(gone, **known)
 
 
 def as_linked(found: dict[str, Job], referrers: Mapping[str, Job | None]) -> dict[str, Job]:

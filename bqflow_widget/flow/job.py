@@ -1,15 +1,14 @@
 """One job, in words that fit every broker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from bqflow_widget.flow.masking import mask_credentials, mask_lines, masked_repr
-from bqflow_widget.flow.record import MODEL_CONFIG, Record
 from bqflow_widget.flow.stacks import thrown
 
 State = Literal[
@@ -48,9 +47,9 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 class Value(BaseModel):
-    """An immutable record. Times are in UTC; a number given for one is epoch milliseconds."""
+    """An immutable value. Times are in UTC; a number given for one is epoch milliseconds."""
 
-    model_config = MODEL_CONFIG
+    model_config = ConfigDict(frozen=True, extra="forbid", val_temporal_unit="milliseconds")
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         """A notebook keeps the repr, so it is masked, while the fields stay exact."""
@@ -90,8 +89,14 @@ class LogLine(Value):
     level: str | None = None
 
 
-class Job(Record, kw_only=True):
-    """A job as it was read. Of a `missing` or `unavailable` one, little but the key is known."""
+class Job(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True
+):
+    """A job as it was read. Of a `missing` or `unavailable` one, little but the key is known.
+
+    A struct, because a flow holds up to a million. Its constructor checks nothing: brokers check
+    types as they decode, and intern the texts that jobs share.
+    """
 
     key: str
     id: str
@@ -220,23 +225,12 @@ class Job(Record, kw_only=True):
 
 def _failures_in(timeline: tuple[Transition, ...]) -> list[Failure]:
     found, worker = [], None
-    for step in timeline:
-        if step.state == "active":
-            worker = step.worker
-        elif step.state == "failed":
-            found.append(Failure(step.attempt, step.error or "", (), step.at, worker))
+    for entry in timeline:
+        if entry.state == "active":
+            worker = entry.worker
+        elif entry.state == "failed":
+            found.append(Failure(entry.attempt, entry.error or "", (), entry.at, worker))
     return found
-
-
-unchecked_job: Callable[..., Job] = partial(
-    msgspec.structs.replace, Job.model_construct(key="", id="", state="unavailable")
-)
-"""As `Job(**fields)`, for code that builds thousands from values of the right types.
-
-Each time must be a `moment`, and `options` must be given. Intern the texts that jobs share: each
-pass over a flow then reads far less memory. A call with over 15 keywords is four times as slow,
-so set any others with `msgspec.structs.replace`.
-"""
 
 
 @lru_cache(maxsize=1024)  # Jobs that are added or run together share their times.

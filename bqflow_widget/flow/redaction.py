@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from string import ascii_uppercase
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job, LogLine
@@ -37,7 +39,7 @@ def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> 
         }
         if labels is not None:
             update |= _without_errors(job, labels.get(key))
-        jobs[key] = _with_masked_texts(job).model_copy(update=update)
+        jobs[key] = replace(_with_masked_texts(job), **update)
     errors_gone = snapshot.errors_redacted or not keep_errors
     note = Finding(code=_CODE, severity="info", message=_what_remains(kept, errors_gone))
     notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
@@ -60,7 +62,7 @@ def mask_job(job: Job) -> Job:
         return job
     data, result = mask_payload(job.data), mask_payload(job.result)
     is_whole = job.has_payloads and data == job.data
-    return job.model_copy(update={"data": data, "result": result, "has_payloads": is_whole})
+    return replace(job, data=data, result=result, has_payloads=is_whole)
 
 
 def mask_logs(lines: Iterable[LogLine]) -> tuple[LogLine, ...]:
@@ -81,7 +83,7 @@ def _with_masked_texts(job: Job) -> Job:
             step._replace(error=step.error and mask_credentials(step.error))
             for step in job.timeline
         )
-    return job.model_copy(update=update) if update else job
+    return replace(job, **update) if update else job
 
 
 class _KeptFields:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, InstanceOf
 
 from bqflow_widget.flow.job import Job, LogLine, Value
 
@@ -256,7 +256,7 @@ class Snapshot(Value):
     root: str
     start: str
     """The job that was asked for."""
-    jobs: dict[str, Job]
+    jobs: dict[str, InstanceOf[Job]]
     facts: Facts = Facts()
     logs: dict[str, tuple[LogLine, ...]] = Field(default_factory=dict)
     notes: tuple[Finding, ...] = ()

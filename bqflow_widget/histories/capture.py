@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import BLOCKED, Job
@@ -252,7 +254,7 @@ def _is_linked(job: Job) -> bool:
 def _without_progress_messages(flow: Snapshot) -> Snapshot:
     """A handler may put any of its data there."""
     bare = {
-        key: job.model_copy(update={"progress_message": None})
+        key: replace(job, progress_message=None)
         for key, job in flow.jobs.items()
         if job.progress_message
     }

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.analysis import Analysis
@@ -141,7 +142,7 @@ def _remembered(old: Job, gone: Job | None, ended: Job | None) -> Job:
         return ended
     shape = ("name", "queue", "parent", "children", "depends_on", "has_payloads")
     known = {name: getattr(old, name) for name in shape}
-    return (gone or missing_job(old.key, old.id)).model_copy(update=known)
+    return replace(gone or missing_job(old.key, old.id), **known)
 
 
 def _ended(old: Job, seen: JobEvents | None, earlier: Snapshot) -> Job | None:
@@ -151,13 +152,12 @@ def _ended(old: Job, seen: JobEvents | None, earlier: Snapshot) -> Job | None:
     if seen.added_at and seen.added_at > earlier.captured_at + _CLOCKS_AGREE:
         return None
     started_at = seen.started_at or old.started_at
-    return old.model_copy(
-        update={
-            "state": "completed" if seen.error is None else "failed",
-            "error": seen.error,
-            "attempts": old.attempts + (seen.error is not None),
-            "started_at": started_at and min(started_at, seen.ended_at),
-            "finished_at": seen.ended_at,
-            "timeline": (),
-        }
+    return replace(
+        old,
+        state="completed" if seen.error is None else "failed",
+        error=seen.error,
+        attempts=old.attempts + (seen.error is not None),
+        started_at=started_at and min(started_at, seen.ended_at),
+        finished_at=seen.ended_at,
+        timeline=(),
     )

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from bqflow_widget.errors import BrokerUnavailable, JobNotFound
 from bqflow_widget.flow.job import ABSENT, PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Departure, Finding, Snapshot
@@ -25,7 +27,7 @@ def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
     with at_one_instant(reader):
         snapshot = _load_again(backend, reader, task, earlier)
     ghosts = {
-        key: job.model_copy(update={"name": old.name, "queue": old.queue})
+        key: replace(job, name=old.name, queue=old.queue)
         for key, job in snapshot.jobs.items()
         if job.state == "missing" and (old := earlier.jobs.get(key))
     }
@@ -58,7 +60,7 @@ def vanished(earlier: Snapshot, now: datetime) -> Snapshot:
     """The shape of a flow of which the broker has nothing left."""
     shape = ("name", "queue", "parent", "children", "depends_on", "has_payloads")
     jobs = {
-        key: missing_job(key, job.id).model_copy(update={n: getattr(job, n) for n in shape})
+        key: replace(missing_job(key, job.id), **{n: getattr(job, n) for n in shape})
         for key, job in earlier.jobs.items()
     }
     note = Finding(code="flow-gone", severity="warning", message=_nothing_left(earlier))

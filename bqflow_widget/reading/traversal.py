@@ -4,6 +4,8 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping, 
 from datetime import timedelta
 from itertools import filterfalse
 
+from msgspec.structs import replace
+
 from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.identity import as_linked, has_taken_id
 from bqflow_widget.flow.job import ABSENT, BLOCKED, UNFINISHED, Job
@@ -195,15 +197,13 @@ def _merged(old: Job, new: Job, seen_to_complete: bool) -> Job:
     news = new.succeeded or new.has_failed or seen_to_complete
     if old.state == "missing" and (old.succeeded or not news):
         return old
-    new = new.model_copy(update={"queue": old.queue, "name": old.name})
+    new = replace(new, queue=old.queue, name=old.name)
     return _as_success(old, new) if old.succeeded or new.succeeded or seen_to_complete else new
 
 
 def _as_success(old: Job, gone: Job) -> Job:
     kept = {name: getattr(old, name) for name in ("children", "depends_on", "has_payloads")}
-    return gone.model_copy(
-        update={**kept, "parent": old.parent or gone.parent, "completed_before_removal": True}
-    )
+    return replace(gone, **kept, parent=old.parent or gone.parent, completed_before_removal=True)
 
 
 def _disagreements(jobs: Mapping[str, Job], gone: Set[str]) -> Iterator[frozenset[str]]:

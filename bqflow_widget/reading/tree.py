@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import to_builtins
+from pydantic_core import to_jsonable_python
+
 from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.identity import as_linked
 from bqflow_widget.flow.job import ABSENT, Job
@@ -64,7 +67,8 @@ class FlowTree:
         limits = {"depth": self.depth, "maxChildren": self.max_children}
         path: list[dict[str, Any]] = []
         for depth, node in self.walk():
-            path[depth:] = [{"job": node.job.model_dump(mode="json", exclude_defaults=True)}]
+            fields = to_jsonable_python(to_builtins(node.job), inf_nan_mode="null")
+            path[depth:] = [{"job": fields}]
             if node.omitted:
                 path[depth]["omittedChildren"] = node.omitted
             if depth:

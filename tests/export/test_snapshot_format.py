@@ -44,7 +44,7 @@ def test_every_field_of_the_models_is_saved():
         f"{name}.{field}"
         for name, model in models.items()
         if isinstance(model, type) and issubclass(model, job_models.Value | job_models.Job)
-        for field in model.model_fields
+        for field in model.__annotations__
     }
     in_schema = {line.split(":")[0] for line in field_list()}
     assert in_models == in_schema | {"Snapshot.jobs"}

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import bqflow_widget as bq
 from bqflow_widget.api.flow import Flow
@@ -91,7 +92,7 @@ def test_every_field_of_a_job_has_been_judged():
         gave_up deferrals worker
         heartbeat_at retry_at timeline_complete reason problem completed_before_removal
     """
-    assert set(Job.model_fields) == removed | partly | set(harmless.split())
+    assert set(Job.__struct_fields__) == removed | partly | set(harmless.split())
 
 
 ORDER = {
@@ -156,7 +157,7 @@ ERRORS = [None, None, " ", "disk full", "HTTP 500", "HTTP 404", "shop 1 is down"
 def test_status_causes_and_blockers_never_move(graph, random):
     def with_errors(job):
         doom = random.choice(ERRORS) if job.state == "waiting" else None
-        return job.model_copy(update={"error": random.choice(ERRORS), "pending_failure": doom})
+        return replace(job, error=random.choice(ERRORS), pending_failure=doom)
 
     jobs = {key: with_errors(job) for key, job in graph.jobs.items()}
     flow = Flow(graph.snapshot.model_copy(update={"jobs": jobs}))

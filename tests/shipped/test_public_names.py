@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import get_args, get_origin, get_type_hints
 
 import bqflow_widget as bq
-from bqflow_widget.flow.record import Record
 
 PINNED = Path(__file__).with_name("public_names.txt")
 MANUAL = Path(__file__).parents[2] / "docs"
@@ -51,8 +50,7 @@ def type_given(owner, name):
 def members(cls):
     """Each public name with the class that defines it, but for those of an exported base."""
     exported = [base for base in cls.__mro__[1:] if is_ours(base) and base.__name__ in bq.__all__]
-    # What a `Record` has is pydantic's.
-    inherited = {each for base in (*exported, Record) for each in base.__mro__}
+    inherited = {each for base in exported for each in base.__mro__}
     for owner in cls.__mro__:
         if is_ours(owner) and owner not in inherited:
             names = {*vars(owner), *inspect.get_annotations(owner)}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
+import msgspec
 from hypothesis import strategies as st
 
 from bqflow_widget.flow.graph import Graph, choose_root
@@ -11,6 +12,11 @@ from bqflow_widget.flow.snapshot import Snapshot, Source
 from bqflow_widget.view.styles import STATES
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
+
+
+def job_of(**fields):
+    """Checks the fields, and takes lists for tuples."""
+    return msgspec.convert(fields, Job)
 
 
 def snapshot_of(parents, after=None, states=None, start=None, **fields):
@@ -24,14 +30,14 @@ def snapshot_of(parents, after=None, states=None, start=None, **fields):
         own = {"name": key.split("-")[0], "queue": "q"}
         own |= {field: values[key] for field, values in fields.items() if key in values}
         state = (states or {}).get(key, "completed")
-        jobs[key] = Job(
+        jobs[key] = job_of(
             key=key,
             id=key,
             state=state,
             parent=parent,
             children=children[key],
             depends_on=needed,
-            attempts=state == "failed",
+            attempts=int(state == "failed"),
             **own,
         )
     root = choose_root(jobs)

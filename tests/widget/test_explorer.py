@@ -4,6 +4,7 @@ import json
 
 import pytest
 import traitlets
+from msgspec.structs import replace
 
 import bqflow_widget as bq
 from bqflow_widget.widget.search import PAGE
@@ -146,7 +147,7 @@ def test_a_recording_needs_no_broker_and_says_when_it_was_made(explore):
 
 def test_a_key_that_is_not_valid_text_can_still_be_sent(explore):
     snapshot = report(1, 1, None)
-    odd = snapshot.jobs["report"].model_copy(update={"key": "a\ud800", "children": ()})
+    odd = replace(snapshot.jobs["report"], key="a\ud800", children=())
     parts = {"jobs": {odd.key: odd}, "root": odd.key, "start": odd.key}
     explorer = explore(bq.Flow(snapshot.model_copy(update=parts)))
     messages = [view(explorer).get_state(), send(explorer, "find", request="", text="", start=0)]

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.outcome import has_run_since, is_another
 from bqflow_widget.flow.identity import ID_REUSED
 from bqflow_widget.flow.job import Job, missing_job
@@ -36,7 +38,7 @@ class Fates:
         unexplained = [seen[key] for key in gone if _is_unexplained(found[key])]
         for key, ending in self._queries.endings(unexplained, self._task).items():
             known = {"completed_before_removal": ending.succeeded, "error": ending.error}
-            found[key] = found[key].model_copy(update=known)
+            found[key] = replace(found[key], **known)
         return {key: Fate(_kind(seen[key], now, key in sent), now) for key, now in found.items()}
 
     def looks(self, timeout: float, progress: Callable[[], int]) -> Iterator[None]:
@@ -69,10 +71,10 @@ class Fates:
 
 def _as_meant(seen: Job, now: Job) -> Job:
     if is_another(seen, now) and now.created_at:
-        now = missing_job(seen.key, seen.id).model_copy(update={"reason": ID_REUSED})
+        now = replace(missing_job(seen.key, seen.id), reason=ID_REUSED)
     if now.state != "missing":
         return now
-    return now.model_copy(update={"name": seen.name, "policies": seen.policies})
+    return replace(now, name=seen.name, policies=seen.policies)
 
 
 def _is_unexplained(job: Job) -> bool:

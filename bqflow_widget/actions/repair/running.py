@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.outcome import has_run_since, is_another
 from bqflow_widget.actions.repair.fates import Fate, Fates
@@ -178,7 +180,7 @@ class RepairRun:
     def _retry_after_its_mark(self, job: Job) -> None:
         """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
         self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
-        queued = job.model_copy(update={"state": "waiting"})
+        queued = replace(job, state="waiting")
         self._steps[job.key] = self._steps[job.key]._replace(job=queued)
         self._awaited[job.key] = {}
 

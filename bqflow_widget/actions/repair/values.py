@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import InstanceOf
+
 from bqflow_widget.flow.job import Job, Value
 
 StepOutcome = Literal["done", "refused", "unknown", "pending"]
@@ -78,7 +80,7 @@ class RunFacts(Value):
     canaries_passed: bool
     last_jobs: dict[str, tuple[str, ...]]
     """For each flow's root, the jobs whose success finishes the flow."""
-    jobs: dict[str, Job]
+    jobs: dict[str, InstanceOf[Job]]
     """Those, and each step's job just before its write. None has its data."""
 
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.brokers.bullmq.rows import BadField, Row, job_from, parse_result
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job, Problem, missing_job, unavailable_job
@@ -53,7 +55,7 @@ class Decoder:
             )
         else:
             return job
-        return missing_job(job.key, job.id).model_copy(update=known)
+        return replace(missing_job(job.key, job.id), **known)
 
     def notes(self) -> list[Finding]:
         if not self._oversized:
@@ -82,11 +84,11 @@ def maybe_removed(
 
 
 def missing(key: str, job_id: str, queue: str) -> Job:
-    return missing_job(key, job_id).model_copy(update={"queue": queue})
+    return replace(missing_job(key, job_id), queue=queue)
 
 
 def unavailable(key: str, job_id: str, queue: str, problem: Problem, reason: str) -> Job:
-    return unavailable_job(key, job_id, problem, reason).model_copy(update={"queue": queue})
+    return replace(unavailable_job(key, job_id, problem, reason), queue=queue)
 
 
 def overfull(key: str, job_id: str, queue: str, children: int) -> Job:

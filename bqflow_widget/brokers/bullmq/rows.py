@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pydantic_core import from_json
 
 from bqflow_widget.brokers.bullmq.attempts import add_deferrals, add_errors
-from bqflow_widget.flow.job import Job, Policy, moment, unchecked_job
+from bqflow_widget.flow.job import Job, Policy, moment
 from bqflow_widget.flow.wording import one_line
 
 Row = Sequence[Any]
@@ -86,7 +86,7 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     shown = _SHOWN_WITHOUT_POLICY if parent_key and not policies else _SHOWN_ELSEWHERE
     has_payloads = len(row) > _LIGHT_ROW
     data, result = row[-5:-3] if has_payloads else (None, None)
-    job = unchecked_job(
+    job = Job(
         key=key,
         id=job_id,
         queue=queue,

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
@@ -53,11 +55,11 @@ class Absences:
                 continue
             elif self._is_from_before_restart(waiter):
                 reason = "the broker no longer has this job, and has restarted since it was added"
-                found[key] = found[key].model_copy(update={"problem": "restart", "reason": reason})
+                found[key] = replace(found[key], problem="restart", reason=reason)
             elif waiter.state == BLOCKED and self._holds_all_completed:
                 reason = "the broker no longer has this job, and has removed none that completed"
                 update = {"problem": "not-completed", "reason": reason}
-                found[key] = found[key].model_copy(update=update)
+                found[key] = replace(found[key], **update)
         return found
 
     def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, StoredJob]:

@@ -6,6 +6,8 @@ from datetime import datetime
 from itertools import compress, filterfalse, islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
@@ -212,8 +214,11 @@ class BulkReads:
 
     def _removed_after_success(self, key: str, result: Any) -> Job:
         payload = {"result": result, "has_result": True} if self._payloads else {}
-        return missing_job(key, key).model_copy(
-            update={"completed_before_removal": True, "has_payloads": self._payloads, **payload}
+        return replace(
+            missing_job(key, key),
+            completed_before_removal=True,
+            has_payloads=self._payloads,
+            **payload,
         )
 
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import Job
@@ -34,7 +36,7 @@ class DeadLetters:
 
         for entries in self._requests.side_by_side(entries_of, list(failed)):
             for key, update in entries.items():
-                jobs[key] = jobs[key].model_copy(update=update)
+                jobs[key] = replace(jobs[key], **update)
         return jobs
 
     def _retries_allowed(self, queue: str) -> int:

@@ -1,5 +1,7 @@
 """Tells which of a parent's children have succeeded, without reading each of them."""
 
+from msgspec.structs import replace
+
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import Job
 
@@ -25,6 +27,6 @@ def without_finished_children(requests: Requests, jobs: dict[str, Job]) -> dict[
         finished.intersection_update(parent.children)
         children = tuple(key for key in parent.children if key not in finished)
         needs = tuple(key for key in parent.depends_on if key not in finished)
-        return parent.model_copy(update={"children": children, "depends_on": needs})
+        return replace(parent, children=children, depends_on=needs)
 
     return jobs | {job.key: job for job in requests.side_by_side(pruned, parents)}

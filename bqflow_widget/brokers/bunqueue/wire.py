@@ -27,7 +27,6 @@ from bqflow_widget.flow.job import (
     Transition,
     moment,
     unavailable_job,
-    unchecked_job,
 )
 from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.wording import one_line
@@ -91,9 +90,11 @@ def _job(stored: StoredJob, job_id: str, payloads: bool) -> Job:
     if type(data) is dict:
         data = {key: data[key] for key in data if key not in LINK_KEYS}
     has_result = state == "completed" and result is not UNSET and type(result) is not Undefined
-    as_added = unchecked_job(
+    # In two calls, because one with over 15 keywords is four times as slow.
+    as_added = Job(
         key=job_id,
         id=job_id,
+        state=intern(state),
         queue=intern(stored.queue),
         name=intern(stored.name),
         parent=stored.parent_id and intern(stored.parent_id),
@@ -109,7 +110,6 @@ def _job(stored: StoredJob, job_id: str, payloads: bool) -> Job:
     )
     job = structs.replace(
         as_added,
-        state=intern(state),
         result=as_json_data(result) if has_result else None,
         has_result=has_result,
         attempts=stored.attempts,

@@ -6,6 +6,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.diff.happenings import Happening, happenings, ran_again, was_rescheduled
 from bqflow_widget.flow.diff.matching import (
@@ -153,7 +155,7 @@ class Difference:
             elif same_job:
                 fields += tuple(_edited_fields(job, later, new.captured_at))
                 if later.state in ABSENT:
-                    later = later.model_copy(update={"name": job.name, "queue": job.queue})
+                    later = replace(later, name=job.name, queue=job.queue)
             if fields:
                 changed.append(JobChange(job, later, fields))
         self.gone, self.changed = tuple(gone), tuple(sorted(changed, key=_rank))

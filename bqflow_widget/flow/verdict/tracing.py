@@ -4,6 +4,8 @@ from collections import deque
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, READY, Job
 from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
@@ -120,7 +122,7 @@ class Trace:
         """A job that the broker will retry is only backing off, unless it failed its parent."""
         if job.retry_at is None or self.failed_above(job):
             return job
-        return job.model_copy(update={"state": "delayed", "due_at": job.retry_at})
+        return replace(job, state="delayed", due_at=job.retry_at)
 
     def _will_be_tolerated(self, marked: Job) -> bool:
         """Whether its failure, once passed up as far as it goes, holds nobody up."""
@@ -145,5 +147,5 @@ def _as_workers_see_it(job: Job) -> Job:
     """On some storage, a released job reads as blocked again after a retry, promote or delay."""
     moves = [step.state for step in job.timeline if step.state != BLOCKED]
     if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
-        return job.model_copy(update={"state": "delayed" if job.due_at else "waiting"})
+        return replace(job, state="delayed" if job.due_at else "waiting")
     return job

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.api.broker import write_rules_of
 from bqflow_widget.errors import InvalidInput
@@ -107,4 +109,4 @@ class EditForm(parts.Form):
         drawn, job = self._session.job, self.edit.job
         if drawn is None or (drawn.key, drawn.created_at) != (job.key, job.created_at):
             return job
-        return drawn.model_copy(update={"data": job.data, "has_payloads": job.has_payloads})
+        return replace(drawn, data=job.data, has_payloads=job.has_payloads)

@@ -4,13 +4,14 @@ import json
 
 import httpx
 import pytest
+from msgspec.structs import asdict
 
 from bqflow_widget.brokers.bunqueue import job_fields, requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
-from bqflow_widget.flow.job import Job
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue, node
 from tests.support.outcomes import finding
 from tests.support.proxy import http_reply, proxy_to
+from tests.support.shapes import job_of
 
 WIDE = 320
 """More children than either transport reads singly."""
@@ -59,7 +60,7 @@ def test_a_real_listing_needs_no_second_decoding(
             for key in ("c100", "c101", "c102", "c107"):
                 job = flow.jobs[key]
                 single = parse_job(httpx.get(f"{driver.url}/jobs/{key}").json()["job"], key)
-                assert job == single == Job(**dict(job))
+                assert job == single == job_of(**asdict(job))
             assert flow.jobs["c101"].data["deep"] == [{}]
             assert flow.jobs["c101"].result == {"rows": 2**40}
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import bqflow_widget as bq
 from bqflow_widget.cli import main
@@ -321,7 +322,7 @@ def test_a_thousand_queues_are_judged_with_one_second_look(latest_bunqueue, conn
     assert stages.count("Looking again at the queues") == 1
 
     pending = list(impatient.flow("A-t0").jobs.values())[:1]
-    pending = [pending[0].model_copy(update={"queue": q, "state": "waiting"}) for q in queues]
+    pending = [replace(pending[0], queue=q, state="waiting") for q in queues]
     spent = impatient._backend.http.budget.spent
     assert len(impatient._backend.reader(Task()).facts(pending).queues) == 1000
     assert impatient._backend.http.budget.spent - spent <= 10

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given
+from msgspec.structs import replace
 
 import bqflow_widget as bq
 from bqflow_widget.api.flow import Flow
@@ -205,9 +206,10 @@ def under_other_keys(snapshot):
         return key and f"new:{key}"
 
     jobs = [
-        job.model_copy(
-            update={"key": new(job.key), "parent": new(job.parent)}
-            | {name: tuple(map(new, getattr(job, name))) for name in ("children", "depends_on")}
+        replace(
+            job,
+            **{"key": new(job.key), "parent": new(job.parent)}
+            | {name: tuple(map(new, getattr(job, name))) for name in ("children", "depends_on")},
         )
         for job in snapshot.jobs.values()
     ]

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.flow.timing.phases import Timing
@@ -14,7 +15,7 @@ from bqflow_widget.view.styles import STATES
 from bqflow_widget.view.time_axis import Axis
 from bqflow_widget.view.timing_chart import Charting
 from tests.support.flows import at, flow_of, stuck
-from tests.support.shapes import graphs, report, steps
+from tests.support.shapes import graphs, job_of, report, steps
 
 
 def life(flow, key):
@@ -75,7 +76,7 @@ def with_any_times(graph, random):
         entries = [(random.choice(list(STATES)), at(random.uniform(0, 4000))) for _ in range(5)]
         fields = {name: moment() for name in ("created_at", "due_at", "started_at", "finished_at")}
         fields |= {"timeline": entries[: random.randrange(6)], "attempts": random.randrange(3)}
-        jobs[key] = type(job)(**vars(job) | fields | {"timeline_complete": random.random() < 0.8})
+        jobs[key] = job_of(**asdict(job) | fields | {"timeline_complete": random.random() < 0.8})
     return Flow(graph.snapshot.model_copy(update={"jobs": jobs}))
 
 

@@ -35,7 +35,7 @@ QUEUES = st.builds(
 
 @given(st.lists(st.tuples(LEAVES, OWN), min_size=8, max_size=16), QUEUES, QUEUES)
 def test_the_verdict_is_that_of_judging_each_job(leaves, a, b):
-    keys = [f"j{n}" for n in range(len(leaves))]
+    keys = tuple(f"j{n}" for n in range(len(leaves)))
     links = {"children": keys, "depends_on": keys}
     jobs = {"P": Job(key="P", id="P", state="waiting-children", created_at=NOW, **links)}
     known = {}

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.cycles import find_cycles
@@ -108,7 +109,7 @@ def test_the_short_cut_for_trees_agrees_with_the_indexes(graph):
 def test_a_tree_has_the_same_findings_without_its_short_cut(graph, random):
     def with_some_children_let_go(job):
         awaited = tuple(key for key in job.depends_on if random.random() < 0.8)
-        return job.model_copy(update={"depends_on": awaited})
+        return replace(job, depends_on=awaited)
 
     jobs = {key: with_some_children_let_go(job) for key, job in graph.jobs.items()}
     snapshot = graph.snapshot.model_copy(update={"jobs": jobs})

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Retry
@@ -152,7 +154,7 @@ class PostgresWriter(Writer):
 
     def _data_update(self, action: UpdateData, job: Job) -> tuple[Statement, Condition]:
         stored = self._one(f"SELECT data::text {THE_JOB}", job) or ""
-        now = job.model_copy(update={"data": parse_result(stored).get("result", {})})
+        now = replace(job, data=parse_result(stored).get("result", {}))
         if action.conflict(job, now):
             raise ActionRefused(just_changed(job))
         call = official("update_data", job.queue, job.id, data_to_send(action.data, stored))

@@ -5,6 +5,7 @@ from importlib.resources import files
 from itertools import compress, filterfalse
 
 import msgpack
+from msgspec.structs import replace
 
 from bqflow_widget.brokers.bullmq.decoding import (
     Decoder,
@@ -161,7 +162,7 @@ class Jobs:
         for job, ignored in zip(unsure, self._caller.ask_each(asked), strict=True):
             if ignored == 1:
                 options = {name: value for name, value in job.options.items() if name != _IGNORE}
-                jobs[job.key] = job.model_copy(update={"policies": (_IGNORE,), "options": options})
+                jobs[job.key] = replace(job, policies=(_IGNORE,), options=options)
 
 
 def _absent(key: str, job_id: str, queue: str, outcome: Outcome) -> Job:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 
+from msgspec.structs import replace
+
 from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.running import Retry
@@ -104,7 +106,7 @@ class BullMQWriter(Writer):
 
     def _data_update(self, action: UpdateData, job: Job) -> tuple[list[Call], list[Condition]]:
         stored = self._caller.one("HGET", job.key, "data")
-        now = job.model_copy(update={"data": parse_result(stored).get("result", {})})
+        now = replace(job, data=parse_result(stored).get("result", {}))
         if action.conflict(job, now):
             raise ActionRefused(just_changed(job))
         call = Call("updateData", [job.key], [data_to_send(action.data, stored or "")])
