@@ -21,7 +21,7 @@ from bqflow_widget.brokers.bullmq.redis.address import SCHEMES as REDIS_SCHEMES
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
-from bqflow_widget.flow.verdict.movement import PATIENCE
+from bqflow_widget.flow.snapshot import PATIENCE
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
 _HOST = re.compile(r"(?:(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-fA-F:.]+\])(?::\d*)?", re.ASCII)

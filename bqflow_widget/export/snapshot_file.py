@@ -10,7 +10,8 @@ from typing import Any
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import PathLike, as_path, os_reason, shown, write_whole
-from bqflow_widget.export.snapshot_format import TOO_DEEP, BadSnapshot, from_document, to_lines
+from bqflow_widget.export.snapshot_errors import BadSnapshot
+from bqflow_widget.export.snapshot_format import TOO_DEEP, from_document, to_lines
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.reading.gc_tuning import gc_paused
 

@@ -71,9 +71,19 @@ def _v1_rate_limit(words: str) -> Document:
     }
 
 
+def _from_version_3(document: Document) -> None:
+    rules = document["source"].get("rules", {})
+    if rules.get("loses_jobs_by") == "deletion":
+        rules["keeps_links_to_missing"] = True
+
+
 def _unchanged(document: Document) -> None:
     """The next version only adds fields and values."""
 
 
-UPGRADES: dict[int, Callable[[Document], None]] = {1: _from_version_1, 2: _unchanged, 3: _unchanged}
-"""By the version that each starts from. They change the document in place."""
+UPGRADES: dict[int, Callable[[Document], None]] = {
+    1: _from_version_1,
+    2: _unchanged,
+    3: _from_version_3,
+}
+"""By the version that each starts from. They change the document, less its jobs, in place."""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from pydantic import AwareDatetime, BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from bqflow_widget.flow.masking import mask_credentials, mask_lines, masked_repr
 from bqflow_widget.flow.stacks import thrown
@@ -30,7 +30,10 @@ Policy = Literal[
 ]
 Problem = Literal["malformed", "unreadable", "cap", "restart", "not-completed"]
 ResultStatus = Literal["returned", "no-result", "not-finished", "not-stored", "not-captured"]
-Time = Annotated[datetime, AwareDatetime, msgspec.Meta(tz=True)]
+
+# Past these bounds, date arithmetic would overflow.
+FIRST_TIME, LAST_TIME = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+Time = Annotated[datetime, AwareDatetime, Field(ge=FIRST_TIME, le=LAST_TIME), msgspec.Meta(tz=True)]
 
 BLOCKED: State = "waiting-children"
 READY: frozenset[State] = frozenset({"waiting", "prioritized"})
@@ -85,7 +88,7 @@ class Failure(NamedTuple):
 
 class LogLine(Value):
     message: str
-    at: AwareDatetime | None = None
+    at: Time | None = None
     level: str | None = None
 
 

@@ -1,11 +1,23 @@
-"""Everything that was read about one flow. All else is computed from it."""
+"""Everything that was read about one flow. All else is computed from it.
 
-from datetime import timedelta
-from typing import Literal
+These models and `Job` are also the file format: see `docs/snapshot-format.md` before changing one.
+"""
 
-from pydantic import AwareDatetime, Field, InstanceOf
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal
 
-from bqflow_widget.flow.job import Job, LogLine, Value
+from pydantic import AwareDatetime, Field, InstanceOf, PositiveInt
+
+from bqflow_widget.flow.job import Job, LogLine, Time, Value
+
+PATIENCE = timedelta(seconds=60)
+
+# Bounded, so that no date arithmetic on what a file holds can overflow.
+LONGEST_DURATION = timedelta(days=36500)
+Duration = Annotated[timedelta, Field(ge=timedelta(), le=LONGEST_DURATION)]
+ReadTime = Annotated[
+    AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
+]
 
 Severity = Literal["error", "warning", "info"]
 
@@ -45,9 +57,9 @@ class Finding(Value):
 class Rules(Value):
     """How a kind of broker behaves, as far as the verdict needs to know."""
 
-    blocked_lifetime: timedelta | None = None
+    blocked_lifetime: Duration | None = None
     """The broker deletes a job that is still blocked this long after its creation."""
-    active_lifetime: timedelta | None = None
+    active_lifetime: Duration | None = None
     """The broker drops a job that has been active for this long, heartbeats or not."""
     can_detach_failed: bool = False
     """A failed child can be detached, so that its parent runs without it."""
@@ -67,6 +79,8 @@ class Rules(Value):
     """Nobody can edit the data of a failed job."""
     stores_types: bool = False
     """Data can hold Dates, binary data and BigInts, which a snapshot shows as JSON."""
+    keeps_links_to_missing: bool = False
+    """Nothing drops a parent's link to a child that is gone."""
     workers_can_park: bool = False
     """A worker can block a job that depends on nothing, and only a client releases it."""
     workers_always_listed: bool = False
@@ -90,8 +104,8 @@ class Source(Value):
     """The broker's product name, for display."""
     address: str
     rules: Rules = Rules()
-    patience: timedelta | None = None
-    """How long nothing may move before that is evidence. With None, time is never evidence."""
+    patience: Duration | None = None
+    """How long nothing may move before that is evidence. None if it was not recorded."""
 
 
 class Worker(Value):
@@ -99,9 +113,9 @@ class Worker(Value):
 
     id: str
     name: str = ""
-    last_seen: AwareDatetime | None = None
+    last_seen: Time | None = None
     """None if the worker is known to be connected now."""
-    connected_at: AwareDatetime | None = None
+    connected_at: Time | None = None
 
 
 class NearMiss(Value):
@@ -116,12 +130,12 @@ class Run(Value):
     """An active job of a queue, whichever flow it belongs to."""
 
     name: str = ""
-    started_at: AwareDatetime
+    started_at: Time
     abandoned: bool = False
     """Its lease or its heartbeat has lapsed."""
     progress_mark: int | None = None
     """A checksum of its progress, which may hold data. None if it has reported none."""
-    progressed_at: AwareDatetime | None = None
+    progressed_at: Time | None = None
     """When its progress was last seen to move."""
 
 
@@ -129,16 +143,16 @@ class Usual(Value):
     """How long a queue's latest completed jobs of one name took."""
 
     jobs: int
-    slowest: timedelta
+    slowest: Duration
 
 
 class Activity(Value):
     """What a queue's workers have done lately."""
 
-    read_at: AwareDatetime
-    moved_at: AwareDatetime | None = None
+    read_at: ReadTime
+    moved_at: Time | None = None
     """The last trace of a worker taking or finishing a job."""
-    traced_from: AwareDatetime | None = None
+    traced_from: Time | None = None
     """Any movement since then has left a trace."""
     untraced: int = 0
     """Jobs that completed and were removed, where the broker does not say when."""
@@ -146,7 +160,7 @@ class Activity(Value):
     """Any movement within the patience would have left a trace."""
     moving: bool = False
     """A worker took or finished a job between two looks."""
-    per_minute: float | None = None
+    per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None
     runs: dict[str, Run] = Field(default_factory=dict)
     """By key. In a busy queue, only those that have run longest."""
     usual: dict[str, Usual] = Field(default_factory=dict)
@@ -185,7 +199,7 @@ class QueueFacts(Value):
     finished: int | None = None
     """Jobs that the broker still holds, and that only a worker can have finished."""
     near_misses: tuple[NearMiss, ...] = ()
-    restarted_at: AwareDatetime | None = None
+    restarted_at: Time | None = None
     """When the broker restarted, if so lately that unlisted workers may be on their way back."""
     activity: Activity | None = None
     """Read only where time may change the verdict."""
@@ -228,12 +242,12 @@ class StageTimes(Value):
 
     queue: str
     name: str
-    jobs: int
-    waiting: timedelta
+    jobs: PositiveInt
+    waiting: Duration
     """The longest wait for a worker."""
-    running: timedelta
+    running: Duration
     """The longest running time."""
-    typical: timedelta
+    typical: Duration
     """The median running time."""
 
 
@@ -246,12 +260,12 @@ class Replacement(Value):
 
     key: str
     """That of its root."""
-    at: AwareDatetime
+    at: Time
 
 
 class Snapshot(Value):
     source: Source
-    captured_at: AwareDatetime
+    captured_at: ReadTime
     """By the broker's clock, where that differs from ours."""
     root: str
     start: str
@@ -261,7 +275,7 @@ class Snapshot(Value):
     logs: dict[str, tuple[LogLine, ...]] = Field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
     """Findings that only the reader could make, such as a bound that it hit."""
-    capped_at: int | None = None
+    capped_at: PositiveInt | None = None
     """The `max_jobs` at which reading stopped, if it did."""
     errors_redacted: bool = False
     open_ended: bool = False
@@ -274,3 +288,7 @@ class Snapshot(Value):
     """Completed runs of the same flow, from a history."""
     replays: tuple[Replacement, ...] = ()
     """The copies that were made of it on this broker, oldest first."""
+
+    @property
+    def patience(self) -> timedelta:
+        return self.source.patience or PATIENCE

@@ -23,7 +23,7 @@ def is_parked(job: Job, snapshot: Snapshot) -> bool:
         return False
     jobs, (*earlier, parking) = snapshot.jobs, job.timeline
     # Children that it had before its last run would have blocked it then.
-    if job.children and all(step.state != BLOCKED for step in earlier):
+    if job.children and all(entry.state != BLOCKED for entry in earlier):
         return False
     made = (jobs[key].created_at for key in job.children if key in jobs)
     if any(moment and moment >= parking.at for moment in made):
@@ -43,7 +43,7 @@ def children_still_needed(job: Job, graph: Graph) -> list[str]:
         # A parent that was released early is expected to drop the children that are left, but
         # `removeUnprocessedChildren` skips those that have failed or are running.
         kept = {"failed", "active"}
-        if graph.snapshot.source.rules.loses_jobs_by == "deletion":
-            kept.add("missing")  # Nothing drops the link to a deleted row.
+        if graph.snapshot.source.rules.keeps_links_to_missing:
+            kept.add("missing")
         return [key for key in unmet if key in children and children[key].state in kept]
     return unmet

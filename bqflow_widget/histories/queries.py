@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 
 from bqflow_widget.errors import InvalidInput, JobNotFound
-from bqflow_widget.export.snapshot_format import BadSnapshot, from_document
+from bqflow_widget.export.snapshot_errors import BadSnapshot
+from bqflow_widget.export.snapshot_format import from_document
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, Usual
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey

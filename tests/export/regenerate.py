@@ -4,44 +4,76 @@ Only for a format version that has not been released. The samples are read from 
 """
 
 import json
+from datetime import datetime, timedelta
 from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from msgspec import structs
+from pydantic import AwareDatetime
+from pydantic_core import to_jsonable_python
 
 import bqflow_widget as bq
-from bqflow_widget.export import snapshot_schema as schema
+from bqflow_widget.export.snapshot_format import VERSION
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Snapshot
 from tests.support import bullmq, bunqueue
 
 KEPT = Path(__file__).with_name("kept")
 
 
-def kind(field):
-    """A JSON schema in a few words, which do not move with pydantic's way of spelling it."""
-    if "$ref" in field:
-        return field["$ref"].rsplit("/", 1)[1]
-    if "anyOf" in field:
-        return " | ".join(map(kind, field["anyOf"]))
-    if "enum" in field:
-        return " | ".join(map(repr, field["enum"]))
-    if "prefixItems" in field:
-        return f"({', '.join(map(kind, field['prefixItems']))})"
-    if "items" in field:
-        return f"[{kind(field['items'])}]"
-    if isinstance(field.get("additionalProperties"), dict):
-        return f"{{{kind(field['additionalProperties'])}}}"
-    return field.get("format") or field.get("type", "any")
+JSON_TYPES = {
+    **{str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"},
+    **{datetime: "date-time", AwareDatetime: "date-time", timedelta: "duration", Any: "any"},
+}
+
+
+def kind(annotation, models):
+    """A type in a few words. The models that it names are added to `models`."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return " | ".join(map(repr, parts))
+    if origin in (Union, UnionType):
+        return " | ".join(kind(part, models) for part in parts)
+    if origin is tuple:
+        return f"[{kind(parts[0], models)}]"
+    if origin is dict:
+        return "object" if parts[1] is Any else f"{{{kind(parts[1], models)}}}"
+    if annotation in JSON_TYPES:
+        return JSON_TYPES[annotation]
+    if issubclass(annotation, tuple):
+        parts = [kind(part, models) for part in get_type_hints(annotation).values()]
+        lengths = range(len(parts) - len(annotation._field_defaults), len(parts) + 1)
+        return " | ".join(f"({', '.join(parts[:length])})" for length in lengths)
+    models.append(annotation)
+    return annotation.__name__
+
+
+def defaults(model):
+    """By field; `...` for one that is required."""
+    if model is Job:
+        return {
+            field.name: ... if field.required else getattr(Job(key="", id="", state=""), field.name)
+            for field in structs.fields(Job)
+        }
+    return {
+        name: ... if field.is_required() else field.get_default(call_default_factory=True)
+        for name, field in model.model_fields.items()
+    }
 
 
 def field_list():
-    """Each field of the schema, with its type and its default."""
-    lines = set()
-    for top in (schema.Snapshot, schema.Job):
-        whole = top.model_json_schema()
-        for record, definition in {top.__name__: whole, **whole.get("$defs", {})}.items():
-            required = definition.get("required", ())
-            for name, field in definition["properties"].items():
-                default = field.get("default", {})
-                rest = ", optional" if isinstance(default, dict) else f" = {json.dumps(default)}"
-                lines.add(f"{record}.{name}: {kind(field)}{'' if name in required else rest}")
-    return sorted(lines)
+    """Each field that a file can hold, with its type and its default."""
+    lines, models = set(), [Snapshot]
+    for model in models:
+        annotations = get_type_hints(model)
+        for name, default in defaults(model).items():
+            line = f"{model.__name__}.{name}: {kind(annotations[name], models)}"
+            if default is not ...:
+                value = to_jsonable_python(default)
+                line += ", optional" if isinstance(value, dict) else f" = {json.dumps(value)}"
+            lines.add(line)
+    return sorted(line for line in lines if not line.startswith("Snapshot.jobs:"))
 
 
 def order(node):
@@ -80,6 +112,6 @@ def record_bullmq(path):
 
 
 if __name__ == "__main__":
-    (KEPT / f"v{schema.VERSION}-fields.txt").write_text("\n".join(field_list()) + "\n")
-    record_bunqueue(KEPT / f"v{schema.VERSION}-bunqueue.json")
-    record_bullmq(KEPT / f"v{schema.VERSION}-bullmq.json")
+    (KEPT / f"v{VERSION}-fields.txt").write_text("\n".join(field_list()) + "\n")
+    record_bunqueue(KEPT / f"v{VERSION}-bunqueue.json")
+    record_bullmq(KEPT / f"v{VERSION}-bullmq.json")

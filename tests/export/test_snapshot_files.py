@@ -10,8 +10,7 @@ import tracemalloc
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.export.snapshot_format import MAX_NESTING
-from bqflow_widget.export.snapshot_schema import VERSION
+from bqflow_widget.export.snapshot_format import MAX_NESTING, VERSION
 from tests.support.bunqueue import driven_bunqueue, node
 from tests.support.flows import flow_of, hostile, snapshot, stuck
 

@@ -12,8 +12,7 @@ from typing import get_args
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.export.snapshot_schema import VERSION
-from bqflow_widget.flow import job as job_models
+from bqflow_widget.export.snapshot_format import VERSION
 from bqflow_widget.flow import snapshot as snapshot_models
 from bqflow_widget.reading.load import MAX_JOBS, job_limit
 from tests.export.regenerate import KEPT, field_list
@@ -31,23 +30,11 @@ def written(folder, text):
     return folder / "old.json"
 
 
-def test_the_schema_is_the_format_of_this_version():
+def test_the_models_are_the_format_of_this_version():
     assert field_list() == (KEPT / f"v{VERSION}-fields.txt").read_text().splitlines(), (
-        "The snapshot schema has changed. If this version is released, raise VERSION and add a "
+        "A stored model has changed. If this version is released, raise VERSION and add a "
         "step to UPGRADES. Then run `python -m tests.export.regenerate`, and update the manual."
     )
-
-
-def test_every_field_of_the_models_is_saved():
-    models = {**vars(job_models), **vars(snapshot_models)}
-    in_models = {
-        f"{name}.{field}"
-        for name, model in models.items()
-        if isinstance(model, type) and issubclass(model, job_models.Value | job_models.Job)
-        for field in model.__annotations__
-    }
-    in_schema = {line.split(":")[0] for line in field_list()}
-    assert in_models == in_schema | {"Snapshot.jobs"}
 
 
 @pytest.mark.parametrize("name", V1_CASES)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
-from bqflow_widget.flow.verdict.movement import PATIENCE
+from bqflow_widget.flow.snapshot import PATIENCE
 
 Storage = Literal["memory", "sqlite", "postgres"]
 

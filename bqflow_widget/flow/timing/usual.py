@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import FINISHED, UNFINISHED, Job
-from bqflow_widget.flow.snapshot import Snapshot, StageTimes
+from bqflow_widget.flow.snapshot import LONGEST_DURATION, Snapshot, StageTimes
 from bqflow_widget.flow.timing.phases import Segment, Timing
 from bqflow_widget.flow.verdict.values import Eta
 
@@ -176,7 +176,8 @@ def _by_stage(snapshot: Snapshot) -> dict[StageKey, list[StageTimes]]:
 
 
 def _time_in(life: Iterable[Segment], phase: str) -> timedelta:
-    return sum((part.end - part.start for part in life if part.phase == phase), _NO_TIME)
+    total = sum((part.end - part.start for part in life if part.phase == phase), _NO_TIME)
+    return min(total, LONGEST_DURATION)
 
 
 def _median(lengths: Iterable[timedelta]) -> timedelta:

@@ -8,7 +8,6 @@ from functools import cached_property
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Facts, Run, Snapshot, Usual
 
-PATIENCE = timedelta(seconds=60)
 HUNG_AFTER_PATIENCES = 10
 _HUNG_AFTER_USUAL = 20
 _FEWEST_LIKE_JOBS = 5
@@ -29,7 +28,7 @@ class Movement:
         self.facts = facts.of(pending[0])[0]
         self.activity = self.facts.activity
         self.runs = self.activity.runs if self.activity else {}
-        self.patience = snapshot.source.patience or PATIENCE
+        self.patience = snapshot.patience
         # A watch reads jobs more often than queues, and nothing is known of the time since.
         self.now = self.activity.read_at if self.activity else snapshot.captured_at
         self._usual: dict[str, Usual | None] = {}

@@ -13,7 +13,7 @@ from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import EventStream, Reader
 from bqflow_widget.protocols.task import Task
 
-_RULES = rules(loses_jobs_by="deletion")
+_RULES = rules(loses_jobs_by="deletion", keeps_links_to_missing=True)
 
 
 class PostgresBackend:
