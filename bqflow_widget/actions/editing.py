@@ -189,7 +189,7 @@ class Log(Action):
 
     @staticmethod
     def warn_if_full(plan: ActionPlan, around: Surroundings, most: int) -> None:
-        if around.log_length(plan.job) >= most:
+        if around.reader.log_length(plan.job.key) >= most:
             plan.warnings.append(f"Its log keeps {count(most, 'line')}, so the oldest is dropped.")
 
 
@@ -206,7 +206,7 @@ class ClearLogs(Action):
         self.keep: int = checked(checks.integer(0, 1_000_000), keep, "keep")
 
     def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
-        lines = around.log_length(plan.job)
+        lines = around.reader.log_length(plan.job.key)
         target, kept = named(plan.job), min(lines, self.keep)
         plan.deleted_log_lines = lines - kept
         if kept == lines:

@@ -1,7 +1,6 @@
 """Plans actions on any number of jobs, from one read of them and of the jobs around them."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from bqflow_widget.actions.catalog import why_invalid
 from bqflow_widget.actions.outcome import difference, outdated
@@ -20,9 +19,7 @@ class Planner:
 
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
         reader, rules = backend.reader(task, payloads=False), backend.source.rules
-        scan = partial(writer.blocked_jobs, task=task)
-        log_length = partial(writer.log_length, task=task)
-        self.around = Surroundings(reader, rules, writer.write_rules, scan, log_length)
+        self.around = Surroundings(reader, rules, writer.write_rules)
         self._task = task
         self._writer = writer
 

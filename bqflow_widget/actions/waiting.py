@@ -9,17 +9,14 @@ from bqflow_widget.errors import JobFailed, JobNotFound, WaitTimeout
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line, state_word
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import JobQueries
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 
 
-def result_of(
-    shown: Shown, operator: Operator, queries: JobQueries, seconds: float, task: Task
-) -> Any:
+def result_of(shown: Shown, operator: Operator, seconds: float, task: Task) -> Any:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
-    with queries.catch_result(shown.job) as caught:
+    with operator.backend.reader(task).job_queries().catch_result(shown.job) as caught:
         while True:
             task.check()
             now = operator.read(shown.job, task)

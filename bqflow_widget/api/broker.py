@@ -29,7 +29,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered, WriteRules
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.protocols.writing import Creator, JobQueries, Writer
+from bqflow_widget.protocols.writing import Creator, Writer
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
 
 
@@ -41,14 +41,12 @@ class Broker(ReadingBroker, CreatingBroker):
         backend: Backend,
         *,
         writer: Writer,
-        queries: JobQueries,
         creator: Creator,
         writable: bool = False,
     ) -> None:
         super().__init__(backend)
         self._guard = Guard(backend.source.address, writable=writable)
         self._operator = Operator(backend, writer, self._guard)
-        self._queries = queries
         self._creator = creator
         self._previewed: WeakKeyDictionary[Flow, Reading] = WeakKeyDictionary()
         """How each flow stood when its replay was last previewed."""
@@ -85,9 +83,9 @@ class Broker(ReadingBroker, CreatingBroker):
         Given a `Job` of a flow, it reads nothing, and writes are checked against that job.
         """
         if isinstance(key, Job):
-            return JobHandle(key, self._operator, self._queries)
+            return JobHandle(key, self._operator)
         job = self._backend.reader(Task()).find(clean_id(key), _clean_queue(queue))
-        return JobHandle(job, self._operator, self._queries)
+        return JobHandle(job, self._operator)
 
     def get_flow(
         self,
@@ -125,7 +123,7 @@ class Broker(ReadingBroker, CreatingBroker):
         Of a `FlowGroup`, only the group's own error is repaired; of a `JobList`, only those jobs
         and the ones that they wait for. The parents that they took down are always included.
         """
-        return repair_of(target, self._operator, self._queries, Task(progress, cancel))
+        return repair_of(target, self._operator, Task(progress, cancel))
 
     def replay(
         self,

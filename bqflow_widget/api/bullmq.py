@@ -24,7 +24,6 @@ def connect_bullmq(
         require(package, extra="bullmq", needed_by="BullMQ")
     from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
     from bqflow_widget.brokers.bullmq.redis.creator import BullMQCreator
-    from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
     from bqflow_widget.brokers.bullmq.redis.server import Server
     from bqflow_widget.brokers.bullmq.redis.writer import BullMQWriter
 
@@ -42,7 +41,6 @@ def connect_bullmq(
     return Broker(
         backend,
         writer=BullMQWriter(backend),
-        queries=BullMQQueries(server),
         creator=BullMQCreator(backend),
         writable=writable,
     )

@@ -35,7 +35,6 @@ def connect_postgres(
     from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
     from bqflow_widget.brokers.bullmq.postgres.creator import PostgresCreator
     from bqflow_widget.brokers.bullmq.postgres.database import Database
-    from bqflow_widget.brokers.bullmq.postgres.queries import PostgresQueries
     from bqflow_widget.brokers.bullmq.postgres.writer import PostgresWriter
 
     if version not in (None, 6):
@@ -50,7 +49,6 @@ def connect_postgres(
     return Broker(
         backend,
         writer=PostgresWriter(backend),
-        queries=PostgresQueries(database),
         creator=PostgresCreator(backend),
         writable=writable,
     )

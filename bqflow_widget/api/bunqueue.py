@@ -4,7 +4,6 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.brokers.bunqueue.admin import BunqueueAdmin
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.creator import BunqueueCreator
-from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.brokers.bunqueue.writer import BunqueueWriter
 
@@ -19,7 +18,6 @@ class BunqueueBroker(Broker, BunqueueAdmin):
         super().__init__(
             backend,
             writer=BunqueueWriter(backend, self._writes),
-            queries=BunqueueJobQueries(backend),
             creator=BunqueueCreator(backend, self._writes),
             writable=writable,
         )

@@ -22,8 +22,8 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import reworded, worst_first
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import clock, one_line, span
+from bqflow_widget.histories.earlier_runs import with_earlier_runs
 from bqflow_widget.histories.entries import KeptFlow
-from bqflow_widget.histories.informed import with_earlier_runs
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS
 

@@ -15,8 +15,8 @@ from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.reading import JobQueries
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.protocols.writing import JobQueries
 
 _LONGEST_WAIT = 3_600
 
@@ -28,10 +28,9 @@ class JobHandle:
     is no longer that of `seen`; otherwise it gives its entry in `broker.record`.
     """
 
-    def __init__(self, job: Job, operator: Operator, queries: JobQueries) -> None:
+    def __init__(self, job: Job, operator: Operator) -> None:
         self._shown = Shown(job)
         self._operator = operator
-        self._queries = queries
 
     @property
     def key(self) -> str:
@@ -75,33 +74,33 @@ class JobHandle:
 
     def to_json(self) -> dict[str, Any]:
         """What the official client's `toJSON` gives."""
-        return self._queries.to_json(self._present())
+        return self._queries().to_json(self._present())
 
     def as_json(self) -> dict[str, Any]:
         """What the official client's `asJSON` gives: data, options and numbers as text."""
-        return self._queries.as_json(self._present())
+        return self._queries().as_json(self._present())
 
     def get_logs(self) -> tuple[LogLine, ...]:
         return self._operator.backend.reader(Task()).logs(self._present().key)
 
     def get_dependencies(self) -> dict[str, Any]:
         """The children: `processed` with their results, and `unprocessed`."""
-        return self._queries.dependencies(self._present())
+        return self._queries().dependencies(self._present())
 
     def get_dependencies_count(self) -> dict[str, int]:
         return {kind: len(children) for kind, children in self.get_dependencies().items()}
 
     def get_children_values(self) -> dict[str, Any]:
         """The results of the children that have completed."""
-        return self._queries.children_values(self._present())
+        return self._queries().children_values(self._present())
 
     def get_failed_children_values(self) -> dict[str, str]:
         """The errors of the children that failed with `continueParentOnFailure`."""
-        return self._queries.failed_children_values(self._present())
+        return self._queries().failed_children_values(self._present())
 
     def get_ignored_children_failures(self) -> dict[str, str]:
         """The errors of the children that failed with `ignoreDependencyOnFailure`."""
-        return self._queries.ignored_children_failures(self._present())
+        return self._queries().ignored_children_failures(self._present())
 
     def get_parent_result(self, key: str | None = None) -> Any:
         """The result of the one job that runs before this one, or of `key`. None if it has none."""
@@ -130,7 +129,7 @@ class JobHandle:
         if not is_number(seconds, 0, _LONGEST_WAIT):
             raise expected(f"seconds from 0 to {_LONGEST_WAIT:,}", seconds, "timeout")
         task = Task(cancel=cancel)
-        return waiting.result_of(self._shown, self._operator, self._queries, seconds, task)
+        return waiting.result_of(self._shown, self._operator, seconds, task)
 
     @property
     def valid_actions(self) -> tuple[str, ...]:
@@ -224,6 +223,9 @@ class JobHandle:
         self, action: str, confirm: bool = True, task: Task | None = None, **arguments: Any
     ) -> ActionEntry:
         return self._operator.run(self._shown, action, arguments, confirm, task).entry
+
+    def _queries(self) -> JobQueries:
+        return self._operator.backend.reader(Task()).job_queries()
 
     def _present(self) -> Job:
         job = self._operator.read(self.seen)

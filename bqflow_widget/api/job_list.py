@@ -14,7 +14,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
-from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
 
@@ -29,13 +29,19 @@ class JobList(Covered, Sequence[Job]):
     """Jobs as they were when they were found, newest first. Get one from `broker.find`."""
 
     def __init__(
-        self, found: Iterable[tuple[Job, Match]], coverage: Coverage, scanned: int, backend: Backend
+        self,
+        found: Iterable[tuple[Job, Match]],
+        coverage: Coverage,
+        scanned: int,
+        backend: Backend,
+        usual: UsualTimes | None,
     ) -> None:
         self._found = tuple(found)
         self._matches = {job.key: match for job, match in self._found}
         self._coverage = coverage
         self._scanned = scanned
         self._backend = backend
+        self._usual = usual
 
     @property
     def matches(self) -> Mapping[str, Match]:
@@ -51,7 +57,9 @@ class JobList(Covered, Sequence[Job]):
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> FlowList:
         """The flows of these jobs as they are now, worst first. A plain job is a flow of one."""
-        snapshots, notes = flows_of(list(self), self._backend, Task(progress, cancel))
+        snapshots, notes = flows_of(
+            list(self), self._backend, Task(progress, cancel), usual=self._usual
+        )
         return FlowList(summarise(snapshots), self._coverage | Coverage(tuple(notes)))
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -64,7 +72,9 @@ class JobList(Covered, Sequence[Job]):
     def __getitem__(self, index: slice) -> "JobList": ...
     def __getitem__(self, index: int | slice) -> "Job | JobList":
         if isinstance(index, slice):
-            return JobList(self._found[index], self._coverage, self._scanned, self._backend)
+            return JobList(
+                self._found[index], self._coverage, self._scanned, self._backend, self._usual
+            )
         return self._found[index][0]
 
     def __len__(self) -> int:

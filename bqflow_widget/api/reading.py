@@ -24,8 +24,8 @@ from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
-from bqflow_widget.histories.informed import informed, with_earlier_runs
-from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.histories.earlier_runs import usual_times, with_earlier_runs
+from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
@@ -50,6 +50,7 @@ class ReadingBroker:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._history: History | None = None
+        self._usual: UsualTimes | None = None
 
     @property
     def address(self) -> str:
@@ -92,7 +93,9 @@ class ReadingBroker:
 
         def fetch() -> Flow:
             task = Task(progress, cancel)
-            flow = flow_of(load_flow(self._backend, task, cleaned, queue, limit, payloads))
+            flow = flow_of(
+                load_flow(self._backend, task, cleaned, queue, limit, payloads, usual=self._usual)
+            )
             return self._with_earlier_runs(flow)
 
         return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
@@ -111,7 +114,9 @@ class ReadingBroker:
         """
         queue = None if queue is None else clean_text(queue, "The queue")
         task = Task(progress, cancel)
-        flow = Flow(load_unfinished(self._backend, task, clean_id(job_id), queue))
+        flow = Flow(
+            load_unfinished(self._backend, task, clean_id(job_id), queue, usual=self._usual)
+        )
         if flow.why().status == "running":
             runs = analysis_of(self._with_earlier_runs(flow)).snapshot.earlier_runs
             if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
@@ -129,7 +134,9 @@ class ReadingBroker:
         """The same flow as it is now, even if the job that it was opened by has left it."""
         if not isinstance(flow, Flow):
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
-        snapshot = reload_flow(self._backend, Task(progress, cancel), analysis_of(flow).snapshot)
+        snapshot = reload_flow(
+            self._backend, Task(progress, cancel), analysis_of(flow).snapshot, usual=self._usual
+        )
         return self._with_earlier_runs(Flow(snapshot))
 
     def details(
@@ -158,7 +165,9 @@ class ReadingBroker:
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        snapshots, notes = scan_flows(self._backend, Task(progress, cancel), most)
+        snapshots, notes = scan_flows(
+            self._backend, Task(progress, cancel), most, usual=self._usual
+        )
         return wanted.apply(without_replaced(summarise(snapshots), notes))
 
     def find(
@@ -190,7 +199,7 @@ class ReadingBroker:
 
         def listed(found: Found) -> JobList:
             coverage = Coverage(tuple(found.notes))
-            return JobList(found.matches, coverage, found.scanned, self._backend)
+            return JobList(found.matches, coverage, found.scanned, self._backend, self._usual)
 
         tell = None if so_far is None else lambda found: so_far(listed(found))
         return listed(find_jobs(self._backend.reader(task), task, query, most, most_scanned, tell))
@@ -198,7 +207,12 @@ class ReadingBroker:
     def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""
         interval = seconds(poll, "poll")
-        return Watch(self._backend, flow if isinstance(flow, Flow) else self.flow(flow), interval)
+        return Watch(
+            self._backend,
+            flow if isinstance(flow, Flow) else self.flow(flow),
+            interval,
+            usual=self._usual,
+        )
 
     def wait(
         self,
@@ -246,7 +260,7 @@ class ReadingBroker:
         if is_over(current.why()):
             return current
         task, problem = Task(progress, cancel), ""
-        watch = Watch(self._backend, current, POLL_SECONDS, cancel)
+        watch = Watch(self._backend, current, POLL_SECONDS, cancel, usual=self._usual)
         with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
             for update in updates:
                 current, problem = update.flow, update.problem or ""
@@ -284,5 +298,5 @@ _Broker = TypeVar("_Broker", bound=ReadingBroker)
 def with_history(broker: _Broker, kept: History | str | PathLike[str] | None) -> _Broker:
     if kept is not None:
         broker._history = kept if isinstance(kept, History) else unopened_history(kept)
-        broker._backend = informed(broker._backend, queries_of(broker._history))
+        broker._usual = usual_times(queries_of(broker._history), broker.address)
     return broker

@@ -59,7 +59,9 @@ class Removing:
 
     def _plan(self, task: Task) -> FlowRemoval:
         flow = self._flow
-        now = Analysis(reload_flow(self._operator.backend, task, analysis_of(flow).snapshot))
+        now = Analysis(
+            reload_flow(self._operator.backend, task, analysis_of(flow).snapshot, usual=None)
+        )
         present = [job for job in now.graph.jobs.values() if job.state in PRESENT]
         for job in present:
             if job.key in flow.jobs and is_another(flow.jobs[job.key], job):

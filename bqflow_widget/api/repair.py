@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -37,7 +37,6 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, printable
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.protocols.writing import JobQueries
 from bqflow_widget.reading.scan import flows_of
 
 RepairTarget = Flow | FlowList | FlowGroup | FlowSummary | JobList
@@ -47,16 +46,11 @@ _LONGEST_REASON = 1000
 _DEFAULTS = RepairSettings(rate=RATE, canary=0, timeout=TIMEOUT, reason="")
 
 
-class _Connection(NamedTuple):
-    operator: Operator
-    queries: JobQueries
-
-
 class RepairResult:
     """What one run of a repair has sent. To see whether that worked, call `wait`."""
 
-    def __init__(self, facts: RunFacts, connection: _Connection) -> None:
-        self._facts, self._connection = facts, connection
+    def __init__(self, facts: RunFacts, operator: Operator) -> None:
+        self._facts, self._operator = facts, operator
 
     @property
     def steps(self) -> tuple[StepResult, ...]:
@@ -108,22 +102,22 @@ class RepairResult:
         After `timeout` seconds it gives what is known by then, so 0 looks once. `so_far` gets the
         outcome after the first look, and whenever it changes.
         """
-        seconds, (operator, queries) = _seconds(timeout), self._connection
-        follower = Follower(self._facts, operator.backend, queries, Task(progress, cancel))
+        seconds = _seconds(timeout)
+        follower = Follower(self._facts, self._operator.backend, Task(progress, cancel))
         return follower.follow(seconds, so_far or (lambda _: None))
 
     def remaining(
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> "RemainingRepair":
         """Plans the unsent steps anew. A job that this run has sent is not sent again."""
-        facts, operator = self._facts, self._connection.operator
+        facts, operator = self._facts, self._operator
         jobs = {key: facts.jobs[key] for key in self.unsent}
         sent = frozenset(step.key for step in self.steps if step.was_sent)
         scope = Scope(jobs=jobs, orphans=True, sent=sent)
         plan, coverage = _planned(list(jobs.values()), scope, operator, Task(progress, cancel))
         passed = {"canary": 0} if facts.canaries_passed else {}
         settings = facts.settings.model_copy(update=passed)
-        return RemainingRepair(plan, coverage, self._connection, settings)
+        return RemainingRepair(plan, coverage, self._operator, settings)
 
     def __repr__(self) -> str:
         sent = any(step.was_sent for step in self.steps)
@@ -139,11 +133,11 @@ class Repair:
         self,
         plan: RepairPlan,
         coverage: Coverage,
-        connection: _Connection,
+        operator: Operator,
         settings: RepairSettings = _DEFAULTS,
     ) -> None:
         self._plan, self._coverage, self._settings = plan, coverage, settings
-        self._connection, self._operator = connection, connection.operator
+        self._operator = operator
         self._steps = tuple(each.step for each in plan.steps)
         self._result: RepairResult | None = None
 
@@ -206,11 +200,11 @@ class Repair:
             if preview.refusal:
                 raise ActionRefused(preview.refusal)
             require_confirm(confirm, preview)
-            run = RepairRun(self._plan, settings, *self._connection, Task(progress, cancel))
+            run = RepairRun(self._plan, settings, self._operator, Task(progress, cancel))
             try:
                 run.run()
             finally:
-                self._result = result = RepairResult(run.facts, self._connection)
+                self._result = result = RepairResult(run.facts, self._operator)
                 outcomes = [step.outcome for step in result.steps]
                 # `stopped` may quote a job's error, which stays out of the record.
                 why = f" Stopped by: {result.stopped_by}." if result.stopped_by else ""
@@ -229,16 +223,16 @@ class RemainingRepair(Repair):
         return super().run(**(dict(self.settings) | arguments))
 
 
-def repair_of(target: RepairTarget, operator: Operator, queries: JobQueries, task: Task) -> Repair:
+def repair_of(target: RepairTarget, operator: Operator, task: Task) -> Repair:
     starts, scope, coverage = _understood(target)
     plan, unseen = _planned(starts, scope, operator, task)
-    return Repair(plan, coverage | unseen, _Connection(operator, queries))
+    return Repair(plan, coverage | unseen, operator)
 
 
 def _planned(
     starts: Sequence[Job], scope: Scope, operator: Operator, task: Task
 ) -> tuple[RepairPlan, Coverage]:
-    snapshots, notes = flows_of(starts, operator.backend, task)
+    snapshots, notes = flows_of(starts, operator.backend, task, usual=None)
     # A history's list may hold several runs of one id.
     created: defaultdict[str, set[datetime]] = defaultdict(set)
     for job in starts:

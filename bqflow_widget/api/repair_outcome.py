@@ -16,7 +16,6 @@ from bqflow_widget.flow.verdict.values import ErrorGroup
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import JobQueries
 from bqflow_widget.reading.scan import flows_of
 
 _MOST_ERRORS = 3
@@ -87,9 +86,9 @@ class RepairOutcome(Value):
 class Follower:
     """A job or a flow that has ended is not read again."""
 
-    def __init__(self, run: RunFacts, backend: Backend, queries: JobQueries, task: Task) -> None:
+    def __init__(self, run: RunFacts, backend: Backend, task: Task) -> None:
         self._backend, self._task = backend, task
-        self._fates = Fates(backend, queries, task)
+        self._fates = Fates(backend, task)
         self._flow_of = {step.key: step.flow for step in run.steps if step.was_sent}
         self._last_jobs = {root: run.last_jobs[root] for root in self._flow_of.values()}
         self._seen = run.jobs
@@ -150,7 +149,7 @@ class Follower:
             return
         began = time.monotonic()
         jobs = [last[key].job for key in starts]
-        for snapshot in flows_of(jobs, self._backend, self._task)[0]:
+        for snapshot in flows_of(jobs, self._backend, self._task, usual=None)[0]:
             verdict = Analysis(snapshot).verdict
             if verdict.status != "done" and is_decided(verdict):
                 self._ended |= {starts[key]: "held" for key in starts.keys() & snapshot.jobs.keys()}

@@ -150,7 +150,7 @@ class Replaying:
         reading, now = Reading(given), None
         if seen.source.kind == backend.source.kind:
             with suppress(JobNotFound):
-                now = reload_flow(backend, task, seen)
+                now = reload_flow(backend, task, seen, usual=None)
             now = self._with_cut_off(seen, now, task) if now and is_same_flow(seen, now) else None
             if now or seen.source.address == backend.source.address:
                 reading = brought_up_to_date(seen, now)

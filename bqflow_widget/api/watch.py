@@ -13,7 +13,7 @@ from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.pasted import seconds
 from bqflow_widget.errors import BqflowError, Cancelled, JobNotFound
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.protocols.reading import Backend, Event
+from bqflow_widget.protocols.reading import Backend, Event, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.incremental import update_flow
 from bqflow_widget.reading.listener import (
@@ -54,9 +54,16 @@ class Watch:
     """
 
     def __init__(
-        self, backend: Backend, flow: Flow, poll: float, stop: threading.Event | None = None
+        self,
+        backend: Backend,
+        flow: Flow,
+        poll: float,
+        stop: threading.Event | None = None,
+        *,
+        usual: UsualTimes | None,
     ) -> None:
         self._backend = backend
+        self._usual = usual
         self._flow = flow
         self._poll = poll
         self._closed = stop or threading.Event()
@@ -169,13 +176,14 @@ class Watch:
             self._unread,
             all_facts=polling or hints.queues_changed or hints.resumed,
             completed=listener.completed,
+            usual=self._usual,
         )
 
     def _reloaded(self, listener: Listener) -> Snapshot:
         earlier = self._snapshot
         listener.completed.clear()
         try:
-            return reload_flow(self._backend, self._task, earlier)
+            return reload_flow(self._backend, self._task, earlier, usual=self._usual)
         except JobNotFound:
             if earlier.jobs[earlier.root].completed_before_removal:
                 return earlier  # It was seen to finish and be removed, and so it still is.

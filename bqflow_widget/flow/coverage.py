@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from bqflow_widget.flow.gaps import is_whole
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, listed, one_line
-
-_GAP_CODES = frozenset(
-    {"cap", "unreadable", "malformed", "no-pass", "old-pass", "no-queues", "stale-replica"}
-)
 
 
 @dataclass(frozen=True)
@@ -26,9 +23,7 @@ class Coverage:
 
     @property
     def complete(self) -> bool:
-        return not self.unjudged and not any(
-            note.code in _GAP_CODES and note.severity != "info" for note in self.search_notes
-        )
+        return not self.unjudged and is_whole(self.search_notes)
 
     @property
     def notes(self) -> tuple[Finding, ...]:

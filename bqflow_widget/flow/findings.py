@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from bqflow_widget.flow.gaps import is_whole
 from bqflow_widget.flow.graph import Chance, Graph
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
@@ -13,7 +14,6 @@ from bqflow_widget.flow.verdict.expiry import expiry_findings
 from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 
-_INCOMPLETE = frozenset({"cap", "malformed", "unreadable", "stale-replica"})
 _LINK_MESSAGES: dict[Kind, str] = {
     "disowned": "{parent} lists {child} as a child, but that job does not name it as its parent",
     "unlisted": "{child} names {parent} as its parent, but that job does not list it",
@@ -41,7 +41,7 @@ def find_faults(graph: Graph, verdict: Verdict) -> tuple[Finding, ...]:
 
 
 def is_complete(snapshot: Snapshot) -> bool:
-    return not any(note.code in _INCOMPLETE for note in snapshot.notes) and not any(
+    return is_whole(snapshot.notes) and not any(
         job.state == "unavailable" for job in snapshot.jobs.values()
     )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.redaction import mask_snapshot
@@ -14,6 +15,7 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import count
 from bqflow_widget.histories import writing
+from bqflow_widget.histories.earlier_runs import usual_times
 from bqflow_widget.histories.entries import (
     Entry,
     JobEvents,
@@ -24,7 +26,6 @@ from bqflow_widget.histories.entries import (
     with_own_facts,
 )
 from bqflow_widget.histories.event_log import EventLog
-from bqflow_widget.histories.informed import informed
 from bqflow_widget.histories.queries import Queries
 from bqflow_widget.histories.regrouping import regroup
 from bqflow_widget.protocols.reading import Backend, Search
@@ -33,7 +34,7 @@ from bqflow_widget.reading.capture import blocking_jobs, logs_of
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.replays import replays_if_readable
-from bqflow_widget.reading.scan import flows_in
+from bqflow_widget.reading.scan import flow_members, flows_in
 from bqflow_widget.reading.traversal import Traversal
 
 _SAMPLED_AT_EACH_END = 10
@@ -57,9 +58,10 @@ class Capture:
         events: EventLog | None = None,
     ) -> None:
         self._queries, self._database = queries, queries.database
-        self._backend, self._task = informed(backend, queries), task
-        self._address = backend.source.address
-        self._reader = self._backend.reader(task, payloads=payloads)
+        self._source, self._task = backend.source, task
+        self._address = self._source.address
+        self._usual = usual_times(queries, self._address)
+        self._reader = backend.reader(task, payloads=payloads)
         self._payloads = payloads
         self._read_from = self._reader.now()
         self._notes: dict[Finding, None] = {}
@@ -74,7 +76,7 @@ class Capture:
             self._queries.regrouped.add(self._address)
         known = writing.listed_flows(self._database, self._address)
         self._read_from = self._reader.now()
-        search = self._reader.flow_members(limit)
+        search = flow_members(self._reader, limit)
         jobs = {job.key: job for job in search.jobs}
         self._notes |= dict.fromkeys(note for note in search.notes if not note.keys)
         if self._events:
@@ -98,7 +100,7 @@ class Capture:
             changed += self._record([], rest, jobs, search)
         if self._unread:
             message = f"{count(len(self._unread), 'flow')} could not be read, and may have changed."
-            self._notes[Finding(code="unreadable", severity="warning", message=message)] = None
+            self._notes[ReadGap.UNREADABLE.note(message)] = None
         stay = self._found | self._unread
         left = [
             flow
@@ -118,7 +120,7 @@ class Capture:
         changed = []
         if seeds := [job for key, job in linked.items() if key not in held]:
             traversal = self._traversal(seeds)
-            flows = self._flows(traversal, add_later_steps(traversal, self._reader))
+            flows = self._flows(traversal, add_later_steps(traversal))
             changed = self._store(self._identified(flows), ())
             keys = set(keys).difference(*(flow.jobs for flow in flows))
         return changed, [key for key in keys if read[key].state == "missing"]
@@ -182,13 +184,13 @@ class Capture:
 
     def _traversal(self, seeds: Collection[Job]) -> Traversal:
         most = max(MAX_JOBS, 2 * len(seeds))
-        traversal = Traversal(self._reader, self._task, self._backend.source.rules, most)
+        traversal = Traversal(self._reader, self._task, self._source, most)
         traversal.expand(seeds)
         return traversal
 
     def _flows(self, traversal: Traversal, search: Search) -> list[Snapshot]:
-        flows, notes = flows_in(traversal, search, self._backend, self._reader, self._task)
-        self._notes |= dict.fromkeys(note for note in notes if note.code != "root-gone")
+        flows, notes = flows_in(traversal, search, self._usual)
+        self._notes |= dict.fromkeys(note for note in notes if note.code != ReadGap.ROOT_GONE)
         return [with_own_facts(flow) for flow in flows]
 
     def _identified(self, flows: Sequence[Snapshot]) -> dict[int, Snapshot]:

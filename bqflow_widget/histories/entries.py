@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Facts, Snapshot
@@ -123,7 +124,7 @@ def continued(
     root = earlier.root if is_still_top else base.root
     changes = {"jobs": jobs, "root": root, "start": root, "captured_at": now}
     if current is None or root != current.root:
-        notes = tuple(note for note in base.notes if note.code != "root-gone")
+        notes = tuple(note for note in base.notes if note.code != ReadGap.ROOT_GONE)
         return base.model_copy(update=changes | {"notes": notes, "open_ended": False})
     return base.model_copy(update=changes)
 

@@ -151,19 +151,10 @@ class ActionPlan:
 class Surroundings:
     """The jobs around those being planned, each read once. An unreadable one refuses the plan."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        rules: Rules,
-        write_rules: WriteRules,
-        scan: Callable[[str], Search],
-        log_length: Callable[[Job], int],
-    ) -> None:
+    def __init__(self, reader: Reader, rules: Rules, write_rules: WriteRules) -> None:
         self.reader = reader
         self.rules = rules
         self.write_rules = write_rules
-        self.log_length = log_length
-        self._scan = scan
         self._jobs: dict[str, Job] = {}
         self._by_link: dict[tuple[str, str], Job] = {}
         self._blocked: Search | None = None
@@ -209,7 +200,7 @@ class Surroundings:
     def waiters(self, keys: Collection[str]) -> Search:
         """Blocked jobs that depend on any of these. Their own parents may be left out."""
         if self._blocked is None:
-            self._blocked = self._scan(next(iter(keys)))
+            self._blocked = self.reader.blocked_jobs(next(iter(keys)))
             for job in self._blocked.jobs:
                 for key in job.depends_on:
                     self._waiters[key].append(job)

@@ -1,13 +1,15 @@
-"""What a broker must provide for its flows to be loaded, listed and watched."""
+"""The one interface through which a broker is read."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
+from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source, Usual
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.task import Task
@@ -32,9 +34,13 @@ class Search(NamedTuple):
 
     jobs: Sequence[Job] = ()
     notes: Sequence[Finding] = ()
-    exhaustive: bool = True
     queues: Sequence[str] = ()
-    """Every queue that `flow_members` found, where `Backend.events` needs their names."""
+    """The queues that were searched, where `Backend.events` needs their names."""
+
+    @property
+    def exhaustive(self) -> bool:
+        """A gap that names jobs is about their flows, and not about the search."""
+        return not gaps_in(note for note in self.notes if not note.keys)
 
 
 class ScanPage(NamedTuple):
@@ -45,23 +51,67 @@ class ScanPage(NamedTuple):
     total: int = 0
     """How many jobs are in the query's queue and states, as far as is known."""
     notes: Sequence[Finding] = ()
+    queues: Sequence[str] = ()
+    """Queues that no earlier page named, where `Backend.events` needs their names."""
 
 
-MOVED_TOO_FAST = Finding(
-    code="cap",
-    severity="warning",
-    message="Some jobs could not be listed, or moved faster than they were. Search again.",
+UsualTimes = Callable[[Sequence[Job]], Mapping[str, Usual]]
+"""By key, how long jobs like these took before, as far as a history knows."""
+
+
+MOVED_TOO_FAST = ReadGap.CAP.note(
+    "Some jobs could not be listed, or moved faster than they were. Search again.",
 )
 
 
 def no_such_queue(name: str, queues: Sequence[str]) -> Finding:
     others = listed([one_line(queue, 60) for queue in sorted(queues)], 10) or "none"
     message = f'No queue named "{one_line(name, 60)}" was found. The broker lists {others}.'
-    return Finding(code="no-queues", severity="warning", message=message)
+    return ReadGap.NO_QUEUES.note(message)
+
+
+class Ending(NamedTuple):
+    succeeded: bool
+    error: str | None = None
+
+
+class JobQueries(Protocol):
+    """The reads whose answers have the shape that the broker's official client gives them."""
+
+    def to_json(self, job: Job) -> dict[str, Any]: ...
+
+    def as_json(self, job: Job) -> dict[str, Any]: ...
+
+    def dependencies(self, job: Job) -> dict[str, Any]:
+        """At least `processed` and `unprocessed`. Every value has a length."""
+
+    def children_values(self, job: Job) -> dict[str, Any]: ...
+
+    def failed_children_values(self, job: Job) -> dict[str, str]: ...
+
+    def ignored_children_failures(self, job: Job) -> dict[str, str]: ...
+
+    def endings(self, gone: Sequence[Job]) -> dict[str, Ending]:
+        """How these removed jobs ended, by key, where the broker's recent events still tell."""
+
+    def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
+        """Entered for a wait, since `removeOnComplete` deletes a job with its result.
+
+        The function is called if the job disappears. It gives `(result,)` if it completed.
+        """
 
 
 class Reader(Protocol):
     """One operation's reads, on one thread. A job asked for twice is read twice."""
+
+    def now(self) -> datetime:
+        """The time by the broker's clock."""
+
+    def instant(self) -> AbstractContextManager[None]:
+        """Where the storage has transactions, the reads inside it all see the same state.
+
+        It ends early at a second call of `facts`, which is made to see what has moved.
+        """
 
     def find(self, job_id: str, queue: str | None) -> Job:
         """The job that a user named. Raises unless it can be read whole."""
@@ -75,8 +125,16 @@ class Reader(Protocol):
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         """Jobs of the same flow that no link points to: later steps, and unlisted children."""
 
-    def flow_members(self, limit: int) -> Search:
-        """Jobs that belong to some flow, blocked ones first, among up to `limit` scanned."""
+    def blocked_jobs(self, key: str) -> Search:
+        """Every blocked job that may wait for more than its children. `key` is any job's."""
+
+    def member_pages(self, most: int) -> Iterator[ScanPage]:
+        """Jobs that belong to some flow, blocked ones first, among about `most` scanned.
+
+        The iterator is a cursor: it reads on only when asked, and a page's size has a bound.
+        A job that moves may come twice. Any page may report a gap, so only a scan that was
+        read to its end can be whole.
+        """
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         """Up to `most` jobs of the query's queue and states, roughly from the newest.
@@ -99,11 +157,13 @@ class Reader(Protocol):
 
     def logs(self, key: str) -> tuple[LogLine, ...]: ...
 
+    def log_length(self, key: str) -> int:
+        """How many lines the job's log has, which may be more than `logs` gives."""
+
     def raw(self, key: str) -> Any:
         """The broker's own record of the job, as JSON data."""
 
-    def now(self) -> datetime:
-        """The time by the broker's clock."""
+    def job_queries(self) -> JobQueries: ...
 
     def notes(self) -> Sequence[Finding]:
         """What the user should know about how these reads went."""

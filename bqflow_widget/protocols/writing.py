@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, Dialect
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings, WriteRules
-from bqflow_widget.protocols.reading import Search
 from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
@@ -38,13 +37,6 @@ class Writer(Protocol):
 
     def check(self, action: Action) -> None:
         """Raises `InvalidInput` for arguments that this broker cannot take. Does no I/O."""
-
-    def blocked_jobs(self, key: str, task: Task) -> Search:
-        """Every blocked job that may wait for more than its children. `key` is any job's."""
-        return Search()
-
-    def log_length(self, job: Job, task: Task) -> int:
-        """How many lines its log has, which may be more than `Reader.logs` gives."""
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         """Adds what only this broker knows. Raises `ActionRefused` if the plan is unsafe."""
@@ -84,34 +76,3 @@ class Creator(Protocol):
 
     def create(self, plan: CreationPlan, write: Sender) -> Created:
         """Sends a plan of at least one job."""
-
-
-class Ending(NamedTuple):
-    succeeded: bool
-    error: str | None = None
-
-
-class JobQueries(Protocol):
-    """The reads whose answers have the shape that the broker's official client gives them."""
-
-    def to_json(self, job: Job) -> dict[str, Any]: ...
-
-    def as_json(self, job: Job) -> dict[str, Any]: ...
-
-    def dependencies(self, job: Job) -> dict[str, Any]:
-        """At least `processed` and `unprocessed`. Every value has a length."""
-
-    def children_values(self, job: Job) -> dict[str, Any]: ...
-
-    def failed_children_values(self, job: Job) -> dict[str, str]: ...
-
-    def ignored_children_failures(self, job: Job) -> dict[str, str]: ...
-
-    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
-        """How these removed jobs ended, by key, where the broker's recent events still tell."""
-
-    def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
-        """Entered for a wait, since `removeOnComplete` deletes a job with its result.
-
-        The function is called if the job disappears. It gives `(result,)` if it completed.
-        """

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from bqflow_widget.errors import BrokerError, BrokerUnavailable, InvalidInput
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, choose_root
 from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
@@ -84,4 +85,4 @@ def _root_gone(orphans: Sequence[Job]) -> list[Finding]:
         "search found below it."
     )
     keys = tuple(job.key for job in orphans)
-    return [Finding(code="root-gone", severity="warning", message=message, keys=keys)]
+    return [ReadGap.ROOT_GONE.note(message, keys=keys)]

@@ -3,19 +3,18 @@
 from collections.abc import Iterator, Mapping
 
 from bqflow_widget.flow.job import BLOCKED, Job
-from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.queue_facts import SECOND_LOOK_AFTER
 from bqflow_widget.reading.traversal import Traversal
 
 _MOST_JOBS = 30
 
 
-def wait_for_siblings(traversal: Traversal, task: Task) -> None:
+def wait_for_siblings(traversal: Traversal) -> None:
     """Only for a broker on which a removal can hide a success."""
     keys = set(_in_doubt(traversal.jobs))
     if 0 < len(keys) <= _MOST_JOBS:
-        task.report("Looking again at the jobs", 0)
-        task.sleep(SECOND_LOOK_AFTER.total_seconds())
+        traversal.task.report("Looking again at the jobs", 0)
+        traversal.task.sleep(SECOND_LOOK_AFTER.total_seconds())
         traversal.reread(keys)
         traversal.settle()
 

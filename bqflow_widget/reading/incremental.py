@@ -6,7 +6,7 @@ from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import ABSENT, FINISHED, PRESENT, Job
 from bqflow_widget.flow.snapshot import Facts, Finding, Snapshot
-from bqflow_widget.protocols.reading import Backend, Reader
+from bqflow_widget.protocols.reading import Backend, Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of, pending
 from bqflow_widget.reading.confirmation import TracedFlow, confirmed_flows
@@ -28,6 +28,7 @@ def update_flow(
     *,
     all_facts: bool,
     completed: Container[str],
+    usual: UsualTimes | None,
 ) -> Snapshot | None:
     """Reads `keys` again, and the waiters of those that ended. Raises rather than lose a job.
 
@@ -35,7 +36,7 @@ def update_flow(
     `completed` has the jobs whose completion the broker announced: it may have dropped them since.
     """
     reader = backend.reader(task, payloads=has_payloads(earlier))
-    traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
+    traversal = Traversal(reader, task, backend.source, job_limit(earlier))
     traversal.jobs.update(earlier.jobs)
     traversal.seen_to_complete = completed
     asked = {*keys, *earlier.unsettled, *_stale_heartbeats(earlier, reader)}
@@ -76,7 +77,7 @@ def update_flow(
     def read_anew() -> set[str]:
         return {key for key, job in traversal.jobs.items() if earlier.jobs.get(key) is not job}
 
-    queue_facts = QueueFactsReader(reader, task, earlier.facts)
+    queue_facts = QueueFactsReader(reader, task, usual, earlier.facts)
 
     def facts_for(traced: list[TracedFlow]) -> Facts:
         (flow,) = traced

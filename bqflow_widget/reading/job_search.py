@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import JobQuery, Match
 from bqflow_widget.flow.snapshot import Finding
@@ -56,20 +57,22 @@ def find_jobs(
                     unsearched.append(job)
             if len(matches) > limit:
                 advice = "Narrow the search, or raise limit= to list more."
-                return found(_gap(f"More than {count(limit, 'job')} match. {advice}"))
+                return found(ReadGap.CAP.note(f"More than {count(limit, 'job')} match. {advice}"))
             if so_far and len(matches) > before:
-                so_far(found(_gap("The search is still going on.")))
+                so_far(found(ReadGap.CAP.note("The search is still going on.")))
             task.report("Searching jobs", page.scanned, min(page.total, scan_limit))
     except BrokerUnavailable as error:
         if not matches:
             raise
-        notes.append(_gap(f"The search ended after {count(page.scanned, 'job')}. {error}"))
+        notes.append(
+            ReadGap.CAP.note(f"The search ended after {count(page.scanned, 'job')}. {error}")
+        )
     if scan_limit <= page.scanned < page.total:
         message = (
             f"Searched {page.scanned:,} of {count(page.total, 'job')}, from the newest of each "
             "queue and state. Give a queue or a state, or raise scan_limit= to search more."
         )
-        notes.append(_gap(message))
+        notes.append(ReadGap.CAP.note(message))
     return found(*[note for note in reader.notes() if note.code != "payload-limit"])
 
 
@@ -78,14 +81,10 @@ def _age_order(job: Job) -> tuple[datetime, int, str]:
     return job.created_at or _LONG_AGO, len(job.id), job.key
 
 
-def _gap(message: str) -> Finding:
-    return Finding(code="cap", severity="warning", message=message)
-
-
 def _unsearched_notes(jobs: list[Job]) -> list[Finding]:
     if not jobs:
         return []
     why = jobs[0].reason or "its data is too large to read"
     message = f"Could not be searched: {some_jobs(jobs)}. Of the first, {why}."
     keys = tuple(job.key for job in jobs)
-    return [Finding(code="unreadable", severity="warning", message=message, keys=keys)]
+    return [ReadGap.UNREADABLE.note(message, keys=keys)]

@@ -2,11 +2,11 @@
 
 from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import named
-from bqflow_widget.protocols.instants import at_one_instant
-from bqflow_widget.protocols.reading import Backend, Reader, Search
+from bqflow_widget.protocols.reading import Backend, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
@@ -22,13 +22,20 @@ _SEARCH_ROUNDS = 5
 
 
 def load_flow(
-    backend: Backend, task: Task, job_id: str, queue: str | None, max_jobs: int, payloads: bool
+    backend: Backend,
+    task: Task,
+    job_id: str,
+    queue: str | None,
+    max_jobs: int,
+    payloads: bool,
+    *,
+    usual: UsualTimes | None,
 ) -> Analysis:
     reader = backend.reader(task, payloads=payloads)
     task.report("Finding the job", 0)
-    traversal = Traversal(reader, task, backend.source.rules, max_jobs)
-    with at_one_instant(reader):
-        return load_from(reader.find(job_id, queue), backend, reader, task, traversal)
+    traversal = Traversal(reader, task, backend.source, max_jobs)
+    with reader.instant():
+        return load_from(reader.find(job_id, queue), traversal, usual)
 
 
 def job_limit(snapshot: Snapshot) -> int:
@@ -42,24 +49,24 @@ def has_payloads(snapshot: Snapshot) -> bool:
 
 def cap_note(max_jobs: int) -> Finding:
     message = f"Reading stopped at max_jobs={max_jobs:,}, and the flow has more jobs than that."
-    return Finding(code="cap", severity="warning", message=message)
+    return ReadGap.CAP.note(message)
 
 
 @gc_less_often()
-def load_from(
-    start: Job, backend: Backend, reader: Reader, task: Task, traversal: Traversal
-) -> Analysis:
-    max_jobs = traversal.max_jobs
+def load_from(start: Job, traversal: Traversal, usual: UsualTimes | None) -> Analysis:
+    reader, task, max_jobs = traversal.reader, traversal.task, traversal.max_jobs
     traversal.add_ancestors(start)
     # From the top first, so that the jobs of one depth are asked for together, and read in bulk.
     *below, top = traversal.jobs.values()
     traversal.expand([top])
     traversal.expand(reversed(below))
-    search = add_later_steps(traversal, reader)
+    search = add_later_steps(traversal)
     traversal.settle()
-    if backend.source.rules.removal_hides_success:
-        wait_for_siblings(traversal, task)
-    notes = (*search.notes, *([cap_note(max_jobs)] if traversal.capped else []))
+    if traversal.source.rules.removal_hides_success:
+        wait_for_siblings(traversal)
+    notes = list(search.notes)
+    if traversal.capped and cap_note(max_jobs) not in notes:
+        notes.append(cap_note(max_jobs))
 
     def capture() -> list[Snapshot]:
         jobs = traversal.jobs
@@ -68,17 +75,17 @@ def load_from(
         snapshot = bare_snapshot(
             jobs,
             start.key,
-            backend.source,
+            traversal.source,
             reader.now(),
             notes=notes,
-            open_ended=not search.exhaustive,
+            open_ended=bool(gaps_in(search.notes)),
             unsettled=traversal.unsettled,
         )
         return [snapshot]
 
     task.report("Checking the queues", len(traversal.jobs), len(traversal.jobs))
     ((analysis, blocking),) = confirmed_flows(
-        traversal, capture, QueueFactsReader(reader, task).facts
+        traversal, capture, QueueFactsReader(reader, task, usual).facts
     )
     return analysis.updated(
         replays=replays_of([analysis.snapshot], reader).get(analysis.snapshot.root, ()),
@@ -88,16 +95,14 @@ def load_from(
     )
 
 
-def add_later_steps(traversal: Traversal, reader: Reader) -> Search:
+def add_later_steps(traversal: Traversal) -> Search:
     """Gives the last search, which says what may have been missed."""
     for _ in range(_SEARCH_ROUNDS):
-        search = reader.later_jobs(traversal.jobs)
+        search = traversal.reader.later_jobs(traversal.jobs)
         if not search.jobs:
             return search
         traversal.expand(search.jobs)
         if traversal.capped:
-            return Search(exhaustive=False)
+            return Search(notes=[cap_note(traversal.max_jobs)])
     message = f"The search for later steps still found more after {_SEARCH_ROUNDS} rounds."
-    return Search(
-        notes=[Finding(code="cap", severity="warning", message=message)], exhaustive=False
-    )
+    return Search(notes=[ReadGap.CAP.note(message)])

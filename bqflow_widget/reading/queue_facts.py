@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from bqflow_widget.flow.job import BLOCKED
-from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts
+from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts, Usual
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
-from bqflow_widget.protocols.reading import Reader
+from bqflow_widget.protocols.reading import Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
 from bqflow_widget.reading.confirmation import TracedFlow
@@ -18,11 +18,13 @@ _LONG_BACKLOG = 20
 
 
 class QueueFactsReader:
-    """One operation's looks at its queues. It waits for a second look once at most."""
+    """Serves one operation, in which it waits for a second look once at most."""
 
-    def __init__(self, reader: Reader, task: Task, earlier: Facts | None = None) -> None:
+    def __init__(
+        self, reader: Reader, task: Task, usual: UsualTimes | None, earlier: Facts | None = None
+    ) -> None:
         """A watch passes what it read last as `earlier`."""
-        self._reader, self._task, self._earlier = reader, task, earlier
+        self._reader, self._task, self._usual, self._earlier = reader, task, usual, earlier
         self._second_look: Facts | None = None
 
     def facts(self, traced: Sequence[TracedFlow]) -> Facts:
@@ -37,7 +39,7 @@ class QueueFactsReader:
         timed = [each for each in _movements(flows, facts) if _time_matters(each)]
         if not timed:
             return facts
-        facts = _with_activity(self._reader, facts, timed)
+        facts = self._with_activity(facts, timed)
         if self._second_look:
             return _compared(self._second_look, facts, just_before=True)
         if self._earlier:
@@ -54,11 +56,29 @@ class QueueFactsReader:
 
     def _again(self, first: Facts, queues: Sequence[Movement]) -> Facts:
         jobs = [job for queue in queues for job in queue.pending]
-        second = _with_activity(self._reader, self._reader.facts(jobs), queues)
+        second = self._with_activity(self._reader.facts(jobs), queues)
         second = _compared(first, second, just_before=True)
         replaced = {job.key for job in jobs}
         kept = {key: own for key, own in first.jobs.items() if key not in replaced}
         return Facts(queues=first.queues | second.queues, jobs=kept | second.jobs)
+
+    def _with_activity(self, facts: Facts, queues: Sequence[Movement]) -> Facts:
+        jobs = [job for queue in queues for job in queue.pending]
+        found = self._reader.activity(jobs, queues[0].patience)
+        running = {(job.queue, job.name): job for job in jobs if job.state == "active"}
+        usual = self._usual(list(running.values())) if self._usual else {}
+        for job in running.values():
+            if job.key in usual and isinstance(own := found.get(job.queue), Activity):
+                found[job.queue] = _with_usual(own, job.name, usual[job.key])
+        changed = {}
+        for name, seen in found.items():
+            queue = facts.queues[name]
+            changed[name] = queue.model_copy(
+                update={"activity": seen}
+                if isinstance(seen, Activity)
+                else {"unseen": (*queue.unseen, seen)}
+            )
+        return Facts(queues=facts.queues | changed, jobs=facts.jobs)
 
 
 def _movements(flows: Sequence[TracedFlow], facts: Facts) -> list[Movement]:
@@ -118,17 +138,11 @@ def _has_stalled(queue: Movement) -> bool:
     return any(queue.runs[job.key].abandoned for job in queue.pending if job.key in queue.runs)
 
 
-def _with_activity(reader: Reader, facts: Facts, queues: Sequence[Movement]) -> Facts:
-    jobs = [job for queue in queues for job in queue.pending]
-    changed = {}
-    for name, seen in reader.activity(jobs, queues[0].patience).items():
-        queue = facts.queues[name]
-        changed[name] = queue.model_copy(
-            update={"activity": seen}
-            if isinstance(seen, Activity)
-            else {"unseen": (*queue.unseen, seen)}
-        )
-    return Facts(queues=facts.queues | changed, jobs=facts.jobs)
+def _with_usual(seen: Activity, name: str, kept: Usual) -> Activity:
+    """The broker's times and a history's may be of the same jobs, so they are not added."""
+    own = seen.usual.get(name, kept)
+    both = Usual(jobs=max(own.jobs, kept.jobs), slowest=max(own.slowest, kept.slowest))
+    return seen.model_copy(update={"usual": seen.usual | {name: both}})
 
 
 def _compared(first: Facts, second: Facts, *, just_before: bool) -> Facts:

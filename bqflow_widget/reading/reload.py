@@ -8,11 +8,11 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bqflow_widget.errors import BrokerUnavailable, JobNotFound
+from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import ABSENT, PRESENT, Job, missing_job
-from bqflow_widget.flow.snapshot import Departure, Finding, Snapshot
+from bqflow_widget.flow.snapshot import Departure, Snapshot
 from bqflow_widget.flow.wording import named
-from bqflow_widget.protocols.instants import at_one_instant
-from bqflow_widget.protocols.reading import Backend, Reader
+from bqflow_widget.protocols.reading import Backend, Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.load import has_payloads, job_limit, load_from
 from bqflow_widget.reading.traversal import Traversal
@@ -20,12 +20,14 @@ from bqflow_widget.reading.traversal import Traversal
 _LIKELY_SURVIVORS = 5
 
 
-def reload_flow(backend: Backend, task: Task, earlier: Snapshot) -> Snapshot:
+def reload_flow(
+    backend: Backend, task: Task, earlier: Snapshot, *, usual: UsualTimes | None
+) -> Snapshot:
     """A fresh load, plus the names of jobs that have gone and how others left the flow."""
     task.report("Finding the job", 0)
     reader = backend.reader(task, payloads=has_payloads(earlier))
-    with at_one_instant(reader):
-        snapshot = _load_again(backend, reader, task, earlier)
+    with reader.instant():
+        snapshot = _load_again(backend, reader, task, earlier, usual)
     ghosts = {
         key: replace(job, name=old.name, queue=old.queue)
         for key, job in snapshot.jobs.items()
@@ -63,7 +65,7 @@ def vanished(earlier: Snapshot, now: datetime) -> Snapshot:
         key: replace(missing_job(key, job.id), **{n: getattr(job, n) for n in shape})
         for key, job in earlier.jobs.items()
     }
-    note = Finding(code="flow-gone", severity="warning", message=_nothing_left(earlier))
+    note = ReadGap.FLOW_GONE.note(_nothing_left(earlier))
     return Snapshot.model_construct(
         source=earlier.source,
         captured_at=now,
@@ -78,10 +80,12 @@ def vanished(earlier: Snapshot, now: datetime) -> Snapshot:
 
 
 def has_vanished(snapshot: Snapshot) -> bool:
-    return any(note.code == "flow-gone" for note in snapshot.notes)
+    return ReadGap.FLOW_GONE in gaps_in(snapshot.notes)
 
 
-def _load_again(backend: Backend, reader: Reader, task: Task, earlier: Snapshot) -> Snapshot:
+def _load_again(
+    backend: Backend, reader: Reader, task: Task, earlier: Snapshot, usual: UsualTimes | None
+) -> Snapshot:
     tried: set[str] = set()
     remnant = None
     for start in _survivors(reader, earlier):
@@ -92,9 +96,9 @@ def _load_again(backend: Backend, reader: Reader, task: Task, earlier: Snapshot)
         if tried:  # A reader remembers what it has searched for one flow.
             reader = backend.reader(task, payloads=has_payloads(earlier))
         tried.add(start.key)
-        traversal = Traversal(reader, task, backend.source.rules, job_limit(earlier))
+        traversal = Traversal(reader, task, backend.source, job_limit(earlier))
         with suppress(JobNotFound):
-            snapshot = load_from(start, backend, reader, task, traversal).snapshot
+            snapshot = load_from(start, traversal, usual).snapshot
             if earlier.root in snapshot.jobs:
                 return snapshot
             tried.update(snapshot.jobs)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
+from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import count, some_jobs
-from bqflow_widget.protocols.instants import at_one_instant
-from bqflow_widget.protocols.reading import Backend, Reader, Search
+from bqflow_widget.protocols.reading import Backend, Reader, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot
 from bqflow_widget.reading.confirmation import confirmed_flows
@@ -17,39 +17,51 @@ from bqflow_widget.reading.replays import replays_of
 from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
 
-_LINKS_NOT_FOLLOWED = Finding(
-    code="cap",
-    severity="warning",
-    message="Some jobs of these flows were not read. Open a flow to see all of it.",
+_LINKS_NOT_FOLLOWED = ReadGap.CAP.note(
+    "Some jobs of these flows were not read. Open a flow to see all of it.",
 )
 
 
-def scan_flows(backend: Backend, task: Task, limit: int) -> tuple[list[Snapshot], list[Finding]]:
+def scan_flows(
+    backend: Backend, task: Task, limit: int, *, usual: UsualTimes | None
+) -> tuple[list[Snapshot], list[Finding]]:
     """The flows, and notes on what the scan may have missed."""
     reader = backend.reader(task, payloads=False)
-    with at_one_instant(reader):
-        search = reader.flow_members(limit)
-        traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * limit))
+    with reader.instant():
+        search = flow_members(reader, limit)
+        traversal = Traversal(reader, task, backend.source, max(MAX_JOBS, 2 * limit))
         traversal.expand(search.jobs)
-        return flows_in(traversal, search, backend, reader, task)
+        return flows_in(traversal, search, usual)
+
+
+def flow_members(reader: Reader, limit: int) -> Search:
+    """All of `Reader.member_pages`, with the last reading of each job."""
+    jobs: dict[str, Job] = {}
+    notes: list[Finding] = []
+    queues: list[str] = []
+    for page in reader.member_pages(limit):
+        jobs.update({job.key: job for job in page.jobs if job.state != "missing"})
+        notes += page.notes
+        queues += page.queues
+    return Search(list(jobs.values()), notes, queues)
 
 
 def flows_of(
-    jobs: Sequence[Job], backend: Backend, task: Task
+    jobs: Sequence[Job], backend: Backend, task: Task, *, usual: UsualTimes | None
 ) -> tuple[list[Snapshot], list[Finding]]:
     """As `scan_flows`, for the flows of jobs that were read earlier."""
     if not jobs:
         return [], []
     reader = backend.reader(task, payloads=False)
-    with at_one_instant(reader):
+    with reader.instant():
         starts = reader.read(dict.fromkeys(job.key for job in jobs))
         gone = [job for job in jobs if starts[job.key].state == "missing"]
         starts |= reader.read(dict.fromkeys(job.parent for job in gone if job.parent))
         present = {key: job for key, job in starts.items() if job.state != "missing"}
-        traversal = Traversal(reader, task, backend.source.rules, max(MAX_JOBS, 2 * len(jobs)))
+        traversal = Traversal(reader, task, backend.source, max(MAX_JOBS, 2 * len(jobs)))
         traversal.expand(present.values())
-        search = add_later_steps(traversal, reader)
-        flows, notes = flows_in(traversal, search, backend, reader, task)
+        search = add_later_steps(traversal)
+        flows, notes = flows_in(traversal, search, usual)
     if lost := [job for job in gone if job.parent not in present]:
         message = f"Removed since the search, so with no flow here: {some_jobs(lost)}."
         notes.append(Finding(code="removed", severity="info", message=message))
@@ -57,21 +69,22 @@ def flows_of(
 
 
 def flows_in(
-    traversal: Traversal, search: Search, backend: Backend, reader: Reader, task: Task
+    traversal: Traversal, search: Search, usual: UsualTimes | None
 ) -> tuple[list[Snapshot], list[Finding]]:
     """The separate flows among the jobs that were read, each with the facts of all."""
+    reader, task = traversal.reader, traversal.task
     traversal.settle()
     remnants = 0
 
     def capture() -> list[Snapshot]:
         nonlocal remnants
-        found = list(_separate(traversal, search, backend.source, reader.now()))
+        found = list(_separate(traversal, search, reader.now()))
         flows = [flow for flow in found if not _is_remnant(flow)]
         remnants = len(found) - len(flows)
         task.report("Checking the queues", len(flows), len(flows))
         return flows
 
-    traced = confirmed_flows(traversal, capture, QueueFactsReader(reader, task).facts)
+    traced = confirmed_flows(traversal, capture, QueueFactsReader(reader, task, usual).facts)
     partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
     notes = [note for note in search.notes if not note.keys]
     notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
@@ -88,9 +101,7 @@ def flows_in(
     return flows, notes
 
 
-def _separate(
-    traversal: Traversal, search: Search, source: Source, now: datetime
-) -> Iterator[Snapshot]:
+def _separate(traversal: Traversal, search: Search, now: datetime) -> Iterator[Snapshot]:
     notes_by_key = {key: [note] for note in search.notes for key in note.keys}
     for jobs in separate_flows(traversal.jobs, traversal.reader):
         cut = traversal.capped and any(
@@ -106,7 +117,7 @@ def _separate(
         yield bare_snapshot(
             jobs,
             next(iter(jobs)),
-            source,
+            traversal.source,
             now,
             notes=[*caveats, *([_LINKS_NOT_FOLLOWED] if cut or chain else [])],
             open_ended=chain or bool(caveats),
@@ -116,5 +127,5 @@ def _separate(
 
 def _is_remnant(snapshot: Snapshot) -> bool:
     """What `removeOnComplete` on a root leaves behind."""
-    root_gone = any(note.code == "root-gone" for note in snapshot.notes)
+    root_gone = ReadGap.ROOT_GONE in gaps_in(snapshot.notes)
     return root_gone and all(job.succeeded for job in snapshot.jobs.values())

@@ -10,7 +10,7 @@ from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.identity import as_linked, has_taken_id
 from bqflow_widget.flow.job import ABSENT, BLOCKED, UNFINISHED, Job
 from bqflow_widget.flow.links import BROKEN, odd_links
-from bqflow_widget.flow.snapshot import Rules
+from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.reading import Reader
@@ -22,8 +22,8 @@ _JUST_NOW = timedelta(seconds=1.5)
 
 
 class Traversal:
-    def __init__(self, reader: Reader, task: Task, rules: Rules, max_jobs: int) -> None:
-        self._rules = rules
+    def __init__(self, reader: Reader, task: Task, source: Source, max_jobs: int) -> None:
+        self.source = source
         self.jobs: dict[str, Job] = {}
         self.capped = False
         self.unsettled: set[str] = set()
@@ -32,7 +32,7 @@ class Traversal:
         self.seen_to_complete: Container[str] = ()
         self._before_removal: dict[str, Job] = {}
         self.reader = reader
-        self._task = task
+        self.task = task
         self.max_jobs = max_jobs
 
     def add_ancestors(self, job: Job) -> None:
@@ -44,7 +44,7 @@ class Traversal:
                 return
             job = self._read({job.parent: job})[job.parent]
             self.jobs[job.key] = job
-            self._task.report("Climbing to the root", len(self.jobs))
+            self.task.report("Climbing to the root", len(self.jobs))
             if job.problem == "malformed":
                 raise MalformedReply(
                     f"The flow's root cannot be found. Its ancestor {named(job)} cannot be used: "
@@ -65,7 +65,7 @@ class Traversal:
                 wanted = dict(list(wanted.items())[: self._room()])
             if not wanted:
                 return
-            self._task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
+            self.task.report("Reading jobs", len(self.jobs), len(self.jobs) + len(wanted))
             found = self._read(wanted)
             level = self._admit(map(found.__getitem__, wanted))
 
@@ -122,7 +122,7 @@ class Traversal:
             if pause is None:
                 self.unsettled.update(*conflicts)
                 return
-            self._task.sleep(pause)
+            self.task.sleep(pause)
             changed = self.reread(frozenset().union(*conflicts))
             near = None if near is None else {*near, *changed}
             tries_left = pause != _PAUSES_BEFORE_REREADS[-1]
@@ -149,7 +149,7 @@ class Traversal:
 
         Where a parent records its children's ends, that is needed only once it is gone too.
         """
-        jobs, hidden = self.jobs, self._rules.removal_hides_success
+        jobs, hidden = self.jobs, self.source.rules.removal_hides_success
         waiters = [
             job
             for job in jobs.values()

@@ -4,8 +4,7 @@ from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
-from bqflow_widget.protocols.instants import at_one_instant
-from bqflow_widget.protocols.reading import Backend
+from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, pending
 from bqflow_widget.reading.load import MAX_JOBS, load_flow, load_from
@@ -14,15 +13,19 @@ from bqflow_widget.reading.traversal import Traversal
 _NOTE = Finding(code="unfinished-only", severity="info", message="Completed jobs were not read.")
 
 
-def load_unfinished(backend: Backend, task: Task, job_id: str, queue: str | None) -> Snapshot:
+def load_unfinished(
+    backend: Backend, task: Task, job_id: str, queue: str | None, *, usual: UsualTimes | None
+) -> Snapshot:
     """Fit for a verdict and nothing else: its parents do not list all of their children."""
     reader = backend.reader(task, payloads=False, finished=False)
     task.report("Finding the job", 0)
-    traversal = _UnfinishedTraversal(reader, task, backend.source.rules, MAX_JOBS)
-    with at_one_instant(reader):
-        snapshot = load_from(reader.find(job_id, queue), backend, reader, task, traversal).snapshot
+    traversal = _UnfinishedTraversal(reader, task, backend.source, MAX_JOBS)
+    with reader.instant():
+        snapshot = load_from(reader.find(job_id, queue), traversal, usual).snapshot
     if _rests_on_finished_jobs(snapshot):
-        snapshot = load_flow(backend, task, job_id, queue, MAX_JOBS, payloads=False).snapshot
+        snapshot = load_flow(
+            backend, task, job_id, queue, MAX_JOBS, payloads=False, usual=usual
+        ).snapshot
     return snapshot.model_copy(update={"notes": (*snapshot.notes, _NOTE)})
 
 

@@ -11,7 +11,6 @@ from bqflow_widget.flow.identity import ID_REUSED
 from bqflow_widget.flow.job import Job, missing_job
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import JobQueries
 
 _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.05, 1.0, 10.0
 
@@ -27,8 +26,8 @@ class Fate(NamedTuple):
 
 
 class Fates:
-    def __init__(self, backend: Backend, queries: JobQueries, task: Task) -> None:
-        self._backend, self._queries, self._task = backend, queries, task
+    def __init__(self, backend: Backend, task: Task) -> None:
+        self._backend, self._task = backend, task
 
     def of(self, seen: Mapping[str, Job], sent: Collection[str]) -> dict[str, Fate]:
         """`seen` has each job as it was. Those in `sent` were then retried or promoted."""
@@ -36,7 +35,8 @@ class Fates:
         # The events under a reused id are the newer job's.
         gone = [key for key, now in found.items() if now.reason != ID_REUSED]
         unexplained = [seen[key] for key in gone if _is_unexplained(found[key])]
-        for key, ending in self._queries.endings(unexplained, self._task).items():
+        queries = self._backend.reader(self._task).job_queries()
+        for key, ending in queries.endings(unexplained).items():
             known = {"completed_before_removal": ending.succeeded, "error": ending.error}
             found[key] = replace(found[key], **known)
         return {key: Fate(_kind(seen[key], now, key in sent), now) for key, now in found.items()}

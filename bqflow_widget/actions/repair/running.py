@@ -34,7 +34,6 @@ from bqflow_widget.flow.wording import clock, count, named, some_jobs
 from bqflow_widget.protocols.action import ActionPlan, Command
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import JobQueries
 
 _MOST_FAULTS_IN_A_ROW = 10
 _TURN_SECONDS = 1.0
@@ -55,13 +54,12 @@ class RepairRun:
         plan: RepairPlan,
         settings: RepairSettings,
         operator: Operator,
-        queries: JobQueries,
         task: Task,
     ) -> None:
         self._steps = {each.step.key: each for each in plan.steps}
         self._last_jobs = plan.last_jobs
         self._operator, self._settings, self._task = operator, settings, task
-        self._fates = Fates(operator.backend, queries, task)
+        self._fates = Fates(operator.backend, task)
         self._canaries_passed = False
         self._outcomes: dict[str, tuple[StepOutcome, str]] = {}
         self._sent: dict[str, Job] = {}

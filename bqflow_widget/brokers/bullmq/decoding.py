@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.brokers.bullmq.rows import BadField, Row, job_from, parse_result
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job, Problem, missing_job, unavailable_job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count, one_line
@@ -102,7 +103,7 @@ def search_stopped() -> Finding:
         f"The search stopped after reading {MAX_LOAD_BYTES >> 20:,} MiB of jobs. "
         "Give a queue or a state."
     )
-    return Finding(code="cap", severity="warning", message=message)
+    return ReadGap.CAP.note(message)
 
 
 def _fault(error: ValueError) -> str:

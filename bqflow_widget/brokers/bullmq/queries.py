@@ -10,8 +10,7 @@ from bqflow_widget.brokers.bullmq.rows import LONG_OPTION_NAMES, parse_result
 from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named
-from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import Ending
+from bqflow_widget.protocols.reading import Ending
 
 EVENTS_SEARCHED = 10_000
 """For the end of a job that has removed itself."""
@@ -47,7 +46,7 @@ class Move(NamedTuple):
 
 class StoredJobQueries(ABC):
     @abstractmethod
-    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
+    def recent_moves(self, jobs: Sequence[Job]) -> Iterator[Move]:
         """Newest first, for jobs of one queue. Those of its other jobs may come too."""
 
     @abstractmethod
@@ -87,13 +86,13 @@ class StoredJobQueries(ABC):
             if name not in _NOT_IN_AS_JSON
         }
 
-    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
+    def endings(self, gone: Sequence[Job]) -> dict[str, Ending]:
         queues: defaultdict[str, dict[str, Job]] = defaultdict(dict)
         for job in gone:
             queues[job.key.removesuffix(job.id)][job.id] = job
         found = {}
         for left in queues.values():
-            for move in self.recent_moves(list(left.values()), task):
+            for move in self.recent_moves(list(left.values())):
                 if (own := left.pop(move.job_id, None)) and move.event in FINISHED:
                     error = (move.error or "") if move.event == "failed" else None
                     found[own.key] = Ending(move.event == "completed", error)

@@ -1,12 +1,26 @@
 """Divides a limit on jobs among places, each of which is a queue and one of its states."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count
 
 Sizes = Mapping[tuple[str, str], int]
+
+PAGE_OF_JOBS = 10_000
+_IDS_IN_A_ROUND = 100_000
+
+
+class Span(NamedTuple):
+    """Consecutive jobs of one place."""
+
+    queue: str
+    state: str
+    start: int
+    length: int
 
 
 def shares_of(sizes: Sizes, limit: int) -> dict[tuple[str, str], int]:
@@ -20,6 +34,19 @@ def shares_of(sizes: Sizes, limit: int) -> dict[tuple[str, str], int]:
     return shares
 
 
+def in_rounds(spans: Iterable[Span]) -> Iterator[list[Span]]:
+    """The spans to list together. No span is taken before the round that it belongs to."""
+    taken, ids = [], 0
+    for span in spans:
+        taken.append(span)
+        ids += span.length
+        if ids >= _IDS_IN_A_ROUND:
+            yield taken
+            taken, ids = [], 0
+    if taken:
+        yield taken
+
+
 def unseen_notes(sizes: Sizes, shares: Sizes, limit: int) -> list[Finding]:
     if not (unseen := sum(sizes.values()) - sum(shares.values())):
         return []
@@ -29,4 +56,4 @@ def unseen_notes(sizes: Sizes, shares: Sizes, limit: int) -> list[Finding]:
         f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them blocked. "
         "Raise limit= to look at more."
     )
-    return [Finding(code="cap", severity="warning", message=message)]
+    return [ReadGap.CAP.note(message)]

@@ -3,24 +3,26 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bqflow_widget.brokers.bunqueue import job_json
-from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, MalformedReply
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.reading import Ending
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import Ending
+
+if TYPE_CHECKING:
+    from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 
 _READ_EVERY_SECONDS = 0.25
 
 
 class BunqueueJobQueries:
-    def __init__(self, backend: BunqueueBackend) -> None:
+    def __init__(self, backend: "BunqueueBackend") -> None:
         self._backend = backend
 
     def to_json(self, job: Job) -> dict[str, Any]:
@@ -57,7 +59,7 @@ class BunqueueJobQueries:
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return self._failures("GetIgnoredChildrenFailures", job)
 
-    def endings(self, gone: Sequence[Job], task: Task) -> dict[str, Ending]:
+    def endings(self, gone: Sequence[Job]) -> dict[str, Ending]:
         return {}  # It keeps no past events.
 
     @contextmanager

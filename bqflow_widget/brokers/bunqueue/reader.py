@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -18,21 +19,29 @@ from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
+from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Rules
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import ScanPage, Search
+from bqflow_widget.protocols.reading import JobQueries, ScanPage, Search
 
 
 class BunqueueReader:
     def __init__(
-        self, http: Http, requests: Requests, rules: Rules, payloads: bool, finished: bool
+        self,
+        http: Http,
+        requests: Requests,
+        queries: JobQueries,
+        rules: Rules,
+        payloads: bool,
+        finished: bool,
     ) -> None:
         self._finished = finished
         self._http = http
+        self._queries = queries
         self._requests = requests
         self._listings = Listings(self._requests, payloads=payloads)
         self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
@@ -41,6 +50,9 @@ class BunqueueReader:
         self._fact_finder = FactFinder(requests, self._listings, self._absences.broker_started_at)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
+
+    def instant(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def find(self, job_id: str, queue: str | None) -> Job:
         raw = self._snapshot(job_id)
@@ -68,8 +80,12 @@ class BunqueueReader:
         siblings = self._absences.siblings(jobs)
         return self._enriched(Search(siblings) if siblings else self._searches.later_jobs(jobs))
 
-    def flow_members(self, limit: int) -> Search:
-        return self._enriched(self._searches.flow_members(limit))
+    def blocked_jobs(self, key: str) -> Search:
+        return find_blocked_jobs(self._requests, key)
+
+    def member_pages(self, most: int) -> Iterator[ScanPage]:
+        search = self._enriched(self._searches.flow_members(most))
+        yield ScanPage(search.jobs, notes=search.notes)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._requests, self._listings, self._dead_letters, query).pages(most)
@@ -87,8 +103,14 @@ class BunqueueReader:
         command = {"cmd": "GetLogs", "id": key}
         return self._requests.ask(command, lambda: job_path(key, "/logs"), parse_logs)
 
+    def log_length(self, key: str) -> int:
+        return len(self.logs(key))
+
     def raw(self, key: str) -> Any:
         return as_json_data(self._last_found.pop(key, None) or self._snapshot(key))
+
+    def job_queries(self) -> JobQueries:
+        return self._queries
 
     def now(self) -> datetime:
         return datetime.now(UTC) + self._http.clock_skew

@@ -71,9 +71,9 @@ class Searches:
         notes = [
             *self._caveats(jobs, chained),
             *_stray_notes(list(strays), "info" if are_done else "warning"),
-            *(expired := self._expiry_notes(jobs.values())),
+            *self._expiry_notes(jobs.values()),
         ]
-        return Search(notes=notes, exhaustive=self._exhaustive and are_done and not expired)
+        return Search(notes=notes)
 
     def flow_members(self, limit: int) -> Search:
         gaps = self._listings.gaps
@@ -111,7 +111,7 @@ class Searches:
             "missing from this list. Scan again."
         )
         note = Finding(code="cap", severity="warning", message=message)
-        return Search(list(members.values()), [note], exhaustive=False)
+        return Search(list(members.values()), [note])
 
     def _list_small_queues(
         self, queues: list[str], members: dict[str, Job], most: int

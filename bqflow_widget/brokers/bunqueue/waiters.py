@@ -36,4 +36,4 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
 
 def _cut_short(message: str) -> Search:
     note = Finding(code="cap", severity="warning", message=message)
-    return Search(notes=[note], exhaustive=False)
+    return Search(notes=[note])

@@ -15,7 +15,6 @@ from bqflow_widget.brokers.bunqueue.option_rules import apply_options, key_is_he
 from bqflow_widget.brokers.bunqueue.replies import Reply
 from bqflow_widget.brokers.bunqueue.turns import Turns
 from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
-from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConnection
 from bqflow_widget.creation.checks import checked
@@ -24,7 +23,6 @@ from bqflow_widget.errors import ActionRefused, BrokerError
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
 from bqflow_widget.flow.wording import clock, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings, WriteRules
-from bqflow_widget.protocols.reading import Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer
 
@@ -66,12 +64,6 @@ class BunqueueWriter(Writer):
                 checked(dialect.priority, action.priority, "priority")
             case UpdateData(data=dict(data)):
                 dialect.refuse_link_keys(dict.fromkeys(data.keys() - LINK_KEYS))
-
-    def blocked_jobs(self, key: str, task: Task) -> Search:
-        return find_blocked_jobs(self._backend.requests(task), key)
-
-    def log_length(self, job: Job, task: Task) -> int:
-        return len(self._backend.reader(task).logs(job.key))
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
         job, parent = plan.job, plan.parent

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from bqflow_widget.flow.gaps import ReadGap, gap_of, gaps_in
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Snapshot
@@ -26,8 +27,6 @@ from bqflow_widget.flow.verdict.values import (
     Verdict,
 )
 from bqflow_widget.flow.wording import count, count_states, named, one_line, tally
-
-_INCOMPLETE_NOTES = ("flow-gone", "root-gone", "cap", "search", "unreadable", "stale-replica")
 
 
 def diagnose(graph: Graph, complete: bool) -> Verdict:
@@ -98,7 +97,7 @@ def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status
 
 
 def _is_out_of_date(snapshot: Snapshot) -> bool:
-    return any(note.code == "stale-replica" for note in snapshot.notes)
+    return ReadGap.STALE_REPLICA in gaps_in(snapshot.notes)
 
 
 def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
@@ -108,19 +107,15 @@ def _rank(blocker: Blocker) -> tuple[bool, int, int, str]:
 
 def _partly_read(snapshot: Snapshot) -> Blocker:
     """Nothing that was read needs a person, but not everything was read."""
-    notes = [
-        note
-        for note in snapshot.notes
-        if note.code in _INCOMPLETE_NOTES and note.severity != "info"
-    ]
+    notes = [note for note in snapshot.notes if gap_of(note)]
     unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
     evidence = [note.message for note in notes]
     evidence += [f"{named(job)}: {one_line(job.reason or '', 400)}" for job in unread[:3]]
-    if any(note.code == "flow-gone" for note in notes):
+    if ReadGap.FLOW_GONE in gaps_in(notes):
         root = named(snapshot.jobs[snapshot.root])
         message = f"{root} is no longer on the broker, and whether it finished cannot be told"
         advice = "Look for its result in your own logs or records, or submit the flow again."
-    elif any(note.code == "root-gone" for note in notes):
+    elif ReadGap.ROOT_GONE in gaps_in(notes):
         message = "its parent is gone, so whether that ever ran cannot be told"
         advice = "Look for the parent's result in your own logs or records."
     elif _is_out_of_date(snapshot):

@@ -10,7 +10,7 @@ from bqflow_widget.brokers.bullmq.postgres.reader import PostgresReader
 from bqflow_widget.brokers.bullmq.rules import rules
 from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.protocols.checks import Check
-from bqflow_widget.protocols.reading import EventStream, Reader
+from bqflow_widget.protocols.reading import EventStream
 from bqflow_widget.protocols.task import Task
 
 _RULES = rules(loses_jobs_by="deletion", keeps_links_to_missing=True)
@@ -35,7 +35,7 @@ class PostgresBackend:
         """PostgreSQL has no request budget."""
         return 0.0
 
-    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> PostgresReader:
         reads = Reads(self.database, task)
         return PostgresReader(reads, self._patience, payloads=payloads, finished=finished)
 

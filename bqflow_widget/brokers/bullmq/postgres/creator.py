@@ -9,8 +9,9 @@ from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
 from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official, run_if
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
-from bqflow_widget.brokers.bullmq.postgres.job_writes import LOCK_PARENT, STATUS, THE_JOB
+from bqflow_widget.brokers.bullmq.postgres.job_writes import LOCK_PARENT
 from bqflow_widget.brokers.bullmq.postgres.keys import PRESENT
+from bqflow_widget.brokers.bullmq.postgres.queries import STATUS, THE_JOB
 from bqflow_widget.brokers.bullmq.postgres.replay_marks import marking, unclaimed
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, NewJob

@@ -9,6 +9,7 @@ from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChild
 from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.jobs import STATE
+from bqflow_widget.brokers.bullmq.postgres.queries import STATUS, THE_JOB
 from bqflow_widget.brokers.bullmq.write_rules import (
     just_changed,
     log_line,
@@ -18,13 +19,6 @@ from bqflow_widget.brokers.bullmq.write_rules import (
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.action import Action
-
-THE_JOB = "FROM job WHERE queue = $1 AND id = $2"
-STATUS = """
-    SELECT status::text FROM job_dependency
-    WHERE child_queue = $1 AND child_id = $2 AND parent_queue || ':' || parent_id = $3
-"""
-"""How the parent $3 counts the job."""
 
 _UNLINKS = (Remove, Detach, RemoveUnprocessedChildren)
 _UNSTARTED = "child.state::text IN ('waiting', 'delayed', 'waiting-children')"

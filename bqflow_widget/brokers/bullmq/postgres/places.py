@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.lookup import quoted, some
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.schema import CANDIDATES
+from bqflow_widget.brokers.bullmq.shares import Span
 from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 
@@ -32,13 +32,6 @@ _INDEXES: dict[State, tuple[str, tuple[str, ...]]] = {
     "waiting": ("state = 'waiting' AND priority <= 0", ("priority", "seq")),
     "completed": ("state = 'completed'", ("finished_at_ms", "seq")),
 }
-
-
-class Page(NamedTuple):
-    queue: str
-    state: str
-    start: int
-    length: int
 
 
 def find_queues(reads: Reads) -> list[str]:
@@ -81,16 +74,16 @@ def sizes_of(
 
 def keys_in(
     reads: Reads,
-    pages: Iterable[Page],
+    spans: Iterable[Span],
     condition: str,
     values: Sequence[object] = (),
     *,
     newest_first: Collection[State] = tuple(_INDEXES),
 ) -> list[str]:
-    """The jobs of these pages that meet a condition on `job`, whose values begin with $2."""
+    """The jobs of these spans that meet a condition on `job`, whose values begin with $2."""
     by_state = defaultdict(list)
-    for page in pages:
-        by_state[page.state].append(page._asdict())
+    for span in spans:
+        by_state[span.state].append(span._asdict())
     statements = []
     for state, (where, columns) in _INDEXES.items():
         order = ", ".join(f"{name} {'DESC' if state in newest_first else ''}" for name in columns)

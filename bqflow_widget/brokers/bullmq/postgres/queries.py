@@ -1,10 +1,10 @@
-"""The official client's reads of a job, from its rows."""
+"""What a job's rows tell beyond a `Job`: for the Job methods, and for planning a write."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from bqflow_widget.brokers.bullmq.postgres.database import Database, Reads
+from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.queries import (
     EVENTS_SEARCHED,
     MOVES,
@@ -13,8 +13,18 @@ from bqflow_widget.brokers.bullmq.queries import (
     json_value,
 )
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.task import Task
 
+THE_JOB = "FROM job WHERE queue = $1 AND id = $2"
+STATUS = """
+    SELECT status::text FROM job_dependency
+    WHERE child_queue = $1 AND child_id = $2 AND parent_queue || ':' || parent_id = $3
+"""
+"""How the parent $3 counts the job."""
+
+_IS_NEXT_RUN = """
+    SELECT EXISTS (SELECT FROM scheduler
+        WHERE queue = $1 AND 'repeat:' || scheduler_id || ':' || next_run_ms = $2)
+"""
 _COLUMNS = {
     **{name: name for name in ("name", "data", "opts", "progress", "stacktrace", "priority")},
     "returnvalue": "return_value",
@@ -35,7 +45,7 @@ _COLUMNS = {
     "THEN json_build_object('id', parent_id, 'queueKey', parent_queue) END",
 }
 _TEXTS = ", ".join(f"({column})::text" for column in _COLUMNS.values())
-_STORED = f"SELECT {_TEXTS} FROM job WHERE queue = $1 AND id = $2"
+_STORED = f"SELECT {_TEXTS} {THE_JOB}"
 _CHILDREN = """
     SELECT status::text, child_key, value::text FROM job_dependency
     WHERE parent_queue = $1 AND parent_id = $2 ORDER BY child_id
@@ -54,11 +64,11 @@ _MOVES = f"""
 
 
 class PostgresQueries(StoredJobQueries):
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
 
     def stored(self, job: Job) -> dict[str, str]:
-        rows = Reads(self._database).rows(_STORED, job.queue, job.id)
+        rows = self._reads.rows(_STORED, job.queue, job.id)
         fields = zip(_COLUMNS, rows[0], strict=True) if rows else ()
         return {name: text for name, text in fields if text is not None}
 
@@ -66,7 +76,7 @@ class PostgresQueries(StoredJobQueries):
         found: dict[str, dict[str, Any]] = {
             status: {} for status in ("pending", "processed", "failed", "ignored")
         }
-        for status, key, text in Reads(self._database).rows(_CHILDREN, job.queue, job.id):
+        for status, key, text in self._reads.rows(_CHILDREN, job.queue, job.id):
             found[status][key] = json_value(text)
         return {
             "unprocessed": list(found["pending"]),
@@ -81,14 +91,31 @@ class PostgresQueries(StoredJobQueries):
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return dict(self.dependencies(job)["ignored"])
 
-    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
-        rows = Reads(self._database, task).rows(_MOVES, jobs[0].queue, [job.id for job in jobs])
+    def recent_moves(self, jobs: Sequence[Job]) -> Iterator[Move]:
+        rows = self._reads.rows(_MOVES, jobs[0].queue, [job.id for job in jobs])
         return map(Move._make, rows)
+
+    def is_pending(self, child: Job, parent: Job) -> bool:
+        return bool(self._one(STATUS, child, parent.key) == "pending")
+
+    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
+        return bool(self._one(STATUS, child, parent.key) == "failed")
+
+    def is_next_scheduled_run(self, job: Job) -> bool:
+        return job.id.startswith("repeat:") and bool(self._one(_IS_NEXT_RUN, job))
+
+    def column(self, name: str, job: Job) -> Any:
+        """None if the job is gone."""
+        return self._one(f"SELECT {name} {THE_JOB}", job)
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
         def from_events() -> tuple[Any] | None:
-            rows = Reads(self._database).rows(_LAST_EVENT, job.queue, job.id)
+            rows = self._reads.rows(_LAST_EVENT, job.queue, job.id)
             return (json_value(rows[0][1]),) if rows and rows[0][0] == "completed" else None
 
         yield from_events
+
+    def _one(self, sql: str, job: Job, *more: object) -> Any:
+        rows = self._reads.rows(sql, job.queue, job.id, *more)
+        return rows[0][0] if rows else None

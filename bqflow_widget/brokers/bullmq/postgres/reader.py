@@ -7,32 +7,32 @@ from typing import Any
 
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
-from bqflow_widget.brokers.bullmq.postgres import job_scan, places
+from bqflow_widget.brokers.bullmq.postgres import job_scan
 from bqflow_widget.brokers.bullmq.postgres.activity import read_activity
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.facts import read_facts
 from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.postgres.lookup import key_of
+from bqflow_widget.brokers.bullmq.postgres.queries import PostgresQueries
 from bqflow_widget.brokers.bullmq.postgres.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.postgres.schema import version_notes
 from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
-from bqflow_widget.brokers.bullmq.shares import shares_of, unseen_notes
-from bqflow_widget.flow.job import FINISHED, Job, LogLine
+from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement
 from bqflow_widget.protocols.reading import ScanPage, Search
 
-_IN_A_FLOW = """
-    state = 'waiting-children' OR job.parent_id IS NOT NULL OR EXISTS (
-        SELECT FROM job_dependency WHERE parent_queue = job.queue AND parent_id = job.id OFFSET 0
-    )
-"""
 _LOG = f"""
     SELECT line.* FROM {PAIRS}, LATERAL (
         SELECT "row", count(*) OVER () FROM job_log
         WHERE queue = wanted.queue AND job_id = wanted.id ORDER BY idx DESC LIMIT {MAX_LOG_LINES}
+    ) line
+"""
+_LOG_LENGTH = f"""
+    SELECT count(*) FROM {PAIRS}, LATERAL (
+        SELECT FROM job_log WHERE queue = wanted.queue AND job_id = wanted.id OFFSET 0
     ) line
 """
 # With its token, anyone could finish a job in its worker's place.
@@ -63,18 +63,12 @@ class PostgresReader:
         found = self.read(dict.fromkeys(self._unlisted.of(jobs))).values()
         return Search([job for job in found if job.parent in jobs])
 
-    def flow_members(self, limit: int) -> Search:
-        self._reads.task.report("Looking for queues", 0)
-        if not (queues := places.find_queues(self._reads)):
-            return Search(notes=[places.no_queues_note(self._reads)])
-        sizes = places.sizes_of(self._reads, queues)
-        shares = shares_of(sizes, limit)
-        self._reads.task.report("Looking for flows", 0, sum(shares.values()))
-        pages = [places.Page(*at, 0, share) for at, share in shares.items() if share]
-        keys = places.keys_in(self._reads, pages, _IN_A_FLOW, newest_first=FINISHED)
-        jobs = self.read(dict.fromkeys(keys)).values()
-        notes = unseen_notes(sizes, shares, limit)
-        return Search([job for job in jobs if job.state != "missing"], notes, not notes, queues)
+    def blocked_jobs(self, key: str) -> Search:
+        """In BullMQ a job waits only for its children."""
+        return Search()
+
+    def member_pages(self, most: int) -> Iterator[ScanPage]:
+        return job_scan.member_pages(self._reads, self._jobs, most)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return job_scan.scan(self._reads, self._jobs, query, most)
@@ -95,10 +89,16 @@ class PostgresReader:
         rows = self._reads.rows(_LOG, *pairs_of([key]))
         return log_from([line for line, _ in reversed(rows)], rows[0][1] if rows else 0)
 
+    def log_length(self, key: str) -> int:
+        return int(self._reads.rows(_LOG_LENGTH, *pairs_of([key]))[0][0])
+
     def raw(self, key: str) -> Any:
         """The job's row."""
         rows = self._reads.rows(_RAW, *pairs_of([key]))
         return parse_result(rows[0][0])["result"] if rows else {}
+
+    def job_queries(self) -> PostgresQueries:
+        return PostgresQueries(self._reads)
 
     def now(self) -> datetime:
         return self._reads.now()

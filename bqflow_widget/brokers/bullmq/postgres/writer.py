@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
 from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official, run_if
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
-from bqflow_widget.brokers.bullmq.postgres.job_writes import STATUS, THE_JOB
+from bqflow_widget.brokers.bullmq.postgres.queries import THE_JOB, PostgresQueries
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.brokers.bullmq.stored_data import data_to_send
 from bqflow_widget.brokers.bullmq.write_rules import (
@@ -44,11 +43,6 @@ _RETRY_ERASES = (
     "On PostgreSQL, a retry erases the job's error, all its stack traces and the times of its last "
     "run. To keep them, save a snapshot first."
 )
-_IS_NEXT_RUN = """
-    SELECT EXISTS (SELECT FROM scheduler
-        WHERE queue = $1 AND 'repeat:' || scheduler_id || ':' || next_run_ms = $2)
-"""
-_LOG_LENGTH = "SELECT count(*) FROM job_log WHERE queue = $1 AND job_id = $2"
 _TWIN = """
     SELECT job_id FROM dedup WHERE queue = $1 AND dedup_id = $3 AND job_id <> $2
         AND coalesce(expire_at_ms > extract(epoch FROM now()) * 1000, true)
@@ -71,14 +65,15 @@ class PostgresWriter(Writer):
         self._backend = backend
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
-        refine(plan, around, self)
+        queries = self._queries()
+        refine(plan, around, queries)
         if len(plan.removes) > MOST_REMOVED:
             raise ActionRefused(
                 f"Removing {count(len(plan.removes), 'job')} at once would hold their locks for "
                 f"too long: the limit is {MOST_REMOVED:,}. Start further down the flow."
             )
         job = plan.job
-        if isinstance(plan.action, Remove) and self._one(f"SELECT scheduler_id {THE_JOB}", job):
+        if isinstance(plan.action, Remove) and queries.column("scheduler_id", job):
             raise ActionRefused(
                 f"{named(job)} is a run of a job scheduler. On PostgreSQL, BullMQ removes those "
                 "only by cleaning their queue."
@@ -88,18 +83,6 @@ class PostgresWriter(Writer):
             for parent in plan.releases
             if parent.options.get("delay")
         ]
-
-    def is_pending(self, child: Job, parent: Job) -> bool:
-        return bool(self._one(STATUS, child, parent.key) == "pending")
-
-    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
-        return bool(self._one(STATUS, child, parent.key) == "failed")
-
-    def is_next_scheduled_run(self, job: Job) -> bool:
-        return job.id.startswith("repeat:") and bool(self._one(_IS_NEXT_RUN, job))
-
-    def log_length(self, job: Job, task: Task) -> int:
-        return int(Reads(self._backend.database, task).rows(_LOG_LENGTH, job.queue, job.id)[0][0])
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         """The write tests these itself. Plain reads let a preview tell of them too."""
@@ -138,7 +121,7 @@ class PostgresWriter(Writer):
                 call, unchanged = self._data_update(action, job)
                 calls, conditions = [call], [*conditions, unchanged]
             elif isinstance(action, RemoveDeduplicationKey):
-                if not (key := self._one(f"SELECT dedup_id {THE_JOB}", job)):
+                if not (key := self._queries().column("dedup_id", job)):
                     return False
                 now = time.time_ns() // 10**6
                 calls = [official("remove_deduplication_key", job.queue, key, job.id, now)]
@@ -153,7 +136,7 @@ class PostgresWriter(Writer):
         return bool(rows) or not isinstance(action, RemoveDeduplicationKey)
 
     def _data_update(self, action: UpdateData, job: Job) -> tuple[Statement, Condition]:
-        stored = self._one(f"SELECT data::text {THE_JOB}", job) or ""
+        stored = self._queries().column("data::text", job) or ""
         now = replace(job, data=parse_result(stored).get("result", {}))
         if action.conflict(job, now):
             raise ActionRefused(just_changed(job))
@@ -161,6 +144,5 @@ class PostgresWriter(Writer):
         values = [job.queue, job.id, hashlib.sha256(stored.encode()).hexdigest()]
         return call, Condition(_SAME_DATA, values, just_changed(job))
 
-    def _one(self, sql: str, job: Job, *more: object) -> Any:
-        rows = Reads(self._backend.database).rows(sql, job.queue, job.id, *more)
-        return rows[0][0] if rows else None
+    def _queries(self) -> PostgresQueries:
+        return self._backend.reader(Task()).job_queries()

@@ -11,7 +11,7 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.rules import rules
 from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.protocols.checks import Check
-from bqflow_widget.protocols.reading import EventStream, Reader
+from bqflow_widget.protocols.reading import EventStream
 from bqflow_widget.protocols.task import Task
 
 RULES = rules(loses_jobs_by="eviction")
@@ -42,7 +42,7 @@ class BullMQBackend:
         """Redis has no request budget."""
         return 0.0
 
-    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
+    def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BullMQReader:
         return BullMQReader(self.server, self.prefix, task, payloads=payloads, finished=finished)
 
     def events(self, queues: Collection[str]) -> EventStream:

@@ -4,8 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import State
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.wording import listed, one_line
 
 _STATES: dict[str, State] = {
     "failed": "failed",
@@ -38,6 +42,16 @@ class Place(NamedTuple):
         """From the end at which jobs arrive. Those that leave by the other end shift nothing."""
         command = "LRANGE" if self.part in _LISTS else "ZREVRANGE"
         return command, f"{self.queue}:{self.part}", start, start + length - 1
+
+    def from_oldest(self, start: int, length: int) -> Command:
+        if self.part in _LISTS:
+            return "LRANGE", f"{self.queue}:{self.part}", -start - length, -start - 1
+        return "ZRANGE", f"{self.queue}:{self.part}", start, start + length - 1
+
+
+def refusal_notes(names: KeyNames, queues: Collection[str]) -> list[Finding]:
+    shown = listed([one_line(names.queue_name(key)) for key in sorted(queues)]) if queues else ""
+    return [ReadGap.UNREADABLE.note(f"Redis refused to list the jobs of {shown}.")] if shown else []
 
 
 class JobKeys:

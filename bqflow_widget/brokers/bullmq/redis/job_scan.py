@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from bqflow_widget.brokers.bullmq.decoding import search_stopped
 from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
-from bqflow_widget.brokers.bullmq.redis.job_keys import JobKeys
+from bqflow_widget.brokers.bullmq.redis.job_keys import JobKeys, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
 from bqflow_widget.brokers.bullmq.redis.sifting import Sifter
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, no_such_queue
 
 _READ_AT_ONCE = 2000
@@ -37,10 +37,7 @@ class JobScan:
                 yield from self._search(keys.rest(left)[:left], keys.total)
         except InvalidInput:
             notes.append(search_stopped())
-        if keys.refused:
-            shown = listed([one_line(self._names.queue_name(key)) for key in sorted(keys.refused)])
-            message = f"Redis refused to list the jobs of {shown}."
-            notes.append(Finding(code="unreadable", severity="warning", message=message))
+        notes += refusal_notes(self._names, keys.refused)
         notes += [MOVED_TOO_FAST] if keys.slipped else []
         yield ScanPage((), self._scanned, max(keys.total, self._scanned), notes)
 
@@ -57,7 +54,7 @@ class JobScan:
         if name:
             return [], [no_such_queue(name, [self._names.queue_name(key) for key in ours])]
         gap = queues.gap
-        return ours, [Finding(code="cap", severity="warning", message=gap)] if gap else []
+        return ours, [ReadGap.CAP.note(gap)] if gap else []
 
     def _search(self, keys: list[str], total: int) -> Iterator[ScanPage]:
         while keys:

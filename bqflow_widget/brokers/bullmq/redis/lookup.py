@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
 
@@ -111,7 +112,7 @@ def no_queues_note(caller: Caller, queues: Queues) -> Finding:
     if queues.keys:
         prefixes = sorted(key.rpartition(":")[0] for key in queues.keys)
         advice = _other_prefix("That prefix has no queues; there are some", prefixes)
-        return Finding(code="no-queues", severity="warning", message=advice)
+        return ReadGap.NO_QUEUES.note(advice)
     keyspace = caller.keyless("INFO", "keyspace")
     used = re.findall(r"^db(\d+):", keyspace, re.MULTILINE) if isinstance(keyspace, str) else []
     own = str(caller.server.address.db)

@@ -1,4 +1,4 @@
-"""The official client's reads of a job, from its keys."""
+"""What a job's keys tell beyond a `Job`: for the Job methods, and for planning a write."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +12,15 @@ from bqflow_widget.brokers.bullmq.queries import (
     json_value,
 )
 from bqflow_widget.brokers.bullmq.redis.keys import collections_of, queue_key
-from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.task import Task
 
 _EVENTS_AT_ONCE = 500
 
 
 class BullMQQueries(StoredJobQueries):
-    def __init__(self, server: Server) -> None:
-        self._caller = Caller(server)
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
 
     def stored(self, job: Job) -> dict[str, str]:
         return self._caller.hash(job.key)
@@ -43,10 +42,10 @@ class BullMQQueries(StoredJobQueries):
     def ignored_children_failures(self, job: Job) -> dict[str, str]:
         return self._caller.hash(f"{job.key}:failed")
 
-    def recent_moves(self, jobs: Sequence[Job], task: Task) -> Iterator[Move]:
+    def recent_moves(self, jobs: Sequence[Job]) -> Iterator[Move]:
         stream, newest = f"{queue_key(jobs[0])}:events", "+"
         for _ in range(EVENTS_SEARCHED // _EVENTS_AT_ONCE):
-            task.check()
+            self._caller.task.check()
             page = self._caller.one("XREVRANGE", stream, newest, "-", "COUNT", _EVENTS_AT_ONCE)
             for _, values in page:
                 event = dict(zip(values[::2], values[1::2], strict=True))
@@ -55,6 +54,23 @@ class BullMQQueries(StoredJobQueries):
             if len(page) < _EVENTS_AT_ONCE:
                 return
             newest = page[-1][0]
+
+    def is_pending(self, child: Job, parent: Job) -> bool:
+        return bool(self._caller.one("SISMEMBER", f"{parent.key}:dependencies", child.key))
+
+    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
+        return self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
+
+    def is_next_scheduled_run(self, job: Job) -> bool:
+        if not job.id.startswith("repeat:"):
+            return False
+        scheduler, _, due = job.id.removeprefix("repeat:").rpartition(":")
+        score = self._caller.one("ZSCORE", f"{queue_key(job)}:repeat", scheduler)
+        return score is not None and f"{float(score):.0f}" == due
+
+    def waiting_count(self, queue: str) -> int:
+        """`queue` is the queue's key."""
+        return sum(self._caller.one("LLEN", f"{queue}:{part}") for part in ("wait", "paused"))
 
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:

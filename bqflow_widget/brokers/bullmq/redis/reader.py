@@ -1,7 +1,7 @@
 """One operation's reads from BullMQ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, Refusal
-from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
-from bqflow_widget.brokers.bullmq.redis.lookup import Lookup, no_queues_note
+from bqflow_widget.brokers.bullmq.redis.lookup import Lookup
+from bqflow_widget.brokers.bullmq.redis.member_scan import member_pages
+from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
@@ -45,6 +46,9 @@ class BullMQReader:
         self._unlisted = UnlistedChildren(self._caller, self._names)
         self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
 
+    def instant(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def find(self, job_id: str, queue: str | None) -> Job:
         key = Lookup(self._caller, self._names).key_of(job_id, queue)
         return whole(self.read({key: None})[key])
@@ -59,18 +63,12 @@ class BullMQReader:
         found = self.read(dict.fromkeys(keys)).values() if keys else ()
         return Search([job for job in found if _is_unlisted_child(job, jobs)])
 
-    def flow_members(self, limit: int) -> Search:
-        queues = find_queues(self._caller)
-        ours = queues.under(self._names.prefix)
-        keys, notes = find_members(self._caller, self._names, ours, limit)
-        exhaustive = not (queues.gap or notes)
-        if queues.gap:
-            notes.insert(0, Finding(code="cap", severity="warning", message=queues.gap))
-        elif not ours:
-            notes.append(no_queues_note(self._caller, queues))
-        jobs = self.read(dict.fromkeys(keys)).values()
-        names = [self._names.queue_name(key) for key in ours]
-        return Search([job for job in jobs if job.state != "missing"], notes, exhaustive, names)
+    def blocked_jobs(self, key: str) -> Search:
+        """In BullMQ a job waits only for its children."""
+        return Search()
+
+    def member_pages(self, most: int) -> Iterator[ScanPage]:
+        return member_pages(self._caller, self._names, self._jobs, most)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._caller, self._names, self._jobs, query).pages(most)
@@ -94,12 +92,18 @@ class BullMQReader:
             return ()
         return log_from(lines, total)
 
+    def log_length(self, key: str) -> int:
+        return int(self._caller.one("LLEN", f"{key}:logs"))
+
     def raw(self, key: str) -> Any:
         """The job's hash, with the fields that hold JSON parsed."""
         return {
             field: parse_result(text).get("result", text) if field in _JSON_FIELDS else text
             for field, text in sorted(self._caller.hash(key).items())
         }
+
+    def job_queries(self) -> BullMQQueries:
+        return BullMQQueries(self._caller)
 
     def now(self) -> datetime:
         return self._clock_and_role.clock_ahead + datetime.now(UTC)

@@ -4,8 +4,7 @@ from collections import Counter
 
 from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChildren
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
-from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.write_rules import Dependencies
+from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import count, some_jobs
@@ -18,16 +17,14 @@ MOST_LIST_STEPS = 100_000_000
 """Each waiting job that is removed is searched for in its list. This many take a second or two."""
 
 
-def refine_removal(
-    plan: ActionPlan, caller: Caller, around: Surroundings, sets: Dependencies
-) -> None:
+def refine_removal(plan: ActionPlan, around: Surroundings, queries: BullMQQueries) -> None:
     if plan.removes:
-        _refuse_long_removal(plan, caller)
+        _refuse_long_removal(plan, queries)
     if isinstance(plan.action, RemoveUnprocessedChildren):
         _refine_unprocessed(plan, around)
     elif isinstance(plan.action, Remove | Detach):
         _refuse_colons(plan.removes[1:])
-        if (parent := plan.parent) and ":" in parent.id and sets.is_pending(plan.job, parent):
+        if (parent := plan.parent) and ":" in parent.id and queries.is_pending(plan.job, parent):
             _refuse_colons([parent])
 
 
@@ -62,17 +59,13 @@ def _refuse_colons(jobs: list[Job]) -> None:
         )
 
 
-def _refuse_long_removal(plan: ActionPlan, caller: Caller) -> None:
+def _refuse_long_removal(plan: ActionPlan, queries: BullMQQueries) -> None:
     """Redis serves nobody else while the script runs."""
     depths: dict[str | None, int] = {}
     for job in plan.removes:
         depths[job.key] = depths.get(job.parent, 0) + 1
     waiting = Counter(queue_key(job) for job in plan.removes if job.state == "waiting")
-    steps = sum(
-        number * caller.one("LLEN", f"{queue}:{place}")
-        for queue, number in waiting.items()
-        for place in ("wait", "paused")
-    )
+    steps = sum(number * queries.waiting_count(queue) for queue, number in waiting.items())
     if len(depths) > MOST_REMOVED or max(depths.values()) > DEEPEST_REMOVED:
         why = f"the limits are {MOST_REMOVED:,} jobs and {DEEPEST_REMOVED:,} levels"
     elif steps > MOST_LIST_STEPS:

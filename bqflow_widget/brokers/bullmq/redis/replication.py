@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 
 # A primary pings its replicas every ten seconds by default.
@@ -30,16 +31,12 @@ NOTES = {
         severity="info",
         message="This Redis is a replica, so it may be a moment behind its primary.",
     ),
-    Role.CUT_OFF: Finding(
-        code="stale-replica",
-        severity="warning",
-        message="This Redis is a replica that has lost touch with its primary, so what it shows "
+    Role.CUT_OFF: ReadGap.STALE_REPLICA.note(
+        "This Redis is a replica that has lost touch with its primary, so what it shows "
         "may be out of date.",
     ),
-    Role.UNVERIFIED: Finding(
-        code="stale-replica",
-        severity="warning",
-        message="This Redis is a replica, and whether it is up to date cannot be told: this user "
+    Role.UNVERIFIED: ReadGap.STALE_REPLICA.note(
+        "This Redis is a replica, and whether it is up to date cannot be told: this user "
         "may run neither INFO nor CLIENT LIST.",
     ),
 }

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command
-from bqflow_widget.brokers.bullmq.redis.discovery import find_members, find_queues
+from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, queue_key
+from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.job import Job
 
@@ -60,8 +61,8 @@ class UnlistedChildren:
         if not (gone := {key for key, n in zip(sorted(gone), taken, strict=True) if n != 1}):
             return []
         queues = self._queues(jobs, search=True)
-        keys, _ = find_members(self._caller, self._names, queues, _SIBLING_CANDIDATES)
-        return self._children_of(gone, [key for key in keys if key not in jobs])
+        rounds = MemberKeys(self._caller, queues, _SIBLING_CANDIDATES).rounds()
+        return self._children_of(gone, [key for keys in rounds for key in keys if key not in jobs])
 
     def _queues(self, jobs: Mapping[str, Job], *, search: bool) -> list[str]:
         """The flow's own queues, and with `search` the others that a short one finds."""

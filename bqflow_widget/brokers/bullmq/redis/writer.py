@@ -47,29 +47,14 @@ class BullMQWriter(Writer):
         self._caller = Caller(backend.server)
 
     def refine(self, plan: ActionPlan, around: Surroundings) -> None:
-        refine_removal(plan, self._caller, around, self)
-        refine(plan, around, self)
+        queries = self._backend.reader(Task()).job_queries()
+        refine_removal(plan, around, queries)
+        refine(plan, around, queries)
         if isinstance(plan.action, Retry) and plan.parent and retry_relinks(plan.job, plan.parent):
             plan.effects.append(f"{named(plan.parent)} loses its copy of this job's error.")
         if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
             warning = f"{some_jobs(early)} will run next, despite its own delay or priority."
             plan.warnings.append(warning)
-
-    def is_pending(self, child: Job, parent: Job) -> bool:
-        return bool(self._caller.one("SISMEMBER", f"{parent.key}:dependencies", child.key))
-
-    def is_unsuccessful(self, child: Job, parent: Job) -> bool:
-        return self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
-
-    def is_next_scheduled_run(self, job: Job) -> bool:
-        if not job.id.startswith("repeat:"):
-            return False
-        scheduler, _, due = job.id.removeprefix("repeat:").rpartition(":")
-        score = self._caller.one("ZSCORE", f"{queue_key(job)}:repeat", scheduler)
-        return score is not None and f"{float(score):.0f}" == due
-
-    def log_length(self, job: Job, task: Task) -> int:
-        return int(Caller(self._backend.server, task).one("LLEN", f"{job.key}:logs"))
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         """The write tests these itself. Plain reads let a preview tell of them too."""

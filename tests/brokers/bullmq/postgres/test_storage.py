@@ -30,7 +30,8 @@ def ours(bull):
     return bull.sql("SELECT state FROM pg_stat_activity WHERE application_name = 'bqflow:client'")
 
 
-def test_a_flow_is_one_instant_and_holds_no_worker_up(bull):
+@pytest.mark.parametrize("with_history", [False, True])
+def test_a_flow_is_one_instant_and_holds_no_worker_up(bull, tmp_path, with_history):
     bull.add(node("G", node("P", node("A"), node("B"))))
     bull.idle_worker()
     ran = []
@@ -39,7 +40,8 @@ def test_a_flow_is_one_instant_and_holds_no_worker_up(bull):
         if progress.stage == "Reading jobs" and not ran:
             ran.extend(bull.drain())
 
-    flow = bull.connect().flow("G", progress=finish_the_flow)
+    broker = bull.connect(history=tmp_path / "history.db" if with_history else None)
+    flow = broker.flow("G", progress=finish_the_flow)
     assert ran == ["A", "B", "P", "G"]
     assert flow.why().counts == {"waiting-children": 2, "waiting": 2}
     assert (flow.why().status, flow.findings) == ("running", ())

@@ -1,0 +1,127 @@
+"""Lists the jobs of flows a round at a time, while workers move them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
+from bqflow_widget.brokers.bullmq.redis.job_keys import Place, refusal_notes
+from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, collections_of
+from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
+from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.shares import (
+    PAGE_OF_JOBS,
+    Sizes,
+    Span,
+    in_rounds,
+    shares_of,
+    unseen_notes,
+)
+from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.job import BLOCKED, FINISHED
+from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage
+
+# In the order of a job's life, so that a job which moves on is listed where it arrives.
+_PARTS = (BLOCKED, "delayed", "prioritized", "paused", "wait", "active", "failed", "completed")
+_SPAN = 2000
+_OVERLAP = 50
+
+
+def member_pages(caller: Caller, names: KeyNames, jobs: Jobs, most: int) -> Iterator[ScanPage]:
+    queues = find_queues(caller)
+    ours = queues.under(names.prefix)
+    notes = [ReadGap.CAP.note(queues.gap)] if queues.gap else []
+    if not (ours or notes):
+        notes.append(no_queues_note(caller, queues))
+    members = MemberKeys(caller, ours, most)
+    total = sum(members.sizes.values())
+    yield ScanPage((), 0, total, notes, [names.queue_name(key) for key in ours])
+    for keys in members.rounds():
+        for part in slices(keys, PAGE_OF_JOBS):
+            yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), members.scanned, total)
+    notes = refusal_notes(names, members.refused)
+    notes += unseen_notes(members.sizes, members.shares, most)
+    notes += [MOVED_TOO_FAST] if members.slipped else []
+    yield ScanPage((), members.scanned, total, notes)
+
+
+class MemberKeys:
+    def __init__(self, caller: Caller, queues: Sequence[str], most: int) -> None:
+        self._caller = caller
+        self._begun: set[Place] = set()
+        self._last_round: set[str] = set()
+        self._rounds = 0
+        self.scanned = 0
+        self.refused: set[str] = set()
+        self.slipped = False
+        """Jobs moved so fast that some may have been passed over."""
+        self.sizes = self._sizes((queue, part) for part in _PARTS for queue in queues)
+        self.shares = shares_of(self.sizes, most)
+
+    def rounds(self) -> Iterator[list[str]]:
+        """The keys of blocked jobs, then of others with a parent or children."""
+        for spans in in_rounds(self._spans(self.sizes, self.shares)):
+            blocked, others = self._list(spans)
+            self.scanned += len(blocked) + len(others)
+            yield [*blocked, *self._linked(others)]
+
+    def _sizes(self, places: Iterable[tuple[str, str]]) -> Sizes:
+        asked = list(places)
+        replies = self._caller.ask_each([Place(*at).size() for at in asked])
+        counts = dict(zip(asked, replies, strict=True))
+        self.refused.update(queue for (queue, _), n in counts.items() if isinstance(n, Refusal))
+        return {at: 0 if isinstance(n, Refusal) else n for at, n in counts.items()}
+
+    def _spans(self, sizes: Sizes, shares: Sizes) -> Iterator[Span]:
+        """Each place from its newest job back: a job that leaves then makes none be passed over.
+
+        A share is the newest of the finished jobs, and of the others those that waited longest.
+        """
+        latest, measured_after = sizes, 0
+        for at, size in sizes.items():
+            if measured_after != self._rounds:
+                latest, measured_after = self._sizes(sizes), self._rounds
+            first, end = 0, latest[at]
+            if shares[at] < size:
+                first, end = (
+                    (max(0, end - shares[at]), end) if at[1] in FINISHED else (0, shares[at])
+                )
+            for stop in range(end, first, -_SPAN):
+                start = max(first, stop - _SPAN)
+                yield Span(*at, start, stop - start)
+
+    def _list(self, spans: Sequence[Span]) -> tuple[list[str], list[str]]:
+        """The keys of blocked jobs, and of the others."""
+        commands, overlaps = [], []
+        for queue, part, start, length in spans:
+            # A span that shares no job with the one before shows that jobs came in between.
+            overlaps.append(_OVERLAP if (place := Place(queue, part)) in self._begun else 0)
+            commands.append(place.from_oldest(start, length + overlaps[-1]))
+            self._begun.add(place)
+        blocked: list[str] = []
+        others: list[str] = []
+        seen: set[str] = set()
+        for span, overlap, ids in zip(
+            spans, overlaps, self._caller.ask_each(commands), strict=True
+        ):
+            if isinstance(ids, Refusal):
+                self.refused.add(span.queue)
+                continue
+            keys = [f"{span.queue}:{job_id}" for job_id in ids]
+            new = [key for key in keys if key not in seen and key not in self._last_round]
+            self.slipped |= bool(overlap and new) and len(new) == len(keys)
+            (blocked if span.state == BLOCKED else others).extend(new)
+            seen.update(keys)
+        self._last_round = seen
+        self._rounds += 1
+        return blocked, others
+
+    def _linked(self, keys: Sequence[str]) -> Iterator[str]:
+        for number, part in enumerate(slices(keys, _SPAN)):
+            self._caller.task.report("Looking for flows", number * _SPAN, len(keys))
+            commands: list[Command] = [("HEXISTS", key, "parentKey") for key in part]
+            commands += [("EXISTS", *collections_of(key)) for key in part]
+            replies = self._caller.ask_each(commands)
+            for key, parent, children in zip(part, replies, replies[len(part) :], strict=False):
+                if parent == 1 or (isinstance(children, int) and children):
+                    yield key

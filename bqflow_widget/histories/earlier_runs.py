@@ -1,0 +1,36 @@
+"""What a history adds to a reading. One that is out of reach never keeps anyone from a flow."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from bqflow_widget.errors import HistoryError
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Finding, Snapshot, Usual
+from bqflow_widget.flow.timing.usual import stage_of
+from bqflow_widget.protocols.reading import UsualTimes
+
+if TYPE_CHECKING:
+    from bqflow_widget.histories.queries import Queries
+
+
+def usual_times(queries: "Queries", address: str) -> UsualTimes:
+    """A load needs these while it reads, to look twice at a job that seems hung."""
+
+    def look_up(jobs: Sequence[Job]) -> dict[str, Usual]:
+        found = {}
+        with suppress(HistoryError):
+            for job in jobs:
+                if usual := queries.usual(address, stage_of(job, "" if job.parent else job.key)):
+                    found[job.key] = usual
+        return found
+
+    return look_up
+
+
+def with_earlier_runs(snapshot: Snapshot, queries: "Queries") -> Snapshot:
+    try:
+        return snapshot.model_copy(update={"earlier_runs": queries.earlier_runs(snapshot)})
+    except HistoryError as error:
+        note = Finding(code="history", severity="warning", message=str(error))
+        return snapshot.model_copy(update={"notes": (*snapshot.notes, note)})
