@@ -14,6 +14,7 @@ import msgspec
 from bqflow_widget.export.snapshot_errors import BadSnapshot, damaged
 from bqflow_widget.flow.job import FIRST_TIME, LAST_TIME, Job
 from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.reading.gc_tuning import gc_paused
 
 # NaN or Infinity in MessagePack. Encoding and searching is far faster than walking the payloads.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
@@ -29,6 +30,7 @@ def encode_jobs(jobs: Iterable[Job]) -> bytes:
     return _by_msgspec(jobs) or f"[{','.join(map(job_line, jobs))}]".encode()
 
 
+@gc_paused()
 def decode_jobs(content: bytes) -> list[Job]:
     """Undoes `encode_jobs`. Raises `BadSnapshot` for anything else."""
     try:

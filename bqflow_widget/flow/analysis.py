@@ -34,8 +34,7 @@ class Analysis:
 
     @cached_property
     def verdict(self) -> Verdict:
-        verdict = diagnose(self.graph, self.complete)
-        return verdict.model_copy(update={"captured_at": self.snapshot.captured_at})
+        return diagnose(self.graph, self.complete)
 
     @cached_property
     def tolerated(self) -> frozenset[str]:

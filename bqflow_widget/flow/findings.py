@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from bqflow_widget.flow.gaps import is_whole
-from bqflow_widget.flow.graph import Chance, Graph
+from bqflow_widget.flow.graph import Graph, SuccessChance
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
@@ -79,7 +79,10 @@ def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
             groups["info", "completed, and no longer stored by the broker."].append(job)
         elif job.key not in awaited:
             groups["info", "no longer on the broker. No blocked job waits for this."].append(job)
-        elif job.key in in_doubt or graph.chance_of_success(job, awaited[job.key]) is Chance.LIKELY:
+        elif (
+            job.key in in_doubt
+            or graph.chance_of_success(job, awaited[job.key]) is SuccessChance.LIKELY
+        ):
             message = "no longer on the broker. It cannot be told whether this is from success."
             groups["warning", message].append(job)
         else:

@@ -23,7 +23,7 @@ class Edge(NamedTuple):
     kind: LinkKind
 
 
-class Chance(Enum):
+class SuccessChance(Enum):
     NONE = auto()
     POSSIBLE = auto()
     LIKELY = auto()
@@ -121,10 +121,10 @@ class Graph:
         """Groups of jobs that wait for each other."""
         return find_cycles(self._before, self._after) if self.tree is None else []
 
-    def chance_of_success(self, gone: Job, waiter: Job) -> Chance:
+    def chance_of_success(self, gone: Job, waiter: Job) -> SuccessChance:
         """That a missing job which left no result was removed because it completed."""
         if not self.snapshot.source.rules.removal_hides_success or gone.problem == "not-completed":
-            return Chance.NONE
+            return SuccessChance.NONE
         if waiter.key not in self._success_evidence:
             needed = [self.jobs[key] for key in waiter.depends_on if key in self.jobs]
             self._success_evidence[waiter.key] = _SuccessEvidence(
@@ -140,12 +140,12 @@ class Graph:
             )
         evidence = self._success_evidence[waiter.key]
         if not evidence.held_by_others:  # A success would have released the waiter.
-            return Chance.NONE
+            return SuccessChance.NONE
         # Only a child leaves its result behind, and only if it returned one.
         # A restart forgets the results of jobs that were removed.
         if evidence.likely or gone.problem == "restart" or gone.key not in evidence.children:
-            return Chance.LIKELY
-        return Chance.POSSIBLE
+            return SuccessChance.LIKELY
+        return SuccessChance.POSSIBLE
 
     def unmet(self, job: Job) -> list[str]:
         """What the job depends on that has not succeeded, or was not read."""

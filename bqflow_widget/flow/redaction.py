@@ -20,7 +20,6 @@ _ERRORS_GONE = "error texts and stack traces (like errors share a letter)"
 _ERRORS_STAY = "error texts and stack traces, which may quote data"
 _ALWAYS_STAY = ("ids", "names", "queues", "links", "states", "times", "options", "worker names")
 _TEXTS = ("error", "pending_failure", "progress_message")
-_NOTHING: Any = object()
 
 
 def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> Snapshot:
@@ -78,10 +77,10 @@ def _with_masked_texts(job: Job) -> Job:
     if job.stack or job.earlier_stacks:
         update["stack"] = mask_lines(job.stack)
         update["earlier_stacks"] = tuple(map(mask_lines, job.earlier_stacks))
-    if any(step.error for step in job.timeline):
+    if any(entry.error for entry in job.timeline):
         update["timeline"] = tuple(
-            step._replace(error=step.error and mask_credentials(step.error))
-            for step in job.timeline
+            entry._replace(error=entry.error and mask_credentials(entry.error))
+            for entry in job.timeline
         )
     return replace(job, **update) if update else job
 
@@ -99,32 +98,37 @@ class _KeptFields:
         self.found: set[str] = set()
 
     def of(self, payload: Any) -> Any:
-        if not self.names or (picked := self._pick(payload, "")) is _NOTHING:
+        """A copy with only these fields, or None if it has none of them."""
+        if not self.names:
             return None
-        return picked
-
-    def _pick(self, value: Any, path: str) -> Any:
-        if isinstance(value, list):
-            items = [
-                self._pick(item, path) if isinstance(item, dict) else _NOTHING for item in value
-            ]
-            if all(item is _NOTHING for item in items):
-                return _NOTHING
-            return [None if item is _NOTHING else item for item in items]
-        if not isinstance(value, dict):
-            return _NOTHING
-        picked = {}
-        for field, inner in value.items():
-            name = f"{path}{field}"
-            below = _NOTHING
-            if any(wanted.startswith(f"{name}.") for wanted in self.names):
-                below = self._pick(inner, f"{name}.")
-            if name in self.names:
-                self.found.add(name)
-                picked[field] = inner
-            elif below is not _NOTHING:
-                picked[field] = below
-        return picked or _NOTHING
+        top: list[Any] = [None]
+        # Each is a value, its path, and the container and the slot that its copy goes in.
+        visits: list[tuple[Any, str, Any, Any]] = [(payload, "", top, 0)]
+        for value, path, holder, slot in visits:
+            if isinstance(value, list):
+                holder[slot] = items = [None] * len(value)
+                visits += [(v, path, items, n) for n, v in enumerate(value) if isinstance(v, dict)]
+                continue
+            fields: dict[Any, Any] = {}
+            holder[slot] = fields
+            for field, inner in value.items() if isinstance(value, dict) else ():
+                name = f"{path}{field}"
+                if is_kept := name in self.names:
+                    self.found.add(name)
+                    fields[field] = inner
+                if any(wanted.startswith(f"{name}.") for wanted in self.names):
+                    fields.setdefault(field, None)  # Keeps the order of the fields.
+                    # A field that is kept whole is entered only to see which names are found.
+                    visits.append((inner, f"{name}.", {} if is_kept else fields, field))
+        # Drops the copies that stayed empty, the innermost first.
+        for value, _, holder, slot in reversed(visits):
+            if any(holder[slot]) if isinstance(value, list) else holder[slot]:
+                continue
+            if isinstance(holder, list):
+                holder[slot] = None
+            else:
+                del holder[slot]
+        return top[0]
 
 
 def _error_labels(analysis: Analysis) -> dict[str, str]:
@@ -147,8 +151,11 @@ def _error_labels(analysis: Analysis) -> dict[str, str]:
 
 def _letters(number: int) -> str:
     """A, B, … Z, AA. Not digits, since errors that differ only in a number count as alike."""
-    rest, last = divmod(number, len(ascii_uppercase))
-    return (_letters(rest - 1) if rest else "") + ascii_uppercase[last]
+    letters = ""
+    while number >= 0:
+        rest, last = divmod(number, len(ascii_uppercase))
+        letters, number = ascii_uppercase[last] + letters, rest - 1
+    return letters
 
 
 def _without_errors(job: Job, label: str | None) -> dict[str, Any]:

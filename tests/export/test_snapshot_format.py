@@ -1,4 +1,4 @@
-"""Files that a release has written must open in every later one, and mean the same.
+"""Files that a release has written must open whole in every later one.
 
 The files of a released version in `kept/` never change. `regenerate.py` writes the others.
 """
@@ -6,6 +6,7 @@ The files of a released version in `kept/` never change. `regenerate.py` writes 
 import gzip
 import json
 from datetime import timedelta
+from itertools import zip_longest
 from pathlib import Path
 from typing import get_args
 
@@ -19,10 +20,27 @@ from tests.export.regenerate import KEPT, field_list
 from tests.support.flows import snapshot
 
 MANUAL = Path(__file__).parents[2] / "docs" / "snapshot-format.md"
-# Each has a `file` that the first release saved, and the `verdict` and `findings` that it gave.
+# Each has a `file` that the first release saved, with its `status` and its `blockers`.
 # Those named "generated-" hold random facts; the others were read from real brokers.
 with gzip.open(KEPT / "v1-verdicts.jsonl.gz") as lines:
     V1_CASES = {case["name"]: case for case in map(json.loads, lines)}
+
+
+V1_SENTENCES = {"lifetime_note", "missing_advice", "stranded_advice", "unseen", "rate_limit"}
+
+
+def assert_holds(new, old):
+    """All that the old document says is in the new one, but for sentences that became values."""
+    sentences = V1_SENTENCES if old.pop("version") == 1 else ()
+    pairs = [(new, old)]
+    for now, then in pairs:
+        if isinstance(then, dict):
+            pairs += [(now[name], then[name]) for name in then if name not in sentences]
+        elif isinstance(then, list):
+            assert len(now) >= len(then)
+            pairs += zip_longest(now, then)  # A transition may have gained its trailing nulls.
+        else:
+            assert now == then
 
 
 def written(folder, text):
@@ -38,12 +56,43 @@ def test_the_models_are_the_format_of_this_version():
 
 
 @pytest.mark.parametrize("name", V1_CASES)
-def test_a_version_1_file_gives_the_verdict_that_it_gave(name, tmp_path):
+def test_a_version_1_file_keeps_its_facts_its_status_and_its_causes(name, tmp_path):
     case = V1_CASES[name]
     flow = bq.load(written(tmp_path, case["file"]))
-    assert flow.why().model_dump(mode="json", exclude_defaults=True) == case["verdict"]
-    assert [finding.message for finding in flow.findings] == case["findings"]
-    assert snapshot(bq.load(flow.save(tmp_path / "new.json"))) == snapshot(flow)
+    assert flow.why().status == case["status"]
+    assert [[b.cause, list(b.keys), b.needs_person] for b in flow.why().blockers] == case[
+        "blockers"
+    ]
+    again = flow.save(tmp_path / "new.json")
+    assert_holds(json.loads(again.read_bytes()), json.loads(case["file"]))
+    assert snapshot(bq.load(again)) == snapshot(flow)
+
+
+@pytest.mark.parametrize("sample", sorted(KEPT.glob("*.json")), ids=lambda path: path.stem)
+def test_a_kept_file_opens_whole(sample, tmp_path):
+    again = bq.load(sample).save(tmp_path / "again.json")
+    assert_holds(json.loads(again.read_bytes()), json.loads(sample.read_bytes()))
+
+
+@pytest.mark.parametrize("broker", ["bunqueue", "bullmq"])
+def test_a_file_with_no_patience_is_stuck_at_a_paused_queue_ahead(broker, tmp_path):
+    document = json.loads((KEPT / f"v3-{broker}.json").read_bytes())
+    del document["source"]["patience"]
+    root, *children = sorted(document["jobs"], key=lambda job: "parent" in job)
+    for job in children:
+        job["state"] = "delayed" if job["name"] == "remind" else "completed"
+    queues = document["facts"]["queues"]
+    for paused, status in ((False, "running"), (True, "stuck")):
+        queues[root["queue"]] = {"paused": paused}
+        assert bq.load(written(tmp_path, json.dumps(document))).why().status == status
+
+
+def test_a_version_3_file_from_postgresql_gets_the_rule_that_it_implied(tmp_path):
+    document = json.loads((KEPT / "v3-bullmq.json").read_bytes())
+    for loss, kept in (("eviction", False), ("deletion", True)):
+        document["source"]["rules"]["loses_jobs_by"] = loss
+        flow = bq.load(written(tmp_path, json.dumps(document)))
+        assert snapshot(flow).source.rules.keeps_links_to_missing is kept
 
 
 def test_version_1_sentences_become_facts(tmp_path):

@@ -77,6 +77,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
         eta=eta,
+        captured_at=snapshot.captured_at,
     )
     return with_replays(verdict, snapshot) if snapshot.replays else verdict
 

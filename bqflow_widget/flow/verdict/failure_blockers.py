@@ -14,7 +14,7 @@ from bqflow_widget.flow.verdict.error_groups import (
 from bqflow_widget.flow.verdict.last_resorts import for_bad_data, is_orphan, unrecoverable
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
-from bqflow_widget.flow.verdict.workers import Suspect, Workers
+from bqflow_widget.flow.verdict.workers import SuspectWorker, WorkerResults
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
 
 _EARLIER_ERRORS = 3
@@ -28,7 +28,7 @@ _POLICY_HINT = (
 def failure_blockers(trace: Trace) -> Iterator[Blocker]:
     yield from _will_fail(trace)
     origins = [job for job in trace.ends if job.state == "failed"]
-    workers = Workers(trace.graph)
+    workers = WorkerResults(trace.graph)
     for pattern, jobs in group_by_error(origins).items():
         group, suspect = error_group(pattern, jobs), workers.suspect(jobs)
         error = group.message
@@ -105,7 +105,9 @@ def example_of(group: ErrorGroup) -> str:
     return f"{'In full' if len(group.keys) == 1 else 'For example'}: {one_line(group.example, 500)}"
 
 
-def _history(group: ErrorGroup, jobs: Sequence[Job], suspect: Suspect | None) -> Iterator[str]:
+def _history(
+    group: ErrorGroup, jobs: Sequence[Job], suspect: SuspectWorker | None
+) -> Iterator[str]:
     job = jobs[0]
     if group.example != group.message:
         yield example_of(group)
@@ -123,7 +125,7 @@ def _history(group: ErrorGroup, jobs: Sequence[Job], suspect: Suspect | None) ->
             yield f"{which} failed with: {one_line(each.error) or 'no reason recorded'}"
 
 
-def _check_worker(suspect: Suspect | None) -> Iterator[Remedy]:
+def _check_worker(suspect: SuspectWorker | None) -> Iterator[Remedy]:
     if suspect:
         yield Remedy(text=f"Check {suspect.words} first: a retry may land there again.")
 
@@ -162,7 +164,7 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         if pending:
             yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")
         ready = not (pending or job.gave_up)
-        yield from _retries(trace, job, ready)
+        yield from _retries(job, ready)
     if len(origins) > MOST_ACTIONS:
         others = count(len(origins) - MOST_ACTIONS, "job")
         yield Remedy(text=f"If that works, retry the other {others}: a repair does them all.")
@@ -170,21 +172,21 @@ def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -
         if last_resort := unrecoverable(trace, job):
             yield last_resort
             return
-        marked = job.pending_failure and not _is_marked_again(trace, job)
+        marked = job.pending_failure and not _is_marked_again(job)
         to_fail = ", and for a worker to take it and fail it" if marked else ""
         yield Remedy(text=f"Wait for all children of {named(job)} to complete{to_fail}.")
-        yield from _retries(trace, job, ready=False)
+        yield from _retries(job, ready=False)
 
 
-def _retries(trace: Trace, job: Job, ready: bool) -> Iterator[Remedy]:
+def _retries(job: Job, ready: bool) -> Iterator[Remedy]:
     yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
-    if _is_marked_again(trace, job):
+    if _is_marked_again(job):
         text = "Retry it again once it has failed unrun: a later child has marked it to fail."
         yield Remedy(text=text, action="retry", key=job.key, ready=False)
 
 
-def _is_marked_again(trace: Trace, job: Job) -> bool:
-    return job.state == "failed" and bool(job.pending_failure) and not trace.is_old_file
+def _is_marked_again(job: Job) -> bool:
+    return job.state == "failed" and bool(job.pending_failure)
 
 
 def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:

@@ -1,7 +1,6 @@
 """Blockers that come from the graph itself: stranded, parked, circular or unread jobs."""
 
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Stranding
@@ -54,9 +53,9 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
 
 def _parked(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     snapshot = trace.graph.snapshot
-    patience = snapshot.source.patience
+    patience = snapshot.patience
     waits = {job.key: snapshot.captured_at - job.timeline[-1].at for job in jobs}
-    left = {job.key: job for job in jobs if patience is not None and waits[job.key] > patience}
+    left = {job.key: job for job in jobs if waits[job.key] > patience}
     recent = [job for job in jobs if job.key not in left]
     not_held = "No dependency holds it, so the broker neither releases nor deletes it by itself."
     if forgotten := list(left.values()):
@@ -68,7 +67,7 @@ def _parked(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
             "Its worker probably stopped before it added the children. "
             "Add them with opts.parent, or replay the flow and remove this one.",
             not_held,
-            f"This is inferred from {span(patience or timedelta())} without a child (patience).",
+            f"This is inferred from {span(patience)} without a child (patience).",
             replay=True,
         )
     yield from blocker(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, QueueFacts
-from bqflow_widget.flow.verdict.evidence import near_miss_words, queue_words, resume_remedy
+from bqflow_widget.flow.verdict.queue_wording import near_miss_words, queue_words, resume_remedy
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line
@@ -52,8 +52,8 @@ def unserved_ahead(trace: Trace) -> Iterator[Finding]:
 
 def _queues_ahead(trace: Trace) -> Iterator[tuple[str, QueueFacts, list[Job]]]:
     snapshot = trace.graph.snapshot
-    if trace.is_old_file or not snapshot.facts.queues:
-        return  # The first release did not look ahead, and its files keep their verdicts.
+    if not snapshot.facts.queues:
+        return
     ends = {job.key for job in trace.ends}
     by_queue: defaultdict[str, list[Job]] = defaultdict(list)
     for key in trace.waiter:

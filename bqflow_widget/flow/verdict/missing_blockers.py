@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bqflow_widget.flow.graph import Chance
+from bqflow_widget.flow.graph import SuccessChance
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
@@ -32,16 +32,15 @@ _MISSING_ADVICE: dict[JobLoss | None, str] = {
 class _Gone(NamedTuple):
     job: Job
     waiter: Job
-    success: Chance
+    success: SuccessChance
 
 
 def missing_blockers(trace: Trace, stuck_anyway: bool) -> Iterator[Blocker]:
     """A job that may have succeeded never makes a flow stuck by itself."""
     gone = _awaited(trace)
-    blamed = {Chance.NONE}
-    # The first release blamed such jobs, and its files keep their verdicts.
-    if stuck_anyway or trace.is_old_file or any(each.success is Chance.NONE for each in gone):
-        blamed.add(Chance.POSSIBLE)
+    blamed = {SuccessChance.NONE}
+    if stuck_anyway or any(each.success is SuccessChance.NONE for each in gone):
+        blamed.add(SuccessChance.POSSIBLE)
     yield from _missing(trace, [each for each in gone if each.success in blamed])
     # A restart erases the results of all such jobs, so it only earns a warning.
     doubtful = [
@@ -61,7 +60,7 @@ def presumed_successes(trace: Trace) -> Iterator[Finding]:
     jobs = [
         job
         for job, _, success in _awaited(trace)
-        if job.problem == "restart" and success is Chance.LIKELY
+        if job.problem == "restart" and success is SuccessChance.LIKELY
     ]
     if jobs:
         message = (
@@ -93,7 +92,7 @@ def _missing(trace: Trace, gone: list[_Gone]) -> Iterator[Blocker]:
     unproven = [job for job in jobs if job.problem != "not-completed"]
     if rules.removal_hides_success and unproven and len(jobs) > len(waiters):
         predicate = "are gone from the broker, and at least one of them is still awaited"
-    if any(each.success is Chance.POSSIBLE for each in gone):
+    if any(each.success is SuccessChance.POSSIBLE for each in gone):
         advice = f"{_RULE_OUT_SUCCESS} {advice}"
     ways = "deleted" if rules.loses_jobs_by == "deletion" else "cancelled, evicted"
     return blocker(

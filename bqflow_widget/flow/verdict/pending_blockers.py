@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Iterator
 
 from bqflow_widget.flow.job import PENDING, Job
-from bqflow_widget.flow.verdict.evidence import Evidence, Group, likeness
+from bqflow_widget.flow.verdict.evidence import Evidence, evidence_key
 from bqflow_widget.flow.verdict.expired_blockers import has_expired
 from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready
 from bqflow_widget.flow.verdict.pending_causes.causes import Explain
+from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker, Cause
 from bqflow_widget.flow.wording import one_line
@@ -23,12 +24,12 @@ def pending_blockers(trace: Trace) -> Iterator[Blocker]:
     groups: dict[tuple[Cause, bool, Explain, str], list[Job]] = {}
     group_of: dict[Hashable, list[Job]] = {}
     for job in pending:
-        if (kind := likeness(trace, job)) not in group_of:
+        if (key := evidence_key(trace, job)) not in group_of:
             judged = _judge(Evidence(trace, job, queues[job.queue]))
-            group_of[kind] = groups.setdefault((*judged, job.queue), [])
-        group_of[kind].append(job)
+            group_of[key] = groups.setdefault((*judged, job.queue), [])
+        group_of[key].append(job)
     for (cause, needs_person, explain, queue), jobs in groups.items():
-        group = Group(trace, jobs, queues[queue], needs_person)
+        group = PendingGroup(trace, jobs, queues[queue], needs_person)
         message, evidence, remedies = explain(group)
         yield Blocker(
             cause=cause,

@@ -39,11 +39,6 @@ class Trace:
         self._cycle_of = {key: n for n, keys in enumerate(graph.cycles) for key in keys}
         self._follow()
 
-    @property
-    def is_old_file(self) -> bool:
-        """Whether the first release saved the flow. Its files keep the verdicts that it gave."""
-        return self.graph.snapshot.source.patience is None
-
     def is_held(self, job: Job) -> bool:
         """Whether the job cannot complete until its unmet dependencies succeed."""
         return job.state == BLOCKED or job.key in self.between_steps
@@ -145,7 +140,7 @@ def _first(one: Deadline | None, other: Deadline | None) -> Deadline | None:
 
 def _as_workers_see_it(job: Job) -> Job:
     """On some storage, a released job reads as blocked again after a retry, promote or delay."""
-    moves = [step.state for step in job.timeline if step.state != BLOCKED]
+    moves = [entry.state for entry in job.timeline if entry.state != BLOCKED]
     if moves and job.timeline[0].state == BLOCKED and moves[-1] in (*READY, "delayed"):
         return replace(job, state="delayed" if job.due_at else "waiting")
     return job

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Literal, get_args
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime
 
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Finding, Replacement
@@ -125,7 +125,7 @@ class Verdict(Value):
     """Of a running flow, where a history has enough earlier runs."""
     replays: tuple[Replacement, ...] = ()
     """The copies that replays have made of the flow, oldest first."""
-    captured_at: AwareDatetime | None = Field(default=None, exclude=True)
+    captured_at: AwareDatetime | None = None
     """When the flow was read. Words such as "41 s ago" count from then."""
 
     @property

@@ -15,7 +15,7 @@ _BY_CHANCE = 0.05
 _REPLICA = re.compile(r"(?<=[-_.:#@/])[^-_.:#@/]+$")
 
 
-class Suspect(NamedTuple):
+class SuspectWorker(NamedTuple):
     name: str
     """A worker's, or what the names of a deploy's workers begin with."""
     is_deploy: bool
@@ -37,11 +37,11 @@ class Suspect(NamedTuple):
         )
 
 
-class Workers:
+class WorkerResults:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def suspect(self, failed: Sequence[Job]) -> Suspect | None:
+    def suspect(self, failed: Sequence[Job]) -> SuspectWorker | None:
         """None unless chance would seldom have put all these failures there."""
         names = {job.worker or "" for job in failed}
         if len(failed) < 2 or "" in names or len({job.queue for job in failed}) > 1:
@@ -64,7 +64,7 @@ class Workers:
         # Any of the others could as well have been the one.
         if not elsewhere or chance * len(completed) > _BY_CHANCE:
             return None
-        return Suspect(name, is_deploy, len(failed), here, elsewhere)
+        return SuspectWorker(name, is_deploy, len(failed), here, elsewhere)
 
     @cached_property
     def _completed(self) -> defaultdict[str, Counter[str]]:

@@ -50,6 +50,6 @@ def test_the_verdict_is_that_of_judging_each_job(leaves, a, b):
         jobs=jobs,
         facts=Facts(queues={"a": a, "b": b}, jobs=known),
     )
-    with patch("bqflow_widget.flow.verdict.pending_blockers.likeness", lambda _, job: job.key):
+    with patch("bqflow_widget.flow.verdict.pending_blockers.evidence_key", lambda _, job: job.key):
         singly = Analysis(snapshot).verdict
     assert Analysis(snapshot).verdict == singly

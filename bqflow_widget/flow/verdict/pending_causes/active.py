@@ -1,8 +1,9 @@
 """Causes for a job that a worker has taken."""
 
 from bqflow_widget.flow.snapshot import Usual
-from bqflow_widget.flow.verdict.evidence import Evidence, Group
-from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Words
+from bqflow_widget.flow.verdict.evidence import Evidence
+from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
+from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, span
 
@@ -10,7 +11,7 @@ CAUSES = Causes()
 
 
 @CAUSES.add("stalled", lambda seen: seen.silent, stuck=lambda seen: not seen.will_be_taken_over())
-def _stalled(group: Group) -> Words:
+def _stalled(group: PendingGroup) -> Explanation:
     beat, limit = group.job.heartbeat_at, group.stall_limit
     if beat and limit and not group.own.lease_lost:
         sign = f"Its last heartbeat was {span(group.now - beat)} ago; the limit is {span(limit)}."
@@ -35,7 +36,7 @@ def _stalled(group: Group) -> Words:
     else:
         outlook = f"another worker on {group.queue} will take over"
         remedy = Remedy(text="Wait: the stall check hands the job on, if it has attempts left.")
-    return Words(
+    return Explanation(
         f"{group.they('is', 'are')} active, but the worker has gone silent, and {outlook}",
         [sign, group.workers],
         [remedy, Remedy(text="Look in the silent worker's logs for a crash or a blocked loop.")],
@@ -43,7 +44,7 @@ def _stalled(group: Group) -> Words:
 
 
 @CAUSES.add("hung", Evidence.is_hung, stuck=True)
-def _hung(group: Group) -> Words:
+def _hung(group: PendingGroup) -> Explanation:
     movement = group.movement
     run = min((movement.runs[job.key] for job in group.jobs), key=lambda run: run.started_at)
     age, usual = span(group.now - run.started_at), movement.usual(run.name)
@@ -55,7 +56,7 @@ def _hung(group: Group) -> Words:
     else:
         progress = "Its progress did not move between two looks."
     which = "it" if len(group.jobs) == 1 else "the oldest"
-    return Words(
+    return Explanation(
         f"{group.they('is', 'are')} probably hung: {which} has run for {age}, and {like}",
         [
             progress,
@@ -75,7 +76,7 @@ def _hung(group: Group) -> Words:
 
 
 @CAUSES.add("active", lambda seen: seen.active)
-def _active(group: Group) -> Words:
+def _active(group: PendingGroup) -> Explanation:
     job, message = group.job, group.they("is running", "are running")
     if starts := [job.started_at for job in group.jobs if job.started_at]:
         message += f", {'' if len(group.jobs) == 1 else 'the oldest '}for "
@@ -93,7 +94,7 @@ def _active(group: Group) -> Words:
             "A client can take jobs without registering. If it has died instead, this reads as "
             f"stalled {span(limit)} after the last heartbeat."
         )
-    return Words(message, evidence, [Remedy(text="Wait.")])
+    return Explanation(message, evidence, [Remedy(text="Wait.")])
 
 
 def _usually(usual: Usual) -> str:

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from bqflow_widget.flow.verdict.evidence import Evidence, Group
+from bqflow_widget.flow.verdict.evidence import Evidence
+from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.values import Cause, Remedy
 
 
-class Words(NamedTuple):
+class Explanation(NamedTuple):
     message: str
     evidence: list[str]
     remedies: list[Remedy]
 
 
 Test = Callable[[Evidence], object]
-Explain = Callable[[Group], Words]
+Explain = Callable[[PendingGroup], Explanation]
 
 
 class Causes(list[tuple[Cause, Test, Test | bool, Explain]]):

@@ -5,10 +5,11 @@ from datetime import timedelta
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Gap
 from bqflow_widget.flow.verdict.error_groups import error_text
-from bqflow_widget.flow.verdict.evidence import Evidence, Group, near_miss_words, resume_remedy
+from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.expired_blockers import TTL_RULE
 from bqflow_widget.flow.verdict.expiry import time_left
-from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Words
+from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
+from bqflow_widget.flow.verdict.queue_wording import PendingGroup, near_miss_words, resume_remedy
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Remedy
 from bqflow_widget.flow.wording import clock, named, one_line, span
 
@@ -18,9 +19,9 @@ CAUSES = Causes()
 @CAUSES.add(
     "lost", lambda seen: seen.own.lost and seen.active and seen.rules.active_lifetime, stuck=True
 )
-def _dropped(group: Group) -> Words:
+def _dropped(group: PendingGroup) -> Explanation:
     limit = span(group.rules.active_lifetime or timedelta())
-    return Words(
+    return Explanation(
         f"{group.they('was', 'were')} dropped by the broker after running for {limit}",
         [
             "It still reads as active, but only in storage: the broker will not take its result.",
@@ -36,8 +37,8 @@ def _dropped(group: Group) -> Words:
 
 
 @CAUSES.add("lost", lambda seen: seen.own.lost, stuck=True)
-def _lost(group: Group) -> Words:
-    return Words(
+def _lost(group: PendingGroup) -> Explanation:
+    return Explanation(
         f"{group.they('is', 'are')} in none of the lists of {group.queue}, so will never run",
         ["The job's record exists, but no worker can find it there."],
         [
@@ -50,16 +51,16 @@ def _lost(group: Group) -> Words:
 
 
 @CAUSES.add("paused", lambda seen: seen.paused and not seen.active, stuck=True)
-def _paused(group: Group) -> Words:
+def _paused(group: PendingGroup) -> Explanation:
     if not group.facts.paused:
         name = one_line(str(group.job.options.get("groupId", "")), 60)
-        return Words(
+        return Explanation(
             f"{group.they('waits', 'wait')} in a paused group of {group.queue}",
             [f"The group {name!r} is paused; the queue is not.", group.workers],
             [Remedy(text="Resume the group with the broker's own client.")],
         )
     start = [group.start_worker] if group.facts.workers == () else []
-    return Words(
+    return Explanation(
         f"{group.they('waits', 'wait')} in {group.queue}, which is paused",
         ["A job's state does not show this; only its queue does.", group.load, group.workers],
         [resume_remedy(group.job, group.rules), *start],
@@ -70,7 +71,7 @@ def _paused(group: Group) -> Words:
 @CAUSES.add(
     "delayed", lambda seen: seen.not_due and not seen.retrying, stuck=Evidence.is_due_too_late
 )
-def _not_yet_due(group: Group) -> Words:
+def _not_yet_due(group: PendingGroup) -> Explanation:
     job = group.job
     if job.retry_at:
         message = group.they("failed", "failed") + " and will be retried from the dead-letter queue"
@@ -93,13 +94,13 @@ def _not_yet_due(group: Group) -> Words:
         else:
             message += f", but {doomed} will be deleted first, {left}"
             evidence.insert(0, group.snapshot.source.rules.lifetime_note)
-    return Words(message, evidence, remedies)
+    return Explanation(message, evidence, remedies)
 
 
 @CAUSES.add("unknown", Evidence.may_await_reconnection)
-def _just_restarted(group: Group) -> Words:
+def _just_restarted(group: PendingGroup) -> Explanation:
     ago = span(group.now - (group.facts.restarted_at or group.now))
-    return Words(
+    return Explanation(
         f"{group.they('is', 'are')} {group.job.state} in {group.queue}, whose workers may still "
         "be reconnecting",
         [f"The broker restarted {ago} ago.", group.workers, group.load],
@@ -108,7 +109,7 @@ def _just_restarted(group: Group) -> Words:
 
 
 @CAUSES.add("no-worker", Evidence.has_no_worker, stuck=True)
-def _no_worker(group: Group) -> Words:
+def _no_worker(group: PendingGroup) -> Explanation:
     message = f"{group.they('waits', 'wait')} in {group.queue}, which no worker serves"
     evidence, remedies = [group.workers, group.load], [group.start_worker]
     if group.movement.is_idle and not group.unserved:
@@ -119,11 +120,11 @@ def _no_worker(group: Group) -> Words:
         evidence += slips[1:]
         text = f"Make the worker and the producer agree, or start a worker for {group.queue}."
         remedies = [Remedy(text=text)]
-    return Words(message, evidence, remedies)
+    return Explanation(message, evidence, remedies)
 
 
 @CAUSES.add("unknown", Evidence.is_inconclusive)
-def _unknown(group: Group) -> Words:
+def _unknown(group: PendingGroup) -> Explanation:
     if group.job.state == "active" and Gap(kind="workers-busy") in group.facts.unseen:
         doubt = "with a lease but no listed worker: it has just died, or is busy and not listed"
     elif group.job.state == "active" and group.facts.workers == ():
@@ -135,7 +136,7 @@ def _unknown(group: Group) -> Words:
     else:
         doubt = "and whether a worker serves it cannot be told"
     checked = "The queue is not paused." if group.facts.paused is False else ""
-    return Words(
+    return Explanation(
         f"{group.they('is', 'are')} {group.job.state} in {group.queue}, {doubt}",
         [checked, group.load, group.workers, group.last_move],
         [Remedy(text=f"Check that a worker for {group.queue} is running, and look again.")],

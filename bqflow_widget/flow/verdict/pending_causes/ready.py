@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
-from bqflow_widget.flow.verdict.evidence import Evidence, Group
-from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Words
+from bqflow_widget.flow.verdict.evidence import Evidence
+from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
+from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, listed, one_line, span
 
@@ -11,8 +12,8 @@ CAUSES = Causes()
 
 
 @CAUSES.add("concurrency", lambda seen: seen.facts.concurrency == 0, stuck=True)
-def _no_concurrency(group: Group) -> Words:
-    return Words(
+def _no_concurrency(group: PendingGroup) -> Explanation:
+    return Explanation(
         f"{group.they('waits', 'wait')} in {group.queue}, whose concurrency limit is 0",
         [group.load, group.workers],
         [Remedy(text="Raise or remove the queue's concurrency limit, if whoever set it agrees.")],
@@ -20,8 +21,8 @@ def _no_concurrency(group: Group) -> Words:
 
 
 @CAUSES.add("unknown", lambda seen: seen.movement.is_idle and seen.movement.may_move_unseen)
-def _idle_or_slow(group: Group) -> Words:
-    return Words(
+def _idle_or_slow(group: PendingGroup) -> Explanation:
+    return Explanation(
         f"{group.has_waited}, and its workers are idle or only slow",
         [
             "Nothing was seen to move, but the queue removes its jobs as they complete, and HTTP "
@@ -39,7 +40,7 @@ def _idle_or_slow(group: Group) -> Words:
 
 
 @CAUSES.add("idle-worker", lambda seen: seen.movement.is_idle, stuck=True)
-def _idle_worker(group: Group) -> Words:
+def _idle_worker(group: PendingGroup) -> Explanation:
     movement, workers = group.movement, group.facts.workers or ()
     names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
     idle = f"its worker {names} takes" if len(workers) == 1 else f"its workers {names} take"
@@ -50,7 +51,7 @@ def _idle_worker(group: Group) -> Words:
         if movement.is_hung(run)
     ]
     advice = "Restart the worker. It may be frozen, paused in its own process, or never started."
-    return Words(
+    return Explanation(
         f"{group.has_waited}, and {idle} nothing",
         [
             group.last_move,
@@ -63,11 +64,11 @@ def _idle_worker(group: Group) -> Words:
 
 
 @CAUSES.add("rate-limited", lambda seen: seen.facts.rate_limited)
-def _rate_limited(group: Group) -> Words:
+def _rate_limited(group: PendingGroup) -> Explanation:
     limit = f" of {group.rate_limit}" if group.rate_limit else ""
     own_limiter = group.facts.rate_limit and group.facts.rate_limit.limiter == "worker"
     doubt = "A worker's limit is not stored: it is at least that, and may not be reached yet."
-    return Words(
+    return Explanation(
         f"{group.they('waits', 'wait')} for the rate limit{limit} on {group.queue}",
         [doubt if own_limiter and group.facts.active else "", group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's rate limit.")],
@@ -75,9 +76,9 @@ def _rate_limited(group: Group) -> Words:
 
 
 @CAUSES.add("concurrency", Evidence.is_at_concurrency_limit)
-def _concurrency(group: Group) -> Words:
+def _concurrency(group: PendingGroup) -> Explanation:
     limit = f"its concurrency limit of {group.facts.concurrency}"
-    return Words(
+    return Explanation(
         f"{group.they('waits', 'wait')} in {group.queue}, which is at {limit}",
         [group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's concurrency limit.")],
@@ -85,7 +86,7 @@ def _concurrency(group: Group) -> Words:
 
 
 @CAUSES.add("backlog", lambda _: True)
-def _backlog(group: Group) -> Words:
+def _backlog(group: PendingGroup) -> Explanation:
     known = (group.snapshot.facts.of(job)[1].ahead for job in group.jobs)
     ahead = min((number for number in known if number is not None), default=None)
     if ahead is None:
@@ -94,7 +95,7 @@ def _backlog(group: Group) -> Words:
         place = f", with {count(ahead, 'job')} ahead" if ahead else ", next in line"
         place = place if len(group.jobs) == 1 else f", the first{place[1:]}"
     limit, pace = group.rate_limit, _pace(group, ahead)
-    return Words(
+    return Explanation(
         f"{group.they('waits', 'wait')} for a worker in {group.queue}{place}{pace}",
         [
             group.load,
@@ -106,7 +107,7 @@ def _backlog(group: Group) -> Words:
     )
 
 
-def _pace(group: Group, ahead: int | None) -> str:
+def _pace(group: PendingGroup, ahead: int | None) -> str:
     activity = group.movement.activity
     if not (activity and activity.per_minute and group.facts.ready):
         return ""

@@ -1,0 +1,122 @@
+"""Sentences about a queue and the jobs that are pending in it, which several causes share."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
+from bqflow_widget.flow.verdict.evidence import Evidence
+from bqflow_widget.flow.verdict.movement import Movement
+from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.values import Remedy
+from bqflow_widget.flow.wording import count, listed, named, one_line, span
+
+_GAPS: dict[GapKind, str] = {
+    "queue-not-read": "The state of its queue was not read.",
+    "queue-refused": "Redis refused to show the queue: {error}.",
+    "queues-failed": "The queues could not be read. {error}",
+    "workers-failed": "The workers could not be read. {error}",
+    "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
+    "workers-on-primary": "Workers connect to the primary, and this Redis is a replica.",
+    "workers-unnamed": "Redis cannot list a worker whose connection has no name.",
+    "workers-busy": "A worker whose connection dropped, as in a restart or failover, is not listed "
+    "until it next waits for a job.",
+    "activity-failed": "What its workers have done lately could not be read. {error}",
+    "stall-settings-failed": "Stall settings could not be read. {error}",
+    "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
+    "limits-failed": "The limits could not be read. {error}",
+    "limits-need-tcp": "Rate and concurrency limits can only be read with tcp=.",
+    "group-failed": "A group could not be read. {error}",
+    "groups-need-tcp": "Whether a job's group is paused can only be read with tcp=.",
+    "other": "{error}",
+}
+_RATE_LIMITS: dict[Limiter, str] = {
+    "token-bucket": "{jobs} in {period}",
+    "fixed-window": "{jobs} per {period}",
+    "worker": "{jobs} per window (set by its workers)",
+    "manual": "no jobs for another {period} (set by hand)",
+}
+
+
+class PendingGroup(Evidence):
+    """Jobs of one queue with one cause. The evidence is that of the first."""
+
+    def __init__(
+        self, trace: Trace, jobs: list[Job], movement: Movement, needs_person: bool
+    ) -> None:
+        super().__init__(trace, jobs[0], movement)
+        self.jobs, self.needs_person = jobs, needs_person
+        self.queue = queue_words(self.job.queue)
+        self.unseen = [_GAPS[gap.kind].format(error=gap.error) for gap in self.facts.unseen]
+
+    def they(self, one: str, many: str) -> str:
+        """The subject, with the form of the verb that fits it."""
+        if len(self.jobs) == 1:
+            return f"{named(self.job)} {one}"
+        return f"{count(len(self.jobs), 'job')} {many}"
+
+    @property
+    def workers(self) -> str:
+        workers = self.facts.workers
+        if workers is None:
+            return ""
+        if not workers and self.served:
+            return f"The broker lists no worker for {self.queue}, but something takes its jobs."
+        if not workers:
+            return f"The broker lists no live worker for {self.queue}."
+        names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
+        return f"The broker lists {count(len(workers), 'worker')} for {self.queue}: {names}."
+
+    @property
+    def load(self) -> str:
+        facts = self.facts
+        if facts.ready is None or facts.active is None:
+            return ""
+        return f"The queue has {facts.ready:,} ready and {count(facts.active, 'active job')}."
+
+    @property
+    def last_move(self) -> str:
+        if self.movement.activity is None:
+            return ""
+        if (moved := self.movement.moved_at) is None:
+            return "No trace shows that a job was ever taken from it."
+        return f"A worker last took or finished a job there {span(self.now - moved)} ago."
+
+    @property
+    def has_waited(self) -> str:
+        waited = span(self.movement.waited or timedelta())
+        state = "overdue" if self.job.state == "delayed" else "ready"
+        return f"{self.they('has', 'have')} been {state} in {self.queue} for {waited}"
+
+    @property
+    def start_worker(self) -> Remedy:
+        text = f"Start a worker for {self.queue}, or check the running ones' queue name."
+        return Remedy(text=text)
+
+    @property
+    def rate_limit(self) -> str:
+        if (limit := self.facts.rate_limit) is None:
+            return ""
+        words = _RATE_LIMITS[limit.limiter]
+        return words.format(jobs=count(limit.jobs, "job"), period=span(limit.period))
+
+
+def queue_words(queue: str) -> str:
+    return f"queue {one_line(queue, 60)!r}"
+
+
+def near_miss_words(facts: QueueFacts) -> Iterator[str]:
+    for miss in facts.near_misses:
+        if miss.queue is not None:
+            yield f"A worker serves {queue_words(miss.queue)}, which is nearly the same name."
+            continue
+        prefix = "" if miss.prefix is None else f"under the prefix {one_line(miss.prefix, 60)!r}"
+        database = "" if miss.database is None else f"in database {miss.database}"
+        yield f"A worker for that queue name listens {' '.join(filter(None, [prefix, database]))}."
+
+
+def resume_remedy(job: Job, rules: Rules) -> Remedy:
+    text = f"Resume {queue_words(job.queue)}, if whoever paused it agrees."
+    if rules.can_resume:
+        return Remedy(text=text, action="resume_queue", key=job.key)
+    return Remedy(text=text)
