@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, overload
 
@@ -13,6 +12,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.wording import clock, one_line, printable
+from bqflow_widget.view.html import cell_output, html_table
 
 Outcome = Literal["done", "refused", "partial", "unknown"]
 
@@ -96,19 +96,12 @@ class ActionRecord(Sequence[ActionEntry]):
 
     def _repr_html_(self) -> str:
         if not self:
-            return f"<p>{_EMPTY}</p>"
+            return cell_output([_EMPTY])
         hidden = len(self) - _ROWS_SHOWN
-        caption = f"<caption>{hidden:,} earlier entries are not shown</caption>" * (hidden > 0)
-        head = _row("th", ["Time", "Outcome", "Action", "Target", "What happened"])
+        more = [f"{hidden:,} earlier entries are not shown."] if hidden > 0 else []
+        head = ["Time", "Outcome", "Action", "Target", "What happened"]
         rows = [
-            _row("td", [clock(entry.at), entry.outcome, entry.call, entry.target, entry.message])
+            [clock(entry.at), entry.outcome, entry.call, entry.target, entry.message]
             for entry in self[-_ROWS_SHOWN:]
         ]
-        # The classes keep MathJax from typesetting what stands between two dollar signs.
-        table = '<table class="bq-record tex2jax_ignore mathjax_ignore">'
-        return f"{table}{caption}<thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
-
-
-def _row(tag: str, cells: Iterable[str]) -> str:
-    inner = (f'<{tag} style="text-align:left">{escape(printable(cell))}</{tag}>' for cell in cells)
-    return f"<tr>{''.join(inner)}</tr>"
+        return cell_output(more, html_table(head, rows))

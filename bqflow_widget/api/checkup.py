@@ -5,12 +5,12 @@ from typing import get_args, overload
 
 from bqflow_widget.api.history import History, queries_of
 from bqflow_widget.errors import BqflowError, Cancelled, HistoryError
-from bqflow_widget.export.html import render
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.wording import count, printable, span
 from bqflow_widget.protocols.checks import Check, CheckStatus, checked
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.view.html import cell_output, html_table
 
 _NOUNS: dict[CheckStatus, str] = {
     "error": "error",
@@ -58,8 +58,8 @@ class Checkup(Sequence[Check]):
         return f"{self.summary}\n{text_table(rows)}"
 
     def _repr_html_(self) -> str:
-        table = [["Status", "Check", "What was found", "What to change"], *self._rows()]
-        return render("picture.html", picture="", lead=self.summary, table=table)
+        head = ["Status", "Check", "What was found", "What to change"]
+        return cell_output([self.summary], html_table(head, self._rows()))
 
     def _rows(self) -> list[list[str]]:
         return [[c.status, c.name, printable(c.message), printable(c.advice)] for c in self]

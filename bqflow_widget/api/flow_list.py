@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
-from html import escape
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 from bqflow_widget.api.pasted import clean_text
@@ -15,6 +14,7 @@ from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
 from bqflow_widget.flow.wording import count, listed, one_line, span, tally
+from bqflow_widget.view.html import FullRow, Row, cell_output, html_table
 
 if TYPE_CHECKING:
     import pandas
@@ -140,17 +140,10 @@ class FlowList(Covered, Sequence[FlowSummary]):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        def row(cells: Sequence[str], tag: str = "td") -> str:
-            attributes = f'colspan="{len(_COLUMNS) // len(cells)}" style="text-align:left"'
-            return f"<tr>{''.join(f'<{tag} {attributes}>{escape(c)}</{tag}>' for c in cells)}</tr>"
-
-        body = []
+        body: list[Row] = []
         for title, rows, rest in self._sections():
-            body += [row([title], "th"), *map(row, rows), row([rest]) if rest else ""]
-        preface = "".join(f"<p>{escape(line)}</p>" for line in self._preface())
-        table = f"<table><thead>{row(_COLUMNS, 'th')}</thead><tbody>{''.join(body)}</tbody></table>"
-        # The classes keep MathJax from reading dollar signs in job text as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{preface}{table if body else ""}</div>'
+            body += [FullRow(title, is_heading=True), *rows, *([FullRow(rest)] if rest else [])]
+        return cell_output(self._preface(), html_table(_COLUMNS, body))
 
     def _preface(self) -> list[str]:
         hidden = len(self.groups) - _GROUPS_SHOWN

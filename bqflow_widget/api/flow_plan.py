@@ -2,13 +2,12 @@
 
 from collections import Counter
 
-from markupsafe import Markup
-
 from bqflow_widget.creation.plan import CreationPlan
 from bqflow_widget.creation.sketch import sketch
 from bqflow_widget.export.svg import draw_svg, svg_image
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.view.html import cell_output
 
 
 class FlowPlan:
@@ -51,9 +50,5 @@ class FlowPlan:
         return "\n".join([f"<FlowPlan for {self._plan.method}: {self.summary}>", *self.notes])
 
     def _repr_html_(self) -> str:
-        words = Markup().join(map(Markup("<p>{}</p>").format, [self.summary, *self.notes]))
-        picture = svg_image(self.to_svg(), self.summary) if self._plan.jobs else ""
-        # The classes keep MathJax from typesetting what stands between two dollar signs.
-        return str(
-            Markup('<div class="tex2jax_ignore mathjax_ignore">{}{}</div>').format(words, picture)
-        )
+        picture = [svg_image(self.to_svg(), self.summary)] if self._plan.jobs else []
+        return cell_output([self.summary, *self.notes], *picture)

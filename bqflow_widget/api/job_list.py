@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from types import MappingProxyType
 from typing import TYPE_CHECKING, overload
 
@@ -17,6 +16,7 @@ from bqflow_widget.flow.wording import clock, count, count_states, one_line, tal
 from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
+from bqflow_widget.view.html import cell_output, html_table
 
 if TYPE_CHECKING:
     import pandas
@@ -85,15 +85,7 @@ class JobList(Covered, Sequence[Job]):
         return "\n".join([*self._preface(), *table])
 
     def _repr_html_(self) -> str:
-        def row(cells: Sequence[str], tag: str = "td") -> str:
-            inner = "".join(f'<{tag} style="text-align:left">{escape(c)}</{tag}>' for c in cells)
-            return f"<tr>{inner}</tr>"
-
-        preface = "".join(f"<p>{escape(line)}</p>" for line in self._preface())
-        body = "".join(map(row, rows(self[:_ROWS_SHOWN])))
-        table = f"<table><thead>{row(COLUMNS, 'th')}</thead><tbody>{body}</tbody></table>"
-        # The classes keep MathJax from reading dollar signs in job text as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{preface}{table if body else ""}</div>'
+        return cell_output(self._preface(), html_table(COLUMNS, rows(self[:_ROWS_SHOWN])))
 
     def _preface(self) -> list[str]:
         more = [f"The newest {_ROWS_SHOWN} are shown."] if len(self) > _ROWS_SHOWN else []

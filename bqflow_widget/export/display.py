@@ -6,6 +6,7 @@ from bqflow_widget.export.html import render
 from bqflow_widget.export.svg import draw_svg, svg_image
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.wording import named, printable
+from bqflow_widget.view.html import cell_output, html_table
 
 
 def flow_bundle(analysis: Analysis) -> dict[str, str]:
@@ -26,5 +27,5 @@ def picture_bundle(
 ) -> dict[str, str]:
     """A picture over a table, whose first row is its head. `lead` puts the summary on top."""
     picture = svg_image(svg, summary)
-    html = render("picture.html", picture=picture, lead=summary if lead else "", table=table)
+    html = cell_output([summary] if lead else [], picture, html_table(table[0], table[1:]))
     return {"text/plain": words, "text/html": html}

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from markupsafe import Markup
 
 from bqflow_widget.flow.wording import printable
+from bqflow_widget.view.html import html_table
 from bqflow_widget.view.styles import STATES
 from bqflow_widget.widget.runner import explain
 
@@ -68,9 +69,8 @@ def facts(pairs: Iterable[tuple[object, object]]) -> Markup:
 
 
 def table(headers: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
-    head = tag("tr", *[tag("th", header) for header in headers])
-    body = [tag("tr", *[tag("td", cell) for cell in row]) for row in rows]
-    return tag("table", tag("thead", head), tag("tbody", *body), classes="bqf-table")
+    cells = [[text(cell) for cell in row] for row in rows]
+    return html_table([text(header) for header in headers], cells, "bqf-table")
 
 
 def code(content: str, most: int = MOST_CHARACTERS) -> Markup:
