@@ -66,11 +66,11 @@ def make_action(name: object, arguments: Mapping[str, Any]) -> Action:
 
 def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
     """The one decision for buttons and for Python. Reads nothing."""
-    gate = rules.gates.get(kind, kind.gate)
+    allowed_states = rules.allowed_states.get(kind, kind.allowed_states)
     if job.state in ABSENT:
         return f"The job is {job.state}: {job.reason}."
     if job.state == "active" and kind.moves_job:
         return "The job is active, and belongs to its worker until that attempt ends."
-    if job.state not in gate.states:
-        return f"The job is {state_word(job)}. {gate.by_state.get(job.state, gate.otherwise)}"
+    if job.state not in allowed_states.states:
+        return f"The job is {state_word(job)}. {allowed_states.by_state.get(job.state, allowed_states.otherwise)}"
     return kind.why_not(job)

@@ -13,7 +13,8 @@ from bqflow_widget.creation.problems import Path, Problem, expected
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import QUEUED, UNFINISHED, Job, awaits
 from bqflow_widget.flow.wording import clock, count, named, one_line, span
-from bqflow_widget.protocols.action import Action, ActionPlan, Field, Gate, Surroundings
+from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, FormField
+from bqflow_widget.protocols.plan_context import PlanContext
 
 _LOG_LEVELS = ("info", "warn", "error")
 _PLACES = {"as it is": None, "first among equals": True, "last among equals": False}
@@ -31,9 +32,11 @@ class UpdateData(Action):
     label = "Update data"
     summary = "Replaces its data."
     done = "Replaced the data of {}."
-    gate = Gate(UNFINISHED, "This broker cannot change the data of a job that has finished.")
+    allowed_states = AllowedStates(
+        UNFINISHED, "This broker cannot change the data of a job that has finished."
+    )
     needs_confirmation = True
-    fields = (Field("data", "Data", "json", lambda job: job.data),)
+    fields = (FormField("data", "Data", "json", lambda job: job.data),)
     hint = "What you leave as it is keeps its type, and the job's links to the flow stay."
 
     def __init__(self, data: object) -> None:
@@ -47,7 +50,7 @@ class UpdateData(Action):
             )
         return None
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job = plan.job
         # An integer that JavaScript would round may stay where it is, but may not be written.
         for path, _, new in changes(job.data, self.data, ("data",)):
@@ -77,10 +80,12 @@ class UpdateProgress(Action):
     summary = "Sets a number or a JSON object."
     done = "Set the progress of {}."
     effect = "Sets the progress of {}, until its worker next reports."
-    gate = Gate(frozenset({"active"}), "Only an active job has progress to report.")
+    allowed_states = AllowedStates(
+        frozenset({"active"}), "Only an active job has progress to report."
+    )
     fields = (
-        Field("progress", "Progress", "json", lambda job: _tidy(job.progress)),
-        Field("message", "Message", "text", placeholder="optional, and only with a number"),
+        FormField("progress", "Progress", "json", lambda job: _tidy(job.progress)),
+        FormField("message", "Message", "text", placeholder="optional, and only with a number"),
     )
     hint = "A number from 0 to 100, or a JSON object."
 
@@ -108,32 +113,32 @@ class ChangeDelay(Action):
     label = "Change delay"
     summary = "Sets when it is due."
     done = "Changed the delay of {}."
-    gate = Gate(QUEUED, "Only a waiting or delayed job can be given a delay.")
+    allowed_states = AllowedStates(QUEUED, "Only a waiting or delayed job can be given a delay.")
     moves_job = True
-    fields = (Field("delay", "Run in", "duration", lambda job: 60),)
+    fields = (FormField("delay", "Run in", "duration", lambda job: 60),)
     hint = "Counted from now."
 
     def __init__(self, delay: object) -> None:
         self.delay: int = round(checked(checks.milliseconds(_LONGEST_DELAY), delay, "delay"))
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job, delay = plan.job, timedelta(milliseconds=self.delay)
         if not delay:
             plan.effects.append(f"Makes {named(job)} ready to run now.")
             return
-        due = around.reader.now() + delay
+        due = context.reader.now() + delay
         plan.effects.append(f"Holds {named(job)} for {span(delay)}, until {clock(due)}.")
-        if (lifetime := around.rules.blocked_lifetime) is None:
+        if (lifetime := context.rules.blocked_lifetime) is None:
             return
-        search = around.waiters([job.key])
-        for waiter in [around.parent(job), *search.jobs]:
+        search = context.waiters([job.key])
+        for waiter in [context.parent(job), *search.jobs]:
             if waiter and awaits(waiter, job) and waiter.created_at:
                 expires = waiter.created_at + lifetime
                 if expires <= due:
                     raise ActionRefused(
                         f"{named(waiter)} waits for this job, and would be lost: the broker "
                         f"deletes it at {clock(expires)} if it is still blocked. Choose a shorter "
-                        f"delay. {around.rules.lifetime_note}".strip()
+                        f"delay. {context.rules.lifetime_note}".strip()
                     )
         if not search.exhaustive:
             plan.warnings.append(
@@ -150,11 +155,11 @@ class ChangePriority(Action):
     label = "Change priority"
     summary = "Moves it up or down its queue."
     done = "Changed the priority of {}."
-    gate = Gate(QUEUED, "Only a waiting or delayed job can be given a priority.")
+    allowed_states = AllowedStates(QUEUED, "Only a waiting or delayed job can be given a priority.")
     moves_job = True
     fields = (
-        Field("priority", "Priority", "number", lambda job: job.priority),
-        Field("lifo", "Place", "choice", choices=_PLACES),
+        FormField("priority", "Priority", "number", lambda job: job.priority),
+        FormField("lifo", "Place", "choice", choices=_PLACES),
     )
 
     def __init__(self, priority: object, lifo: object = None) -> None:
@@ -164,7 +169,7 @@ class ChangePriority(Action):
             raise expected("a whole number", priority, "priority") from None
         self.lifo = lifo if lifo is None else checked(checks.boolean, lifo, "lifo")
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         change = f"from {plan.job.priority:,} to {self.priority:,}"
         plan.effects.append(f"Changes the priority of {named(plan.job)} {change}.")
 
@@ -179,8 +184,8 @@ class Log(Action):
     done = "Added a log line to {}."
     effect = "Adds a line to the log of {}."
     fields = (
-        Field("message", "Line", "lines", placeholder="What you did, and why"),
-        Field("level", "Level", "choice", choices={level: level for level in _LOG_LEVELS}),
+        FormField("message", "Line", "lines", placeholder="What you did, and why"),
+        FormField("level", "Level", "choice", choices={level: level for level in _LOG_LEVELS}),
     )
 
     def __init__(self, message: object, level: object = "info") -> None:
@@ -188,8 +193,8 @@ class Log(Action):
         self.level: str = checked(checks.one_of(*_LOG_LEVELS), level, "level")
 
     @staticmethod
-    def warn_if_full(plan: ActionPlan, around: Surroundings, most: int) -> None:
-        if around.reader.log_length(plan.job.key) >= most:
+    def warn_if_full(plan: ActionPlan, context: PlanContext, most: int) -> None:
+        if context.reader.log_length(plan.job.key) >= most:
             plan.warnings.append(f"Its log keeps {count(most, 'line')}, so the oldest is dropped.")
 
 
@@ -199,14 +204,14 @@ class ClearLogs(Action):
     summary = "Deletes all or the older lines."
     done = "Cleared the log of {}."
     previewed = True
-    fields = (Field("keep", "Keep", "number", lambda job: 0),)
+    fields = (FormField("keep", "Keep", "number", lambda job: 0),)
     hint = "How many of the newest lines stay."
 
     def __init__(self, keep: object = 0) -> None:
         self.keep: int = checked(checks.integer(0, 1_000_000), keep, "keep")
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
-        lines = around.reader.log_length(plan.job.key)
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
+        lines = context.reader.log_length(plan.job.key)
         target, kept = named(plan.job), min(lines, self.keep)
         plan.deleted_log_lines = lines - kept
         if kept == lines:
@@ -238,9 +243,9 @@ class ResumeQueue(Action):
     def target(job: Job) -> str:
         return one_line(job.queue)
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         queue = self.target(plan.job)
-        facts = around.reader.facts([plan.job]).queues.get(plan.job.queue)
+        facts = context.reader.facts([plan.job]).queues.get(plan.job.queue)
         if facts and facts.paused is False:
             raise ActionRefused(f"The queue {queue} is not paused.")
         ready = f"its {count(facts.ready, 'ready job')}" if facts and facts.ready else "its jobs"

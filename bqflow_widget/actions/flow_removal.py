@@ -11,7 +11,7 @@ from bqflow_widget.errors import ActionRefused, TargetMismatch
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PRESENT, Job
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
-from bqflow_widget.protocols.action import ActionPlan, Command, WriteRules
+from bqflow_widget.protocols.action import ActionPlan, JobAction, WriteRules
 from bqflow_widget.protocols.task import Task
 
 
@@ -90,7 +90,7 @@ class FlowRemoval:
             self._task.report("Removing", done, len(self._plans))
             if plan.job.key in self._kept:
                 continue
-            self._operator.writer.make_room(self._task)
+            self._operator.writer.wait_for_budget(self._task)
             try:
                 self._operator.run_plan(plan)
             except TargetMismatch:
@@ -120,9 +120,9 @@ class FlowRemoval:
 
     def _one_by_one(self, jobs: list[Job]) -> list[ActionPlan]:
         if jobs:
-            refuse_if_awaited(jobs, None, [], self._operator.planner(self._task).around)
+            refuse_if_awaited(jobs, None, [], self._operator.planner(self._task).context)
         return [
-            ActionPlan(Remove(), job, [Command(Remove(), job)], removes=[job])
+            ActionPlan(Remove(), job, [JobAction(Remove(), job)], removes=[job])
             for job in waiters_first(jobs)
         ]
 
@@ -135,7 +135,7 @@ class FlowRemoval:
         # The top first: the others have no parent to release by the time that they go.
         tops.sort(key=lambda job: job.parent in self._jobs)
         plans = []
-        for plan in planner.plan_all([Command(Remove(), job) for job in tops]):
+        for plan in planner.plan_all([JobAction(Remove(), job) for job in tops]):
             if isinstance(plan, ActionRefused):
                 raise plan
             plans.append(plan)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import TypeVar
 
-from bqflow_widget.actions.record import ActionEntry, ActionRecord, Outcome
+from bqflow_widget.actions.record import ActionEntry, ActionRecord, WriteOutcome
 from bqflow_widget.creation.problems import Problem, written
 from bqflow_widget.errors import (
     ActionRefused,
@@ -66,7 +66,7 @@ class Write:
     arguments: str = ""
     """As they would be typed, with no job data or secret."""
     message: str = "Done."
-    outcome: Outcome = "done"
+    outcome: WriteOutcome = "done"
     commands_made: int = 0
     commands_described: list[str] = field(default_factory=list)
     """For a write of several commands, which may stop between them."""
@@ -158,7 +158,7 @@ class Guard:
             raise
         self._note(write, write.outcome, write.message)
 
-    def _note(self, write: Write, outcome: Outcome, message: str) -> None:
+    def _note(self, write: Write, outcome: WriteOutcome, message: str) -> None:
         write.entry = ActionEntry(
             at=datetime.now(UTC),
             broker=self._address,
@@ -188,7 +188,7 @@ def _without_data(error: BaseException) -> str:
     return str(error) if isinstance(error, BqflowError) else f"Stopped by {type(error).__name__}."
 
 
-def patiently(look: Callable[[], T | None]) -> Callable[[], T | None]:
+def with_polling(look: Callable[[], T | None]) -> Callable[[], T | None]:
     """A `find_out` that repeats `look` until it finds something. Make it just before sending.
 
     The broker may still be at work, so it is given as long again as the reply was waited for.

@@ -10,10 +10,11 @@ from bqflow_widget.actions import outcome
 from bqflow_widget.actions.catalog import make_action
 from bqflow_widget.actions.editing import UpdateData
 from bqflow_widget.actions.guard import READ_ONLY, Guard, Write
+from bqflow_widget.actions.job_changes import difference, has_run_since, is_another, outdated
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.planner import Planner
 from bqflow_widget.actions.preview import Preview, preview_of
-from bqflow_widget.actions.previewed import Previewed, ask_again
+from bqflow_widget.actions.previewed import PreviewedEffects, ask_again
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.errors import (
     ActionRefused,
@@ -24,18 +25,18 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.job import ABSENT, Job, missing_job
 from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.action import Action, ActionPlan, Command
+from bqflow_widget.protocols.action import Action, ActionPlan, JobAction
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer, WriteSession
 
 
-class Shown:
+class SeenJob:
     """What the user last saw. A write is refused if the broker no longer agrees."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.previews: dict[str, Previewed] = {}
+        self.previews: dict[str, PreviewedEffects] = {}
         self.with_data = job
         """The reading that an edit of the data starts from. A look at the state leaves it."""
 
@@ -46,7 +47,7 @@ class Shown:
 
     def note(self, now: Job) -> None:
         """Takes in a newer reading, unless it is of another job that has the same id."""
-        if now.state not in ABSENT and not outcome.is_another(self.job, now):
+        if now.state not in ABSENT and not is_another(self.job, now):
             self.job = now
             if not self.with_data.has_payloads:
                 self.with_data = now
@@ -59,7 +60,7 @@ class Operator:
         self.backend = backend
         self.writer = writer
         self.guard = guard
-        self.previews: dict[Hashable, Previewed] = {}
+        self.previews: dict[Hashable, PreviewedEffects] = {}
         """The last of each subject, which limits a write that has no preview of its own."""
 
     def read(self, job: Job, task: Task | None = None) -> Job:
@@ -76,33 +77,35 @@ class Operator:
     def planner(self, task: Task | None = None) -> Planner:
         return Planner(self.backend, self.writer, task or Task())
 
-    def preview(self, shown: Shown, name: str, arguments: Mapping[str, Any], task: Task) -> Preview:
+    def preview(
+        self, seen: SeenJob, name: str, arguments: Mapping[str, Any], task: Task
+    ) -> Preview:
         action = self._action(name, arguments)
-        job = self.read(shown.job, task)
-        shown.note(job)
-        plan = self.planner(task).plan(action, shown.basis, job)
+        job = self.read(seen.job, task)
+        seen.note(job)
+        plan = self.planner(task).plan(action, seen.basis, job)
         if isinstance(plan, ActionRefused):
-            return preview_of(ActionPlan(action, shown.job, []), plan.plain)
-        self._note_preview(shown, plan)
+            return preview_of(ActionPlan(action, seen.job, []), plan.plain)
+        self._note_preview(seen, plan)
         return preview_of(plan, self.obstacle)
 
     def run(
         self,
-        shown: Shown,
+        seen: SeenJob,
         name: str,
         arguments: Mapping[str, Any],
         confirm: Any,
         task: Task | None = None,
     ) -> Write:
-        with self.guard.write(name, shown.job.key, shown.job.state) as write:
+        with self.guard.write(name, seen.job.key, seen.job.state) as write:
             self._begin(write, action := self._action(name, arguments))
-            plan = self.planner(task).plan(action, shown.basis, self.read(shown.job, task))
+            plan = self.planner(task).plan(action, seen.basis, self.read(seen.job, task))
             if isinstance(plan, ActionRefused):
                 raise plan
             if action.needs_confirmation or action.previewed:
-                self._require_confirmation(shown, plan, checked_confirm(confirm))
-            self._carry_out(shown, plan, write, task)
-            shown.previews.pop(_call(action), None)
+                self._require_confirmation(seen, plan, checked_confirm(confirm))
+            self._carry_out(seen, plan, write, task)
+            seen.previews.pop(_call(action), None)
             self.previews.pop(_subject(action, plan.job), None)
         return write
 
@@ -113,22 +116,22 @@ class Operator:
         """
         with self.guard.write(plan.action.name, plan.job.key, plan.job.state) as write:
             self._begin(write, plan.action)
-            self._carry_out(Shown(plan.job), plan, write, one_of_many=True)
+            self._carry_out(SeenJob(plan.job), plan, write, one_of_many=True)
         return write.entry
 
     def _action(self, name: str, arguments: Mapping[str, Any]) -> Action:
         self.writer.check(action := make_action(name, arguments))
         return action
 
-    def _note_preview(self, shown: Shown, plan: ActionPlan) -> None:
-        previewed = shown.previews[_call(plan.action)] = Previewed.of(plan)
+    def _note_preview(self, seen: SeenJob, plan: ActionPlan) -> None:
+        previewed = seen.previews[_call(plan.action)] = PreviewedEffects.of(plan)
         self.previews[_subject(plan.action, plan.job)] = previewed
 
-    def _require_confirmation(self, shown: Shown, plan: ActionPlan, confirm: bool) -> None:
-        earlier = shown.previews.get(_call(plan.action))
+    def _require_confirmation(self, seen: SeenJob, plan: ActionPlan, confirm: bool) -> None:
+        earlier = seen.previews.get(_call(plan.action))
         earlier = earlier or self.previews.get(_subject(plan.action, plan.job))
-        change = earlier.exceeded_by(plan) if earlier else _unseen_children(shown.job, plan)
-        self._note_preview(shown, plan)
+        change = earlier.exceeded_by(plan) if earlier else _unseen_children(seen.job, plan)
+        self._note_preview(seen, plan)
         require_confirm(confirm, preview := preview_of(plan))
         if change:
             raise ask_again(change, preview)
@@ -140,7 +143,7 @@ class Operator:
 
     def _carry_out(
         self,
-        shown: Shown,
+        seen: SeenJob,
         plan: ActionPlan,
         write: Write,
         task: Task | None = None,
@@ -159,25 +162,25 @@ class Operator:
                     now = session.read(plan.job)
         write.message = outcome.summary(plan) if write.changed else "There was nothing to change."
         if isinstance(plan.action, UpdateData):
-            shown.with_data = replace(plan.job, data=plan.action.data)
+            seen.with_data = replace(plan.job, data=plan.action.data)
         # The write is made, whether or not the broker still answers.
         with suppress(BqflowError):
-            shown.note(now := now or self.read(plan.job))
+            seen.note(now := now or self.read(plan.job))
             write.state_after = now.state
             if race := outcome.race(plan, now):
                 write.message = f"{race} {write.message}"
 
-    def _send(self, command: Command, session: WriteSession, write: Write, *, once: bool) -> None:
+    def _send(self, command: JobAction, session: WriteSession, write: Write, *, once: bool) -> None:
         # BullMQ's write tests this read again, atomically. Bunqueue's commands take no
         # precondition, so nothing slow may come between the read and the command.
         action, job = command
         now = session.read(job)
-        if changed := outcome.difference(job, now) or action.conflict(job, now):
-            raise ActionRefused(changed) if write.commands_made else outcome.outdated(changed)
-        if once and job.state == "failed" and outcome.has_run_since(job, now):
-            raise outcome.outdated(f"{named(job)} has been retried since, and has failed again.")
+        if changed := difference(job, now) or action.conflict(job, now):
+            raise ActionRefused(changed) if write.commands_made else outdated(changed)
+        if once and job.state == "failed" and has_run_since(job, now):
+            raise outdated(f"{named(job)} has been retried since, and has failed again.")
         write.changed |= write.send(
-            lambda: session.send(Command(action, now)),
+            lambda: session.send(JobAction(action, now)),
             lambda: outcome.took_effect(command, self.read(job)) or None,
         )
         write.commands_described.append(f"{action.name} of {named(job)}")
@@ -186,12 +189,14 @@ class Operator:
 def _for_record(action: Action) -> str:
     """The arguments as they would be typed, with only the size of what may be private."""
 
-    def shown(name: str, value: Any) -> str:
+    def described(name: str, value: Any) -> str:
         private = name in ("data", "message") or isinstance(value, dict)
         return f"<{len(stringify(value).encode()):,} bytes>" if private else repr(value)
 
     given = vars(action).items()
-    return ", ".join(f"{name}={shown(name, value)}" for name, value in given if value is not None)
+    return ", ".join(
+        f"{name}={described(name, value)}" for name, value in given if value is not None
+    )
 
 
 def checked_confirm(confirm: object) -> bool:
@@ -222,4 +227,4 @@ def _unseen_children(seen: Job, plan: ActionPlan) -> str | None:
     """With no preview, the job's own list of children is all that the user can have seen."""
     known = {seen.key, *seen.children}
     new = [job for job in plan.removes if job.parent == seen.key and job.key not in known]
-    return Previewed().removes_more(new)
+    return PreviewedEffects().removes_more(new)

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from bqflow_widget.actions.editing import UpdateData
 from bqflow_widget.actions.js_json import stringify
-from bqflow_widget.actions.running import Retry
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.action import ActionPlan
 

@@ -1,50 +1,11 @@
-"""What reading the job tells about a write: before it, after it, and after a lost reply."""
+"""What came of a write, as told by its plan and by reading the job afterwards."""
 
 from itertools import pairwise
 
-from bqflow_widget.errors import ActionRefused
+from bqflow_widget.actions.job_changes import is_another
 from bqflow_widget.flow.job import ABSENT, QUEUED, Job
-from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
-from bqflow_widget.protocols.action import ActionPlan, Command
-
-
-def outdated(change: str) -> ActionRefused:
-    return ActionRefused(
-        f"{change} Nothing was sent. Look at it again, and then decide.",
-        in_python="job.refresh() reads it again.",
-    )
-
-
-def is_another(shown: Job, now: Job) -> bool:
-    """The id now belongs to a different job."""
-    # Nothing is known of a job that was never read, and one that is gone has left its id to none.
-    if not (shown.queue and now.queue) or now.state in ABSENT:
-        return False
-    return (shown.queue, shown.created_at) != (now.queue, now.created_at)
-
-
-def difference(shown: Job, now: Job) -> str | None:
-    """A sentence on how the job is no longer what the user was shown, if it is not."""
-    if is_another(shown, now):
-        created = f" at {clock(now.created_at)}" if now.created_at else ""
-        return (
-            f"The id {one_line(now.id, 60)} now belongs to another job than the one you saw: "
-            f"one created{created} in the queue {one_line(now.queue)}."
-        )
-    if now.state == "unavailable":
-        return f"{named(shown)} cannot be read: {one_line(now.reason or '').rstrip('.')}."
-    if now.state != shown.state:
-        return (
-            f"{named(shown)} was {state_word(shown)} when you saw it, and is {state_word(now)} now."
-        )
-    return None
-
-
-def has_run_since(seen: Job, now: Job) -> bool:
-    """Whether a job that had failed has been run again, though it may be failed once more."""
-    ended = seen.ended_at
-    later = ended and any(at and at > ended for at in (now.started_at, now.finished_at))
-    return bool(later) or now.attempts > seen.attempts
+from bqflow_widget.flow.wording import count, some_jobs
+from bqflow_widget.protocols.action import ActionPlan, JobAction
 
 
 def summary(plan: ActionPlan) -> str:
@@ -58,7 +19,7 @@ def summary(plan: ActionPlan) -> str:
     return " ".join([*said, *plan.warnings])
 
 
-def took_effect(command: Command, now: Job) -> bool:
+def took_effect(command: JobAction, now: Job) -> bool:
     """Whether the effect can be seen. If not, the command may still be on its way."""
     action, before = command
     if now.state in ABSENT:

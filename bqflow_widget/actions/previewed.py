@@ -16,7 +16,7 @@ Identity = tuple[str, datetime | None]
 
 
 @dataclass(frozen=True)
-class Previewed:
+class PreviewedEffects:
     removes: frozenset[Identity] = frozenset()
     releases: frozenset[Identity] = frozenset()
     warnings: frozenset[str] = frozenset()

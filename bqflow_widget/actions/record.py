@@ -14,7 +14,7 @@ from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.wording import clock, one_line, printable
 from bqflow_widget.view.html import cell_output, html_table
 
-Outcome = Literal["done", "refused", "partial", "unknown"]
+WriteOutcome = Literal["done", "refused", "partial", "unknown"]
 
 _Masked = Annotated[str, AfterValidator(mask_credentials)]
 _ROWS_SHOWN = 200
@@ -31,7 +31,7 @@ class ActionEntry(Value):
     target: str
     """A job's key, or the name of a queue or another thing."""
     arguments: _Masked = ""
-    outcome: Outcome
+    outcome: WriteOutcome
     """`partial`: some of its steps were made. `unknown`: a reply was lost."""
     message: _Masked
     state_before: str | None = None

@@ -6,7 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, PRESENT, UNFINISHED, UNSTARTED, Job, State, awaits
 from bqflow_widget.flow.wording import count, named, some_jobs, state_word
-from bqflow_widget.protocols.action import Action, ActionPlan, Command, Gate, Surroundings
+from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, JobAction
+from bqflow_widget.protocols.plan_context import PlanContext
 
 
 class Detach(Action):
@@ -15,28 +16,30 @@ class Detach(Action):
     verb = "Detach"
     summary = "Lets its parent run without it."
     done = "Detached {} from its parent."
-    gate = Gate(UNFINISHED, "This broker cannot detach a child that has finished.")
+    allowed_states = AllowedStates(
+        UNFINISHED, "This broker cannot detach a child that has finished."
+    )
     needs_confirmation = in_inspector = True
 
     @staticmethod
     def why_not(job: Job) -> str | None:
         return "The job has no parent." if job.parent is None else None
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job = plan.job
-        plan.parent = parent = around.parent(job)
+        plan.parent = parent = context.parent(job)
         if parent is None or parent.state == "missing":
             raise ActionRefused(
                 f"The parent of {named(job)} is gone: there is nothing to detach from."
             )
         stays = "still runs" if job.state in UNFINISHED else f"stays {state_word(job)}"
         if job.state == BLOCKED:
-            unmet = around.unmet(job)
+            unmet = context.unmet(job)
             stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
         plan.effects.append(
             f"Detaches {named(job)} from {named(parent)}. It {stays}, as a job of its own."
         )
-        _leave_parent(plan, [job], around)
+        _leave_parent(plan, [job], context)
 
     def took_effect(self, before: Job, now: Job) -> bool:
         return now.parent is None
@@ -55,8 +58,8 @@ class RemoveUnprocessedChildren(Action):
     def why_not(job: Job) -> str | None:
         return None if job.children else "The job has no children."
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
-        children = around.children([plan.job])
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
+        children = context.children([plan.job])
         tops = [child for child in children if child.state in UNSTARTED]
         if not tops:
             raise ActionRefused(
@@ -65,14 +68,14 @@ class RemoveUnprocessedChildren(Action):
             )
         effects = plan.effects
         effects.append(f"Deletes {count(len(tops), 'job')} for good: {some_jobs(tops)}.")
-        if below := _descendants(tops, UNSTARTED, around):
+        if below := _descendants(tops, UNSTARTED, context):
             effects.append(
                 f"Deletes {count(len(below), 'unstarted job')} below: {some_jobs(below)}."
             )
         if kept := [child for child in children if child.state in ("active", "failed")]:
             effects.append(f"Keeps the children that are active or failed: {some_jobs(kept)}.")
         plan.parent = plan.job
-        _remove(self, plan, tops, below, around)
+        _remove(self, plan, tops, below, context)
 
 
 class Remove(Action):
@@ -80,18 +83,18 @@ class Remove(Action):
     label = "Remove"
     summary = "Deletes it, leaving nobody waiting for it."
     done = "Removed {}."
-    gate = Gate(UNSTARTED, "Only a job that has not started can be removed.")
+    allowed_states = AllowedStates(UNSTARTED, "Only a job that has not started can be removed.")
     needs_confirmation = moves_job = in_inspector = True
     only: tuple[str, ...] = ()
     """In a command that takes a subtree, the keys that were planned. It leaves any other job."""
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job, below = plan.job, []
         outcome = {"completed": ", its result", "failed": ", its errors"}.get(job.state, "")
         plan.effects.append(f"Deletes {named(job)} for good, with its data{outcome} and its log.")
-        if around.write_rules.removes_subtree:
-            below = _descendants([job], PRESENT, around)
-        elif left := [c for c in around.children([job]) if c.state in UNFINISHED | {"failed"}]:
+        if context.write_rules.removes_subtree:
+            below = _descendants([job], PRESENT, context)
+        elif left := [c for c in context.children([job]) if c.state in UNFINISHED | {"failed"}]:
             plan.warnings.append(
                 f"Leaves {some_jobs(left)} on the broker, with no parent to use a result."
             )
@@ -104,19 +107,19 @@ class Remove(Action):
             plan.effects.append(
                 f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}."
             )
-        plan.parent = around.parent(job)
-        _remove(self, plan, [job], below, around)
+        plan.parent = context.parent(job)
+        _remove(self, plan, [job], below, context)
 
     def explains_absence(self, before: Job) -> bool:
         """A job that removes itself may have run in the meantime."""
         return not (before.options.get("removeOnComplete") or before.options.get("removeOnFail"))
 
 
-def _descendants(tops: list[Job], states: frozenset[State], around: Surroundings) -> list[Job]:
+def _descendants(tops: list[Job], states: frozenset[State], context: PlanContext) -> list[Job]:
     seen = {job.key for job in tops}
     found: list[Job] = []
     level = tops
-    while level := [j for j in around.children(level) if j.key not in seen and j.state in states]:
+    while level := [j for j in context.children(level) if j.key not in seen and j.state in states]:
         seen.update(job.key for job in level)
         found += level
     return found
@@ -127,31 +130,31 @@ def _remove(
     plan: ActionPlan,
     tops: list[Job],
     below: list[Job],
-    around: Surroundings,
+    context: PlanContext,
 ) -> None:
     """`tops` are children of `plan.parent`, if there is one, and `below` their descendants."""
     plan.removes = [*tops, *below]
-    if around.write_rules.removes_subtree:
+    if context.write_rules.removes_subtree:
         limited = copy(action)
         limited.only = tuple(job.key for job in plan.removes)
-        plan.commands = [Command(limited, plan.job)]
+        plan.commands = [JobAction(limited, plan.job)]
     else:
         plan.commands = _one_by_one(plan.removes, plan.parent, tops)
-    refuse_if_awaited(plan.removes, plan.parent, tops, around)
-    _leave_parent(plan, tops, around)
+    refuse_if_awaited(plan.removes, plan.parent, tops, context)
+    _leave_parent(plan, tops, context)
 
 
-def _leave_parent(plan: ActionPlan, children: list[Job], around: Surroundings) -> None:
+def _leave_parent(plan: ActionPlan, children: list[Job], context: PlanContext) -> None:
     if plan.parent and any(awaits(plan.parent, child) for child in children):
-        plan.leaving, plan.unmet = children, around.unmet(plan.parent)
+        plan.leaving, plan.unmet = children, context.unmet(plan.parent)
 
 
 def refuse_if_awaited(
-    removed: list[Job], parent: Job | None, tops: list[Job], around: Surroundings
+    removed: list[Job], parent: Job | None, tops: list[Job], context: PlanContext
 ) -> None:
     keys = {job.key for job in removed}
     let_go = {(parent.key, job.key) for job in tops} if parent else set()
-    search = around.waiters(keys)
+    search = context.waiters(keys)
     stranded = [
         waiter
         for waiter in search.jobs
@@ -168,7 +171,7 @@ def refuse_if_awaited(
         raise ActionRefused(" ".join([rule, *[note.message for note in search.notes]]))
 
 
-def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list[Command]:
+def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list[JobAction]:
     """Each job goes before those it waits for, so that stopping at any point strands nobody."""
     needed = set(parent.depends_on) if parent and parent.state != "completed" else set()
     attached = {job.key for job in tops} & needed
@@ -180,8 +183,8 @@ def _one_by_one(removed: list[Job], parent: Job | None, tops: list[Job]) -> list
     commands = []
     for job in waiters_first(removed):
         if job.key in attached:
-            commands.append(Command(Detach(), job))
-        commands.append(Command(Remove(), job))
+            commands.append(JobAction(Detach(), job))
+        commands.append(JobAction(Remove(), job))
     return commands
 
 

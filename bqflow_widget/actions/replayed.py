@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from bqflow_widget.actions.running import Promote, Retry
+from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.replays import replayed_as

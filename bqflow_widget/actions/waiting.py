@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from bqflow_widget.actions.operator import Operator, Shown
-from bqflow_widget.actions.outcome import difference, is_another
+from bqflow_widget.actions.job_changes import difference, is_another
+from bqflow_widget.actions.operator import Operator, SeenJob
 from bqflow_widget.errors import JobFailed, JobNotFound, WaitTimeout
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line, state_word
@@ -13,26 +13,26 @@ from bqflow_widget.protocols.task import Task
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 
 
-def result_of(shown: Shown, operator: Operator, seconds: float, task: Task) -> Any:
+def result_of(seen: SeenJob, operator: Operator, seconds: float, task: Task) -> Any:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
-    with operator.backend.reader(task).job_queries().catch_result(shown.job) as caught:
+    with operator.backend.reader(task).job_queries().catch_result(seen.job) as caught:
         while True:
             task.check()
-            now = operator.read(shown.job, task)
-            if is_another(shown.job, now):
-                raise JobNotFound(str(difference(shown.job, now)))
-            shown.note(now)
+            now = operator.read(seen.job, task)
+            if is_another(seen.job, now):
+                raise JobNotFound(str(difference(seen.job, now)))
+            seen.note(now)
             if now.state == "completed":
                 return now.result
             if now.state == "failed":
                 why = one_line(now.error or "the broker gives no reason", 500)
                 raise JobFailed(f"{named(now)} failed: {why}", now)
             if now.state == "missing":
-                return (caught() or _result_kept_by_parent(shown.job, operator, task))[0]
+                return (caught() or _result_kept_by_parent(seen.job, operator, task))[0]
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(
-                    f"{named(shown.job)} is still {state_word(now)} after {seconds:g} s.",
+                    f"{named(seen.job)} is still {state_word(now)} after {seconds:g} s.",
                     in_python="To see why, use broker.flow(job.key).why().",
                 )
             task.sleep(min(pause, left))

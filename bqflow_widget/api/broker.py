@@ -16,14 +16,14 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.pasted import clean_id, clean_text
 from bqflow_widget.api.reading import ReadingBroker
-from bqflow_widget.api.removing import Removing
+from bqflow_widget.api.removing import FlowRemover
 from bqflow_widget.api.repair import Repair, RepairTarget, repair_of
-from bqflow_widget.api.replaying import Replaying, wishes_for
+from bqflow_widget.api.replaying import Replayer, checked_replay_options
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Dialect
-from bqflow_widget.creation.replay import Wishes
-from bqflow_widget.creation.rereading import Reading
+from bqflow_widget.creation.replay import ReplayOptions
+from bqflow_widget.creation.replay_source import ReplaySource
 from bqflow_widget.errors import ConfirmationRequired, InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered, WriteRules
@@ -48,7 +48,7 @@ class Broker(ReadingBroker, CreatingBroker):
         self._guard = Guard(backend.source.address, writable=writable)
         self._operator = Operator(backend, writer, self._guard)
         self._creator = creator
-        self._previewed: WeakKeyDictionary[Flow, Reading] = WeakKeyDictionary()
+        self._previewed: WeakKeyDictionary[Flow, ReplaySource] = WeakKeyDictionary()
         """How each flow stood when its replay was last previewed."""
 
     @property
@@ -143,9 +143,11 @@ class Broker(ReadingBroker, CreatingBroker):
         one, where the broker does not have the old job to tell. A flow that has been replayed
         before is refused without `again=True`; one that has moved on since it was read, always.
         """
-        wishes = wishes_for(_a_flow(flow, "replay"), data, jobs, unfinished_only, typed, again)
+        options = checked_replay_options(
+            _a_flow(flow, "replay"), data, jobs, unfinished_only, typed, again
+        )
         shown = self._previewed.pop(flow, None)
-        replay = Replaying(flow, wishes, self._operator, self._creator, shown)
+        replay = Replayer(flow, options, self._operator, self._creator, shown)
         try:
             return replay.send(confirm)
         except ConfirmationRequired:
@@ -161,15 +163,17 @@ class Broker(ReadingBroker, CreatingBroker):
         cancel: threading.Event | None = None,
     ) -> RemovedFlow:
         """Deletes the flow's jobs, and names those that the broker will not let go."""
-        return removing(self, _a_flow(flow, "remove_flow")).send(confirm, Task(progress, cancel))
+        return flow_remover(self, _a_flow(flow, "remove_flow")).send(
+            confirm, Task(progress, cancel)
+        )
 
 
-def replaying(broker: Broker, flow: Flow, wishes: Wishes) -> Replaying:
-    return Replaying(flow, wishes, broker._operator, broker._creator)
+def replayer(broker: Broker, flow: Flow, options: ReplayOptions) -> Replayer:
+    return Replayer(flow, options, broker._operator, broker._creator)
 
 
-def removing(broker: Broker, flow: Flow) -> Removing:
-    return Removing(flow, broker._operator)
+def flow_remover(broker: Broker, flow: Flow) -> FlowRemover:
+    return FlowRemover(flow, broker._operator)
 
 
 def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from bqflow_widget.actions import waiting
 from bqflow_widget.actions.catalog import ACTIONS, action_named, why_invalid
-from bqflow_widget.actions.operator import Operator, Shown
+from bqflow_widget.actions.operator import Operator, SeenJob
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.creation.checks import is_number
@@ -29,28 +29,28 @@ class JobHandle:
     """
 
     def __init__(self, job: Job, operator: Operator) -> None:
-        self._shown = Shown(job)
+        self._seen = SeenJob(job)
         self._operator = operator
 
     @property
     def key(self) -> str:
-        return self._shown.job.key
+        return self._seen.job.key
 
     @property
     def seen(self) -> Job:
         """The job as you last saw it: at `refresh`, `get_state`, a preview, a wait or a write."""
-        return self._shown.job
+        return self._seen.job
 
     def refresh(self) -> Job:
         """Reads the job again, and accepts it as it is now, even if it is another under this id."""
-        previews, self._shown = self._shown.previews, Shown(self._present())
-        self._shown.previews = previews  # They cover other jobs too, which this does not show.
+        previews, self._seen = self._seen.previews, SeenJob(self._present())
+        self._seen.previews = previews  # They cover other jobs too, which this does not show.
         return self.seen
 
     def get_state(self) -> State:
         """`missing` if the broker no longer has the job."""
         now = self._operator.read(self.seen)
-        self._shown.note(now)
+        self._seen.note(now)
         return now.state
 
     def is_waiting(self) -> bool:
@@ -129,7 +129,7 @@ class JobHandle:
         if not is_number(seconds, 0, _LONGEST_WAIT):
             raise expected(f"seconds from 0 to {_LONGEST_WAIT:,}", seconds, "timeout")
         task = Task(cancel=cancel)
-        return waiting.result_of(self._shown, self._operator, seconds, task)
+        return waiting.result_of(self._seen, self._operator, seconds, task)
 
     @property
     def valid_actions(self) -> tuple[str, ...]:
@@ -149,7 +149,7 @@ class JobHandle:
 
         If you then confirm, and the method would do more than this says, you are asked again.
         """
-        return self._operator.preview(self._shown, action, arguments, Task(cancel=cancel))
+        return self._operator.preview(self._seen, action, arguments, Task(cancel=cancel))
 
     def retry(self, *, confirm: bool = False) -> ActionEntry:
         """Runs a failed job again. Refused until its children are done."""
@@ -210,7 +210,7 @@ class JobHandle:
 
     def remove_deduplication_key(self) -> bool:
         """Whether the job had a key."""
-        return self._operator.run(self._shown, "remove_deduplication_key", {}, True).changed
+        return self._operator.run(self._seen, "remove_deduplication_key", {}, True).changed
 
     def resume_queue(self) -> ActionEntry:
         """Resumes the paused queue that the job is in, for all of its jobs."""
@@ -222,7 +222,7 @@ class JobHandle:
     def _write(
         self, action: str, confirm: bool = True, task: Task | None = None, **arguments: Any
     ) -> ActionEntry:
-        return self._operator.run(self._shown, action, arguments, confirm, task).entry
+        return self._operator.run(self._seen, action, arguments, confirm, task).entry
 
     def _queries(self) -> JobQueries:
         return self._operator.backend.reader(Task()).job_queries()

@@ -1,10 +1,10 @@
 """Previews and carries out the removal of a whole flow."""
 
 from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow, why_kept
+from bqflow_widget.actions.job_changes import difference, is_another
 from bqflow_widget.actions.operator import Operator, checked_confirm, require_confirm
-from bqflow_widget.actions.outcome import difference, is_another
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.actions.previewed import Previewed, ask_again, identities
+from bqflow_widget.actions.previewed import PreviewedEffects, ask_again, identities
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
 from bqflow_widget.flow.analysis import Analysis
@@ -14,7 +14,7 @@ from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.reload import reload_flow
 
 
-class Removing:
+class FlowRemover:
     """Removes no job that its last preview did not list.
 
     With none of its own, the connection's last preview of the flow counts. Failing that, the
@@ -24,7 +24,7 @@ class Removing:
     def __init__(self, flow: Flow, operator: Operator) -> None:
         self._flow, self._operator = flow, operator
         self._subject = ("remove_flow", flow.root.key, flow.root.created_at)
-        self._previewed: Previewed | None = None
+        self._previewed: PreviewedEffects | None = None
 
     def preview(self, task: Task) -> Preview:
         return self._plan(task).preview
@@ -53,9 +53,9 @@ class Removing:
             write.conclude(outcomes, result.summary)
         return result
 
-    def _as_read(self) -> Previewed:
+    def _as_read(self) -> PreviewedEffects:
         jobs, rules = self._flow.jobs.values(), self._operator.writer.write_rules
-        return Previewed(identities(job for job in jobs if not why_kept(job, rules)))
+        return PreviewedEffects(identities(job for job in jobs if not why_kept(job, rules)))
 
     def _plan(self, task: Task) -> FlowRemoval:
         flow = self._flow
@@ -72,6 +72,6 @@ class Removing:
                 in_python="broker.refresh(flow) reads it again.",
             )
         removal = FlowRemoval(now, self._operator, task)
-        self._previewed = Previewed(identities(removal.removes))
+        self._previewed = PreviewedEffects(identities(removal.removes))
         self._operator.previews[self._subject] = self._previewed
         return removal

@@ -14,9 +14,9 @@ from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.planning import RepairPlan, Scope, plan_repair
 from bqflow_widget.actions.repair.running import RepairRun
 from bqflow_widget.actions.repair.values import (
+    FinishedRun,
     RepairSettings,
     RepairStep,
-    RunFacts,
     Skipped,
     StepResult,
     Stop,
@@ -25,7 +25,7 @@ from bqflow_widget.actions.repair.wording import repair_preview, result_headline
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.job_list import JobList
-from bqflow_widget.api.repair_outcome import Follower, RepairOutcome
+from bqflow_widget.api.repair_outcome import OutcomePoller, RepairOutcome
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.creation.problems import described
 from bqflow_widget.errors import ActionRefused, InvalidInput
@@ -49,26 +49,26 @@ _DEFAULTS = RepairSettings(rate=RATE, canary=0, timeout=TIMEOUT, reason="")
 class RepairResult:
     """What one run of a repair has sent. To see whether that worked, call `wait`."""
 
-    def __init__(self, facts: RunFacts, operator: Operator) -> None:
-        self._facts, self._operator = facts, operator
+    def __init__(self, finished: FinishedRun, operator: Operator) -> None:
+        self._finished, self._operator = finished, operator
 
     @property
     def steps(self) -> tuple[StepResult, ...]:
-        return self._facts.steps
+        return self._finished.steps
 
     @property
     def settings(self) -> RepairSettings:
-        return self._facts.settings
+        return self._finished.settings
 
     @property
     def stopped(self) -> str | None:
         """Why it ended early, or None."""
-        return self._facts.stopped
+        return self._finished.stopped
 
     @property
     def stopped_by(self) -> Stop | None:
         """The same as one word: `canary`, `timeout`, `failed-again`, `cancelled` or `broker`."""
-        return self._facts.stopped_by
+        return self._finished.stopped_by
 
     @property
     def unsent(self) -> tuple[str, ...]:
@@ -103,20 +103,20 @@ class RepairResult:
         outcome after the first look, and whenever it changes.
         """
         seconds = _seconds(timeout)
-        follower = Follower(self._facts, self._operator.backend, Task(progress, cancel))
-        return follower.follow(seconds, so_far or (lambda _: None))
+        poller = OutcomePoller(self._finished, self._operator.backend, Task(progress, cancel))
+        return poller.poll(seconds, so_far or (lambda _: None))
 
     def remaining(
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> "RemainingRepair":
         """Plans the unsent steps anew. A job that this run has sent is not sent again."""
-        facts, operator = self._facts, self._operator
-        jobs = {key: facts.jobs[key] for key in self.unsent}
+        finished, operator = self._finished, self._operator
+        jobs = {key: finished.jobs[key] for key in self.unsent}
         sent = frozenset(step.key for step in self.steps if step.was_sent)
         scope = Scope(jobs=jobs, orphans=True, sent=sent)
         plan, coverage = _planned(list(jobs.values()), scope, operator, Task(progress, cancel))
-        passed = {"canary": 0} if facts.canaries_passed else {}
-        settings = facts.settings.model_copy(update=passed)
+        passed = {"canary": 0} if finished.canaries_passed else {}
+        settings = finished.settings.model_copy(update=passed)
         return RemainingRepair(plan, coverage, self._operator, settings)
 
     def __repr__(self) -> str:
@@ -204,7 +204,7 @@ class Repair:
             try:
                 run.run()
             finally:
-                self._result = result = RepairResult(run.facts, self._operator)
+                self._result = result = RepairResult(run.finished, self._operator)
                 outcomes = [step.outcome for step in result.steps]
                 # `stopped` may quote a job's error, which stays out of the record.
                 why = f" Stopped by: {result.stopped_by}." if result.stopped_by else ""

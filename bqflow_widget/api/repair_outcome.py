@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from pydantic import AwareDatetime
 
-from bqflow_widget.actions.repair.fates import Fate, Fates
-from bqflow_widget.actions.repair.values import RunFacts
+from bqflow_widget.actions.repair.tracking import JobTracker, TrackedJob
+from bqflow_widget.actions.repair.values import FinishedRun
 from bqflow_widget.api.waiting import is_decided
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Value
@@ -83,24 +83,24 @@ class RepairOutcome(Value):
     __str__ = __repr__
 
 
-class Follower:
+class OutcomePoller:
     """A job or a flow that has ended is not read again."""
 
-    def __init__(self, run: RunFacts, backend: Backend, task: Task) -> None:
+    def __init__(self, run: FinishedRun, backend: Backend, task: Task) -> None:
         self._backend, self._task = backend, task
-        self._fates = Fates(backend, task)
+        self._tracker = JobTracker(backend, task)
         self._flow_of = {step.key: step.flow for step in run.steps if step.was_sent}
         self._last_jobs = {root: run.last_jobs[root] for root in self._flow_of.values()}
         self._seen = run.jobs
-        self._jobs = {key: Fate("pending", run.jobs[key]) for key in self._flow_of}
+        self._jobs = {key: TrackedJob("pending", run.jobs[key]) for key in self._flow_of}
         self._ended: dict[str, str] = {}
         """For each flow that is no longer pending: "finished", "held" or "unknown"."""
         self._next_verdict = 0.0
 
-    def follow(self, timeout: float, so_far: Callable[[RepairOutcome], object]) -> RepairOutcome:
+    def poll(self, timeout: float, so_far: Callable[[RepairOutcome], object]) -> RepairOutcome:
         outcome, told = None, None
-        for _ in self._fates.looks(timeout, lambda: len(self._ended) - len(self._pending)):
-            self._look()
+        for _ in self._tracker.polls(timeout, lambda: len(self._ended) - len(self._pending)):
+            self._poll_once()
             outcome = self._outcome()
             if (news := (outcome.pending, outcome.flows_pending)) != told:
                 told = news
@@ -113,13 +113,13 @@ class Follower:
 
     @property
     def _pending(self) -> list[str]:
-        return [key for key, fate in self._jobs.items() if fate.kind == "pending"]
+        return [key for key, each in self._jobs.items() if each.kind == "pending"]
 
-    def _look(self) -> None:
-        self._jobs |= self._fates_of(self._pending)
+    def _poll_once(self) -> None:
+        self._jobs |= self._track(self._pending)
         busy = {self._flow_of[key] for key in self._pending}
         roots = [root for root in self._last_jobs if root not in busy and root not in self._ended]
-        last = self._fates_of(key for root in roots for key in self._last_jobs[root])
+        last = self._track(key for root in roots for key in self._last_jobs[root])
         for root in roots:
             kinds = {last[key].kind for key in self._last_jobs[root]}
             if "failed" in kinds:
@@ -129,15 +129,15 @@ class Follower:
         if time.monotonic() >= self._next_verdict:
             self._find_held([root for root in roots if root not in self._ended], last)
 
-    def _fates_of(self, keys: Iterable[str]) -> dict[str, Fate]:
+    def _track(self, keys: Iterable[str]) -> dict[str, TrackedJob]:
         wanted = dict.fromkeys(keys)
         known = {
-            key: fate for key in wanted if (fate := self._jobs.get(key)) and fate.kind != "pending"
+            key: each for key in wanted if (each := self._jobs.get(key)) and each.kind != "pending"
         }
         unknown = {key: self._seen[key] for key in wanted if key not in known}
-        return known | self._fates.of(unknown, self._flow_of)
+        return known | self._tracker.of(unknown, self._flow_of)
 
-    def _find_held(self, roots: list[str], last: dict[str, Fate]) -> None:
+    def _find_held(self, roots: list[str], last: dict[str, TrackedJob]) -> None:
         """Only a verdict tells that something else holds a flow up, and it reads the whole flow."""
         starts = {
             key: root
@@ -158,7 +158,7 @@ class Follower:
 
     def _outcome(self) -> RepairOutcome:
         def jobs(kind: str) -> tuple[str, ...]:
-            return tuple(key for key, fate in self._jobs.items() if fate.kind == kind)
+            return tuple(key for key, each in self._jobs.items() if each.kind == kind)
 
         def flows(ending: str | None) -> tuple[str, ...]:
             return tuple(root for root in self._last_jobs if self._ended.get(root) == ending)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bqflow_widget.actions.data_edits import described_changes
-from bqflow_widget.actions.guard import Write, patiently
+from bqflow_widget.actions.guard import Write, with_polling
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.api.creating import adding
@@ -19,9 +19,9 @@ from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.plan import CreationPlan
 from bqflow_widget.creation.problems import described, expected
-from bqflow_widget.creation.replay import Replay, Wishes, refuse_unless_whole
-from bqflow_widget.creation.rereading import (
-    Reading,
+from bqflow_widget.creation.replay import Replay, ReplayOptions, refuse_unless_whole
+from bqflow_widget.creation.replay_source import (
+    ReplaySource,
     brought_up_to_date,
     is_same_flow,
     unseen_changes,
@@ -44,14 +44,14 @@ from bqflow_widget.reading.reload import reload_flow
 _MOST_CHANGES = 40
 
 
-def wishes_for(
+def checked_replay_options(
     flow: Flow,
     data: object,
     jobs: object,
     unfinished_only: object,
     typed: object,
     again: object = False,
-) -> Wishes:
+) -> ReplayOptions:
     def mapping(value: object) -> Mapping[Any, Any]:
         if not isinstance(value, Mapping):
             raise expected("an object", value)
@@ -69,7 +69,7 @@ def wishes_for(
             raise InvalidInput(f"{named(flow.jobs[key])} is given data, but is left out too.")
         is_json = isinstance(new, str) and new.lstrip().startswith(("{", "["))
         changes[key] = {**(changes.get(key) or {}), "data": parse_json(new) if is_json else new}
-    return Wishes(
+    return ReplayOptions(
         changes,
         checks.checked(checks.boolean, unfinished_only, "unfinished_only"),
         None if typed is None else checks.checked(checks.boolean, typed, "typed"),
@@ -96,26 +96,26 @@ def _by_key(flow: Flow, given: object, name: str) -> dict[str, Any]:
     return found
 
 
-class Replaying:
+class Replayer:
     """`send` does what `preview` showed or, with no preview, what the flow as given shows."""
 
     def __init__(
         self,
         flow: Flow,
-        wishes: Wishes,
+        options: ReplayOptions,
         operator: Operator,
         creator: Creator,
-        shown: Reading | None = None,
+        shown: ReplaySource | None = None,
     ) -> None:
-        self._flow, self._wishes = flow, wishes
+        self._flow, self._options = flow, options
         self._operator, self._creator = operator, creator
-        self.shown = shown or Reading(analysis_of(flow))
+        self.shown = shown or ReplaySource(analysis_of(flow))
         self.replaced_by = flow.replaced_by
         """The latest copy, as of the last reading."""
 
-    def describe(self, reading: Reading | None = None) -> Replay:
+    def describe(self, source: ReplaySource | None = None) -> Replay:
         kind = self._operator.backend.source.kind
-        return Replay(reading or self.shown, self._creator.dialect, kind, self._wishes)
+        return Replay(source or self.shown, self._creator.dialect, kind, self._options)
 
     def preview(self, task: Task | None = None) -> Preview:
         now = self._read(task or Task())
@@ -134,8 +134,8 @@ class Replaying:
             replay = self.describe(now)
             plan = replay.plan()
             write.arguments = count(len(plan.jobs), "job")
-            if self._wishes.changes:
-                write.arguments += f", {len(self._wishes.changes):,} changed"
+            if self._options.changes:
+                write.arguments += f", {len(self._options.changes):,} changed"
             self.shown = now
             require_confirm(confirm, self._preview(now, replay, plan))
             with replay.naming_jobs():
@@ -143,20 +143,20 @@ class Replaying:
             notes = (*replay.warnings, *created.notes)
             return replace(created, notes=notes, origins=replay.origins(plan))
 
-    def _read(self, task: Task) -> Reading:
+    def _read(self, task: Task) -> ReplaySource:
         """The flow as it is now, if this broker has it or had it, and its replays here."""
         refuse_unless_whole(given := analysis_of(self._flow))
         seen, backend = given.snapshot, self._operator.backend
-        reading, now = Reading(given), None
+        source, now = ReplaySource(given), None
         if seen.source.kind == backend.source.kind:
             with suppress(JobNotFound):
                 now = reload_flow(backend, task, seen, usual=None)
             now = self._with_cut_off(seen, now, task) if now and is_same_flow(seen, now) else None
             if now or seen.source.address == backend.source.address:
-                reading = brought_up_to_date(seen, now)
-        replays = in_order(backend.reader(task).replays(_to_mark(reading)).values())
+                source = brought_up_to_date(seen, now)
+        replays = in_order(backend.reader(task).replays(_to_mark(source)).values())
         self.replaced_by = replays[-1].key if replays else None
-        return reading._replace(flow=reading.flow.updated(replays=replays))
+        return source._replace(flow=source.flow.updated(replays=replays))
 
     def _with_cut_off(self, seen: Snapshot, now: Snapshot, task: Task) -> Snapshot:
         """Once a parent is gone, no link leads to some jobs, which may have run all the same."""
@@ -165,20 +165,20 @@ class Replaying:
         found = self._operator.backend.reader(task).read(dict.fromkeys(keys)) if keys else {}
         return now.model_copy(update={"jobs": now.jobs | found})
 
-    def _second_replay(self, now: Reading) -> ActionRefused | None:
+    def _second_replay(self, now: ReplaySource) -> ActionRefused | None:
         replays = now.flow.snapshot.replays
-        if self._wishes.again or not replays:
+        if self._options.again or not replays:
             return None
         return ActionRefused(
             f"This flow was already {replayed_as(replays)}. Another replay would repeat its work.",
             in_python="To replay it all the same, pass again=True.",
         )
 
-    def _refuse_if_changed(self, now: Reading) -> None:
-        shown, wishes = self.shown, self._wishes
+    def _refuse_if_changed(self, now: ReplaySource) -> None:
+        shown, options = self.shown, self._options
         copied = self.describe(shown).jobs
         when = "it was read" if shown.flow is analysis_of(self._flow) else "the preview"
-        changes = [*unseen_changes(shown, now, copied, unfinished_only=wishes.unfinished_only)]
+        changes = [*unseen_changes(shown, now, copied, unfinished_only=options.unfinished_only)]
         known = {each.key for each in shown.flow.snapshot.replays}
         # With no preview, `again` is all that the user has said about earlier replays.
         if when == "the preview" and self.replaced_by not in {None, *known}:
@@ -191,20 +191,20 @@ class Replaying:
         doubtful = [
             j for j in now.may_have_succeeded if j.key in copied and j.key not in shown.gone
         ]
-        if doubtful and not wishes.again:
+        if doubtful and not options.again:
             raise ActionRefused(
                 f"The broker has lost {some_jobs(doubtful)} since {when}. With removeOnComplete, "
                 "that may mean success, and a replay would repeat the work. Nothing was added.",
                 in_python="To replay it all the same, pass again=True.",
             )
 
-    def _create(self, plan: CreationPlan, now: Reading, write: Write) -> Created:
+    def _create(self, plan: CreationPlan, now: ReplaySource, write: Write) -> Created:
         copy = Replacement(key=self._creator.root_key(plan), at=datetime.now(UTC))
         jobs = _to_mark(now)
         mark = ReplayMark(jobs, (*now.flow.snapshot.replays, copy))
         new_flow = f"The new flow is {copy.key}."
         write.message = f"Created {count(len(plan.jobs), 'job')}. {new_flow}"
-        find_out = patiently(lambda: self._is_marked(jobs[0], copy) or None)
+        find_out = with_polling(lambda: self._is_marked(jobs[0], copy) or None)
         try:
             created = self._creator.create(replace(plan, mark=mark), write)
         except OutcomeUnknown as error:
@@ -221,11 +221,11 @@ class Replaying:
         found = self._operator.backend.reader(Task()).replays([job])
         return any(each.key == copy.key for each in found.get(job.key, ()))
 
-    def _preview(self, now: Reading, replay: Replay, plan: CreationPlan) -> Preview:
+    def _preview(self, now: ReplaySource, replay: Replay, plan: CreationPlan) -> Preview:
         root, old = self._flow.root, now.flow.snapshot.jobs
         changes = [
             f"{named(old[key])}: {line}"
-            for key, change in self._wishes.changes.items()
+            for key, change in self._options.changes.items()
             if change and "data" in change
             for line in described_changes(old[key].data or {}, replay.nodes[key]["data"])
         ]
@@ -244,7 +244,7 @@ class Replaying:
         )
 
 
-def _to_mark(reading: Reading) -> list[Job]:
+def _to_mark(source: ReplaySource) -> list[Job]:
     """In an order that is the same for everyone, since the first job names the claim."""
-    jobs = [job for job in reading.flow.snapshot.jobs.values() if job.state in PRESENT]
-    return sorted(jobs, key=lambda job: (job.key in reading.gone, job.succeeded, mark_name(job)))
+    jobs = [job for job in source.flow.snapshot.jobs.values() if job.state in PRESENT]
+    return sorted(jobs, key=lambda job: (job.key in source.gone, job.succeeded, mark_name(job)))

@@ -10,7 +10,7 @@ from bqflow_widget.cli.doctor import doctor
 from bqflow_widget.cli.find import find
 from bqflow_widget.cli.flows import flows
 from bqflow_widget.cli.monitor import monitor
-from bqflow_widget.cli.records import diff, report, save
+from bqflow_widget.cli.saving import diff, report, save
 from bqflow_widget.cli.show import show
 from bqflow_widget.cli.why import wait, why
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from bqflow_widget.api.connect import connect
-from bqflow_widget.cli.outcome import Command
+from bqflow_widget.cli.exit_codes import CliCommand
 from bqflow_widget.demo import workspace
 from bqflow_widget.demo.bullmq import bullmq_demo
 from bqflow_widget.demo.bunqueue import bunqueue_demo
@@ -24,7 +24,7 @@ _BUNQUEUE_RENEWAL_MINUTES = 55
 _STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.option("--bullmq", is_flag=True, help="Show the samples on BullMQ. Needs redis-server.")
 @click.option("--postgres", is_flag=True, help="Show them on BullMQ with PostgreSQL. Needs initdb.")
 @click.option(

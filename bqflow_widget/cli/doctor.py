@@ -6,7 +6,7 @@ from typing import Any
 import click
 from rich.text import Text
 
-from bqflow_widget.cli.outcome import AT_RISK, ERROR, Command, json_option
+from bqflow_widget.cli.exit_codes import AT_RISK, ERROR, CliCommand, json_option
 from bqflow_widget.cli.sources import connection_options, open_broker
 from bqflow_widget.cli.terminal import advice, labelled, plain, print_json, say
 from bqflow_widget.protocols.checks import Check, CheckStatus
@@ -21,7 +21,7 @@ _STYLES: dict[CheckStatus, str] = {
 _INDENT = 23
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("url", required=False)
 @connection_options
 @json_option

@@ -7,8 +7,8 @@ import click
 
 from bqflow_widget.api.job_list import COLUMNS, JobList, rows, totals
 from bqflow_widget.cli import sources
+from bqflow_widget.cli.exit_codes import EXIT_CODES, NO_MATCH, CliCommand, json_option
 from bqflow_widget.cli.flows import show_flows
-from bqflow_widget.cli.outcome import EXIT_CODES, NO_MATCH, Command, json_option
 from bqflow_widget.cli.terminal import advice, plain, print_json, progress_bar, say
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.redaction import mask_job
@@ -30,7 +30,7 @@ def _fields(
     return fields or None
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL] [TEXT]")
 @click.option(
     "--data",

@@ -13,7 +13,7 @@ from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.cli import sources
-from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
+from bqflow_widget.cli.exit_codes import EXIT_CODES, CliCommand, json_option
 from bqflow_widget.cli.terminal import (
     advice,
     badge,
@@ -43,7 +43,7 @@ def parse_age(_: click.Context, __: click.Parameter, text: str | None) -> timede
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL] | SNAPSHOT...")
 @click.option(
     "--status",

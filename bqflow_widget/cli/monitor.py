@@ -13,8 +13,8 @@ import click
 from bqflow_widget.api.history import SCAN_LIMIT, history, queries_of
 from bqflow_widget.api.pasted import clean_text, seconds, whole_number
 from bqflow_widget.cli import sources
+from bqflow_widget.cli.exit_codes import CliCommand
 from bqflow_widget.cli.flows import parse_age
-from bqflow_widget.cli.outcome import Command
 from bqflow_widget.cli.terminal import advice
 from bqflow_widget.errors import HistoryError
 from bqflow_widget.export.optional import require
@@ -37,7 +37,7 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
     return match[1] or "127.0.0.1", int(match[2])
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("url", required=False)
 @click.option("--every", default=30.0, metavar="SECONDS", help="Between passes.  [default: 30]")
 @click.option("--once", is_flag=True, help="Make one pass and exit, as for cron.")

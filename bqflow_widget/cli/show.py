@@ -10,7 +10,7 @@ from rich.text import Text
 
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.cli.outcome import Command, json_option
+from bqflow_widget.cli.exit_codes import CliCommand, json_option
 from bqflow_widget.cli.sources import (
     Options,
     connection_options,
@@ -29,7 +29,7 @@ _INDENT = 12
 _Logs = Sequence[LogLine] | None
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL | SNAPSHOT] JOB_ID")
 @click.option("--queue", help="The job's queue, where its id is in several.")
 @connection_options

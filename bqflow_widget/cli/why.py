@@ -9,7 +9,7 @@ from rich.text import Text
 
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.waiting import FlowFailed
-from bqflow_widget.cli.outcome import EXIT_CODES, Command, json_option
+from bqflow_widget.cli.exit_codes import EXIT_CODES, CliCommand, json_option
 from bqflow_widget.cli.sources import (
     connection_options,
     flow_arguments,
@@ -29,7 +29,7 @@ _INDENT = 12
 _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "info": "dim"}
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @flow_arguments
 @json_option
 def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -41,7 +41,7 @@ def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     _finish(read_flow(words, options, payloads=False), as_json)
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL] JOB_ID")
 @click.option("--within", default=60.0, metavar="SECONDS", help="How long to wait.  [default: 60]")
 @click.option("--queue", help="The job's queue, where its id is in several.")

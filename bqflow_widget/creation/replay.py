@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from graphlib import TopologicalSorter
 from typing import Any
 
+from bqflow_widget.creation.copied_options import options_for
 from bqflow_widget.creation.plan import CreationPlan, Dialect, Method, NewJob
 from bqflow_widget.creation.planning import make_plan
 from bqflow_widget.creation.problems import Problem, quoted, written
-from bqflow_widget.creation.replay_options import options_for
-from bqflow_widget.creation.rereading import Reading
+from bqflow_widget.creation.replay_source import ReplaySource
 from bqflow_widget.creation.typed_values import type_in_doubt, typed_parts
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
@@ -24,7 +24,7 @@ _MOST_LINES = 5
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ReplayOptions:
     """How the new flow is to differ from the old one."""
 
     changes: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)
@@ -38,9 +38,11 @@ class Wishes:
 class Replay:
     """Checks the old flow and describes the new one. `plan` checks that against the broker."""
 
-    def __init__(self, reading: Reading, dialect: Dialect, kind: str, wishes: Wishes) -> None:
-        flow, self._gone = reading
-        self._graph, self._dialect, self._wishes = flow.graph, dialect, wishes
+    def __init__(
+        self, source: ReplaySource, dialect: Dialect, kind: str, options: ReplayOptions
+    ) -> None:
+        flow, self._gone = source
+        self._graph, self._dialect, self._options = flow.graph, dialect, options
         self._snapshot, self._same_kind = flow.snapshot, flow.snapshot.source.kind == kind
         self.warnings: list[str] = []
         refuse_unless_whole(flow)
@@ -76,7 +78,7 @@ class Replay:
             for key, job in made.items():
                 job.origin = self.jobs[key] if has_types else None
                 self._check_types(job)
-            return replace(plan, notes=tuple(dialect.review(plan)), typed=self._wishes.typed)
+            return replace(plan, notes=tuple(dialect.review(plan)), typed=self._options.typed)
 
     def origins(self, plan: CreationPlan) -> tuple[str, ...]:
         return tuple(self._key_at(job.path)[0] for job in plan.jobs)
@@ -94,14 +96,14 @@ class Replay:
             raise InvalidInput(f"{named(self.jobs[key])}{place}: {problem.text}.") from None
 
     def _chosen(self) -> dict[str, Job]:
-        jobs, wishes = self._graph.jobs, self._wishes
-        dropped = {key for key, change in wishes.changes.items() if change is None}
+        jobs, options = self._graph.jobs, self._options
+        dropped = {key for key, change in options.changes.items() if change is None}
         chosen: dict[str, Job] = {}
         pending = [job.key for job in self._graph.last_jobs]
         for key in pending:
             job = jobs[key]
             over = job.succeeded or (job.state == "missing" and job.has_failed)
-            if key in chosen or (wishes.unfinished_only and over):
+            if key in chosen or (options.unfinished_only and over):
                 continue
             if key in dropped:
                 # A step that is left out takes its children along, but not the steps before it.
@@ -109,9 +111,9 @@ class Replay:
                 continue
             chosen[key] = job
             pending += self._graph.before(key)
-        if strangers := [key for key in wishes.changes if key not in jobs]:
+        if strangers := [key for key in options.changes if key not in jobs]:
             raise ActionRefused(f"{one_line(strangers[0], 80)} is changed, but has left the flow.")
-        if unused := [key for key in wishes.changes if key not in chosen and key not in dropped]:
+        if unused := [key for key in options.changes if key not in chosen and key not in dropped]:
             raise InvalidInput(f"{named(jobs[unused[0]])} is changed, but is not to be replayed.")
         if not chosen:
             raise ActionRefused("Nothing is left to replay: each job has succeeded or is left out.")
@@ -126,7 +128,7 @@ class Replay:
         return next((other.key for other in above if job.key in other.children), None)
 
     def _node(self, job: Job) -> dict[str, Any]:
-        change = dict(self._wishes.changes.get(job.key) or {})
+        change = dict(self._options.changes.get(job.key) or {})
         if job.state == "missing":
             return self._stand_in(job, change)
         if not job.has_payloads and "data" not in change:
@@ -190,7 +192,7 @@ class Replay:
         for each in pending:
             if each in self.jobs:
                 self.after.setdefault(key, []).append(each)
-            elif not self._graph.jobs[each].succeeded or not self._wishes.unfinished_only:
+            elif not self._graph.jobs[each].succeeded or not self._options.unfinished_only:
                 pending += [k for k in self._graph.before(each) if k not in seen]
                 seen.update(self._graph.before(each))
 
@@ -215,7 +217,7 @@ class Replay:
         return replace(trees, method="add" if len(trees.roots) == 1 else "add_bulk")
 
     def _check_types(self, job: NewJob) -> None:
-        if job.origin and not self._dialect.stores_types and self._wishes.typed is not False:
+        if job.origin and not self._dialect.stores_types and self._options.typed is not False:
             for path, kind in typed_parts(job.data):
                 why = "this broker stores only JSON"
                 raise type_in_doubt(path, kind, why, can_keep=False).within(*job.path)

@@ -1,19 +1,17 @@
 """What an action is, and the plan that it makes for a job. The actions are in `actions/`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-from bqflow_widget.errors import ActionRefused
-from bqflow_widget.flow.identity import as_linked
 from bqflow_widget.flow.job import PRESENT, Job, State
-from bqflow_widget.flow.snapshot import Rules
-from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.reading import Reader, Search
+from bqflow_widget.flow.wording import named
+
+if TYPE_CHECKING:
+    from bqflow_widget.protocols.plan_context import PlanContext
 
 
-class Gate(NamedTuple):
+class AllowedStates(NamedTuple):
     """The states that allow an action, and why the others do not."""
 
     states: frozenset[State]
@@ -22,7 +20,7 @@ class Gate(NamedTuple):
     """Replaces `otherwise` in these states."""
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     """How a form asks for one argument."""
 
     name: str
@@ -48,7 +46,7 @@ class Action:
     """The record's sentence, with `{}` for the target."""
     effect: ClassVar[str]
     """The preview's sentence, likewise, unless `prepare` is overridden."""
-    gate: ClassVar[Gate] = Gate(PRESENT)
+    allowed_states: ClassVar[AllowedStates] = AllowedStates(PRESENT)
     """Holds unless the broker's `WriteRules` replace it."""
     needs_confirmation: ClassVar[bool] = False
     previewed: ClassVar[bool] = False
@@ -56,7 +54,7 @@ class Action:
     moves_job: ClassVar[bool] = False
     """It changes the job's state, so no broker may allow it for an active job."""
     in_inspector: ClassVar[bool] = False
-    fields: ClassVar[Sequence[Field]] = ()
+    fields: ClassVar[Sequence[FormField]] = ()
     hint: ClassVar[str] = ""
     """Shown above the fields."""
 
@@ -69,7 +67,7 @@ class Action:
         """What rules it out for this job, other than the state. Reads nothing."""
         return None
 
-    def prepare(self, plan: "ActionPlan", around: "Surroundings") -> None:
+    def prepare(self, plan: "ActionPlan", context: "PlanContext") -> None:
         """Fills in what will follow on any broker. Raises `ActionRefused` if that is unsafe."""
         plan.effects.append(self.effect.format(self.target(plan.job)))
 
@@ -94,7 +92,7 @@ class NeverOffered(NamedTuple):
 
 
 class WriteRules(NamedTuple):
-    gates: Mapping[type[Action], Gate]
+    allowed_states: Mapping[type[Action], AllowedStates]
     """Replace the actions' own."""
     removes_subtree: bool = False
     """One command detaches a job and removes it with its descendants."""
@@ -108,7 +106,7 @@ class WriteRules(NamedTuple):
     """Arguments that this broker has no place for, so that no form offers them."""
 
 
-class Command(NamedTuple):
+class JobAction(NamedTuple):
     """One write to the broker. `job` is its target, as it was last read."""
 
     action: Action
@@ -121,7 +119,7 @@ class ActionPlan:
 
     action: Action
     job: Job
-    commands: list[Command]
+    commands: list[JobAction]
     effects: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
@@ -146,72 +144,3 @@ class ActionPlan:
     def releases(self) -> list[Job]:
         """Blocked jobs that become ready."""
         return [self.parent] if self.parent and self.leaving and not self.still_awaited else []
-
-
-class Surroundings:
-    """The jobs around those being planned, each read once. An unreadable one refuses the plan."""
-
-    def __init__(self, reader: Reader, rules: Rules, write_rules: WriteRules) -> None:
-        self.reader = reader
-        self.rules = rules
-        self.write_rules = write_rules
-        self._jobs: dict[str, Job] = {}
-        self._by_link: dict[tuple[str, str], Job] = {}
-        self._blocked: Search | None = None
-        self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
-
-    def know(self, jobs: Iterable[Job]) -> None:
-        self._jobs.update((job.key, job) for job in jobs if job.state in PRESENT or job.succeeded)
-
-    def read(self, wanted: Mapping[str, Job | None]) -> list[Job]:
-        known = {key: self._known(key, referrer) for key, referrer in wanted.items()}
-        new = {key: wanted[key] for key, job in known.items() if job is None}
-        found = self.reader.read(new) if new else {}
-        for key, job in found.items():
-            referrer = new[key]
-            # Whether a missing job had succeeded shows only when it is read through its parent.
-            if job.state != "missing" or (referrer and referrer.parent == key):
-                self._jobs[key] = job
-            if referrer:
-                self._by_link[key, referrer.key] = job
-        jobs = {key: job or found[key] for key, job in known.items()}
-        return list(as_linked(jobs, wanted).values())
-
-    def _known(self, key: str, referrer: Job | None) -> Job | None:
-        job = self._jobs.get(key)
-        if referrer is None or referrer.parent == key or (job and job.parent == referrer.key):
-            return job
-        stranger = job is None or job.state == "missing" or key in referrer.children
-        return self._by_link.get((key, referrer.key)) if stranger else job
-
-    def children(self, parents: Iterable[Job]) -> list[Job]:
-        """Without the jobs that a parent lists, but that do not name it."""
-        wanted = {key: job for job in parents for key in job.children}
-        jobs = self._readable(wanted)
-        return [job for job in jobs if job.state == "missing" or job.parent == wanted[job.key].key]
-
-    def parent(self, job: Job) -> Job | None:
-        return self._readable({job.parent: job})[0] if job.parent else None
-
-    def unmet(self, job: Job) -> list[Job]:
-        needed = self._readable(dict.fromkeys(job.depends_on, job))
-        return [other for other in needed if not other.succeeded]
-
-    def waiters(self, keys: Collection[str]) -> Search:
-        """Blocked jobs that depend on any of these. Their own parents may be left out."""
-        if self._blocked is None:
-            self._blocked = self.reader.blocked_jobs(next(iter(keys)))
-            for job in self._blocked.jobs:
-                for key in job.depends_on:
-                    self._waiters[key].append(job)
-        found = {job.key: job for key in sorted(keys) for job in self._waiters[key]}
-        return self._blocked._replace(jobs=list(found.values()))
-
-    def _readable(self, wanted: Mapping[str, Job]) -> list[Job]:
-        for job in (jobs := self.read(wanted)):
-            if job.state == "unavailable":
-                raise ActionRefused(
-                    f"What would follow cannot be told, because {named(job)} cannot be read: "
-                    f"{one_line(job.reason or '').rstrip('.')}."
-                )
-        return jobs

@@ -8,7 +8,8 @@ from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import CreationPlan, Dialect
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.action import Action, ActionPlan, Command, Surroundings, WriteRules
+from bqflow_widget.protocols.action import Action, ActionPlan, JobAction, WriteRules
+from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class WriteSession(Protocol):
     def read(self, job: Job) -> Job:
         """The job as it is now, or `missing`, in as few round trips as can be."""
 
-    def send(self, command: Command) -> bool:
+    def send(self, command: JobAction) -> bool:
         """Sends it once, and never again. False if there was nothing for it to do.
 
         Raises `BrokerError` or `ActionRefused` if the broker declined and nothing changed,
@@ -38,7 +39,7 @@ class Writer(Protocol):
     def check(self, action: Action) -> None:
         """Raises `InvalidInput` for arguments that this broker cannot take. Does no I/O."""
 
-    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+    def refine(self, plan: ActionPlan, context: PlanContext) -> None:
         """Adds what only this broker knows. Raises `ActionRefused` if the plan is unsafe."""
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
@@ -48,11 +49,11 @@ class Writer(Protocol):
         """
         return [None] * len(plans)
 
-    def make_room(self, task: Task) -> None:
+    def wait_for_budget(self, task: Task) -> None:
         """Waits until the request budget allows one more action. A session's wait has no cancel."""
         task.check()
 
-    def turn(self, task: Task) -> AbstractContextManager[None]:
+    def repair_lock(self, task: Task) -> AbstractContextManager[None]:
         """Waits until no other repair is writing, and keeps them out. Hold it for a moment only.
 
         A broker whose writes test atomically that the job is unchanged needs none.

@@ -7,15 +7,15 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.actions.preview import preview_of
 from bqflow_widget.actions.removal import Remove
-from bqflow_widget.actions.running import Retry
-from bqflow_widget.protocols.action import Command
+from bqflow_widget.actions.retrying import Retry
+from bqflow_widget.protocols.action import JobAction
 from tests.actions.helpers import commands, writes
 from tests.support.bunqueue import chain, node
 from tests.support.proxy import proxy_to
 
 
 def plan_all(broker, action, jobs):
-    return broker._operator.planner().plan_all([Command(action, job) for job in jobs])
+    return broker._operator.planner().plan_all([JobAction(action, job) for job in jobs])
 
 
 def push_flows(driver, number):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bqflow_widget.actions.planner import Planner
 from bqflow_widget.actions.repair.values import RepairStep, SkipKind, Skipped
-from bqflow_widget.actions.running import Promote, Retry, TooEarly
+from bqflow_widget.actions.retrying import Promote, Retry, TooEarly
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.child_failure import failed_child
@@ -17,7 +17,7 @@ from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
 from bqflow_widget.flow.verdict.tracing import Trace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line
-from bqflow_widget.protocols.action import ActionPlan, Command
+from bqflow_widget.protocols.action import ActionPlan, JobAction
 
 _FAILURES = ("failed", "will-fail")
 REPAIRABLE = (*_FAILURES, "delayed", "backoff")
@@ -66,7 +66,7 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
     for draft in drafts:
         planner.know(draft.jobs.values())
     plans = iter(planner.plan_all([command for draft in drafts for command in draft.first]))
-    whole = RepairPlan(retry_erases=planner.around.write_rules.retry_erases)
+    whole = RepairPlan(retry_erases=planner.context.write_rules.retry_erases)
     for draft in drafts:
         draft.finish([next(plans) for _ in draft.first], whole)
     # One flow alone cannot tell which parts of an error vary.
@@ -111,7 +111,7 @@ class _FlowRepair:
         self._root = flow.snapshot.root
         self._skipped: dict[str, Skipped] = {}
         self._errors: dict[str, str] = {}
-        self.first: list[Command] = []
+        self.first: list[JobAction] = []
         """What may be ready now."""
         self._marked: list[Job] = []
         if scope.jobs is not None:
@@ -161,7 +161,7 @@ class _FlowRepair:
         elif cause == "failed" and (remedy := unrecoverable(self._trace, job)):
             self._skip(job, "refused", remedy.text)
         else:
-            self.first.append(Command(Retry() if job.state == "failed" else Promote(), job))
+            self.first.append(JobAction(Retry() if job.state == "failed" else Promote(), job))
             if cause == "failed" and not failed_child(job):
                 self._errors[job.key] = blocker.detail
 

@@ -6,20 +6,20 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from bqflow_widget.actions.job_changes import has_run_since, is_another
 from bqflow_widget.actions.operator import Operator
-from bqflow_widget.actions.outcome import has_run_since, is_another
-from bqflow_widget.actions.repair.fates import Fate, Fates
 from bqflow_widget.actions.repair.planning import RepairPlan
+from bqflow_widget.actions.repair.tracking import JobTracker, TrackedJob
 from bqflow_widget.actions.repair.values import (
+    FinishedRun,
     RepairSettings,
-    RunFacts,
     StepOutcome,
     StepResult,
     Stop,
 )
 from bqflow_widget.actions.repair.wording import NOT_SENT, canary_failure
 from bqflow_widget.actions.replayed import RecentReplays, retry_refusal
-from bqflow_widget.actions.running import Retry, TooEarly
+from bqflow_widget.actions.retrying import Retry, TooEarly
 from bqflow_widget.errors import (
     ActionRefused,
     BqflowError,
@@ -31,12 +31,12 @@ from bqflow_widget.flow.job import FINISHED, UNFINISHED, Job
 from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.ttl import ttl_end
 from bqflow_widget.flow.wording import clock, count, named, some_jobs
-from bqflow_widget.protocols.action import ActionPlan, Command
+from bqflow_widget.protocols.action import ActionPlan, JobAction
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.protocols.task import Task
 
 _MOST_FAULTS_IN_A_ROW = 10
-_TURN_SECONDS = 1.0
+_LOCK_SECONDS = 1.0
 _FIRST_OF_TWO = "A first retry was sent, to clear its mark to fail."
 
 
@@ -47,7 +47,7 @@ class _Stopped(Exception):
 
 
 class RepairRun:
-    """`facts` says how far it got, however it ended."""
+    """`finished` says how far it got, however it ended."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class RepairRun:
         self._steps = {each.step.key: each for each in plan.steps}
         self._last_jobs = plan.last_jobs
         self._operator, self._settings, self._task = operator, settings, task
-        self._fates = Fates(operator.backend, task)
+        self._tracker = JobTracker(operator.backend, task)
         self._canaries_passed = False
         self._outcomes: dict[str, tuple[StepOutcome, str]] = {}
         self._sent: dict[str, Job] = {}
@@ -72,16 +72,16 @@ class RepairRun:
         """For each step that still waits, the jobs that are not yet seen to be done."""
         self._replays = RecentReplays([each.job for each in plan.steps], self._reader)
         self._next_write = 0.0
-        self._turn, self._turn_ends = ExitStack(), 0.0
+        self._lock, self._lock_ends = ExitStack(), 0.0
         self._faults = 0
         self._stop: tuple[Stop, str] | None = None
 
     @property
-    def facts(self) -> RunFacts:
+    def finished(self) -> FinishedRun:
         stopped_by, stopped = self._stop or (None, None)
         jobs = {job.key: job for last in self._last_jobs.values() for job in last}
         jobs |= {key: each.job for key, each in self._steps.items()} | self._sent
-        return RunFacts(
+        return FinishedRun(
             steps=tuple(map(self._result, self._steps)),
             settings=self._settings,
             stopped_by=stopped_by,
@@ -102,7 +102,7 @@ class RepairRun:
         try:
             self._send_all(ready)
             self._await_canaries()
-            self._climb()
+            self._retry_parents()
             self._await_canaries()  # If only parents were left to send.
             self._report("Finished")
         except _Stopped as stopped:
@@ -116,7 +116,7 @@ class RepairRun:
             self._stop = "cancelled", "It was interrupted."
             raise
         finally:
-            self._end_turn()
+            self._release_lock()
 
     @property
     def _unsent(self) -> int:
@@ -134,7 +134,7 @@ class RepairRun:
         # Only the first of two retries leaves an outcome on a step that is yet to be sent.
         earlier = f" {_FIRST_OF_TWO}" if job.key in self._outcomes else ""
         self._report("Sending")
-        self._await_turn()
+        self._wait_to_write()
         if isinstance(plan.action, Retry) and (replays := self._replays.of(job)):
             self._end(job, "refused", retry_refusal(job, replays).plain)
             return
@@ -153,29 +153,29 @@ class RepairRun:
         else:
             self._faults = 0
             if job.pending_failure and job.state == "failed":
-                self._retry_after_its_mark(job)
+                self._await_second_retry(job)
             else:
                 self._sent[job.key] = job
                 self._end(job, "done", entry.message + earlier)
 
-    def _await_turn(self) -> None:
+    def _wait_to_write(self) -> None:
         """Returns once the rate, the request budget and any other repair allow the next write."""
-        if self._next_write >= self._turn_ends:
-            self._end_turn()
+        if self._next_write >= self._lock_ends:
+            self._release_lock()
         self._task.sleep(self._next_write - time.monotonic())
-        self._operator.writer.make_room(self._task)
-        if time.monotonic() >= self._turn_ends:
-            self._end_turn()
-            self._turn.enter_context(self._operator.writer.turn(self._task))
-            self._turn_ends = time.monotonic() + _TURN_SECONDS
+        self._operator.writer.wait_for_budget(self._task)
+        if time.monotonic() >= self._lock_ends:
+            self._release_lock()
+            self._lock.enter_context(self._operator.writer.repair_lock(self._task))
+            self._lock_ends = time.monotonic() + _LOCK_SECONDS
         # From now, not from the last step's slot: a slow spell is never made up for with a burst.
         self._next_write = time.monotonic() + (1 / rate if (rate := self._settings.rate) else 0)
 
-    def _end_turn(self) -> None:
-        self._turn_ends = 0.0
-        self._turn.close()
+    def _release_lock(self) -> None:
+        self._lock_ends = 0.0
+        self._lock.close()
 
-    def _retry_after_its_mark(self, job: Job) -> None:
+    def _await_second_retry(self, job: Job) -> None:
         """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
         self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
         queued = replace(job, state="waiting")
@@ -200,18 +200,18 @@ class RepairRun:
     def _await_canaries(self) -> None:
         if self._canaries_passed or not (self._settings.canary and self._sent):
             return
-        fates, left = dict[str, Fate](), self._sent
-        for _ in self._looks("Waiting for the canaries"):
-            fates |= self._fates.of(left, self._sent)
-            left = {key: job for key, job in left.items() if fates[key].kind == "pending"}
+        tracked, left = dict[str, TrackedJob](), self._sent
+        for _ in self._polls("Waiting for the canaries"):
+            tracked |= self._tracker.of(left, self._sent)
+            left = {key: job for key, job in left.items() if tracked[key].kind == "pending"}
             if not left:
                 break
-        if failure := canary_failure(list(fates.values()), self._unsent, self._settings.timeout):
+        if failure := canary_failure(list(tracked.values()), self._unsent, self._settings.timeout):
             raise _Stopped("canary", failure)
         self._canaries_passed = True
 
-    def _climb(self) -> None:
-        for _ in self._looks("Waiting for children") if self._awaited else ():
+    def _retry_parents(self) -> None:
+        for _ in self._polls("Waiting for children") if self._awaited else ():
             while self._advance():
                 pass
             if not self._awaited:
@@ -231,10 +231,10 @@ class RepairRun:
             key for key, below in self._awaited.items() if self._awaited.keys().isdisjoint(below)
         ]
         wanted = {key: job for step in due for key, job in self._awaited[step].items()}
-        found = self._fates.of(wanted, self._sent)
+        found = self._tracker.of(wanted, self._sent)
         free = {key: self._steps[key].job for key in due if self._is_free(key, found)}
         failed = [now for key, now in self._read(free).items() if self._is_due(free[key], now)]
-        commands = [Command(Retry(), job) for job in failed]
+        commands = [JobAction(Retry(), job) for job in failed]
         plans = self._operator.planner(self._task).plan_all(commands) if commands else []
         for job, plan in zip(failed, plans, strict=True):
             if isinstance(plan, TooEarly):
@@ -245,7 +245,7 @@ class RepairRun:
                 self._send_all([plan])
         return bool(self._awaited) and len(self._awaited) < before
 
-    def _is_free(self, key: str, found: dict[str, Fate]) -> bool:
+    def _is_free(self, key: str, found: dict[str, TrackedJob]) -> bool:
         awaited = self._awaited[key]
         for seen in list(awaited.values()):
             kind, now = found[seen.key]
@@ -283,12 +283,12 @@ class RepairRun:
     def _has_ttl(self) -> bool:
         return self._operator.backend.source.rules.enforces_ttl
 
-    def _looks(self, stage: str) -> Iterator[None]:
-        self._end_turn()
-        for _ in self._fates.looks(self._settings.timeout, lambda: len(self._sent)):
+    def _polls(self, stage: str) -> Iterator[None]:
+        self._release_lock()
+        for _ in self._tracker.polls(self._settings.timeout, lambda: len(self._sent)):
             self._report(stage)
             yield
-            self._end_turn()
+            self._release_lock()
 
     def _end(self, job: Job, outcome: StepOutcome, message: str) -> None:
         self._outcomes[job.key] = outcome, message

@@ -70,7 +70,7 @@ class RepairSettings(Value):
     reason: str
 
 
-class RunFacts(Value):
+class FinishedRun(Value):
     """All that is known of one run of a repair when it ends."""
 
     steps: tuple[StepResult, ...]

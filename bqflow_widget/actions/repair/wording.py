@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.actions.repair.fates import Fate
 from bqflow_widget.actions.repair.planning import RepairPlan
+from bqflow_widget.actions.repair.tracking import TrackedJob
 from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.verdict.error_groups import error_text
@@ -76,7 +76,7 @@ def result_lines(results: Sequence[StepResult]) -> list[str]:
     return lines
 
 
-def canary_failure(fates: Sequence[Fate], unsent: int, timeout: float) -> str | None:
+def canary_failure(tracked: Sequence[TrackedJob], unsent: int, timeout: float) -> str | None:
     """Why the rest must not follow these canaries, if it must not."""
     rest = "the other step was" if unsent == 1 else f"the other {unsent:,} were"
     for kind, what in (
@@ -84,8 +84,10 @@ def canary_failure(fates: Sequence[Fate], unsent: int, timeout: float) -> str | 
         ("unknown", "disappeared with no sign of success"),
         ("pending", f"had not finished after {timeout:g} s"),
     ):
-        if jobs := [fate.job for fate in fates if fate.kind == kind]:
-            which = "The canary" if len(fates) == 1 else f"{len(jobs):,} of {len(fates):,} canaries"
+        if jobs := [each.job for each in tracked if each.kind == kind]:
+            which = (
+                "The canary" if len(tracked) == 1 else f"{len(jobs):,} of {len(tracked):,} canaries"
+            )
             follows = f", so {rest} not sent" if unsent else ""
             return f"{which} {what}{follows}. {_canary_detail(kind, jobs)}"
     return None

@@ -5,7 +5,7 @@ from typing import Protocol
 from bqflow_widget.actions import editing
 from bqflow_widget.actions.options import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
-from bqflow_widget.actions.running import Retry
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
 from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
@@ -13,11 +13,11 @@ from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import (
     Action,
     ActionPlan,
-    Gate,
+    AllowedStates,
     NeverOffered,
-    Surroundings,
     WriteRules,
 )
+from bqflow_widget.protocols.plan_context import PlanContext
 
 _PRIORITY_ORDER = "Jobs with priority 0 run first, then 1, then 2, and so on."
 KNOWN_OPTIONS = frozenset(
@@ -79,14 +79,14 @@ def retry_relinks(child: Job, parent: Job) -> bool:
 
 
 WRITE_RULES = WriteRules(
-    gates={
-        Remove: Gate(UNSTARTED | FINISHED),
-        Detach: Gate(UNFINISHED | {"failed"}, "Its parent has its result already."),
-        editing.UpdateData: Gate(UNFINISHED | {"failed"}, "It will not run again."),
-        editing.ChangeDelay: Gate(
+    allowed_states={
+        Remove: AllowedStates(UNSTARTED | FINISHED),
+        Detach: AllowedStates(UNFINISHED | {"failed"}, "Its parent has its result already."),
+        editing.UpdateData: AllowedStates(UNFINISHED | {"failed"}, "It will not run again."),
+        editing.ChangeDelay: AllowedStates(
             frozenset({"delayed"}), "BullMQ changes the delay only of a job that is delayed."
         ),
-        editing.ChangePriority: Gate(
+        editing.ChangePriority: AllowedStates(
             QUEUED | {BLOCKED}, "Only a job that is yet to start can be given a priority."
         ),
     },
@@ -120,7 +120,7 @@ def check(action: Action) -> None:
         )
 
 
-def refine(plan: ActionPlan, around: Surroundings, dependencies: Dependencies) -> None:
+def refine(plan: ActionPlan, context: PlanContext, dependencies: Dependencies) -> None:
     job, parent, effects, warnings = plan.job, plan.parent, plan.effects, plan.warnings
     match plan.action:
         case Retry():
@@ -152,10 +152,10 @@ def refine(plan: ActionPlan, around: Surroundings, dependencies: Dependencies) -
             effects.append(_PRIORITY_ORDER)
         case editing.Log(level=level) if level != "info":
             warnings.append(f"BullMQ's log has no levels, so the line begins with [{level}].")
-    _apply_options(plan, around, dependencies)
+    _apply_options(plan, context, dependencies)
 
 
-def _apply_options(plan: ActionPlan, around: Surroundings, storage: Dependencies) -> None:
+def _apply_options(plan: ActionPlan, context: PlanContext, storage: Dependencies) -> None:
     job = plan.job
     note_common_options(plan, KNOWN_OPTIONS)
     match plan.action:
@@ -169,7 +169,7 @@ def _apply_options(plan: ActionPlan, around: Surroundings, storage: Dependencies
         case editing.ChangeDelay() if storage.is_next_scheduled_run(job):
             plan.warnings.append("Its scheduler adds no later run until this one starts.")
         case editing.Log() if isinstance(most := job.options.get("keepLogs"), int) and most:
-            editing.Log.warn_if_full(plan, around, most)
+            editing.Log.warn_if_full(plan, context, most)
 
 
 def log_line(log: editing.Log) -> str:

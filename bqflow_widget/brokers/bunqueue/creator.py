@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bqflow_widget.actions.guard import patiently
+from bqflow_widget.actions.guard import with_polling
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import DIALECT, WIRE_NAMES
 from bqflow_widget.brokers.bunqueue.frames import Packed
@@ -56,7 +56,9 @@ class BunqueueCreator:
                 if "jobId" in job.opts and tcp.call("GetState", id=job.id)["state"] != "unknown":
                     raise _taken(job)
             # PUSHF is atomic, so one job that was not there before shows that all were added.
-            find_out = patiently(lambda: [_RECOVERED] if any(map(self._exists, sample)) else None)
+            find_out = with_polling(
+                lambda: [_RECOVERED] if any(map(self._exists, sample)) else None
+            )
             notes = write.send(lambda: _push(tcp, batch, plan, len(jobs) + len(along)), find_out)
         if later:
             notes += self._mark_afterwards(later)

@@ -13,7 +13,7 @@ from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.errors import ActionRefused, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job
 from bqflow_widget.flow.wording import named
-from bqflow_widget.protocols.action import Action, Command
+from bqflow_widget.protocols.action import Action, JobAction
 from bqflow_widget.protocols.task import Task
 
 REQUESTS_PER_COMMAND = 3
@@ -45,7 +45,7 @@ class JobCommands:
                 return missing_job(job.key, job.id)
             raise
 
-    def send(self, command: Command) -> bool:
+    def send(self, command: JobAction) -> bool:
         action, job = command
         self._paid -= 1 + bool(isinstance(action, removal.Detach) or job.options.get("uniqueKey"))
         if detaches := isinstance(action, removal.Detach):

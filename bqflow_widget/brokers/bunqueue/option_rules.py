@@ -6,21 +6,22 @@ from datetime import timedelta
 from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, UpdateData
 from bqflow_widget.actions.options import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
-from bqflow_widget.actions.running import Promote, Retry
+from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.brokers.bunqueue.job_fields import KNOWN_OPTIONS
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import UNSTARTED, Job, awaits
 from bqflow_widget.flow.ttl import ttl_end
 from bqflow_widget.flow.wording import clock, named, one_line
-from bqflow_widget.protocols.action import ActionPlan, Surroundings
+from bqflow_widget.protocols.action import ActionPlan
+from bqflow_widget.protocols.plan_context import PlanContext
 
 
 def apply_options(
-    plan: ActionPlan, around: Surroundings, orders_groups: Callable[[], bool]
+    plan: ActionPlan, context: PlanContext, orders_groups: Callable[[], bool]
 ) -> None:
     """`orders_groups` tells 2.9, which runs a group in an order of its own, from 2.8."""
     note_common_options(plan, KNOWN_OPTIONS)
-    _apply_ttl(plan, around)
+    _apply_ttl(plan, context)
     _apply_repeat(plan)
     if isinstance(plan.action, ChangePriority):
         group = plan.job.options.get("groupId")
@@ -42,11 +43,11 @@ def key_is_held(job: Job, holder: str) -> ActionRefused:
     )
 
 
-def _apply_ttl(plan: ActionPlan, around: Surroundings) -> None:
+def _apply_ttl(plan: ActionPlan, context: PlanContext) -> None:
     job, action = plan.job, plan.action
     if isinstance(action, ChangeDelay):
-        due = around.reader.now() + timedelta(milliseconds=action.delay)
-        waiters = [around.parent(job), *around.waiters([job.key]).jobs] if action.delay else []
+        due = context.reader.now() + timedelta(milliseconds=action.delay)
+        waiters = [context.parent(job), *context.waiters([job.key]).jobs] if action.delay else []
         for other in [job, *[each for each in waiters if each and awaits(each, job)]]:
             if (end := ttl_end(other)) and due >= end:
                 raise ActionRefused(
@@ -56,7 +57,7 @@ def _apply_ttl(plan: ActionPlan, around: Surroundings) -> None:
         return
     runs = [job] if isinstance(action, Retry | Promote) else plan.releases
     for other in runs:
-        if ended := _ended_ttl(other, around):
+        if ended := _ended_ttl(other, context):
             raise ActionRefused(f"{ended}. Add its work again, as a new job.")
         if end := ttl_end(other):
             plan.warnings.append(
@@ -67,12 +68,12 @@ def _apply_ttl(plan: ActionPlan, around: Surroundings) -> None:
     if plan.parent and isinstance(action, Retry | Remove | Detach):
         bystanders.append(plan.parent)
     for other in bystanders:
-        if other.state in UNSTARTED and (ended := _ended_ttl(other, around)):
+        if other.state in UNSTARTED and (ended := _ended_ttl(other, context)):
             plan.warnings.append(f"{ended}.")
 
 
-def _ended_ttl(job: Job, around: Surroundings) -> str | None:
-    if (end := ttl_end(job)) is None or end > around.reader.now():
+def _ended_ttl(job: Job, context: PlanContext) -> str | None:
+    if (end := ttl_end(job)) is None or end > context.reader.now():
         return None
     return f"The ttl of {named(job)} ended at {clock(end)}, so the broker would delete it unrun"
 

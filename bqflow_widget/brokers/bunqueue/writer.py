@@ -6,14 +6,14 @@ from functools import cached_property
 
 from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, Log, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
-from bqflow_widget.actions.running import Promote, Retry
+from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.job_commands import REQUESTS_PER_COMMAND, JobCommands
 from bqflow_widget.brokers.bunqueue.option_rules import apply_options, key_is_held
+from bqflow_widget.brokers.bunqueue.repair_lock import RepairLock
 from bqflow_widget.brokers.bunqueue.replies import Reply
-from bqflow_widget.brokers.bunqueue.turns import Turns
 from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConnection
@@ -22,7 +22,8 @@ from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import ActionRefused, BrokerError
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
 from bqflow_widget.flow.wording import clock, named, some_jobs
-from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings, WriteRules
+from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, WriteRules
+from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer
 
@@ -34,19 +35,19 @@ _RETRY_ERASES = (
     "A retry erases the job's dead-letter entry. Its timeline keeps only its first six errors."
 )
 
-_GATES: dict[type[Action], Gate] = {
-    Remove: Gate(
+_GATES: dict[type[Action], AllowedStates] = {
+    Remove: AllowedStates(
         UNSTARTED,
         "Only a job that has not started can be removed.",
         {"failed": "Bunqueue cannot remove a failed job safely, so it stays until it expires."},
     ),
-    Detach: Gate(
+    Detach: AllowedStates(
         UNFINISHED,
         "Bunqueue detaches a finished child only on PostgreSQL. "
         'If that is its storage, connect with storage="postgres".',
     ),
 }
-_POSTGRES_GATES = _GATES | {Detach: Gate(PRESENT)}
+_POSTGRES_GATES = _GATES | {Detach: AllowedStates(PRESENT)}
 
 
 class BunqueueWriter(Writer):
@@ -54,8 +55,8 @@ class BunqueueWriter(Writer):
         self._backend = backend
         self._writes = writes
         self._budget = Budget(COMMANDS_PER_MINUTE)
-        gates = _POSTGRES_GATES if backend.storage == "postgres" else _GATES
-        self.write_rules = WriteRules(gates, retry_erases=_RETRY_ERASES)
+        allowed_states = _POSTGRES_GATES if backend.storage == "postgres" else _GATES
+        self.write_rules = WriteRules(allowed_states, retry_erases=_RETRY_ERASES)
         self.obstacle = None if backend.settings.tcp else NEEDS_TCP
 
     def check(self, action: Action) -> None:
@@ -65,13 +66,13 @@ class BunqueueWriter(Writer):
             case UpdateData(data=dict(data)):
                 dialect.refuse_link_keys(dict.fromkeys(data.keys() - LINK_KEYS))
 
-    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+    def refine(self, plan: ActionPlan, context: PlanContext) -> None:
         job, parent = plan.job, plan.parent
         match plan.action:
             case Retry():
                 plan.effects.append(f"Its attempts start again from 0 of {job.max_attempts}.")
             case Log():
-                Log.warn_if_full(plan, around, _MOST_LOG_LINES)
+                Log.warn_if_full(plan, context, _MOST_LOG_LINES)
             case UpdateData(data=data) if not isinstance(data, dict):
                 if job.parent or job.children or job.depends_on:
                     wanted = "an object, since the job's links are stored in it"
@@ -82,7 +83,7 @@ class BunqueueWriter(Writer):
                     "Only a child that its parent is waiting for can be detached, and "
                     f"{named(parent)} {why}."
                 )
-        apply_options(plan, around, lambda: self._orders_groups)
+        apply_options(plan, context, lambda: self._orders_groups)
         if minutes := len(plan.commands) * REQUESTS_PER_COMMAND // COMMANDS_PER_MINUTE:
             plan.warnings.append(
                 f"The jobs go one by one, within the broker's rate limit: that takes at least "
@@ -91,7 +92,7 @@ class BunqueueWriter(Writer):
         if self._backend.storage == "postgres":
             plan.warnings += _postgres_warnings(plan.action, job)
         elif parent and any(isinstance(action, Detach) for action, _ in plan.commands):
-            plan.warnings += _detachment_warnings(plan, parent, around)
+            plan.warnings += _detachment_warnings(plan, parent, context)
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
         requests = self._backend.requests(task)
@@ -116,11 +117,11 @@ class BunqueueWriter(Writer):
 
         return list(map(refusal, plans))
 
-    def make_room(self, task: Task) -> None:
+    def wait_for_budget(self, task: Task) -> None:
         self._budget.make_room(task, 2 * REQUESTS_PER_COMMAND)
 
-    def turn(self, task: Task) -> AbstractContextManager[None]:
-        return Turns(self._writes, self._budget).take(task)
+    def repair_lock(self, task: Task) -> AbstractContextManager[None]:
+        return RepairLock(self._writes, self._budget).hold(task)
 
     @cached_property
     def _orders_groups(self) -> bool:
@@ -143,10 +144,10 @@ def _postgres_warnings(action: Action, job: Job) -> Iterator[str]:
         yield "Until a worker takes it, the broker will call it waiting-children."
 
 
-def _detachment_warnings(plan: ActionPlan, parent: Job, around: Surroundings) -> Iterator[str]:
-    if plan.releases and parent.due_at and parent.due_at > around.reader.now():
+def _detachment_warnings(plan: ActionPlan, parent: Job, context: PlanContext) -> Iterator[str]:
+    if plan.releases and parent.due_at and parent.due_at > context.reader.now():
         yield f"{named(parent)} will not wait out its own delay, until {clock(parent.due_at)}."
-    siblings = around.read(dict.fromkeys(parent.depends_on, parent))
+    siblings = context.read(dict.fromkeys(parent.depends_on, parent))
     if gone := [job for job in siblings if job.completed_before_removal]:
         yield (
             f"{named(parent)} also loses the result of {some_jobs(gone)}: when a child is "

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from bqflow_widget.api.broker import Broker, replaying
+from bqflow_widget.api.broker import Broker, replayer
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.problems import written
-from bqflow_widget.creation.replay import Replay, Wishes
+from bqflow_widget.creation.replay import Replay, ReplayOptions
 from bqflow_widget.creation.typed_values import typed_parts
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named, some_jobs
@@ -26,7 +26,7 @@ def proposal_from(flow: Flow, broker: Broker) -> Proposal:
     blanks = {
         job.key: {"name": job.label, "queueName": job.queue or "?", "data": {}} for job in gone
     }
-    replay = replaying(broker, flow, Wishes(blanks)).describe()
+    replay = replayer(broker, flow, ReplayOptions(blanks)).describe()
     notes = [f"A copy of the flow of {named(flow.root)}, with new ids.", *replay.warnings]
     if gone:
         notes.append(f"Fill in or delete {some_jobs(gone)}, which the broker has lost.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from bqflow_widget.actions.repair.planning import REPAIRABLE
-from bqflow_widget.actions.running import Retry
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job

@@ -5,7 +5,7 @@ from markupsafe import Markup
 
 from bqflow_widget.actions.catalog import ACTIONS
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.actions.running import Promote, Retry
+from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.errors import OutcomeUnknown
 from bqflow_widget.flow.wording import named, one_line

@@ -10,7 +10,7 @@ from bqflow_widget.creation.checks import checked
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.problems import expected
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.action import Field
+from bqflow_widget.protocols.action import FormField
 from bqflow_widget.widget.unsaved import TextBox
 
 _MOST_EDITABLE_CHARACTERS = 200_000
@@ -39,14 +39,14 @@ def number_in(text: str, name: str) -> Any:
     return int(number) if number.is_integer() else number
 
 
-def _area(field: Field, value: str, rows: int) -> TextBox:
+def _area(field: FormField, value: str, rows: int) -> TextBox:
     area = TextBox(value, description=field.label, placeholder=field.placeholder, rows=rows)
     area.layout.width = "auto"
     area.add_class("bqf-mono")
     return area
 
 
-def input_for(field: Field, job: Job) -> Input:
+def input_for(field: FormField, job: Job) -> Input:
     initial = field.initial(job)
     if field.kind == "json":
         text, hint = json.dumps(initial, indent=2, ensure_ascii=False), ""

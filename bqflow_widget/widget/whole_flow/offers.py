@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bqflow_widget.actions.outcome import is_another
+from bqflow_widget.actions.job_changes import is_another
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.api.broker import Broker, removing, replaying
+from bqflow_widget.api.broker import Broker, flow_remover, replayer
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.repair import Repair
-from bqflow_widget.api.replaying import wishes_for
+from bqflow_widget.api.replaying import checked_replay_options
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.widget.proposals import FlowRequest
 
@@ -47,7 +47,9 @@ def replay_offer(
     unfinished_only: bool,
     again: bool,
 ) -> Offer:
-    replay = replaying(broker, flow, wishes_for(flow, None, jobs, unfinished_only, None, again))
+    replay = replayer(
+        broker, flow, checked_replay_options(flow, None, jobs, unfinished_only, None, again)
+    )
     preview = replay.preview(task)
     return Offer(preview, lambda **_: replay.send(True), replaced_by=replay.replaced_by)
 
@@ -58,6 +60,6 @@ def removal_offer(
     """Of the flow as it is now, with any jobs that it has gained. A reused id is refused."""
     now = broker.refresh(flow, progress=progress, cancel=cancel)
     is_same = now.root.key == flow.root.key and not is_another(flow.root, now.root)
-    removal = removing(broker, now if is_same else flow)
+    removal = flow_remover(broker, now if is_same else flow)
     preview = removal.preview(Task(progress, cancel))
     return Offer(preview, lambda **how: removal.send(True, Task(**how)))

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.api.broker import replaying
-from bqflow_widget.api.replaying import wishes_for
+from bqflow_widget.api.broker import replayer
+from bqflow_widget.api.replaying import checked_replay_options
 from bqflow_widget.brokers.bullmq.addition import Addition
 from bqflow_widget.brokers.bunqueue import creator as bunqueue_creator
 from tests.actions.incidents.test_replay import by_name
@@ -64,7 +64,7 @@ def test_of_two_replays_at_once_one_is_made(every_site, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"removeOnComplete": True}], ids=["kept", "removed"])
 def test_work_that_succeeded_after_the_reading_is_not_done_again(site, options):
     old, broker = failed_order(site, **options), site.broker
-    previewed = replaying(broker, old, wishes_for(old, None, None, True, None))
+    previewed = replayer(broker, old, checked_replay_options(old, None, None, True, None))
     assert previewed.preview().allowed
     mend(site)
     with pytest.raises(bq.ActionRefused, match="charge succeeded"):

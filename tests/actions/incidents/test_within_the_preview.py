@@ -4,7 +4,7 @@ import pytest
 
 import bqflow_widget as bq
 from bqflow_widget.actions.operator import Operator
-from bqflow_widget.api.broker import removing
+from bqflow_widget.api.broker import flow_remover
 from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import node
 
@@ -45,7 +45,7 @@ def test_a_job_that_has_become_removable_is_asked_about(bunqueue_site, seen_in):
 def test_a_later_preview_does_not_widen_an_earlier_one(bunqueue_site):
     site = bunqueue_site
     flow = one_failed(site)
-    first, second = removing(site.broker, flow), removing(site.broker, flow)
+    first, second = flow_remover(site.broker, flow), flow_remover(site.broker, flow)
     first.preview(Task())
     retry_elsewhere(site)
     second.preview(Task())

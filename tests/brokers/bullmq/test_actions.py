@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 import bqflow_widget as bq
-from bqflow_widget.actions.running import Retry
-from bqflow_widget.protocols.action import Command
+from bqflow_widget.actions.retrying import Retry
+from bqflow_widget.protocols.action import JobAction
 from tests.support.bullmq import node
 from tests.support.proxy import proxy_to
 
@@ -373,7 +373,7 @@ def test_each_of_many_plans_gets_its_own_refusal(redis_bull):
     redis_bull.add(node("A"), node("P", tolerated, queue="top"), node("C"))
     redis_bull.drain(errors=dict.fromkeys("ABC", "boom"))
     operator = redis_bull.connect(writable=True)._operator
-    wanted = [Command(Retry(), handle(redis_bull, name).seen) for name in "ABC"]
+    wanted = [JobAction(Retry(), handle(redis_bull, name).seen) for name in "ABC"]
     first, refusal, last = operator.planner().plan_all(wanted)
     assert "would make P fail" in str(refusal)
     operator.run_plan(first), operator.run_plan(last)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
-from bqflow_widget.actions.running import Retry
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.brokers.bullmq.postgres import job_writes
 from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
 from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official, run_if
@@ -30,7 +30,8 @@ from bqflow_widget.brokers.bullmq.write_rules import (
 from bqflow_widget.errors import ActionRefused, BrokerUnavailable
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import count, named
-from bqflow_widget.protocols.action import ActionPlan, Command, NeverOffered, Surroundings
+from bqflow_widget.protocols.action import ActionPlan, JobAction, NeverOffered
+from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer, WriteSession
 
@@ -64,9 +65,9 @@ class PostgresWriter(Writer):
     def __init__(self, backend: PostgresBackend) -> None:
         self._backend = backend
 
-    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+    def refine(self, plan: ActionPlan, context: PlanContext) -> None:
         queries = self._queries()
-        refine(plan, around, queries)
+        refine(plan, context, queries)
         if len(plan.removes) > MOST_REMOVED:
             raise ActionRefused(
                 f"Removing {count(len(plan.removes), 'job')} at once would hold their locks for "
@@ -112,7 +113,7 @@ class PostgresWriter(Writer):
         reader = self._backend.reader(Task(), payloads=job.has_payloads)
         return reader.read({job.key: None})[job.key]
 
-    def send(self, command: Command) -> bool:
+    def send(self, command: JobAction) -> bool:
         action, job = command
         conditions = job_writes.conditions_for(action, job)
         conditions += job_writes.last_conditions_for(action, job)

@@ -17,8 +17,8 @@ from bqflow_widget.brokers.bullmq.decoding import (
 from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import (
-    Outcome,
     PipelineRead,
+    RowOrError,
     TooManyChildren,
 )
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
@@ -65,7 +65,7 @@ class Jobs:
         jobs = {key: unavailable_job(key, key, "malformed", no_key) for key in keyless}
 
         @gc_paused()
-        def take(rows: Iterable[tuple[str, Outcome]], size: int = 0) -> None:
+        def take(rows: Iterable[tuple[str, RowOrError]], size: int = 0) -> None:
             self._decoder.spend(size)
             for key, row in rows:
                 if (queue := queues.get(key)) is None:
@@ -165,7 +165,7 @@ class Jobs:
                 jobs[job.key] = replace(job, policies=(_IGNORE,), options=options)
 
 
-def _absent(key: str, job_id: str, queue: str, outcome: Outcome) -> Job:
+def _absent(key: str, job_id: str, queue: str, outcome: RowOrError) -> Job:
     if isinstance(outcome, TooManyChildren):
         return overfull(key, job_id, queue, outcome.number)
     if not isinstance(outcome, Refusal):

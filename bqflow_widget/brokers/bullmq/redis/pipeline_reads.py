@@ -25,7 +25,7 @@ class TooManyChildren(NamedTuple):
     number: int
 
 
-Outcome = Row | Refusal | TooManyChildren
+RowOrError = Row | Refusal | TooManyChildren
 
 
 class _Size(NamedTuple):
@@ -49,7 +49,7 @@ class PipelineRead:
         self._payloads = payloads
         self._finished = finished
 
-    def read(self, keys: Sequence[str], spend: Callable[[int], None]) -> dict[str, Outcome]:
+    def read(self, keys: Sequence[str], spend: Callable[[int], None]) -> dict[str, RowOrError]:
         """`spend` is told the size of the payloads before they are fetched, and may raise."""
         sizes = self._sizes(keys)
         spend(sum(size.payload for size in sizes if size.payload <= MAX_PAYLOAD_BYTES))
@@ -79,8 +79,8 @@ class PipelineRead:
             for key, data, result in zip(keys, lengths[::2], lengths[1::2], strict=True)
         ]
 
-    def _read(self, sizes: Sequence[_Size]) -> dict[str, Outcome]:
-        found: dict[str, Outcome] = {}
+    def _read(self, sizes: Sequence[_Size]) -> dict[str, RowOrError]:
+        found: dict[str, RowOrError] = {}
         parts = _sliced(sizes)
         while window := list(islice(parts, _SLICES_AT_ONCE)):
             batches = [self._commands(part) for part in window]
@@ -128,7 +128,9 @@ class PipelineRead:
                 commands += [*unordered, (*ranked, 0, -1)]
         return commands
 
-    def _rows(self, part: Sequence[_Size], replies: Iterator[Any]) -> Iterator[tuple[str, Outcome]]:
+    def _rows(
+        self, part: Sequence[_Size], replies: Iterator[Any]
+    ) -> Iterator[tuple[str, RowOrError]]:
         places: dict[str, Any] = {}
         for queue, ids in self._ids_by_queue(part).items():
             states = states_from(ids, replies)
@@ -195,7 +197,7 @@ def _scanned(caller: Caller, command: str, key: str) -> list[str] | Refusal:
             return names
 
 
-def _blocked(outcome: Outcome) -> bool:
+def _blocked(outcome: RowOrError) -> bool:
     return isinstance(outcome, list) and outcome[-3] == "waiting-children"
 
 

@@ -8,7 +8,8 @@ from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.wording import count, some_jobs
-from bqflow_widget.protocols.action import ActionPlan, Surroundings
+from bqflow_widget.protocols.action import ActionPlan
+from bqflow_widget.protocols.plan_context import PlanContext
 
 MOST_REMOVED = 20_000
 DEEPEST_REMOVED = 2000
@@ -17,25 +18,25 @@ MOST_LIST_STEPS = 100_000_000
 """Each waiting job that is removed is searched for in its list. This many take a second or two."""
 
 
-def refine_removal(plan: ActionPlan, around: Surroundings, queries: BullMQQueries) -> None:
+def refine_removal(plan: ActionPlan, context: PlanContext, queries: BullMQQueries) -> None:
     if plan.removes:
         _refuse_long_removal(plan, queries)
     if isinstance(plan.action, RemoveUnprocessedChildren):
-        _refine_unprocessed(plan, around)
+        _refine_unprocessed(plan, context)
     elif isinstance(plan.action, Remove | Detach):
         _refuse_colons(plan.removes[1:])
         if (parent := plan.parent) and ":" in parent.id and queries.is_pending(plan.job, parent):
             _refuse_colons([parent])
 
 
-def _refine_unprocessed(plan: ActionPlan, around: Surroundings) -> None:
+def _refine_unprocessed(plan: ActionPlan, context: PlanContext) -> None:
     parent = plan.job
     removed = {job.key for job in plan.removes}
     waiters = {key: job for job in (parent, *plan.removes) for key in job.depends_on}
-    others = around.read({key: job for key, job in waiters.items() if key not in removed})
+    others = context.read({key: job for key, job in waiters.items() if key not in removed})
     kept = [job for job in others if not job.succeeded]
     _refuse_colons([parent, *plan.removes, *kept])
-    unlocked = around.reader.facts(
+    unlocked = context.reader.facts(
         [job for job in kept if job.state == "active" and job.parent]
     ).jobs
     if stalled := [job for job in kept if job.key in unlocked]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
-from bqflow_widget.actions.running import Retry
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
 from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition, run_if
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
@@ -30,7 +30,8 @@ from bqflow_widget.brokers.bullmq.write_rules import (
 from bqflow_widget.errors import ActionRefused, BrokerUnavailable
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line, some_jobs
-from bqflow_widget.protocols.action import ActionPlan, Command, Surroundings
+from bqflow_widget.protocols.action import ActionPlan, JobAction
+from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Writer, WriteSession
 
@@ -46,10 +47,10 @@ class BullMQWriter(Writer):
         self._backend = backend
         self._caller = Caller(backend.server)
 
-    def refine(self, plan: ActionPlan, around: Surroundings) -> None:
+    def refine(self, plan: ActionPlan, context: PlanContext) -> None:
         queries = self._backend.reader(Task()).job_queries()
-        refine_removal(plan, around, queries)
-        refine(plan, around, queries)
+        refine_removal(plan, context, queries)
+        refine(plan, context, queries)
         if isinstance(plan.action, Retry) and plan.parent and retry_relinks(plan.job, plan.parent):
             plan.effects.append(f"{named(plan.parent)} loses its copy of this job's error.")
         if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
@@ -72,7 +73,7 @@ class BullMQWriter(Writer):
     def read(self, job: Job) -> Job:
         return self._read(job.key, payloads=job.has_payloads)
 
-    def send(self, command: Command) -> bool:
+    def send(self, command: JobAction) -> bool:
         action, job = command
         try:
             parent = self._parent(job) if isinstance(action, Retry | Remove | Detach) else None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel, to_snake
 
-from bqflow_widget.actions.guard import Guard, Write, patiently
+from bqflow_widget.actions.guard import Guard, Write, with_polling
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import queue_name
 from bqflow_widget.brokers.bunqueue.ids import queue_path
@@ -61,7 +61,7 @@ class Routes:
     ) -> T:
         """If the reply is lost, `look` looks for the effect."""
         with self._writes.verified() as tcp:
-            return write.send(lambda: send(tcp), look and patiently(look))
+            return write.send(lambda: send(tcp), look and with_polling(look))
 
     def _send(self, write: Write, cmd: str, holds: Callable[[], bool], **fields: Any) -> None:
         """A command on the target queue, whose effect `holds` can see."""

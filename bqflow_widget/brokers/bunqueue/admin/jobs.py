@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from bqflow_widget.actions.guard import Write, patiently
+from bqflow_widget.actions.guard import Write, with_polling
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.admin.base import Duration, Routes, given, parsed
 from bqflow_widget.brokers.bunqueue.ids import job_path
@@ -105,7 +105,7 @@ class SingleJobs(Routes):
         with self._writes.verified() as tcp:
             _refuse_taken(tcp, custom)
             holders = _key_holders(tcp, write.target, batch)
-            keys = write.send(send, patiently(find_out) if can_look else None)
+            keys = write.send(send, with_polling(find_out) if can_look else None)
         write.message = _outcome(keys, holders)
         return keys
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.cli import sources
-from bqflow_widget.cli.outcome import DIFFERENT, Command, json_option
+from bqflow_widget.cli.exit_codes import DIFFERENT, CliCommand, json_option
 from bqflow_widget.cli.terminal import advice, badge, plain, print_json, progress_bar, say
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import as_path, shown
@@ -22,7 +22,7 @@ from bqflow_widget.flow.wording import count
 _drop_errors_option = click.option("--drop-errors", is_flag=True, help="Redact error texts too.")
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.option(
     "-o", "--output", metavar="FILE", help="Gzipped if it ends in .gz.  [default: ROOT-TIME.json]"
 )
@@ -39,7 +39,7 @@ def save(words: tuple[str, ...], output: str | None, as_json: bool, **options: A
     _confirm(flow, flow.save(output or _default_name(flow, ".json")), as_json)
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.option("-o", "--output", metavar="FILE", help="[default: ROOT-TIME.html]")
 @click.option("--redact", is_flag=True, help="Leave out logs. Data and results always are.")
 @click.option("--markdown", is_flag=True, help="Print Markdown instead, or write it to -o.")
@@ -60,7 +60,7 @@ def report(
         click.echo(flow.to_markdown(), nl=False)
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL] BEFORE [AFTER]")
 @click.option("--svg", metavar="FILE", help="Also draw the changes in this file.")
 @click.option("--exit-code", is_flag=True, help="Exit with 7 if anything differs.")

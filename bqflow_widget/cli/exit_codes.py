@@ -21,7 +21,7 @@ _INTERRUPTED = 130
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
-class Command(click.Command):
+class CliCommand(click.Command):
     """Ends with a message, and no traceback, after anything that the user can put right."""
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -32,12 +32,12 @@ class _Workers(msgspec.Struct):
     workers: list[_Worker]
 
 
-class Turns:
+class RepairLock:
     def __init__(self, writes: WriteConnection, budget: Budget) -> None:
         self._writes, self._budget = writes, budget
 
     @contextmanager
-    def take(self, task: Task) -> Iterator[None]:
+    def hold(self, task: Task) -> Iterator[None]:
         name = f"{_PREFIX}{time.time_ns():020}-{secrets.token_hex(8)}"
         others: set[str] = set()
         while True:

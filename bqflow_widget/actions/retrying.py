@@ -6,7 +6,8 @@ from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import BLOCKED, Job, awaits
 from bqflow_widget.flow.links import holds_up_retry, is_tolerated_failure
 from bqflow_widget.flow.wording import clock, count, named, one_line, some_jobs, state_word
-from bqflow_widget.protocols.action import Action, ActionPlan, Gate, Surroundings
+from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates
+from bqflow_widget.protocols.plan_context import PlanContext
 
 
 class TooEarly(ActionRefused):
@@ -22,7 +23,7 @@ class Retry(Action):
     label = "Retry"
     summary = "Runs the job again."
     done = "Retried {}."
-    gate = Gate(
+    allowed_states = AllowedStates(
         frozenset({"failed"}),
         "Only a failed job can be retried.",
         {
@@ -32,30 +33,30 @@ class Retry(Action):
     )
     needs_confirmation = moves_job = in_inspector = True
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job = plan.job
         # A child that fails after its parent has failed stays among the parent's dependencies.
-        unmet = [other for other in around.unmet(job) if not is_tolerated_failure(other, job.key)]
+        unmet = [other for other in context.unmet(job) if not is_tolerated_failure(other, job.key)]
         not_done = [other for other in unmet if other.state != "missing"]
-        not_done += filter(holds_up_retry, around.children([job]))
+        not_done += filter(holds_up_retry, context.children([job]))
         if not_done:
             waiting_for = list({other.key: other for other in not_done}.values())
             raise TooEarly(_too_early(job, waiting_for), waiting_for)
         plan.effects.append(
             f"Puts {named(job)} back in the queue {one_line(job.queue)}, to run from its start."
         )
-        plan.effects += filter(None, [around.write_rules.retry_erases])
+        plan.effects += filter(None, [context.write_rules.retry_erases])
         if unmet:
             plan.warnings.append(
                 f"The broker no longer has {some_jobs(unmet)}, which it waited for, and has no "
                 "sign of success. It will run regardless."
             )
-        plan.parent = parent = around.parent(job)
+        plan.parent = parent = context.parent(job)
         if parent and awaits(parent, job):
-            others = len(around.unmet(parent)) - 1
+            others = len(context.unmet(parent)) - 1
             rest = f"waits only for {count(others, 'other job')}" if others > 0 else "can run"
             plan.effects.append(f"If it succeeds, {named(parent)} {rest}.")
-        elif parent and parent.state == BLOCKED and around.write_rules.retry_relinks(job, parent):
+        elif parent and parent.state == BLOCKED and context.write_rules.retry_relinks(job, parent):
             plan.effects.append(f"{named(parent)} had let it go, and will wait for it again.")
         elif parent:
             plan.warnings.append(_parent_has_moved_on(parent))
@@ -69,10 +70,10 @@ class Promote(Action):
     label = "Promote"
     summary = "Ends its delay now."
     done = "Promoted {}."
-    gate = Gate(frozenset({"delayed"}), "Only a delayed job can be promoted.")
+    allowed_states = AllowedStates(frozenset({"delayed"}), "Only a delayed job can be promoted.")
     moves_job = in_inspector = True
 
-    def prepare(self, plan: ActionPlan, around: Surroundings) -> None:
+    def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         due = f", instead of at {clock(plan.job.due_at)}" if plan.job.due_at else ""
         plan.effects.append(f"Makes {named(plan.job)} ready to run now{due}.")
 

@@ -13,7 +13,7 @@ from bqflow_widget.flow.wording import named, some_jobs
 _AS_IT_WAS_LINKED = ("parent", "children", "depends_on")
 
 
-class Reading(NamedTuple):
+class ReplaySource(NamedTuple):
     flow: Analysis
     """Each job as it is now or, if it is gone, as it was last seen, with its data."""
     gone: frozenset[str] = frozenset()
@@ -45,14 +45,14 @@ def is_same_flow(seen: Snapshot, now: Snapshot) -> bool:
     return any(_is_same(job, now.jobs.get(key)) for key, job in seen.jobs.items())
 
 
-def brought_up_to_date(seen: Snapshot, now: Snapshot | None) -> Reading:
+def brought_up_to_date(seen: Snapshot, now: Snapshot | None) -> ReplaySource:
     """`now` is None if the broker that the flow was read from has nothing left of it."""
     fresh = now.jobs if now else {}
     if now and (
         "detached" in now.departed.values()
         or any(j.state in PRESENT and not _is_same(j, seen.jobs.get(k)) for k, j in fresh.items())
     ):
-        return Reading(Analysis(now))
+        return ReplaySource(Analysis(now))
     jobs, gone = dict(seen.jobs), set()
     for key, old in seen.jobs.items():
         new = fresh.get(key)
@@ -65,11 +65,11 @@ def brought_up_to_date(seen: Snapshot, now: Snapshot | None) -> Reading:
             jobs[key] = replace(old, state="completed")
         elif not old.succeeded:
             gone.add(key)
-    return Reading(Analysis(seen.model_copy(update={"jobs": jobs})), frozenset(gone))
+    return ReplaySource(Analysis(seen.model_copy(update={"jobs": jobs})), frozenset(gone))
 
 
 def unseen_changes(
-    shown: Reading, now: Reading, copied: Collection[str], *, unfinished_only: bool
+    shown: ReplaySource, now: ReplaySource, copied: Collection[str], *, unfinished_only: bool
 ) -> Iterator[str]:
     """How a replay of the jobs `copied` would no longer be the one that was shown."""
     old, new = shown.flow.snapshot.jobs, now.flow.snapshot.jobs

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from bqflow_widget.actions.outcome import has_run_since, is_another
+from bqflow_widget.actions.job_changes import has_run_since, is_another
 from bqflow_widget.flow.identity import ID_REUSED
 from bqflow_widget.flow.job import Job, missing_job
 from bqflow_widget.protocols.reading import Backend
@@ -18,18 +18,18 @@ _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.05, 1.0, 10.0
 Kind = Literal["succeeded", "failed", "pending", "unknown"]
 
 
-class Fate(NamedTuple):
+class TrackedJob(NamedTuple):
     kind: Kind
     """A job with attempts left is `pending`. An `unknown` one is gone, with no sign of why."""
     job: Job
     """As it is now. Of a job that is gone, what is known."""
 
 
-class Fates:
+class JobTracker:
     def __init__(self, backend: Backend, task: Task) -> None:
         self._backend, self._task = backend, task
 
-    def of(self, seen: Mapping[str, Job], sent: Collection[str]) -> dict[str, Fate]:
+    def of(self, seen: Mapping[str, Job], sent: Collection[str]) -> dict[str, TrackedJob]:
         """`seen` has each job as it was. Those in `sent` were then retried or promoted."""
         found = self._read(seen)
         # The events under a reused id are the newer job's.
@@ -39,9 +39,11 @@ class Fates:
         for key, ending in queries.endings(unexplained).items():
             known = {"completed_before_removal": ending.succeeded, "error": ending.error}
             found[key] = replace(found[key], **known)
-        return {key: Fate(_kind(seen[key], now, key in sent), now) for key, now in found.items()}
+        return {
+            key: TrackedJob(_kind(seen[key], now, key in sent), now) for key, now in found.items()
+        }
 
-    def looks(self, timeout: float, progress: Callable[[], int]) -> Iterator[None]:
+    def polls(self, timeout: float, progress: Callable[[], int]) -> Iterator[None]:
         """One at once, then more until the time-out: less often while `progress` stands still."""
         start, pause = time.monotonic(), _FIRST_PAUSE
         while True:
