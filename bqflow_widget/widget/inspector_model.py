@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import asdict
+
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.analysis import Analysis
@@ -36,7 +38,8 @@ def inspector_model(
     logs = details.logs if details else analysis.snapshot.logs.get(job.key)
     sections = [*_links(analysis, job)]
     if job.state not in ABSENT:
-        raw = details.raw if details else {name: value for name, value in job if value != ()}
+        known = {name: value for name, value in asdict(job).items() if value != ()}
+        raw = details.raw if details else known
         sections = [
             *_failures(job),
             *_stack(job),

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from sys import intern
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 from pydantic_core import from_json
 
 from bqflow_widget.brokers.bullmq.attempts import add_deferrals, add_errors
-from bqflow_widget.flow.job import Job, Policy, moment
+from bqflow_widget.flow.job import Job, Policy, State, moment
 from bqflow_widget.flow.wording import one_line
 
 Row = Sequence[Any]
@@ -91,7 +91,7 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
         id=job_id,
         queue=queue,
         name=intern(name),
-        state=intern(state),
+        state=cast(State, intern(state)),
         parent=intern(parent_key) if parent_key else None,
         policies=policies,
         options={} if shown.issuperset(options) else _options(options, shown),

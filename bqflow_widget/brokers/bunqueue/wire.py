@@ -4,7 +4,7 @@ from functools import lru_cache
 from itertools import compress, pairwise
 from operator import attrgetter
 from sys import intern
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from msgspec import UNSET, structs
 
@@ -24,6 +24,7 @@ from bqflow_widget.flow.job import (
     Job,
     LogLine,
     Policy,
+    State,
     Transition,
     moment,
     unavailable_job,
@@ -94,7 +95,7 @@ def _job(stored: StoredJob, job_id: str, payloads: bool) -> Job:
     as_added = Job(
         key=job_id,
         id=job_id,
-        state=intern(state),
+        state=cast(State, intern(state)),
         queue=intern(stored.queue),
         name=intern(stored.name),
         parent=stored.parent_id and intern(stored.parent_id),
