@@ -56,7 +56,7 @@ def _finding(code: str, severity: Severity, jobs: Sequence[Job], message: str) -
 
 def _unavailable(graph: Graph) -> Iterator[Finding]:
     by_problem: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in graph.notable:
+    for job in graph.jobs_to_check:
         if job.state == "unavailable":
             by_problem[job.problem or "unreadable"].append(job)
     for problem, jobs in by_problem.items():
@@ -67,10 +67,12 @@ def _unavailable(graph: Graph) -> Iterator[Finding]:
 
 
 def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
-    gone = [job for job in graph.notable if job.state == "missing"]
+    gone = [job for job in graph.jobs_to_check if job.state == "missing"]
     if not gone:
         return
-    awaited = {key: job for job in graph.notable if job.state == BLOCKED for key in job.depends_on}
+    awaited = {
+        key: job for job in graph.jobs_to_check if job.state == BLOCKED for key in job.depends_on
+    }
     in_doubt = {key for each in verdict.blockers if each.cause == "unknown" for key in each.keys}
     in_doubt.difference_update(graph.snapshot.unsettled)
     groups: defaultdict[tuple[Severity, str], list[Job]] = defaultdict(list)
@@ -125,7 +127,7 @@ def _cycles(graph: Graph) -> Iterator[Finding]:
 def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
     if not graph.snapshot.source.rules.retry_needs_children:
         return
-    early = [j for j in graph.notable if j.depends_on and not j.pending_failure]
+    early = [j for j in graph.jobs_to_check if j.depends_on and not j.pending_failure]
     early = [job for job in early if any(key in graph.jobs for key in graph.unmet(job))]
     yield from _finding(
         "pending-children",
@@ -142,7 +144,7 @@ def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
 
 
 def _job_faults(graph: Graph) -> Iterator[Finding]:
-    jobs = graph.notable
+    jobs = graph.jobs_to_check
     repeating = [
         job
         for job in jobs

@@ -89,7 +89,7 @@ class Graph:
         return below if 1 + sum(map(len, below.values())) == len(jobs) else None
 
     @cached_property
-    def notable(self) -> Sequence[Job]:
+    def jobs_to_check(self) -> Sequence[Job]:
         """All but the plain completed leaves, which are most of a large flow and have no fault."""
         return [
             job

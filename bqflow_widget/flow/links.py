@@ -50,7 +50,7 @@ def odd_links_in(graph: Graph) -> Iterator[OddLink]:
         yield from odd_links(jobs)
         return
     # In a tree both ends agree, so only a parent that stopped waiting for a child is odd.
-    for parent in graph.notable:
+    for parent in graph.jobs_to_check:
         if parent.children != parent.depends_on:
             yield from _from_above(parent, [jobs[child] for child in graph.before(parent.key)])
 

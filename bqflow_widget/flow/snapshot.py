@@ -126,7 +126,7 @@ class NearMiss(Value):
     database: int | None = None
 
 
-class Run(Value):
+class ActiveJob(Value):
     """An active job of a queue, whichever flow it belongs to."""
 
     name: str = ""
@@ -139,7 +139,7 @@ class Run(Value):
     """When its progress was last seen to move."""
 
 
-class Usual(Value):
+class UsualDuration(Value):
     """How long a queue's latest completed jobs of one name took."""
 
     jobs: int
@@ -161,9 +161,9 @@ class Activity(Value):
     moving: bool = False
     """A worker took or finished a job between two looks."""
     per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None
-    runs: dict[str, Run] = Field(default_factory=dict)
+    runs: dict[str, ActiveJob] = Field(default_factory=dict)
     """By key. In a busy queue, only those that have run longest."""
-    usual: dict[str, Usual] = Field(default_factory=dict)
+    usual: dict[str, UsualDuration] = Field(default_factory=dict)
     """By name. Read only where a job has run for long."""
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bqflow_widget.errors import HistoryError
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Finding, Snapshot, Usual
+from bqflow_widget.flow.snapshot import Finding, Snapshot, UsualDuration
 from bqflow_widget.flow.timing.usual import stage_of
 from bqflow_widget.protocols.reading import UsualTimes
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def usual_times(queries: "Queries", address: str) -> UsualTimes:
     """A load needs these while it reads, to look twice at a job that seems hung."""
 
-    def look_up(jobs: Sequence[Job]) -> dict[str, Usual]:
+    def look_up(jobs: Sequence[Job]) -> dict[str, UsualDuration]:
         found = {}
         with suppress(HistoryError):
             for job in jobs:

@@ -14,7 +14,7 @@ from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.export.snapshot_errors import BadSnapshot
 from bqflow_widget.export.snapshot_format import from_document
 from bqflow_widget.flow.masking import mask_credentials
-from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, Usual
+from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, UsualDuration
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
 from bqflow_widget.flow.verdict.error_bodies import without_bodies
 from bqflow_widget.flow.verdict.values import Status
@@ -139,14 +139,16 @@ class Queries:
             found[fields.pop("flow")].append(StageTimes(**fields))
         return tuple(EarlierRun(stages=tuple(own)) for own in found.values())
 
-    def usual(self, address: str, stage: StageKey) -> Usual | None:
+    def usual(self, address: str, stage: StageKey) -> UsualDuration | None:
         """Of such jobs in the latest completed flows, whichever flow they were part of."""
         query = sql.select(*stages.c["jobs", "running"]).join(flows)
         query = query.where(stages.c.queue == stage[0], stages.c.name == stage[1])
         query = query.where(flows.c.broker == address).order_by(flows.c.created_at.desc())
         if not (rows := self._rows(query.limit(5 * RUNS_COMPARED))):
             return None
-        return Usual(jobs=sum(row.jobs for row in rows), slowest=max(row.running for row in rows))
+        return UsualDuration(
+            jobs=sum(row.jobs for row in rows), slowest=max(row.running for row in rows)
+        )
 
     def _rows(self, query: sql.Executable) -> list[Any]:
         with self.database.reading() as connection:

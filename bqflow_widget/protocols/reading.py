@@ -9,7 +9,15 @@ from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source, Usual
+from bqflow_widget.flow.snapshot import (
+    Activity,
+    Facts,
+    Finding,
+    Gap,
+    Replacement,
+    Source,
+    UsualDuration,
+)
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.task import Task
@@ -55,7 +63,7 @@ class ScanPage(NamedTuple):
     """Queues that no earlier page named, where `Backend.events` needs their names."""
 
 
-UsualTimes = Callable[[Sequence[Job]], Mapping[str, Usual]]
+UsualTimes = Callable[[Sequence[Job]], Mapping[str, UsualDuration]]
 """By key, how long jobs like these took before, as far as a history knows."""
 
 

@@ -9,7 +9,7 @@ from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, choose_root
 from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.reading.gc_tuning import gc_paused
@@ -55,7 +55,7 @@ def bare_snapshot(
 
 @gc_paused()
 def blocking_jobs(graph: Graph) -> list[Job]:
-    trace = Trace(graph)
+    trace = DependencyTrace(graph)
     return [*trace.ends, *trace.marked_to_fail]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from bqflow_widget.flow.job import BLOCKED
-from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts, Usual
-from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
+from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts, UsualDuration
+from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, QueueMovement, movements
 from bqflow_widget.protocols.reading import Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
@@ -54,7 +54,7 @@ class QueueFactsReader:
         self._second_look = self._again(facts, [q for q in queues if q.queue in doubtful])
         return self._second_look
 
-    def _again(self, first: Facts, queues: Sequence[Movement]) -> Facts:
+    def _again(self, first: Facts, queues: Sequence[QueueMovement]) -> Facts:
         jobs = [job for queue in queues for job in queue.pending]
         second = self._with_activity(self._reader.facts(jobs), queues)
         second = _compared(first, second, just_before=True)
@@ -62,7 +62,7 @@ class QueueFactsReader:
         kept = {key: own for key, own in first.jobs.items() if key not in replaced}
         return Facts(queues=first.queues | second.queues, jobs=kept | second.jobs)
 
-    def _with_activity(self, facts: Facts, queues: Sequence[Movement]) -> Facts:
+    def _with_activity(self, facts: Facts, queues: Sequence[QueueMovement]) -> Facts:
         jobs = [job for queue in queues for job in queue.pending]
         found = self._reader.activity(jobs, queues[0].patience)
         running = {(job.queue, job.name): job for job in jobs if job.state == "active"}
@@ -81,11 +81,11 @@ class QueueFactsReader:
         return Facts(queues=facts.queues | changed, jobs=facts.jobs)
 
 
-def _movements(flows: Sequence[TracedFlow], facts: Facts) -> list[Movement]:
+def _movements(flows: Sequence[TracedFlow], facts: Facts) -> list[QueueMovement]:
     return [q for each in flows for q in movements(each.flow, facts, each.blocking).values()]
 
 
-def _time_matters(queue: Movement) -> bool:
+def _time_matters(queue: QueueMovement) -> bool:
     facts = queue.facts
     if facts.paused is None:
         return False
@@ -106,11 +106,11 @@ def _lacks_stall_check(facts: QueueFacts) -> bool:
     return facts.checks_stalls is False and facts.workers != ()
 
 
-def _lease_without_worker(queue: Movement) -> bool:
+def _lease_without_worker(queue: QueueMovement) -> bool:
     return queue.facts.workers == () and queue.snapshot.source.rules.workers_always_listed
 
 
-def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
+def _pause(queue: QueueMovement, earlier: Facts | None) -> timedelta:
     """How long to wait for a second look at the queue. Zero if the first one tells."""
     facts, activity = queue.facts, queue.activity
     if activity is None:
@@ -134,14 +134,14 @@ def _pause(queue: Movement, earlier: Facts | None) -> timedelta:
     return SECOND_LOOK_AFTER if doubt else timedelta()
 
 
-def _has_stalled(queue: Movement) -> bool:
+def _has_stalled(queue: QueueMovement) -> bool:
     return any(queue.runs[job.key].abandoned for job in queue.pending if job.key in queue.runs)
 
 
-def _with_usual(seen: Activity, name: str, kept: Usual) -> Activity:
+def _with_usual(seen: Activity, name: str, kept: UsualDuration) -> Activity:
     """The broker's times and a history's may be of the same jobs, so they are not added."""
     own = seen.usual.get(name, kept)
-    both = Usual(jobs=max(own.jobs, kept.jobs), slowest=max(own.slowest, kept.slowest))
+    both = UsualDuration(jobs=max(own.jobs, kept.jobs), slowest=max(own.slowest, kept.slowest))
     return seen.model_copy(update={"usual": seen.usual | {name: both}})
 
 

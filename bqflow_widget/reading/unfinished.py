@@ -3,7 +3,7 @@
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
-from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, Movement, movements
+from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, QueueMovement, movements
 from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, pending
@@ -70,7 +70,7 @@ def _rests_on_finished_jobs(snapshot: Snapshot) -> bool:
     )
 
 
-def _needs_their_times(queue: Movement) -> bool:
+def _needs_their_times(queue: QueueMovement) -> bool:
     """Finished jobs show how long a job should take, and when a queue last moved."""
     long = queue.patience * HUNG_AFTER_PATIENCES
     if any(queue.now - run.started_at > long and not run.abandoned for run in queue.runs.values()):

@@ -14,7 +14,7 @@ from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import ActionPlan, JobAction
@@ -107,7 +107,7 @@ def _each_kind_first(steps: Sequence[PlannedStep]) -> list[PlannedStep]:
 class _FlowRepair:
     def __init__(self, flow: Analysis, scope: Scope) -> None:
         self._graph, self._scope, self.jobs = flow.graph, scope, flow.graph.jobs
-        self._trace = Trace(flow.graph)
+        self._trace = DependencyTrace(flow.graph)
         self._root = flow.snapshot.root
         self._skipped: dict[str, Skipped] = {}
         self._errors: dict[str, str] = {}

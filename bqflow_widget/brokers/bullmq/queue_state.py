@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.queue_clues import pace
-from bqflow_widget.flow.snapshot import Activity, RateLimit, Run, Usual
+from bqflow_widget.flow.snapshot import ActiveJob, Activity, RateLimit, UsualDuration
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES
 
 EVENTS = 100
@@ -38,8 +38,8 @@ class Latest(NamedTuple):
 
 def activity_from(
     latest: Latest,
-    runs: Mapping[str, Run],
-    usual: Mapping[str, Usual],
+    runs: Mapping[str, ActiveJob],
+    usual: Mapping[str, UsualDuration],
     patience: timedelta,
     now: datetime,
 ) -> Activity:
@@ -60,7 +60,9 @@ def activity_from(
     )
 
 
-def needs_usual_durations(runs: Mapping[str, Run], patience: timedelta, now: datetime) -> bool:
+def needs_usual_durations(
+    runs: Mapping[str, ActiveJob], patience: timedelta, now: datetime
+) -> bool:
     """Whether a job has run long enough to be hung, which only the usual durations can tell."""
     return any(now - run.started_at > patience * HUNG_AFTER_PATIENCES for run in runs.values())
 

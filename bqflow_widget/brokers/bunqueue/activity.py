@@ -14,7 +14,7 @@ from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.brokers.queue_clues import pace, progress_mark
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job, moment
-from bqflow_widget.flow.snapshot import Activity, Gap, Run
+from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap
 from bqflow_widget.flow.verdict.movement import usual_durations
 
 _SAMPLES = {"active": 100, "completed": 50, "failed": 5, "delayed": 5}
@@ -118,7 +118,7 @@ def _runs(
     seen: Mapping[str, Mapping[str, Job]],
     long_ago: datetime,
     now: datetime,
-) -> dict[str, dict[str, Run]]:
+) -> dict[str, dict[str, ActiveJob]]:
     """A listing may hold an old heartbeat and progress, so long runs are read one by one."""
     active: dict[str, list[Job]] = {}
     long: dict[str, str] = {}
@@ -131,7 +131,7 @@ def _runs(
         active[queue] = [job for key, job in jobs.items() if key not in unjudged]
     fresh = ask_all(requests, {key: _single(key) for key in long})
     limits = ask_all(requests, {queue: stall_question(queue) for queue in long.values()})
-    runs: dict[str, dict[str, Run]] = {queue: {} for queue in by_queue}
+    runs: dict[str, dict[str, ActiveJob]] = {queue: {} for queue in by_queue}
     for queue, listed in active.items():
         for job in (fresh.get(each.key, each) for each in listed):
             if isinstance(job, Job) and job.state == "active" and job.started_at:
@@ -140,7 +140,7 @@ def _runs(
                 silence = now - (job.heartbeat_at or now)
                 progress = f"{job.progress} {job.progress_message}"
                 reported = job.progress or job.progress_message
-                runs[queue][job.key] = Run(
+                runs[queue][job.key] = ActiveJob(
                     name=job.name,
                     started_at=job.started_at,
                     abandoned=isinstance(limit, timedelta) and not own_limit and silence > limit,

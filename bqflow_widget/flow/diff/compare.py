@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.happenings import Happening, happenings, ran_again, was_rescheduled
+from bqflow_widget.flow.diff.happenings import ChangeKind, happenings, ran_again, was_rescheduled
 from bqflow_widget.flow.diff.matching import (
     are_runs_of_one_pipeline,
     canonical,
@@ -114,12 +114,12 @@ class Difference:
         return MappingProxyType({key: later for key, later in pairs if later is not None})
 
     @cached_property
-    def happened(self) -> Mapping[str, tuple[Happening, ...]]:
+    def happened(self) -> Mapping[str, tuple[ChangeKind, ...]]:
         """By key, what happened to each job, in order. Empty unless the flow is read later."""
         earlier, later = self._before.snapshot, self._after.snapshot
         if not self.same_flow or later.captured_at < earlier.captured_at:
             return MappingProxyType({})
-        found: dict[str, tuple[Happening, ...]] = {
+        found: dict[str, tuple[ChangeKind, ...]] = {
             change.key: tuple(happenings(*change, later.captured_at)) for change in self.changed
         }
         found.update((job.key, ("added",)) for job in self.added)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from bqflow_widget.flow.job import BLOCKED, FINISHED, PENDING, PRESENT, QUEUED, Job
 
-Happening = Literal[
+ChangeKind = Literal[
     "added",
     "edited",
     "reprioritized",
@@ -25,12 +25,12 @@ Happening = Literal[
     "gone",
 ]
 
-_BY_FIELD: dict[str, Happening] = {"data": "edited", "priority": "reprioritized"}
+_BY_FIELD: dict[str, ChangeKind] = {"data": "edited", "priority": "reprioritized"}
 # A job's start is by its worker's clock, and its due time by its producer's.
 _CLOCK_SLACK = timedelta(seconds=1)
 
 
-def happenings(old: Job, new: Job, fields: Collection[str], now: datetime) -> Iterator[Happening]:
+def happenings(old: Job, new: Job, fields: Collection[str], now: datetime) -> Iterator[ChangeKind]:
     """In the order in which they must have come. `now` is when `new` was read."""
     if "unavailable" in (old.state, new.state):
         return
@@ -69,7 +69,7 @@ def was_rescheduled(old: Job, new: Job, now: datetime) -> bool:
     return new.state in (*QUEUED, BLOCKED) and new.due_at is not None and new.due_at > now
 
 
-def _ways_out(old: Job, new: Job, now: datetime) -> Iterator[Happening]:
+def _ways_out(old: Job, new: Job, now: datetime) -> Iterator[ChangeKind]:
     ran = new.succeeded or (new.state in PRESENT and new.started_at not in (None, old.started_at))
     if old.state in FINISHED:
         if new.state in PRESENT or (new.succeeded and not old.succeeded):

@@ -5,13 +5,13 @@ from datetime import timedelta
 from itertools import islice
 
 from bqflow_widget.flow.diff.compare import Difference, sides_of
-from bqflow_widget.flow.diff.happenings import Happening
+from bqflow_widget.flow.diff.happenings import ChangeKind
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
 
 _ROWS_OF_A_KIND = 15
-_IN_THE_SUMMARY: dict[Happening, str] = {
+_IN_THE_SUMMARY: dict[ChangeKind, str] = {
     "retried": "Retried",
     "failed-again": "Failed again",
     "promoted": "Promoted",
@@ -92,9 +92,9 @@ def change_table(difference: Difference) -> list[list[str]]:
     return rows
 
 
-def gone_by_cause(difference: Difference) -> dict[Happening, list[Job]]:
+def gone_by_cause(difference: Difference) -> dict[ChangeKind, list[Job]]:
     """Under "detached", "removed", or "gone" if the flows do not show which."""
-    groups: dict[Happening, list[Job]] = {}
+    groups: dict[ChangeKind, list[Job]] = {}
     for job in difference.gone:
         (cause,) = difference.happened.get(job.key, ("gone",))
         groups.setdefault(cause, []).append(job)
@@ -114,7 +114,7 @@ def _last_seen(difference: Difference, job: Job, cause: str) -> str:
     return f"was {state}; {let_go}detached or removed"
 
 
-def _to_which(difference: Difference, happening: Happening) -> list[Job]:
+def _to_which(difference: Difference, happening: ChangeKind) -> list[Job]:
     """A job that was removed because it completed is left out: that is no news."""
     jobs = (*(change.after for change in difference.changed), *difference.gone)
     return [

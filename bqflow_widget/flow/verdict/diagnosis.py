@@ -17,7 +17,7 @@ from bqflow_widget.flow.verdict.missing_blockers import missing_blockers, presum
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.replaced import with_replays
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import (
     CAUSES_WORST_FIRST,
     Blocker,
@@ -31,7 +31,7 @@ from bqflow_widget.flow.wording import count, count_states, named, one_line, tal
 
 def diagnose(graph: Graph, complete: bool) -> Verdict:
     snapshot = graph.snapshot
-    trace = Trace(graph)
+    trace = DependencyTrace(graph)
     structural = [*graph_blockers(trace), *expired_blockers(trace)]
     blockers = [*failure_blockers(trace), *structural, *pending_blockers(trace)]
     blockers += list(paused_ahead(trace, blockers))
@@ -48,7 +48,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     headline = _headline(trace, status, blockers, structural)
     remarks = [tally(counts), *step_remarks(trace), *_remarks(trace, complete)]
     tolerated = error_groups(
-        job for job in graph.notable if job.has_failed and job.key not in trace.waiter
+        job for job in graph.jobs_to_check if job.has_failed and job.key not in trace.waiter
     )
     if tolerated and status == "done":
         headline += f", with {_tolerated(tolerated)}"
@@ -82,7 +82,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     return with_replays(verdict, snapshot) if snapshot.replays else verdict
 
 
-def _status(trace: Trace, blockers: Sequence[Blocker], complete: bool) -> Status:
+def _status(trace: DependencyTrace, blockers: Sequence[Blocker], complete: bool) -> Status:
     last, open_ended = trace.graph.last_jobs, trace.graph.snapshot.open_ended
     if not open_ended and not blockers and all(job.succeeded for job in last):
         return "done"
@@ -136,7 +136,10 @@ def _partly_read(snapshot: Snapshot) -> Blocker:
 
 
 def _headline(
-    trace: Trace, status: Status, blockers: Sequence[Blocker], structural: Sequence[Blocker]
+    trace: DependencyTrace,
+    status: Status,
+    blockers: Sequence[Blocker],
+    structural: Sequence[Blocker],
 ) -> str:
     snapshot = trace.graph.snapshot
     root = snapshot.jobs[snapshot.root]
@@ -173,7 +176,7 @@ def _tolerated(groups: Sequence[ErrorGroup]) -> str:
     return f"{failures}: {error}{others}" if error else failures
 
 
-def _remarks(trace: Trace, complete: bool) -> Iterator[str]:
+def _remarks(trace: DependencyTrace, complete: bool) -> Iterator[str]:
     if _is_out_of_date(trace.graph.snapshot):
         yield "the replica that was read may be out of date"
     elif not complete:

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.links import tolerates_failure
-from bqflow_widget.flow.verdict.movement import Movement
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.movement import QueueMovement
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 
 # Bunqueue's own limit, for queues where it has been switched off.
 _USUAL_STALL_LIMIT = timedelta(seconds=30)
 
 
-def evidence_key(trace: Trace, job: Job) -> Hashable:
+def evidence_key(trace: DependencyTrace, job: Job) -> Hashable:
     """The same for jobs that every test of `Evidence` judges alike, so that one stands for all.
 
     A test that reads more of a ready or delayed job must add that here.
@@ -34,7 +34,7 @@ def _is_not_due(job: Job, now: datetime) -> bool:
     return job.state == "delayed" and bool(not job.due_at or job.due_at > now or job.retry_at)
 
 
-def _is_due_too_late(job: Job, trace: Trace) -> bool:
+def _is_due_too_late(job: Job, trace: DependencyTrace) -> bool:
     deadline = trace.deadline(job)
     return bool(deadline and job.due_at and job.due_at > deadline.at)
 
@@ -42,7 +42,7 @@ def _is_due_too_late(job: Job, trace: Trace) -> bool:
 class Evidence:
     """About one ready, delayed or active job."""
 
-    def __init__(self, trace: Trace, job: Job, movement: Movement) -> None:
+    def __init__(self, trace: DependencyTrace, job: Job, movement: QueueMovement) -> None:
         self.trace, self.job, self.snapshot = trace, job, trace.graph.snapshot
         self.movement, self.rules = movement, self.snapshot.source.rules
         self.now = now = self.snapshot.captured_at

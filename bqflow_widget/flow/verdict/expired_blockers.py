@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bqflow_widget.flow.job import BLOCKED, QUEUED, Job
 from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.plain_blocker import blocker
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 
 TTL_RULE = (
@@ -13,7 +13,7 @@ TTL_RULE = (
 )
 
 
-def has_expired(trace: Trace, job: Job) -> bool:
+def has_expired(trace: DependencyTrace, job: Job) -> bool:
     return (
         "ttl" in job.options
         and job.state != "active"
@@ -21,7 +21,7 @@ def has_expired(trace: Trace, job: Job) -> bool:
     )
 
 
-def expired_blockers(trace: Trace) -> Iterator[Blocker]:
+def expired_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     queued = [job for job in trace.ends if job.state in QUEUED]
     ends = {job.key for job in trace.ends}
     ahead = (trace.graph.jobs[key] for key in trace.waiter if key not in ends)

@@ -12,7 +12,7 @@ from bqflow_widget.flow.verdict.error_groups import (
     group_by_error,
 )
 from bqflow_widget.flow.verdict.last_resorts import for_bad_data, is_orphan, unrecoverable
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
 from bqflow_widget.flow.verdict.workers import SuspectWorker, WorkerResults
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
@@ -25,7 +25,7 @@ _POLICY_HINT = (
 )
 
 
-def failure_blockers(trace: Trace) -> Iterator[Blocker]:
+def failure_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     yield from _will_fail(trace)
     origins = [job for job in trace.ends if job.state == "failed"]
     workers = WorkerResults(trace.graph)
@@ -63,7 +63,7 @@ def failure_blockers(trace: Trace) -> Iterator[Blocker]:
         )
 
 
-def _will_fail(trace: Trace) -> Iterator[Blocker]:
+def _will_fail(trace: DependencyTrace) -> Iterator[Blocker]:
     for pattern, jobs in group_by_error(trace.marked_to_fail).items():
         causes = [job for marked in jobs for job in trace.failed_below(marked)]
         own = error_group(pattern, jobs)
@@ -130,14 +130,16 @@ def _check_worker(suspect: SuspectWorker | None) -> Iterator[Remedy]:
         yield Remedy(text=f"Check {suspect.words} first: a retry may land there again.")
 
 
-def _failed_above(trace: Trace, origins: Sequence[Job]) -> list[Job]:
+def _failed_above(trace: DependencyTrace, origins: Sequence[Job]) -> list[Job]:
     """In an order in which they can be retried: each after all those below it."""
     nearest = {waiter.key: job for job in origins if (waiter := trace.waiter.get(job.key))}
     found = {job.key: job for origin in nearest.values() for job in trace.failed_above(origin)}
     return [found[key] for key in reversed(trace.waiter) if key in found] if found else []
 
 
-def _evidence(trace: Trace, jobs: Sequence[Job], failed_above: Sequence[Job]) -> Iterator[str]:
+def _evidence(
+    trace: DependencyTrace, jobs: Sequence[Job], failed_above: Sequence[Job]
+) -> Iterator[str]:
     queues = listed([repr(one_line(queue, 60)) for queue in sorted({job.queue for job in jobs})])
     if ended := [job.ended_at for job in jobs if job.ended_at]:
         ago = span(trace.graph.snapshot.captured_at - max(ended))
@@ -151,7 +153,9 @@ def _evidence(trace: Trace, jobs: Sequence[Job], failed_above: Sequence[Job]) ->
         yield f"{outlook}, and {named(waiter)} waits until it succeeds."
 
 
-def _repair(trace: Trace, origins: Sequence[Job], failed_above: Sequence[Job]) -> Iterator[Remedy]:
+def _repair(
+    trace: DependencyTrace, origins: Sequence[Job], failed_above: Sequence[Job]
+) -> Iterator[Remedy]:
     """From the leaves up: a parent that is retried early runs without its children's results."""
     if any(job.gave_up for job in origins):
         yield Remedy(text="Fix the cause first: the handler judged that a retry would not help.")
@@ -189,7 +193,7 @@ def _is_marked_again(job: Job) -> bool:
     return job.state == "failed" and bool(job.pending_failure)
 
 
-def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
+def _alternatives(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Remedy]:
     job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
     if waiter is None or not trace.is_held(waiter) or job.parent != waiter.key:
         return
@@ -207,7 +211,7 @@ def _alternatives(trace: Trace, jobs: Sequence[Job]) -> Iterator[Remedy]:
         yield Remedy(text=_POLICY_HINT)
 
 
-def _slips(trace: Trace, jobs: Sequence[Job]) -> Iterator[str]:
+def _slips(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[str]:
     job = jobs[0]
     if policy := _policy_not_in_force(job):
         yield (

@@ -6,7 +6,7 @@ from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Stranding
 from bqflow_widget.flow.steps import is_parked
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs, span
 
@@ -20,7 +20,7 @@ _STRANDED_ADVICE: dict[Stranding | None, str] = {
 }
 
 
-def graph_blockers(trace: Trace) -> Iterator[Blocker]:
+def graph_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     unsettled = set(trace.graph.snapshot.unsettled)
     ends = [job for job in trace.ends if job.state == BLOCKED or job.state in ABSENT]
     changing = [j for j in ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
@@ -36,7 +36,7 @@ def graph_blockers(trace: Trace) -> Iterator[Blocker]:
     yield from _unread(trace, [job for job in ends if job.state == "unavailable"])
 
 
-def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
+def _stranded(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     needed = len(set(jobs[0].depends_on)) if jobs else 0
     yield from blocker(
         "stranded",
@@ -51,7 +51,7 @@ def _stranded(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     )
 
 
-def _parked(trace: Trace, jobs: Sequence[Job]) -> Iterator[Blocker]:
+def _parked(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     snapshot = trace.graph.snapshot
     patience = snapshot.patience
     waits = {job.key: snapshot.captured_at - job.timeline[-1].at for job in jobs}
@@ -83,7 +83,7 @@ def _was(jobs: Sequence[Job]) -> str:
     return "was" if len(jobs) == 1 else "were"
 
 
-def _cycles(trace: Trace) -> Iterator[Blocker]:
+def _cycles(trace: DependencyTrace) -> Iterator[Blocker]:
     for keys in trace.graph.cycles:
         jobs = [trace.graph.jobs[key] for key in keys]
         members = set(keys)
@@ -104,7 +104,7 @@ def _cycles(trace: Trace) -> Iterator[Blocker]:
             )
 
 
-def _unread(trace: Trace, unavailable: Sequence[Job]) -> Iterator[Blocker]:
+def _unread(trace: DependencyTrace, unavailable: Sequence[Job]) -> Iterator[Blocker]:
     reasons = list(dict.fromkeys(job.reason or "" for job in unavailable))[:3]
     yield from blocker(
         "unknown",

@@ -2,12 +2,12 @@
 
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.ttl import ended_ttl
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import clock, named, some_jobs
 
 
-def unrecoverable(trace: Trace, job: Job) -> Remedy | None:
+def unrecoverable(trace: DependencyTrace, job: Job) -> Remedy | None:
     if ended := ended_ttl(job, trace.graph.snapshot):
         return Remedy(
             text=f"{named(job)} cannot be retried: its ttl ended at {clock(ended)}, so the broker "
@@ -28,7 +28,7 @@ def unrecoverable(trace: Trace, job: Job) -> Remedy | None:
     )
 
 
-def for_bad_data(trace: Trace, job: Job) -> Remedy | None:
+def for_bad_data(trace: DependencyTrace, job: Job) -> Remedy | None:
     if not trace.graph.snapshot.source.rules.locks_failed_data or unrecoverable(trace, job):
         return None
     return Remedy(
@@ -40,7 +40,7 @@ def for_bad_data(trace: Trace, job: Job) -> Remedy | None:
     )
 
 
-def is_orphan(trace: Trace, job: Job) -> bool:
+def is_orphan(trace: DependencyTrace, job: Job) -> bool:
     top = [job, *trace.failed_above(job)][-1]
     notes = trace.graph.snapshot.notes
     return any(note.code == "root-gone" and top.key in note.keys for note in notes)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, QueueFacts
 from bqflow_widget.flow.verdict.queue_wording import near_miss_words, queue_words, resume_remedy
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named, one_line
 
 
-def paused_ahead(trace: Trace, known: Sequence[Blocker]) -> Iterator[Blocker]:
+def paused_ahead(trace: DependencyTrace, known: Sequence[Blocker]) -> Iterator[Blocker]:
     """Leaves out the queues that a known blocker already shows to be paused."""
     if not any(facts.paused for facts in trace.graph.snapshot.facts.queues.values()):
         return
@@ -29,7 +29,7 @@ def paused_ahead(trace: Trace, known: Sequence[Blocker]) -> Iterator[Blocker]:
             )
 
 
-def unserved_ahead(trace: Trace) -> Iterator[Finding]:
+def unserved_ahead(trace: DependencyTrace) -> Iterator[Finding]:
     """Only a warning, since workers may be scaled from zero when a job arrives."""
     in_use = {job.queue for job in trace.ends if job.state != "delayed"}
     for queue, facts, jobs in _queues_ahead(trace):
@@ -50,7 +50,7 @@ def unserved_ahead(trace: Trace) -> Iterator[Finding]:
             )
 
 
-def _queues_ahead(trace: Trace) -> Iterator[tuple[str, QueueFacts, list[Job]]]:
+def _queues_ahead(trace: DependencyTrace) -> Iterator[tuple[str, QueueFacts, list[Job]]]:
     snapshot = trace.graph.snapshot
     if not snapshot.facts.queues:
         return

@@ -7,7 +7,7 @@ from bqflow_widget.flow.graph import SuccessChance
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import some_jobs, span
 
@@ -35,7 +35,7 @@ class _Gone(NamedTuple):
     success: SuccessChance
 
 
-def missing_blockers(trace: Trace, stuck_anyway: bool) -> Iterator[Blocker]:
+def missing_blockers(trace: DependencyTrace, stuck_anyway: bool) -> Iterator[Blocker]:
     """A job that may have succeeded never makes a flow stuck by itself."""
     gone = _awaited(trace)
     blamed = {SuccessChance.NONE}
@@ -55,7 +55,7 @@ def missing_blockers(trace: Trace, stuck_anyway: bool) -> Iterator[Blocker]:
     )
 
 
-def presumed_successes(trace: Trace) -> Iterator[Finding]:
+def presumed_successes(trace: DependencyTrace) -> Iterator[Finding]:
     """Of the jobs that are gone since before a restart, and that no blocker names."""
     jobs = [
         job
@@ -72,7 +72,7 @@ def presumed_successes(trace: Trace) -> Iterator[Finding]:
         yield Finding(code="presumed-done", severity="warning", message=message, keys=keys)
 
 
-def _awaited(trace: Trace) -> list[_Gone]:
+def _awaited(trace: DependencyTrace) -> list[_Gone]:
     unsettled = set(trace.graph.snapshot.unsettled)
     return [
         _Gone(job, waiter, trace.graph.chance_of_success(job, waiter))
@@ -83,7 +83,7 @@ def _awaited(trace: Trace) -> list[_Gone]:
     ]
 
 
-def _missing(trace: Trace, gone: list[_Gone]) -> Iterator[Blocker]:
+def _missing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:
     jobs, waiters = [each.job for each in gone], {each.waiter.key: each.waiter for each in gone}
     rules = trace.graph.snapshot.source.rules
     limit = rules.active_lifetime

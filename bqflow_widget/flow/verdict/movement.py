@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Facts, Run, Snapshot, Usual
+from bqflow_widget.flow.snapshot import ActiveJob, Facts, Snapshot, UsualDuration
 
 HUNG_AFTER_PATIENCES = 10
 _HUNG_AFTER_USUAL = 20
@@ -16,7 +16,7 @@ _WORKER_START = timedelta(seconds=5)
 _LIMITS_UNSEEN = ("limits-need-tcp", "limits-failed")
 
 
-class Movement:
+class QueueMovement:
     """Of one queue, as one flow sees it."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Movement:
         self.patience = snapshot.patience
         # A watch reads jobs more often than queues, and nothing is known of the time since.
         self.now = self.activity.read_at if self.activity else snapshot.captured_at
-        self._usual: dict[str, Usual | None] = {}
+        self._usual: dict[str, UsualDuration | None] = {}
 
     @cached_property
     def waited(self) -> timedelta | None:
@@ -102,7 +102,7 @@ class Movement:
         # Where workers are listed, a lease outlives one that has died.
         return self.is_busy and recent and not self.snapshot.source.rules.workers_always_listed
 
-    def is_hung(self, run: Run) -> bool:
+    def is_hung(self, run: ActiveJob) -> bool:
         age, long = self.now - run.started_at, self.patience * HUNG_AFTER_PATIENCES
         if age <= long or run.abandoned:
             return False
@@ -111,7 +111,7 @@ class Movement:
         usual = self.usual(run.name)
         return usual is not None and age / _HUNG_AFTER_USUAL > usual.slowest
 
-    def usual(self, name: str) -> Usual | None:
+    def usual(self, name: str) -> UsualDuration | None:
         """How long jobs of this name take, if enough have completed, in the flow or the queue."""
         if name not in self._usual:
             own = usual_durations(
@@ -124,7 +124,7 @@ class Movement:
             # The two may be of the same jobs, so their numbers are not added.
             jobs = max((sample.jobs for sample in samples), default=0)
             self._usual[name] = (
-                Usual(jobs=jobs, slowest=max(sample.slowest for sample in samples))
+                UsualDuration(jobs=jobs, slowest=max(sample.slowest for sample in samples))
                 if jobs >= _FEWEST_LIKE_JOBS
                 else None
             )
@@ -143,7 +143,7 @@ class Movement:
         return max(filter(None, times), default=None)
 
 
-def movements(snapshot: Snapshot, facts: Facts, pending: Iterable[Job]) -> dict[str, Movement]:
+def movements(snapshot: Snapshot, facts: Facts, pending: Iterable[Job]) -> dict[str, QueueMovement]:
     """For each queue that holds one of these jobs."""
     blockers: defaultdict[str, list[Job]] = defaultdict(list)
     for job in pending:
@@ -152,13 +152,13 @@ def movements(snapshot: Snapshot, facts: Facts, pending: Iterable[Job]) -> dict[
     for job in snapshot.jobs.values() if members else ():
         if job.started_at and job.queue in members:
             members[job.queue].append(job)
-    return {q: Movement(snapshot, facts, jobs, members[q]) for q, jobs in blockers.items()}
+    return {q: QueueMovement(snapshot, facts, jobs, members[q]) for q, jobs in blockers.items()}
 
 
-def usual_durations(completed: Iterable[tuple[str, timedelta | None]]) -> dict[str, Usual]:
+def usual_durations(completed: Iterable[tuple[str, timedelta | None]]) -> dict[str, UsualDuration]:
     """From the names and durations of completed jobs."""
     by_name: defaultdict[str, list[timedelta]] = defaultdict(list)
     for name, duration in completed:
         if duration is not None and timedelta() <= duration < timedelta(days=365):
             by_name[name].append(duration)
-    return {name: Usual(jobs=len(own), slowest=max(own)) for name, own in by_name.items()}
+    return {name: UsualDuration(jobs=len(own), slowest=max(own)) for name, own in by_name.items()}

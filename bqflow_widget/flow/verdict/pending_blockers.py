@@ -9,14 +9,14 @@ from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready
 from bqflow_widget.flow.verdict.pending_causes.causes import Explain
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker, Cause
 from bqflow_widget.flow.wording import one_line
 
 _CAUSES = (*obstacles.CAUSES, *active.CAUSES, *ready.CAUSES)
 
 
-def pending_blockers(trace: Trace) -> Iterator[Blocker]:
+def pending_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     """One blocker for each cause and queue."""
     snapshot = trace.graph.snapshot
     pending = [job for job in trace.ends if job.state in PENDING and not has_expired(trace, job)]

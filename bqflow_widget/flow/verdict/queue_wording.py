@@ -6,8 +6,8 @@ from datetime import timedelta
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
 from bqflow_widget.flow.verdict.evidence import Evidence
-from bqflow_widget.flow.verdict.movement import Movement
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.movement import QueueMovement
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, listed, named, one_line, span
 
@@ -42,7 +42,7 @@ class PendingGroup(Evidence):
     """Jobs of one queue with one cause. The evidence is that of the first."""
 
     def __init__(
-        self, trace: Trace, jobs: list[Job], movement: Movement, needs_person: bool
+        self, trace: DependencyTrace, jobs: list[Job], movement: QueueMovement, needs_person: bool
     ) -> None:
         super().__init__(trace, jobs[0], movement)
         self.jobs, self.needs_person = jobs, needs_person

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import PENDING
-from bqflow_widget.flow.verdict.tracing import Trace
+from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import count, named
 
 
 def set_aside_polling(
-    trace: Trace, blockers: Sequence[Blocker]
+    trace: DependencyTrace, blockers: Sequence[Blocker]
 ) -> tuple[list[Blocker], list[Blocker]]:
     """The blockers proper, then those of parents that only pass the time until their children end.
 
@@ -26,7 +26,7 @@ def set_aside_polling(
     return proper, [] if any(blocker.needs_person for blocker in proper) else polling
 
 
-def step_remarks(trace: Trace) -> Iterator[str]:
+def step_remarks(trace: DependencyTrace) -> Iterator[str]:
     deferred = [job for job in trace.ends if job.deferrals and job.state in PENDING]
     if deferred:
         most = max(deferred, key=lambda job: job.deferrals)

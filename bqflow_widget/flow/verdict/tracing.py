@@ -22,7 +22,7 @@ class Deadline(NamedTuple):
     by_ttl: bool
 
 
-class Trace:
+class DependencyTrace:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.ends: list[Job] = []

@@ -9,7 +9,7 @@ from benchmarks.trials.flows import Queue, Setup
 from benchmarks.trials.judge import Outcome
 from benchmarks.trials.results import AT_RANDOM, AT_REST
 from benchmarks.trials.rounds import Plan, run_round
-from bqflow_widget.flow.verdict.movement import Movement
+from bqflow_widget.flow.verdict.movement import QueueMovement
 from tests.support.bunqueue import RUNTIMES
 
 pytestmark = pytest.mark.slow
@@ -54,7 +54,7 @@ def reasons_for_misses(trouble):
 
 
 def test_a_verdict_that_overlooks_an_idle_worker_is_caught(monkeypatch):
-    monkeypatch.setattr(Movement, "is_idle", False)
+    monkeypatch.setattr(QueueMovement, "is_idle", False)
     assert "at rest, running: wrong" in reasons_for_misses(Queue.UNSTARTED)
 
 

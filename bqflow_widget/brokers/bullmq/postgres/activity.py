@@ -20,7 +20,7 @@ from bqflow_widget.brokers.bullmq.queue_state import (
 )
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Activity, Gap, Run
+from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap
 from bqflow_widget.flow.verdict.movement import usual_durations
 
 _EVENTS = f"""
@@ -86,10 +86,12 @@ def _ends(jobs: Sequence[Sequence[Any]]) -> list[datetime]:
     return [at for _, _, end in jobs if (at := stored_time(end))]
 
 
-def _runs(queue: str, active: Rows, events: Sequence[PastEvent], now: datetime) -> dict[str, Run]:
+def _runs(
+    queue: str, active: Rows, events: Sequence[PastEvent], now: datetime
+) -> dict[str, ActiveJob]:
     reports = progress_reports(events)
     return {
-        f"{queue}:{job_id}": Run(
+        f"{queue}:{job_id}": ActiveJob(
             name=name,
             started_at=started_at,
             abandoned=(until or 0) < now.timestamp() * 1000,

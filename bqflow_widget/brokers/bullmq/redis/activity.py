@@ -19,7 +19,7 @@ from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Activity, Gap, Run, Usual
+from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap, UsualDuration
 from bqflow_widget.flow.verdict.movement import usual_durations
 from bqflow_widget.flow.wording import one_line
 
@@ -71,7 +71,7 @@ def _events(entries: Sequence[Any]) -> list[PastEvent]:
 
 def _runs(
     caller: Caller, active: Mapping[str, list[str]], events: Mapping[str, list[PastEvent]]
-) -> dict[str, dict[str, Run]]:
+) -> dict[str, dict[str, ActiveJob]]:
     # The lock first: a job that ends meanwhile is then seen to have ended.
     replies = caller.ask_grouped(
         {
@@ -84,11 +84,11 @@ def _runs(
         }
     )
     reports = {queue: progress_reports(own) for queue, own in events.items()}
-    runs: dict[str, dict[str, Run]] = {queue: {} for queue in active}
+    runs: dict[str, dict[str, ActiveJob]] = {queue: {} for queue in active}
     for (queue, job_id), (locked, fields) in replies.items():
         name, started, finished, progress = [None] * 4 if isinstance(fields, Refusal) else fields
         if (started_at := stored_time(started)) and not finished:
-            runs[queue][f"{queue}:{job_id}"] = Run(
+            runs[queue][f"{queue}:{job_id}"] = ActiveJob(
                 name=name or "",
                 started_at=started_at,
                 abandoned=locked == 0,
@@ -98,7 +98,9 @@ def _runs(
     return runs
 
 
-def _usual(caller: Caller, completed: Mapping[str, list[str]]) -> dict[str, dict[str, Usual]]:
+def _usual(
+    caller: Caller, completed: Mapping[str, list[str]]
+) -> dict[str, dict[str, UsualDuration]]:
     replies = caller.ask_grouped(
         {
             queue: [("HMGET", f"{queue}:{n}", "name", "processedOn", "finishedOn") for n in ids]

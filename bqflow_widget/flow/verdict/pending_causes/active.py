@@ -1,6 +1,6 @@
 """Causes for a job that a worker has taken."""
 
-from bqflow_widget.flow.snapshot import Usual
+from bqflow_widget.flow.snapshot import UsualDuration
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
@@ -97,5 +97,5 @@ def _active(group: PendingGroup) -> Explanation:
     return Explanation(message, evidence, [Remedy(text="Wait.")])
 
 
-def _usually(usual: Usual) -> str:
+def _usually(usual: UsualDuration) -> str:
     return f"{count(usual.jobs, 'job')} like it took {span(usual.slowest)} at most"
