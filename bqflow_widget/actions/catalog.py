@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from bqflow_widget.actions import editing, removal, running
+from bqflow_widget.actions import editing, removal, retrying
 from bqflow_widget.creation.problems import closest, described
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import ABSENT, Job
@@ -13,7 +13,7 @@ from bqflow_widget.protocols.action import Action, NeverOffered, WriteRules
 
 ACTIONS: Mapping[str, type[Action]] = {
     kind.name: kind
-    for module in (running, removal, editing)
+    for module in (retrying, removal, editing)
     for kind in vars(module).values()
     if kind in Action.__subclasses__()
 }
@@ -66,11 +66,12 @@ def make_action(name: object, arguments: Mapping[str, Any]) -> Action:
 
 def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
     """The one decision for buttons and for Python. Reads nothing."""
-    allowed_states = rules.allowed_states.get(kind, kind.allowed_states)
+    allowed = rules.allowed_states.get(kind, kind.allowed_states)
     if job.state in ABSENT:
         return f"The job is {job.state}: {job.reason}."
     if job.state == "active" and kind.moves_job:
         return "The job is active, and belongs to its worker until that attempt ends."
-    if job.state not in allowed_states.states:
-        return f"The job is {state_word(job)}. {allowed_states.by_state.get(job.state, allowed_states.otherwise)}"
+    if job.state not in allowed.states:
+        why = allowed.by_state.get(job.state, allowed.otherwise)
+        return f"The job is {state_word(job)}. {why}"
     return kind.why_not(job)

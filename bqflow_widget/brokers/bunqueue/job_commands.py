@@ -1,6 +1,6 @@
 """The Job methods that change something, as Bunqueue's commands."""
 
-from bqflow_widget.actions import editing, removal, running
+from bqflow_widget.actions import editing, removal, retrying
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.option_rules import key_is_held
@@ -50,7 +50,7 @@ class JobCommands:
         self._paid -= 1 + bool(isinstance(action, removal.Detach) or job.options.get("uniqueKey"))
         if detaches := isinstance(action, removal.Detach):
             self._require_blocked_parent(job)
-        if isinstance(action, running.Retry):
+        if isinstance(action, retrying.Retry):
             self._retry(job)
             return True
         target = {"queue": job.queue} if isinstance(action, editing.ResumeQueue) else {"id": job.id}
@@ -97,7 +97,7 @@ class JobCommands:
 
 
 _COMMANDS: dict[type[Action], str] = {
-    running.Promote: "Promote",
+    retrying.Promote: "Promote",
     removal.Remove: "Cancel",
     removal.Detach: "RemoveChildDependency",
     editing.UpdateData: "Update",

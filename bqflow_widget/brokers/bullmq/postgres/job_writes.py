@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from bqflow_widget.actions import editing, running
+from bqflow_widget.actions import editing, retrying
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChildren
 from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, official
@@ -73,7 +73,7 @@ def _rows_below(action: Action, locking: str = "") -> str:
 
 def locks_for(action: Action, job: Job) -> list[Statement]:
     parent = job.key if isinstance(action, RemoveUnprocessedChildren) else job.parent
-    counts = parent and isinstance(action, (*_UNLINKS, running.Retry))
+    counts = parent and isinstance(action, (*_UNLINKS, retrying.Retry))
     locks = [Statement(LOCK_PARENT, [parent])] if counts else []
     locks.append(Statement(f"SELECT {THE_JOB} FOR NO KEY UPDATE", [job.queue, job.id]))
     if isinstance(action, Remove | RemoveUnprocessedChildren):
@@ -88,7 +88,7 @@ def conditions_for(action: Action, job: Job) -> list[Condition]:
     if action.moves_job or isinstance(action, (*_UNLINKS, editing.ChangePriority)):
         run = [job.state, _stored(job.started_at), _stored(job.finished_at), job.parent]
         conditions.append(Condition(_SAME_RUN, [*own, *run], changed))
-    if isinstance(action, running.Retry):
+    if isinstance(action, retrying.Retry):
         conditions.append(Condition(_NOTHING_UNMET, own, would_fail_again(job)))
         if job.parent:
             why = (
@@ -116,10 +116,10 @@ def calls_for(action: Action, job: Job) -> list[Statement]:
     """Values are in the order that each of BullMQ's statements documents."""
     own, now = (job.queue, job.id), time.time_ns() // 10**6
     match action:
-        case running.Retry():
+        case retrying.Retry():
             lifo = bool(job.options.get("lifo"))
             return [official("reprocess_job", *own, "failed", lifo, False, used_up_starts(job))]
-        case running.Promote():
+        case retrying.Promote():
             return [official("promote", *own)]
         case Remove() | RemoveUnprocessedChildren():
             # One by one. With its children, `remove` takes jobs that the parent does not list, and

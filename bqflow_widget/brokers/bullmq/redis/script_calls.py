@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgpack
 
-from bqflow_widget.actions import editing, running
+from bqflow_widget.actions import editing, retrying
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.removal import Detach, Remove, RemoveUnprocessedChildren
 from bqflow_widget.brokers.bullmq.redis.conditional_write import (
@@ -27,7 +27,7 @@ from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.action import Action
 
-_ENQUEUES = (running.Retry, running.Promote, editing.ChangePriority, RemoveUnprocessedChildren)
+_ENQUEUES = (retrying.Retry, retrying.Promote, editing.ChangePriority, RemoveUnprocessedChildren)
 _UNLINKS = (Remove, Detach)
 _RESUMED_PER_CALL = 7000
 
@@ -46,7 +46,7 @@ def conditions_for(
             Condition(("HGET", job.key, "processedOn"), _stored(job.started_at), changed),
             Condition(("HGET", job.key, "finishedOn"), _stored(job.finished_at), changed),
         ]
-    if isinstance(action, running.Retry):
+    if isinstance(action, retrying.Retry):
         unmet = ("EXISTS", f"{job.key}:dependencies", f"{job.key}:unsuccessful")
         conditions.append(Condition(unmet, False, would_fail_again(job)))
         # Someone else may have retried it since it was read, and it may have failed again.
@@ -63,7 +63,7 @@ def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> li
     if isinstance(action, _UNLINKS) and not job.succeeded and parent.state not in FINISHED:
         return [safe_to_enqueue(queue_key(parent), parent.queue, version)]
     if (
-        isinstance(action, running.Retry)
+        isinstance(action, retrying.Retry)
         and retry_relinks(job, parent)
         and not parent.pending_failure
     ):
@@ -87,12 +87,12 @@ def calls_for(action: Action, job: Job, caller: Caller) -> list[Call]:  # noqa: 
         return [Call(script, keys, texts)]
 
     match action:
-        case running.Retry():
+        case retrying.Retry():
             keys = "job events failed wait meta active marker prioritized pc"
             push = "RPUSH" if job.options.get("lifo") else "LPUSH"
             resets = 0, int(used_up_starts(job))
             return call("reprocessJob", keys, job.id, push, "failedReason", "failed", *resets)
-        case running.Promote():
+        case retrying.Promote():
             keys = "delayed wait paused meta prioritized active pc events marker"
             return call("promote", keys, prefix, job.id)
         case Remove():
