@@ -9,6 +9,7 @@ from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.removal import Remove, refuse_if_awaited, waiters_first
 from bqflow_widget.errors import ActionRefused, TargetMismatch
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import PRESENT, Job
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
 from bqflow_widget.protocols.action import ActionPlan, JobAction, WriteRules
@@ -112,7 +113,7 @@ class FlowRemoval:
                 "Wait for that attempt to end."
             )
         snapshot = self._flow.snapshot
-        root_gone = any(note.code == "root-gone" for note in snapshot.notes)
+        root_gone = any(note.code == ReadGap.ROOT_GONE for note in snapshot.notes)
         if not self._flow.complete or (snapshot.open_ended and not root_gone):
             gaps = [each.message for each in self._flow.findings if each.severity != "info"]
             rule = "A flow is removed only if all of it could be read."

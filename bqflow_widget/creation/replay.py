@@ -16,6 +16,7 @@ from bqflow_widget.creation.replay_source import ReplaySource
 from bqflow_widget.creation.typed_values import type_in_doubt, typed_parts
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import PENDING, Job
 from bqflow_widget.flow.replays import replayed_as
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
@@ -260,7 +261,7 @@ class Replay:
             names = listed([one_line(name, 40) for name in self._left_out], 10)
             yield f"Options that a new flow on this broker cannot keep are left out: {names}."
         for note in self._snapshot.notes:
-            if note.code == "root-gone":
+            if note.code == ReadGap.ROOT_GONE:
                 yield "The flow's root is gone, so nothing will run after these jobs."
 
 
@@ -268,7 +269,7 @@ def refuse_unless_whole(flow: Analysis) -> None:
     snapshot = flow.snapshot
     if any(note.code == "redacted" for note in snapshot.notes):
         why = "it is redacted, so it lacks its jobs' data. Replay the original"
-    elif any(note.code == "flow-gone" for note in snapshot.notes):
+    elif any(note.code == ReadGap.FLOW_GONE for note in snapshot.notes):
         why = "it was read after it had left the broker. Replay an earlier reading"
     elif not any(job.has_payloads for job in snapshot.jobs.values() if job.state != "missing"):
         why = "it was read without payloads (payloads=False), so it lacks its jobs' data"

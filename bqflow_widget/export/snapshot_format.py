@@ -16,6 +16,7 @@ from bqflow_widget.export.snapshot_errors import BadSnapshot, damaged
 from bqflow_widget.export.snapshot_jobs import job_line, jobs_from, parsed
 from bqflow_widget.export.snapshot_upgrades import UPGRADES, Document
 from bqflow_widget.flow.findings import is_complete
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.wording import named, one_line
@@ -107,7 +108,9 @@ def _check_references(snapshot: Snapshot) -> None:
     }
     # Only a flow that says it was not read whole, or lost its root, may have links out of it.
     if is_complete(snapshot):
-        orphans = {key for note in snapshot.notes if note.code == "root-gone" for key in note.keys}
+        orphans = {
+            key for note in snapshot.notes if note.code == ReadGap.ROOT_GONE for key in note.keys
+        }
         parents = (job.parent for job in jobs.values() if job.key not in orphans)
         references["a parent link"] = filter(None, parents)
         references["a link"] = (key for j in jobs.values() for key in j.children + j.depends_on)

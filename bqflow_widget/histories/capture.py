@@ -20,7 +20,7 @@ from bqflow_widget.histories.entries import (
     Entry,
     JobEvents,
     continued,
-    mark_of,
+    fingerprint_of,
     new_id,
     present_jobs,
     with_own_facts,
@@ -105,7 +105,7 @@ class Capture:
         left = [
             flow
             for flow, stored in known.items()
-            if flow not in stay and (flow in due or jobs.keys().isdisjoint(stored.marks))
+            if flow not in stay and (flow in due or jobs.keys().isdisjoint(stored.fingerprints))
         ]
         notes = list(self._notes)
         writing.end_pass(self._database, self._address, self._reader.now(), left, notes)
@@ -129,7 +129,7 @@ class Capture:
         self, known: Mapping[int, writing.Listed], jobs: Mapping[str, Job]
     ) -> tuple[list[Job], set[int]]:
         """The jobs that are new or have changed, and the known flows to read again."""
-        now, marks = self._read_from, {key: mark_of(job) for key, job in jobs.items()}
+        now, fingerprints = self._read_from, {key: fingerprint_of(job) for key, job in jobs.items()}
         timed = {
             key
             for key, job in jobs.items()
@@ -140,10 +140,12 @@ class Capture:
         same: set[str] = set()
         due = set()
         for flow, stored in known.items():
-            unchanged = [key for key, mark in stored.marks.items() if marks.get(key) == mark]
+            unchanged = [
+                key for key, own in stored.fingerprints.items() if fingerprints.get(key) == own
+            ]
             same.update(unchanged)
-            if len(unchanged) < len(stored.marks):
-                moved = len(unchanged) < sum(key in jobs for key in stored.marks)
+            if len(unchanged) < len(stored.fingerprints):
+                moved = len(unchanged) < sum(key in jobs for key in stored.fingerprints)
                 if moved or not (stored.settled or all(key in jobs for key in stored.awaited)):
                     due.add(flow)
             if not (stored.settled or timed.isdisjoint(unchanged)):
@@ -155,7 +157,8 @@ class Capture:
         asked = {
             key: flow
             for flow, stored in known.items()
-            if not stored.settled and (key := next(filter(jobs.__contains__, stored.marks), None))
+            if not stored.settled
+            and (key := next(filter(jobs.__contains__, stored.fingerprints), None))
         }
         return {asked[key] for key in replays_if_readable([jobs[k] for k in asked], self._reader)}
 
@@ -167,7 +170,9 @@ class Capture:
         search: Search,
     ) -> list[int]:
         seeds = {job.key: job for job in fresh}
-        seeds |= {key: jobs[key] for stored in due.values() for key in stored.marks if key in jobs}
+        seeds |= {
+            key: jobs[key] for stored in due.values() for key in stored.fingerprints if key in jobs
+        }
         # A listing can miss a job that moves, so only a read of the job shows that it is gone.
         unlisted = {key: f for f, own in due.items() for key in own.awaited if key not in jobs}
         read = self._reader.read(dict.fromkeys(unlisted)) if unlisted else {}

@@ -59,8 +59,8 @@ class Entry(NamedTuple):
         # Which healthy wait a running flow is in changes by the second, and is no news.
         causes = sorted((each.cause, each.detail) for each in verdict.blockers if each.needs_person)
         causes += [("replaced", each.key) for each in verdict.replays]
-        marks = sorted(map(mark_of, self.jobs.values()))
-        return hashed(marks, verdict.status, causes, self.vanished_at is None)
+        fingerprints = sorted(map(fingerprint_of, self.jobs.values()))
+        return hashed(fingerprints, verdict.status, causes, self.vanished_at is None)
 
 
 def hashed(*parts: object) -> int:
@@ -73,7 +73,7 @@ def identity_of(job: Job) -> int:
     return hashed(job.key, job.created_at and job.created_at.timestamp())
 
 
-def mark_of(job: Job) -> int:
+def fingerprint_of(job: Job) -> int:
     """Changes with the job, but not with its progress or heartbeat."""
     times = [at and at.timestamp() for at in (job.created_at, job.started_at, job.finished_at)]
     links = job.parent, len(job.children), len(job.depends_on)

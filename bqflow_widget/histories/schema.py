@@ -103,7 +103,7 @@ members = Table(
     Column("by_key", BigInteger, primary_key=True, index=True),
     Column("by_id", BigInteger, index=True),
     Column("identity", BigInteger),
-    Column("mark", BigInteger),  # Null once the job has left the flow.
+    Column("mark", BigInteger),  # Its fingerprint. Null once the job has left the flow.
     Column("awaited", Boolean),
 )
 stages = Table(

@@ -14,7 +14,7 @@ from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summary_of
 from bqflow_widget.flow.timing.usual import duration_of, stage_times
 from bqflow_widget.histories.database import Database
-from bqflow_widget.histories.entries import Entry, hashed, identity_of, mark_of, pipeline_of
+from bqflow_widget.histories.entries import Entry, fingerprint_of, hashed, identity_of, pipeline_of
 from bqflow_widget.histories.schema import (
     brokers,
     flows,
@@ -39,7 +39,7 @@ class Listed(NamedTuple):
     settled: bool
     """Done or vanished, so that the loss of a job is no news."""
     situation: int | None
-    marks: dict[str, int]
+    fingerprints: dict[str, int]
     awaited: list[str]
     """The keys of the jobs that were there and had not completed."""
 
@@ -62,9 +62,9 @@ def listed_flows(database: Database, address: str) -> dict[int, Listed]:
                 heads.order_by(flows.c.created_at)
             )
         }
-        for flow, key, mark, awaited in connection.execute(parts).all():
-            if mark is not None and (own := found.get(flow)):
-                own.marks[key] = mark
+        for flow, key, fingerprint, awaited in connection.execute(parts).all():
+            if fingerprint is not None and (own := found.get(flow)):
+                own.fingerprints[key] = fingerprint
                 if awaited:
                     own.awaited.append(key)
     return found
@@ -144,7 +144,7 @@ def _write(connection: sql.Connection, rows: Rows, known: Collection[int]) -> No
         connection.execute(flows.update().where(flows.c.id == sql.bindparam("flow")), again)
         ids = [row["flow"] for row in again]
         connection.execute(stages.delete().where(stages.c.flow.in_(ids)))
-        # A job that has left its flow keeps its row, with no mark, so that its id still finds it.
+        # A job that has left its flow keeps its row, so that its id still finds it.
         connection.execute(members.update().where(members.c.flow.in_(ids)).values(mark=None))
         same = [members.c[name] == sql.bindparam(name) for name in ("flow", "by_key")]
         replaced = [row for row in rows[members] if row["flow"] in known]
@@ -195,7 +195,7 @@ def _member(flow: int, job: Job) -> dict[str, Any]:
         "by_key": hashed(job.key),
         "by_id": hashed(job.id),
         "identity": identity_of(job),
-        "mark": mark_of(job),
+        "mark": fingerprint_of(job),
         "awaited": job.state in PRESENT and not job.succeeded,
     }
 

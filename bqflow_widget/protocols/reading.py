@@ -68,7 +68,7 @@ UsualTimes = Callable[[Sequence[Job]], Mapping[str, UsualDuration]]
 
 
 MOVED_TOO_FAST = ReadGap.CAP.note(
-    "Some jobs could not be listed, or moved faster than they were. Search again.",
+    "Some jobs could not be listed, or moved faster than they were. Search again."
 )
 
 
@@ -171,7 +171,8 @@ class Reader(Protocol):
     def raw(self, key: str) -> Any:
         """The broker's own record of the job, as JSON data."""
 
-    def job_queries(self) -> JobQueries: ...
+    def job_queries(self) -> JobQueries:
+        """They share this reader's task."""
 
     def notes(self) -> Sequence[Finding]:
         """What the user should know about how these reads went."""

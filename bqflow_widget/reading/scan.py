@@ -18,7 +18,7 @@ from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
 
 _LINKS_NOT_FOLLOWED = ReadGap.CAP.note(
-    "Some jobs of these flows were not read. Open a flow to see all of it.",
+    "Some jobs of these flows were not read. Open a flow to see all of it."
 )
 
 
@@ -92,7 +92,7 @@ def flows_in(
         message = (
             f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
         )
-        notes.append(Finding(code="root-gone", severity="info", message=message))
+        notes.append(Finding(code=ReadGap.ROOT_GONE.value, severity="info", message=message))
     replays = replays_of([each.flow for each in traced if each.blocking], reader)
     flows = [
         flow.model_copy(update={"replays": replays[flow.root]}) if flow.root in replays else flow

@@ -1,4 +1,4 @@
-"""Divides a limit on jobs among places, each of which is a queue and one of its states."""
+"""Divides a limit on jobs among places, each a queue and one of its states, and into rounds."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple

@@ -1,5 +1,6 @@
 """When running a job again cannot help, and a replay of its flow is the way out."""
 
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -43,4 +44,4 @@ def for_bad_data(trace: DependencyTrace, job: Job) -> Remedy | None:
 def is_orphan(trace: DependencyTrace, job: Job) -> bool:
     top = [job, *trace.failed_above(job)][-1]
     notes = trace.graph.snapshot.notes
-    return any(note.code == "root-gone" and top.key in note.keys for note in notes)
+    return any(note.code == ReadGap.ROOT_GONE and top.key in note.keys for note in notes)

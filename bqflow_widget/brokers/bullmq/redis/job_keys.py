@@ -50,8 +50,10 @@ class Place(NamedTuple):
 
 
 def refusal_notes(names: KeyNames, queues: Collection[str]) -> list[Finding]:
-    shown = listed([one_line(names.queue_name(key)) for key in sorted(queues)]) if queues else ""
-    return [ReadGap.UNREADABLE.note(f"Redis refused to list the jobs of {shown}.")] if shown else []
+    if not queues:
+        return []
+    shown = listed([one_line(names.queue_name(key)) for key in sorted(queues)])
+    return [ReadGap.UNREADABLE.note(f"Redis refused to list the jobs of {shown}.")]
 
 
 class JobKeys:

@@ -60,7 +60,7 @@ class MemberKeys:
 
     def rounds(self) -> Iterator[list[str]]:
         """The keys of blocked jobs, then of others with a parent or children."""
-        for spans in in_rounds(self._spans(self.sizes, self.shares)):
+        for spans in in_rounds(self._spans()):
             blocked, others = self._list(spans)
             self.scanned += len(blocked) + len(others)
             yield [*blocked, *self._linked(others)]
@@ -72,14 +72,15 @@ class MemberKeys:
         self.refused.update(queue for (queue, _), n in counts.items() if isinstance(n, Refusal))
         return {at: 0 if isinstance(n, Refusal) else n for at, n in counts.items()}
 
-    def _spans(self, sizes: Sizes, shares: Sizes) -> Iterator[Span]:
-        """Each place from its newest job back: a job that leaves then makes none be passed over.
+    def _spans(self) -> Iterator[Span]:
+        """Each place from its newest job back, so jobs that leave shift none past the cursor.
 
         A share is the newest of the finished jobs, and of the others those that waited longest.
         """
+        sizes, shares = self.sizes, self.shares
         latest, measured_after = sizes, 0
         for at, size in sizes.items():
-            if measured_after != self._rounds:
+            if measured_after != self._rounds:  # Jobs have arrived while a round was read.
                 latest, measured_after = self._sizes(sizes), self._rounds
             first, end = 0, latest[at]
             if shares[at] < size:
@@ -94,7 +95,7 @@ class MemberKeys:
         """The keys of blocked jobs, and of the others."""
         commands, overlaps = [], []
         for queue, part, start, length in spans:
-            # A span that shares no job with the one before shows that jobs came in between.
+            # If a span shares no job with the one before, jobs were pushed past the cursor.
             overlaps.append(_OVERLAP if (place := Place(queue, part)) in self._begun else 0)
             commands.append(place.from_oldest(start, length + overlaps[-1]))
             self._begun.add(place)
