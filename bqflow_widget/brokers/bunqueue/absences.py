@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
-from bqflow_widget.brokers.bunqueue.questions import Question, ask_all
+from bqflow_widget.brokers.bunqueue.request import LISTING, Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import BLOCKED, Job, moment
 
@@ -29,13 +28,9 @@ class _Stats(NamedTuple):
 
 class Absences:
     def __init__(
-        self,
-        requests: Requests,
-        listings: Listings,
-        parse: Callable[[StoredJob, str], Job],
-        now: Callable[[], datetime],
+        self, requests: Requests, listings: Listings, parse: Callable[[StoredJob, str], Job]
     ) -> None:
-        self._requests, self._listings, self._parse, self._now = requests, listings, parse, now
+        self._requests, self._listings, self._parse = requests, listings, parse
         self._searched_below: set[str] = set()
 
     def broker_started_at(self) -> datetime | None:
@@ -120,7 +115,7 @@ class Absences:
             return False
         return all(
             isinstance(oldest, list) and all(made >= self._stats.started_at for made in oldest)
-            for oldest in ask_all(self._requests, asked).values()
+            for oldest in self._requests.ask_all(asked).values()
         )
 
     @cached_property
@@ -132,22 +127,20 @@ class Absences:
             jobs = sum(int(stats.get(state, 0)) for state in states)
             return _Stats(started_at, jobs, stats.get("totalCompleted") == stats["completed"])
 
-        asked_at = self._now()
+        asked_at = self._requests.now()
         try:
-            return self._requests.get("/stats", pick)
+            return self._requests.ask(Request("/stats", pick))
         except FAILED_READ:
             return None
 
 
-def _oldest_completed(queue: str) -> Question[list[datetime]]:
+def _oldest_completed(queue: str) -> Request[list[datetime]]:
     """When that job was created, if there is one."""
-    page: dict[str, str | int] = {"state": "completed", "limit": 1}
-    return Question(
-        {"cmd": "GetJobs", "queue": queue, **page},
-        lambda: queue_path(queue, "/jobs/list"),
-        lambda reply: [moment(stored_job(job).created_at) for job in reply["jobs"]],
-        page,
-    )
+
+    def created(reply: Any) -> list[datetime]:
+        return [moment(stored_job(job).created_at) for job in reply["jobs"]]
+
+    return Request(LISTING, created, "GetJobs", queue=queue, state="completed", limit=1)
 
 
 def _around(jobs: Iterable[Job]) -> Window:

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from bqflow_widget.brokers.bunqueue.ids import job_path, queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import stored_job
-from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
+from bqflow_widget.brokers.bunqueue.request import LISTING, Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE
 from bqflow_widget.brokers.bunqueue.wire import parse_job
@@ -32,14 +31,13 @@ def read_activity(
 ) -> dict[str, Activity | Gap]:
     """`counts` has the number of each queue's jobs in each state."""
     most = max(_FEWEST_SAMPLED, _SAMPLE_BYTES // requests.bytes_per_job)
-    pages = ask_all(
-        requests,
+    pages = requests.ask_all(
         {
             (queue, state): _latest(queue, state, size, min(sample, most))
             for queue in by_queue
             for state, sample in _SAMPLES.items()
             if (size := counts.get(queue, {}).get(state))
-        },
+        }
     )
     found: dict[str, Activity | Gap] = {}
     seen: defaultdict[str, dict[str, Job]] = defaultdict(dict)
@@ -78,7 +76,7 @@ def _with_removed_jobs(
     }
     drops_oldest = sum(own["completed"] for own in counts.values()) > 0.9 * COMPLETED_CACHE
 
-    def question(queue: str, seen: Activity) -> Question[Activity]:
+    def request(queue: str, seen: Activity) -> Request[Activity]:
         def pick(reply: Any) -> Activity:
             if "counts" in reply:
                 held, ever = (int(reply["counts"][n]) for n in ("completed", "totalCompleted"))
@@ -88,27 +86,27 @@ def _with_removed_jobs(
             times = filter(None, [seen.moved_at, moment(last) if last else None])
             return seen.model_copy(update={"moved_at": max(times, default=None)})
 
-        command = {"cmd": "Metrics", "queue": queue, "type": "completed", "start": 0, "end": 0}
-        return Question(command, lambda: f"/dashboard{queue_path(queue, '')}", pick)
+        latest = {"type": "completed", "start": 0, "end": 0}
+        return Request("/dashboard/queues/{queue}", pick, "Metrics", latest, queue=queue)
 
-    answers = ask_all(requests, {queue: question(queue, seen) for queue, seen in still.items()})
+    answers = requests.ask_all({queue: request(queue, seen) for queue, seen in still.items()})
     return {
         queue: seen if isinstance(seen, Activity) else Gap(kind="activity-failed", error=str(seen))
         for queue, seen in answers.items()
     }
 
 
-def _latest(queue: str, state: str, size: int, limit: int) -> Question[list[Job]]:
+def _latest(queue: str, state: str, size: int, limit: int) -> Request[list[Job]]:
     """Listings are by creation: the oldest of the active jobs, and the newest of the others."""
 
     def jobs(reply: Any) -> list[Job]:
         return [parse_job(job, job.id, payloads=False) for job in map(stored_job, reply["jobs"])]
 
-    page: dict[str, str | int] = {"state": state, "limit": limit}
-    command = {"cmd": "GetJobs", "queue": queue, "asc": state == "active", **page}
     offset = 0 if state == "active" else max(0, size - limit)
-    return Question(
-        command, lambda: queue_path(queue, "/jobs/list"), jobs, page | {"offset": offset}
+    # Only TCP can list from the newest.
+    order = {"asc": state == "active", "offset": 0}
+    return Request(
+        LISTING, jobs, "GetJobs", order, queue=queue, state=state, limit=limit, offset=offset
     )
 
 
@@ -129,8 +127,8 @@ def _runs(
         # One that is not read again cannot be judged, and is left out.
         unjudged = {job.key for job in old[_RUNS_READ_SINGLY:]}
         active[queue] = [job for key, job in jobs.items() if key not in unjudged]
-    fresh = ask_all(requests, {key: _single(key) for key in long})
-    limits = ask_all(requests, {queue: stall_question(queue) for queue in long.values()})
+    fresh = requests.ask_all({key: _single(key) for key in long})
+    limits = requests.ask_all({queue: stall_interval(queue) for queue in long.values()})
     runs: dict[str, dict[str, ActiveJob]] = {queue: {} for queue in by_queue}
     for queue, listed in active.items():
         for job in (fresh.get(each.key, each) for each in listed):
@@ -149,11 +147,9 @@ def _runs(
     return runs
 
 
-def _single(key: str) -> Question[Job]:
-    return Question(
-        {"cmd": "GetJob", "id": key},
-        lambda: job_path(key),
-        lambda reply: parse_job(reply["job"], key, payloads=False),
+def _single(key: str) -> Request[Job]:
+    return Request(
+        "/jobs/{id}", lambda r: parse_job(r["job"], key, payloads=False), "GetJob", id=key
     )
 
 

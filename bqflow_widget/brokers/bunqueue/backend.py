@@ -7,7 +7,6 @@ from bqflow_widget.brokers.bunqueue.checks import BunqueueChecks
 from bqflow_widget.brokers.bunqueue.events import BunqueueEvents
 from bqflow_widget.brokers.bunqueue.facts import ACTIVE_LIFETIME
 from bqflow_widget.brokers.bunqueue.http import Http
-from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.reader import BunqueueReader
 from bqflow_widget.brokers.bunqueue.requests import Requests
@@ -62,25 +61,18 @@ class BunqueueBackend:
         return self.http.budget.seconds_spent + on_tcp
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BunqueueReader:
-        return BunqueueReader(
-            self.http,
-            self.requests(task),
-            BunqueueJobQueries(self),
-            self.source.rules,
-            payloads,
-            finished,
-        )
-
-    def requests(self, task: Task) -> Requests:
-        return Requests(self.http, self._channel, task)
+        return BunqueueReader(self._requests(task), self.source.rules, payloads, finished)
 
     def events(self, queues: Collection[str]) -> BunqueueEvents:
         return BunqueueEvents(self.http.events())
 
     def checks(self, task: Task) -> Iterable[Check]:
-        return BunqueueChecks(self.http, self.requests(task))
+        return BunqueueChecks(self.http, self._requests(task))
 
     def close(self) -> None:
         self.http.close()
         if self._channel:
             self._channel.close()
+
+    def _requests(self, task: Task) -> Requests:
+        return Requests(self.http, self._channel, task)

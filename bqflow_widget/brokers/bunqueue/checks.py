@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from bqflow_widget.brokers.bunqueue.http import Http
-from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE, Storage
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
@@ -47,7 +47,7 @@ class BunqueueChecks:
         yield _or_unknown("stalls", self._stalls)
 
     def _server(self) -> Check:
-        health, _ = self._http.sized_request(self._requests.task, "/health", None, True)
+        health, _ = self._http.get(self._requests.task, "/health")
         if not isinstance(health, dict) or "version" not in health:
             raise MalformedReply("Its health report names no version.")
         message = f"Bunqueue {one_line(str(health['version']), 40)} at {self._settings.url}."
@@ -68,7 +68,7 @@ class BunqueueChecks:
             alive = [each for each in reply["data"]["workers"] if each["status"] == "active"]
             return {name for worker in alive for name in worker["queues"]}
 
-        idle = set(self._queues) - self._requests.get("/workers", queues_served)
+        idle = set(self._queues) - self._requests.ask(Request("/workers", queues_served))
         none = f" None is registered for {some_queues(list(idle))}." if idle else ""
         return checked("workers", "ok", f"Workers can be listed.{none}")
 
@@ -132,7 +132,7 @@ class BunqueueChecks:
         return checked("sweep", "warning" if storage else "unknown", message, advice)
 
     def _completed(self) -> Check:
-        held = self._requests.get("/stats", lambda reply: int(reply["stats"]["completed"]))
+        held = self._requests.ask(Request("/stats", lambda reply: int(reply["stats"]["completed"])))
         message = f"The broker holds {count(held, 'completed job')}."
         if held < COMPLETED_CACHE * _NEARLY_FULL or self._settings.storage == "postgres":
             return checked("completed", "ok", message)
@@ -169,7 +169,8 @@ class BunqueueChecks:
     def _of_each(self, route: str, pick: Callable[[Any], int]) -> dict[str, int]:
         queues = self._queues[:_MOST_QUEUES]
         found = self._requests.side_by_side(
-            lambda queue: self._requests.get(queue_path(queue, route), pick), queues
+            lambda queue: self._requests.ask(Request("/queues/{queue}" + route, pick, queue=queue)),
+            queues,
         )
         return dict(zip(queues, found, strict=True))
 

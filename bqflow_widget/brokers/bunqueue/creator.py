@@ -73,7 +73,7 @@ class BunqueueCreator:
         return []
 
     def _exists(self, job: NewJob) -> bool:
-        raw = self._backend.requests(Task()).jobs([job.id])[job.id]
+        raw = self._backend.reader(Task()).requests.jobs([job.id])[job.id]
         if isinstance(raw, BqflowError):
             raise raw
         found = (raw.get("name"), raw.get("queue")) if isinstance(raw, dict) else None

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from bqflow_widget.brokers.bunqueue.ids import queue_path
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.flow.job import Job
 
@@ -41,10 +42,8 @@ class DeadLetters:
 
     def _retries_allowed(self, queue: str) -> int:
         if queue not in self._auto_retries:
-            self._auto_retries[queue] = self._requests.get(
-                queue_path(queue, "/dlq-config"),
-                lambda r: int(r["config"]["maxAutoRetries"]) if r["config"]["autoRetry"] else 0,
-            )
+            request = Request("/queues/{queue}/dlq-config", _auto_retries, queue=queue)
+            self._auto_retries[queue] = self._requests.ask(request)
         return self._auto_retries[queue]
 
     def _entries(self, queue: str, keys: set[str], retries: int) -> Entries:
@@ -56,13 +55,17 @@ class DeadLetters:
             entries = {entry["job"]["id"]: _fields(entry, retries) for entry in reply["entries"]}
             return int(reply["total"]), entries
 
-        path = queue_path(queue, "/dlq")
-        total, entries = self._requests.get(path, page, limit=_PAGE)
+        request = partial(Request, "/queues/{queue}/dlq", page, queue=queue, limit=_PAGE)
+        total, entries = self._requests.ask(request())
         for offset in range(total - _PAGE, 0, -_PAGE):
             if keys <= entries.keys():
                 break
-            entries.update(self._requests.get(path, page, limit=_PAGE, offset=offset)[1])
+            entries.update(self._requests.ask(request(offset=offset))[1])
         return {key: entries[key] for key in keys & entries.keys()}
+
+
+def _auto_retries(reply: Any) -> int:
+    return int(reply["config"]["maxAutoRetries"]) if reply["config"]["autoRetry"] else 0
 
 
 def _explains_itself(job: Job) -> bool:

@@ -3,14 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from functools import partial
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bunqueue.activity import read_activity
-from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
-from bqflow_widget.brokers.bunqueue.questions import Question, ask_all, stall_question
+from bqflow_widget.brokers.bunqueue.request import Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.queue_clues import NearNames, recent_restart
 from bqflow_widget.errors import BqflowError, BrokerError
@@ -76,7 +74,7 @@ class FactFinder:
             own_limit = job.options.get("stallTimeout")
             if job.state == "active" and isinstance(own_limit, int) and 0 < own_limit < 10**12:
                 jobs[job.key] = JobFacts(stall_after=timedelta(milliseconds=own_limit))
-        jobs.update(self._dropped(pending))
+        jobs.update(self._dropped(pending, now))
         return Facts(queues={name: QueueFacts(**own) for name, own in queues.items()}, jobs=jobs)
 
     def activity(
@@ -89,11 +87,11 @@ class FactFinder:
         """What two requests tell of every queue."""
         unseen, workers, self._summaries = [], None, {}
         try:
-            workers = self._requests.get("/workers", _workers_by_queue)
+            workers = self._requests.ask(Request("/workers", _workers_by_queue))
         except FAILED_READ as error:
             unseen.append(Gap(kind="workers-failed", error=str(error)))
         try:
-            self._summaries = self._requests.get("/queues/summary", _summary_by_queue)
+            self._summaries = self._requests.ask(Request("/queues/summary", _summary_by_queue))
         except FAILED_READ as error:
             unseen.append(Gap(kind="queues-failed", error=str(error)))
         near = NearNames(workers or ())
@@ -114,7 +112,7 @@ class FactFinder:
         return queues
 
     def _add_stall_limits(self, queues: Mapping[str, _Fields], names: Iterable[str]) -> None:
-        for name, limit in ask_all(self._requests, {q: stall_question(q) for q in names}).items():
+        for name, limit in self._requests.ask_all({q: stall_interval(q) for q in names}).items():
             if isinstance(limit, BqflowError):
                 queues[name]["unseen"].append(Gap(kind="stall-settings-failed", error=str(limit)))
             elif limit is None:
@@ -123,8 +121,8 @@ class FactFinder:
                 queues[name]["stall_after"] = limit
 
     def _add_limits(self, queues: Mapping[str, _Fields], names: Sequence[str]) -> None:
-        asked = {q: Question({"cmd": "GetQueueLimits", "queue": q}, None, _limits) for q in names}
-        answers = ask_all(self._requests, asked)
+        asked = {q: Request(None, _limits, "GetQueueLimits", queue=q) for q in names}
+        answers = self._requests.ask_all(asked)
         for name in names:
             if (limits := answers.get(name)) is None:
                 queues[name]["unseen"].append(Gap(kind="limits-need-tcp"))
@@ -140,14 +138,10 @@ class FactFinder:
             j.key: (j.queue, str(j.options["groupId"])) for j in ready if "groupId" in j.options
         }
         asked = {
-            (queue, group): Question(
-                {"cmd": "IsGroupPaused", "queue": queue, "groupId": group},
-                None,
-                lambda reply: bool(reply["data"]["paused"]),
-            )
+            (queue, group): Request(None, _is_paused, "IsGroupPaused", queue=queue, groupId=group)
             for queue, group in groups.values()
         }
-        answers = ask_all(self._requests, asked)
+        answers = self._requests.ask_all(asked)
         gaps = {}
         for queue, group in asked:
             if (answer := answers.get((queue, group))) is None:
@@ -160,20 +154,18 @@ class FactFinder:
             key: JobFacts(group_paused=True) for key in groups if answers.get(groups[key]) is True
         }
 
-    def _dropped(self, pending: Sequence[Job]) -> dict[str, JobFacts]:
+    def _dropped(self, pending: Sequence[Job], now: datetime) -> dict[str, JobFacts]:
         """SQLite keeps such a job as active. Only its progress is asked of the broker's memory."""
-        # Early enough to allow for a broker whose clock differs from ours.
-        started_before = datetime.now(UTC) - ACTIVE_LIFETIME / 2
+        # Early, since a proxy may date the replies by another clock than the broker's.
+        started_before = now - ACTIVE_LIFETIME / 2
         asked = {
-            job.key: Question(
-                {"cmd": "GetProgress", "id": job.key}, partial(job_path, job.key, "/progress"), bool
-            )
+            job.key: Request("/jobs/{id}/progress", bool, "GetProgress", id=job.key)
             for job in pending
             if job.state == "active" and job.started_at and job.started_at < started_before
         }
         return {
             key: JobFacts(lost=True)
-            for key, answer in ask_all(self._requests, asked).items()
+            for key, answer in self._requests.ask_all(asked).items()
             if isinstance(answer, BrokerError) and answer.reason == _ACTIVE_ONLY_IN_STORAGE
         }
 
@@ -247,6 +239,10 @@ def _summary_by_queue(reply: Any) -> dict[str, _Summary]:
         counts.update({state: int(entry["counts"][state]) for state in ("waiting", "active")})
         by_queue[entry["name"]] = _Summary(bool(entry["paused"]), counts)
     return by_queue
+
+
+def _is_paused(reply: Any) -> bool:
+    return bool(reply["data"]["paused"])
 
 
 def _limits(reply: Any) -> _Fields:

@@ -57,20 +57,15 @@ class Http:
         self._client: httpx.Client | None = None
         self._lock = threading.Lock()
 
-    def request(self, path: str, params: Params | None = None, allow_not_ok: bool = False) -> Any:
-        """The reply as JSON data. `ok: false` raises `BrokerError`, whatever the status."""
-        return self.sized_request(Task(), path, params, allow_not_ok)[0]
+    def now(self) -> datetime:
+        """The time by the broker's clock."""
+        return datetime.now(UTC) + self.clock_skew
 
-    def sized_request(
-        self,
-        task: Task,
-        path: str,
-        params: Params | None,
-        allow_not_ok: bool = False,
-        *,
-        is_listing: bool = False,
-    ) -> tuple[Any, int]:
-        """As `request`, with the reply's size in bytes. A regular listing has `StoredJob`s."""
+    def get(self, task: Task, path: str, params: Params | None = None) -> tuple[Any, int]:
+        """The reply as JSON data, and its size in bytes. A regular listing has `StoredJob`s.
+
+        `ok: false` raises `BrokerError`, whatever the status, except in a report of bad health.
+        """
         for _ in rate_limit_tries(task, self.settings.timeout):
             self.budget.spend(task)
             try:
@@ -80,9 +75,10 @@ class Http:
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
         self._check_credentials(response)
+        is_listing = path.startswith("/queues/") and path.endswith("/jobs/list")
         reply = self._decode(response, body, _parse_listing if is_listing else _parse_json)
         if isinstance(reply, dict) and reply.get("ok") is False:
-            if not allow_not_ok:
+            if not (path == "/health" and "status" in reply):
                 raise refusal(reply, f"GET {one_line(path, 100)}")
         elif not response.is_success:
             raise self._not_a_broker(response)

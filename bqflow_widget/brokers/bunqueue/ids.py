@@ -1,7 +1,6 @@
 """What may go into a URL path. The broker does not percent-decode job ids."""
 
 import re
-from urllib.parse import quote
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import one_line
@@ -25,19 +24,19 @@ def unaddressable(job_id: str) -> str | None:
     return None
 
 
-def job_path(job_id: str, route: str = "") -> str:
+def job_segment(job_id: str) -> str:
     if why := unaddressable(job_id):
         raise InvalidInput(
             f"The id {one_line(job_id, 60)!r} cannot be read over HTTP: {why}. "
             "Check the id, or connect with tcp=, which reads any id."
         )
-    return f"/jobs/{job_id}{route}"
+    return job_id
 
 
-def queue_path(queue: str, route: str) -> str:
+def queue_segment(queue: str) -> str:
     if not _QUEUE.fullmatch(queue) or queue in _DOT_SEGMENTS:
         raise InvalidInput(
             f"{one_line(queue, 60)!r} is not a queue name that HTTP can address. "
             "A name has 1 to 256 letters, digits and the signs _ . : -"
         )
-    return f"/queues/{quote(queue, safe=':')}{route}"
+    return queue

@@ -1,5 +1,8 @@
 """The Job methods that change something, as Bunqueue's commands."""
 
+from collections.abc import Callable
+from datetime import datetime
+
 from bqflow_widget.actions import editing, removal, retrying
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bunqueue.budget import Budget
@@ -21,7 +24,10 @@ REQUESTS_PER_COMMAND = 3
 
 
 class JobCommands:
-    def __init__(self, tcp: Tcp, writes: WriteConnection, budget: Budget) -> None:
+    def __init__(
+        self, tcp: Tcp, writes: WriteConnection, budget: Budget, now: Callable[[], datetime]
+    ) -> None:
+        self._now = now
         self._budget = budget
         self._writes = writes
         self._tcp = tcp
@@ -79,7 +85,9 @@ class JobCommands:
         if not job.options.get("uniqueKey"):
             return
         try:
-            holders = KeyHolders(lambda command: self._tcp.call_many([command])[0], search=False)
+            holders = KeyHolders(
+                lambda command: self._tcp.call_many([command])[0], self._now(), search=False
+            )
             holder = holders.of(job.queue, job.options["uniqueKey"])
         except BrokerUnavailable as error:
             raise ActionRefused(f"The uniqueKey of {named(job)} cannot be read. {error}") from None

@@ -3,32 +3,33 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from bqflow_widget.brokers.bunqueue import job_json
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
-from bqflow_widget.errors import BqflowError, BrokerUnavailable, InvalidInput, MalformedReply
+from bqflow_widget.errors import BqflowError, BrokerUnavailable, MalformedReply
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.wording import named, one_line
-from bqflow_widget.protocols.reading import Ending
-from bqflow_widget.protocols.task import Task
-
-if TYPE_CHECKING:
-    from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
+from bqflow_widget.protocols.reading import Ending, Reader
 
 _READ_EVERY_SECONDS = 0.25
 
 
 class BunqueueJobQueries:
-    def __init__(self, backend: "BunqueueBackend") -> None:
-        self._backend = backend
+    def __init__(self, reader: Reader, requests: Requests) -> None:
+        self._reader = reader
+        self._requests = requests
 
     def to_json(self, job: Job) -> dict[str, Any]:
-        raw = self._backend.reader(Task()).raw(job.key)
+        raw = self._reader.raw(job.key)
         try:
-            return job_json.to_json(raw, with_group=bool(raw.get("groupId")) and self._has_groups())
+            # The client of 2.8 leaves a job's group out.
+            with_group = bool(raw.get("groupId")) and not self._requests.is_version_2_8
+            return job_json.to_json(raw, with_group=with_group)
         except (LookupError, TypeError, AttributeError):
             raise MalformedReply(f"The snapshot of {named(job)} lacks a field.") from None
 
@@ -37,7 +38,7 @@ class BunqueueJobQueries:
 
     def dependencies(self, job: Job) -> dict[str, Any]:
         """A child that is gone, which the official client throws on, has its bare id."""
-        children = self._backend.reader(Task()).read(dict.fromkeys(job.children, job))
+        children = self._reader.read(dict.fromkeys(job.children, job))
         processed, unprocessed = {}, []
         for child in (children[key] for key in job.children):
             if child.state == "unavailable":
@@ -65,34 +66,20 @@ class BunqueueJobQueries:
     @contextmanager
     def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
         if job.options.get("removeOnComplete") and self._requests_about(job).on_tcp:
-            with closing(Tcp(self._backend.settings)) as tcp, _listening(tcp, job) as result:
+            tcp = self._requests.task.call(partial(Tcp, self._requests.settings), Tcp.close)
+            with closing(tcp), _listening(tcp, job) as result:
                 yield result
         else:
             yield lambda: None
 
     def _requests_about(self, job: Job) -> Requests:
-        requests = self._backend.requests(Task())
-        requests.select_transport_by_job(job.id)
-        return requests
+        if not self._requests.transport_selected:
+            self._requests.select_transport_by_job(job.id)
+        return self._requests
 
-    def _failures(self, command: str, job: Job) -> dict[str, str]:
-        if self._backend.settings.tcp is None:
-            raise InvalidInput(
-                "Bunqueue tells this only on its TCP port. Connect with tcp=, such as tcp=6789."
-            )
-        requests = self._requests_about(job)
-        failures = requests.ask_tcp(
-            {"cmd": command, "id": job.id}, lambda reply: dict(as_json_data(reply["values"]))
-        )
-        if failures is None:
-            why = requests.down or " ".join(note.message for note in requests.notes)
-            raise BrokerUnavailable(f"Bunqueue tells this only on its TCP port. {why}")
-        return failures
-
-    def _has_groups(self) -> bool:
-        """The client of 2.8 leaves a job's group out."""
-        health = self._backend.http.request("/health", allow_not_ok=True)
-        return not str(health.get("version")).startswith("2.8.")
+    def _failures(self, cmd: str, job: Job) -> dict[str, str]:
+        request = Request(None, lambda reply: dict(as_json_data(reply["values"])), cmd, id=job.id)
+        return self._requests_about(job).ask(request)
 
 
 @contextmanager

@@ -160,7 +160,6 @@ class JobScan:
 
     def _version_notes(self) -> list[Finding]:
         with suppress(*FAILED_READ):
-            version = self._requests.get("/health", lambda reply: str(reply["version"]))
-            if version.startswith("2.8.") and "completed" in self._states:
+            if self._requests.is_version_2_8 and "completed" in self._states:
                 return [_FORGETS_QUEUES]
         return []

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.job_fields import STATES, StoredJob
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 
@@ -91,7 +91,7 @@ class Listings:
         fail. No reply names the storage, but only memory and SQLite keep jobs in the process.
         """
         try:
-            held = self._requests.get("/stats", lambda reply: dict(reply["collections"]))
+            held = self._requests.ask(Request("/stats", lambda reply: dict(reply["collections"])))
         except FAILED_READ:
             return False
         return any(map(held.get, _JOBS_HELD_IN_PROCESS))
@@ -103,15 +103,11 @@ class Listings:
     def counts(self, queue: str) -> dict[str, int]:
         """The states that hold jobs. A paused queue has its ready jobs under `paused`."""
         try:
-            counts = self._requests.ask(
-                {"cmd": "GetJobCounts", "queue": queue},
-                lambda: queue_path(queue, "/counts"),
-                lambda reply: {name: int(reply["counts"].get(name, 0)) for name in LISTED_STATES},
-            )
+            request = Request("/queues/{queue}/counts", _counts, "GetJobCounts", queue=queue)
+            return self._requests.ask(request)
         except FAILED_READ:
             self.gaps += 1
             return {}
-        return {state: number for state, number in counts.items() if number > 0}
 
     def whole(self, queue: str) -> list[StoredJob] | None:
         """All of a small queue, in one request. None for a larger one, or if that is unsafe."""
@@ -216,6 +212,10 @@ class Listings:
                 if stored.state == "paused":
                     stored.state = "prioritized" if stored.priority else "waiting"
         return page
+
+
+def _counts(reply: Any) -> dict[str, int]:
+    return {state: n for state in LISTED_STATES if (n := int(reply["counts"].get(state, 0))) > 0}
 
 
 def _drop_payloads(page: list[StoredJob]) -> None:

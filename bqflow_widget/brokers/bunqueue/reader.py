@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue.absences import Absences
@@ -12,11 +12,11 @@ from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
 from bqflow_widget.brokers.bunqueue.finished_children import without_finished_children
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.brokers.bunqueue.http import Http
-from bqflow_widget.brokers.bunqueue.ids import job_path
+from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
 from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
@@ -30,23 +30,14 @@ from bqflow_widget.protocols.reading import JobQueries, ScanPage, Search
 
 
 class BunqueueReader:
-    def __init__(
-        self,
-        http: Http,
-        requests: Requests,
-        queries: JobQueries,
-        rules: Rules,
-        payloads: bool,
-        finished: bool,
-    ) -> None:
+    def __init__(self, requests: Requests, rules: Rules, payloads: bool, finished: bool) -> None:
         self._finished = finished
-        self._http = http
-        self._queries = queries
-        self._requests = requests
-        self._listings = Listings(self._requests, payloads=payloads)
-        self._bulk = BulkReads(self._requests, self._listings, payloads, finished)
-        self._searches = Searches(self._requests, self._listings, self._bulk, rules)
-        self._absences = Absences(requests, self._listings, self._bulk.parse, self.now)
+        self.requests = requests
+        """For what only Bunqueue is asked: by its writer, creator and administration."""
+        self._listings = Listings(requests, payloads=payloads)
+        self._bulk = BulkReads(requests, self._listings, payloads, finished)
+        self._searches = Searches(requests, self._listings, self._bulk, rules)
+        self._absences = Absences(requests, self._listings, self._bulk.parse)
         self._fact_finder = FactFinder(requests, self._listings, self._absences.broker_started_at)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
@@ -78,17 +69,18 @@ class BunqueueReader:
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         siblings = self._absences.siblings(jobs)
-        return self._enriched(Search(siblings) if siblings else self._searches.later_jobs(jobs))
+        search = Search(siblings) if siblings else self._searches.later_jobs(jobs)
+        return search._replace(jobs=self._enriched(search.jobs))
 
     def blocked_jobs(self, key: str) -> Search:
-        return find_blocked_jobs(self._requests, key)
+        return find_blocked_jobs(self.requests, key)
 
     def member_pages(self, most: int) -> Iterator[ScanPage]:
-        search = self._enriched(self._searches.flow_members(most))
-        yield ScanPage(search.jobs, notes=search.notes)
+        for page in self._searches.member_pages(most):
+            yield page._replace(jobs=self._enriched(page.jobs))
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
-        return JobScan(self._requests, self._listings, self._dead_letters, query).pages(most)
+        return JobScan(self.requests, self._listings, self._dead_letters, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         return self._fact_finder.gather(pending, later, self.now())
@@ -97,11 +89,10 @@ class BunqueueReader:
         return self._fact_finder.activity(pending, patience, self.now())
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
-        return read_replays(self._requests, jobs)
+        return read_replays(self.requests, jobs)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
-        command = {"cmd": "GetLogs", "id": key}
-        return self._requests.ask(command, lambda: job_path(key, "/logs"), parse_logs)
+        return self.requests.ask(Request("/jobs/{id}/logs", parse_logs, "GetLogs", id=key))
 
     def log_length(self, key: str) -> int:
         return len(self.logs(key))
@@ -110,24 +101,23 @@ class BunqueueReader:
         return as_json_data(self._last_found.pop(key, None) or self._snapshot(key))
 
     def job_queries(self) -> JobQueries:
-        return self._queries
+        return BunqueueJobQueries(self, self.requests)
 
     def now(self) -> datetime:
-        return datetime.now(UTC) + self._http.clock_skew
+        return self.requests.now()
 
     def notes(self) -> Sequence[Finding]:
-        return self._requests.notes
+        return self.requests.notes
 
     def _pruned(self, jobs: dict[str, Job]) -> dict[str, Job]:
-        return jobs if self._finished else without_finished_children(self._requests, jobs)
+        return jobs if self._finished else without_finished_children(self.requests, jobs)
 
-    def _enriched(self, search: Search) -> Search:
-        jobs = self._dead_letters.enrich({job.key: job for job in search.jobs})
-        return search._replace(jobs=list(jobs.values()))
+    def _enriched(self, jobs: Sequence[Job]) -> list[Job]:
+        return list(self._dead_letters.enrich({job.key: job for job in jobs}).values())
 
     def _snapshot(self, job_id: str) -> Any:
-        url = self._http.settings.url
-        raw = self._requests.select_transport_by_job(job_id)
+        url = self.requests.settings.url
+        raw = self.requests.select_transport_by_job(job_id)
         if isinstance(raw, BrokerError):
             advice = "Try another job of the flow, or tcp=: HTTP fails on a 64-bit integer in data."
             if raw.reason == "Not found":

@@ -4,16 +4,19 @@ They go over HTTP until a `select_transport` method has found that the TCP port 
 broker's, and again if TCP then fails.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from bqflow_widget.brokers.bunqueue.frames import as_json_data
-from bqflow_widget.brokers.bunqueue.http import MOST_CONNECTIONS, Http, Params
-from bqflow_widget.brokers.bunqueue.ids import MARKS_QUEUE, MAX_ID_LENGTH, job_path, queue_path
+from bqflow_widget.brokers.bunqueue.http import MOST_CONNECTIONS, Http
+from bqflow_widget.brokers.bunqueue.ids import MARKS_QUEUE, MAX_ID_LENGTH
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.read_connection import ReadConnection
 from bqflow_widget.brokers.bunqueue.replies import NOT_FOUND, RateLimited, Reply, refusal
+from bqflow_widget.brokers.bunqueue.request import LISTING, Request
 from bqflow_widget.brokers.bunqueue.tcp import FRAME_SIZE, Tcp
 from bqflow_widget.errors import (
     AuthError,
@@ -22,6 +25,7 @@ from bqflow_widget.errors import (
     BrokerUnavailable,
     InvalidInput,
     MalformedReply,
+    TargetMismatch,
 )
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.task import Task, side_by_side
@@ -32,6 +36,7 @@ Item = TypeVar("Item")
 FAILED_READ = (BrokerError, BrokerUnavailable, InvalidInput)
 """Errors that cost one answer. A refused token or a cancel ends the whole operation."""
 
+_ONLY_TCP = "Bunqueue tells this only on its TCP port."
 _PIPELINE_BYTES = 8 * 2**20
 _PIPELINE_JOBS = 200
 _PIPELINE_CALLS = 100
@@ -41,6 +46,8 @@ _CUT_REPLIES_TOLERATED = 3
 class Requests:
     def __init__(self, http: Http, connection: ReadConnection | None, task: Task) -> None:
         self.task = task
+        self.settings = http.settings
+        self.now = http.now
         self.sent = 0
         self.bytes_per_job = 1500
         """Of the latest jobs that were read."""
@@ -64,26 +71,20 @@ class Requests:
 
     def select_transport(self, sample: Any) -> None:
         """Chooses TCP if it gives the same job as HTTP gave in `sample`. Only one call counts."""
-        connection = self._connection
-        if self._selected or connection is None or not isinstance(sample, dict | StoredJob):
-            return
-        sample = stored_job(sample)
-        reused = connection.is_open
-        try:
-            tcp, twin = self._job_by_tcp(connection, sample.id)
-        except (*FAILED_READ, AuthError) as error:
-            if reused and self.task.call(self._http.is_alive):  # The broker may have restarted.
-                connection.close()
-                self.select_transport(sample)
-            else:
+        if not self._selected and isinstance(sample, dict | StoredJob):
+            try:
+                self._use_tcp(stored_job(sample))
+            except (*FAILED_READ, AuthError, TargetMismatch) as error:
                 self._fall_back_to_http(str(error))
-            return
-        if isinstance(twin, dict) and _identity(stored_job(twin)) == _identity(sample):
-            self._tcp, self._selected = tcp, True
-        else:
-            self._fall_back_to_http(
-                f"{tcp.address} does not hold the same job: is it another broker?"
-            )
+
+    def require_tcp(self, queue: str) -> None:
+        """Chooses TCP or raises. An empty queue has no job to compare, and passes."""
+        self._tcp_connection()
+        # A busy queue may delete the sampled job between the two reads.
+        for _ in range(2):
+            with suppress(TargetMismatch):
+                return self._use_tcp(*self.listing(queue, None, 0, 1)[:1])
+        return self._use_tcp(*self.listing(queue, None, 0, 1)[:1])
 
     def select_transport_by_queue(self, queue: str, state: str | None) -> None:
         if not self.transport_selected:
@@ -95,8 +96,8 @@ class Requests:
         raw = self.jobs([job_id])[job_id]
         if not isinstance(raw, BqflowError):
             self.select_transport(raw)
-        elif self._connection and not self.transport_selected and len(job_id) <= MAX_ID_LENGTH:
-            _, unverified = self._job_by_tcp(self._connection, job_id)
+        elif not self.transport_selected and len(job_id) <= MAX_ID_LENGTH:
+            unverified = _job_of(self._send_unverified({"cmd": "GetJob", "id": job_id})[1])
             if not isinstance(unverified, dict):
                 return None
             queue = str(unverified.get("queue"))
@@ -107,18 +108,21 @@ class Requests:
             return self.jobs([job_id])[job_id]
         return raw
 
-    def get(self, path: str, pick: Callable[[Any], T], **params: str | int) -> T:
-        """What `pick` takes from an HTTP reply. If it cannot, the reply is malformed."""
-        return _picked(self._get(path, params)[0], pick)
+    def ask(self, request: Request[T]) -> T:
+        """By its command if TCP is in use, and otherwise by its route."""
+        return self._sized_answer(request)[0]
 
-    def ask(self, command: Reply, path: Callable[[], str], pick: Callable[[Any], T]) -> T:
-        """As `get`, but by `command` if TCP is in use."""
-        replies = self._send([command])
-        return _picked(_checked(replies[0], command), pick) if replies else self.get(path(), pick)
+    def ask_all(self, requests: Mapping[Item, Request[T]]) -> dict[Item, T | BqflowError]:
+        """An answer or an error for each. One that needs TCP is left out if that is not in use."""
 
-    def ask_tcp(self, command: Reply, pick: Callable[[Any], T]) -> T | None:
-        replies = self._send([command])
-        return _picked(_checked(replies[0], command), pick) if replies else None
+        def answer(key: Item) -> T | BqflowError:
+            try:
+                return self.ask(requests[key])
+            except FAILED_READ as error:
+                return error
+
+        keys = [key for key, request in requests.items() if request.route or self.on_tcp]
+        return dict(zip(keys, self.side_by_side(answer, keys), strict=True))
 
     def side_by_side(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """As `map`, for work that makes requests: many of them then share one round trip.
@@ -127,16 +131,19 @@ class Requests:
         """
         return side_by_side(work, items, _PIPELINE_CALLS if self.on_tcp else MOST_CONNECTIONS)
 
+    @cached_property
+    def is_version_2_8(self) -> bool:
+        return self.ask(Request("/health", lambda reply: str(reply["version"]).startswith("2.8.")))
+
     def queues(self) -> list[str]:
-        names = self.get("/queues", lambda reply: [str(name) for name in reply["queues"]])
+        names = self.ask(Request("/queues", lambda reply: list(map(str, reply["queues"]))))
         return [name for name in names if name != MARKS_QUEUE]
 
     def children_values(self, job_id: str) -> dict[str, Any]:
-        return self.ask(
-            {"cmd": "GetChildrenValues", "id": job_id},
-            lambda: job_path(job_id, "/children"),
-            lambda reply: dict(as_json_data(reply["data"]["values"])),
-        )
+        def values(reply: Any) -> dict[str, Any]:
+            return dict(as_json_data(reply["data"]["values"]))
+
+        return self.ask(Request("/jobs/{id}/children", values, "GetChildrenValues", id=job_id))
 
     def jobs(self, ids: Sequence[str]) -> dict[str, Any]:
         """For each id: its snapshot, None if the broker says that it is gone, or an error."""
@@ -165,35 +172,54 @@ class Requests:
 
     def listing(self, queue: str, state: str | None, offset: int, limit: int) -> list[StoredJob]:
         """With no state, keep `limit` to about 100: on PostgreSQL, a longer listing fails."""
-        params: dict[str, str | int] = {"offset": offset, "limit": limit}
+        fields: dict[str, str | int] = {"queue": queue, "offset": offset, "limit": limit}
         if state:
-            params["state"] = state
-        command = {"cmd": "GetJobs", "queue": queue, **params}
-        if replies := self._send([command]):
-            reply, size = _checked(replies[0], command), replies[0][FRAME_SIZE]
-        else:
-            reply, size = self._get(queue_path(queue, "/jobs/list"), params, is_listing=True)
-        page = _picked(reply, _listed_jobs)
+            fields["state"] = state
+        page, size = self._sized_answer(Request(LISTING, _listed_jobs, "GetJobs", **fields))
         if page:
             self.bytes_per_job = self.bytes_by_queue[queue] = size // len(page) + 1
         return page
 
     def _job_by_http(self, job_id: str) -> Any:
         try:
-            reply, size = self._get(job_path(job_id), {})
+            raw, size = self._get(Request("/jobs/{id}", lambda r: r["job"] or {}, id=job_id))
         except BrokerError as error:
             # Any failure of this route is a 404, so only these words mean that the job is gone.
             if error.reason == NOT_FOUND:
                 return None
             raise
-        raw = _picked(reply, lambda reply: reply["job"] or {})
         if isinstance(raw, dict) and not raw.get("childrenIds"):
             self.bytes_per_job = size
         return raw
 
-    def _job_by_tcp(self, connection: ReadConnection, job_id: Any) -> tuple[Tcp, Any]:
+    def _use_tcp(self, sample: StoredJob | None = None) -> None:
+        connection = self._tcp_connection()
+        reused = connection.is_open
+        try:
+            command = {"cmd": "GetJob", "id": sample.id} if sample else {"cmd": "Ping"}
+            tcp, reply = self._send_unverified(command)
+        except (*FAILED_READ, AuthError):
+            if not (reused and self.task.call(self._http.is_alive)):
+                raise
+            connection.close()  # The broker may have restarted.
+            self._use_tcp(sample)
+            return
+        if sample and not _is_same_job(sample, _job_of(reply)):
+            raise TargetMismatch(
+                f"{tcp.address} does not hold the same jobs as the URL: is it another broker? "
+                "Check tcp= and the URL."
+            )
+        self._tcp, self._selected = tcp, True
+
+    def _tcp_connection(self) -> ReadConnection:
+        if self._connection is None:
+            raise InvalidInput(f"{_ONLY_TCP} Connect with tcp=, such as tcp=6789.")
+        return self._connection
+
+    def _send_unverified(self, command: Reply) -> tuple[Tcp, Reply]:
+        connection = self._tcp_connection()
         tcp = connection.open(self.task)
-        return tcp, _job_of(connection.send(tcp, [{"cmd": "GetJob", "id": job_id}], self.task)[0])
+        return tcp, connection.send(tcp, [command], self.task)[0]
 
     def _fall_back_to_http(self, why: str) -> None:
         if self._selected and self._tcp is None:  # Another thread has seen the same fault.
@@ -201,6 +227,17 @@ class Requests:
         self._tcp, self._selected = None, True
         message = f"Read over HTTP, since the TCP port could not be used. {why}"
         self.notes.append(Finding(code="tcp-unused", severity="warning", message=message))
+
+    def _sized_answer(self, request: Request[T]) -> tuple[T, int]:
+        if request.command and (replies := self._send([request.command])):
+            if replies[0].get("ok") is not True:
+                raise refusal(replies[0], request.command["cmd"])
+            return request.answer(replies[0]), replies[0][FRAME_SIZE]
+        if request.route is None:
+            self._tcp_connection()
+            why = self.down or " ".join(note.message for note in self.notes)
+            raise BrokerUnavailable(f"{_ONLY_TCP} {why}")
+        return self._get(request)
 
     def _send(self, commands: Sequence[Reply]) -> list[Reply]:
         """Gives no replies if TCP is not in use, or fails now."""
@@ -217,12 +254,13 @@ class Requests:
                 self.down = error
             return []
 
-    def _get(self, path: str, params: Params, is_listing: bool = False) -> tuple[Any, int]:
+    def _get(self, request: Request[T]) -> tuple[T, int]:
+        path, query = request.url()
         if self.down:
             raise self.down.with_traceback(None)
         self.sent += 1
         try:
-            return self._http.sized_request(self.task, path, params, is_listing=is_listing)
+            reply, size = self._http.get(self.task, path, query)
         except BrokerUnavailable as error:
             self._cut_replies += not isinstance(error, MalformedReply)
             hopeless = isinstance(error, RateLimited) or self._cut_replies > _CUT_REPLIES_TOLERATED
@@ -230,21 +268,7 @@ class Requests:
             if hopeless or self.sent == 1 or not self.task.call(self._http.is_alive):
                 self.down = error
             raise
-
-
-def _picked(reply: Any, pick: Callable[[Any], T]) -> T:
-    try:
-        return pick(reply)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
-        raise MalformedReply(
-            "The reply is JSON, but not what Bunqueue sends. Check that the URL is the broker's."
-        ) from None
-
-
-def _checked(reply: Reply, command: Reply) -> Reply:
-    if reply.get("ok") is not True:
-        raise refusal(reply, command["cmd"])
-    return reply
+        return request.answer(reply), size
 
 
 def _job_of(reply: Reply) -> Any:
@@ -264,5 +288,6 @@ def _listed_jobs(reply: Any) -> list[StoredJob]:
     return list(map(stored_job, jobs))
 
 
-def _identity(stored: StoredJob) -> tuple[object, ...]:
-    return stored.id, stored.queue, stored.name, stored.created_at
+def _is_same_job(sample: StoredJob, twin: Any) -> bool:
+    identity = attrgetter("id", "queue", "name", "created_at")
+    return isinstance(twin, dict) and identity(stored_job(twin)) == identity(sample)

@@ -1,8 +1,8 @@
 """Finds jobs that no link points to: the later steps of a chain, or the members of any flow."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
@@ -10,14 +10,16 @@ from bqflow_widget.brokers.bunqueue.job_fields import IrregularJob, StoredJob
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Rules, Severity
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
-from bqflow_widget.protocols.reading import Search
+from bqflow_widget.protocols.reading import ScanPage, Search
 from bqflow_widget.reading.reused_ids import continuations
 
 _MOST_EXTRA_REQUESTS = 500
 """In a search for later steps, beyond those that each queue needs."""
+_PAGE_JOBS = 5000
 # A client that pushes a chain step by step is done with it this soon.
 _STEP_BY_STEP_MS = 5000
 # The flows that need a person hold jobs in the first of these states.
@@ -34,6 +36,14 @@ class _Share(NamedTuple):
     state: str
     size: int
     most: int
+
+
+class _Listed(NamedTuple):
+    """More `members` of flows. So far, `looked` jobs were listed of a `total` that are known."""
+
+    looked: int
+    total: int
+    members: dict[str, Job]
 
 
 class Searches:
@@ -71,16 +81,61 @@ class Searches:
         notes = [
             *self._caveats(jobs, chained),
             *_stray_notes(list(strays), "info" if are_done else "warning"),
-            *self._expiry_notes(jobs.values()),
+            *self._expiry_notes(self._old_steps(jobs.values()), _awaited(jobs.values())),
         ]
         return Search(notes=notes)
 
-    def flow_members(self, limit: int) -> Search:
+    def member_pages(self, most: int) -> Iterator[ScanPage]:
+        """A queue's failed jobs come in one page, so that its dead letters are read only once."""
         gaps = self._listings.gaps
         queues = self._requests.queues()
         members: dict[str, Job] = {}
-        # Half of the limit is kept for the worst states of the larger queues.
-        small, looked = self._list_small_queues(queues, members, limit // 2)
+        old_steps: dict[str, Job] = {}
+        awaited: set[str] = set()
+        looked = total = 0
+        for looked, total, linked in self._members_of(queues, most):
+            members |= linked
+            old_steps |= self._old_steps(linked.values())
+            awaited |= _awaited(linked.values())
+            if len(members) >= _PAGE_JOBS:
+                yield ScanPage(list(members.values()), looked, total)
+                members = {}
+        if self._requests.down:
+            raise self._requests.down
+        if total > most:
+            message = (
+                f"Looked at {looked:,} of {count(total, 'job')} in {count(len(queues), 'queue')}, "
+                "blocked and failed jobs first, so flows may be missing from this list. "
+                "Raise limit= to look at more jobs."
+            )
+            notes = [ReadGap.CAP.note(message)]
+        elif self._listings.gaps > gaps:
+            message = (
+                "Some jobs could not be listed, or moved faster than they were, so flows may be "
+                "missing from this list. Scan again."
+            )
+            notes = [ReadGap.CAP.note(message)]
+        else:
+            self._bulk.all_listed = True
+            notes = self._expiry_notes(old_steps, awaited)
+        yield ScanPage(list(members.values()), looked, total, notes)
+
+    def _members_of(self, queues: list[str], most: int) -> Iterator[_Listed]:
+        """Small queues come first, each in one request."""
+        small: set[str] = set()
+        looked = 0
+        pages = self._listings.across(self._listings.whole, queues)
+        for number, (queue, page) in enumerate(zip(queues, pages, strict=True)):
+            self._requests.task.report("Looking at the queues", number, len(queues))
+            if page is None:
+                continue
+            # Half of the limit is kept for the worst states of the larger queues.
+            if looked + len(page) > most // 2:
+                break
+            self._requests.select_transport(next(iter(page), None))
+            small.add(queue)
+            looked += len(page)
+            yield _Listed(looked, looked, self._linked_among(page))
         large = [queue for queue in queues if queue not in small]
         counts = dict(
             zip(large, self._requests.side_by_side(self._listings.counts, large), strict=True)
@@ -89,57 +144,36 @@ class Searches:
             for state in states:
                 self._requests.select_transport_by_queue(queue, state)
         total = looked + sum(sum(states.values()) for states in counts.values())
-        shares = _shares(counts, limit - looked)
-        for listed_jobs, linked in self._listings.across(
-            self._members_in, shares, lambda share: (share.queue, share.most)
-        ):
+        yield _Listed(looked, total, {})
+        for listed_jobs, linked in self._members_in(_shares(counts, most - looked)):
             looked += listed_jobs
-            members.update(linked)
-            self._requests.task.report("Looking for flows", looked, min(total, limit))
-        if self._requests.down:
-            raise self._requests.down
-        cut_short = total > limit
-        if not cut_short and self._listings.gaps == gaps:
-            self._bulk.all_listed = True
-            return Search(list(members.values()), self._expiry_notes(members.values()))
-        message = (
-            f"Looked at {looked:,} of {count(total, 'job')} in {count(len(queues), 'queue')}, "
-            "blocked and failed jobs first, so flows may be missing from this list. "
-            "Raise limit= to look at more jobs."
-            if cut_short
-            else "Some jobs could not be listed, or moved faster than they were, so flows may be "
-            "missing from this list. Scan again."
-        )
-        note = Finding(code="cap", severity="warning", message=message)
-        return Search(list(members.values()), [note])
+            self._requests.task.report("Looking for flows", looked, min(total, most))
+            yield _Listed(looked, total, linked)
 
-    def _list_small_queues(
-        self, queues: list[str], members: dict[str, Job], most: int
-    ) -> tuple[set[str], int]:
-        """Each in one request, while their jobs fit in `most`. Gives them, and how many jobs."""
-        small: set[str] = set()
-        looked = 0
-        pages = self._listings.across(self._listings.whole, queues)
-        for number, (queue, page) in enumerate(zip(queues, pages, strict=True)):
-            self._requests.task.report("Looking at the queues", number, len(queues))
-            if page is None:
-                continue
-            if looked + len(page) > most:
-                break
-            self._requests.select_transport(next(iter(page), None))
-            small.add(queue)
-            looked += len(page)
-            members.update(self._linked_among(page))
-        return small, looked
+    def _members_in(self, shares: list[_Share]) -> Iterator[tuple[int, dict[str, Job]]]:
+        """Short shares are listed side by side, and a long one page by page."""
 
-    def _members_in(self, share: _Share) -> tuple[int, dict[str, Job]]:
+        def whole(share: _Share) -> tuple[int, dict[str, Job]]:
+            looked, members = 0, {}
+            for listed_jobs, linked in self._pages_of(share):
+                looked += listed_jobs
+                members.update(linked)
+            return looked, members
+
+        for is_long, run in groupby(shares, lambda s: s.most > _PAGE_JOBS and s.state != "failed"):
+            if is_long:
+                for share in run:
+                    yield from self._pages_of(share)
+            else:
+                yield from self._listings.across(whole, list(run), lambda s: (s.queue, s.most))
+
+    def _pages_of(self, share: _Share) -> Iterator[tuple[int, dict[str, Job]]]:
         queue, state, size, most = share
-        looked, members = 0, {}
+        looked = 0
         for page in self._listings.scan(queue, state, size, Window(), most=most, expected=most):
             page = page if most == size else page[: most - looked]
             looked += len(page)
-            members.update(self._linked_among(page))
-        return looked, members
+            yield len(page), self._linked_among(page)
 
     def _linked_among(self, page: list[StoredJob]) -> dict[str, Job]:
         return self._bulk.parse_all({stored.id: stored for stored in filter(_is_linked, page)})
@@ -171,29 +205,30 @@ class Searches:
             self._requests.task.report("Looking for later steps", number, len(queues))
         self._exhaustive &= self._listings.gaps == gaps
 
-    def _expiry_notes(self, jobs: Collection[Job]) -> list[Finding]:
-        """Warns of steps so old that the broker would have deleted any steps after them."""
-        steps = [job for job in jobs if job.key in self._bulk.chain_steps and job.created_at]
-        followed = {key for job in jobs for key in job.depends_on} if steps else set()
-        lifetime, now = self._rules.blocked_lifetime, datetime.now(UTC)
-        late = [
-            job
-            for job in steps
-            if lifetime
+    def _old_steps(self, jobs: Iterable[Job]) -> dict[str, Job]:
+        """Steps of chains that took so long that the broker would have deleted any after them."""
+        lifetime, now = self._rules.blocked_lifetime, self._requests.now()
+        return {
+            job.key: job
+            for job in jobs
+            if job.key in self._bulk.chain_steps
+            and lifetime
             and job.created_at
-            and job.key not in followed
             and (job.ended_at if job.state == "completed" and job.ended_at else now)
             - job.created_at
             > lifetime
-        ]
+        }
+
+    def _expiry_notes(self, old_steps: Mapping[str, Job], awaited: set[str]) -> list[Finding]:
+        late = [job for key, job in old_steps.items() if key not in awaited]
+        lifetime = self._rules.blocked_lifetime
         if not (late and lifetime):
             return []
         message = (
             f"{some_jobs(late)}: still unfinished {span(lifetime)} after its creation, when the "
             f"broker deletes any later steps. {self._rules.lifetime_note}"
         )
-        keys = tuple(job.key for job in late)
-        return [Finding(code="search", severity="warning", message=message, keys=keys)]
+        return [ReadGap.LATER_STEPS.note(message, (job.key for job in late))]
 
     def _waiters_of(self, jobs: Collection[str]) -> dict[str, StoredJob]:
         waiters: defaultdict[str, list[StoredJob]] = defaultdict(list)
@@ -228,7 +263,7 @@ class Searches:
                 "The search of the queues for later steps hit its bound or could not read some "
                 "jobs, so steps after the last one shown may be missing."
             )
-            return [Finding(code="cap", severity="warning", message=message)]
+            return [ReadGap.CAP.note(message)]
         if chained and any(job.succeeded for job in jobs.values()) and self._forgets_queues():
             message = (
                 "Bunqueue 2.8 does not list queues that hold only completed jobs, "
@@ -239,7 +274,7 @@ class Searches:
 
     def _forgets_queues(self) -> bool:
         try:
-            return self._requests.get("/health", lambda reply: str(reply["version"])[:4] == "2.8.")
+            return self._requests.is_version_2_8
         except FAILED_READ:
             return True
 
@@ -253,6 +288,10 @@ def _shares(counts: Mapping[str, Mapping[str, int]], limit: int) -> list[_Share]
                 shares.append(_Share(queue, state, size, min(size, limit)))
                 limit -= size
     return shares
+
+
+def _awaited(jobs: Iterable[Job]) -> set[str]:
+    return {key for job in jobs for key in job.depends_on}
 
 
 def _may_be_awaited(jobs: Iterable[Job]) -> bool:
@@ -278,4 +317,4 @@ def _stray_notes(strays: list[str], severity: Severity) -> list[Finding]:
         "The flow may go on past a step that has been removed. Made at the same instant, and "
         f"following a removed step: {listed([one_line(key, 60) for key in strays])}."
     )
-    return [Finding(code="search", severity=severity, message=message)]
+    return [Finding(code=ReadGap.LATER_STEPS.value, severity=severity, message=message)]

@@ -1,7 +1,7 @@
 """Finds which job holds a `uniqueKey`. Only TCP tells."""
 
-import time
 from collections.abc import Callable
+from datetime import datetime
 
 from bqflow_widget.brokers.bunqueue.job_fields import stored_job
 from bqflow_widget.brokers.bunqueue.replies import Reply
@@ -13,10 +13,16 @@ _MOST_LISTED = 10_000
 
 
 class KeyHolders:
-    """`ask` sends a command, and gives its reply. Without `search`, no queue is listed."""
+    """`ask` sends a command, and gives its reply. Without `search`, no queue is listed.
 
-    def __init__(self, ask: Callable[[Reply], Reply], *, search: bool = True) -> None:
+    `now` is by the broker's clock.
+    """
+
+    def __init__(
+        self, ask: Callable[[Reply], Reply], now: datetime, *, search: bool = True
+    ) -> None:
         self._ask = ask
+        self._now_ms = now.timestamp() * 1000
         self._search = search
         self._unfinished: dict[str, dict[str, str]] = {}
 
@@ -31,7 +37,7 @@ class KeyHolders:
         # PostgreSQL names the first job that has the key, even one that has finished with it.
         if self._search and (holder := self._holders_in(queue).get(key)):
             return holder
-        return str(named) if ttl and job["createdAt"] + ttl > time.time() * 1000 else None
+        return str(named) if ttl and job["createdAt"] + ttl > self._now_ms else None
 
     def _holders_in(self, queue: str) -> dict[str, str]:
         if queue not in self._unfinished:

@@ -3,8 +3,8 @@
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import BLOCKED, Job
-from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import Search
 
 MOST_BLOCKED_JOBS = 100_000
@@ -35,5 +35,4 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
 
 
 def _cut_short(message: str) -> Search:
-    note = Finding(code="cap", severity="warning", message=message)
-    return Search(notes=[note])
+    return Search(notes=[ReadGap.CAP.note(message)])

@@ -8,6 +8,7 @@ from typing import Any
 
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.tcp import NotSent, Tcp
 from bqflow_widget.errors import (
     ActionRefused,
@@ -18,12 +19,14 @@ from bqflow_widget.errors import (
     MalformedReply,
     TargetMismatch,
 )
+from bqflow_widget.protocols.task import Task
 
 NEEDS_TCP = (
     "Writes go to the broker's TCP port, which is never guessed. "
     "Connect with tcp=, such as tcp=6789."
 )
 _INTERNAL_ERROR = "Internal server error"
+_WORKER_NAMES = Request("/workers", lambda r: [each["name"] for each in r["data"]["workers"]])
 
 
 class _WritingTcp(Tcp):
@@ -87,8 +90,7 @@ class WriteConnection:
         nonce = f"bqflow-check-{secrets.token_hex(16)}"
         try:
             worker = tcp.call("RegisterWorker", name=nonce, queues=[])["data"]["workerId"]
-            workers = self._backend.http.request("/workers")["data"]["workers"]
-            same = any(listed["name"] == nonce for listed in workers)
+            same = nonce in self._backend.reader(Task()).requests.ask(_WORKER_NAMES)
             tcp.call("UnregisterWorker", workerId=worker)
         except AuthError:
             raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from typing import cast
 
 from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, Log, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
@@ -12,8 +12,11 @@ from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.budget import Budget
 from bqflow_widget.brokers.bunqueue.job_commands import REQUESTS_PER_COMMAND, JobCommands
 from bqflow_widget.brokers.bunqueue.option_rules import apply_options, key_is_held
+from bqflow_widget.brokers.bunqueue.reader import BunqueueReader
 from bqflow_widget.brokers.bunqueue.repair_lock import RepairLock
 from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.request import Request
+from bqflow_widget.brokers.bunqueue.requests import FAILED_READ
 from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConnection
@@ -83,7 +86,8 @@ class BunqueueWriter(Writer):
                     "Only a child that its parent is waiting for can be detached, and "
                     f"{named(parent)} {why}."
                 )
-        apply_options(plan, context, lambda: self._orders_groups)
+        requests = cast(BunqueueReader, context.reader).requests
+        apply_options(plan, context, lambda: not requests.is_version_2_8)
         if minutes := len(plan.commands) * REQUESTS_PER_COMMAND // COMMANDS_PER_MINUTE:
             plan.warnings.append(
                 f"The jobs go one by one, within the broker's rate limit: that takes at least "
@@ -95,14 +99,14 @@ class BunqueueWriter(Writer):
             plan.warnings += _detachment_warnings(plan, parent, context)
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
-        requests = self._backend.requests(task)
+        requests = self._backend.reader(task).requests
 
         def ask(command: Reply) -> Reply:
             with suppress(BrokerError):  # The holder has just gone.
-                return requests.ask_tcp(command, dict) or {}
+                return requests.ask(Request(None, dict, command["cmd"], command))
             return {}
 
-        holders = KeyHolders(ask)
+        holders = KeyHolders(ask, requests.now())
 
         def refusal(plan: ActionPlan) -> ActionRefused | None:
             job = plan.job
@@ -110,9 +114,11 @@ class BunqueueWriter(Writer):
                 return None
             if not requests.transport_selected:
                 requests.select_transport_by_job(job.id)
-            holder = holders.of(job.queue, key)
-            if not requests.on_tcp:
+            try:
+                holder = holders.of(job.queue, key)
+            except FAILED_READ:
                 plan.warnings.append("It is refused if another job holds its uniqueKey by then.")
+                return None
             return key_is_held(job, holder) if holder and holder != job.id else None
 
         return list(map(refusal, plans))
@@ -123,15 +129,10 @@ class BunqueueWriter(Writer):
     def repair_lock(self, task: Task) -> AbstractContextManager[None]:
         return RepairLock(self._writes, self._budget).hold(task)
 
-    @cached_property
-    def _orders_groups(self) -> bool:
-        health = self._backend.http.request("/health", allow_not_ok=True)
-        return not str(health.get("version")).startswith("2.8.")
-
     @contextmanager
     def session(self) -> Iterator[JobCommands]:
         with self._writes.verified() as tcp:
-            yield JobCommands(tcp, self._writes, self._budget)
+            yield JobCommands(tcp, self._writes, self._budget, self._backend.http.now)
 
 
 def _postgres_warnings(action: Action, job: Job) -> Iterator[str]:

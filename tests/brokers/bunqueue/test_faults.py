@@ -88,7 +88,7 @@ def test_a_lost_frame_moves_the_load_to_http(latest_bunqueue, connect, fault):
 
 def test_reads_stay_on_http_until_the_transport_is_selected(latest_bunqueue, connect):
     latest_bunqueue.push(node("P", node("A")))
-    requests = connect(latest_bunqueue, tcp=True)._backend.requests(Task())
+    requests = connect(latest_bunqueue, tcp=True)._backend.reader(Task()).requests
     sample = requests.jobs(["P", "A"])["A"]
     assert requests.listing("q", "waiting", 0, 10)
     assert not requests.on_tcp

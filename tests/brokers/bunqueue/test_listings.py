@@ -6,8 +6,9 @@ import httpx
 import pytest
 from msgspec.structs import asdict
 
-from bqflow_widget.brokers.bunqueue import job_fields, requests
+from bqflow_widget.brokers.bunqueue import job_fields, listing, requests, search
 from bqflow_widget.brokers.bunqueue.wire import parse_job
+from bqflow_widget.protocols.task import Task
 from tests.support.bunqueue import RUNTIMES, driven_bunqueue, node
 from tests.support.outcomes import finding
 from tests.support.proxy import http_reply, proxy_to
@@ -100,3 +101,20 @@ def test_a_later_brokers_option_is_kept(listed_with):
 
 def test_half_of_an_emoji_is_read_in_a_listing(listed_with):
     assert listed_with(data={"cut": "\ud83d"}).jobs["c101"].data == {"cut": "\ud83d"}
+
+
+def test_members_of_flows_are_listed_only_as_pages_are_taken(latest_bunqueue, connect, monkeypatch):
+    monkeypatch.setattr(search, "_PAGE_JOBS", 200)
+    monkeypatch.setattr(listing, "_LONG_PAGE", 250)
+    children = [f"c{n}" for n in range(1000)]
+    latest_bunqueue.push(node("P", *map(node, children), queue="top"))
+    with proxy_to(latest_bunqueue.server.port) as proxy:
+        pages = connect(proxy.url)._backend.reader(Task()).member_pages(10_000)
+        first = next(pages)
+        sent_for_first = len(proxy.requests)
+        rest = list(pages)
+        assert sent_for_first < len(proxy.requests)
+    assert (first.total, rest[-1].scanned) == (1001, 1001)
+    assert len(first.jobs) == first.scanned < 500
+    assert {job.key for page in [first, *rest] for job in page.jobs} == {"P", *children}
+    assert not any(page.notes for page in [first, *rest])

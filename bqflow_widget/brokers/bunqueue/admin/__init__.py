@@ -9,7 +9,7 @@ from bqflow_widget.brokers.bunqueue.admin.webhooks import Webhooks
 
 
 class BunqueueAdmin(Status, Queues, DeadLetters, SingleJobs, Crons, Webhooks):
-    """Reads go over HTTP. Writes go over the verified TCP connection, and into the record.
+    """Reads go through a reader. Writes go over the verified TCP connection, and into the record.
 
     A length of time is given in milliseconds or as a `timedelta`.
     """

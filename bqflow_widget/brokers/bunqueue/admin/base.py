@@ -12,8 +12,9 @@ from pydantic.alias_generators import to_camel, to_snake
 from bqflow_widget.actions.guard import Guard, Write, with_polling
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.dialect import queue_name
-from bqflow_widget.brokers.bunqueue.ids import queue_path
 from bqflow_widget.brokers.bunqueue.replies import Reply
+from bqflow_widget.brokers.bunqueue.request import Request
+from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.write_connection import WriteConnection
 from bqflow_widget.creation.checks import Check, checked
@@ -21,6 +22,7 @@ from bqflow_widget.creation.problems import Problem, written
 from bqflow_widget.errors import MalformedReply
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import Task
 
 T = TypeVar("T")
 
@@ -46,8 +48,16 @@ class Routes:
     _writes: WriteConnection
     _backend: BunqueueBackend
 
-    def _get(self, shape: type[T], path: str, *keys: str, **params: int) -> T:
-        return parsed(shape, self._backend.http.request(path, params), *keys)
+    def _requests(self) -> Requests:
+        return self._backend.reader(Task()).requests
+
+    def _get(self, shape: type[T], route: str, *keys: str, **fields: str | int) -> T:
+        request = Request(route, lambda reply: parsed(shape, reply, *keys), **fields)
+        return self._requests().ask(request)
+
+    def _of_queue(self, shape: type[T], queue: object, route: str, *keys: str, **fields: int) -> T:
+        name = queue_argument(queue)
+        return self._get(shape, "/queues/{queue}" + route, *keys, queue=name, **fields)
 
     @contextmanager
     def _writing(self, action: str, queue: object) -> Iterator[Write]:
@@ -76,7 +86,7 @@ class Routes:
         """Sends some of a queue's settings, which the broker merges into the rest."""
 
         def holds() -> bool:
-            now = self._get(Reply, queue_path(write.target, route), "config")
+            now = self._of_queue(Reply, write.target, route, "config")
             return all(now.get(name) == value for name, value in config.items())
 
         self._send(write, cmd, holds, config=config)
@@ -118,10 +128,6 @@ def _for_record(queue: object) -> str:
         return queue_argument(queue)
     except Problem:
         return ""
-
-
-def queue_route(queue: object, route: str) -> str:
-    return queue_path(queue_argument(queue), route)
 
 
 def given(checks: Mapping[str, Check], arguments: Mapping[str, object]) -> dict[str, Any]:

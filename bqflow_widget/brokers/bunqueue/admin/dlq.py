@@ -10,7 +10,6 @@ from bqflow_widget.brokers.bunqueue.admin.base import (
     Milliseconds,
     Routes,
     given,
-    queue_route,
 )
 from bqflow_widget.brokers.bunqueue.dialect import YEAR
 from bqflow_widget.creation import checks
@@ -82,13 +81,13 @@ class DeadLetters(Routes):
         """Up to 1,000 of the queue's failed jobs, and how many there are."""
         limit = checks.checked(checks.integer(0, 1000), limit, "limit")
         offset = checks.checked(checks.integer(0), offset, "offset")
-        return self._get(DlqPage, queue_route(queue, "/dlq"), limit=limit, offset=offset)
+        return self._of_queue(DlqPage, queue, "/dlq", limit=limit, offset=offset)
 
     def dlq_stats(self, queue: str) -> DlqStats:
-        return self._get(DlqStats, queue_route(queue, "/dlq/stats"), "stats")
+        return self._of_queue(DlqStats, queue, "/dlq/stats", "stats")
 
     def dlq_config(self, queue: str) -> DlqConfig:
-        return self._get(DlqConfig, queue_route(queue, "/dlq-config"), "config")
+        return self._of_queue(DlqConfig, queue, "/dlq-config", "config")
 
     def set_dlq_config(
         self,

@@ -1,12 +1,12 @@
 """Adds jobs that belong to no flow."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from bqflow_widget.actions.guard import Write, with_polling
 from bqflow_widget.brokers.bunqueue import dialect
 from bqflow_widget.brokers.bunqueue.admin.base import Duration, Routes, given, parsed
-from bqflow_widget.brokers.bunqueue.ids import job_path
 from bqflow_widget.brokers.bunqueue.replies import Reply, refusal
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.bunqueue.unique_keys import KeyHolders
@@ -99,12 +99,12 @@ class SingleJobs(Routes):
             return keys
 
         def find_out() -> list[str] | None:
-            states = (self._get(str, job_path(key, "/state"), "state") for key in custom)
+            states = (self._get(str, "/jobs/{id}/state", "state", id=key) for key in custom)
             return None if "unknown" in states else custom
 
         with self._writes.verified() as tcp:
             _refuse_taken(tcp, custom)
-            holders = _key_holders(tcp, write.target, batch)
+            holders = _key_holders(tcp, write.target, batch, self._requests().now())
             keys = write.send(send, with_polling(find_out) if can_look else None)
         write.message = _outcome(keys, holders)
         return keys
@@ -156,12 +156,14 @@ def _refuse_taken(tcp: Tcp, ids: Sequence[str]) -> None:
                 )
 
 
-def _key_holders(tcp: Tcp, queue: str, batch: Sequence[Reply]) -> set[str | None] | None:
+def _key_holders(
+    tcp: Tcp, queue: str, batch: Sequence[Reply], now: datetime
+) -> set[str | None] | None:
     """The jobs that the broker will give in place of new ones. None if too many to ask."""
     keys = list({job["uniqueKey"] for job in batch if "uniqueKey" in job})
     if len(keys) > MAX_CUSTOM_IDS:
         return None
-    holders = KeyHolders(lambda command: tcp.call_many([command])[0])
+    holders = KeyHolders(lambda command: tcp.call_many([command])[0], now)
     return {holders.of(queue, key) for key in keys}
 
 

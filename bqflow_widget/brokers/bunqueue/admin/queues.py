@@ -1,6 +1,5 @@
 """A queue's counts, limits and stall settings."""
 
-from contextlib import closing
 from datetime import timedelta
 
 from pydantic import AliasPath, Field
@@ -14,12 +13,12 @@ from bqflow_widget.brokers.bunqueue.admin.base import (
     given,
     parsed,
     queue_argument,
-    queue_route,
 )
 from bqflow_widget.brokers.bunqueue.dialect import DAY, YEAR
-from bqflow_widget.brokers.bunqueue.tcp import Tcp
+from bqflow_widget.brokers.bunqueue.frames import as_json_data
+from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.creation import checks
-from bqflow_widget.errors import ActionRefused, InvalidInput, TargetMismatch
+from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow import wording
 
 _POSITIVE = checks.integer(1, 2**31 - 1)
@@ -71,11 +70,6 @@ class StallConfig(Answer):
     """How long a job runs before it is first checked."""
 
 
-class _JobIdentity(Answer):
-    id: str
-    created_at: float
-
-
 class Queues(Routes):
     def queues(self) -> list[QueueSummary]:
         """Every queue. Bunqueue 2.8 soon forgets those that hold only completed jobs."""
@@ -83,10 +77,10 @@ class Queues(Routes):
 
     def queue_counts(self, queue: str) -> QueueCounts:
         """All zero for a queue that does not exist."""
-        return self._get(QueueCounts, queue_route(queue, "/counts"), "counts")
+        return self._of_queue(QueueCounts, queue, "/counts", "counts")
 
     def is_paused(self, queue: str) -> bool:
-        return self._get(bool, queue_route(queue, "/paused"), "paused")
+        return self._of_queue(bool, queue, "/paused", "paused")
 
     def resume_queue(self, queue: str) -> None:
         """Lets workers take the jobs of a paused queue again: those of every flow."""
@@ -115,23 +109,10 @@ class Queues(Routes):
 
     def queue_limits(self, queue: str) -> QueueLimits:
         """The rate and concurrency limits. No HTTP route gives them, so this needs `tcp=`."""
-        name = queue_argument(queue)
-        with closing(Tcp(self._backend.http.settings)) as tcp:
-            # A busy queue may delete the sampled jobs between the two reads.
-            if not any(self._has_same_jobs(tcp, name) for _ in range(3)):
-                raise TargetMismatch(
-                    f"The TCP port {tcp.address} has other jobs in {name} than the URL, so "
-                    "belongs to another broker. Check tcp= and the URL."
-                )
-            return parsed(QueueLimits, tcp.call("GetQueueLimits", queue=name), "data", "limits")
-
-    def _has_same_jobs(self, tcp: Tcp, queue: str) -> bool:
-        """Unlike the check before a write, this changes nothing. An empty queue passes."""
-        listing = queue_route(queue, "/jobs/list")
-        for sample in self._get(list[_JobIdentity], listing, "jobs", limit=1):
-            (reply,) = tcp.call_many([{"cmd": "GetJob", "id": sample.id}])
-            return reply.get("ok") is True and parsed(_JobIdentity, reply, "job") == sample
-        return True
+        name, requests = queue_argument(queue), self._requests()
+        requests.require_tcp(name)
+        reply = requests.ask(Request(None, as_json_data, "GetQueueLimits", queue=name))
+        return parsed(QueueLimits, reply, "data", "limits")
 
     def set_rate_limit(self, queue: str, limit: int, duration: Duration = 1000) -> None:
         """Lets at most `limit` jobs start in each `duration`."""
@@ -172,7 +153,7 @@ class Queues(Routes):
             write.message = "No concurrency limit."
 
     def stall_config(self, queue: str) -> StallConfig:
-        return self._get(StallConfig, queue_route(queue, "/stall-config"), "config")
+        return self._of_queue(StallConfig, queue, "/stall-config", "config")
 
     def set_stall_config(
         self,

@@ -5,8 +5,7 @@ from datetime import timedelta
 
 from pydantic import AwareDatetime, Field
 
-from bqflow_widget.brokers.bunqueue.admin.base import Answer, Routes, parsed, queue_argument
-from bqflow_widget.brokers.bunqueue.replies import refusal
+from bqflow_widget.brokers.bunqueue.admin.base import Answer, Routes, queue_argument
 
 
 class Storage(Answer):
@@ -50,10 +49,7 @@ class WorkerInfo(Answer):
 class Status(Routes):
     def health(self) -> Health:
         """A degraded broker is an answer, with `ok` false. This needs no token, so tests none."""
-        reply = self._backend.http.request("/health", allow_not_ok=True)
-        if isinstance(reply, dict) and reply.get("ok") is False and "status" not in reply:
-            raise refusal(reply, "GET /health")
-        return parsed(Health, reply)
+        return self._get(Health, "/health")
 
     def ping(self) -> timedelta:
         """How long one request takes. Raises if the broker is down or refuses the token."""
