@@ -1,23 +1,14 @@
 """Connecting to BullMQ on PostgreSQL. It loads without the extra, to say what to install."""
 
 import os
-import socket
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import timedelta
-from ssl import SSLContext
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.tls import TlsOptions
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
-
-_NOT_WITH_A_CONTEXT = {
-    ("sslmode", "disable"),
-    ("channel_binding", "require"),
-    ("gssencmode", "require"),
-    ("target_session_attrs", "prefer-standby"),
-}
 
 
 def connect_postgres(
@@ -39,11 +30,14 @@ def connect_postgres(
 
     if version not in (None, 6):
         raise InvalidInput("Only BullMQ 6 runs on PostgreSQL. Leave version= out.")
+    if tls.ssl is not None:
+        raise InvalidInput(
+            "PostgreSQL's client library takes certificate files, and no SSLContext. In place of "
+            "ssl=, pass ca=, and cert= and key= for a client certificate. For a public authority, "
+            "put sslrootcert=system in the URL."
+        )
     address = parse_url(url, schema)
-    if tls.ssl is None:
-        address = replace(address, settings=_with_files(address.settings, tls))
-    else:
-        address = replace(address, context=_own_context(address.settings, tls))
+    address = replace(address, settings=_with_files(address.settings, tls))
     database = Database(address, timeout)
     backend = PostgresBackend(database, patience)
     return Broker(
@@ -52,19 +46,6 @@ def connect_postgres(
         creator=PostgresCreator(backend),
         writable=writable,
     )
-
-
-def _own_context(settings: Mapping[str, str], tls: TlsOptions) -> SSLContext:
-    context = tls.context()
-    if not hasattr(socket, "AF_UNIX"):
-        raise InvalidInput("On this system, PostgreSQL takes ca=, cert= and key=, but not ssl=.")
-    for name, value in settings.items():
-        if (name, value) in _NOT_WITH_A_CONTEXT or (name.startswith("ssl") and name != "sslmode"):
-            raise InvalidInput(
-                f"ssl= cannot honour the URL's {name}. Take that out, or pass ca=, cert= and key= "
-                "in place of the context."
-            )
-    return context
 
 
 def _with_files(settings: Mapping[str, str], tls: TlsOptions) -> Mapping[str, str]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from ssl import SSLContext
@@ -98,7 +97,8 @@ def connect(
 
     For TLS, `ca` is the PEM file of a private authority, and `cert` and `key` are those of a client
     certificate. They and `key_password` default to `BQFLOW_CA`, `BQFLOW_CERT`, `BQFLOW_KEY` and
-    `BQFLOW_KEY_PASSWORD`. `ssl` is an `ssl.SSLContext` to use in place of them all.
+    `BQFLOW_KEY_PASSWORD`. `ssl` is an `ssl.SSLContext` to use in place of them all, except on
+    PostgreSQL.
 
     Bunqueue only: `tcp` is its TCP port or "host:port", which writes need (`BQFLOW_TCP`
     if the URL is from `BQFLOW_URL`); `tcp_tls` says
@@ -178,8 +178,7 @@ def connect(
 def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:
     if secure:
         return tls.context()
-    # Programs may pass one `ca` to brokers with TLS and without.
-    replace(tls, ca=None).refuse_without_tls("the URL must begin with https://")
+    tls.refuse_without_tls("the URL must begin with https://")
     return None
 
 

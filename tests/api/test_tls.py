@@ -188,8 +188,9 @@ def test_bad_options_are_refused_before_any_connection(url, ours, client, tmp_pa
         with pytest.raises(bq.InvalidInput, match=said):
             bq.connect(url, **options)
     plain = url.replace("s://", "://")
-    with pytest.raises(bq.InvalidInput, match="cert= is for TLS"):
-        bq.connect(plain, cert=cert)
+    for name, file in {"ca": ours.ca, "cert": cert}.items():
+        with pytest.raises(bq.InvalidInput, match=f"{name}= is for TLS"):
+            bq.connect(plain, **{name: file})
     monkeypatch.setenv("BQFLOW_CERT", str(tmp_path / "absent.pem"))
     with pytest.raises(bq.InvalidInput, match="BQFLOW_CERT must name"):
         bq.connect(url)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from ssl import SSLContext
 from urllib.parse import quote, unquote
 
 from psycopg import ProgrammingError, pq
@@ -29,8 +28,6 @@ class Address:
     settings: Mapping[str, str] = field(repr=False)
     """libpq's, which takes those that are left out from the environment."""
     schema: str
-    context: SSLContext | None = None
-    """The user's own, in place of libpq's TLS."""
 
     @property
     def has_credentials(self) -> bool:

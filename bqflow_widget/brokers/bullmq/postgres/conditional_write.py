@@ -61,7 +61,7 @@ def run_if(
         if isinstance(error, Refusal):
             raise _declined(error, conditions) from None
         raise
-    database.give_back(connection)
+    database.pool.give_back(connection)
     return answers[len(statements) : -1]
 
 

@@ -46,7 +46,7 @@ class Connection:
         self._driver = task.call(lambda: log_in(address, timeout), psycopg.Connection.close)
         self._wire = self._driver.pgconn
         self._wire.enter_pipeline_mode()
-        self.is_encrypted = self._wire.ssl_in_use or address.context is not None
+        self.is_encrypted = self._wire.ssl_in_use
 
     @property
     def announced_pid(self) -> int:

@@ -1,15 +1,15 @@
-"""The idle connections to a database, and the transactions in which all reads are made.
+"""A database, and the transactions in which all reads are made.
 
 Every setting lasts for one transaction and no statement is prepared, as a pooler requires.
 """
 
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from bqflow_widget.brokers.bullmq.pool import Pool
 from bqflow_widget.brokers.bullmq.postgres import schema
 from bqflow_widget.brokers.bullmq.postgres.address import Address
 from bqflow_widget.brokers.bullmq.postgres.connection import Connection, Rows, Statement
@@ -20,7 +20,6 @@ from bqflow_widget.protocols.task import Task
 
 COMMIT = Statement("COMMIT")
 
-_IDLE_CONNECTIONS = 2
 _LONGEST_PAUSE_MS = 60_000
 """The server ends a transaction that we leave open, which would hold up its vacuuming."""
 _LONGEST_SETTING_MS = 2**31 - 1
@@ -74,46 +73,25 @@ class Database:
     def __init__(self, address: Address, timeout: float) -> None:
         self.address = address
         self.timeout = timeout
-        self._idle: list[Connection] = []
-        self._lock = threading.Lock()
+        # libpq chooses among the URL's hosts, so the pool is told of no server.
+        self.pool: Pool[None, Connection] = Pool(
+            lambda _, task: Connection(address, timeout, task), most_idle=2
+        )
 
     def settings(self) -> Statement:
         limit = min(max(1, round(self.timeout * 1000)), _LONGEST_SETTING_MS)
         return Statement(_SETTINGS, [f'"{self.address.schema}"', limit, _LONGEST_PAUSE_MS])
 
     def take(self, task: Task) -> Connection:
-        task.check()
-        while True:
-            with self._lock:
-                connection = self._idle.pop() if self._idle else None
-            if connection is None:
-                return Connection(self.address, self.timeout, task)
-            if connection.is_usable():
-                return connection
-            connection.close()
-
-    def give_back(self, connection: Connection) -> None:
-        with self._lock:
-            if len(self._idle) < _IDLE_CONNECTIONS:
-                self._idle.append(connection)
-                return
-        connection.close()
+        return self.pool.take(None, task)
 
     def ask(self, statements: Sequence[Statement], task: Task) -> list[Rows]:
         """On any connection. The statements must leave no transaction open."""
-        connection = self.take(task)
-        try:
-            answers = connection.ask(statements, task)
-        except BaseException:
-            connection.close()
-            raise
-        self.give_back(connection)
-        return answers
+        with self.pool.lend(None, task) as connection:
+            return connection.ask(statements, task)
 
     def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
+        self.pool.close()
 
 
 class Reads:
@@ -216,7 +194,7 @@ class Reads:
 
     def _release(self) -> None:
         if self._open:
-            self.database.give_back(self._open)
+            self.database.pool.give_back(self._open)
         self._open = None
 
     def _drop(self) -> None:

@@ -48,11 +48,7 @@ _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
         BrokerUnavailable,
         "Enable TLS on it, or leave out sslmode and the certificates.",
     ),
-    (
-        ("channel binding",),
-        AuthError,
-        "That needs a SCRAM password, and TLS by certificate files and not by an SSLContext.",
-    ),
+    (("channel binding",), AuthError, "That needs TLS and a SCRAM password."),
     (("no password supplied",), AuthError, "Put it in the URL, in PGPASSWORD or in ~/.pgpass."),
     (
         ("authentication failed", 'role "', "no such user"),

@@ -12,6 +12,7 @@ from typing import Any
 
 import hiredis
 
+from bqflow_widget.brokers.bullmq.pool import Pool
 from bqflow_widget.brokers.bullmq.redis.address import Address, Node, host_and_port
 from bqflow_widget.brokers.tls import SILENT_REFUSAL, tls_failure
 from bqflow_widget.errors import (
@@ -280,3 +281,12 @@ class NodeConnection:
             f"{self.name} refused the user name or password. Check both; in a URL, "
             'write "%" in a password as %25.'
         )
+
+
+def node_pool(
+    address: Address, timeout: float, tls: ssl.SSLContext | None
+) -> Pool[Node, NodeConnection]:
+    def connect(node: Node, task: Task) -> NodeConnection:
+        return NodeConnection(address, node, timeout, tls if address.tls else None, task)
+
+    return Pool(connect, most_idle=4)

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.address import Node, Service, host_and_port
-from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, NotRun, Refusal
-from bqflow_widget.brokers.bullmq.redis.pool import Pool
+from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, NotRun, Refusal, node_pool
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
@@ -50,7 +49,7 @@ class Sentinels:
     def __init__(self, service: Service, timeout: float, tls: ssl.SSLContext | None) -> None:
         self.service = service
         self._timeout = timeout
-        self._pool = Pool(service.login, timeout, tls)
+        self._pool = node_pool(service.login, timeout, tls)
         self._known: tuple[Node, float] | None = None
         self._late: dict[Node, Future[Opinion]] = {}
         self._lock = threading.Lock()
@@ -86,7 +85,7 @@ class Sentinels:
             self._late = {node: late for node, late in self._late.items() if not late.done()}
             silent = self._late if len(self._late) < len(self.service.sentinels) else {}
             asked = {
-                node: in_background(partial(self._pool.run, node, Task(), self._opinion))
+                node: in_background(partial(self._consult, node))
                 for node in self.service.sentinels
                 if node not in silent
             }
@@ -118,6 +117,10 @@ class Sentinels:
             with self._lock:
                 self._late[node] = future
         return BrokerUnavailable(f"Sentinel at {host_and_port(node)} is slow to answer.")
+
+    def _consult(self, sentinel: Node) -> Opinion:
+        with self._pool.lend(sentinel, Task()) as connection:
+            return self._opinion(connection)
 
     def _opinion(self, connection: NodeConnection) -> Opinion:
         questions = [("SENTINEL", about, self.service.name) for about in ("MASTER", "SENTINELS")]

@@ -17,8 +17,8 @@ from bqflow_widget.brokers.bullmq.redis.connection import (
     NodeConnection,
     NotRun,
     Refusal,
+    node_pool,
 )
-from bqflow_widget.brokers.bullmq.redis.pool import Pool
 from bqflow_widget.brokers.bullmq.redis.sentinels import Sentinels
 from bqflow_widget.errors import BrokerError, BrokerUnavailable
 from bqflow_widget.flow.wording import one_line
@@ -44,7 +44,7 @@ class Server:
         """Until EVAL_RO is refused."""
         self.clustered: bool | None = None
         self.sentinels = Sentinels(address.service, timeout, tls) if address.service else None
-        self._pool = Pool(address, timeout, tls)
+        self._pool = node_pool(address, timeout, tls)
         self._slot_owners: dict[int, Node] = {}
 
     def run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
@@ -70,11 +70,10 @@ class Server:
             self.sentinels.close()
 
     def _run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
-        def noting_the_mode(connection: NodeConnection) -> T:
+        with self._pool.lend(node, task) as connection:
+            connection.task = task
             self.clustered = connection.hello.get("mode") == "cluster"
             return work(connection)
-
-        return self._pool.run(node, task, noting_the_mode)
 
     def _run_on_primary(
         self, sentinels: Sentinels, task: Task, work: Callable[[NodeConnection], T]

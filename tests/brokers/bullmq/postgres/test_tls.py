@@ -1,23 +1,17 @@
-"""TLS to PostgreSQL, by certificate files and by an SSLContext."""
+"""TLS to PostgreSQL."""
 
 import json
 import os
-import signal
 import ssl
-import tempfile
-import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 import bqflow_widget as bq
-from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.cli import main
 from bqflow_widget.demo.process import LOOPBACK, free_ports
-from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import node
 from tests.support.bullmq_postgres import READ_GRANTS, WRITE_GRANTS
 from tests.support.bunqueue import eventually
@@ -70,21 +64,9 @@ def serving_tls(bull, authority, login="cert", **certificate):
         configure("", "off")
 
 
-def as_context(ca=None, cert=None, key=None):
-    context = ssl.create_default_context(cafile=ca)
-    if cert:
-        context.load_cert_chain(cert, key)
-    return {"ssl": context}
-
-
-@pytest.fixture(params=[dict, as_context], ids=["files", "context"])
-def given(request):
-    return request.param
-
-
-def test_a_client_certificate_reads_watches_and_writes(bull, ours, client, given):
+def test_a_client_certificate_reads_watches_and_writes(bull, ours, client):
     with serving_tls(bull, ours) as url:
-        broker = bull.connect(url, writable=True, **given(**client))
+        broker = bull.connect(url, writable=True, **client)
         assert "uses TLS" in {check.name: check for check in broker.doctor()}["encryption"].message
         with broker.watch("P", poll=600) as watch:
             checks = watch.checks(timeout=60)
@@ -110,10 +92,10 @@ def test_the_command_line_and_the_environment(bull, ours, client):
         assert "sslmode=verify-full" in why(f"{url}?sslmode=disable")["error"]["message"]
 
 
-def test_each_failure_names_its_cause(bull, ours, client, given, tmp_path):
+def test_each_failure_names_its_cause(bull, ours, client, tmp_path):
     theirs = Authority(tmp_path)
     with pytest.raises(bq.BrokerUnavailable, match="does not support SSL"):
-        bull.connect(**given(**client)).flow("P")
+        bull.connect(**client).flow("P")
     with serving_tls(bull, ours) as url:
         for files, error, words in [
             ({"cert": None, "key": None}, bq.AuthError, "cert= and key="),
@@ -123,20 +105,20 @@ def test_each_failure_names_its_cause(bull, ours, client, given, tmp_path):
             (ours.issue("other", common_name="other"), bq.AuthError, "common name"),
         ]:
             with pytest.raises(error, match=words):
-                bull.connect(url, **given(**client | files)).flow("P")
+                bull.connect(url, **client | files).flow("P")
         with pytest.raises(bq.BrokerUnavailable, match=r"name that \w+ certificate has"):
-            bull.connect(f"{url}?host=localhost&hostaddr={LOOPBACK}", **given(**client)).flow("P")
+            bull.connect(f"{url}?host=localhost&hostaddr={LOOPBACK}", **client).flow("P")
         with pytest.raises(bq.InvalidInput, match="sslmode"):
-            bull.connect(f"{url}?sslmode=disable", **given(**client))
+            bull.connect(f"{url}?sslmode=disable", **client)
     with (
         serving_tls(bull, ours, **EXPIRED) as url,
         pytest.raises(bq.BrokerUnavailable, match="has expired, or its authority's has"),
     ):
-        bull.connect(url, **given(**client)).flow("P")
+        bull.connect(url, **client).flow("P")
 
 
 @pytest.mark.parametrize("order", ["{up},{down}", "{down},{up}"])
-def test_a_host_that_is_down_does_not_hide_why_the_other_failed(bull, ours, given, order):
+def test_a_host_that_is_down_does_not_hide_why_the_other_failed(bull, ours, order):
     up, down = f"{LOOPBACK}:{bull.server.port}", f"{LOOPBACK}:{free_ports(1)[0]}"
     for certificate, error, words in [
         ({}, bq.AuthError, "authentication failed"),
@@ -145,10 +127,10 @@ def test_a_host_that_is_down_does_not_hide_why_the_other_failed(bull, ours, give
         with serving_tls(bull, ours, "scram-sha-256", **certificate) as url:
             both = url.replace(f"@{up}", f":wrong@{order.format(up=up, down=down)}")
             with pytest.raises(error, match=words):
-                bull.connect(both, **given(ca=ours.ca)).flow("P")
+                bull.connect(both, ca=ours.ca).flow("P")
 
 
-def test_libpqs_variables_go_with_ours_and_with_a_context(bull, ours, client, monkeypatch):
+def test_libpqs_variables_go_with_ours(bull, ours, client, monkeypatch):
     for name, path in client.items():
         monkeypatch.setenv(f"BQFLOW_{name.upper()}", str(path))
     with serving_tls(bull, ours) as url:
@@ -156,11 +138,9 @@ def test_libpqs_variables_go_with_ours_and_with_a_context(bull, ours, client, mo
             bull.connect(url).flow("P")
         monkeypatch.setenv("PGSSLMODE", "verify-full")
         assert bull.connect(url).why("P").status == "stuck"
-        monkeypatch.setenv("PGSSLROOTCERT", "system")
-        assert bull.connect(url, **as_context(**client)).why("P").status == "stuck"
         monkeypatch.setenv("PGSERVICE", "nowhere")
         with pytest.raises(bq.InvalidInput, match="Check PGSERVICE"):
-            bull.connect(url, **as_context(**client)).flow("P")
+            bull.connect(url).flow("P")
 
 
 def test_an_encrypted_key_in_the_url_is_not_asked_for_on_the_terminal(bull, ours, capfd):
@@ -174,17 +154,8 @@ def test_an_encrypted_key_in_the_url_is_not_asked_for_on_the_terminal(bull, ours
         assert bull.connect(f"{url}&sslpassword=open").why("P").status == "stuck"
 
 
-def test_a_relay_that_libpq_never_comes_to_ends(bull, ours, client):
-    threads = set(threading.enumerate())
-    with serving_tls(bull, ours) as url:
-        broker = bull.connect(f"{url}?gssencmode=maybe", timeout=3600, **as_context(**client))
-        with pytest.raises(bq.BqflowError, match="gssencmode"):
-            broker.flow("P")
-        eventually(lambda: set(threading.enumerate()) <= threads)
-
-
-def test_a_context_with_a_password_and_libpqs_settings(bull, ours, tmp_path, monkeypatch):
-    trust = as_context(ours.ca)
+def test_a_password_and_libpqs_settings(bull, ours, tmp_path, monkeypatch):
+    trust = {"ca": ours.ca}
     with serving_tls(bull, ours, "scram-sha-256") as url:
         assert bull.connect(url.replace("@", ":open@"), **trust).why("P").status == "stuck"
         for login, words in [("@", "no password"), (":wrong@", "authentication failed")]:
@@ -196,47 +167,9 @@ def test_a_context_with_a_password_and_libpqs_settings(bull, ours, tmp_path, mon
         second = url.replace("@", f"@{LOOPBACK}:{free_ports(1)[0]},")
         assert bull.connect(second, **trust).why("P").status == "stuck"
         for setting in ("channel_binding=require", f"sslrootcert={ours.ca}"):
-            assert bull.connect(f"{url}?{setting}", ca=ours.ca).why("P").status == "stuck"
-            with pytest.raises(bq.InvalidInput, match="cannot honour"):
-                bull.connect(f"{url}?{setting}", **trust)
-        monkeypatch.setenv("PGCHANNELBINDING", "require")
-        with pytest.raises(bq.AuthError, match="channel binding"):
-            bull.connect(url, **trust).flow("P")
+            assert bull.connect(f"{url}?{setting}", **trust).why("P").status == "stuck"
 
 
-@pytest.mark.parametrize("place", ["", f"{LOOPBACK}:70000", LOOPBACK])
-def test_a_context_needs_a_host_and_a_port(place, monkeypatch):
-    monkeypatch.delenv("PGHOST", raising=False)
-    monkeypatch.setenv("PGPORT", "none")
-    with pytest.raises(bq.InvalidInput, match="needs a host and a valid port"):
-        bq.connect(f"postgresql://{place}/shop", **as_context()).flow("P")
-
-
-def test_a_relay_carries_much_both_ways_and_leaves_nothing(bull, ours, client, monkeypatch):
-    echoes = [Statement("SELECT $1::text", [letter * 2**21]) for letter in "abcd"]
-    threads = set(threading.enumerate())
-    with serving_tls(bull, ours) as url, tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setattr(tempfile, "tempdir", folder)
-        broker = bull.connect(url, **as_context(**client))
-        database = broker._backend.database
-        assert database.ask(echoes, Task()) == [[tuple(each.values)] for each in echoes]
-        assert not any(Path(folder).iterdir())
-        bull.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'guest'")
-        eventually(lambda: set(threading.enumerate()) <= threads)
-        assert broker.why("P").status == "stuck"
-        broker.close()
-        eventually(lambda: set(threading.enumerate()) <= threads)
-
-
-def test_a_relay_to_a_frozen_server_ends(bull, ours, client):
-    threads = set(threading.enumerate())
-    with serving_tls(bull, ours) as url:
-        database = bull.connect(url, timeout=1.5, **as_context(**client))._backend.database
-        (((pid,),),) = database.ask([Statement("SELECT pg_backend_pid()")], Task())
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            with pytest.raises(bq.BrokerUnavailable, match="did not answer"):
-                database.ask([Statement("SELECT $1::text", ["x" * 2**25])], Task())
-            eventually(lambda: set(threading.enumerate()) <= threads)
-        finally:
-            os.kill(pid, signal.SIGCONT)
+def test_a_context_is_refused_with_what_to_pass():
+    with pytest.raises(bq.InvalidInput, match=r"ca=.*cert=.*key="):
+        bq.connect(f"postgresql://{LOOPBACK}/shop", ssl=ssl.create_default_context())
