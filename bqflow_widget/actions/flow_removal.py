@@ -128,12 +128,12 @@ class FlowRemoval:
         ]
 
     def _by_subtree(self, jobs: list[Job]) -> list[ActionPlan]:
-        """One command takes a job and all below it, but for those that it no longer lists."""
+        """One command removes a job and its descendants, except those that it no longer lists."""
         planner = self._operator.planner(self._task)
         planner.know(jobs)
         listed_keys = {key for job in jobs for key in job.children if self._is_child(key, job)}
         tops = [job for job in jobs if job.key not in listed_keys]
-        # The top first: the others have no parent to release by the time that they go.
+        # The root goes first, so that removing the others cannot release a parent.
         tops.sort(key=lambda job: job.parent in self._jobs)
         plans = []
         for plan in planner.plan_all([JobAction(Remove(), job) for job in tops]):
@@ -146,7 +146,7 @@ class FlowRemoval:
         return key in self._jobs and self._jobs[key].parent == parent.key
 
     def _keep(self, job: Job, why: str) -> None:
-        """With all that it waits for, or it would be stranded."""
+        """Keeps the job and all that it waits for, since removing those would strand it."""
         self._kept[job.key] = why
         pending = list(self._flow.graph.before(job.key))
         for key in pending:

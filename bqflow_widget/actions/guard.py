@@ -1,4 +1,4 @@
-"""Every write goes through here: refused if read-only, sent once, and always recorded."""
+"""Every write goes through here: refused if read-only, sent once, and added to the record."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -98,7 +98,7 @@ class Write:
         return result
 
     def conclude(self, outcomes: Sequence[str], message: str) -> None:
-        """For a write that is made of others, each of which has its own entry."""
+        """Sets the outcome of a write from those of its parts, each of which has its own entry."""
         self.message, self.commands_made = message, outcomes.count("done")
         if "unknown" in outcomes:
             self.outcome = "unknown"
@@ -148,7 +148,7 @@ class Guard:
                 if write.commands_described and isinstance(error, OutcomeUnknown):
                     raise OutcomeUnknown(said) from error
             elif write.commands_made:
-                said = f"{action} stopped after {count(write.commands_made, 'step')}. {said}"
+                said = f"{action} stopped after {count(write.commands_made, 'part')}. {said}"
                 self._note(write, "partial", said)
                 if ours:
                     # Not an ActionRefused, which promises that nothing changed.
@@ -176,10 +176,10 @@ class Guard:
 
 
 def _without_data(error: BaseException) -> str:
-    """For the record. An error about an input quotes it, and any input may be job data."""
+    """The error's text for the record, without the input that it quotes, which may be job data."""
     if isinstance(error, InvalidInput):
         path = error.path if isinstance(error, Problem) else ()
-        ours = tuple(takewhile(lambda step: isinstance(step, int) or step in _OUR_OWN_KEYS, path))
+        ours = tuple(takewhile(lambda part: isinstance(part, int) or part in _OUR_OWN_KEYS, path))
         return f"The input was not valid{f', at {written(ours)}' if ours else ''}."
     if isinstance(error, ConfirmationRequired):
         return "It was not confirmed, or affects more jobs than were confirmed."
@@ -188,17 +188,17 @@ def _without_data(error: BaseException) -> str:
     return str(error) if isinstance(error, BqflowError) else f"Stopped by {type(error).__name__}."
 
 
-def with_polling(look: Callable[[], T | None]) -> Callable[[], T | None]:
-    """A `find_out` that repeats `look` until it finds something. Make it just before sending.
+def with_polling(read: Callable[[], T | None]) -> Callable[[], T | None]:
+    """A `find_out` that repeats `read` until it finds something. Make it just before sending.
 
-    The broker may still be at work, so it is given as long again as the reply was waited for.
+    The broker may still be running the command, so this polls for as long as the reply was awaited.
     """
     sent_at = time.monotonic()
 
     def find_out() -> T | None:
         now, pause = time.monotonic(), 0.05
         deadline = now + max(_LEAST_SECONDS, now - sent_at)
-        while (found := look()) is None and (left := deadline - time.monotonic()) > 0:
+        while (found := read()) is None and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(pause, left))
             pause = min(2 * pause, 1)
         return found

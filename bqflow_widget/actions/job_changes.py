@@ -14,7 +14,7 @@ def outdated(change: str) -> ActionRefused:
 
 def is_another(seen: Job, now: Job) -> bool:
     """The id now belongs to a different job."""
-    # Nothing is known of a job that was never read, and one that is gone has left its id to none.
+    # A job that was never read cannot be compared, and a job that is gone was not replaced.
     if not (seen.queue and now.queue) or now.state in ABSENT:
         return False
     return (seen.queue, seen.created_at) != (now.queue, now.created_at)

@@ -16,7 +16,7 @@ from bqflow_widget.protocols.writing import Writer
 
 
 class Planner:
-    """It keeps what it reads, so each use needs a new one."""
+    """It caches the jobs that it reads, so make a new one for each operation."""
 
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
         reader, rules = backend.reader(task, payloads=False), backend.source.rules
@@ -25,7 +25,7 @@ class Planner:
         self._writer = writer
 
     def know(self, jobs: Iterable[Job]) -> None:
-        """Spares it the reading of jobs that were read a moment ago."""
+        """Adds jobs that were read a moment ago to the cache, so that they are not read again."""
         self.context.know(jobs)
 
     def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | ActionRefused:
@@ -33,7 +33,7 @@ class Planner:
         return self._checked([self._draft(action, seen, now)])[0]
 
     def plan_all(self, wanted: Sequence[JobAction]) -> list[ActionPlan | ActionRefused]:
-        """The same for many jobs as the user saw them. No plan counts on another's being run."""
+        """Reads and plans many jobs, given as the user saw them. Each plan is independent."""
         read = self.context.read
         jobs = {job.key: job for job in read({seen.key: None for _, seen in wanted})}
         parents = read({job.parent: job for job in jobs.values() if job.parent})

@@ -32,7 +32,7 @@ class ActionEntry(Value):
     """A job's key, or the name of a queue or another thing."""
     arguments: _Masked = ""
     outcome: WriteOutcome
-    """`partial`: some of its steps were made. `unknown`: a reply was lost."""
+    """`partial`: only some of its commands took effect. `unknown`: a reply was lost."""
     message: _Masked
     state_before: str | None = None
     state_after: str | None = None

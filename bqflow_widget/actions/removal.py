@@ -52,7 +52,7 @@ class RemoveUnprocessedChildren(Action):
     done = "Removed the unprocessed children of {}."
     needs_confirmation = True
     only: tuple[str, ...] = ()
-    """As for `Remove`."""
+    """See `Remove.only`."""
 
     @staticmethod
     def why_not(job: Job) -> str | None:
@@ -86,12 +86,12 @@ class Remove(Action):
     allowed_states = AllowedStates(UNSTARTED, "Only a job that has not started can be removed.")
     needs_confirmation = moves_job = in_inspector = True
     only: tuple[str, ...] = ()
-    """In a command that takes a subtree, the keys that were planned. It leaves any other job."""
+    """Where one command removes a subtree: the planned keys. The command leaves any other job."""
 
     def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job, below = plan.job, []
-        outcome = {"completed": ", its result", "failed": ", its errors"}.get(job.state, "")
-        plan.effects.append(f"Deletes {named(job)} for good, with its data{outcome} and its log.")
+        ending = {"completed": ", its result", "failed": ", its errors"}.get(job.state, "")
+        plan.effects.append(f"Deletes {named(job)} for good, with its data{ending} and its log.")
         if context.write_rules.removes_subtree:
             below = _descendants([job], PRESENT, context)
         elif left := [c for c in context.children([job]) if c.state in UNFINISHED | {"failed"}]:
@@ -111,7 +111,7 @@ class Remove(Action):
         _remove(self, plan, [job], below, context)
 
     def explains_absence(self, before: Job) -> bool:
-        """A job that removes itself may have run in the meantime."""
+        """With removeOnComplete or removeOnFail, the job may be gone because it ran."""
         return not (before.options.get("removeOnComplete") or before.options.get("removeOnFail"))
 
 

@@ -87,7 +87,7 @@ def _as_data(job: Job, logs: _Logs) -> dict[str, Any]:
     return {
         **fields,
         "result_status": job.result_status,
-        "timeline": [step._asdict() for step in job.timeline],
+        "timeline": [entry._asdict() for entry in job.timeline],
         "failures": [failure._asdict() for failure in job.failures],
         "logs": logs,
     }

@@ -146,7 +146,7 @@ def items(value: object, most: int, noun: str = "jobs") -> list[Any]:
 
 
 def is_integer(value: object) -> TypeGuard[Integral]:
-    """NumPy's integers count. Its lengths of time claim to be integers too, but lose their unit."""
+    """NumPy's integers count. Its `timedelta64` does not, since its unit would be lost."""
     return isinstance(value, Integral) and hasattr(value, "__index__")
 
 

@@ -54,9 +54,9 @@ class CreationPlan:
     notes: tuple[str, ...] = ()
     """What is legal, but probably not meant."""
     typed: bool | None = None
-    """Whether what looks like a Date or binary data is one, where no `origin` is left to tell."""
+    """For a job with no `origin`: whether JSON that looks like a Date or binary data is one."""
     mark: ReplayMark | None = None
-    """Of a replay. It is stored with the new jobs, or neither is."""
+    """Only for a replay. It is stored in the same atomic write as the new jobs."""
 
     def children_first(self) -> Iterator[NewJob]:
         """Each parent straight after its children; the steps of a chain or tree in order."""

@@ -33,7 +33,7 @@ class ReplayOptions:
     unfinished_only: bool = False
     typed: bool | None = None
     again: bool = False
-    """It is made even if the flow has been replayed before, or may have finished."""
+    """Replay the flow even if it has been replayed before, or may have finished."""
 
 
 class Replay:
@@ -56,7 +56,7 @@ class Replay:
         self.after: dict[str, list[str]] = {}
         """What each job waits for, other than its children."""
         self._link()
-        self.warnings += [*self._guessed[:_MOST_LINES], *self._cautions()]
+        self.warnings += [*self._guessed[:_MOST_LINES], *self._warnings()]
 
     @property
     def tops(self) -> list[str]:
@@ -86,7 +86,7 @@ class Replay:
 
     @contextmanager
     def naming_jobs(self) -> Iterator[None]:
-        """The user wrote no input, so a path into it would mean nothing."""
+        """Errors name the old job, since the user wrote no input that a path could point into."""
         try:
             yield
         except Problem as problem:
@@ -112,8 +112,8 @@ class Replay:
                 continue
             chosen[key] = job
             pending += self._graph.before(key)
-        if strangers := [key for key in options.changes if key not in jobs]:
-            raise ActionRefused(f"{one_line(strangers[0], 80)} is changed, but has left the flow.")
+        if departed := [key for key in options.changes if key not in jobs]:
+            raise ActionRefused(f"{one_line(departed[0], 80)} is changed, but has left the flow.")
         if unused := [key for key in options.changes if key not in chosen and key not in dropped]:
             raise InvalidInput(f"{named(jobs[unused[0]])} is changed, but is not to be replayed.")
         if not chosen:
@@ -131,7 +131,7 @@ class Replay:
     def _node(self, job: Job) -> dict[str, Any]:
         change = dict(self._options.changes.get(job.key) or {})
         if job.state == "missing":
-            return self._stand_in(job, change)
+            return self._node_for_missing(job, change)
         if not job.has_payloads and "data" not in change:
             raise ActionRefused(
                 f"The data of {named(job)} was too large to be read, or a history has masked a "
@@ -148,8 +148,8 @@ class Replay:
         node = {"name": job.name or job.id, "queueName": job.queue, "data": job.data, "opts": opts}
         return node | change | {"opts": opts | dict(change.get("opts") or {})}
 
-    def _stand_in(self, job: Job, change: dict[str, Any]) -> dict[str, Any]:
-        """What the broker has lost of a job, the user must give, or its siblings agree on."""
+    def _node_for_missing(self, job: Job, change: dict[str, Any]) -> dict[str, Any]:
+        """The user gives what the broker has lost. Siblings that agree give the name and queue."""
         known = {"name": job.name, "queueName": job.queue}
         change = {name: value for name, value in change.items() if name not in known or value}
         parent = self._parent(job)
@@ -183,12 +183,12 @@ class Replay:
                 elif earlier in self.jobs:
                     self.after.setdefault(key, []).append(earlier)
                 elif earlier not in job.children:
-                    self._bridge(key, earlier)
+                    self._link_past(key, earlier)
         self._keys = {id(node): key for key, node in self.nodes.items()}
         self._tops = [self.nodes[key] for key in self.tops]
 
-    def _bridge(self, key: str, left_out: str) -> None:
-        """A job keeps its place after those that a step which is left out waited for."""
+    def _link_past(self, key: str, left_out: str) -> None:
+        """Makes the job wait for whatever the `left_out` job waited for."""
         pending, seen = [left_out], set[str]()
         for each in pending:
             if each in self.jobs:
@@ -230,7 +230,7 @@ class Replay:
             node, rest = node["children"][rest[1]], rest[2:]
         return self._keys[id(node)], rest
 
-    def _cautions(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         old = self._graph.jobs
         if replays := self._snapshot.replays:
             yield f"This flow was already {replayed_as(replays)}. Its work is done once more."
@@ -252,9 +252,9 @@ class Replay:
         still_there = (job for key, job in self.jobs.items() if key not in self._gone)
         if moving := [job for job in still_there if job.state in PENDING or job.retry_at]:
             yield f"The old flow may still run {some_jobs(moving)}, so that is done twice."
-        if steps := [j for j in self.jobs.values() if j.deferrals and j.children]:
+        if step_jobs := [j for j in self.jobs.values() if j.deferrals and j.children]:
             yield (
-                f"{some_jobs(steps)} added children while it ran. It gets them from the start, "
+                f"{some_jobs(step_jobs)} added children while it ran. It gets them from the start, "
                 "with its data as it last saved it."
             )
         if self._left_out:

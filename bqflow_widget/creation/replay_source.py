@@ -14,6 +14,8 @@ _AS_IT_WAS_LINKED = ("parent", "children", "depends_on")
 
 
 class ReplaySource(NamedTuple):
+    """The flow that a replay copies."""
+
     flow: Analysis
     """Each job as it is now or, if it is gone, as it was last seen, with its data."""
     gone: frozenset[str] = frozenset()
@@ -74,7 +76,7 @@ def unseen_changes(
     """How a replay of the jobs `copied` would no longer be the one that was shown."""
     old, new = shown.flow.snapshot.jobs, now.flow.snapshot.jobs
     pairs = [(old[key], new[key]) for key in copied if key in new]
-    # Of a job that was on its way, the user was told that it may be done twice.
+    # The preview has warned already that a pending job may be done twice.
     if done := [
         job
         for was, job in pairs

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from bqflow_widget.export.svg import Mark, draw_svg
+from bqflow_widget.export.svg import Badge, draw_svg
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.diff.compare import Difference, JobChange, change_phrases, sides_of
 from bqflow_widget.flow.diff.wording import summarise
@@ -27,15 +27,15 @@ def draw_diff(difference: Difference) -> str:
         matches[link.target] for link in difference.links_gone if link.target in matches
     ]
     kinds = [
-        {change.key: _mark(change) for change in difference.changed},
-        {job.key: Mark("added", "green") for job in difference.added},
-        {key: Mark(difference.happened.get(key, ("gone",))[0], "grey") for key in gone},
-        dict.fromkeys(relinked, Mark("links changed", "violet")),
+        {change.key: _badge(change) for change in difference.changed},
+        {job.key: Badge("added", "green") for job in difference.added},
+        {key: Badge(difference.happened.get(key, ("gone",))[0], "grey") for key in gone},
+        dict.fromkeys(relinked, Badge("links changed", "violet")),
     ]
-    marks = {key: mark for kind in reversed(kinds) for key, mark in kind.items()}
+    badges = {key: badge for kind in reversed(kinds) for key, badge in kind.items()}
     focus = [key for kind in kinds for key in list(kind)[:_UNFOLDED_OF_A_KIND]]
     drawn = _under_summary(difference, jobs)
-    return draw_svg(drawn, focus=focus or first_focus(after), marks=marks)
+    return draw_svg(drawn, focus=focus or first_focus(after), badges=badges)
 
 
 def _under_summary(difference: Difference, jobs: dict[str, Job]) -> Analysis:
@@ -76,22 +76,22 @@ def _restore_gone(difference: Difference, jobs: dict[str, Job]) -> list[str]:
     return gone
 
 
-def _mark(change: JobChange) -> Mark:
+def _badge(change: JobChange) -> Badge:
     if change.began_failing:
-        return Mark("began to fail" if change.after.state == "failed" else "now retried", "red")
+        return Badge("began to fail" if change.after.state == "failed" else "now retried", "red")
     if "created_at" in change.fields:
-        return Mark("replaced", "violet")
+        return Badge("replaced", "violet")
     if "started_at" in change.fields:
         failed = change.after.state == "failed"
-        return Mark("failed again", "red") if failed else Mark("ran again", "violet")
+        return Badge("failed again", "red") if failed else Badge("ran again", "violet")
     if "due_at" in change.fields:
-        return Mark("rescheduled", "violet")
+        return Badge("rescheduled", "violet")
     if change.slower_by > timedelta():
-        return Mark(f"{span(change.slower_by)} slower", "amber")
+        return Badge(f"{span(change.slower_by)} slower", "amber")
     if change.slower_by:
-        return Mark(f"{span(change.slower_by)} faster", "green")
+        return Badge(f"{span(change.slower_by)} faster", "green")
     if "state" in change.fields:
-        return Mark(f"was {STATES[change.before.state].word}", "violet")
+        return Badge(f"was {STATES[change.before.state].word}", "violet")
     if change.fields == ("depends_on",):
-        return Mark("links changed", "violet")
-    return Mark(next(change_phrases(change)), "violet")
+        return Badge("links changed", "violet")
+    return Badge(next(change_phrases(change)), "violet")

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.export.contents import action_entries, contents
 from bqflow_widget.export.gantt import draw_gantt
-from bqflow_widget.export.svg import Mark, draw_svg
+from bqflow_widget.export.svg import Badge, draw_svg
 from bqflow_widget.flow import wording
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.timing.critical_path import step_table
@@ -32,28 +32,28 @@ def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
     entries = action_entries(actions)
     charting = Charting(analysis)
     holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
-    marks = {key: Mark("blocker", "red") for blocker in holding for key in blocker.keys}
+    badges = {key: Badge("blocker", "red") for blocker in holding for key in blocker.keys}
     return render(
         "report.html",
         analysis=analysis,
         snapshot=analysis.snapshot,
         verdict=analysis.verdict,
-        graph=Markup(draw_svg(analysis, verdict=False, focus=first_focus(analysis), marks=marks)),
+        graph=Markup(draw_svg(analysis, verdict=False, focus=first_focus(analysis), badges=badges)),
         gantt=Markup(draw_gantt(charting)),
         path=charting.path,
         steps=step_table(charting.path, analysis.graph.jobs),
         actions=entries,
-        outline=list(_outline(analysis, marks)),
+        outline=list(_outline(analysis, badges)),
         contents=contents(analysis.snapshot, logs=True, actions=bool(entries)),
     )
 
 
-def _outline(analysis: Analysis, marks: Mapping[str, Mark]) -> Iterator[tuple[int, Card, bool]]:
+def _outline(analysis: Analysis, badges: Mapping[str, Badge]) -> Iterator[tuple[int, Card, bool]]:
     """The graph as a list, for a narrow screen: each node's depth, card and whether it blocks."""
     depths: dict[str | None, int] = {}
     for node in Folding(analysis.graph, first_focus(analysis)).view.nodes:
         depth = depths[node.id] = depths.get(node.above, -1) + 1
-        blocks = any(key in marks for key in node.members)
+        blocks = any(key in badges for key in node.members)
         yield min(depth, _DEEPEST_INDENT), card_of(node, analysis.graph.jobs), blocks
 
 

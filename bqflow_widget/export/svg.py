@@ -28,7 +28,7 @@ _THEMES = (
 )
 
 
-class Mark(NamedTuple):
+class Badge(NamedTuple):
     """A word or two on a job's upper edge, such as "added" or "+3.1 s"."""
 
     text: str
@@ -40,22 +40,22 @@ def draw_svg(
     *,
     verdict: bool = True,
     focus: Iterable[str] | None = None,
-    marks: Mapping[str, Mark] | None = None,
+    badges: Mapping[str, Badge] | None = None,
 ) -> str:
     """The first few jobs of `focus` stay unfolded: by default the marked ones, or the blockers."""
     if focus is None:
-        focus = marks or first_focus(analysis)
-    if marks is None:
+        focus = badges or first_focus(analysis)
+    if badges is None:
         worst = analysis.verdict.blockers[:1] if verdict else ()
         holding = (key for blocker in worst if blocker.needs_person for key in blocker.keys)
-        marks = dict.fromkeys(holding, Mark("blocker", "red"))
+        badges = dict.fromkeys(holding, Badge("blocker", "red"))
     view = Folding(analysis.graph, focus).view
     layout = lay_out(view)
     width = max(layout.width + 2 * _MARGIN, _LEAST_BANNER_WIDTH if verdict else 0)
     banner, top = _banner(analysis, width) if verdict else (Markup(), 0)
     title = analysis.verdict.summary if verdict else count(len(analysis.graph.jobs), "job")
     graph = Markup('<g transform="translate({} {})">{}</g>').format(
-        _MARGIN, top + _MARGIN, Markup().join(_graph(analysis, view, layout, marks))
+        _MARGIN, top + _MARGIN, Markup().join(_graph(analysis, view, layout, badges))
     )
     height = top + layout.height + 2 * _MARGIN
     return svg_document(width, height, one_line(title, 600), banner + graph)
@@ -116,21 +116,21 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
 
 
 def _graph(
-    analysis: Analysis, view: Folded, layout: Layout, marks: Mapping[str, Mark]
+    analysis: Analysis, view: Folded, layout: Layout, badges: Mapping[str, Badge]
 ) -> Iterator[Markup]:
     yield from map(_link, layout.routes)
     for node in view.nodes:
         card = card_of(node, analysis.graph.jobs)
-        yield _node(node, card, layout.corners[node.id], _mark_of(node, marks))
+        yield _node(node, card, layout.corners[node.id], _badge_of(node, badges))
 
 
-def _mark_of(node: Node, marks: Mapping[str, Mark]) -> Mark | None:
-    found = [marks[key] for key in node.members if key in marks]
+def _badge_of(node: Node, badges: Mapping[str, Badge]) -> Badge | None:
+    found = [badges[key] for key in node.members if key in badges]
     if not found or not node.is_group:
         return found[0] if found else None
     if len(set(found)) == 1:
-        return Mark(f"{len(found):,} × {found[0].text}", found[0].tone)
-    return Mark(f"{len(found):,} changed", "violet")
+        return Badge(f"{len(found):,} × {found[0].text}", found[0].tone)
+    return Badge(f"{len(found):,} changed", "violet")
 
 
 def _link(route: Route) -> Markup:
@@ -141,7 +141,7 @@ def _link(route: Route) -> Markup:
     )
 
 
-def _node(node: Node, card: Card, corner: Point, mark: Mark | None) -> Markup:
+def _node(node: Node, card: Card, corner: Point, badge: Badge | None) -> Markup:
     room = NODE_WIDTH - 2 * _PADDING
     box = Markup('<rect class="box" x="{0}" y="{0}" width="{1}" height="{2}" rx="7"/>')
     line = Markup('<text class="{}" x="{}" y="{}">{}</text>')
@@ -157,17 +157,17 @@ def _node(node: Node, card: Card, corner: Point, mark: Mark | None) -> Markup:
         line.format("ink", _PADDING, 53, fitted(card.status, room, 12)),
     ]
     group = Markup('<g transform="translate({} {})"><g class="{}">{}</g>{}</g>')
-    return group.format(*corner, card.tone, Markup().join(parts), _mark(mark) if mark else "")
+    return group.format(*corner, card.tone, Markup().join(parts), _badge(badge) if badge else "")
 
 
-def _mark(mark: Mark) -> Markup:
-    words = fitted(one_line(mark.text), NODE_WIDTH - 30, 13)
+def _badge(badge: Badge) -> Markup:
+    words = fitted(one_line(badge.text), NODE_WIDTH - 30, 13)
     width = round(text_width(words, 13)) + 12
     left = NODE_WIDTH - 8 - width
     return Markup(
         '<g class="{}"><rect class="ink" x="{}" y="-10" width="{}" height="16" rx="8"/>'
         '<text class="pill" x="{}" y="2">{}</text></g>'
-    ).format(mark.tone, left, width, left + width / 2, words)
+    ).format(badge.tone, left, width, left + width / 2, words)
 
 
 def text_width(words: str, size: int) -> float:

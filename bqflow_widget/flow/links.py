@@ -104,5 +104,5 @@ def _was_let_go(child: Job) -> bool:
     return (
         child.state == "failed"
         or not child.timeline_complete
-        or any(step.state == "failed" for step in child.timeline)
+        or any(entry.state == "failed" for entry in child.timeline)
     )

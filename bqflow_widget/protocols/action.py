@@ -1,4 +1,4 @@
-"""What an action is, and the plan that it makes for a job. The actions are in `actions/`."""
+"""What an action provides to the brokers and the widget. The actions are in `actions/`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,7 +72,7 @@ class Action:
         plan.effects.append(self.effect.format(self.target(plan.job)))
 
     def conflict(self, seen: Job, now: Job) -> str | None:
-        """What has changed since the user saw the job that this action would overwrite."""
+        """Someone else's change that this action would overwrite, as a sentence."""
         return None
 
     def took_effect(self, before: Job, now: Job) -> bool:
@@ -107,7 +107,7 @@ class WriteRules(NamedTuple):
 
 
 class JobAction(NamedTuple):
-    """One write to the broker. `job` is its target, as it was last read."""
+    """An action and its target, as that was last read. A session sends it as one command."""
 
     action: Action
     job: Job

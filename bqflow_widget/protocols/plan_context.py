@@ -13,7 +13,7 @@ from bqflow_widget.protocols.reading import Reader, Search
 
 
 class PlanContext:
-    """The jobs around those being planned, each read once. An unreadable one refuses the plan."""
+    """Reads related jobs, each once. A job that cannot be read raises `ActionRefused`."""
 
     def __init__(self, reader: Reader, rules: Rules, write_rules: WriteRules) -> None:
         self.reader = reader
@@ -45,8 +45,8 @@ class PlanContext:
         job = self._jobs.get(key)
         if referrer is None or referrer.parent == key or (job and job.parent == referrer.key):
             return job
-        stranger = job is None or job.state == "missing" or key in referrer.children
-        return self._by_link.get((key, referrer.key)) if stranger else job
+        depends_on_link = job is None or job.state == "missing" or key in referrer.children
+        return self._by_link.get((key, referrer.key)) if depends_on_link else job
 
     def children(self, parents: Iterable[Job]) -> list[Job]:
         """Without the jobs that a parent lists, but that do not name it."""

@@ -50,7 +50,7 @@ class Writer(Protocol):
         return [None] * len(plans)
 
     def wait_for_budget(self, task: Task) -> None:
-        """Waits until the request budget allows one more action. A session's wait has no cancel."""
+        """Waits for the budget of one action here, since a session's wait cannot be cancelled."""
         task.check()
 
     def repair_lock(self, task: Task) -> AbstractContextManager[None]:

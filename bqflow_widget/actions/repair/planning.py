@@ -44,7 +44,7 @@ class PlannedStep(NamedTuple):
     step: RepairStep
     job: Job
     plan: ActionPlan | None
-    """None for a step that waits, which is planned when its turn comes."""
+    """None for a step that waits, which is planned once its children are done."""
 
 
 @dataclass
@@ -94,14 +94,14 @@ def _urgency(flow: Analysis) -> tuple[float, str]:
 
 
 def _each_kind_first(steps: Sequence[PlannedStep]) -> list[PlannedStep]:
-    """The kinds of job and error take turns, so that a few canaries try them all."""
+    """Interleaves the queues and errors, so that a few canaries try every kind."""
     seen: Counter[tuple[str, str]] = Counter()
 
-    def turn(each: PlannedStep) -> int:
+    def round_number(each: PlannedStep) -> int:
         seen[kind := (each.step.queue, each.step.error)] += 1
         return seen[kind]
 
-    return sorted(steps, key=turn)
+    return sorted(steps, key=round_number)
 
 
 class _FlowRepair:
@@ -112,8 +112,8 @@ class _FlowRepair:
         self._skipped: dict[str, Skipped] = {}
         self._errors: dict[str, str] = {}
         self.first: list[JobAction] = []
-        """What may be ready now."""
-        self._marked: list[Job] = []
+        """The retries and promotions that may be sent at once."""
+        self._will_fail: list[Job] = []
         if scope.jobs is not None:
             named_here = [key for key in self.jobs if key in scope.jobs]
             only_child = {
@@ -142,7 +142,7 @@ class _FlowRepair:
             return
         if cause == "will-fail":
             if self._scope.jobs is None or job.key in self._above or job.key in self._needed:
-                self._marked.append(job)
+                self._will_fail.append(job)
         elif cause not in REPAIRABLE:
             advice = [remedy.text for remedy in blocker.remedies[:1]]
             message = f"{blocker.message.rstrip('.')}."
@@ -174,7 +174,7 @@ class _FlowRepair:
         return scope.cause in (None, cause)
 
     def finish(self, plans: Sequence[ActionPlan | ActionRefused], whole: RepairPlan) -> None:
-        ready, waiting = [], {job.key for job in self._marked}
+        ready, waiting = [], {job.key for job in self._will_fail}
         for (_, job), plan in zip(self.first, plans, strict=True):
             if isinstance(plan, ActionPlan):
                 ready.append(plan)
@@ -202,7 +202,7 @@ class _FlowRepair:
     def _cascade(self, starts: Sequence[str], waiting: set[str]) -> dict[str, None]:
         """The jobs above that have failed or will, and can be retried. The lowest come first."""
         above = self._reach(starts, self._waiters)
-        doomed = {job.key for marked in self._marked for job in self._doomed_by(marked)}
+        doomed = {job.key for failing in self._will_fail for job in self._doomed_by(failing)}
         reached = [self.jobs[key] for key in reversed(self._trace.waiter) if key in above]
         failed = [
             job

@@ -141,7 +141,7 @@ class RepairRun:
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
             self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
             return
-        # It stands if an interrupt comes while the write is on its way.
+        # This outcome remains if an interrupt comes during the write.
         self._end(job, "unknown", "It was interrupted, and may have been sent.")
         try:
             entry = self._operator.run_plan(plan)
@@ -176,7 +176,7 @@ class RepairRun:
         self._lock.close()
 
     def _await_second_retry(self, job: Job) -> None:
-        """A worker will fail it unrun, which clears the mark. Only the next retry runs it."""
+        """The first retry only clears BullMQ's pending failure. The second one runs the job."""
         self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
         queued = replace(job, state="waiting")
         self._steps[job.key] = self._steps[job.key]._replace(job=queued)
@@ -191,7 +191,7 @@ class RepairRun:
             self._end(job, "unknown", str(error))
         else:
             self._end(job, "refused", error.plain)
-        # Without a cause, the refusal is ours: the job has changed.
+        # A refusal with no `__cause__` is bqflow's own, because the job has changed.
         is_fault = isinstance(error, OutcomeUnknown) or error.__cause__ is not None
         self._faults = self._faults + 1 if is_fault else 0
         if self._faults == _MOST_FAULTS_IN_A_ROW:
@@ -226,7 +226,7 @@ class RepairRun:
     def _advance(self) -> bool:
         """Takes every waiting step as far as it can go. True if one has ended."""
         before = len(self._awaited)
-        # No look is needed while a step below has yet to be sent.
+        # Nothing need be read for a step while a step below it is unsent.
         due = [
             key for key, below in self._awaited.items() if self._awaited.keys().isdisjoint(below)
         ]
@@ -258,7 +258,7 @@ class RepairRun:
         return not awaited
 
     def _is_due(self, seen: Job, now: Job) -> bool:
-        """A job that was marked to fail can be retried only once a worker has failed it."""
+        """A job with a pending failure can be retried only once a worker has failed it."""
         if now.state == "unavailable" or (now.state in UNFINISHED and seen.state not in FINISHED):
             return False
         again = has_run_since(seen, now) if seen.state == "failed" else self._ran_twice(seen, now)
@@ -270,8 +270,8 @@ class RepairRun:
         return True
 
     @staticmethod
-    def _ran_twice(marked: Job, now: Job) -> bool:
-        return now.attempts > marked.attempts + 1
+    def _ran_twice(seen: Job, now: Job) -> bool:
+        return now.attempts > seen.attempts + 1
 
     def _read(self, jobs: dict[str, Job]) -> dict[str, Job]:
         return self._reader().read(dict.fromkeys(jobs)) if jobs else {}

@@ -22,7 +22,7 @@ class TrackedJob(NamedTuple):
     kind: Kind
     """A job with attempts left is `pending`. An `unknown` one is gone, with no sign of why."""
     job: Job
-    """As it is now. Of a job that is gone, what is known."""
+    """The job as it is now or, if it is gone, what is known about it."""
 
 
 class JobTracker:
@@ -44,7 +44,7 @@ class JobTracker:
         }
 
     def polls(self, timeout: float, progress: Callable[[], int]) -> Iterator[None]:
-        """One at once, then more until the time-out: less often while `progress` stands still."""
+        """Yields now, then until the time-out. It backs off while `progress` is unchanged."""
         start, pause = time.monotonic(), _FIRST_PAUSE
         while True:
             began, spent, before = time.monotonic(), self._backend.budget_spent, progress()
@@ -54,7 +54,7 @@ class JobTracker:
                 return
             longest = min(max(_USUAL_PAUSE, (now - start) / 30), _LONGEST_PAUSE)
             pause = _FIRST_PAUSE if progress() != before else min(1.5 * pause, longest)
-            # A look at many jobs must leave the broker, and its request budget, to others.
+            # Pause for as long as the poll took, to leave half of the broker's capacity to others.
             cost = max(now - began, self._backend.budget_spent - spent)
             self._task.sleep(min(left, max(pause, cost)))
 
@@ -68,10 +68,10 @@ class JobTracker:
         if parent_keys := dict.fromkeys(filter(None, gone.values())):
             parents = reader.read(parent_keys)
             found |= reader.read({key: parents[parent] for key, parent in gone.items() if parent})
-        return {key: _as_meant(job, found[key]) for key, job in seen.items()}
+        return {key: _same_job_or_missing(job, found[key]) for key, job in seen.items()}
 
 
-def _as_meant(seen: Job, now: Job) -> Job:
+def _same_job_or_missing(seen: Job, now: Job) -> Job:
     if is_another(seen, now) and now.created_at:
         now = replace(missing_job(seen.key, seen.id), reason=ID_REUSED)
     if now.state != "missing":

@@ -81,7 +81,7 @@ class FinishedRun(Value):
     last_jobs: dict[str, tuple[str, ...]]
     """For each flow's root, the jobs whose success finishes the flow."""
     jobs: dict[str, InstanceOf[Job]]
-    """Those, and each step's job just before its write. None has its data."""
+    """The last jobs, and each step's job just before its write, all without data."""
 
 
 class Skipped(Value):

@@ -37,10 +37,12 @@ class Addition(ABC):
 
     def send(self, write: Sender) -> Created:
         results = write.send(self._prepare(), self._find_out)
-        twins = [job for job, result in zip(self._jobs, results, strict=True) if result != job.id]
+        duplicates = [
+            job for job, result in zip(self._jobs, results, strict=True) if result != job.id
+        ]
         notes = self._take_results(results) + self._read_back()
         created = created_from(self._plan, self._key, *notes)
-        roots, deduplicated = (tuple(map(self._key, jobs)) for jobs in (self._tops, twins))
+        roots, deduplicated = (tuple(map(self._key, jobs)) for jobs in (self._tops, duplicates))
         return replace(created, roots=roots, deduplicated=deduplicated)
 
     @abstractmethod

@@ -3,13 +3,13 @@
 from typing import Protocol
 
 from bqflow_widget.actions import editing
-from bqflow_widget.actions.options import note_common_options
+from bqflow_widget.actions.option_effects import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
 from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
-from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.flow.wording import count, named
 from bqflow_widget.protocols.action import (
     Action,
     ActionPlan,
@@ -59,7 +59,7 @@ _DECLINED_BY_ACTION: dict[tuple[type[Action], int], str] = {
 
 
 class Dependencies(Protocol):
-    """What the storage knows and a `Job` does not tell, such as how a parent counts a child."""
+    """What only the storage can answer, such as how a parent counts a child."""
 
     def is_pending(self, child: Job, parent: Job) -> bool: ...
 
@@ -69,7 +69,7 @@ class Dependencies(Protocol):
 
 
 def used_up_starts(job: Job) -> bool:
-    """A worker's `maxStartedAttempts` failed it, and would again. Only the error's text tells."""
+    """Whether the job failed on a worker's `maxStartedAttempts`. Only its error shows that."""
     return job.error == _TOO_MANY_STARTS
 
 
@@ -187,13 +187,6 @@ def would_fail_again(job: Job) -> str:
     return (
         f"BullMQ still counts a child of {named(job)} as pending or failed, so it would run and "
         "then fail again. If that child is gone, remove this job and submit its work anew."
-    )
-
-
-def warn_of_twin(plan: ActionPlan, holder: str) -> None:
-    plan.warnings.append(
-        f"Another job, {one_line(holder, 60)}, holds its deduplication key. "
-        "Both will run, so the work may be done twice."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from bqflow_widget.actions.editing import ChangeDelay, ChangePriority, UpdateData
-from bqflow_widget.actions.options import note_common_options
+from bqflow_widget.actions.option_effects import note_common_options
 from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.brokers.bunqueue.job_fields import KNOWN_OPTIONS

@@ -9,7 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.diff.happenings import ChangeKind, happenings, ran_again, was_rescheduled
+from bqflow_widget.flow.diff.change_kinds import (
+    ChangeKind,
+    change_kinds,
+    ran_again,
+    was_rescheduled,
+)
 from bqflow_widget.flow.diff.matching import (
     are_runs_of_one_pipeline,
     canonical,
@@ -120,7 +125,7 @@ class Difference:
         if not self.same_flow or later.captured_at < earlier.captured_at:
             return MappingProxyType({})
         found: dict[str, tuple[ChangeKind, ...]] = {
-            change.key: tuple(happenings(*change, later.captured_at)) for change in self.changed
+            change.key: tuple(change_kinds(*change, later.captured_at)) for change in self.changed
         }
         found.update((job.key, ("added",)) for job in self.added)
         found.update((job.key, (later.departed.get(job.key, "gone"),)) for job in self.gone)

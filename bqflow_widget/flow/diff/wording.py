@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import islice
 
+from bqflow_widget.flow.diff.change_kinds import ChangeKind
 from bqflow_widget.flow.diff.compare import Difference, sides_of
-from bqflow_widget.flow.diff.happenings import ChangeKind
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span

@@ -57,8 +57,8 @@ class Release(NamedTuple):
     """False if another one, whose end is not on record, may have been later."""
 
 
-class _Mark(NamedTuple):
-    """The job was in this phase from `at` until the next mark."""
+class _PhaseStart(NamedTuple):
+    """The job was in this phase from `at` until the next phase starts."""
 
     at: datetime
     phase: Phase
@@ -76,17 +76,17 @@ class Timing:
         """The job's life in order, with no gaps. Runs are kept even if they took no time."""
         if job.state in ABSENT:
             return []
-        marks = list(self._from_timeline(job) if job.timeline else self._from_times(job))
-        if not marks:
+        starts = list(self._from_timeline(job) if job.timeline else self._from_times(job))
+        if not starts:
             return []
         ended = self.end(job)
         if job.state == "failed" and ended and self._is_awaited(job):
-            marks.append(_Mark(ended, "failed"))
+            starts.append(_PhaseStart(ended, "failed"))
             ended = None
         elif job.state in FINISHED and not ended:
             # Nothing says when it ended, so nothing can be drawn after its last known change.
-            ended = marks[-1].at
-        return _joined(marks, ended or self.now)
+            ended = starts[-1].at
+        return _joined(starts, ended or self.now)
 
     def end(self, job: Job) -> datetime | None:
         """When the job finished. A parent that its child's policy failed ended with the child."""
@@ -126,7 +126,7 @@ class Timing:
             for key in self.graph.after(job.key)
         )
 
-    def _from_timeline(self, job: Job) -> Iterator[_Mark]:
+    def _from_timeline(self, job: Job) -> Iterator[_PhaseStart]:
         runs = 0
         entries = _without_gaps(job.timeline)
         for entry, following in zip_longest(entries, entries[1:]):
@@ -142,15 +142,17 @@ class Timing:
             elif entry.state in _QUEUED and (following or job.state in _QUEUED):
                 yield from self._queued(job, entry, following)
             else:
-                yield _Mark(entry.at, "unknown", note=_NO_RECORD)
+                yield _PhaseStart(entry.at, "unknown", note=_NO_RECORD)
 
-    def _blocked(self, job: Job, entry: Transition, then: Transition | None) -> Iterator[_Mark]:
-        yield _Mark(entry.at, "dependencies")
+    def _blocked(
+        self, job: Job, entry: Transition, then: Transition | None
+    ) -> Iterator[_PhaseStart]:
+        yield _PhaseStart(entry.at, "dependencies")
         # A policy or a detach lets a parent go with no entry in its timeline.
         if then.state == "active" if then else job.state in _QUEUED:
             yield from self._released(job, entry.at, then.at if then else self.now)
 
-    def _released(self, job: Job, since: datetime, until: datetime) -> Iterator[_Mark]:
+    def _released(self, job: Job, since: datetime, until: datetime) -> Iterator[_PhaseStart]:
         """From the end of the job's prerequisites until a worker took it."""
         release = self.release(job)
         at = min(max(release.at, since), until) if release else since
@@ -160,50 +162,54 @@ class Timing:
                 at = job.due_at
             yield from self._delay_then_worker(job, at, until)
             return
-        yield _Mark(at, "unknown", note=_NO_RELEASE)
+        yield _PhaseStart(at, "unknown", note=_NO_RELEASE)
         if job.due_at and at < job.due_at <= until:
-            yield _Mark(job.due_at, "worker")
+            yield _PhaseStart(job.due_at, "worker")
 
-    def _queued(self, job: Job, entry: Transition, then: Transition | None) -> Iterator[_Mark]:
+    def _queued(
+        self, job: Job, entry: Transition, then: Transition | None
+    ) -> Iterator[_PhaseStart]:
         until = then.at if then else self.now
         held_back = entry.state == "delayed" or (entry.attempt or 0) > 1
         if then and then.state in READY and entry.state == "delayed":
-            yield _Mark(entry.at, "delay")
+            yield _PhaseStart(entry.at, "delay")
         elif not then or not job.due_at or job.due_at <= until:
             yield from self._delay_then_worker(job, entry.at, until)
         elif held_back:
-            yield _Mark(entry.at, "unknown", note=_EARLIER_WAIT)
+            yield _PhaseStart(entry.at, "unknown", note=_EARLIER_WAIT)
         else:
-            yield _Mark(entry.at, "worker")
+            yield _PhaseStart(entry.at, "worker")
 
-    def _delay_then_worker(self, job: Job, since: datetime, until: datetime) -> Iterator[_Mark]:
+    def _delay_then_worker(
+        self, job: Job, since: datetime, until: datetime
+    ) -> Iterator[_PhaseStart]:
         due = job.due_at or _due_by_option(job, since, until)
         if due and due > since:
-            yield _Mark(since, "delay")
+            yield _PhaseStart(since, "delay")
             if due < until:
-                yield _Mark(due, "worker")
+                yield _PhaseStart(due, "worker")
         else:
-            yield _Mark(
+            yield _PhaseStart(
                 since, "delay" if job.state == "delayed" and until == self.now else "worker"
             )
 
-    def _after_cut(self, job: Job, last: Transition, runs: int) -> Iterator[_Mark]:
+    def _after_cut(self, job: Job, last: Transition, runs: int) -> Iterator[_PhaseStart]:
         if last.state == "active" and last.at == job.started_at and job.state in _STARTED:
             yield from _last_run(job, runs + 1)
             return
-        yield _Mark(last.at, "unknown", note=_CUT)
+        yield _PhaseStart(last.at, "unknown", note=_CUT)
         yield from self._last_attempt(job, last.at, runs + (last.state == "active") + 1)
 
-    def _last_attempt(self, job: Job, since: datetime, least: int) -> Iterator[_Mark]:
+    def _last_attempt(self, job: Job, since: datetime, least: int) -> Iterator[_PhaseStart]:
         """What the job's own times tell, after a stretch of which nothing is known."""
         started = job.started_at if job.state in _STARTED else None
         waited_until = self.now if job.state in READY else started
         if job.due_at and waited_until and since < job.due_at <= waited_until:
-            yield _Mark(job.due_at, "worker")
+            yield _PhaseStart(job.due_at, "worker")
         if started and started >= since:
             yield from _last_run(job, least)
 
-    def _from_times(self, job: Job) -> Iterator[_Mark]:
+    def _from_times(self, job: Job) -> Iterator[_PhaseStart]:
         """For a broker that keeps no timeline: only when a job was made, started and finished."""
         if job.created_at is None:
             yield from _last_run(job, 1)
@@ -216,16 +222,16 @@ class Timing:
         if earlier := self.graph.before(job.key):
             first = min(filter(None, (jobs[key].created_at for key in earlier)), default=since)
             if first - since > ONE_BATCH:
-                yield _Mark(since, "unknown", note=_RAN_BEFORE)
+                yield _PhaseStart(since, "unknown", note=_RAN_BEFORE)
                 since = first
         if earlier or job.state == BLOCKED:
-            yield _Mark(since, "dependencies")
+            yield _PhaseStart(since, "dependencies")
         if job.state == BLOCKED:
             return
         if _runs_so_far(job) > (job.state in _STARTED):
             release = self.release(job)
             since = max(since, release.at) if release else since
-            yield _Mark(since, "unknown", note=_EARLIER_ATTEMPTS)
+            yield _PhaseStart(since, "unknown", note=_EARLIER_ATTEMPTS)
             yield from self._last_attempt(job, since, 2)
             return
         until = (job.started_at or job.finished_at if job.state in _STARTED else None) or self.now
@@ -233,31 +239,31 @@ class Timing:
         yield from _last_run(job, 1)
 
 
-def _steps(job: Job, since: datetime, waves: Sequence[Wave]) -> Iterator[_Mark]:
+def _steps(job: Job, since: datetime, waves: Sequence[Wave]) -> Iterator[_PhaseStart]:
     """A step job's life, from the times of its children and the start of its last run."""
     started = job.started_at
     waited = [wave for wave in waves if not started or wave.start < started]
     later = waves[len(waited) :]
     ran_last = job.state in _STARTED
-    yield _Mark(since, "unknown", note=_EARLIER_STEPS)
+    yield _PhaseStart(since, "unknown", note=_EARLIER_STEPS)
     for wave in waited:
-        yield _Mark(wave.added, "dependencies")
+        yield _PhaseStart(wave.added, "dependencies")
         if wave.end is None or (started and wave.end > started):
             break
         # If each earlier run ended in a wave, none is unaccounted for after the last.
         if wave is waited[-1] and job.deferrals + job.attempts <= len(waited) + (not ran_last):
-            yield _Mark(wave.end, "worker")
+            yield _PhaseStart(wave.end, "worker")
         else:
-            yield _Mark(wave.end, "unknown", note=_EARLIER_STEPS)
+            yield _PhaseStart(wave.end, "unknown", note=_EARLIER_STEPS)
     if ran_last:
         yield from _last_run(job, 1)
     elif started and later:
-        yield _Mark(started, "running", _runs_so_far(job) + 1)
-        yield _Mark(later[-1].added, "dependencies")
+        yield _PhaseStart(started, "running", _runs_so_far(job) + 1)
+        yield _PhaseStart(later[-1].added, "dependencies")
         if later[-1].end and job.state != BLOCKED:
-            yield _Mark(later[-1].end, "delay" if job.state == "delayed" else "worker")
+            yield _PhaseStart(later[-1].end, "delay" if job.state == "delayed" else "worker")
     elif started and job.state == "delayed" and all(wave.end for wave in waves):
-        yield _Mark(started, "delay")
+        yield _PhaseStart(started, "delay")
 
 
 def left_blocked(job: Job) -> datetime | None:
@@ -285,30 +291,30 @@ def _runs_so_far(job: Job) -> int:
     return job.attempts + (job.state in ("active", "completed"))
 
 
-def _run(job: Job, entry: Transition, then: Transition | None, number: int) -> _Mark:
+def _run(job: Job, entry: Transition, then: Transition | None, number: int) -> _PhaseStart:
     if then.state == "active" if then else job.state not in _STARTED:
         # It stalled at an unknown time, and the broker queued it again with no entry.
-        return _Mark(entry.at, "unknown", note=_NO_RECORD)
+        return _PhaseStart(entry.at, "unknown", note=_NO_RECORD)
     outcome, error = (then.state, then.error) if then else (job.state, job.error)
     failed = outcome == "failed"
-    return _Mark(entry.at, "running", number, failed, error or "" if failed else "")
+    return _PhaseStart(entry.at, "running", number, failed, error or "" if failed else "")
 
 
-def _last_run(job: Job, least: int) -> Iterator[_Mark]:
+def _last_run(job: Job, least: int) -> Iterator[_PhaseStart]:
     if job.started_at and job.state in _STARTED:
         failed = job.state == "failed"
         note = job.error or "" if failed else ""
-        yield _Mark(job.started_at, "running", max(least, _runs_so_far(job)), failed, note)
+        yield _PhaseStart(job.started_at, "running", max(least, _runs_so_far(job)), failed, note)
 
 
-def _after_run(job: Job, entry: Transition, then: Transition | None) -> Iterator[_Mark]:
+def _after_run(job: Job, entry: Transition, then: Transition | None) -> Iterator[_PhaseStart]:
     if then is None:
         if job.state != entry.state:
-            yield _Mark(entry.at, "unknown", note=_NO_RECORD)
+            yield _PhaseStart(entry.at, "unknown", note=_NO_RECORD)
     elif entry.state == "completed" or then.state == "active":
-        yield _Mark(entry.at, "unknown", note=_NO_RECORD)
+        yield _PhaseStart(entry.at, "unknown", note=_NO_RECORD)
     else:
-        yield _Mark(entry.at, "failed")
+        yield _PhaseStart(entry.at, "failed")
 
 
 def _without_gaps(timeline: Sequence[Transition]) -> list[Transition]:
@@ -319,12 +325,12 @@ def _without_gaps(timeline: Sequence[Transition]) -> list[Transition]:
     ]
 
 
-def _joined(marks: Sequence[_Mark], end: datetime) -> list[Segment]:
+def _joined(starts: Sequence[_PhaseStart], end: datetime) -> list[Segment]:
     segments = []
-    start = marks[0].at
-    for mark, until in zip(marks, [*(mark.at for mark in marks[1:]), end], strict=True):
+    start = starts[0].at
+    for each, until in zip(starts, [*(each.at for each in starts[1:]), end], strict=True):
         until = max(start, until)
-        if until > start or mark.phase == "running":
-            segments.append(Segment(mark.phase, start, until, *mark[2:]))
+        if until > start or each.phase == "running":
+            segments.append(Segment(each.phase, start, until, *each[2:]))
         start = until
     return segments

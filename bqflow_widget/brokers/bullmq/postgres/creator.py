@@ -19,7 +19,7 @@ from bqflow_widget.creation.problems import quoted
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.protocols.writing import Sender
 
-# Two of us who add the same id take turns, so that the second sees the first one's jobs.
+# A lock on the id, so that of two clients that add it, the second sees the first one's jobs.
 _TAKE_TURNS = Statement("SELECT pg_advisory_xact_lock(hashtext('bqflow:add'))")
 _MOST_ATTEMPTS = 2**31 - 1
 

@@ -82,7 +82,7 @@ def locks_for(action: Action, job: Job) -> list[Statement]:
 
 
 def conditions_for(action: Action, job: Job) -> list[Condition]:
-    """Those that a preview tells of too."""
+    """The conditions that a preview reports too."""
     own, changed = [job.queue, job.id], just_changed(job)
     conditions = [Condition(_SAME_JOB, [*own, _stored(job.created_at)], changed)]
     if action.moves_job or isinstance(action, (*_UNLINKS, editing.ChangePriority)):
@@ -101,7 +101,7 @@ def conditions_for(action: Action, job: Job) -> list[Condition]:
 
 
 def last_conditions_for(action: Action, job: Job) -> list[Condition]:
-    """Those that the plan has checked in its own words, and that may have changed since."""
+    """The conditions that planning has checked already, and that may have changed since."""
     own, changed = [job.queue, job.id], just_changed(job)
     if isinstance(action, Detach):
         return [Condition(f"({STATUS}) = 'pending'", [*own, job.parent], changed)]

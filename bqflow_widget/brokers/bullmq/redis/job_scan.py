@@ -8,8 +8,8 @@ from bqflow_widget.brokers.bullmq.redis.job_keys import JobKeys, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
+from bqflow_widget.brokers.bullmq.redis.prefilter import Prefilter
 from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
-from bqflow_widget.brokers.bullmq.redis.sifting import Sifter
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.query import JobQuery
@@ -25,7 +25,7 @@ class JobScan:
         self._names = names
         self._jobs = jobs
         self._query = query
-        self._sifter = Sifter(caller, query)
+        self._prefilter = Prefilter(caller, query)
         self._scanned = 0
 
     def pages(self, most: int) -> Iterator[ScanPage]:
@@ -58,9 +58,9 @@ class JobScan:
 
     def _search(self, keys: list[str], total: int) -> Iterator[ScanPage]:
         while keys:
-            size = self._sifter.window
+            size = self._prefilter.window
             window = keys[:size]
-            picked, unseen = self._sifter.sift(window)
+            picked, unseen = self._prefilter.candidates(window)
             keys[:size] = unseen
             self._scanned += len(window) - len(unseen) - len(picked)
             for part in list(slices(picked, _READ_AT_ONCE)) or [[]]:

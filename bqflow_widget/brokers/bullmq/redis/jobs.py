@@ -165,12 +165,12 @@ class Jobs:
                 jobs[job.key] = replace(job, policies=(_IGNORE,), options=options)
 
 
-def _absent(key: str, job_id: str, queue: str, outcome: RowOrError) -> Job:
-    if isinstance(outcome, TooManyChildren):
-        return overfull(key, job_id, queue, outcome.number)
-    if not isinstance(outcome, Refusal):
+def _absent(key: str, job_id: str, queue: str, answer: RowOrError) -> Job:
+    if isinstance(answer, TooManyChildren):
+        return overfull(key, job_id, queue, answer.number)
+    if not isinstance(answer, Refusal):
         return missing(key, job_id, queue)
-    if outcome.code == "WRONGTYPE":
+    if answer.code == "WRONGTYPE":
         reason = "its key, or one that belongs to it, holds the wrong type of value"
         return unavailable(key, job_id, queue, "malformed", reason)
-    return unavailable(key, job_id, queue, "unreadable", f"Redis said: {one_line(str(outcome))}")
+    return unavailable(key, job_id, queue, "unreadable", f"Redis said: {one_line(str(answer))}")

@@ -197,8 +197,8 @@ def _scanned(caller: Caller, command: str, key: str) -> list[str] | Refusal:
             return names
 
 
-def _blocked(outcome: RowOrError) -> bool:
-    return isinstance(outcome, list) and outcome[-3] == "waiting-children"
+def _blocked(answer: RowOrError) -> bool:
+    return isinstance(answer, list) and answer[-3] == "waiting-children"
 
 
 def _refusal(replies: Sequence[Any]) -> Refusal | None:

@@ -72,7 +72,7 @@ def _replicas_of(connection: NodeConnection) -> list[str]:
 
 
 def _reaches_a_replica(connection: NodeConnection, timeout: float) -> bool:
-    """A primary that is cut off learns of it late. True also if WAIT is refused."""
+    """A primary that is cut off still accepts writes, so ask WAIT. True if WAIT is refused."""
     seconds = min(timeout / 2, _LONGEST_REPLICATION_SECONDS)
     try:
         (confirmed,) = connection.ask([("WAIT", 1, max(1, round(seconds * 1000)))])

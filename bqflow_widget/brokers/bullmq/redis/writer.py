@@ -1,10 +1,6 @@
 """The Job methods on BullMQ's Redis storage."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from itertools import islice
-
-from msgspec.structs import replace
 
 from bqflow_widget.actions.editing import RemoveDeduplicationKey, UpdateData
 from bqflow_widget.actions.removal import Detach, Remove
@@ -16,32 +12,33 @@ from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.removal import refine_removal
 from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.rows import parse_result
-from bqflow_widget.brokers.bullmq.stored_data import data_to_send
 from bqflow_widget.brokers.bullmq.write_rules import (
     WRITE_RULES,
-    check,
     just_changed,
     raise_if_declined,
     refine,
     retry_relinks,
-    warn_of_twin,
 )
-from bqflow_widget.errors import ActionRefused, BrokerUnavailable
+from bqflow_widget.brokers.bullmq.writing import (
+    AtomicWriter,
+    before_the_write,
+    deduplicated_retries,
+    first_refusals,
+    updated_data,
+    warn_of_duplicate,
+)
+from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line, some_jobs
 from bqflow_widget.protocols.action import ActionPlan, JobAction
 from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.protocols.writing import Writer, WriteSession
 
 
-class BullMQWriter(Writer):
-    """Is its own session: each write is one command, which tests its own conditions."""
+class BullMQWriter(AtomicWriter):
+    """Each write is one command."""
 
     write_rules = WRITE_RULES
-    obstacle = None
-    check = staticmethod(check)
 
     def __init__(self, backend: BullMQBackend) -> None:
         self._backend = backend
@@ -58,31 +55,26 @@ class BullMQWriter(Writer):
             plan.warnings.append(warning)
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:
-        """The write tests these itself. Plain reads let a preview tell of them too."""
+        """Tests the write's conditions with plain reads, so that a preview can report them."""
         caller, version = Caller(self._backend.server, task), self._backend.version
-        _warn_of_twins(plans, caller)
+        _warn_of_duplicates(plans, caller)
         groups = [conditions_for(plan.action, plan.job, plan.parent, version) for plan in plans]
         conditions = [condition for group in groups for condition in group]
         replies = caller.ask_each([condition.command for condition in conditions])
         reasons = map(_unmet, conditions, replies)
-        return [next(filter(None, list(islice(reasons, len(group)))), None) for group in groups]
-
-    def session(self) -> AbstractContextManager[WriteSession]:
-        return nullcontext(self)
+        return first_refusals(groups, reasons)
 
     def read(self, job: Job) -> Job:
         return self._read(job.key, payloads=job.has_payloads)
 
     def send(self, command: JobAction) -> bool:
         action, job = command
-        try:
+        with before_the_write():
             parent = self._parent(job) if isinstance(action, Retry | Remove | Detach) else None
             if isinstance(action, UpdateData):
                 calls, on_data = self._data_update(action, job)
             else:
                 calls, on_data = calls_for(action, job, self._caller), []
-        except BrokerUnavailable as error:
-            raise ActionRefused(f"Nothing was changed. {error}") from error
         if not calls:
             return False
         conditions = conditions_for(action, job, parent, self._backend.version) + on_data
@@ -92,10 +84,7 @@ class BullMQWriter(Writer):
 
     def _data_update(self, action: UpdateData, job: Job) -> tuple[list[Call], list[Condition]]:
         stored = self._caller.one("HGET", job.key, "data")
-        now = replace(job, data=parse_result(stored).get("result", {}))
-        if action.conflict(job, now):
-            raise ActionRefused(just_changed(job))
-        call = Call("updateData", [job.key], [data_to_send(action.data, stored or "")])
+        call = Call("updateData", [job.key], [updated_data(action, job, stored or "")])
         unchanged = Condition(("HGET", job.key, "data"), stored or False, just_changed(job))
         return [call], [unchanged]
 
@@ -109,18 +98,12 @@ class BullMQWriter(Writer):
         return self._backend.reader(Task(), payloads=payloads).read({key: None})[key]
 
 
-def _warn_of_twins(plans: Sequence[ActionPlan], caller: Caller) -> None:
-    """BullMQ retries a job whatever its deduplication key says."""
-    keyed = [
-        (plan, f"{queue_key(plan.job)}:de:{option.get('id')}")
-        for plan in plans
-        if isinstance(plan.action, Retry)
-        if isinstance(option := plan.job.options.get("deduplication"), dict)
-    ]
-    holders = caller.ask_each([("GET", key) for _, key in keyed])
+def _warn_of_duplicates(plans: Sequence[ActionPlan], caller: Caller) -> None:
+    keyed = deduplicated_retries(plans)
+    holders = caller.ask_each([("GET", f"{queue_key(plan.job)}:de:{key}") for plan, key in keyed])
     for (plan, _), holder in zip(keyed, holders, strict=True):
         if isinstance(holder, str) and not isinstance(holder, Refusal) and holder != plan.job.id:
-            warn_of_twin(plan, holder)
+            warn_of_duplicate(plan, holder)
 
 
 def _unmet(condition: Condition, reply: object) -> ActionRefused | None:

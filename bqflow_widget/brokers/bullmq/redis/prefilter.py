@@ -17,7 +17,7 @@ _SLICES_AT_ONCE = 80
 _BYTES_AT_ONCE = 4 * 2**20
 
 
-class Sifter:
+class Prefilter:
     def __init__(self, caller: Caller, query: JobQuery) -> None:
         self._caller = caller
         self._query = query
@@ -33,10 +33,10 @@ class Sifter:
 
     @property
     def window(self) -> int:
-        """How many keys to give `sift`."""
+        """How many keys to give `candidates`."""
         return self._slice * _SLICES_AT_ONCE
 
-    def sift(self, keys: Sequence[str]) -> tuple[Sequence[str], list[str]]:
+    def candidates(self, keys: Sequence[str]) -> tuple[Sequence[str], list[str]]:
         """The jobs that may match or could not be told, and those that it did not get to."""
         if not self._query.clues:
             return keys, []

@@ -30,7 +30,9 @@ _BY_FIELD: dict[str, ChangeKind] = {"data": "edited", "priority": "reprioritized
 _CLOCK_SLACK = timedelta(seconds=1)
 
 
-def happenings(old: Job, new: Job, fields: Collection[str], now: datetime) -> Iterator[ChangeKind]:
+def change_kinds(
+    old: Job, new: Job, fields: Collection[str], now: datetime
+) -> Iterator[ChangeKind]:
     """In the order in which they must have come. `now` is when `new` was read."""
     if "unavailable" in (old.state, new.state):
         return
@@ -84,4 +86,4 @@ def _ways_out(old: Job, new: Job, now: datetime) -> Iterator[ChangeKind]:
 
 
 def _failures(job: Job) -> int:
-    return sum(step.state == "failed" for step in job.timeline)
+    return sum(entry.state == "failed" for entry in job.timeline)
