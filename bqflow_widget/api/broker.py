@@ -14,7 +14,7 @@ from bqflow_widget.api.checkup import Checkup, examine
 from bqflow_widget.api.creating import CreatingBroker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
-from bqflow_widget.api.pasted import clean_id, clean_text
+from bqflow_widget.api.pasted import clean_id, clean_queue
 from bqflow_widget.api.reading import ReadingBroker
 from bqflow_widget.api.removing import FlowRemover
 from bqflow_widget.api.repair import Repair, RepairTarget, repair_of
@@ -27,10 +27,13 @@ from bqflow_widget.creation.replay_source import ReplaySource
 from bqflow_widget.errors import ConfirmationRequired, InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import NeverOffered, WriteRules
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import Creator, Writer
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
+
+_GET_FLOW_ARGUMENTS = ("job_id", "queue", "depth", "max_children")
 
 
 class Broker(ReadingBroker, CreatingBroker):
@@ -75,17 +78,20 @@ class Broker(ReadingBroker, CreatingBroker):
 
         It changes nothing. A broker that cannot be reached is a result, not an exception.
         """
-        return examine(self._backend, Task(cancel=cancel), self._history)
+        return examine(self._door, Task(cancel=cancel))
 
     def job(self, key: str | int | Job, queue: str | None = None) -> JobHandle:
         """The Job methods of one job, which is read now.
 
         Given a `Job` of a flow, it reads nothing, and writes are checked against that job.
         """
-        if isinstance(key, Job):
-            return JobHandle(key, self._operator)
-        job = self._backend.reader(Task()).find(clean_id(key), _clean_queue(queue))
-        return JobHandle(job, self._operator)
+        if not isinstance(key, Job):
+            job_id, queue = clean_id(key), clean_queue(queue)
+            key = self._door.call(
+                Call("job", {"key": job_id, "queue": queue}),
+                lambda: self._backend.reader(Task()).find(job_id, queue),
+            )
+        return JobHandle(key, self._door, self._operator)
 
     def get_flow(
         self,
@@ -104,12 +110,14 @@ class Broker(ReadingBroker, CreatingBroker):
         limit = checks.integer(0, LARGEST_LIMIT)
         asked = (
             clean_id(job_id),
-            _clean_queue(queue),
+            clean_queue(queue),
             checks.checked(limit, depth, "depth"),
             checks.checked(limit, max_children, "max_children"),
         )
-        reader = self._backend.reader(Task(progress, cancel))
-        return FlowTree(*asked, *read_tree(reader, *asked))
+        call = Call("get_flow", dict(zip(_GET_FLOW_ARGUMENTS, asked, strict=True)))
+        task = Task(progress, cancel)
+        found = self._door.call(call, lambda: read_tree(self._backend.reader(task), *asked))
+        return FlowTree(*asked, *found)
 
     def repair(
         self,
@@ -123,7 +131,7 @@ class Broker(ReadingBroker, CreatingBroker):
         Of a `FlowGroup`, only the group's own error is repaired; of a `JobList`, only those jobs
         and the ones that they wait for. The parents that they took down are always included.
         """
-        return repair_of(target, self._operator, Task(progress, cancel))
+        return repair_of(target, self._door, self._operator, Task(progress, cancel))
 
     def replay(
         self,
@@ -147,7 +155,7 @@ class Broker(ReadingBroker, CreatingBroker):
             _a_flow(flow, "replay"), data, jobs, unfinished_only, typed, again
         )
         shown = self._previewed.pop(flow, None)
-        replay = Replayer(flow, options, self._operator, self._creator, shown)
+        replay = Replayer(flow, options, self._door, self._operator, self._creator, shown)
         try:
             return replay.send(confirm)
         except ConfirmationRequired:
@@ -169,15 +177,18 @@ class Broker(ReadingBroker, CreatingBroker):
 
 
 def replayer(broker: Broker, flow: Flow, options: ReplayOptions) -> Replayer:
-    return Replayer(flow, options, broker._operator, broker._creator)
+    return Replayer(flow, options, broker._door, broker._operator, broker._creator)
 
 
 def flow_remover(broker: Broker, flow: Flow) -> FlowRemover:
-    return FlowRemover(flow, broker._operator)
+    return FlowRemover(flow, broker._door, broker._operator)
 
 
 def on_write(broker: Broker, listener: Callable[[ActionEntry], object]) -> Callable[[], None]:
-    """`listener` gets each new entry of the record, on the writing thread. Gives its undoing."""
+    """`listener` gets each new entry of the record, on the writing thread.
+
+    Returns a function that unsubscribes.
+    """
     broker._guard.listeners.append(listener)
     return lambda: broker._guard.listeners.remove(listener)
 
@@ -194,7 +205,3 @@ def _a_flow(flow: object, method: str) -> Flow:
     if not isinstance(flow, Flow):
         raise InvalidInput(f"{method}() takes a Flow. For a job id, pass broker.flow(id).")
     return flow
-
-
-def _clean_queue(queue: str | None) -> str | None:
-    return None if queue in (None, "") else clean_text(queue, "The queue")

@@ -1,16 +1,20 @@
 """What `Broker.doctor` gives."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import get_args, overload
+from typing import TYPE_CHECKING, get_args, overload
 
-from bqflow_widget.api.history import History, queries_of
+from bqflow_widget.api.door import Door
 from bqflow_widget.errors import BqflowError, Cancelled, HistoryError
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.wording import count, printable, span
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.checks import Check, CheckStatus, checked
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.view.html import cell_output, html_table
+
+if TYPE_CHECKING:
+    from bqflow_widget.histories.queries import Queries
 
 _NOUNS: dict[CheckStatus, str] = {
     "error": "error",
@@ -65,22 +69,27 @@ class Checkup(Sequence[Check]):
         return [[c.status, c.name, printable(c.message), printable(c.advice)] for c in self]
 
 
-def examine(backend: Backend, task: Task, history: History | None) -> Checkup:
-    source = backend.source
-    checks = [*_checks(backend, task), *([_history_check(history)] if history else [])]
+def examine(door: Door, task: Task) -> Checkup:
+    def read() -> list[Check]:
+        history = [_history_check(door.history)] if door.history else []
+        return [*_checks(door.backend, task), *history]
+
+    source = door.backend.source
+    checks = door.call(Call("doctor", {}), read)
     return Checkup(f"{source.kind} at {source.address or 'no URL'}", checks)
 
 
-def _history_check(history: History) -> Check:
+def _history_check(history: "Queries") -> Check:
+    location = history.database.location
     try:
-        keep = queries_of(history).database.retention_if_started()
+        keep = history.database.retention_if_started()
     except HistoryError as error:
         advice = "Until that is mended, verdicts do without it."
         return checked("history", "warning", str(error), advice)
     if keep is None:
         advice = "Check the spelling, or start it with `bqflow monitor`."
-        return checked("history", "warning", f"{history.location} holds no history yet.", advice)
-    return checked("history", "ok", f"The history {history.location} keeps flows for {span(keep)}.")
+        return checked("history", "warning", f"{location} holds no history yet.", advice)
+    return checked("history", "ok", f"The history {location} keeps flows for {span(keep)}.")
 
 
 def _checks(backend: Backend, task: Task) -> Iterator[Check]:

@@ -10,6 +10,7 @@ from bqflow_widget.creation.created import Created
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.planning import make_plan
 from bqflow_widget.flow.wording import count
+from bqflow_widget.protocols.calls import public_call
 from bqflow_widget.protocols.writing import Creator
 
 JobInput = Mapping[str, Any] | str
@@ -48,6 +49,7 @@ class CreatingBroker:
     _guard: Guard
     _creator: Creator
 
+    @public_call("write")
     def add(self, tree: JobInput, options: JobInput | None = None) -> Created:
         """Adds a parent and its descendants. Children run before their parent.
 
@@ -55,18 +57,22 @@ class CreatingBroker:
         """
         return self._create("add", tree, options)
 
+    @public_call("write")
     def add_bulk(self, trees: JobInputs) -> Created:
         """Adds several trees at once, each as `add` does."""
         return self._create("add_bulk", trees)
 
+    @public_call("write")
     def add_chain(self, steps: JobInputs) -> Created:
         """Adds steps that run one after another, in the order given."""
         return self._create("add_chain", steps)
 
+    @public_call("write")
     def add_bulk_then(self, parallel: JobInputs, final: JobInput) -> Created:
         """Adds jobs that run side by side, and a final job that runs after them all."""
         return self._create("add_bulk_then", parallel, final)
 
+    @public_call("write")
     def add_tree(self, tree: JobInput) -> Created:
         """Adds a tree whose root runs first: each child waits for the job that it is inside."""
         return self._create("add_tree", tree)

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, NamedTuple, overload
+from typing import TYPE_CHECKING, overload
 
-from bqflow_widget.api.pasted import clean_text
-from bqflow_widget.creation.checks import is_number
+from bqflow_widget.api.pasted import Seconds, clean_queue, clean_text, seconds
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.table import flows_frame
 from bqflow_widget.flow.coverage import Coverage, Covered
@@ -24,29 +24,16 @@ _GROUPS_SHOWN = 30
 _COLUMNS = ("Flow", "Root", "Queue", "Age", "Jobs", "Time left")
 
 
-class _GroupFields(NamedTuple):
+@dataclass(frozen=True)
+class FlowGroup:
+    """Flows with the same status, held up for the same reason."""
+
     status: Status
     cause: Cause | None
     detail: str
     flows: tuple[FlowSummary, ...]
-
-
-class FlowGroup(_GroupFields):
-    """Flows with the same status, held up for the same reason."""
-
-    # Not a field, since programs unpack a group into four.
-    _coverage = Coverage()
-
-    @classmethod
-    def _of(cls, flows: Sequence[FlowSummary], coverage: Coverage) -> "FlowGroup":
-        group = cls(flows[0].status, flows[0].cause, flows[0].detail, tuple(flows))
-        group._coverage = coverage
-        return group
-
-    @property
-    def coverage(self) -> Coverage:
-        """That of its list: a flow which the list lacks may belong in this group."""
-        return self._coverage
+    coverage: Coverage
+    """That of its list: a flow which the list lacks may belong in this group."""
 
     @property
     def title(self) -> str:
@@ -62,14 +49,24 @@ class FlowFilter:
         status: Status | Collection[Status] | None = None,
         queue: str | None = None,
         name: str | None = None,
-        older_than: timedelta | float | None = None,
-        newer_than: timedelta | float | None = None,
+        older_than: Seconds | None = None,
+        newer_than: Seconds | None = None,
     ) -> None:
         self.statuses = _statuses(status)
-        self._queue = None if queue in (None, "") else clean_text(queue, "The queue")
+        self._queue = clean_queue(queue)
         self._name = "" if name in (None, "") else clean_text(name, "The name").casefold()
-        self._least_age = _age(older_than, "older_than") or timedelta.min
-        self._most_age = _age(newer_than, "newer_than") or timedelta.max
+        self._older_than = _age(older_than, "older_than")
+        self._newer_than = _age(newer_than, "newer_than")
+
+    @property
+    def arguments(self) -> dict[str, object]:
+        return {
+            "status": self.statuses or None,
+            "queue": self._queue,
+            "name": self._name or None,
+            "older_than": self._older_than,
+            "newer_than": self._newer_than,
+        }
 
     def apply(self, found: "FlowList") -> "FlowList":
         """A flow that only its `unknown` status keeps out is counted as unjudged."""
@@ -84,10 +81,11 @@ class FlowFilter:
         return FlowList(kept, found.coverage.with_unjudged(unjudged))
 
     def _fits_but_for_status(self, flow: FlowSummary) -> bool:
+        age = flow.age or timedelta()
         return (
             (self._queue is None or self._queue in flow.queues)
             and (self._name in flow.name.casefold() or self._name in flow.root.casefold())
-            and self._least_age <= (flow.age or timedelta()) <= self._most_age
+            and (self._older_than or timedelta()) <= age <= (self._newer_than or timedelta.max)
         )
 
 
@@ -103,7 +101,12 @@ class FlowList(Covered, Sequence[FlowSummary]):
         groups: defaultdict[object, list[FlowSummary]] = defaultdict(list)
         for flow in self._flows:
             groups[flow.status, flow.cause, flow.detail, flow.error_group].append(flow)
-        return tuple(FlowGroup._of(flows, self._coverage) for flows in groups.values())
+        return tuple(
+            FlowGroup(
+                flows[0].status, flows[0].cause, flows[0].detail, tuple(flows), self._coverage
+            )
+            for flows in groups.values()
+        )
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each flow, in this order."""
@@ -114,8 +117,8 @@ class FlowList(Covered, Sequence[FlowSummary]):
         status: Status | Collection[Status] | None = None,
         queue: str | None = None,
         name: str | None = None,
-        older_than: timedelta | float | None = None,
-        newer_than: timedelta | float | None = None,
+        older_than: Seconds | None = None,
+        newer_than: Seconds | None = None,
     ) -> "FlowList":
         """`queue` is any job's; `name` is part of the root's name or key; ages are seconds."""
         return FlowFilter(status, queue, name, older_than, newer_than).apply(self)
@@ -197,8 +200,6 @@ def _statuses(status: object) -> tuple[Status, ...]:
 
 
 def _age(value: object, name: str) -> timedelta | None:
-    if value is None or isinstance(value, timedelta):
-        return value
-    if not is_number(value, 0, 10**10):
-        raise InvalidInput(f"{name} must be a timedelta, or a number of seconds from 0 up.")
-    return timedelta(seconds=float(value))
+    if value is None:
+        return None
+    return timedelta(seconds=seconds(value, name, allow_zero=True, most=10**10))

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from platformdirs import user_data_path
 
 from bqflow_widget.api.comparison import Comparison
+from bqflow_widget.api.door import HasDoor, door_of
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
-from bqflow_widget.api.pasted import clean_id, clean_text, whole_number
+from bqflow_widget.api.pasted import Seconds, clean_id, clean_text, seconds, whole_number
 from bqflow_widget.errors import HistoryError, InvalidInput, JobNotFound
 from bqflow_widget.export.disk import as_path
 from bqflow_widget.export.optional import require
@@ -28,7 +29,6 @@ from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS
 
 if TYPE_CHECKING:
-    from bqflow_widget.api.reading import ReadingBroker
     from bqflow_widget.histories.queries import Queries
 
 SCAN_LIMIT = 50_000
@@ -60,7 +60,7 @@ class History:
 
     def capture(
         self,
-        broker: "ReadingBroker",
+        broker: HasDoor,
         *,
         payloads: bool = False,
         limit: int = SCAN_LIMIT,
@@ -73,12 +73,13 @@ class History:
         """
         from bqflow_widget.histories.capture import Capture
 
-        if not hasattr(broker, "_backend"):
+        if not isinstance(broker, HasDoor):
             raise InvalidInput("capture() takes a broker. Get one from bq.connect(url).")
         if not isinstance(payloads, bool):
             raise InvalidInput("payloads must be True or False.")
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        capture = Capture(self._queries, broker._backend, Task(progress, cancel), payloads=payloads)
+        backend, task = door_of(broker).backend, Task(progress, cancel)
+        capture = Capture(self._queries, backend, task, payloads=payloads)
         changed, notes = capture.everything(most)
         return kept_list(self._queries.flows_by_id(changed), notes)
 
@@ -87,10 +88,10 @@ class History:
         status: Status | Collection[Status] | None = None,
         queue: str | None = None,
         name: str | None = None,
-        older_than: timedelta | float | None = None,
-        newer_than: timedelta | float | None = None,
+        older_than: Seconds | None = None,
+        newer_than: Seconds | None = None,
         *,
-        broker: "ReadingBroker | str | None" = None,
+        broker: HasDoor | str | None = None,
     ) -> FlowList:
         """Every run as last seen, worst first. The filters are those of `FlowList.filter`."""
         wanted, address = FlowFilter(status, queue, name, older_than, newer_than), _address(broker)
@@ -112,7 +113,7 @@ class History:
         at: datetime | str | None = None,
         *,
         queue: str | None = None,
-        broker: "ReadingBroker | str | None" = None,
+        broker: HasDoor | str | None = None,
     ) -> Flow:
         """The flow of any member as it was last seen, or as it was `at` a time.
 
@@ -142,7 +143,7 @@ class History:
         job_id: str | int | KeptFlow,
         *,
         queue: str | None = None,
-        broker: "ReadingBroker | str | None" = None,
+        broker: HasDoor | str | None = None,
     ) -> list[Flow]:
         """The flow at each recorded change, oldest first."""
         flow, key = self._locate(job_id, queue, broker, None)
@@ -167,9 +168,7 @@ class History:
         return self._queries.locate(name, queue, _address(broker), at)
 
 
-def history(
-    location: str | PathLike[str] | None = None, *, keep: timedelta | None = None
-) -> History:
+def history(location: str | PathLike[str] | None = None, *, keep: Seconds | None = None) -> History:
     """Opens a history, or starts one: a SQLite file, or a `postgresql://` URL for a team.
 
     By default it is in the user's data folder. `keep` sets the history's own retention, which is
@@ -178,12 +177,10 @@ def history(
     kept = unopened_history(location)
     from bqflow_widget.histories.writing import set_retention
 
-    if keep is not None and not (
-        isinstance(keep, timedelta) and timedelta() < keep <= _LONGEST_RETENTION
-    ):
-        raise InvalidInput(
-            "keep must be a timedelta of up to 100 years, such as timedelta(days=90)."
-        )
+    if keep is not None:
+        keep = timedelta(seconds=seconds(keep, "keep", most=10**10))
+        if keep > _LONGEST_RETENTION:
+            raise InvalidInput("keep must be at most 100 years, such as timedelta(days=90).")
     database = queries_of(kept).database
     database.open()
     if keep is not None:

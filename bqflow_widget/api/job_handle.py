@@ -1,22 +1,26 @@
 """The Job methods."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from bqflow_widget.actions import waiting
 from bqflow_widget.actions.catalog import ACTIONS, action_named, why_invalid
 from bqflow_widget.actions.operator import Operator, SeenJob
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
-from bqflow_widget.creation.checks import is_number
+from bqflow_widget.api.door import Door
+from bqflow_widget.api.pasted import Seconds, seconds
 from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.protocols.calls import Call, CallKind
 from bqflow_widget.protocols.reading import JobQueries
 from bqflow_widget.protocols.task import OnProgress, Task
+
+T = TypeVar("T")
 
 _LONGEST_WAIT = 3_600
 
@@ -28,9 +32,9 @@ class JobHandle:
     is no longer that of `seen`; otherwise it gives its entry in `broker.record`.
     """
 
-    def __init__(self, job: Job, operator: Operator) -> None:
+    def __init__(self, job: Job, door: Door, operator: Operator) -> None:
         self._seen = SeenJob(job)
-        self._operator = operator
+        self._door, self._operator = door, operator
 
     @property
     def key(self) -> str:
@@ -43,13 +47,14 @@ class JobHandle:
 
     def refresh(self) -> Job:
         """Reads the job again, and accepts it as it is now, even if it is another under this id."""
-        previews, self._seen = self._seen.previews, SeenJob(self._present())
+        now = self._call("refresh", self._present, "refresh")
+        previews, self._seen = self._seen.previews, SeenJob(now)
         self._seen.previews = previews  # They cover other jobs too, which this does not show.
-        return self.seen
+        return now
 
     def get_state(self) -> State:
         """`missing` if the broker no longer has the job."""
-        now = self._operator.read(self.seen)
+        now = self._call("get_state", lambda: self._operator.read(self.seen), "refresh")
         self._seen.note(now)
         return now.state
 
@@ -74,62 +79,63 @@ class JobHandle:
 
     def to_json(self) -> dict[str, Any]:
         """What the official client's `toJSON` gives."""
-        return self._queries().to_json(self._present())
+        return self._query("to_json", self._queries().to_json)
 
     def as_json(self) -> dict[str, Any]:
         """What the official client's `asJSON` gives: data, options and numbers as text."""
-        return self._queries().as_json(self._present())
+        return self._query("as_json", self._queries().as_json)
 
     def get_logs(self) -> tuple[LogLine, ...]:
-        return self._operator.backend.reader(Task()).logs(self._present().key)
+        return self._query("get_logs", lambda job: self._door.backend.reader(Task()).logs(job.key))
 
     def get_dependencies(self) -> dict[str, Any]:
         """The children: `processed` with their results, and `unprocessed`."""
-        return self._queries().dependencies(self._present())
+        return self._query("get_dependencies", self._queries().dependencies)
 
     def get_dependencies_count(self) -> dict[str, int]:
         return {kind: len(children) for kind, children in self.get_dependencies().items()}
 
     def get_children_values(self) -> dict[str, Any]:
         """The results of the children that have completed."""
-        return self._queries().children_values(self._present())
+        return self._query("get_children_values", self._queries().children_values)
 
     def get_failed_children_values(self) -> dict[str, str]:
         """The errors of the children that failed with `continueParentOnFailure`."""
-        return self._queries().failed_children_values(self._present())
+        return self._query("get_failed_children_values", self._queries().failed_children_values)
 
     def get_ignored_children_failures(self) -> dict[str, str]:
         """The errors of the children that failed with `ignoreDependencyOnFailure`."""
-        return self._queries().ignored_children_failures(self._present())
+        return self._query(
+            "get_ignored_children_failures", self._queries().ignored_children_failures
+        )
 
     def get_parent_result(self, key: str | None = None) -> Any:
         """The result of the one job that runs before this one, or of `key`. None if it has none."""
-        job = self._present()
-        keys = job.depends_on if key is None else [key]
-        if len(keys) != 1:
-            raise InvalidInput(
-                f"{named(job)} runs after {len(keys):,} jobs, not one. "
-                "Give a key, or use get_parent_results()."
-            )
-        return self._results(job, keys).get(keys[0])
+        return self._query("get_parent_result", lambda job: self._only_result(job, key), of=key)
 
     def get_parent_results(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """By key, the results that exist of the jobs that run before this one, or of `keys`."""
-        job = self._present()
-        return self._results(job, job.depends_on if keys is None else keys)
+        asked = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else keys
+        return self._query(
+            "get_parent_results",
+            lambda job: self._results(job, job.depends_on if asked is None else asked),
+            of=asked,
+        )
 
     def wait_until_finished(
-        self, timeout: float | timedelta = 30, *, cancel: threading.Event | None = None
+        self, timeout: Seconds = 30, *, cancel: threading.Event | None = None
     ) -> Any:
         """The job's result. `timeout` is in seconds, and at most an hour.
 
         Raises `JobFailed` as soon as it has failed for good, `WaitTimeout`, or `Cancelled`.
         """
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-        if not is_number(seconds, 0, _LONGEST_WAIT):
-            raise expected(f"seconds from 0 to {_LONGEST_WAIT:,}", seconds, "timeout")
-        task = Task(cancel=cancel)
-        return waiting.result_of(self._seen, self._operator, seconds, task)
+        if (limit := seconds(timeout, "timeout", allow_zero=True)) > _LONGEST_WAIT:
+            raise expected(f"seconds from 0 to {_LONGEST_WAIT:,}", limit, "timeout")
+        return self._call_and_see(
+            "wait_until_finished",
+            lambda: waiting.result_of(self._seen, self._operator, limit, Task(cancel=cancel)),
+            "refresh",
+        )
 
     @property
     def valid_actions(self) -> tuple[str, ...]:
@@ -149,7 +155,12 @@ class JobHandle:
 
         If you then confirm, and the method would do more than this says, you are asked again.
         """
-        return self._operator.preview(self._seen, action, arguments, Task(cancel=cancel))
+        return self._call_and_see(
+            "preview",
+            lambda: self._operator.preview(self._seen, action, arguments, Task(cancel=cancel)),
+            action=action,
+            **arguments,
+        )
 
     def retry(self, *, confirm: bool = False) -> ActionEntry:
         """Runs a failed job again. Refused until its children are done."""
@@ -210,7 +221,10 @@ class JobHandle:
 
     def remove_deduplication_key(self) -> bool:
         """Whether the job had a key."""
-        return self._operator.run(self._seen, "remove_deduplication_key", {}, True).changed
+        name = "remove_deduplication_key"
+        return self._call_and_see(
+            name, lambda: self._operator.run(self._seen, name, {}, True).changed, "write"
+        )
 
     def resume_queue(self) -> ActionEntry:
         """Resumes the paused queue that the job is in, for all of its jobs."""
@@ -222,7 +236,28 @@ class JobHandle:
     def _write(
         self, action: str, confirm: bool = True, task: Task | None = None, **arguments: Any
     ) -> ActionEntry:
-        return self._operator.run(self._seen, action, arguments, confirm, task).entry
+        return self._call_and_see(
+            action,
+            lambda: self._operator.run(self._seen, action, arguments, confirm, task).entry,
+            "write",
+            **arguments,
+            confirm=None if confirm is True else confirm,
+        )
+
+    def _call(
+        self, name: str, work: Callable[[], T], kind: CallKind = "read", /, **arguments: Any
+    ) -> T:
+        return self._door.call(Call(f"job.{name}", {"key": self.key, **arguments}, kind), work)
+
+    def _call_and_see(
+        self, name: str, work: Callable[[], T], kind: CallKind = "read", /, **arguments: Any
+    ) -> T:
+        """For work that also changes what the user has seen, which is then part of its result."""
+        result, self._seen = self._call(name, lambda: (work(), self._seen), kind, **arguments)
+        return result
+
+    def _query(self, name: str, ask: Callable[[Job], T], **arguments: Any) -> T:
+        return self._call(name, lambda: ask(self._present()), **arguments)
 
     def _queries(self) -> JobQueries:
         return self._operator.backend.reader(Task()).job_queries()
@@ -232,6 +267,15 @@ class JobHandle:
         if job.state == "missing":
             raise JobNotFound(f"The broker no longer has {named(self.seen)}.")
         return job
+
+    def _only_result(self, job: Job, key: str | None) -> Any:
+        keys = job.depends_on if key is None else [key]
+        if len(keys) != 1:
+            raise InvalidInput(
+                f"{named(job)} runs after {len(keys):,} jobs, not one. "
+                "Give a key, or use get_parent_results()."
+            )
+        return self._results(job, keys).get(keys[0])
 
     def _results(self, job: Job, keys: Iterable[str]) -> dict[str, Any]:
         wanted = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, overload
 
+from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow_list import FlowList
 from bqflow_widget.export.table import matches_frame
 from bqflow_widget.export.text_table import text_table
@@ -13,7 +14,7 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
-from bqflow_widget.protocols.reading import Backend, UsualTimes
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
 from bqflow_widget.view.html import cell_output, html_table
@@ -29,19 +30,13 @@ class JobList(Covered, Sequence[Job]):
     """Jobs as they were when they were found, newest first. Get one from `broker.find`."""
 
     def __init__(
-        self,
-        found: Iterable[tuple[Job, Match]],
-        coverage: Coverage,
-        scanned: int,
-        backend: Backend,
-        usual: UsualTimes | None,
+        self, found: Iterable[tuple[Job, Match]], coverage: Coverage, scanned: int, door: Door
     ) -> None:
         self._found = tuple(found)
         self._matches = {job.key: match for job, match in self._found}
         self._coverage = coverage
         self._scanned = scanned
-        self._backend = backend
-        self._usual = usual
+        self._door = door
 
     @property
     def matches(self) -> Mapping[str, Match]:
@@ -57,8 +52,10 @@ class JobList(Covered, Sequence[Job]):
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> FlowList:
         """The flows of these jobs as they are now, worst first. A plain job is a flow of one."""
-        snapshots, notes = flows_of(
-            list(self), self._backend, Task(progress, cancel), usual=self._usual
+        door, task = self._door, Task(progress, cancel)
+        snapshots, notes = door.call(
+            Call("jobs.flows", {"jobs": sorted(self._matches)}),
+            lambda: flows_of(list(self), door.backend, task, usual=door.usual),
         )
         return FlowList(summarise(snapshots), self._coverage | Coverage(tuple(notes)))
 
@@ -72,9 +69,7 @@ class JobList(Covered, Sequence[Job]):
     def __getitem__(self, index: slice) -> "JobList": ...
     def __getitem__(self, index: int | slice) -> "Job | JobList":
         if isinstance(index, slice):
-            return JobList(
-                self._found[index], self._coverage, self._scanned, self._backend, self._usual
-            )
+            return JobList(self._found[index], self._coverage, self._scanned, self._door)
         return self._found[index][0]
 
     def __len__(self) -> int:

@@ -2,9 +2,12 @@
 
 import math
 import re
+from datetime import timedelta
 
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.errors import InvalidInput
+
+Seconds = float | timedelta
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 _EDGES = re.compile(rf"\A[\s{_INVISIBLE}]+|(?<![\s{_INVISIBLE}])[\s{_INVISIBLE}]+\Z")
@@ -38,7 +41,14 @@ def whole_number(value: object, name: str, most: int) -> int:
     return int(value)
 
 
-def seconds(value: object, name: str) -> float:
-    if not is_number(value, 0, math.inf) or value in (0, math.inf):
-        raise InvalidInput(f"{name} must be a number of seconds above 0.")
-    return float(min(value, 10**6))
+def clean_queue(queue: object) -> str | None:
+    return None if queue in (None, "") else clean_text(queue, "The queue")
+
+
+def seconds(value: object, name: str, *, allow_zero: bool = False, most: float = 10**6) -> float:
+    """A time-out or another duration, from a number of seconds or a `timedelta`."""
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if not is_number(number, 0, math.inf) or number == math.inf or not (number or allow_zero):
+        least = "of 0 or more" if allow_zero else "above 0"
+        raise InvalidInput(f"{name} must be a timedelta or a number of seconds, {least}.")
+    return float(min(number, most))

@@ -3,35 +3,43 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import closing
-from datetime import timedelta
+from dataclasses import asdict
 from os import PathLike
 from typing import Any, NamedTuple, Self, TypeVar
 
+from bqflow_widget.api.door import Door, HasDoor
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList, without_replaced
 from bqflow_widget.api.history import History, queries_of, unopened_history
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.job_query import job_query
-from bqflow_widget.api.pasted import clean_id, clean_text, seconds, whole_number
-from bqflow_widget.api.waiting import FlowFailed, is_decided
+from bqflow_widget.api.pasted import (
+    Seconds,
+    clean_id,
+    clean_queue,
+    seconds,
+    whole_number,
+)
+from bqflow_widget.api.waiting import FlowFailed, is_decided, wait_for
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
-from bqflow_widget.errors import InvalidInput, WaitTimeout
+from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
-from bqflow_widget.histories.earlier_runs import usual_times, with_earlier_runs
-from bqflow_widget.protocols.reading import Backend, UsualTimes
+from bqflow_widget.protocols.calls import Call
+from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
 from bqflow_widget.reading.scan import scan_flows
 from bqflow_widget.reading.unfinished import load_unfinished
+
+FLOWS_LIMIT = 50_000
 
 
 class JobDetails(NamedTuple):
@@ -44,13 +52,13 @@ class JobDetails(NamedTuple):
         return masked_repr(self)
 
 
-class ReadingBroker:
+class ReadingBroker(HasDoor):
     """Methods that take `cancel`, an event, raise `Cancelled` soon after it is set."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._door = Door(backend)
         self._history: History | None = None
-        self._usual: UsualTimes | None = None
 
     @property
     def address(self) -> str:
@@ -87,18 +95,22 @@ class ReadingBroker:
         With `pin`, the first call saves the flow to that file, and later calls load it from
         there with no network. `payloads=False` leaves out data, results and logs.
         """
-        cleaned = clean_id(job_id)
-        queue = None if queue is None else clean_text(queue, "The queue")
+        key, queue = clean_id(job_id), clean_queue(queue)
         limit = whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
+        arguments = {
+            "job_id": key,
+            "queue": queue,
+            "max_jobs": None if limit == MAX_JOBS else limit,
+            "payloads": None if payloads else False,
+        }
 
         def fetch() -> Flow:
             task = Task(progress, cancel)
-            flow = flow_of(
-                load_flow(self._backend, task, cleaned, queue, limit, payloads, usual=self._usual)
+            return self._door.call(
+                Call("flow", arguments), lambda: self._load(task, key, queue, limit, payloads)
             )
-            return self._with_earlier_runs(flow)
 
-        return fetch() if pin is None else pinned(pin, cleaned, queue, fetch)
+        return fetch() if pin is None else pinned(pin, key, queue, fetch)
 
     def why(
         self,
@@ -112,17 +124,17 @@ class ReadingBroker:
 
         Unless it has an `eta`, its `counts` leave out completed jobs and whatever lies below them.
         """
-        queue = None if queue is None else clean_text(queue, "The queue")
-        task = Task(progress, cancel)
-        flow = Flow(
-            load_unfinished(self._backend, task, clean_id(job_id), queue, usual=self._usual)
-        )
-        if flow.why().status == "running":
-            runs = analysis_of(self._with_earlier_runs(flow)).snapshot.earlier_runs
-            if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
-                whole = self.flow(job_id, queue, payloads=False, progress=progress, cancel=cancel)
-                return whole.why()
-        return flow.why()
+        key, queue, task = clean_id(job_id), clean_queue(queue), Task(progress, cancel)
+
+        def read() -> Flow:
+            flow = Flow(load_unfinished(self._backend, task, key, queue, usual=self._door.usual))
+            if flow.why().status == "running":
+                runs = analysis_of(self._door.with_earlier_runs(flow)).snapshot.earlier_runs
+                if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
+                    return self._load(task, key, queue, payloads=False)
+            return flow
+
+        return self._door.call(Call("why", {"job_id": key, "queue": queue}), read).why()
 
     def refresh(
         self,
@@ -134,28 +146,31 @@ class ReadingBroker:
         """The same flow as it is now, even if the job that it was opened by has left it."""
         if not isinstance(flow, Flow):
             raise InvalidInput("refresh() takes a Flow. For a job id, use broker.flow(id).")
-        snapshot = reload_flow(
-            self._backend, Task(progress, cancel), analysis_of(flow).snapshot, usual=self._usual
-        )
-        return self._with_earlier_runs(Flow(snapshot))
+        call = Call("refresh", {"flow": flow.root.key}, "refresh")
+        return self._door.call(call, lambda: self._reload(Task(progress, cancel), flow))
 
     def details(
         self, key: str, *, queue: str | None = None, cancel: threading.Event | None = None
     ) -> JobDetails:
         """One job as it is now, with its logs and the broker's own record of it."""
-        reader = self._backend.reader(Task(cancel=cancel))
-        job = reader.find(clean_id(key), None if queue is None else clean_text(queue, "The queue"))
-        return JobDetails(job, reader.logs(job.key), reader.raw(job.key))
+        key, queue = clean_id(key), clean_queue(queue)
+
+        def read() -> JobDetails:
+            reader = self._backend.reader(Task(cancel=cancel))
+            job = reader.find(key, queue)
+            return JobDetails(job, reader.logs(job.key), reader.raw(job.key))
+
+        return self._door.call(Call("details", {"key": key, "queue": queue}), read)
 
     def flows(
         self,
         status: Status | Collection[Status] | None = None,
         queue: str | None = None,
         name: str | None = None,
-        older_than: timedelta | float | None = None,
-        newer_than: timedelta | float | None = None,
+        older_than: Seconds | None = None,
+        newer_than: Seconds | None = None,
         *,
-        limit: int = 50_000,
+        limit: int = FLOWS_LIMIT,
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> FlowList:
@@ -165,8 +180,9 @@ class ReadingBroker:
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        snapshots, notes = scan_flows(
-            self._backend, Task(progress, cancel), most, usual=self._usual
+        snapshots, notes = self._door.call(
+            Call("flows", {**wanted.arguments, "limit": None if most == FLOWS_LIMIT else most}),
+            lambda: scan_flows(self._backend, Task(progress, cancel), most, usual=self._door.usual),
         )
         return wanted.apply(without_replaced(summarise(snapshots), notes))
 
@@ -199,39 +215,46 @@ class ReadingBroker:
 
         def listed(found: Found) -> JobList:
             coverage = Coverage(tuple(found.notes))
-            return JobList(found.matches, coverage, found.scanned, self._backend, self._usual)
+            return JobList(found.matches, coverage, found.scanned, self._door)
 
         tell = None if so_far is None else lambda found: so_far(listed(found))
-        return listed(find_jobs(self._backend.reader(task), task, query, most, most_scanned, tell))
+        arguments = {
+            **{name: value for name, value in asdict(query).items() if value},
+            "limit": None if most == LIMIT else most,
+            "scan_limit": None if most_scanned == SCAN_LIMIT else most_scanned,
+        }
 
-    def watch(self, flow: Flow | str | int, *, poll: float = POLL_SECONDS) -> Watch:
+        def search() -> Found:
+            return find_jobs(self._backend.reader(task), task, query, most, most_scanned, tell)
+
+        return listed(self._door.call(Call("find", arguments), search))
+
+    def watch(self, flow: Flow | str | int, *, poll: Seconds = POLL_SECONDS) -> Watch:
         """Follows a flow, or the flow of a job id. Use it in a `with` block, and iterate it."""
         interval = seconds(poll, "poll")
-        return Watch(
-            self._backend,
-            flow if isinstance(flow, Flow) else self.flow(flow),
-            interval,
-            usual=self._usual,
-        )
+        return Watch(self._door, flow if isinstance(flow, Flow) else self.flow(flow), interval)
 
     def wait(
         self,
         flow: Flow | str | int,
         until: Status | Collection[Status] = ("done", "failed", "stuck"),
         *,
-        timeout: float = 60,
+        timeout: Seconds = 60,
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> Flow:
         """The flow, once its status is one of `until`: by default, once waiting cannot help."""
         statuses = FlowFilter(until).statuses or STATUSES_WORST_FIRST
-        return self._wait(flow, lambda seen: seen.status in statuses, timeout, progress, cancel)
+        call = Call("wait", {"flow": _key_of(flow), "until": statuses}, "refresh")
+        return self._wait(
+            call, flow, lambda seen: seen.status in statuses, timeout, progress, cancel
+        )
 
     def wait_until_done(
         self,
         flow: Flow | str | int,
         *,
-        timeout: float = 60,
+        timeout: Seconds = 60,
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> Flow:
@@ -239,44 +262,48 @@ class ReadingBroker:
 
         A flow that lacks only workers is waited for, since they may still be starting.
         """
-        ended = self._wait(flow, is_decided, timeout, progress, cancel)
+        call = Call("wait_until_done", {"flow": _key_of(flow)}, "refresh")
+        ended = self._wait(call, flow, is_decided, timeout, progress, cancel)
         if ended.why().status != "done":
             raise FlowFailed(str(ended.why()), ended)
         return ended
 
+    def _load(
+        self,
+        task: Task,
+        key: str,
+        queue: str | None = None,
+        limit: int = MAX_JOBS,
+        payloads: bool = True,
+    ) -> Flow:
+        usual = self._door.usual
+        return flow_of(load_flow(self._backend, task, key, queue, limit, payloads, usual=usual))
+
+    def _reload(self, task: Task, flow: Flow) -> Flow:
+        earlier = analysis_of(flow).snapshot
+        return Flow(reload_flow(self._backend, task, earlier, usual=self._door.usual))
+
     def _wait(
         self,
+        call: Call,
         flow: Flow | str | int,
         is_over: Callable[[Verdict], bool],
-        timeout: float,
+        timeout: Seconds,
         progress: OnProgress | None,
         cancel: threading.Event | None,
     ) -> Flow:
-        deadline = time.monotonic() + seconds(timeout, "timeout")
-        if isinstance(flow, Flow):
-            current = self.refresh(flow, progress=progress, cancel=cancel)
-        else:
-            current = self.flow(flow, progress=progress, cancel=cancel)
-        if is_over(current.why()):
-            return current
-        task, problem = Task(progress, cancel), ""
-        watch = Watch(self._backend, current, POLL_SECONDS, cancel, usual=self._usual)
-        with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
-            for update in updates:
-                current, problem = update.flow, update.problem or ""
-                if is_over(current.why()):
-                    return current
-                done = sum(job.succeeded for job in current.jobs.values())
-                task.report("Waiting for the flow", done, len(current.jobs))
-        task.check()
-        verdict = current.why()
-        outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
-        raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")
+        limit, task = seconds(timeout, "timeout"), Task(progress, cancel)
 
-    def _with_earlier_runs(self, flow: Flow) -> Flow:
-        if self._history is None:
-            return flow
-        return Flow(with_earlier_runs(analysis_of(flow).snapshot, queries_of(self._history)))
+        def wait() -> Flow:
+            deadline = time.monotonic() + limit
+            if isinstance(flow, Flow):
+                first = self._reload(task, flow)
+            else:
+                first = self._load(task, clean_id(flow))
+            watch = Watch(self._door, first, POLL_SECONDS, cancel)
+            return wait_for(watch, is_over, task, deadline, limit)
+
+        return self._door.call(call, wait)
 
     def close(self) -> None:
         """Releases the sockets. A later call opens new ones."""
@@ -298,5 +325,9 @@ _Broker = TypeVar("_Broker", bound=ReadingBroker)
 def with_history(broker: _Broker, kept: History | str | PathLike[str] | None) -> _Broker:
     if kept is not None:
         broker._history = kept if isinstance(kept, History) else unopened_history(kept)
-        broker._usual = usual_times(queries_of(broker._history), broker.address)
+        broker._door.history = queries_of(broker._history)
     return broker
+
+
+def _key_of(flow: Flow | str | int) -> str:
+    return flow.root.key if isinstance(flow, Flow) else clean_id(flow)

@@ -5,11 +5,13 @@ from bqflow_widget.actions.job_changes import difference, is_another
 from bqflow_widget.actions.operator import Operator, checked_confirm, require_confirm
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.previewed import PreviewedEffects, ask_again, identities
+from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PRESENT
 from bqflow_widget.flow.wording import some_jobs
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.reload import reload_flow
 
@@ -21,16 +23,24 @@ class FlowRemover:
     limit is the jobs that could be removed when the flow was read.
     """
 
-    def __init__(self, flow: Flow, operator: Operator) -> None:
-        self._flow, self._operator = flow, operator
+    def __init__(self, flow: Flow, door: Door, operator: Operator) -> None:
+        self._flow, self._door, self._operator = flow, door, operator
         self._subject = ("remove_flow", flow.root.key, flow.root.created_at)
         self._previewed: PreviewedEffects | None = None
 
     def preview(self, task: Task) -> Preview:
-        return self._plan(task).preview
+        preview, self._previewed = self._door.call(
+            Call("remove_flow.preview", {"flow": self._flow.root.key}, "refresh"),
+            lambda: (self._plan(task).preview, self._previewed),
+        )
+        return preview
 
     def send(self, confirm: object, task: Task) -> RemovedFlow:
         """`ConfirmationRequired` holds a new preview, to which the next call keeps."""
+        call = Call("remove_flow", {"flow": self._flow.root.key, "confirm": confirm}, "write")
+        return self._door.call(call, lambda: self._send(confirm, task))
+
+    def _send(self, confirm: object, task: Task) -> RemovedFlow:
         operator = self._operator
         with operator.guard.write("remove_flow", self._flow.root.key) as write:
             if obstacle := operator.obstacle:

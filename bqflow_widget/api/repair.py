@@ -4,7 +4,7 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,9 +22,11 @@ from bqflow_widget.actions.repair.values import (
     Stop,
 )
 from bqflow_widget.actions.repair.wording import repair_preview, result_headline, result_lines
+from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.pasted import Seconds, seconds
 from bqflow_widget.api.repair_outcome import OutcomePoller, RepairOutcome
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.creation.problems import described
@@ -36,6 +38,7 @@ from bqflow_widget.flow.query import CHILD_ERROR
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, printable
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
 
@@ -49,8 +52,8 @@ _DEFAULTS = RepairSettings(rate=RATE, canary=0, timeout=TIMEOUT, reason="")
 class RepairResult:
     """What one run of a repair has sent. To see whether that worked, call `wait`."""
 
-    def __init__(self, finished: FinishedRun, operator: Operator) -> None:
-        self._finished, self._operator = finished, operator
+    def __init__(self, finished: FinishedRun, door: Door, operator: Operator) -> None:
+        self._finished, self._door, self._operator = finished, door, operator
 
     @property
     def steps(self) -> tuple[StepResult, ...]:
@@ -91,7 +94,7 @@ class RepairResult:
 
     def wait(
         self,
-        timeout: float | timedelta = TIMEOUT,
+        timeout: Seconds = TIMEOUT,
         *,
         so_far: Callable[[RepairOutcome], object] | None = None,
         progress: OnProgress | None = None,
@@ -102,9 +105,12 @@ class RepairResult:
         After `timeout` seconds it gives what is known by then, so 0 looks once. `so_far` gets the
         outcome after the first look, and whenever it changes.
         """
-        seconds = _seconds(timeout)
-        poller = OutcomePoller(self._finished, self._operator.backend, Task(progress, cancel))
-        return poller.poll(seconds, so_far or (lambda _: None))
+        limit = seconds(timeout, "timeout", allow_zero=True)
+        poller = OutcomePoller(self._finished, self._door.backend, Task(progress, cancel))
+        return self._door.call(
+            Call("repair.wait", {"jobs": [s.key for s in self.steps if s.was_sent]}, "refresh"),
+            lambda: poller.poll(limit, so_far or (lambda _: None)),
+        )
 
     def remaining(
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
@@ -114,10 +120,13 @@ class RepairResult:
         jobs = {key: finished.jobs[key] for key in self.unsent}
         sent = frozenset(step.key for step in self.steps if step.was_sent)
         scope = Scope(jobs=jobs, orphans=True, sent=sent)
-        plan, coverage = _planned(list(jobs.values()), scope, operator, Task(progress, cancel))
+        plan, coverage = self._door.call(
+            Call("repair.remaining", {"jobs": sorted(jobs)}),
+            lambda: _planned(list(jobs.values()), scope, operator, Task(progress, cancel)),
+        )
         passed = {"canary": 0} if finished.canaries_passed else {}
         settings = finished.settings.model_copy(update=passed)
-        return RemainingRepair(plan, coverage, self._operator, settings)
+        return RemainingRepair(plan, coverage, self._door, operator, settings)
 
     def __repr__(self) -> str:
         sent = any(step.was_sent for step in self.steps)
@@ -133,11 +142,12 @@ class Repair:
         self,
         plan: RepairPlan,
         coverage: Coverage,
+        door: Door,
         operator: Operator,
         settings: RepairSettings = _DEFAULTS,
     ) -> None:
         self._plan, self._coverage, self._settings = plan, coverage, settings
-        self._operator = operator
+        self._door, self._operator = door, operator
         self._steps = tuple(each.step for each in plan.steps)
         self._result: RepairResult | None = None
 
@@ -181,7 +191,7 @@ class Repair:
         confirm: bool = False,
         rate: float | None = RATE,
         canary: int = 0,
-        timeout: float | timedelta = TIMEOUT,
+        timeout: Seconds = TIMEOUT,
         reason: str = "",
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
@@ -193,6 +203,15 @@ class Repair:
         the record. A cancel or a dead broker gives a result too, which says how far it got.
         """
         settings = _settings(rate, canary, timeout, reason)
+        arguments = {"jobs": [step.key for step in self._steps], **dict(settings)}
+        finished = self._door.call(
+            Call("repair.run", {**arguments, "confirm": confirm}, "write"),
+            lambda: self._send(settings, confirm, Task(progress, cancel)),
+        )
+        self._result = RepairResult(finished, self._door, self._operator)
+        return self._result
+
+    def _send(self, settings: RepairSettings, confirm: bool, task: Task) -> FinishedRun:
         preview = self.preview
         target = preview.key or count(len({step.flow for step in self._steps}), "flow")
         with self._operator.guard.write("repair", target) as write:
@@ -200,16 +219,16 @@ class Repair:
             if preview.refusal:
                 raise ActionRefused(preview.refusal)
             require_confirm(confirm, preview)
-            run = RepairRun(self._plan, settings, self._operator, Task(progress, cancel))
+            run = RepairRun(self._plan, settings, self._operator, task)
             try:
                 run.run()
             finally:
-                self._result = result = RepairResult(run.finished, self._operator)
+                self._result = result = RepairResult(run.finished, self._door, self._operator)
                 outcomes = [step.outcome for step in result.steps]
                 # `stopped` may quote a job's error, which stays out of the record.
                 why = f" Stopped by: {result.stopped_by}." if result.stopped_by else ""
                 write.conclude(outcomes, result.headline + why)
-        return result
+        return result._finished
 
     def __repr__(self) -> str:
         return str(self.preview)
@@ -223,10 +242,15 @@ class RemainingRepair(Repair):
         return super().run(**(dict(self.settings) | arguments))
 
 
-def repair_of(target: RepairTarget, operator: Operator, task: Task) -> Repair:
+def repair_of(target: RepairTarget, door: Door, operator: Operator, task: Task) -> Repair:
     starts, scope, coverage = _understood(target)
-    plan, unseen = _planned(starts, scope, operator, task)
-    return Repair(plan, coverage | unseen, operator)
+    # A flow's root stands for the whole flow, and a job of a search for itself.
+    subject = {"flows" if scope.jobs is None else "jobs": sorted(job.key for job in starts)}
+    plan, unseen = door.call(
+        Call("repair", {**subject, "cause": scope.cause, "error": scope.error}),
+        lambda: _planned(starts, scope, operator, task),
+    )
+    return Repair(plan, coverage | unseen, door, operator)
 
 
 def _planned(
@@ -288,9 +312,10 @@ def _settings(rate: object, canary: object, timeout: object, reason: object) -> 
         raise InvalidInput("canary must be the number of jobs to try first, or 0 for none.")
     if not isinstance(reason, str) or len(reason) > _LONGEST_REASON:
         raise InvalidInput(f"reason must be text of at most {_LONGEST_REASON:,} characters.")
+    limit = seconds(timeout, "timeout", allow_zero=True)
     per_second = None if rate is None else float(min(rate, 10**9))
     return RepairSettings(
-        rate=per_second, canary=int(canary), timeout=_seconds(timeout), reason=printable(reason)
+        rate=per_second, canary=int(canary), timeout=limit, reason=printable(reason)
     )
 
 
@@ -299,10 +324,3 @@ def _as_typed(settings: RepairSettings) -> str:
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
         for name, value in settings
     )
-
-
-def _seconds(timeout: object) -> float:
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if not is_number(seconds, 0, 10**6):
-        raise InvalidInput("timeout must be a timedelta or seconds, from 0 to 1,000,000 s.")
-    return float(seconds)

@@ -11,6 +11,7 @@ from bqflow_widget.actions.guard import Write, with_polling
 from bqflow_widget.actions.operator import Operator, require_confirm
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.api.creating import adding
+from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.pasted import clean_id
@@ -37,6 +38,7 @@ from bqflow_widget.flow.job import PRESENT, Job
 from bqflow_widget.flow.replays import ReplayMark, in_order, mark_name, replayed_as
 from bqflow_widget.flow.snapshot import Replacement, Snapshot
 from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.protocols.writing import Creator
 from bqflow_widget.reading.reload import reload_flow
@@ -103,12 +105,13 @@ class Replayer:
         self,
         flow: Flow,
         options: ReplayOptions,
+        door: Door,
         operator: Operator,
         creator: Creator,
         shown: ReplaySource | None = None,
     ) -> None:
         self._flow, self._options = flow, options
-        self._operator, self._creator = operator, creator
+        self._door, self._operator, self._creator = door, operator, creator
         self.shown = shown or ReplaySource(analysis_of(flow))
         self.replaced_by = flow.replaced_by
         """The latest copy, as of the last reading."""
@@ -118,13 +121,19 @@ class Replayer:
         return Replay(source or self.shown, self._creator.dialect, kind, self._options)
 
     def preview(self, task: Task | None = None) -> Preview:
-        now = self._read(task or Task())
+        call = Call("replay.preview", {"flow": self._flow.root.key}, "refresh")
+        now = self._door.call(call, lambda: self._read(task or Task()))
         replay = self.describe(now)
         preview = self._preview(now, replay, replay.plan())
         self.shown = now
         return preview
 
     def send(self, confirm: object) -> Created:
+        options = {name: value for name, value in vars(self._options).items() if value}
+        arguments = {"flow": self._flow.root.key, **options, "confirm": confirm}
+        return self._door.call(Call("replay", arguments, "write"), lambda: self._send(confirm))
+
+    def _send(self, confirm: object) -> Created:
         with adding(self._operator.guard, "replay", self._flow.root.key) as write:
             now = self._read(Task())
             if refusal := self._second_replay(now):

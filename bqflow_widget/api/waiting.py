@@ -1,8 +1,14 @@
-"""When waiting for a flow to finish is of no more use."""
+"""Waits for a flow, and tells when waiting is of no more use."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
 
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.errors import BqflowError
+from bqflow_widget.api.watch import Watch
+from bqflow_widget.errors import BqflowError, WaitTimeout
 from bqflow_widget.flow.verdict.values import Verdict
+from bqflow_widget.protocols.task import Task
 
 _CURED_BY_A_WORKER = frozenset({"no-worker", "idle-worker", "stalled"})
 
@@ -22,3 +28,22 @@ def is_decided(verdict: Verdict) -> bool:
         or (blocker.needs_person and blocker.cause not in _CURED_BY_A_WORKER)
         for blocker in verdict.blockers
     )
+
+
+def wait_for(
+    watch: Watch, is_over: Callable[[Verdict], bool], task: Task, deadline: float, timeout: float
+) -> Flow:
+    flow, problem = watch.flow, ""
+    if is_over(flow.why()):
+        return flow
+    with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
+        for update in updates:
+            flow, problem = update.flow, update.problem or ""
+            if is_over(flow.why()):
+                return flow
+            done = sum(job.succeeded for job in flow.jobs.values())
+            task.report("Waiting for the flow", done, len(flow.jobs))
+    task.check()
+    verdict = flow.why()
+    outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
+    raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")

@@ -9,11 +9,13 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 
+from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow, analysis_of
-from bqflow_widget.api.pasted import seconds
+from bqflow_widget.api.pasted import Seconds, seconds
 from bqflow_widget.errors import BqflowError, Cancelled, JobNotFound
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.protocols.reading import Backend, Event, UsualTimes
+from bqflow_widget.protocols.calls import Call
+from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.incremental import update_flow
 from bqflow_widget.reading.listener import (
@@ -54,16 +56,9 @@ class Watch:
     """
 
     def __init__(
-        self,
-        backend: Backend,
-        flow: Flow,
-        poll: float,
-        stop: threading.Event | None = None,
-        *,
-        usual: UsualTimes | None,
+        self, door: Door, flow: Flow, poll: float, stop: threading.Event | None = None
     ) -> None:
-        self._backend = backend
-        self._usual = usual
+        self._door, self._backend = door, door.backend
         self._flow = flow
         self._poll = poll
         self._closed = stop or threading.Event()
@@ -81,21 +76,12 @@ class Watch:
         return self._flow
 
     def __iter__(self) -> Iterator[Update]:
-        last = Update(self._flow)
-        for update in self.checks():
-            if update.changed or _summary(update) != _summary(last):
-                yield update
-            last = update
+        return self._through_door("watch", self._changes())
 
-    def checks(self, timeout: float | None = None) -> Generator[Update, None, None]:
+    def checks(self, timeout: Seconds | None = None) -> Generator[Update, None, None]:
         """An update after every check of the broker, changed or not, until closed or timed out."""
-        end = math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
-        if self._closed.is_set():
-            return
-        self._trusted = datetime.now(UTC) - self._snapshot.captured_at < _TRUSTED_AGE
-        listener = self._listener = Listener(self._backend, self._snapshot.jobs)
-        with closing(listener), suppress(Cancelled):
-            yield from self._check_until(end, listener)
+        limit = math.inf if timeout is None else seconds(timeout, "timeout")
+        return self._through_door("watch.checks", self._checks(limit))
 
     def close(self) -> None:
         """Ends the iteration, from any thread."""
@@ -112,6 +98,32 @@ class Watch:
     @property
     def _snapshot(self) -> Snapshot:
         return analysis_of(self._flow).snapshot
+
+    def _through_door(
+        self, name: str, updates: Generator[Update, None, None]
+    ) -> Generator[Update, None, None]:
+        call = Call(name, {"flow": self._flow.root.key}, "refresh")
+        with closing(updates):
+            while update := self._door.call(call, lambda: next(updates, None)):
+                self._flow = update.flow
+                yield update
+
+    def _changes(self) -> Generator[Update, None, None]:
+        last = Update(self._flow)
+        with closing(self._checks(math.inf)) as updates:
+            for update in updates:
+                if update.changed or _summary(update) != _summary(last):
+                    yield update
+                last = update
+
+    def _checks(self, timeout: float) -> Generator[Update, None, None]:
+        end = time.monotonic() + timeout
+        if self._closed.is_set():
+            return
+        self._trusted = datetime.now(UTC) - self._snapshot.captured_at < _TRUSTED_AGE
+        listener = self._listener = Listener(self._backend, self._snapshot.jobs)
+        with closing(listener), suppress(Cancelled):
+            yield from self._check_until(end, listener)
 
     def _check_until(self, end: float, listener: Listener) -> Iterator[Update]:
         next_poll, retry = time.monotonic() + self._poll, FIRST_RETRY_SECONDS
@@ -176,14 +188,14 @@ class Watch:
             self._unread,
             all_facts=polling or hints.queues_changed or hints.resumed,
             completed=listener.completed,
-            usual=self._usual,
+            usual=self._door.usual,
         )
 
     def _reloaded(self, listener: Listener) -> Snapshot:
         earlier = self._snapshot
         listener.completed.clear()
         try:
-            return reload_flow(self._backend, self._task, earlier, usual=self._usual)
+            return reload_flow(self._backend, self._task, earlier, usual=self._door.usual)
         except JobNotFound:
             if earlier.jobs[earlier.root].completed_before_removal:
                 return earlier  # It was seen to finish and be removed, and so it still is.
