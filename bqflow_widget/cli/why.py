@@ -84,7 +84,6 @@ def _as_data(flow: Flow) -> dict[str, Any]:
         },
         "complete": flow.complete,
         "findings": flow.findings,
-        "captured_at": flow.captured_at,
         "broker": {"kind": source.kind, "address": source.address},
     }
 

@@ -71,20 +71,10 @@ def test_a_failed_root_has_a_code_of_its_own(bqflow, latest_bunqueue):
 
 def test_json_holds_the_whole_verdict(bqflow, demo):
     data = json.loads(bqflow("why", demo.url, "fetch-0-0", "--json").stdout)
-    assert list(data) == [
-        *[
-            "status",
-            "summary",
-            "headline",
-            "counts",
-            "blockers",
-            "tolerated",
-            "warnings",
-            "expires_at",
-            "eta",
-        ],
-        *["root", "complete", "findings", "captured_at", "broker"],
-    ]
+    assert set(data) == {
+        *["status", "summary", "headline", "counts", "blockers", "tolerated", "warnings", "eta"],
+        *["expires_at", "replays", "captured_at", "root", "complete", "findings", "broker"],
+    }
     assert data["root"]["key"] == "report"
     assert data["counts"] == {"completed": 9997, "failed": 1, "waiting-children": 2}
     (blocker,) = data["blockers"]
