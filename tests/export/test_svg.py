@@ -14,7 +14,7 @@ def texts(svg):
     return [one.text for one in ElementTree.fromstring(svg).findall(".//{*}text")]
 
 
-@pytest.badge.parametrize("snapshot", [report, lambda: steps(10_000, 5_000)])
+@pytest.mark.parametrize("snapshot", [report, lambda: steps(10_000, 5_000)])
 def test_a_huge_flow_makes_a_small_picture_with_its_blocker(snapshot):
     svg = draw_svg(Analysis(snapshot()))
     assert len(svg) < 15_000
@@ -51,7 +51,7 @@ def luminance(colour):
     return 0.2126 * red + 0.7152 * green + 0.0722 * blue
 
 
-@pytest.badge.parametrize("colours", [*LIGHT.values(), *DARK.values()])
+@pytest.mark.parametrize("colours", [*LIGHT.values(), *DARK.values()])
 def test_every_ink_is_readable_on_its_wash(colours):
     darker, lighter = sorted(map(luminance, colours))
     assert (lighter + 0.05) / (darker + 0.05) >= 4.5
