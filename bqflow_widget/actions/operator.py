@@ -1,6 +1,6 @@
 """Carries out a Job method: check, plan, confirm, read again, send, and read once more."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,11 @@ from bqflow_widget.actions.job_changes import difference, has_run_since, is_anot
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.planner import Planner
 from bqflow_widget.actions.preview import Preview, preview_of
-from bqflow_widget.actions.previewed import PreviewedEffects, ask_again
+from bqflow_widget.actions.previewed import (
+    PreviewedEffects,
+    PreviewSubject,
+    ask_again,
+)
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.errors import (
     ActionRefused,
@@ -36,17 +40,21 @@ class SeenJob:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.previews: dict[str, PreviewedEffects] = {}
         self.with_data = job
-        """The reading that an edit of the data starts from. A look at the state leaves it."""
+        """The job as it was when the user last saw its data. An edit is compared with this."""
+
+    def reset(self, job: Job) -> None:
+        """Accepts the job as it is, even if it is another one under the same id."""
+        self.job = self.with_data = job
 
     @property
     def basis(self) -> Job:
+        """The state and the data that the user saw, which a write must still find."""
         kept = {"data": self.with_data.data, "has_payloads": self.with_data.has_payloads}
         return replace(self.job, **kept)
 
     def note(self, now: Job) -> None:
-        """Takes in a newer reading, unless it is of another job that has the same id."""
+        """Updates the job from a newer read, unless its id now belongs to another job."""
         if now.state not in ABSENT and not is_another(self.job, now):
             self.job = now
             if not self.with_data.has_payloads:
@@ -60,8 +68,7 @@ class Operator:
         self.backend = backend
         self.writer = writer
         self.guard = guard
-        self.previews: dict[Hashable, PreviewedEffects] = {}
-        """The last of each subject, which limits a write that has no preview of its own."""
+        self.previews = LastPreviews()
 
     def read(self, job: Job, task: Task | None = None) -> Job:
         """The job as it is now, or `missing`. Raises if it cannot be read."""
@@ -86,7 +93,7 @@ class Operator:
         plan = self.planner(task).plan(action, seen.basis, job)
         if isinstance(plan, ActionRefused):
             return preview_of(ActionPlan(action, seen.job, []), plan.plain)
-        self._note_preview(seen, plan)
+        self.previews.keep(seen, _subject(plan), PreviewedEffects.of(plan))
         return preview_of(plan, self.obstacle)
 
     def run(
@@ -105,14 +112,13 @@ class Operator:
             if action.needs_confirmation or action.previewed:
                 self._require_confirmation(seen, plan, checked_confirm(confirm))
             self._carry_out(seen, plan, write, task)
-            seen.previews.pop(_call(action), None)
-            self.previews.pop(_subject(action, plan.job), None)
+            self.previews.forget(seen, _subject(plan))
         return write
 
     def run_plan(self, plan: ActionPlan) -> ActionEntry:
         """Carries out one of `Planner.plan_all`'s plans. Confirming it is up to the caller.
 
-        Such a plan may be old, so a job that has been retried and has failed again is left too.
+        Such a plan may be old, so it is refused if the job has since run and failed again.
         """
         with self.guard.write(plan.action.name, plan.job.key, plan.job.state) as write:
             self._begin(write, plan.action)
@@ -123,15 +129,10 @@ class Operator:
         self.writer.check(action := make_action(name, arguments))
         return action
 
-    def _note_preview(self, seen: SeenJob, plan: ActionPlan) -> None:
-        previewed = seen.previews[_call(plan.action)] = PreviewedEffects.of(plan)
-        self.previews[_subject(plan.action, plan.job)] = previewed
-
     def _require_confirmation(self, seen: SeenJob, plan: ActionPlan, confirm: bool) -> None:
-        earlier = seen.previews.get(_call(plan.action))
-        earlier = earlier or self.previews.get(_subject(plan.action, plan.job))
+        earlier = self.previews.get(seen, _subject(plan))
         change = earlier.exceeded_by(plan) if earlier else _unseen_children(seen.job, plan)
-        self._note_preview(seen, plan)
+        self.previews.keep(seen, _subject(plan), PreviewedEffects.of(plan))
         require_confirm(confirm, preview := preview_of(plan))
         if change:
             raise ask_again(change, preview)
@@ -156,7 +157,7 @@ class Operator:
                 # A cancel never comes between detaching a job and removing it.
                 if task and (not done or command.job.key != plan.commands[done - 1].job.key):
                     task.report("Sending", done, len(plan.commands))
-                self._send(command, session, write, once=one_of_many)
+                self._send(command, session, write, unless_rerun=one_of_many)
             if one_of_many:  # One request, where a reader takes several.
                 with suppress(BqflowError):
                     now = session.read(plan.job)
@@ -170,14 +171,16 @@ class Operator:
             if race := outcome.race(plan, now):
                 write.message = f"{race} {write.message}"
 
-    def _send(self, command: JobAction, session: WriteSession, write: Write, *, once: bool) -> None:
+    def _send(
+        self, command: JobAction, session: WriteSession, write: Write, *, unless_rerun: bool
+    ) -> None:
         # BullMQ's write tests this read again, atomically. Bunqueue's commands take no
         # precondition, so nothing slow may come between the read and the command.
         action, job = command
         now = session.read(job)
         if changed := difference(job, now) or action.conflict(job, now):
             raise ActionRefused(changed) if write.commands_made else outdated(changed)
-        if once and job.state == "failed" and has_run_since(job, now):
+        if unless_rerun and job.state == "failed" and has_run_since(job, now):
             raise outdated(f"{named(job)} has been retried since, and has failed again.")
         write.changed |= write.send(
             lambda: session.send(JobAction(action, now)),
@@ -214,13 +217,9 @@ def require_confirm(confirm: object, preview: Preview) -> None:
         )
 
 
-def _call(action: Action) -> str:
-    return f"{action.name}({_for_record(action)})"
-
-
-def _subject(action: Action, job: Job) -> Hashable:
-    """What a preview is about. Once the job has moved on, a preview of it no longer counts."""
-    return _call(action), job.key, job.created_at, job.state, job.finished_at
+def _subject(plan: ActionPlan) -> PreviewSubject:
+    call, job = f"{plan.action.name}({_for_record(plan.action)})", plan.job
+    return PreviewSubject(call, (job.key, job.created_at, job.state, job.finished_at))
 
 
 def _unseen_children(seen: Job, plan: ActionPlan) -> str | None:

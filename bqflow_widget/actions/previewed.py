@@ -1,9 +1,10 @@
 """What a preview told the user, so that the write that follows does no more."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.errors import ConfirmationRequired
@@ -42,6 +43,37 @@ class PreviewedEffects:
     def removes_more(self, jobs: Iterable[Job]) -> str | None:
         more = _not_among(self.removes, jobs)
         return f"This would now also delete {some_jobs(more)}." if more else None
+
+
+class PreviewSubject(NamedTuple):
+    call: str
+    target: Hashable
+    """Once this has changed, only the caller that made the preview is still held to it."""
+
+
+class LastPreviews:
+    """A connection's previews, each of which limits the write that follows it.
+
+    `caller` is the object that previews and then writes. Its own preview counts first, so that
+    a later preview by another caller cannot widen it.
+    """
+
+    def __init__(self) -> None:
+        self._by_subject: dict[PreviewSubject, PreviewedEffects] = {}
+        self._by_caller = WeakKeyDictionary[object, dict[str, PreviewedEffects]]()
+
+    def get(self, caller: object, subject: PreviewSubject) -> PreviewedEffects | None:
+        return self._own(caller).get(subject.call) or self._by_subject.get(subject)
+
+    def keep(self, caller: object, subject: PreviewSubject, effects: PreviewedEffects) -> None:
+        self._own(caller)[subject.call] = self._by_subject[subject] = effects
+
+    def forget(self, caller: object, subject: PreviewSubject) -> None:
+        self._own(caller).pop(subject.call, None)
+        self._by_subject.pop(subject, None)
+
+    def _own(self, caller: object) -> dict[str, PreviewedEffects]:
+        return self._by_caller.setdefault(caller, {})
 
 
 def identities(jobs: Iterable[Job]) -> frozenset[Identity]:

@@ -48,8 +48,7 @@ class JobHandle:
     def refresh(self) -> Job:
         """Reads the job again, and accepts it as it is now, even if it is another under this id."""
         now = self._call("refresh", self._present, "refresh")
-        previews, self._seen = self._seen.previews, SeenJob(now)
-        self._seen.previews = previews  # They cover other jobs too, which this does not show.
+        self._seen.reset(now)
         return now
 
     def get_state(self) -> State:

@@ -4,7 +4,7 @@ from bqflow_widget.actions.flow_removal import FlowRemoval, RemovedFlow, why_kep
 from bqflow_widget.actions.job_changes import difference, is_another
 from bqflow_widget.actions.operator import Operator, checked_confirm, require_confirm
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.actions.previewed import PreviewedEffects, ask_again, identities
+from bqflow_widget.actions.previewed import PreviewedEffects, PreviewSubject, ask_again, identities
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
@@ -25,18 +25,20 @@ class FlowRemover:
 
     def __init__(self, flow: Flow, door: Door, operator: Operator) -> None:
         self._flow, self._door, self._operator = flow, door, operator
-        self._subject = ("remove_flow", flow.root.key, flow.root.created_at)
-        self._previewed: PreviewedEffects | None = None
+        self._subject = PreviewSubject("remove_flow", (flow.root.key, flow.root.created_at))
 
     def preview(self, task: Task) -> Preview:
-        preview, self._previewed = self._door.call(
-            Call("remove_flow.preview", {"flow": self._flow.root.key}, "refresh"),
-            lambda: (self._plan(task).preview, self._previewed),
-        )
+        def plan() -> tuple[Preview, PreviewedEffects]:
+            removal = self._plan(task)
+            return removal.preview, _effects(removal)
+
+        call = Call("remove_flow.preview", {"flow": self._flow.root.key}, "refresh")
+        preview, effects = self._door.call(call, plan)
+        self._operator.previews.keep(self, self._subject, effects)
         return preview
 
     def send(self, confirm: object, task: Task) -> RemovedFlow:
-        """`ConfirmationRequired` holds a new preview, to which the next call keeps."""
+        """`ConfirmationRequired` holds a new preview, which limits the next call."""
         call = Call("remove_flow", {"flow": self._flow.root.key, "confirm": confirm}, "write")
         return self._door.call(call, lambda: self._send(confirm, task))
 
@@ -46,8 +48,9 @@ class FlowRemover:
             if obstacle := operator.obstacle:
                 raise ActionRefused(obstacle)
             checked_confirm(confirm)  # First, or a preview that nobody saw would count.
-            agreed = self._previewed or operator.previews.get(self._subject) or self._as_read()
+            agreed = operator.previews.get(self, self._subject) or self._as_read()
             removal = self._plan(task)
+            operator.previews.keep(self, self._subject, _effects(removal))
             require_confirm(confirm, removal.preview)
             if change := agreed.removes_more(removal.removes):
                 raise ask_again(change, removal.preview)
@@ -57,7 +60,7 @@ class FlowRemover:
                 write.in_flight = isinstance(error, OutcomeUnknown)
                 write.commands_made = len(removal.result.removed)
                 raise
-            operator.previews.pop(self._subject, None)
+            operator.previews.forget(self, self._subject)
             result = removal.result
             outcomes = ["done"] * len(result.removed) + ["refused"] * len(result.kept)
             write.conclude(outcomes, result.summary)
@@ -81,7 +84,8 @@ class FlowRemover:
                 f"The flow has gained {some_jobs(new)} since it was read. Look at it again.",
                 in_python="broker.refresh(flow) reads it again.",
             )
-        removal = FlowRemoval(now, self._operator, task)
-        self._previewed = PreviewedEffects(identities(removal.removes))
-        self._operator.previews[self._subject] = self._previewed
-        return removal
+        return FlowRemoval(now, self._operator, task)
+
+
+def _effects(removal: FlowRemoval) -> PreviewedEffects:
+    return PreviewedEffects(identities(removal.removes))
