@@ -6,12 +6,18 @@ from typing import Any
 class BqflowError(Exception):
     """The base of every error that bqflow raises."""
 
+    @property
+    def message(self) -> str:
+        """Equal to `str(self)`, but with the settings that it names kept as values."""
+        text = self.args[0] if len(self.args) == 1 else None
+        return text if isinstance(text, str) else str(self)
+
 
 class WithPythonAdvice(BqflowError):
     """Its message may end with what to call."""
 
     def __init__(self, message: str = "", *, in_python: str = "") -> None:
-        super().__init__(f"{message} {in_python}" if in_python else message)
+        super().__init__(message + " " + in_python if in_python else message)
         self.plain = message
         """The message without that advice, for those who work by clicking."""
 

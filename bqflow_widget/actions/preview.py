@@ -1,5 +1,6 @@
 """What an action will do, in plain words."""
 
+from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.wording import named, some_jobs
 from bqflow_widget.protocols.action import ActionPlan
@@ -19,7 +20,7 @@ class Preview(Value):
     """The keys of the blocked jobs that become ready."""
     removes: tuple[str, ...] = ()
     """The keys of the jobs that are deleted."""
-    refusal: str | None = None
+    refusal: MessageText | None = None
     """Why the action would be refused."""
 
     @property

@@ -1,43 +1,28 @@
-"""The library's advice names Python's keywords, such as `tcp=`. This fits it to the other faces."""
+"""Words a message's settings for the command line and for the widget."""
 
 import inspect
-import re
 from collections.abc import Mapping
 
 from bqflow_widget.api.connect import connect
+from bqflow_widget.flow.advice import Part, Phrase, Setting, parts_of
 
-# A value counts only after our own words, since an error that is quoted may hold "timeout=30".
-_KEYWORD = re.compile(
-    r"\b(?P<bare>\w+)=(?=[\s,.)`]|$)"
-    r"|(?:(?<=onnect with )|(?<=such as )|(?<=stopped at ))"
-    r'(?P<name>\w+)=(?P<value>"[^"]*"|[\w,]*\w)'
-)
-# Every read-only explorer shows the advice on `writable`, which says to connect.
-_OF_CONNECT = inspect.signature(connect).parameters.keys() - {"writable"}
-_IN_A_TERMINAL = {
-    "broker.flows()": "`bqflow flows`",
-    "history.flows()": "`bqflow flows`",
-    "with broker=": "by its URL, before the id",
-    "larger max_jobs": "larger max_jobs=",
-    "lower max_jobs": "lower max_jobs=",
-}
+_OF_CONNECT = inspect.signature(connect).parameters.keys()
 
 
 def for_a_terminal(message: str, options: Mapping[str, str]) -> str:
-    """`options` are the command's, by keyword."""
+    """`options` are the command's, by the setting's name."""
 
-    def as_option(match: re.Match[str]) -> str:
-        option = options.get(match["bare"] or match["name"])
-        return " ".join(filter(None, [option, match["value"]])) if option else match[0]
+    def worded(part: Part) -> str:
+        if isinstance(part, Setting) and part.name in options:
+            return f"{options[part.name]} {part.value}".rstrip()
+        return part.in_a_terminal if isinstance(part, Phrase) else str(part)
 
-    for in_python, here in _IN_A_TERMINAL.items():
-        message = message.replace(in_python, here)
-    return _KEYWORD.sub(as_option, message)
+    return "".join(map(worded, parts_of(message)))
 
 
 def for_the_widget(message: str, method: str = "") -> str:
-    """Adds the call that takes the keywords. `method` is the broker's that gave the message."""
-    named = {m["bare"] or m["name"]: m["value"] or "…" for m in _KEYWORD.finditer(message)}
+    """Adds the call that takes the settings. `method` is the broker's that gave the message."""
+    named = {p.name: p.value or "…" for p in parts_of(message) if isinstance(p, Setting)}
     if settings := [f"{name}={value}" for name, value in named.items() if name in _OF_CONNECT]:
         return f"{message} In the cell: bq.explore(bq.connect(…, {', '.join(settings)}))"
     if "max_jobs" in named:

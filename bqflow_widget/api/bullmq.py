@@ -7,6 +7,7 @@ from bqflow_widget.api.tls import TlsOptions
 from bqflow_widget.brokers.bullmq.redis.address import parse_url
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line, printable
 
 
@@ -31,7 +32,7 @@ def connect_bullmq(
     if prefix is None:
         prefix = "bull" if address.prefix is None else address.prefix
     elif address.prefix not in (None, prefix):
-        raise InvalidInput("The URL names one prefix, and prefix= another. Give only one.")
+        raise InvalidInput(advise("The URL names one prefix, and {prefix} another. Give only one."))
     if version not in (None, 5, 6):
         raise InvalidInput(f"version must be 5, 6 or None, not {one_line(repr(version), 40)}.")
     if not address.needs_tls:

@@ -9,6 +9,7 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.tls import TlsOptions
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
+from bqflow_widget.flow.advice import advise
 
 
 def connect_postgres(
@@ -29,12 +30,14 @@ def connect_postgres(
     from bqflow_widget.brokers.bullmq.postgres.writer import PostgresWriter
 
     if version not in (None, 6):
-        raise InvalidInput("Only BullMQ 6 runs on PostgreSQL. Leave version= out.")
+        raise InvalidInput("Only BullMQ 6 runs on PostgreSQL. " + advise("Leave {version} out."))
     if tls.ssl is not None:
         raise InvalidInput(
-            "PostgreSQL's client library takes certificate files, and no SSLContext. In place of "
-            "ssl=, pass ca=, and cert= and key= for a client certificate. For a public authority, "
-            "put sslrootcert=system in the URL."
+            "PostgreSQL's client library takes certificate files, and no SSLContext. "
+            + advise(
+                "In place of {ssl}, pass {ca}, and {cert} and {key} for a client certificate. "
+                "For a public authority, put sslrootcert=system in the URL."
+            )
         )
     address = parse_url(url, schema)
     address = replace(address, settings=_with_files(address.settings, tls))

@@ -99,4 +99,4 @@ def _checks(backend: Backend, task: Task) -> Iterator[Check]:
     except Cancelled:
         raise
     except BqflowError as error:
-        yield checked("connection", "error", str(error))
+        yield checked("connection", "error", error.message)

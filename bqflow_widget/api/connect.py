@@ -20,6 +20,7 @@ from bqflow_widget.brokers.bullmq.redis.address import SCHEMES as REDIS_SCHEMES
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import Message, Setting, advise
 from bqflow_widget.flow.snapshot import PATIENCE
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]{0,20})://", re.IGNORECASE)
@@ -185,7 +186,9 @@ def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:
 def _refuse_for(kind: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if value is not None:
-            raise InvalidInput(f"{name}= does not apply to {kind}, which this URL is for.")
+            raise InvalidInput(
+                Message(Setting(name), f" does not apply to {kind}, which this URL is for.")
+            )
 
 
 def _split(url: str, what: str) -> SplitResult:
@@ -239,7 +242,9 @@ def _credentials(given: str | None, url: SplitResult) -> tuple[str | None, tuple
         return bearer, None
     if bearer:
         raise InvalidInput(
-            "The URL has a user name, and there is a token too (token= or BQFLOW_TOKEN). "
-            "A request can carry only one of them."
+            advise(
+                "The URL has a user name, and there is a token too ({token} or BQFLOW_TOKEN). "
+                "A request can carry only one of them."
+            )
         )
     return None, (unquote(url.username), unquote(url.password or ""))

@@ -217,7 +217,7 @@ def looking_for(missing: JobNotFound) -> Iterator[None]:
     except JobNotFound:
         pass
     except HistoryError as error:
-        raise JobNotFound(f"{missing.plain} {error}") from None
+        raise JobNotFound(missing.plain + " " + error.message) from None
 
 
 def queries_of(kept: History) -> "Queries":

@@ -7,6 +7,7 @@ from ssl import PROTOCOL_TLS_SERVER, SSLContext, SSLError, create_default_contex
 
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import Message, Setting, advise
 from bqflow_widget.flow.wording import one_line
 
 File = str | os.PathLike[str]
@@ -35,7 +36,7 @@ class TlsOptions:
     def refuse_without_tls(self, cure: str) -> None:
         for name, value in vars(self).items():
             if value is not None:
-                raise InvalidInput(f"{name}= is for TLS, so {cure}.")
+                raise InvalidInput(Message(Setting(name), f" is for TLS, so {cure}."))
 
     def files(self) -> TlsFiles:
         """For a client library that takes no SSLContext."""
@@ -43,9 +44,11 @@ class TlsOptions:
         # The key in the environment belongs to the certificate there, and to no other.
         key = None if self.cert and self.key is None else _file("key", self.key)
         if key and not cert:
-            raise InvalidInput("A key needs its certificate. Pass cert=, or set BQFLOW_CERT.")
+            raise InvalidInput(
+                "A key needs its certificate. " + advise("Pass {cert}, or set BQFLOW_CERT.")
+            )
         if not isinstance(self.key_password, str | None):
-            raise InvalidInput("key_password= must be text.")
+            raise InvalidInput(advise("{key_password} must be text."))
         return TlsFiles(ca, cert, key, self.key_password or os.environ.get("BQFLOW_KEY_PASSWORD"))
 
     def context(self) -> SSLContext:
@@ -56,7 +59,7 @@ class TlsOptions:
             context = create_default_context(cafile=files.ca)
         except OSError:
             raise InvalidInput(
-                f"{_origin('ca', self.ca)} must name a PEM file, and {_shown(files.ca)} holds no "
+                _origin("ca", self.ca) + f" must name a PEM file, and {_shown(files.ca)} holds no "
                 "certificate in that form."
             ) from None
         if files.cert:
@@ -66,18 +69,23 @@ class TlsOptions:
     def _own_context(self, context: object) -> SSLContext:
         if not isinstance(context, SSLContext) or context.protocol == PROTOCOL_TLS_SERVER:
             raise InvalidInput(
-                "ssl= must be a client's ssl.SSLContext, such as ssl.create_default_context(). "
-                "It is the URL that turns TLS on."
+                advise(
+                    "{ssl} must be a client's ssl.SSLContext, such as "
+                    "ssl.create_default_context(). It is the URL that turns TLS on."
+                )
             )
         if any(value is not None for value in (self.ca, self.cert, self.key, self.key_password)):
             raise InvalidInput(
-                "ssl= replaces ca=, cert=, key= and key_password=. Load those into the context."
+                advise(
+                    "{ssl} replaces {ca}, {cert}, {key} and {key_password}. Load those into the "
+                    "context."
+                )
             )
         return context
 
 
 def _origin(name: str, given: object) -> str:
-    return f"BQFLOW_{name.upper()}" if given is None else f"{name}="
+    return f"BQFLOW_{name.upper()}" if given is None else Message(Setting(name))
 
 
 def _shown(path: Path | None) -> str:
@@ -91,7 +99,7 @@ def _file(name: str, given: File | None) -> Path | None:
         return None
     # Not quoted, since it may be a private key.
     if not isinstance(value, str | os.PathLike) or "-----BEGIN" in str(value):
-        raise InvalidInput(f"{origin} must name a PEM file. Give its path, not its contents.")
+        raise InvalidInput(origin + " must name a PEM file. Give its path, not its contents.")
     path = Path(clean_text(value, origin) if isinstance(value, str) else value)
     try:
         path = path.expanduser()
@@ -99,7 +107,7 @@ def _file(name: str, given: File | None) -> Path | None:
     except (OSError, ValueError, RuntimeError) as error:
         why = error.strerror if isinstance(error, OSError) else "it is not a path"
         raise InvalidInput(
-            f"{origin} must name a PEM file, and {_shown(path)} cannot be read: {why}."
+            origin + f" must name a PEM file, and {_shown(path)} cannot be read: {why}."
         ) from None
     return path
 
@@ -126,9 +134,13 @@ def _load_client_certificate(
             why = f"The key in {holder} is encrypted, and {fault} BQFLOW_KEY_PASSWORD."
             why += " Python also takes it as key_password."
         elif b"CERTIFICATE-----" not in cert.read_bytes():
-            why = f"{_shown(cert)} holds no certificate in PEM form. Check cert= or BQFLOW_CERT."
+            why = f"{_shown(cert)} holds no certificate in PEM form. " + advise(
+                "Check {cert} or BQFLOW_CERT."
+            )
         elif b"PRIVATE KEY-----" not in (key or cert).read_bytes():
-            why = f"{holder} holds no private key in PEM form. Give one as key= or BQFLOW_KEY."
+            why = f"{holder} holds no private key in PEM form. " + advise(
+                "Give one as {key} or BQFLOW_KEY."
+            )
         else:
             why = f"The client certificate {_shown(cert)} cannot be used: {one_line(str(error))}."
         raise InvalidInput(why) from None

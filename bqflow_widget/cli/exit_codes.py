@@ -28,7 +28,7 @@ class CliCommand(click.Command):
         try:
             return super().invoke(ctx)
         except BqflowError as error:
-            message = advice(str(error))
+            message = advice(error.message)
             click.echo(f"Error: {printable(message)}", err=True)
             if ctx.params.get("as_json"):
                 print_json({"error": {"type": type(error).__name__, "message": message}})

@@ -112,7 +112,7 @@ class _Log:
     def after(self, result: "Pass") -> None:
         troubles = [note.message for note in result.notes if note.severity != "info"]
         if result.error:
-            troubles.append(f"No pass was made, and it will be tried again. {result.error}")
+            troubles.append("No pass was made, and it will be tried again. " + result.error.message)
         elif result.changed or self._had_failed:
             _say(f"{count(result.changed, 'flow')} changed.")
         try:

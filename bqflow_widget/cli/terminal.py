@@ -46,7 +46,7 @@ def labelled(label: Text, text: Text, indent: int) -> Text:
 
 
 def advice(message: str) -> str:
-    """The library's advice names Python's keywords, such as `tcp=`; here they are options."""
+    """With its settings as this command's options."""
     options = {param.name: param.opts[-1] for param in click.get_current_context().command.params}
     return for_a_terminal(message, options)
 

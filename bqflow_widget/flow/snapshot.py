@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, InstanceOf, PositiveInt
 
+from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Job, LogLine, Time, Value
 
 PATIENCE = timedelta(seconds=60)
@@ -50,7 +51,7 @@ class Finding(Value):
 
     code: str
     severity: Severity
-    message: str
+    message: MessageText
     keys: tuple[str, ...] = ()
 
 
@@ -171,7 +172,7 @@ class Gap(Value):
     """Something that could not be seen, with the error if a read failed."""
 
     kind: GapKind
-    error: str = ""
+    error: MessageText = ""
 
 
 class RateLimit(Value):

@@ -13,6 +13,7 @@ import sqlalchemy as sql
 from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.export.snapshot_errors import BadSnapshot
 from bqflow_widget.export.snapshot_format import from_document
+from bqflow_widget.flow.advice import Message, Phrase, advise
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, UsualDuration
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
@@ -84,13 +85,15 @@ class Queries:
         if not rows:
             raise JobNotFound(
                 f"The history has no job {shown}{' at that time' if at else ''}. "
-                "history.flows() lists what it has."
+                + Message(Phrase("history.flows()", "`bqflow flows`"), " lists what it has.")
             )
         for field in ("broker", "queue"):
             if len(places := sorted({one_line(getattr(row, field)) for row in rows} - {""})) > 1:
+                by_url = Phrase("with broker=", "by its URL, before the id")
+                how = Message(by_url) if field == "broker" else advise("with {queue}")
                 raise InvalidInput(
                     f"The history has a job {shown} in more than one {field}: "
-                    f"{listed(places)}. Choose one with {field}=."
+                    f"{listed(places)}. Choose one " + how + "."
                 )
         return rows[0].flow, rows[0].key
 

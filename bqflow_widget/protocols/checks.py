@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Value
 
 CheckStatus = Literal["error", "warning", "limited", "unknown", "ok"]
@@ -15,8 +16,8 @@ class Check(Value):
     status: CheckStatus
     """`error`: bqflow cannot work. `warning`: jobs or secrets are at risk, or the settings are
     probably wrong. `limited`: bqflow can see or do less. `unknown`: it could not be checked."""
-    message: str
-    advice: str = ""
+    message: MessageText
+    advice: MessageText = ""
     """What to change."""
 
 

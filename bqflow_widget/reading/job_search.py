@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import JobQuery, Match
@@ -56,8 +57,8 @@ def find_jobs(
                 elif query.reads_data and not job.has_payloads:
                     unsearched.append(job)
             if len(matches) > limit:
-                advice = "Narrow the search, or raise limit= to list more."
-                return found(ReadGap.CAP.note(f"More than {count(limit, 'job')} match. {advice}"))
+                advice = advise("Narrow the search, or raise {limit} to list more.")
+                return found(ReadGap.CAP.note(f"More than {count(limit, 'job')} match. " + advice))
             if so_far and len(matches) > before:
                 so_far(found(ReadGap.CAP.note("The search is still going on.")))
             task.report("Searching jobs", page.scanned, min(page.total, scan_limit))
@@ -65,12 +66,15 @@ def find_jobs(
         if not matches:
             raise
         notes.append(
-            ReadGap.CAP.note(f"The search ended after {count(page.scanned, 'job')}. {error}")
+            ReadGap.CAP.note(
+                f"The search ended after {count(page.scanned, 'job')}. " + error.message
+            )
         )
     if scan_limit <= page.scanned < page.total:
         message = (
-            f"Searched {page.scanned:,} of {count(page.total, 'job')}, from the newest of each "
-            "queue and state. Give a queue or a state, or raise scan_limit= to search more."
+            f"Searched {page.scanned:,} of {count(page.total, 'job')}, from the newest of "
+            "each queue and state. "
+            + advise("Give a queue or a state, or raise {scan_limit} to search more.")
         )
         notes.append(ReadGap.CAP.note(message))
     return found(*[note for note in reader.notes() if note.code != "payload-limit"])

@@ -1,6 +1,7 @@
 """Reads one whole flow, from any of its jobs."""
 
 from bqflow_widget.errors import JobNotFound
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job
@@ -48,7 +49,10 @@ def has_payloads(snapshot: Snapshot) -> bool:
 
 
 def cap_note(max_jobs: int) -> Finding:
-    message = f"Reading stopped at max_jobs={max_jobs:,}, and the flow has more jobs than that."
+    message = advise(
+        "Reading stopped at {max_jobs}, and the flow has more jobs than that.",
+        max_jobs=f"{max_jobs:,}",
+    )
     return ReadGap.CAP.note(message)
 
 

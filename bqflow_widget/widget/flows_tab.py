@@ -137,7 +137,7 @@ class FlowsTab(traitlets.HasTraits):
         # Replaced flows need nobody, so they get no warning of their own.
         replaced = [one_line(note.message) for note in shown.notes if note.code == "replaced"]
         gaps = (note for note in shown.notes if note.code != "replaced")
-        notes = [for_the_widget(one_line(note.message, 600), "flows") for note in gaps]
+        notes = [one_line(for_the_widget(note.message, "flows"), 700) for note in gaps]
         if rest := groups[_MOST_GROUPS:]:
             notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
         flows: messages.Flows = {

@@ -136,7 +136,7 @@ class Matches:
             return broker.find(**asked, so_far=so_far, progress=progress, cancel=cancel)
 
         def done(found: JobList) -> None:
-            notes = [for_the_widget(one_line(note.message, 600), "find") for note in found.notes]
+            notes = [one_line(for_the_widget(note.message, "find"), 700) for note in found.notes]
             if if_nothing and not found:
                 self.close()
                 self._session.error = " ".join([explain(if_nothing), _in_vain(found), *notes])

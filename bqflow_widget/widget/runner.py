@@ -25,9 +25,9 @@ _log = logging.getLogger("bqflow_widget")
 def explain(error: BaseException) -> str:
     """What to show for an error. One that is not ours is a bug, and its traceback is logged."""
     if isinstance(error, WithPythonAdvice):
-        return for_the_widget(printable(error.plain))
+        return printable(for_the_widget(error.plain))
     if isinstance(error, BqflowError):
-        return for_the_widget(printable(str(error)))
+        return printable(for_the_widget(error.message))
     _log.debug("Unexpected error in the explorer", exc_info=error)
     return printable(f"Unexpected {type(error).__name__}: {error}")
 

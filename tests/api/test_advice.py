@@ -1,36 +1,66 @@
 """Advice names a setting as each face takes it."""
 
+import ast
+import copy
+import inspect
+import pickle
+import re
+from pathlib import Path
+
 import pytest
 
+import bqflow_widget as bq
 from bqflow_widget.api.advice import for_a_terminal, for_the_widget
+from bqflow_widget.flow.advice import Message, Phrase, advise
+from bqflow_widget.flow.snapshot import Finding
 
-OPTIONS = {name: f"--{name.replace('_', '-')}" for name in ("tcp", "prefix", "max_jobs", "timeout")}
+OPTIONS = {name: f"--{name.replace('_', '-')}" for name in ("prefix", "max_jobs", "timeout")}
 
 
 @pytest.mark.parametrize(
-    ("said", "in_a_terminal", "call"),
+    ("message", "in_python", "in_a_terminal", "call"),
     [
-        ("Or raise timeout=.", "Or raise --timeout.", "bq.connect(…, timeout=…))"),
+        (advise("Raise {timeout}."), "timeout=", "--timeout", "bq.connect(…, timeout=…))"),
         (
-            "Connect with tcp=, such as tcp=6789.",
-            "Connect with --tcp, such as --tcp 6789.",
-            "bq.connect(…, tcp=6789))",
+            advise("Raise {prefix}.", prefix='"{a}"'),
+            'prefix="{a}"',
+            '--prefix "{a}"',
+            'bq.connect(…, prefix="{a}"))',
         ),
-        ('So connect with prefix="{a}".', 'So connect with --prefix "{a}".', '…, prefix="{a}"))'),
-        (
-            "Reading stopped at max_jobs=1,000, so use a larger max_jobs.",
-            "Reading stopped at --max-jobs 1,000, so use a larger --max-jobs.",
-            "bq.explore(…, max_jobs=…)",
-        ),
-        ("Raise scan_limit= to see.", "Raise scan_limit= to see.", "broker.find(…, scan_limit=…)"),
+        (advise("Raise {max_jobs}."), "max_jobs=", "--max-jobs", "bq.explore(…, max_jobs=…)"),
+        (advise("Raise {limit}."), "limit=", "limit=", "broker.find(…, limit=…)"),
+        (Message("Raise ", Phrase("it()", "`it`"), "."), "it()", "`it`", "it()."),
     ],
 )
-def test_a_keyword_becomes_an_option_or_gets_its_call(said, in_a_terminal, call):
-    assert for_a_terminal(said, OPTIONS) == in_a_terminal
-    shown = for_the_widget(said, "find")
-    assert (shown.startswith(said), shown.endswith(call)) == (True, True)
+def test_a_setting_becomes_an_option_or_gets_its_call(message, in_python, in_a_terminal, call):
+    assert message == f"Raise {in_python}."
+    assert for_a_terminal(message, OPTIONS) == f"Raise {in_a_terminal}."
+    shown = for_the_widget(message, "find")
+    assert (shown.startswith(message), shown.endswith(call)) == (True, True)
 
 
-def test_a_quoted_error_is_left_alone():
-    said = "It failed with timeout=30, at /get?prefix=a."
+def test_quoted_text_is_never_taken_for_a_setting():
+    said = "It failed: connect with timeout=30, or {prefix}, or prefix=."
     assert for_a_terminal(said, OPTIONS) == for_the_widget(said, "find") == said
+    assert for_a_terminal(said + advise(" {timeout}"), OPTIONS) == f"{said} --timeout"
+
+
+def test_errors_findings_and_copies_keep_the_settings():
+    message = "Slow. " + advise("Raise {timeout}") + "."
+    finding = Finding(code="slow", severity="info", message=message)
+    for holder in (finding, bq.BrokerUnavailable(message), bq.ActionRefused(message)):
+        for each in (holder, copy.deepcopy(holder), pickle.loads(pickle.dumps(holder))):
+            assert for_a_terminal(each.message, OPTIONS) == "Slow. Raise --timeout."
+    assert type(finding.model_dump()["message"]) is str
+
+
+def test_no_message_names_a_setting_in_plain_text():
+    names = [*inspect.signature(bq.connect).parameters, "limit", "scan_limit", "max_jobs"]
+    setting = re.compile(rf"\b({'|'.join(names)})=[\s,.]")
+    found = []
+    for file in Path(bq.__file__).parent.rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
+        found += [text for text in texts if isinstance(text, str) and setting.search(text)]
+    assert found == []

@@ -112,7 +112,7 @@ class Addition(ABC):
         try:
             found = self._read([self._key(job) for job in self._jobs])
         except BqflowError as error:
-            return [f"The jobs were added, but could not be read back. {error}"]
+            return ["The jobs were added, but could not be read back. " + error.message]
         # Workers may have run some already, and those may have removed themselves.
         wrong = [
             one_line(seen.key)

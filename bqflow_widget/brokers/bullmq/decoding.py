@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.brokers.bullmq.rows import BadField, Row, job_from, parse_result
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job, Problem, missing_job, unavailable_job
 from bqflow_widget.flow.snapshot import Finding
@@ -30,7 +31,8 @@ class Decoder:
         if self._bytes > MAX_LOAD_BYTES:
             raise InvalidInput(
                 f"These jobs hold more than {MAX_LOAD_BYTES >> 20:,} MiB, which is the limit for "
-                "one load. Load the flow with payloads=False, or with a lower max_jobs."
+                "one load. "
+                + advise("Load the flow with payloads=False, or with a lower {max_jobs}.")
             )
 
     def job(self, key: str, job_id: str, queue: str, row: Row) -> Job:

@@ -7,6 +7,7 @@ from bqflow_widget.creation import checks
 from bqflow_widget.creation.plan import POLICIES, CreationPlan, Dialect, NewJob
 from bqflow_widget.creation.planning import refuse_repeated_ids
 from bqflow_widget.creation.problems import Problem, expected, quoted, written
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import count
 
 LOWEST_PRIORITY = 2**21 - 1
@@ -34,7 +35,9 @@ def parents_of(plan: CreationPlan) -> dict[NewJob, NewJob]:
 def _queue_name(value: object) -> str:
     name = _text(value)
     if ":" in name:
-        raise Problem('a queue\'s name cannot hold ":"; to set a prefix, connect with prefix=')
+        raise Problem(
+            'a queue\'s name cannot hold ":"; ' + advise("to set a prefix, connect with {prefix}")
+        )
     return name
 
 

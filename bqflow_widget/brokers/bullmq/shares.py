@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Finding
@@ -53,7 +54,7 @@ def unseen_notes(sizes: Sizes, shares: Sizes, limit: int) -> list[Finding]:
     blocked = sum(size - shares[at] for at, size in sizes.items() if at[1] == BLOCKED)
     among = f"{blocked:,}" if blocked else "none"
     message = (
-        f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them blocked. "
-        "Raise limit= to look at more."
+        f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them "
+        "blocked. " + advise("Raise {limit} to look at more.")
     )
     return [ReadGap.CAP.note(message)]

@@ -34,7 +34,7 @@ def before_the_write() -> Iterator[None]:
     try:
         yield
     except BrokerUnavailable as error:
-        raise ActionRefused(f"Nothing was changed. {error}") from error
+        raise ActionRefused("Nothing was changed. " + error.message) from error
 
 
 def updated_data(action: UpdateData, job: Job, stored: str) -> str:

@@ -77,7 +77,7 @@ class BulkReads:
         while unread := len(wanted) - len(found):
             on_tcp = self._requests.on_tcp
             if not self._may_read_singly():
-                reason = "it was not read, to spare the broker: tcp= allows more single reads"
+                reason = "it was not read, to spare the broker: TCP allows more single reads"
                 found.update({key: unavailable_job(key, key, "cap", reason) for key in order})
             elif self._requests.down or self._singles + unread <= self._cheap_singles:
                 self._read_singly(islice(order, None if self._requests.transport_selected else 1))
@@ -202,7 +202,7 @@ class BulkReads:
             try:
                 values = self._requests.children_values(parent.key)
             except FAILED_READ as error:
-                reason = f"it is gone, and whether it succeeded could not be read. {error}"
+                reason = "it is gone, and whether it succeeded could not be read. " + error.message
                 self._found[key] = unavailable_job(key, key, "unreadable", reason)
                 return
             # A bare id marks a removed child, which saves reading its removed siblings.

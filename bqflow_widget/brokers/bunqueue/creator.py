@@ -69,7 +69,7 @@ class BunqueueCreator:
             with self._writes.verified() as tcp:
                 tcp.call("PUSHF", jobs=marks)
         except BqflowError as error:
-            return [f"The old flow could not be marked as replayed. {error}"]
+            return ["The old flow could not be marked as replayed. " + error.message]
         return []
 
     def _exists(self, job: NewJob) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 
 MARKS_QUEUE = "bqflow-replays"
@@ -28,7 +29,7 @@ def job_segment(job_id: str) -> str:
     if why := unaddressable(job_id):
         raise InvalidInput(
             f"The id {one_line(job_id, 60)!r} cannot be read over HTTP: {why}. "
-            "Check the id, or connect with tcp=, which reads any id."
+            + advise("Check the id, or connect with {tcp}, which reads any id.")
         )
     return job_id
 

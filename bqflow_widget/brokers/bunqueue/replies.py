@@ -6,6 +6,7 @@ from typing import Any
 
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES
 from bqflow_widget.errors import BrokerError, BrokerUnavailable, MalformedReply
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
 
@@ -23,8 +24,9 @@ class ReplyTooLarge(MalformedReply):
 class RateLimited(BrokerUnavailable):
     def __init__(self) -> None:
         super().__init__(
-            "The broker keeps refusing requests: its rate limit is used up. Wait a minute and "
-            "try again. All HTTP clients share that limit, while tcp= has one of its own."
+            "The broker keeps refusing requests: its rate limit is used up. Wait a minute "
+            "and try again. "
+            + advise("All HTTP clients share that limit, while {tcp} has one of its own.")
         )
 
 

@@ -27,6 +27,7 @@ from bqflow_widget.errors import (
     MalformedReply,
     TargetMismatch,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.task import Task, side_by_side
 
@@ -75,7 +76,7 @@ class Requests:
             try:
                 self._use_tcp(stored_job(sample))
             except (*FAILED_READ, AuthError, TargetMismatch) as error:
-                self._fall_back_to_http(str(error))
+                self._fall_back_to_http(error.message)
 
     def require_tcp(self, queue: str) -> None:
         """Chooses TCP or raises. An empty queue has no job to compare, and passes."""
@@ -207,13 +208,17 @@ class Requests:
         if sample and not _is_same_job(sample, _job_of(reply)):
             raise TargetMismatch(
                 f"{tcp.address} does not hold the same jobs as the URL: is it another broker? "
-                "Check tcp= and the URL."
+                + advise("Check {tcp} and the URL.")
             )
         self._tcp, self._selected = tcp, True
 
     def _tcp_connection(self) -> ReadConnection:
         if self._connection is None:
-            raise InvalidInput(f"{_ONLY_TCP} Connect with tcp=, such as tcp=6789.")
+            raise InvalidInput(
+                f"{_ONLY_TCP} "
+                + advise("Connect with {tcp}, such as ")
+                + advise("{tcp}.", tcp="6789")
+            )
         return self._connection
 
     def _send_unverified(self, command: Reply) -> tuple[Tcp, Reply]:
@@ -225,7 +230,7 @@ class Requests:
         if self._selected and self._tcp is None:  # Another thread has seen the same fault.
             return
         self._tcp, self._selected = None, True
-        message = f"Read over HTTP, since the TCP port could not be used. {why}"
+        message = "Read over HTTP, since the TCP port could not be used. " + why
         self.notes.append(Finding(code="tcp-unused", severity="warning", message=message))
 
     def _sized_answer(self, request: Request[T]) -> tuple[T, int]:
@@ -249,7 +254,7 @@ class Requests:
             return self._connection.send(tcp, commands, self.task)
         except BrokerUnavailable as error:
             if self.task.call(self._http.is_alive):
-                self._fall_back_to_http(str(error))
+                self._fall_back_to_http(error.message)
             else:
                 self.down = error
             return []

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.snapshot import PATIENCE
 
 Storage = Literal["memory", "sqlite", "postgres"]
@@ -39,10 +40,9 @@ class Settings:
     def token_advice(self) -> str:
         """For a broker that refuses a request."""
         if self.token_withheld:
-            return (
-                "BQFLOW_TOKEN was not sent, because BQFLOW_URL names another broker. "
-                "Pass token= for this one."
+            return "BQFLOW_TOKEN was not sent, because BQFLOW_URL names another broker. " + advise(
+                "Pass {token} for this one."
             )
         if self.token:
-            return "Check token= or BQFLOW_TOKEN."
-        return "Pass token=, or set BQFLOW_TOKEN."
+            return advise("Check {token} or BQFLOW_TOKEN.")
+        return advise("Pass {token}, or set BQFLOW_TOKEN.")

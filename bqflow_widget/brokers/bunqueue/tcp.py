@@ -15,6 +15,7 @@ from bqflow_widget.brokers.bunqueue.replies import Reply, ReplyTooLarge, refusal
 from bqflow_widget.brokers.bunqueue.settings import MAX_REPLY_BYTES, Settings
 from bqflow_widget.brokers.tls import SILENT_REFUSAL, tls_failure
 from bqflow_widget.errors import AuthError, BrokerUnavailable, InvalidInput, MalformedReply
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 
 FRAME_SIZE = "__bytes"
@@ -41,7 +42,9 @@ class Tcp:
 
     def __init__(self, settings: Settings) -> None:
         if settings.tcp is None:
-            raise InvalidInput("This needs the broker's TCP port. Connect with tcp=, such as 6789.")
+            raise InvalidInput(
+                "This needs the broker's TCP port. " + advise("Connect with {tcp}, such as 6789.")
+            )
         self.address = "{}:{}".format(*settings.tcp)
         self.closed = False
         self.on_event: Callable[[Any], None] = lambda event: None
@@ -55,7 +58,9 @@ class Tcp:
         self._unsent: list[_Call] = []
         self._in_flight: list[_Call] = []
         self._buffer = bytearray()
-        self._login_hint = SILENT_REFUSAL if settings.tcp_tls else "If it has TLS, set tcp_tls=."
+        self._login_hint: str = (
+            SILENT_REFUSAL if settings.tcp_tls else advise("If it has TLS, set {tcp_tls}.")
+        )
         self._socket = self._connect(settings.tcp, settings.tcp_tls)
         try:
             self._log_in(settings)
@@ -136,10 +141,12 @@ class Tcp:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return tls.wrap_socket(plain, server_hostname=address[0]) if tls else plain
         except (OSError, UnicodeError) as error:
-            hint = "tcp= and tcp_tls=" if tls else "tcp="
+            hint = advise("{tcp} and {tcp_tls}") if tls else advise("{tcp}")
             raise tls_failure(error, f"the TCP port {self.address}") or BrokerUnavailable(
                 f"Could not connect to the TCP port {self.address} ({one_line(str(error))}). "
-                f"Check {hint}, and that the broker is up."
+                + "Check "
+                + hint
+                + ", and that the broker is up."
             ) from None
 
     def _log_in(self, settings: Settings) -> None:
@@ -150,7 +157,7 @@ class Tcp:
         (hello,) = self.call_many([{"cmd": "Hello", "protocolVersion": 3}])
         if hello.get("error") == "Not authenticated":
             problem = "refused the token" if token else "wants a token"
-            raise AuthError(f"The TCP port {self.address} {problem}. {settings.token_advice}")
+            raise AuthError(f"The TCP port {self.address} {problem}. " + settings.token_advice)
         if hello.get("server") != "bunqueue":
             raise self._not_a_broker()
 
@@ -197,13 +204,15 @@ class Tcp:
             if isinstance(error, TimeoutError):
                 raise BrokerUnavailable(
                     f"The TCP port {self.address} did not answer within {self._timeout:g} s. "
-                    "Check that the broker is running and that tcp= is its TCP port."
+                    + advise("Check that the broker is running and that {tcp} is its TCP port.")
                 ) from None
             if isinstance(error, OSError):
                 raise tls_failure(error, f"the TCP port {self.address}") or BrokerUnavailable(
                     f"The TCP connection to {self.address} was lost ({one_line(str(error))}). "
-                    "Try again; if it stays so, check that tcp= is the broker's TCP port. "
-                    f"{self._login_hint}".rstrip()
+                    + advise(
+                        "Try again; if it stays so, check that {tcp} is the broker's TCP port."
+                    )
+                    + (" " + self._login_hint if self._login_hint else "")
                 ) from None
             if isinstance(error, RecursionError):
                 raise MalformedReply("The broker's reply is nested too deeply to read.") from None
@@ -211,6 +220,9 @@ class Tcp:
 
     def _not_a_broker(self) -> MalformedReply:
         return MalformedReply(
-            f"{self.address} is not Bunqueue's TCP port. If it is the HTTP port, the two are "
-            "swapped: by default the URL has 6790, and tcp= is 6789."
+            f"{self.address} is not Bunqueue's TCP port. "
+            + advise(
+                "If it is the HTTP port, the two are swapped: by default the URL has 6790, "
+                "and {tcp} is 6789."
+            )
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Stranding
 from bqflow_widget.flow.steps import is_parked
@@ -117,5 +118,5 @@ def _unread(trace: DependencyTrace, unavailable: Sequence[Job]) -> Iterator[Bloc
         "unknown",
         trace.unread,
         f"{is_or_are(trace.unread)} waiting for jobs that were not read",
-        "Read the flow again with a larger max_jobs.",
+        advise("Read the flow again with a larger {max_jobs}."),
     )

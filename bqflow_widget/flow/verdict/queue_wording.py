@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
 from bqflow_widget.flow.verdict.evidence import Evidence
@@ -14,21 +15,21 @@ from bqflow_widget.flow.wording import count, listed, named, one_line, span
 _GAPS: dict[GapKind, str] = {
     "queue-not-read": "The state of its queue was not read.",
     "queue-refused": "Redis refused to show the queue: {error}.",
-    "queues-failed": "The queues could not be read. {error}",
-    "workers-failed": "The workers could not be read. {error}",
+    "queues-failed": "The queues could not be read. ",
+    "workers-failed": "The workers could not be read. ",
     "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
     "workers-on-primary": "Workers connect to the primary, and this Redis is a replica.",
     "workers-unnamed": "Redis cannot list a worker whose connection has no name.",
     "workers-busy": "A worker whose connection dropped, as in a restart or failover, is not listed "
     "until it next waits for a job.",
-    "activity-failed": "What its workers have done lately could not be read. {error}",
-    "stall-settings-failed": "Stall settings could not be read. {error}",
+    "activity-failed": "What its workers have done lately could not be read. ",
+    "stall-settings-failed": "Stall settings could not be read. ",
     "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
-    "limits-failed": "The limits could not be read. {error}",
-    "limits-need-tcp": "Rate and concurrency limits can only be read with tcp=.",
-    "group-failed": "A group could not be read. {error}",
-    "groups-need-tcp": "Whether a job's group is paused can only be read with tcp=.",
-    "other": "{error}",
+    "limits-failed": "The limits could not be read. ",
+    "limits-need-tcp": advise("Rate and concurrency limits can only be read with {tcp}."),
+    "group-failed": "A group could not be read. ",
+    "groups-need-tcp": advise("Whether a job's group is paused can only be read with {tcp}."),
+    "other": "",
 }
 _RATE_LIMITS: dict[Limiter, str] = {
     "token-bucket": "{jobs} in {period}",
@@ -47,7 +48,7 @@ class PendingGroup(Evidence):
         super().__init__(trace, jobs[0], movement)
         self.jobs, self.needs_person = jobs, needs_person
         self.queue = queue_words(self.job.queue)
-        self.unseen = [_GAPS[gap.kind].format(error=gap.error) for gap in self.facts.unseen]
+        self.unseen = [_GAPS[gap.kind] + gap.error for gap in self.facts.unseen]
 
     def they(self, one: str, many: str) -> str:
         """The subject, with the form of the verb that fits it."""

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import AwareDatetime
 
+from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Finding, Replacement
 from bqflow_widget.flow.wording import clock, count, span
@@ -42,7 +43,7 @@ MOST_ACTIONS = 10
 class Remedy(Value):
     """A thing to do. With an `action`, that method of `broker.job(key)` does it."""
 
-    text: str
+    text: MessageText
     action: str | None = None
     key: str | None = None
     ready: bool = True
@@ -81,7 +82,7 @@ class Blocker(Value):
     needs_person: bool
     detail: str = ""
     """What sets the group apart within its cause: the error with its ids masked, or the queue."""
-    evidence: tuple[str, ...] = ()
+    evidence: tuple[MessageText, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     error: ErrorGroup | None = None
     """For `failed`, their error; for `will-fail`, that of the jobs that caused it."""

@@ -9,6 +9,7 @@ from psycopg import ProgrammingError, pq
 from psycopg.conninfo import conninfo_to_dict
 
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line, printable
 
 DEFAULT_SCHEMA = "bullmq"
@@ -60,7 +61,7 @@ def parse_url(url: str, schema: object) -> Address:
     given = {unquote(name): unquote(value) for name, _, value in pairs}
     named = given.pop("schema", None)
     if schema is not None and named not in (None, schema):
-        raise InvalidInput("The URL names one schema, and schema= another. Give only one.")
+        raise InvalidInput(advise("The URL names one schema, and {schema} another. Give only one."))
     try:
         settings = {k: str(v) for k, v in conninfo_to_dict(f"postgresql://{place}").items()}
     except (ProgrammingError, UnicodeError):

@@ -53,7 +53,7 @@ def run_if(
     try:
         connection = database.take(Task())
     except BrokerUnavailable as error:
-        raise ActionRefused(f"Nothing was changed. {error}") from error
+        raise ActionRefused("Nothing was changed. " + error.message) from error
     try:
         answers = connection.ask([*statements, *calls, COMMIT], Task())
     except BaseException as error:

@@ -17,6 +17,7 @@ from bqflow_widget.brokers.bullmq.postgres.address import Address
 from bqflow_widget.brokers.bullmq.postgres.failures import Refusal
 from bqflow_widget.brokers.bullmq.postgres.login import log_in
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
 
@@ -93,7 +94,7 @@ class Connection:
                 if time.monotonic() > deadline:
                     raise BrokerUnavailable(
                         f"{self._name} did not answer within {self._timeout:g} s. "
-                        "Try again, or raise timeout=."
+                        + advise("Try again, or raise {timeout}.")
                     )
                 writing = selectors.EVENT_WRITE if unsent else 0
                 if self._ready(selectors.EVENT_READ | writing, CANCEL_CHECK_SECONDS):

@@ -14,6 +14,7 @@ from bqflow_widget.errors import (
     BrokerUnavailable,
     InvalidInput,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 
 NOT_ALLOWED = "42501"
@@ -27,11 +28,13 @@ _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
     (
         ("certificate verify failed", "root certificate file"),
         BrokerUnavailable,
-        "Pass the file of the authority that signed its certificate as ca=, or set BQFLOW_CA. For "
-        "a public authority, put sslrootcert=system in the URL.",
+        advise(
+            "Pass the file of the authority that signed its certificate as {ca}, or set "
+            "BQFLOW_CA. For a public authority, put sslrootcert=system in the URL."
+        ),
     ),
     (("does not match host name",), BrokerUnavailable, "Use the name that its certificate has."),
-    (("valid client certificate",), AuthError, f"{GIVE_CERTIFICATE} {_VARIABLES_NEED_TLS}"),
+    (("valid client certificate",), AuthError, GIVE_CERTIFICATE + f" {_VARIABLES_NEED_TLS}"),
     (
         ("certificate authentication failed",),
         AuthError,
@@ -42,7 +45,7 @@ _LOGIN_ADVICE: list[tuple[tuple[str, ...], type[BqflowError], str]] = [
         InvalidInput,
         f"If it is encrypted, put its password in BQFLOW_KEY_PASSWORD. {_VARIABLES_NEED_TLS}",
     ),
-    (("private key",), InvalidInput, "Check key=, and run chmod 600 on that file."),
+    (("private key",), InvalidInput, advise("Check {key}, and run chmod 600 on that file.")),
     (
         ("does not support SSL",),
         BrokerUnavailable,
@@ -85,7 +88,9 @@ class Refusal(Exception):
         if self.code == NOT_ALLOWED:
             return AuthError(f"{name} said: {self}. `bqflow doctor` lists the grants it lacks.")
         if self.code == TIMED_OUT:
-            return BrokerUnavailable(f"{name} said: {self}. Try again, or raise timeout=.")
+            return BrokerUnavailable(
+                f"{name} said: {self}. " + advise("Try again, or raise {timeout}.")
+            )
         # Connections, rollbacks, resources and shutdowns. libpq's own errors have no code.
         if self.code[:2] in ("", "08", "40", "53", "57") or self.code == LOCKED:
             return BrokerUnavailable(f"{name} is not ready: {self}. Try again shortly.")
@@ -110,10 +115,10 @@ def not_connected(error: Exception, address: Address, timeout: float) -> BqflowE
     for line in lines:
         for signs, kind, advice in _LOGIN_ADVICE:
             if any(sign in line for sign in signs):
-                return kind(f"{opening(line)} {advice}")
+                return kind(f"{opening(line)} " + advice)
     if isinstance(error, ConnectionTimeout | TimeoutError):
         return BrokerUnavailable(
             f"{name} did not answer within {timeout:g} s. "
-            "Check the host and port, or raise timeout=."
+            + advise("Check the host and port, or raise {timeout}.")
         )
     return BrokerUnavailable(f"{opening(lines[0])} Check the host and port.")

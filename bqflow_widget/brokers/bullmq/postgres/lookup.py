@@ -29,7 +29,7 @@ def key_of(reads: Reads, job_id: str, queue: str | None) -> str:
         place = f"the queue {quoted(queue)} of " if queue else ""
         raise JobNotFound(
             f"No job {quoted(job_id)} is in {place}{reads.database.address}. "
-            f"{_advice(reads, queue, list(queues), holders)}"
+            + _advice(reads, queue, list(queues), holders)
         )
     if len(holders) > 1:
         raise ambiguous(job_id, holders)

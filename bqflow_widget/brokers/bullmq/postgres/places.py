@@ -8,6 +8,7 @@ from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.schema import CANDIDATES
 from bqflow_widget.brokers.bullmq.shares import Span
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 
@@ -42,7 +43,7 @@ def no_queues_note(reads: Reads) -> Finding:
     """A warning if the jobs may be in another schema."""
     elsewhere = other_schemas_advice(reads)
     message = f'The schema "{reads.database.address.schema}" has no BullMQ queues.' + (
-        elsewhere or " Check the host, the database that ends the URL, and schema=."
+        elsewhere or advise(" Check the host, the database that ends the URL, and {schema}.")
     )
     return Finding(code="no-queues", severity="warning" if elsewhere else "info", message=message)
 
@@ -52,7 +53,11 @@ def other_schemas_advice(reads: Reads) -> str:
     own = reads.database.address.schema
     (candidates,) = reads.ask([CANDIDATES])
     others = [quoted(name) for name, *_, has_tables in candidates if has_tables and name != own]
-    return f" BullMQ is in {some(others)} too: connect with schema={others[0]}." if others else ""
+    if not others:
+        return ""
+    return f" BullMQ is in {some(others)} too: " + advise(
+        "connect with {schema}.", schema=others[0]
+    )
 
 
 def sizes_of(

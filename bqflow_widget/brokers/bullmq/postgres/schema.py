@@ -6,6 +6,7 @@ from typing import Any
 from bqflow_widget.brokers.bullmq.postgres.address import Address
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.errors import AuthError, BqflowError, BrokerError, InvalidInput
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
 
@@ -70,6 +71,7 @@ def why_missing(address: Address, candidates: Sequence[Sequence[Any]]) -> Bqflow
     )
     if shown := [f'"{one_line(name)}"' for name in others]:
         return InvalidInput(
-            f"{found} BullMQ is in {listed(shown, 5)}: connect with schema={shown[0]}."
+            f"{found} BullMQ is in {listed(shown, 5)}: "
+            + advise("connect with {schema}.", schema=shown[0])
         )
     return InvalidInput(f"{found} Check the name at the end of the URL. {_MIGRATE}")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.advice import advise
 
 Node = tuple[str, int]
 """A host and a port."""
@@ -120,7 +121,8 @@ def _query(parts: SplitResult, allowed: tuple[str, ...]) -> dict[str, str]:
     if query.keys() - set(allowed):
         raise InvalidInput(
             f'After "?", a Redis URL takes only {", ".join(allowed[:-1])} and {allowed[-1]}. '
-            f"Give others, such as ca=, apart from it. {_ESCAPING}"
+            + advise("Give others, such as {ca}, apart from it. ")
+            + _ESCAPING
         )
     return query
 

@@ -17,6 +17,7 @@ from bqflow_widget.errors import (
     BrokerError,
     OutcomeUnknown,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import count, one_line
 
 CLEAR_LOGS = "clearLogs"
@@ -69,11 +70,13 @@ def safe_to_enqueue(queue: str, name: str, version: int | None) -> Condition:
             f"{start} by BullMQ 5, despite version=6, and a job put in it now would be lost when "
             f"it is resumed. {cure}.",
         )
-    unless = "" if version else ", or connect with version=6 if all its clients run BullMQ 6"
+    unless = advise(", or connect with {version} if all its clients run BullMQ 6", version="6")
     return Condition(
         ("HEXISTS", f"{queue}:meta", "paused"),
         False,
-        f"{start}, and BullMQ 5 would lose a job put in it now when it is resumed. {cure}{unless}.",
+        f"{start}, and BullMQ 5 would lose a job put in it now when it is resumed. {cure}"
+        + ("" if version else unless)
+        + ".",
     )
 
 

@@ -22,6 +22,7 @@ from bqflow_widget.errors import (
     InvalidInput,
     MalformedReply,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
 
@@ -255,10 +256,11 @@ class NodeConnection:
         if isinstance(error, TimeoutError):
             return BrokerUnavailable(
                 f"{self.name} did not answer within {self._timeout:g} s. "
-                f"{advice}, or raise timeout=."
+                + advice
+                + advise(", or raise {timeout}.")
             )
         if self._address.tls and self._is_logging_in:
-            return BrokerUnavailable(f"{self.name} hung up before it answered. {SILENT_REFUSAL}")
+            return BrokerUnavailable(f"{self.name} hung up before it answered. " + SILENT_REFUSAL)
         what = "The connection was lost to" if self.hello else "Could not connect to"
         return BrokerUnavailable(f"{what} {self.name}: {self._quote(error)}. {advice}.")
 

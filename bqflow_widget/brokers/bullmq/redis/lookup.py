@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import AuthError, InvalidInput, JobNotFound
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
@@ -79,7 +80,7 @@ class Lookup:
             f"under the prefix {quoted(self._names.prefix)}."
         )
         if holders:
-            return JobNotFound(f"{head} {self._elsewhere(job_id, holders)}")
+            return JobNotFound(f"{head} " + self._elsewhere(job_id, holders))
         if self._denied:
             return AuthError(
                 f"The job {quoted(job_id)} is not among the keys that this user may read. "
@@ -98,7 +99,7 @@ class Lookup:
             advice = likely_removed(None if queue else len(ours))
         if queues.gap and not queue:
             advice = f"{queues.gap} Give the queue too, or the whole key."
-        return JobNotFound(f"{head} {advice}")
+        return JobNotFound(f"{head} " + advice)
 
     def _elsewhere(self, job_id: str, holders: Sequence[str]) -> str:
         if ours := [key for key in holders if key.startswith(f"{self._names.prefix}:")]:
@@ -126,4 +127,6 @@ def no_queues_note(caller: Caller, queues: Queues) -> Finding:
 
 def _other_prefix(start: str, prefixes: Sequence[str]) -> str:
     shown = [quoted(prefix) for prefix in dict.fromkeys(prefixes)]
-    return f"{start} under the prefix {listed(shown, 5)}: connect with prefix={shown[0]}."
+    return f"{start} under the prefix {listed(shown, 5)}: " + advise(
+        "connect with {prefix}.", prefix=shown[0]
+    )

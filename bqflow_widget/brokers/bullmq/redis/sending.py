@@ -41,7 +41,7 @@ def send_write(caller: Caller, key: str, script: Command) -> Any:
         reply = caller.run_for_key(key, send)
     except BrokerUnavailable as error:
         if sent_to is None or isinstance(error, NotRun):
-            raise ActionRefused(f"Nothing was changed. {error}") from error
+            raise ActionRefused("Nothing was changed. " + error.message) from error
         _require_same_primary(caller, sent_to)
         # Only the lost connection could wait for a replica, and the primary's word is not enough.
         if awaits_replica:
@@ -99,8 +99,8 @@ def _require_same_primary(caller: Caller, sent_to: Node) -> None:
         primary = sentinels.settled_primary(caller.task)
     except BqflowError as error:
         raise OutcomeUnknown(
-            f"The write was sent to {old}, once, and a failover may yet undo it. Look at the "
-            f"broker before you repeat it. {error}"
+            f"The write was sent to {old}, once, and a failover may yet undo it. Look at "
+            "the broker before you repeat it. " + error.message
         ) from error
     if primary != sent_to:
         raise BrokerUnavailable(

@@ -96,7 +96,8 @@ class Server:
                 raise
             if (successor := sentinels.successor(task)) == node:
                 raise NotRun(
-                    f"{error} The Sentinels name it as the primary: a failover may be on its way, "
+                    error.message
+                    + " The Sentinels name it as the primary: a failover may be on its way, "
                     "or this machine cannot reach the addresses that they announce."
                 ) from None
         return self._run(successor, task, on_primary)

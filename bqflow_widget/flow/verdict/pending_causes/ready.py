@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
@@ -32,7 +33,8 @@ def _idle_or_slow(group: PendingGroup) -> Explanation:
         ],
         [
             Remedy(
-                text=f"Connect with tcp=, or watch the flow for {span(group.movement.patience)}. "
+                text=advise("Connect with {tcp}, ")
+                + f"or watch the flow for {span(group.movement.patience)}. "
                 "If the queue stays still, restart its workers."
             )
         ],

@@ -1,0 +1,70 @@
+"""Messages that tell the user what to set, with each setting kept as a value.
+
+A `Message` is the text that Python shows. The command line and the widget word its `parts` for
+their own controls (`api/advice.py`). Join messages with `+`: an f-string keeps only the text.
+"""
+
+from collections.abc import Callable
+from string import Formatter
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import PlainSerializer, WrapValidator
+
+
+class Setting(NamedTuple):
+    """An argument, by its name in Python."""
+
+    name: str
+    value: str = ""
+    """As the user would type it. Empty if only they know it."""
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.value}"
+
+
+class Phrase(NamedTuple):
+    """Words for what Python does by a call, and the command line in some other way."""
+
+    in_python: str
+    in_a_terminal: str
+
+    def __str__(self) -> str:
+        return self.in_python
+
+
+Part = str | Setting | Phrase
+
+
+class Message(str):
+    parts: tuple[Part, ...]
+
+    def __new__(cls, *parts: Part) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = tuple(each for part in parts for each in parts_of(part))
+        return message
+
+    def __add__(self, other: str) -> "Message":
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message(other, self)
+
+
+def parts_of(message: Part) -> tuple[Part, ...]:
+    return message.parts if isinstance(message, Message) else (message,)
+
+
+def advise(template: str, **values: str) -> Message:
+    """Each `{name}` is a setting. The template must be our own words, and quote nobody's."""
+    parts: list[Part] = []
+    for words, name, _, _ in Formatter().parse(template):
+        parts += [words, Setting(name, values.get(name, ""))] if name else [words]
+    return Message(*parts)
+
+
+def _keep_parts(text: object, as_str: Callable[[object], Any]) -> Any:
+    return text if isinstance(text, Message) else as_str(text)
+
+
+MessageText = Annotated[str, WrapValidator(_keep_parts), PlainSerializer(str, return_type=str)]
+"""A model's field that keeps a `Message` whole, where pydantic would keep only its text."""
