@@ -61,18 +61,16 @@ class BunqueueBackend:
         return self.http.budget.seconds_spent + on_tcp
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BunqueueReader:
-        return BunqueueReader(self._requests(task), self.source.rules, payloads, finished)
+        requests = Requests(self.http, self._channel, task)
+        return BunqueueReader(requests, self.source.rules, payloads, finished)
 
     def events(self, queues: Collection[str]) -> BunqueueEvents:
         return BunqueueEvents(self.http.events())
 
     def checks(self, task: Task) -> Iterable[Check]:
-        return BunqueueChecks(self.http, self._requests(task))
+        return BunqueueChecks(self.http, self.reader(task).requests)
 
     def close(self) -> None:
         self.http.close()
         if self._channel:
             self._channel.close()
-
-    def _requests(self, task: Task) -> Requests:
-        return Requests(self.http, self._channel, task)

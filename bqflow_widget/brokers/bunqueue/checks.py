@@ -117,8 +117,8 @@ class BunqueueChecks:
 
     def _reports_sqlite(self) -> bool:
         """Version 2.9 does, in its metrics."""
-        with suppress(*FAILED_READ):
-            return _SQLITE_METRIC in self._http.body(self._requests.task, "/prometheus")
+        with suppress(*FAILED_READ, AuthError):
+            return _SQLITE_METRIC in self._http.get(self._requests.task, "/prometheus")[0]
         return False
 
     def _sweep(self, storage: Storage | None) -> Check:

@@ -75,23 +75,14 @@ class Http:
             if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                 break
         self._check_credentials(response)
-        is_listing = path.startswith("/queues/") and path.endswith("/jobs/list")
-        reply = self._decode(response, body, _parse_listing if is_listing else _parse_json)
+        reply = self._decode(response, body, _parser(path))
         if isinstance(reply, dict) and reply.get("ok") is False:
-            if not (path == "/health" and "status" in reply):
+            if not (path == "/health" and "version" in reply):
                 raise refusal(reply, f"GET {one_line(path, 100)}")
         elif not response.is_success:
             raise self._not_a_broker(response)
         self._note_clock(response)
         return reply, len(body)
-
-    def body(self, task: Task, path: str) -> bytearray:
-        """Of a reply that is not JSON, whatever its status."""
-        self.budget.spend(task)
-        try:
-            return task.call(partial(self._get, self.client, path, None, task))[1]
-        except httpx.HTTPError as error:
-            raise self._explain(error) from None
 
     def is_alive(self) -> bool:
         """Whether the broker answers at once. It tells one bad read from a broker that is down."""
@@ -232,6 +223,12 @@ class Http:
             # A slow reply was dated some time before it ended.
             slow = response.elapsed if skew < timedelta() else timedelta()
             self.clock_skew = skew if abs(skew) > _LEAST_SKEW + slow else timedelta()
+
+
+def _parser(path: str) -> Callable[[bytearray], Any]:
+    if path == "/prometheus":
+        return bytes
+    return _parse_listing if path.endswith("/jobs/list") else _parse_json
 
 
 def _parse_listing(body: bytearray) -> Any:

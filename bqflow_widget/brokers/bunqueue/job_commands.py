@@ -1,8 +1,5 @@
 """The Job methods that change something, as Bunqueue's commands."""
 
-from collections.abc import Callable
-from datetime import datetime
-
 from bqflow_widget.actions import editing, removal, retrying
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.brokers.bunqueue.budget import Budget
@@ -24,10 +21,7 @@ REQUESTS_PER_COMMAND = 3
 
 
 class JobCommands:
-    def __init__(
-        self, tcp: Tcp, writes: WriteConnection, budget: Budget, now: Callable[[], datetime]
-    ) -> None:
-        self._now = now
+    def __init__(self, tcp: Tcp, writes: WriteConnection, budget: Budget) -> None:
         self._budget = budget
         self._writes = writes
         self._tcp = tcp
@@ -86,7 +80,7 @@ class JobCommands:
             return
         try:
             holders = KeyHolders(
-                lambda command: self._tcp.call_many([command])[0], self._now(), search=False
+                lambda command: self._tcp.call_many([command])[0], self._writes.now(), search=False
             )
             holder = holders.of(job.queue, job.options["uniqueKey"])
         except BrokerUnavailable as error:

@@ -26,7 +26,7 @@ _FORGETS_QUEUES = Finding(
 )
 
 
-class _Turn(NamedTuple):
+class _Cursor(NamedTuple):
     queue: str
     page_size: int
     pages: Iterator[list[StoredJob]]
@@ -69,7 +69,7 @@ class JobScan:
         yield ScanPage((), len(seen), total, notes)
 
     def _listed(self, queues: list[str]) -> Iterator[list[StoredJob]]:
-        """Small queues whole, and then the others by turns."""
+        """Small queues whole, and then the others round robin."""
         small: list[StoredJob] = []
         large = []
         wholes = self._listings.across(self._listings.whole, queues)
@@ -85,29 +85,29 @@ class JobScan:
             if len(small) >= _BLOCK:
                 yield small
                 small = []
-        turns: deque[_Turn] = deque()
+        cursors: deque[_Cursor] = deque()
         counts = self._listings.across(self._listings.counts, large)
         for queue, sizes in zip(large, counts, strict=True):
             if size := sum(sizes.get(state, 0) for state in self._states):
                 self._requests.select_transport_by_queue(queue, next(iter(sizes)))
                 self._total += size
-                turns.append(_Turn(queue, min(size, _BLOCK), self._queue_pages(queue, sizes)))
+                cursors.append(_Cursor(queue, min(size, _BLOCK), self._queue_pages(queue, sizes)))
         yield small
-        yield from self._by_turns(turns)
+        yield from self._round_robin(cursors)
 
-    def _by_turns(self, turns: deque[_Turn]) -> Iterator[list[StoredJob]]:
-        while turns:
-            now: list[_Turn] = []
-            while turns and sum(turn.page_size for turn in now) < _JOBS_AT_ONCE:
-                now.append(turns.popleft())
+    def _round_robin(self, cursors: deque[_Cursor]) -> Iterator[list[StoredJob]]:
+        while cursors:
+            now: list[_Cursor] = []
+            while cursors and sum(cursor.page_size for cursor in now) < _JOBS_AT_ONCE:
+                now.append(cursors.popleft())
             pages = list(
                 self._listings.across(
-                    lambda turn: next(turn.pages, None),
+                    lambda cursor: next(cursor.pages, None),
                     now,
-                    lambda turn: (turn.queue, turn.page_size),
+                    lambda cursor: (cursor.queue, cursor.page_size),
                 )
             )
-            turns += [turn for turn, page in zip(now, pages, strict=True) if page is not None]
+            cursors += [cursor for cursor, page in zip(now, pages, strict=True) if page is not None]
             yield [stored for page in pages for stored in page or ()]
 
     def _queue_pages(self, queue: str, sizes: dict[str, int]) -> Iterator[list[StoredJob]]:

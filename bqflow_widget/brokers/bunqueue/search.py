@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
@@ -36,14 +36,6 @@ class _Share(NamedTuple):
     state: str
     size: int
     most: int
-
-
-class _Listed(NamedTuple):
-    """More `members` of flows. So far, `looked` jobs were listed of a `total` that are known."""
-
-    looked: int
-    total: int
-    members: dict[str, Job]
 
 
 class Searches:
@@ -89,38 +81,35 @@ class Searches:
         """A queue's failed jobs come in one page, so that its dead letters are read only once."""
         gaps = self._listings.gaps
         queues = self._requests.queues()
-        members: dict[str, Job] = {}
+        members: list[Job] = []
         old_steps: dict[str, Job] = {}
         awaited: set[str] = set()
-        looked = total = 0
-        for looked, total, linked in self._members_of(queues, most):
-            members |= linked
-            old_steps |= self._old_steps(linked.values())
-            awaited |= _awaited(linked.values())
+        for page in self._members_of(queues, most):
+            members += page.jobs
+            old_steps |= self._old_steps(page.jobs)
+            awaited |= _awaited(page.jobs)
             if len(members) >= _PAGE_JOBS:
-                yield ScanPage(list(members.values()), looked, total)
-                members = {}
+                yield page._replace(jobs=members)
+                members = []
+        looked, total = page.scanned, page.total
         if self._requests.down:
             raise self._requests.down
-        if total > most:
+        if total > most or self._listings.gaps > gaps:
             message = (
                 f"Looked at {looked:,} of {count(total, 'job')} in {count(len(queues), 'queue')}, "
                 "blocked and failed jobs first, so flows may be missing from this list. "
                 "Raise limit= to look at more jobs."
-            )
-            notes = [ReadGap.CAP.note(message)]
-        elif self._listings.gaps > gaps:
-            message = (
-                "Some jobs could not be listed, or moved faster than they were, so flows may be "
-                "missing from this list. Scan again."
+                if total > most
+                else "Some jobs could not be listed, or moved faster than they were, so flows may "
+                "be missing from this list. Scan again."
             )
             notes = [ReadGap.CAP.note(message)]
         else:
             self._bulk.all_listed = True
             notes = self._expiry_notes(old_steps, awaited)
-        yield ScanPage(list(members.values()), looked, total, notes)
+        yield ScanPage(members, looked, total, notes)
 
-    def _members_of(self, queues: list[str], most: int) -> Iterator[_Listed]:
+    def _members_of(self, queues: list[str], most: int) -> Iterator[ScanPage]:
         """Small queues come first, each in one request."""
         small: set[str] = set()
         looked = 0
@@ -135,7 +124,7 @@ class Searches:
             self._requests.select_transport(next(iter(page), None))
             small.add(queue)
             looked += len(page)
-            yield _Listed(looked, looked, self._linked_among(page))
+            yield ScanPage(self._linked_among(page), looked, looked)
         large = [queue for queue in queues if queue not in small]
         counts = dict(
             zip(large, self._requests.side_by_side(self._listings.counts, large), strict=True)
@@ -144,30 +133,24 @@ class Searches:
             for state in states:
                 self._requests.select_transport_by_queue(queue, state)
         total = looked + sum(sum(states.values()) for states in counts.values())
-        yield _Listed(looked, total, {})
+        yield ScanPage((), looked, total)
         for listed_jobs, linked in self._members_in(_shares(counts, most - looked)):
             looked += listed_jobs
             self._requests.task.report("Looking for flows", looked, min(total, most))
-            yield _Listed(looked, total, linked)
+            yield ScanPage(linked, looked, total)
 
-    def _members_in(self, shares: list[_Share]) -> Iterator[tuple[int, dict[str, Job]]]:
+    def _members_in(self, shares: list[_Share]) -> Iterator[tuple[int, list[Job]]]:
         """Short shares are listed side by side, and a long one page by page."""
-
-        def whole(share: _Share) -> tuple[int, dict[str, Job]]:
-            looked, members = 0, {}
-            for listed_jobs, linked in self._pages_of(share):
-                looked += listed_jobs
-                members.update(linked)
-            return looked, members
-
         for is_long, run in groupby(shares, lambda s: s.most > _PAGE_JOBS and s.state != "failed"):
             if is_long:
-                for share in run:
-                    yield from self._pages_of(share)
-            else:
-                yield from self._listings.across(whole, list(run), lambda s: (s.queue, s.most))
+                yield from chain.from_iterable(map(self._pages_of, run))
+                continue
+            for pages in self._listings.across(
+                lambda share: list(self._pages_of(share)), list(run), lambda s: (s.queue, s.most)
+            ):
+                yield sum(size for size, _ in pages), [job for _, own in pages for job in own]
 
-    def _pages_of(self, share: _Share) -> Iterator[tuple[int, dict[str, Job]]]:
+    def _pages_of(self, share: _Share) -> Iterator[tuple[int, list[Job]]]:
         queue, state, size, most = share
         looked = 0
         for page in self._listings.scan(queue, state, size, Window(), most=most, expected=most):
@@ -175,8 +158,8 @@ class Searches:
             looked += len(page)
             yield len(page), self._linked_among(page)
 
-    def _linked_among(self, page: list[StoredJob]) -> dict[str, Job]:
-        return self._bulk.parse_all({stored.id: stored for stored in filter(_is_linked, page)})
+    def _linked_among(self, page: list[StoredJob]) -> list[Job]:
+        return list(self._bulk.parse_all({job.id: job for job in page if _is_linked(job)}).values())
 
     def _list_candidates(self, jobs: Mapping[str, Job], window: Window, exact: bool) -> None:
         self._searched = window

@@ -11,14 +11,15 @@ MOST_BLOCKED_JOBS = 100_000
 
 
 def find_blocked_jobs(requests: Requests, key: str) -> Search:
-    # TCP spares the shared HTTP budget a request per queue.
-    requests.select_transport(requests.jobs([key])[key])
+    if not requests.transport_selected:  # TCP spares the shared HTTP budget a request per queue.
+        requests.select_transport(requests.jobs([key])[key])
     queues = requests.queues()
     listings = Listings(requests, payloads=False)
     counts = zip(queues, requests.side_by_side(listings.counts, queues), strict=True)
     sizes = {queue: states[BLOCKED] for queue, states in counts if BLOCKED in states}
     if (blocked := sum(sizes.values())) > MOST_BLOCKED_JOBS:
-        return _cut_short(f"{blocked:,} jobs are blocked; the limit is {MOST_BLOCKED_JOBS:,}.")
+        message = f"{blocked:,} jobs are blocked; the limit is {MOST_BLOCKED_JOBS:,}."
+        return Search(notes=[ReadGap.CAP.note(message)])
 
     def blocked_in(queue: str) -> list[Job]:
         size = sizes[queue]
@@ -30,9 +31,5 @@ def find_blocked_jobs(requests: Requests, key: str) -> Search:
     if requests.down:
         raise requests.down
     if listings.gaps or any(job.state == "unavailable" for job in jobs):
-        return _cut_short("Some of them could not be read.")._replace(jobs=jobs)
+        return Search(jobs, [ReadGap.CAP.note("Some of them could not be read.")])
     return Search(jobs)
-
-
-def _cut_short(message: str) -> Search:
-    return Search(notes=[ReadGap.CAP.note(message)])

@@ -48,6 +48,7 @@ class WriteConnection:
     """A new socket may reach another broker, so each is verified before it is handed out."""
 
     def __init__(self, backend: BunqueueBackend) -> None:
+        self.now = backend.http.now
         self._backend = backend
         self._lock = threading.RLock()
         self._tcp: Tcp | None = None

@@ -132,7 +132,7 @@ class BunqueueWriter(Writer):
     @contextmanager
     def session(self) -> Iterator[JobCommands]:
         with self._writes.verified() as tcp:
-            yield JobCommands(tcp, self._writes, self._budget, self._backend.http.now)
+            yield JobCommands(tcp, self._writes, self._budget)
 
 
 def _postgres_warnings(action: Action, job: Job) -> Iterator[str]:

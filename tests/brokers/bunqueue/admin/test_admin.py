@@ -322,3 +322,17 @@ def test_every_method_is_a_read_or_a_guarded_write(latest_bunqueue):
 def test_bad_arguments_are_refused_before_any_request(offline, message, call):
     with pytest.raises(bq.InvalidInput, match="^" + re.escape(message)):
         call(offline)
+
+
+def test_every_length_of_time_takes_a_timedelta(latest_bunqueue):
+    hour, ms = timedelta(hours=1), 3_600_000
+    options = {"delay": hour, "backoff": hour, "timeout": hour}
+    with writable(latest_bunqueue) as broker:
+        job = stored(latest_bunqueue, broker.add_job("q", ttl=2 * hour, **options))
+        assert (job["backoff"], job["timeout"], job["ttl"]) == (ms, ms, 2 * ms)
+        (key,) = broker.add_jobs("q", [{"opts": {"backoff": {"type": "fixed", "delay": hour}}}])
+        assert stored(latest_bunqueue, key)["backoff"] == ms
+        broker.add_cron("c", "q", repeat_every=hour, job_options=options | {"stallTimeout": hour})
+        assert broker.record[-1].call.count(str(ms)) == 5
+        broker.set_stall_config("q", grace_period=hour)
+        assert broker.stall_config("q").grace_period == hour
