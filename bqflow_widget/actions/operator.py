@@ -15,6 +15,7 @@ from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.planner import Planner
 from bqflow_widget.actions.preview import Preview, preview_of
 from bqflow_widget.actions.previewed import (
+    LastPreviews,
     PreviewedEffects,
     PreviewSubject,
     ask_again,
