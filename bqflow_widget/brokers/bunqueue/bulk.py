@@ -202,7 +202,7 @@ class BulkReads:
             try:
                 values = self._requests.children_values(parent.key)
             except FAILED_READ as error:
-                reason = "it is gone, and whether it succeeded could not be read. " + error.message
+                reason = f"it is gone, and whether it succeeded could not be read. {error}"
                 self._found[key] = unavailable_job(key, key, "unreadable", reason)
                 return
             # A bare id marks a removed child, which saves reading its removed siblings.

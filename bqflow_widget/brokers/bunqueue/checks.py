@@ -13,6 +13,7 @@ from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE, Storage
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
 from bqflow_widget.errors import AuthError, MalformedReply
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.checks import Check, checked
 
@@ -77,18 +78,18 @@ class BunqueueChecks:
             self._requests.task.call(lambda: self._http.events().close())
         except (*FAILED_READ, AuthError) as error:
             advice = "Let any proxy pass /events on, with no buffering."
-            return checked("events", "limited", f"A watch must poll. {error}", advice)
+            return checked("events", "limited", "A watch must poll. " + error.message, advice)
         return checked("events", "ok", "A watch gets events as they happen.")
 
     def _tcp(self) -> Check:
         if self._settings.tcp is None:
             message = "Without the TCP port, nothing can be written, and limits cannot be read."
-            return checked("tcp", "limited", message, "Give it as tcp=, such as 6789.")
+            return checked("tcp", "limited", message, advise("Give it as {tcp}, such as 6789."))
         try:
             with closing(self._requests.task.call(partial(Tcp, self._settings), Tcp.close)) as tcp:
                 port = f"The TCP port {tcp.address}"
         except (*FAILED_READ, AuthError) as error:
-            return checked("tcp", "warning", "The TCP port cannot be used.", str(error))
+            return checked("tcp", "warning", "The TCP port cannot be used.", error.message)
         for queue in self._queues[:_SAMPLED_QUEUES]:
             for state in ("waiting-children", "completed", "failed", "waiting", "delayed"):
                 self._requests.select_transport_by_queue(queue, state)
@@ -96,7 +97,7 @@ class BunqueueChecks:
             return checked("tcp", "ok", f"{port} holds the same jobs, so writes can be made.")
         if self._requests.notes:
             message = self._requests.notes[0].message
-            return checked("tcp", "warning", message, "Check tcp= and the URL.")
+            return checked("tcp", "warning", message, advise("Check {tcp} and the URL."))
         message = f"{port} answers, but no job was found to show that it is the same broker's."
         return checked("tcp", "unknown", message)
 
@@ -104,7 +105,7 @@ class BunqueueChecks:
         declared = self._settings.storage
         if on_sqlite and declared not in (None, "sqlite"):
             message = f"The storage was declared as {declared}, but the broker reports SQLite."
-            return checked("persistence", "warning", message, "Give sqlite as storage=.")
+            return checked("persistence", "warning", message, advise("Give sqlite as {storage}."))
         if declared == "memory":
             message = "The broker keeps nothing on disk, so a restart loses every job."
             return checked("persistence", "warning", message, "Start it with --data-path.")
@@ -113,7 +114,7 @@ class BunqueueChecks:
             source = "the broker reports" if on_sqlite else "was declared"
             return checked("persistence", "ok", f"Jobs are kept in {kind}, as {source}.")
         message = "The broker does not name its storage. In memory, a restart loses every job."
-        return checked("persistence", "unknown", message, "Declare it with storage=.")
+        return checked("persistence", "unknown", message, advise("Declare it with {storage}."))
 
     def _reports_sqlite(self) -> bool:
         """Version 2.9 does, in its metrics."""
@@ -180,4 +181,4 @@ def _or_unknown(name: str, check: Callable[[], Check]) -> Check:
     try:
         return check()
     except (*FAILED_READ, AuthError) as error:
-        return checked(name, "unknown", f"It could not be checked. {error}")
+        return checked(name, "unknown", "It could not be checked. " + error.message)

@@ -89,11 +89,11 @@ class FactFinder:
         try:
             workers = self._requests.ask(Request("/workers", _workers_by_queue))
         except FAILED_READ as error:
-            unseen.append(Gap(kind="workers-failed", error=str(error)))
+            unseen.append(Gap(kind="workers-failed", error=error.message))
         try:
             self._summaries = self._requests.ask(Request("/queues/summary", _summary_by_queue))
         except FAILED_READ as error:
-            unseen.append(Gap(kind="queues-failed", error=str(error)))
+            unseen.append(Gap(kind="queues-failed", error=error.message))
         near = NearNames(workers or ())
         queues = {}
         for name in sorted(names):

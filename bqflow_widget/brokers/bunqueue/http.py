@@ -26,6 +26,7 @@ from bqflow_widget.errors import (
     InvalidInput,
     MalformedReply,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.gc_tuning import gc_paused
@@ -157,8 +158,11 @@ class Http:
             return InvalidInput(f"The URL cannot be used: {error}")
         if isinstance(error, httpx.TimeoutException):
             return BrokerUnavailable(
-                f"{url} did not answer within {self.settings.timeout:g} s. Check that the broker "
-                "is running and that this is its HTTP port, or pass a longer timeout=."
+                f"{url} did not answer within {self.settings.timeout:g} s. "
+                + advise(
+                    "Check that the broker is running and that this is its HTTP port, or pass a "
+                    "longer {timeout}."
+                )
             )
         if failure := tls_failure(error, url):
             return failure
@@ -169,14 +173,17 @@ class Http:
             )
         if "illegal request line" in said or "illegal status line" in said:
             return MalformedReply(
-                f"{url} does not speak HTTP. It looks like Bunqueue's TCP port: give the HTTP "
-                "port (6790 by default) as the URL, and the TCP port (6789) as tcp=."
+                f"{url} does not speak HTTP. "
+                + advise(
+                    "It looks like Bunqueue's TCP port: give the HTTP port (6790 by default) as "
+                    "the URL, and the TCP port (6789) as {tcp}."
+                )
             )
         tls = "" if self.settings.tls else "needs https:// or "
-        refused = f" {SILENT_REFUSAL}" if self.settings.tls and not self._has_answered else ""
+        refused = " " + SILENT_REFUSAL if self.settings.tls and not self._has_answered else ""
         return BrokerUnavailable(
             f"The connection to {url} was lost before the reply was complete ({said}). Try again; "
-            f"if it stays so, check whether the URL {tls}is the broker's TCP port.{refused}"
+            f"if it stays so, check whether the URL {tls}is the broker's TCP port." + refused
         )
 
     def _check_credentials(self, response: httpx.Response) -> None:
@@ -186,7 +193,7 @@ class Http:
         if settings.basic_auth:
             raise AuthError(f"{settings.url} refused the user name and password in the URL.")
         problem = "refused the token" if settings.token else "wants a token"
-        raise AuthError(f"{settings.url} {problem}. {settings.token_advice}")
+        raise AuthError(f"{settings.url} {problem}. " + settings.token_advice)
 
     def _decode(
         self, response: httpx.Response, body: bytearray, parse: Callable[[bytearray], Any]
@@ -200,7 +207,7 @@ class Http:
             if response.is_client_error and _CERTIFICATE_PAGE.search(body):
                 raise AuthError(
                     f"The proxy at {self.settings.url} wants a client certificate that it trusts. "
-                    f"{GIVE_CERTIFICATE}"
+                    + GIVE_CERTIFICATE
                 ) from None
             raise self._not_a_broker(response) from None
 

@@ -84,7 +84,9 @@ class JobCommands:
             )
             holder = holders.of(job.queue, job.options["uniqueKey"])
         except BrokerUnavailable as error:
-            raise ActionRefused(f"The uniqueKey of {named(job)} cannot be read. {error}") from None
+            raise ActionRefused(
+                f"The uniqueKey of {named(job)} cannot be read. " + error.message
+            ) from None
         if holder not in (None, job.id):
             raise key_is_held(job, str(holder))
 
@@ -93,7 +95,9 @@ class JobCommands:
         try:
             state = self._tcp.call("GetState", id=job.parent).get("state")
         except BrokerUnavailable as error:
-            raise ActionRefused(f"The parent of {named(job)} cannot be read. {error}") from None
+            raise ActionRefused(
+                f"The parent of {named(job)} cannot be read. " + error.message
+            ) from None
         if state != BLOCKED:
             raise ActionRefused(f"The parent of {named(job)} is no longer waiting for it.")
 

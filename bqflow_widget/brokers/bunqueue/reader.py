@@ -22,6 +22,7 @@ from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
+from bqflow_widget.flow.advice import Message, Phrase
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Rules
@@ -136,6 +137,8 @@ class BunqueueReader:
             raise JobNotFound(
                 f"{url} has no job {one_line(job_id, 80)!r}. Check the id and "
                 "the broker. The job may have been removed: try another job of its flow.",
-                in_python="broker.flows() lists those that are there.",
+                in_python=Message(
+                    Phrase("broker.flows()", "`bqflow flows`"), " lists those that are there."
+                ),
             )
         return raw

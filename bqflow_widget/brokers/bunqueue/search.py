@@ -10,6 +10,7 @@ from bqflow_widget.brokers.bunqueue.job_fields import IrregularJob, StoredJob
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Rules, Severity
@@ -96,9 +97,9 @@ class Searches:
             raise self._requests.down
         if total > most or self._listings.gaps > gaps:
             message = (
-                f"Looked at {looked:,} of {count(total, 'job')} in {count(len(queues), 'queue')}, "
-                "blocked and failed jobs first, so flows may be missing from this list. "
-                "Raise limit= to look at more jobs."
+                f"Looked at {looked:,} of {count(total, 'job')} in "
+                f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may "
+                "be missing from this list. " + advise("Raise {limit} to look at more jobs.")
                 if total > most
                 else "Some jobs could not be listed, or moved faster than they were, so flows may "
                 "be missing from this list. Scan again."

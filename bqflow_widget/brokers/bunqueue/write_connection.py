@@ -19,11 +19,13 @@ from bqflow_widget.errors import (
     MalformedReply,
     TargetMismatch,
 )
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.protocols.task import Task
 
 NEEDS_TCP = (
     "Writes go to the broker's TCP port, which is never guessed. "
-    "Connect with tcp=, such as tcp=6789."
+    + advise("Connect with {tcp}, such as ")
+    + advise("{tcp}.", tcp="6789")
 )
 _INTERNAL_ERROR = "Internal server error"
 _WORKER_NAMES = Request("/workers", lambda r: [each["name"] for each in r["data"]["workers"]])
@@ -77,7 +79,7 @@ class WriteConnection:
         try:
             tcp = _WritingTcp(self._backend.settings)
         except MalformedReply as error:
-            raise TargetMismatch(f"Nothing was written. {error}") from None
+            raise TargetMismatch("Nothing was written. " + error.message) from None
         try:
             self._verify(tcp)
         except BaseException:
@@ -103,8 +105,8 @@ class WriteConnection:
             ) from None
         if not same:
             raise TargetMismatch(
-                f"Nothing was written: the TCP port {tcp.address} belongs to another broker than "
-                f"{url}. Check tcp= and the URL."
+                f"Nothing was written: the TCP port {tcp.address} belongs to another broker "
+                f"than {url}. " + advise("Check {tcp} and the URL.")
             )
 
 

@@ -23,6 +23,7 @@ from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConn
 from bqflow_widget.creation.checks import checked
 from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import ActionRefused, BrokerError
+from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
 from bqflow_widget.flow.wording import clock, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, WriteRules
@@ -47,7 +48,7 @@ _GATES: dict[type[Action], AllowedStates] = {
     Detach: AllowedStates(
         UNFINISHED,
         "Bunqueue detaches a finished child only on PostgreSQL. "
-        'If that is its storage, connect with storage="postgres".',
+        + advise("If that is its storage, connect with {storage}.", storage='"postgres"'),
     ),
 }
 _POSTGRES_GATES = _GATES | {Detach: AllowedStates(PRESENT)}

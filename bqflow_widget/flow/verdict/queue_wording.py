@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import GapKind, Limiter, QueueFacts, Rules
+from bqflow_widget.flow.snapshot import Gap, GapKind, Limiter, QueueFacts, Rules
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.movement import QueueMovement
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -14,7 +14,7 @@ from bqflow_widget.flow.wording import count, listed, named, one_line, span
 
 _GAPS: dict[GapKind, str] = {
     "queue-not-read": "The state of its queue was not read.",
-    "queue-refused": "Redis refused to show the queue: {error}.",
+    "queue-refused": "Redis refused to show the queue: ",
     "queues-failed": "The queues could not be read. ",
     "workers-failed": "The workers could not be read. ",
     "workers-refused": "Workers cannot be listed: this user may not run CLIENT LIST.",
@@ -39,6 +39,11 @@ _RATE_LIMITS: dict[Limiter, str] = {
 }
 
 
+def _gap_words(gap: Gap) -> str:
+    words = _GAPS[gap.kind] + gap.error
+    return words if words.endswith(".") else words + "."
+
+
 class PendingGroup(Evidence):
     """Jobs of one queue with one cause. The evidence is that of the first."""
 
@@ -48,7 +53,7 @@ class PendingGroup(Evidence):
         super().__init__(trace, jobs[0], movement)
         self.jobs, self.needs_person = jobs, needs_person
         self.queue = queue_words(self.job.queue)
-        self.unseen = [_GAPS[gap.kind] + gap.error for gap in self.facts.unseen]
+        self.unseen = [_gap_words(gap) for gap in self.facts.unseen]
 
     def they(self, one: str, many: str) -> str:
         """The subject, with the form of the verb that fits it."""
