@@ -43,7 +43,7 @@ def read_activity(
     seen: defaultdict[str, dict[str, Job]] = defaultdict(dict)
     for (queue, _), page in pages.items():
         if isinstance(page, BqflowError):
-            found[queue] = Gap(kind="activity-failed", error=str(page))
+            found[queue] = Gap(kind="activity-failed", error=page.message)
         else:
             seen[queue].update((job.key, job) for job in page)
     runs = _runs(requests, by_queue, seen, now - patience, now)
@@ -91,7 +91,9 @@ def _with_removed_jobs(
 
     answers = requests.ask_all({queue: request(queue, seen) for queue, seen in still.items()})
     return {
-        queue: seen if isinstance(seen, Activity) else Gap(kind="activity-failed", error=str(seen))
+        queue: seen
+        if isinstance(seen, Activity)
+        else Gap(kind="activity-failed", error=seen.message)
         for queue, seen in answers.items()
     }
 

@@ -114,7 +114,9 @@ class FactFinder:
     def _add_stall_limits(self, queues: Mapping[str, _Fields], names: Iterable[str]) -> None:
         for name, limit in self._requests.ask_all({q: stall_interval(q) for q in names}).items():
             if isinstance(limit, BqflowError):
-                queues[name]["unseen"].append(Gap(kind="stall-settings-failed", error=str(limit)))
+                queues[name]["unseen"].append(
+                    Gap(kind="stall-settings-failed", error=limit.message)
+                )
             elif limit is None:
                 queues[name]["unseen"].append(Gap(kind="stall-detection-off"))
             else:
@@ -127,7 +129,7 @@ class FactFinder:
             if (limits := answers.get(name)) is None:
                 queues[name]["unseen"].append(Gap(kind="limits-need-tcp"))
             elif isinstance(limits, BqflowError):
-                queues[name]["unseen"].append(Gap(kind="limits-failed", error=str(limits)))
+                queues[name]["unseen"].append(Gap(kind="limits-failed", error=limits.message))
             else:
                 queues[name].update(limits)
 
@@ -147,7 +149,7 @@ class FactFinder:
             if (answer := answers.get((queue, group))) is None:
                 gaps[queue] = Gap(kind="groups-need-tcp")
             elif isinstance(answer, BqflowError):
-                gaps[queue] = Gap(kind="group-failed", error=str(answer))
+                gaps[queue] = Gap(kind="group-failed", error=answer.message)
         for queue, gap in gaps.items():
             queues[queue]["unseen"].append(gap)
         return {

@@ -38,7 +38,7 @@ class _WritingTcp(Tcp):
         try:
             return super().call(cmd, **fields)
         except NotSent as error:
-            raise ActionRefused(f"{error} Nothing was sent: try again.") from None
+            raise ActionRefused(error.message + " Nothing was sent: try again.") from None
         except BrokerError as error:
             # On PostgreSQL, this may come after the commit.
             if error.reason == _INTERNAL_ERROR:
