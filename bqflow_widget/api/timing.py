@@ -13,7 +13,7 @@ from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.timing.critical_path import Step, find_critical_path, step_table
 from bqflow_widget.flow.timing.phases import Phase
-from bqflow_widget.view.timing_chart import Charting
+from bqflow_widget.view.timing_chart import TimingChart
 
 
 class CriticalPath(Sequence[Step]):
@@ -46,7 +46,7 @@ class CriticalPath(Sequence[Step]):
     def to_svg(self, path: PathLike) -> Path: ...
     def to_svg(self, path: PathLike | None = None) -> str | Path:
         """The Gantt chart of the whole flow: as text, or written to `path`."""
-        return text_or_file(draw_gantt(Charting(self._analysis)), path)
+        return text_or_file(draw_gantt(TimingChart(self._analysis)), path)
 
     def __len__(self) -> int:
         return len(self._path.steps)

@@ -8,7 +8,7 @@ from bqflow_widget.export.svg import fitted, svg_document, text_width
 from bqflow_widget.flow.wording import clock
 from bqflow_widget.view.folding import Folding, first_focus
 from bqflow_widget.view.time_axis import Axis
-from bqflow_widget.view.timing_chart import STYLES, Bar, Charting, Row
+from bqflow_widget.view.timing_chart import STYLES, Bar, Row, TimingChart
 
 _WIDTH = 940
 _MARGIN = 14
@@ -20,22 +20,22 @@ _STEPS_UNFOLDED = 8
 _TEXT = Markup('<text class="{}" x="{:.1f}" y="{}">{}</text>')
 
 
-def draw_gantt(charting: Charting) -> str:
+def draw_gantt(timing_chart: TimingChart) -> str:
     """The jobs that added most to the flow's duration stay unfolded, and so do the blockers."""
-    longest = sorted(charting.path.steps, key=lambda step: step.share, reverse=True)
-    focus = [*[step.key for step in longest[:_STEPS_UNFOLDED]], *first_focus(charting.analysis)]
-    axis = charting.whole
-    rows = charting.rows(Folding(charting.analysis.graph, focus).view, axis)
+    longest = sorted(timing_chart.path.steps, key=lambda step: step.share, reverse=True)
+    focus = [*[step.key for step in longest[:_STEPS_UNFOLDED]], *first_focus(timing_chart.analysis)]
+    axis = timing_chart.whole
+    rows = timing_chart.rows(Folding(timing_chart.analysis.graph, focus).view, axis)
     bottom = _HEAD + _ROW * len(rows)
     legend, height = _legend(rows, bottom + 24)
     parts = [
-        _TEXT.format("muted", _MARGIN, 22, f"From {clock(charting.origin)}"),
+        _TEXT.format("muted", _MARGIN, 22, f"From {clock(timing_chart.origin)}"),
         _TEXT.format("muted end", _WIDTH - _MARGIN, 22, "ran"),
         *_grid(axis, bottom),
         *[_row(row, _HEAD + _ROW * number) for number, row in enumerate(rows)],
         legend,
     ]
-    return svg_document(_WIDTH, height, charting.path.summary, Markup().join(parts))
+    return svg_document(_WIDTH, height, timing_chart.path.summary, Markup().join(parts))
 
 
 def _grid(axis: Axis, bottom: int) -> Iterator[Markup]:

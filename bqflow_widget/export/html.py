@@ -16,7 +16,7 @@ from bqflow_widget.flow.timing.critical_path import step_table
 from bqflow_widget.view import styles
 from bqflow_widget.view.cards import Card, card_of
 from bqflow_widget.view.folding import Folding, first_focus
-from bqflow_widget.view.timing_chart import Charting
+from bqflow_widget.view.timing_chart import TimingChart
 
 if TYPE_CHECKING:
     import jinja2
@@ -30,7 +30,7 @@ def render(template: str, **values: Any) -> str:
 
 def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
     entries = action_entries(actions)
-    charting = Charting(analysis)
+    timing_chart = TimingChart(analysis)
     holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
     badges = {key: Badge("blocker", "red") for blocker in holding for key in blocker.keys}
     return render(
@@ -39,9 +39,9 @@ def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
         snapshot=analysis.snapshot,
         verdict=analysis.verdict,
         graph=Markup(draw_svg(analysis, verdict=False, focus=first_focus(analysis), badges=badges)),
-        gantt=Markup(draw_gantt(charting)),
-        path=charting.path,
-        steps=step_table(charting.path, analysis.graph.jobs),
+        gantt=Markup(draw_gantt(timing_chart)),
+        path=timing_chart.path,
+        steps=step_table(timing_chart.path, analysis.graph.jobs),
         actions=entries,
         outline=list(_outline(analysis, badges)),
         contents=contents(analysis.snapshot, logs=True, actions=bool(entries)),

@@ -74,7 +74,7 @@ class Row(NamedTuple):
     """Stands in for the bars of a job that has no times."""
 
 
-class Charting:
+class TimingChart:
     """Works out every job's times once, for any folding and any stretch of time."""
 
     def __init__(self, analysis: Analysis) -> None:

@@ -7,7 +7,7 @@ from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.flow.wording import clock, count, named, one_line, span
 from bqflow_widget.view.folding import Folded
 from bqflow_widget.view.time_axis import Axis
-from bqflow_widget.view.timing_chart import STYLES, Charting
+from bqflow_widget.view.timing_chart import STYLES, TimingChart
 from bqflow_widget.widget.messages import PathStep, Timeline
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
@@ -20,7 +20,7 @@ class TimelineTab:
 
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
-        self._charting: Charting | None = None
+        self._timing_chart: TimingChart | None = None
         self._zoom: Axis | None = None
         self._opened = session.opened
         self._drawn: tuple[object, ...] = ()
@@ -28,15 +28,15 @@ class TimelineTab:
         session.watch(["flow", "folded", "tool"], self._draw)
 
     def _zoom_between(self, left: float, right: float) -> None:
-        if self._charting:
-            axis = self._zoom or self._charting.whole
+        if self._timing_chart:
+            axis = self._zoom or self._timing_chart.whole
             self._zoom = Axis.between(axis.time(left), axis.time(right))
             self._draw()
 
     def _zoom_to(self, key: str | None) -> None:
         """To a job, or with None to the whole flow."""
-        if self._charting and (key is None or key in self._charting.analysis.graph.jobs):
-            self._zoom = None if key is None else self._charting.around(key)
+        if self._timing_chart and (key is None or key in self._timing_chart.analysis.graph.jobs):
+            self._zoom = None if key is None else self._timing_chart.around(key)
             self._draw()
 
     def _draw(self) -> None:
@@ -45,32 +45,34 @@ class TimelineTab:
             return
         if session.opened != self._opened:
             self._opened, self._zoom = session.opened, None
-        if self._charting is None or self._charting.analysis is not analysis_of(session.flow):
-            self._charting = Charting(analysis_of(session.flow))
-        drawn = self._charting, session.folded, self._zoom or self._charting.whole
+        if self._timing_chart is None or self._timing_chart.analysis is not analysis_of(
+            session.flow
+        ):
+            self._timing_chart = TimingChart(analysis_of(session.flow))
+        drawn = self._timing_chart, session.folded, self._zoom or self._timing_chart.whole
         if drawn != self._drawn:
             self._screen.show(timeline=_chart(*drawn))
             self._drawn = drawn
 
 
-def _chart(charting: Charting, folded: Folded, axis: Axis) -> Timeline:
-    rows = charting.rows(folded, axis)
+def _chart(timing_chart: TimingChart, folded: Folded, axis: Axis) -> Timeline:
+    rows = timing_chart.rows(folded, axis)
     used = {bar.kind for row in rows for bar in row.bars}
     return {
-        "summary": charting.path.summary,
-        "steps": _steps(charting),
-        "origin": clock(charting.origin),
+        "summary": timing_chart.path.summary,
+        "steps": _steps(timing_chart),
+        "origin": clock(timing_chart.origin),
         "ticks": axis.ticks(),
         "squeezed": axis.squeezed,
-        "zoomed": axis != charting.whole,
+        "zoomed": axis != timing_chart.whole,
         "rows": rows,
         "styles": {kind: style for kind, style in STYLES.items() if kind in used},
     }
 
 
-def _steps(charting: Charting) -> list[PathStep]:
+def _steps(timing_chart: TimingChart) -> list[PathStep]:
     """The critical path in order. Of a long one, the steps that added the most."""
-    jobs, steps = charting.analysis.graph.jobs, charting.path.steps
+    jobs, steps = timing_chart.analysis.graph.jobs, timing_chart.path.steps
     places = nlargest(_STEPS_OFFERED, range(len(steps)), key=lambda place: steps[place].share)
     items, previous = [], -1
     for place in [*sorted(places), len(steps)]:

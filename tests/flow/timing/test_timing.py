@@ -13,7 +13,7 @@ from bqflow_widget.flow.timing.phases import Timing
 from bqflow_widget.view.folding import Folding, first_focus
 from bqflow_widget.view.styles import STATES
 from bqflow_widget.view.time_axis import Axis
-from bqflow_widget.view.timing_chart import Charting
+from bqflow_widget.view.timing_chart import TimingChart
 from tests.support.flows import at, flow_of, stuck
 from tests.support.shapes import graphs, job_of, report, steps
 
@@ -92,21 +92,21 @@ def test_whatever_the_times_lives_have_no_gaps_and_the_path_adds_up(graph, rando
     assert all(b.key in analysis.graph.after(a.key) for a, b in pairwise(path))
     assert sum((step.share for step in path), timedelta()) == path.duration
     assert min(path.totals.values()) >= timedelta()
-    charting = Charting(analysis)
-    for axis in (charting.whole, charting.around(flow.root.key)):
-        bars = [bar for row in rows(charting, axis).values() for bar in row.bars]
+    timing_chart = TimingChart(analysis)
+    for axis in (timing_chart.whole, timing_chart.around(flow.root.key)):
+        bars = [bar for row in rows(timing_chart, axis).values() for bar in row.bars]
         assert all(0 <= bar.left <= bar.left + bar.width <= 1.0001 for bar in bars)
 
 
-def rows(charting, axis):
-    view = Folding(charting.analysis.graph, first_focus(charting.analysis)).view
-    return {row.id: row for row in charting.rows(view, axis)}
+def rows(timing_chart, axis):
+    view = Folding(timing_chart.analysis.graph, first_focus(timing_chart.analysis)).view
+    return {row.id: row for row in timing_chart.rows(view, axis)}
 
 
 def test_an_hour_stuck_does_not_flatten_the_seconds_of_work():
-    charting = Charting(analysis_of(stuck()))
-    assert charting.whole.squeezed.label == "+1 h"
-    bars = {bar.kind: bar for bar in rows(charting, charting.whole)["a"].bars}
+    timing_chart = TimingChart(analysis_of(stuck()))
+    assert timing_chart.whole.squeezed.label == "+1 h"
+    bars = {bar.kind: bar for bar in rows(timing_chart, timing_chart.whole)["a"].bars}
     assert bars["error"].width == pytest.approx(2 * bars["worker"].width, abs=1e-4)
     assert bars["error"].width > 0.5
     assert bars["error"].tip == "ran 2.0 s and failed: boom"
@@ -116,7 +116,7 @@ def test_an_hour_stuck_does_not_flatten_the_seconds_of_work():
 def test_a_job_that_is_still_running_is_never_squeezed():
     times = {"created_at": {"a": at(0)}, "started_at": {"a": at(1)}}
     flow = flow_of({"a": None}, states={"a": "active"}, **times)
-    assert Charting(analysis_of(flow)).whole == Axis(0, 3600, 3600)
+    assert TimingChart(analysis_of(flow)).whole == Axis(0, 3600, 3600)
 
 
 def test_a_group_of_thousands_is_a_few_bars_that_show_when_it_ran():
@@ -124,8 +124,8 @@ def test_a_group_of_thousands_is_a_few_bars_that_show_when_it_ran():
     started = {key: at(10 if key.startswith("fetch") else 80) for key in keys[1:]}
     times = {"started_at": started, "created_at": dict.fromkeys(keys, at(0))}
     finished = {key: moment + timedelta(seconds=10) for key, moment in started.items()}
-    charting = Charting(analysis_of(Flow(report(finished_at=finished, **times))))
-    chart = rows(charting, Axis.between(0, 100))
+    timing_chart = TimingChart(analysis_of(Flow(report(finished_at=finished, **times))))
+    chart = rows(timing_chart, Axis.between(0, 100))
     assert len(chart) == 5
     (regions,) = [row for row in chart.values() if row.aside == "×98"]
     fetching, joining = [bar for bar in regions.bars if bar.kind == "running"]
