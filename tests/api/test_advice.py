@@ -13,6 +13,7 @@ import bqflow_widget as bq
 from bqflow_widget.api.advice import for_a_terminal, for_the_widget
 from bqflow_widget.flow.advice import Message, Phrase, advise
 from bqflow_widget.flow.snapshot import Finding
+from tests.support.bullmq import node
 
 OPTIONS = {name: f"--{name.replace('_', '-')}" for name in ("prefix", "max_jobs", "timeout")}
 
@@ -64,3 +65,10 @@ def test_no_message_names_a_setting_in_plain_text():
         texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
         found += [text for text in texts if isinstance(text, str) and setting.search(text)]
     assert found == []
+
+
+def test_a_flow_whose_note_names_a_setting_is_saved_with_its_text(redis_bull, tmp_path):
+    redis_bull.add(node("P", node("A"), node("B")))
+    flow = redis_bull.connect().flow("P", max_jobs=2)
+    assert any("--max-jobs 2" in for_a_terminal(each.message, OPTIONS) for each in flow.findings)
+    assert bq.load(flow.save(tmp_path / "cut.json")).findings == flow.findings
