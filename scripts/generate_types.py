@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from bqflow_widget.widget.controllers import Controllers
 from bqflow_widget.widget.create.editor import EditorMessage, JsonEditor
-from bqflow_widget.widget.messages import Ahead, Messages
+from bqflow_widget.widget.messages import FirstScreen, Messages
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import TextBox, ValueMessage
@@ -60,7 +60,7 @@ class Declarations:
         return SCALARS.get(hint) or self._record(hint)
 
     def arguments(self, handler):
-        """What follows a command's name in `kernel.send`."""
+        """What follows an event's name in `kernel.send`."""
         hints = get_type_hints(handler)
         fields = [
             f"{name}{'' if one.default is one.empty else '?'}: {self.type(hints[name])}"
@@ -83,8 +83,8 @@ def trait_type(trait):
     return TRAITS[type(trait)]
 
 
-def command_handlers():
-    """Some commands exist only with a broker. This one is never called."""
+def event_handlers():
+    """Some events exist only with a broker. This one is never called."""
     session = Session(Mock(kind="", address="", has_credentials=True))
     screen = Controllers(session).screen
     close_tree(View(screen, height=0))
@@ -93,12 +93,12 @@ def command_handlers():
 
 def typescript():
     declared = Declarations()
-    declared.type(Ahead)
+    declared.type(FirstScreen)
     declared.type(Messages)
     declared.type(EditorMessage)
     declared.type(ValueMessage)
-    commands = sorted(command_handlers().items())
-    declared.interface("Commands", {name: declared.arguments(call) for name, call in commands})
+    events = sorted(event_handlers().items())
+    declared.interface("Events", {name: declared.arguments(call) for name, call in events})
     for title, widget in {"Editor": JsonEditor, "TextBox": TextBox}.items():
         traits = widget.class_own_traits(sync=True).items()
         declared.interface(title, {name: declared.type(trait_type(one)) for name, one in traits})

@@ -12,15 +12,15 @@ _PAUSE_SECONDS = 0.3
 class AfterWrites:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.pause = session.runner()
+        self.pause = session.resources.runner()
         """Makes one reading of many writes in a row."""
         self._was_held_up = False
         if session.broker:
-            session.on_close(on_write(session.broker, self._written))
-        session.loader.observe(self._loading, "label")
+            session.resources.on_close(on_write(session.broker, self._written))
+        session.loader.runner.observe(self._loading, "label")
         session.observe(self._loaded, "loads")
         # An operation may have been sent on another connection, by an earlier run of the cell.
-        session.observe(lambda _: self._operated(), "flow_operations")
+        session.observe(lambda _: self._flow_written(), "flow_writes")
 
     def _written(self, entry: ActionEntry) -> None:
         session = self._session
@@ -32,7 +32,7 @@ class AfterWrites:
             if entry.target in session.flow.jobs or not is_about_one_job:
                 self._refresh_soon()
 
-    def _operated(self) -> None:
+    def _flow_written(self) -> None:
         session = self._session
         if session.flow and not (session.abandoned or session.is_gone):
             self._refresh_soon()
@@ -44,11 +44,11 @@ class AfterWrites:
 
     def _refresh(self, _: object) -> None:
         session = self._session
-        session.refresh()
+        session.loader.refresh()
         self._was_held_up = bool(session.flow and session.flow.why().status != "running")
 
     def _loading(self, _: object) -> None:
-        if self._session.loader.busy:
+        if self._session.loader.runner.busy:
             self.pause.cancel()
             self._was_held_up = False
 

@@ -8,8 +8,8 @@ from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import count, named, one_line, tally
 from bqflow_widget.view.styles import STATUSES, Tone
+from bqflow_widget.widget.loader import Outdated
 from bqflow_widget.widget.messages import Banner, Expiry, Line
-from bqflow_widget.widget.shared_state import Outdated
 
 _MOST_LINES = 30
 _LONGEST_LINE = 600

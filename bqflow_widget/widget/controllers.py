@@ -5,12 +5,12 @@ from bqflow_widget.widget.copying import MarkdownCopy
 from bqflow_widget.widget.fallback import Fallback
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
+from bqflow_widget.widget.graph_search import answer_searches
+from bqflow_widget.widget.history_panel import HistoryPanel
 from bqflow_widget.widget.inspector import Inspector
 from bqflow_widget.widget.live import Live
 from bqflow_widget.widget.matches import Matches
-from bqflow_widget.widget.past import Past
 from bqflow_widget.widget.screen import Screen
-from bqflow_widget.widget.search import answer_searches
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.timeline import TimelineTab
 from bqflow_widget.widget.toolbar import Toolbar
@@ -29,6 +29,6 @@ class Controllers:
         self.after_writes = AfterWrites(session)
         source = session.broker or session.history
         self.flows = FlowsTab(session, screen, source) if source else None
-        self.past = Past(session, screen, session.history) if session.history else None
+        self.history = HistoryPanel(session, screen, session.history) if session.history else None
         self.fallback = Fallback(session, screen, self.flows)
         MarkdownCopy(session, screen)

@@ -8,7 +8,7 @@ class MarkdownCopy:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
         self._first_keys: set[str] = set()
-        screen.commands(markdown=self._answer)
+        screen.on(markdown=self._answer)
         session.watch(["opened"], self._remember)
 
     def _remember(self) -> None:

@@ -27,7 +27,7 @@ class EarlyVerdict(Observable):
         self._runner.cancel()
         self.verdict = None
 
-    def beside(
+    def watch_load(
         self,
         broker: Broker,
         job_id: str,
@@ -39,26 +39,26 @@ class EarlyVerdict(Observable):
         asked = False
 
         def why(_: OnProgress, cancel: threading.Event) -> Verdict:
-            def give_up_if_no_sooner(step: Progress) -> None:
-                if _is_large(step):
+            def cancel_if_large(report: Progress) -> None:
+                if _is_large(report):
                     cancel.set()
 
-            return broker.why(job_id, queue, progress=give_up_if_no_sooner, cancel=cancel)
+            return broker.why(job_id, queue, progress=cancel_if_large, cancel=cancel)
 
-        def progress(step: Progress) -> None:
+        def progress(report: Progress) -> None:
             nonlocal asked
-            show(step)
-            if not asked and _is_large(step):
+            show(report)
+            if not asked and _is_large(report):
                 asked = True
                 with self._lock:
                     if not load.is_set():
-                        self._runner.start("Asking why", why, self._keep)
+                        self._runner.start("Asking why", why, self._store)
 
         return progress
 
-    def _keep(self, verdict: Verdict) -> None:
+    def _store(self, verdict: Verdict) -> None:
         self.verdict = verdict
 
 
-def _is_large(step: Progress) -> bool:
-    return (step.total or 0) >= _MANY_JOBS
+def _is_large(report: Progress) -> bool:
+    return (report.total or 0) >= _MANY_JOBS

@@ -112,7 +112,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     def refresh(self) -> None:
         """Reads the flow again in the background."""
-        self._session.refresh()
+        self._session.loader.refresh()
 
     def back(self) -> None:
         self._toolbar.back()
@@ -123,7 +123,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
     def close(self) -> None:
         """Removes the widget, and releases its threads and any connection that it made itself."""
         session = getattr(self, "_session", None)  # Also called when `__init__` has raised.
-        if session is not None and not session.closed:
+        if session is not None and not session.resources.closed:
             session.close()
             super().close()
             for part in (*self.children, self.layout):
@@ -154,7 +154,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         return self._view
 
     def _widget_bundle(self) -> dict[str, Any]:
-        if self._session.closed:
+        if self._session.resources.closed:
             return {}
         return {_WIDGET_TYPE: {"version_major": 2, "version_minor": 0, "model_id": self.model_id}}
 
@@ -163,9 +163,9 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         if self._session.lock.notifying != threading.get_ident():
             try:
                 self._after_writes.pause.wait()
-                self._session.loader.wait()
+                self._session.loader.runner.wait()
             except KeyboardInterrupt:
-                self._session.loader.cancel()
+                self._session.loader.runner.cancel()
                 raise
         return self._session
 

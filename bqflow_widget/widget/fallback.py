@@ -32,7 +32,7 @@ class Fallback:
         self._shown: tuple[object, ...] | None = None
         self._published: dict[str, str] | None = None
         screen.show(token=token)
-        screen.commands(picture=self._tell_views)
+        screen.on(picture=self._tell_views)
         session.observe(self._update, ["flow", "error"])
         if flows:
             flows.observe(self._update, "found")

@@ -39,13 +39,13 @@ class FlowsTab(traitlets.HasTraits):
     def __init__(self, session: Session, screen: Screen, source: Broker | History) -> None:
         super().__init__()
         self._session, self._screen, self._source = session, screen, source
-        self.scanner = session.runner()
+        self.scanner = session.resources.runner()
         self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
         self._scanned_at: float | None = None
         self._pages: Counter[tuple[object, ...]] = Counter()
         self._groups: Sequence[FlowGroup] = ()
         self._due, self._writes_seen = 0.0, 0
-        screen.commands(
+        screen.on(
             scan=self.scan,
             rescan=self._scan_if_due,
             cancel_scan=self._cancel,
@@ -57,7 +57,7 @@ class FlowsTab(traitlets.HasTraits):
         )
         self.scanner.watch_status(lambda work: screen.show(scan=work))
         session.observe(self._entered, "tool")
-        session.observe(self._operated, "flow_operations")
+        session.observe(self._flow_written, "flow_writes")
 
     def scan(self) -> None:
         started = time.monotonic()
@@ -82,18 +82,18 @@ class FlowsTab(traitlets.HasTraits):
             self.scanner.error = Cancelled("The scan was cancelled before it had listed any flow.")
 
     def _open(self, root: str) -> None:
-        self._session.open(root)
+        self._session.loader.open(root)
 
     def _repair(self, group: int) -> None:
         for chosen in self._groups[group : group + 1]:
-            self._session.request("repair", chosen)
+            self._session.request_write("repair", chosen)
 
     def _entered(self, _: object) -> None:
         if self.found is None or self._due == math.inf:
             self._due = 0
         self._scan_if_due()
 
-    def _operated(self, _: object) -> None:
+    def _flow_written(self, _: object) -> None:
         """A scan that is under way may have passed the jobs before they changed."""
         self._due = 0
         if self._session.tool == "flows" and not self._session.abandoned:

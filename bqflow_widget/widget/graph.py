@@ -11,7 +11,7 @@ from bqflow_widget.view.folding import Folded, Node
 from bqflow_widget.view.layout import NODE_HEIGHT, NODE_WIDTH, lay_out
 from bqflow_widget.view.styles import STATES, Tone
 from bqflow_widget.widget.banner import banner_model, early_banner
-from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, Mark, State
+from bqflow_widget.widget.messages import Graph, GraphLink, GraphNode, Highlight, State
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
@@ -21,18 +21,18 @@ class GraphPanel:
         self._session, self._screen = session, screen
         self._drawn: tuple[object, object, object] = (None, None, None)
         self._folds = 0
-        screen.commands(
+        screen.on(
             select=self._select, show=self._show, open_group=session.open_group, fold=self._fold
         )
         session.watch(["flow", "folded", "selected", "outdated"], self._draw)
-        session.early.observe(self._draw_early, "verdict")
+        session.loader.early.observe(self._draw_early, "verdict")
 
     def _draw_early(self, _: object) -> None:
-        session, verdict = self._session, self._session.early.verdict
+        session, verdict = self._session, self._session.loader.early.verdict
         if session.flow is None:
             self._screen.show(banner=early_banner(verdict) if verdict else None)
         elif verdict:  # The banner and its buttons still belong to the flow on screen.
-            session.loader.label += f" ({verdict.status}: {one_line(verdict.headline, 120)})"
+            session.loader.runner.label += f" ({verdict.status}: {one_line(verdict.headline, 120)})"
 
     def _select(self, key: str) -> None:
         flow = self._session.flow
@@ -57,7 +57,7 @@ class GraphPanel:
         analysis = analysis_of(flow)
         changes: State = {"selected": session.selected}
         if flow is not self._drawn[0] or session.outdated != self._drawn[2]:
-            read_at = session.read_at if session.broker and not session.kept else None
+            read_at = session.read_at if session.broker and not session.history_flow else None
             changes["banner"] = banner_model(analysis, read_at, session.outdated)
         if flow is not self._drawn[0] or folded is not self._drawn[1]:
             changes["graph"] = _graph(analysis, folded, session, self._folds)
@@ -111,13 +111,13 @@ def _node(
         bar = [(STATES[state].tone, round(share, 1)) for state, share in reversed(shares)]
     elif job and job.state == "active" and 0 < job.progress <= 100:
         bar = [(card.tone, job.progress)]
-    mark: Mark = "asked for" if node.id == asked else ""
+    highlight: Highlight = "asked for" if node.id == asked else ""
     if any(key in blocking for key in node.members):
-        mark = "blocker"
+        highlight = "blocker"
     elif analysis.tolerated and {
         key in analysis.tolerated for key in node.members if jobs[key].has_failed
     } == {True}:
-        mark = "tolerated"
+        highlight = "tolerated"
     return {
         "id": node.id,
         "above": node.above,
@@ -131,6 +131,6 @@ def _node(
         "status": card.status,
         "tone": card.tone,
         "description": card.description,
-        "mark": mark,
+        "highlight": highlight,
         "bar": bar,
     }

@@ -16,7 +16,7 @@ LOG_SECONDS = 2.0
 class Inspector:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
-        self.reader = session.runner()
+        self.reader = session.resources.runner()
         self._asked: tuple[object, ...] = (None,)
         self._asked_at = 0.0
         self._failed_to_read = False
@@ -42,7 +42,7 @@ class Inspector:
         return wanted and not self.reader.busy and time.monotonic() > self._asked_at + LOG_SECONDS
 
     def _ask(self, job: Job | None) -> None:
-        broker = None if self._session.kept else self._session.broker
+        broker = None if self._session.history_flow else self._session.broker
         self._asked_at, self._failed_to_read = time.monotonic(), False
         self.reader.cancel()
         if job and job.state in ABSENT:
@@ -72,6 +72,6 @@ class Inspector:
         model = None
         if flow and job:
             model = inspector_model(analysis_of(flow), job, self._details, self._why_no_details)
-        elif self._session.departed:
-            model = departed_model(self._session.departed)
+        elif self._session.removed_job:
+            model = departed_model(self._session.removed_job)
         self._screen.show(inspector=model)

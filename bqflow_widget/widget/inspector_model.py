@@ -15,9 +15,9 @@ from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.verdict.failure_blockers import example_of
 from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
 from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget.graph_search import job_row, matching
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
 from bqflow_widget.widget.messages import Inspector, Section, Why
-from bqflow_widget.widget.search import job_row, matching
 
 _MOST_ITEMS = 8
 _MOST_FACTS = 60

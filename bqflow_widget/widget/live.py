@@ -15,10 +15,10 @@ from bqflow_widget.reading.reload import has_vanished
 from bqflow_widget.view.cards import aside_of
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget import messages
+from bqflow_widget.widget.loader import GONE, Outdated, analysed
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
-from bqflow_widget.widget.session import Session, analysed
-from bqflow_widget.widget.shared_state import GONE, Outdated
+from bqflow_widget.widget.session import Session
 
 MOST_EVENTS = 12
 _RATE_SECONDS = 10
@@ -29,17 +29,17 @@ class Live:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
         self._watch: Watch | None = None
-        self._runner = session.runner()
+        self._runner = session.resources.runner()
         self._screens: set[str] = set()
         self._connection: messages.Connection = "connecting"
         self._problem = ""
         self._since = time.monotonic()
         self._events: deque[messages.LiveEvent] = deque(maxlen=MOST_EVENTS)
         self._finishes: deque[tuple[float, int]] = deque()
-        screen.commands(live=self._switch, shown=self._shown, gone=self._gone)
+        screen.on(live=self._switch, shown=self._shown, gone=self._gone)
         session.observe(self._forget, ["opened", "live"])
         session.observe(self._restart, ["loads", "live"])
-        session.on_close(self._stop)
+        session.resources.on_close(self._stop)
         self._draw()
 
     def _switch(self, on: bool) -> None:
@@ -67,8 +67,8 @@ class Live:
         session = self._session
         with session.lock:
             self._stop()
-            wanted = session.live and not session.abandoned and not session.closed
-            if wanted and session.broker and session.flow and not session.kept:
+            wanted = session.live and not session.abandoned and not session.resources.closed
+            if wanted and session.broker and session.flow and not session.history_flow:
                 watch = self._watch = session.broker.watch(session.flow)
                 self._connection, self._problem = "connecting", ""
                 self._runner.stream(
@@ -89,7 +89,9 @@ class Live:
 
     def _take(self, update: Update) -> None:
         session = self._session
-        if session.loader.busy:  # The load's older reading would replace this; it restarts Live.
+        if (
+            session.loader.runner.busy
+        ):  # The load's older reading would replace this; it restarts Live.
             return
         self._connection = "connected" if update.connected else "lost"
         self._problem = one_line(update.problem or "", 300)

@@ -20,9 +20,9 @@ from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.wording import count, one_line, span
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import messages
+from bqflow_widget.widget.graph_search import job_row
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
-from bqflow_widget.widget.search import job_row
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.toolbar import Toolbar
 
@@ -52,7 +52,7 @@ class Matches:
 
     def __init__(self, session: Session, screen: Screen, toolbar: Toolbar) -> None:
         self._session, self._screen, self._toolbar = session, screen, toolbar
-        self.searcher = session.runner()
+        self.searcher = session.resources.runner()
         self.found: JobList | None = None
         """What the last search of the broker has found so far."""
         self._rows: Sequence[tuple[Job, Match]] = ()
@@ -61,7 +61,7 @@ class Matches:
         self._searched_at: float | None = None
         self._pages = 1
         self._unfolded = True
-        screen.commands(
+        screen.on(
             open=self.enter,
             open_match=self._open,
             more_matches=self._more,
@@ -174,7 +174,7 @@ class Matches:
             self._search(self._typed)
 
     def _open(self, key: str) -> None:
-        self._session.open(key)
+        self._session.loader.open(key)
         self._unfold(on=False)
 
     def _more(self) -> None:

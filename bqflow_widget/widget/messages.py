@@ -1,6 +1,6 @@
 """What Python sends to the browser. Every string may be other people's text.
 
-`scripts/generate_types.py` turns these, and the commands' signatures, into TypeScript.
+`scripts/generate_types.py` turns these, and the signatures of event handlers, into TypeScript.
 """
 
 from typing import Literal, TypedDict
@@ -12,7 +12,7 @@ from bqflow_widget.view.timing_chart import Row, Style
 from bqflow_widget.widget.recent import Recent
 
 Connection = Literal["connecting", "connected", "lost"]
-Mark = Literal["", "blocker", "tolerated", "asked for"]
+Highlight = Literal["", "blocker", "tolerated", "asked for"]
 Filter = Literal["name", "status", "queue", "age"]
 
 
@@ -98,7 +98,7 @@ class GraphNode(TypedDict):
     status: str
     tone: Tone
     description: str
-    mark: Mark
+    highlight: Highlight
     bar: list[tuple[Tone, float]]  # In percent: a job's progress, or a group's states.
 
 
@@ -204,15 +204,15 @@ class Timeline(TypedDict):
     styles: dict[str, Style]
 
 
-class Stop(TypedDict):
+class VersionMarker(TypedDict):
     time: str
     status: str
     tone: Tone
 
 
 class Versions(TypedDict):
-    stops: list[Stop]
-    place: int
+    markers: list[VersionMarker]
+    index: int
 
 
 class RunBar(TypedDict):
@@ -236,7 +236,7 @@ class Call(TypedDict):
 
 
 class Calls(TypedDict):
-    """Python in place of the forms, where those cannot run."""
+    """Python in index of the forms, where those cannot run."""
 
     note: str
     remedies: list[Call]
@@ -244,7 +244,7 @@ class Calls(TypedDict):
     calls: list[Call]
 
 
-class Ahead(TypedDict):
+class FirstScreen(TypedDict):
     """Traits that let a view draw with no answer from the kernel. None once a view has drawn."""
 
     app: bytes | None
@@ -304,7 +304,7 @@ class Messages(TypedDict, total=False):
     """What is sent once and not kept."""
 
     app: None  # The code is in the message's buffer.
-    answered: float  # The kernel's clock, after each command.
+    answered: float  # The kernel's clock, after each event.
     changes: State
     found: Found
     markdown: str

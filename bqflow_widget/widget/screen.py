@@ -1,4 +1,4 @@
-"""What the controllers show and the commands that they take, with no widget involved."""
+"""What the controllers show and the browser's events that they handle, with no widget involved."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -15,10 +15,10 @@ class Screen:
         self.handlers: dict[str, Callable[..., object]] = {}
         self.on_show: Callable[[State], object] = lambda changes: None
         self.on_tell: Callable[[Messages], object] = lambda message: None
-        session.on_close(self.handlers.clear)
+        session.resources.on_close(self.handlers.clear)
 
-    def commands(self, **handlers: Callable[..., object]) -> None:
-        """Each is called with the fields of a message of that type, under the session's lock."""
+    def on(self, **handlers: Callable[..., object]) -> None:
+        """Each is called with the fields of an event of that type, under the session's lock."""
         self.handlers |= handlers
 
     def show(self, **changes: Unpack[State]) -> None:

@@ -1,24 +1,52 @@
-"""One explorer's state, and the loads that fill it."""
+"""The state that all panels of one explorer share."""
 
-import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import traitlets
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.history import History, looking_for
-from bqflow_widget.api.links import Tool
-from bqflow_widget.errors import JobNotFound
+from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.api.history import History
+from bqflow_widget.api.links import TOOLS, Tool
+from bqflow_widget.api.repair import RepairTarget
+from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.load import MAX_JOBS
-from bqflow_widget.widget.early_verdict import EarlyVerdict
-from bqflow_widget.widget.kept import open_kept
-from bqflow_widget.widget.runner import Work, explain
-from bqflow_widget.widget.shared_state import GONE, Outdated, SharedState
+from bqflow_widget.view.folding import Folded, Folding, first_focus
+from bqflow_widget.widget.history_flow import HistoryFlow
+from bqflow_widget.widget.loader import FROM_HISTORY, FlowLoader, Outdated
+from bqflow_widget.widget.lock import StateLock
+from bqflow_widget.widget.panel_requests import FlowRequest, Operation, Prefill
+from bqflow_widget.widget.resources import Resources
+from bqflow_widget.widget.runner import Observable, explain
 
 
-class Session(SharedState):
-    """Opens and refreshes flows in the background."""
+class Session(Observable):
+    """Observers run under `lock`, so they must never block. Code that may uses `lock.defer`.
+
+    `selected` is always None or a key of `flow`.
+    """
+
+    flow = traitlets.Instance(Flow, allow_none=True)
+    selected = traitlets.Unicode(None, allow_none=True)
+    tool = traitlets.Enum(TOOLS, default_value="explore")
+    folded = traitlets.Instance(
+        Folded, allow_none=True, help="The graph's nodes as they are drawn."
+    )
+    outdated = traitlets.Instance(Outdated, allow_none=True)
+    error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
+    prefill = traitlets.Instance(Prefill, allow_none=True)
+    flow_request = traitlets.Instance(FlowRequest, allow_none=True)
+    flow_writes = traitlets.Int(0, help="Counts the repairs, replays and removals that ended.")
+    opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
+    live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
+    loads = traitlets.Int(0, help="Counts openings and refreshes, but not live changes.")
+    abandoned = traitlets.Bool(
+        False, help="Every view has gone, as when the cell is run again. Background reads stop."
+    )
 
     def __init__(
         self,
@@ -29,112 +57,210 @@ class Session(SharedState):
         max_jobs: int = MAX_JOBS,
         owns_broker: bool = False,
     ) -> None:
-        super().__init__(broker, history, owns_broker=owns_broker)
-        self._max_jobs = max_jobs
-        self._reopen: Callable[[], None] | None = None
-        self.loader = self.runner()
-        self.early = EarlyVerdict(self.lock, self.loader, self.runner())
+        super().__init__()
+        self.lock = StateLock()
+        self.resources = Resources(self.lock, broker if owns_broker else None)
+        self.broker = broker
+        """None for a recording, or a history alone."""
+        self.history = broker.history if broker else history
+        self.read_at = time.time()
+        """When `flow` arrived, by this machine's clock."""
+        self.removed_job: Job | None = None
+        """The job that was selected when it left the flow."""
+        self._folding: Folding | None = None
+        self._live_until_done = False
+        self._outage_error = ""
+        self.loader = FlowLoader(self, max_jobs)
         if flow is not None:
             self.show(flow)
 
-    def open(
+    @property
+    def job(self) -> Job | None:
+        """The selected job."""
+        with self.lock:
+            return self.flow.jobs.get(self.selected) if self.flow and self.selected else None
+
+    @property
+    def history_flow(self) -> HistoryFlow | None:
+        """The flow, if it is from the history."""
+        return self.flow if isinstance(self.flow, HistoryFlow) else None
+
+    @property
+    def is_gone(self) -> bool:
+        return bool(self.outdated and self.outdated.gone)
+
+    def has_tool(self, tool: Tool) -> bool:
+        """A recording has no tool that needs a broker."""
+        is_listed = tool == "flows" and self.history is not None
+        return self.broker is not None or is_listed or tool in ("explore", "timeline")
+
+    def stay_live_until_done(self) -> None:
+        if not self.live:
+            self.live = self._live_until_done = True
+
+    def request_write(
+        self, operation: Operation, target: RepairTarget | None = None, key: str | None = None
+    ) -> None:
+        """Opens the preview of a repair, replay or removal, by default of the open flow."""
+        with self.lock:
+            if (chosen := self.flow if target is None else target) is not None:
+                self.flow_request = FlowRequest(operation, chosen, key)
+
+    def open_create(self, prefill: Prefill) -> None:
+        with self.lock, self.hold_trait_notifications():
+            self.prefill, self.tool = prefill, "create"
+
+    def show(self, flow: Flow, *, select: str | None = None, tool: Tool | None = None) -> None:
+        """Starts afresh on a flow, with its blocker selected unless `select` names a job of it."""
+        analysis = analysis_of(flow)
+        asked = _key_in(flow, select) if select else None
+        selected = asked or _first_selection(flow)
+        with self.lock, self.hold_trait_notifications():
+            self._folding = Folding(analysis.graph, [selected, *first_focus(analysis)])
+            self.read_at = _read_at(flow)
+            self.opened += 1
+            self.loads += 1
+            self.flow, self.outdated, self.removed_job = flow, self._why_outdated(flow), None
+            if select and not asked:
+                self.error = _no_such_node(select)
+            self.folded = self._folding.view
+            self.selected = selected
+            self.tool = tool or self.tool
+
+    def update(self, flow: Flow) -> None:
+        """Replaces the flow by a newer reading of it."""
+        with self.lock, self.hold_trait_notifications():
+            self.read_at = _read_at(flow)
+            job, self.flow = self.job, flow
+            # Select nothing, or the user's next click would act on a different job.
+            if job and job.key not in flow.jobs:
+                self.removed_job, self.selected = job, None
+            self.mark_outdated(self._why_outdated(flow))
+            self._refold(lambda folding: folding.update(analysis_of(flow).graph))
+
+    def select_in_recording(
         self,
         job_id: str,
-        queue: str | None = None,
-        *,
-        select: str | None = None,
-        tool: Tool | None = "explore",
-        failed: Callable[[Exception], None] | None = None,
-    ) -> None:
-        """Loads the flow of a job in the background, then shows it in `tool`.
-
-        An error is shown, unless `failed` takes it.
-        """
-        if self.broker is None and self.history is None:
-            self._select_recorded(job_id, select, tool, failed or self.report)
-            return
-        with self.lock:
-            self._load(
-                f"Opening {one_line(job_id, 60)}",
-                lambda progress, cancel: self._read(job_id, queue, progress, cancel),
-                lambda flow: self.show(flow, select=select, tool=tool),
-                failed or self.report,
-            )
-            self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool, failed=failed)
-
-    def _read(
-        self, job_id: str, queue: str | None, progress: OnProgress, cancel: threading.Event
-    ) -> Flow:
-        """From the broker, or else from the history."""
-        broker, history = self.broker, self.history
-        if broker is None:
-            assert history is not None
-            return open_kept(history, job_id, queue)
-        try:
-            progress = self.early.beside(broker, job_id, queue, progress, cancel)
-            return broker.flow(job_id, queue, self._max_jobs, progress=progress, cancel=cancel)
-        except JobNotFound as missing:
-            if history:
-                with looking_for(missing):
-                    return open_kept(history, job_id, queue, broker)
-            raise
-
-    def replace(self, read: Work[Flow]) -> None:
-        """Shows another reading of the same flow, with the view as it is."""
-        self._reopen = None
-        self._load("Reading the history", read, self._refreshed, self.report)
-
-    def refresh(self) -> None:
-        """Reads the flow again in the background. The view stays as it is until that succeeds."""
-        with self.lock:
-            broker, flow = self.broker, self.flow
-            if self._reopen and (self.loader.busy or flow is None):
-                self._reopen()
-            elif (kept := self.kept) and (history := self.history):
-                self.replace(lambda *_: open_kept(history, kept.run.run))
-            elif broker is not None and flow is not None:
-                self._reopen = None
-                self._load(
-                    "Refreshing",
-                    lambda progress, cancel: broker.refresh(flow, progress=progress, cancel=cancel),
-                    self._refreshed,
-                    self._not_refreshed,
-                )
-
-    def follow(self) -> None:
-        """After a write: reads the flow again, and is live at least until it is done."""
-        with self.lock:
-            self.refresh()
-            self.stay_live_until_done()
-
-    def close(self) -> None:
-        super().close()
-        self._reopen = None
-
-    def _refreshed(self, flow: Flow) -> None:
-        with self.hold_trait_notifications():
-            self.loads += 1
-            self.update(flow)
-
-    def _not_refreshed(self, error: Exception) -> None:
-        why = GONE if isinstance(error, JobNotFound) else Outdated(explain(error))
-        with self.hold_trait_notifications():
-            self.mark_outdated(why)
-            self.error = why.message
-
-    def _load(
-        self,
-        label: str,
-        read: Work[Flow],
-        done: Callable[[Flow], None],
+        select: str | None,
+        tool: Tool | None,
         failed: Callable[[Exception], None],
     ) -> None:
-        self.error = ""
-        self.early.drop()
-        self.loader.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
+        with self.lock:
+            if self.flow is None or (key := _key_in(self.flow, job_id)) is None:
+                message = (
+                    f"This recording has no job {one_line(job_id, 80)!r}. "
+                    "To open another flow, use bq.explore(broker, job_id)."
+                )
+                failed(JobNotFound(message))
+                return
+            asked = _key_in(self.flow, select) if select else None
+            with self.hold_trait_notifications():
+                self.error = _no_such_node(select) if select and not asked else ""
+                self.selected = asked or key
+                self.tool = tool or self.tool
+
+    def _why_outdated(self, flow: Flow) -> Outdated | None:
+        return FROM_HISTORY if self.broker and isinstance(flow, HistoryFlow) else None
+
+    def mark_outdated(self, why: Outdated | None) -> None:
+        """Also replaces or clears the error that the earlier reason caused."""
+        with self.lock, self.hold_trait_notifications():
+            if self.outdated and self.error == self.outdated.message:
+                self.error = why.message if why else ""
+            elif self.outdated and not why and self.error == self._outage_error:
+                self.error = ""
+            self.outdated = why
+            if self.is_gone and self._live_until_done:
+                self.live = False
+
+    @property
+    def can_fold(self) -> bool:
+        return self._folding is not None and self._folding.has_opened
+
+    def open_group(self, node_id: str) -> None:
+        self._refold(lambda folding: folding.open(node_id))
+
+    def fold(self) -> None:
+        """Closes the groups that were opened, except on the way to the selected job."""
+        self._refold(Folding.close_pages)
+
+    def report(self, error: BaseException) -> None:
+        with self.lock:
+            self.error = explain(error)
+            if isinstance(error, BrokerUnavailable):
+                self._outage_error = self.error
+
+    @contextmanager
+    def handling(self) -> Iterator[None]:
+        """For click handlers: takes the lock, and shows errors that Jupyter would only log."""
+        with self.lock:
+            try:
+                yield
+            except Exception as error:
+                self.report(error)
+
+    def close(self) -> None:
+        with self.lock:
+            self.unobserve_all()
+            self._folding = None
+        self.resources.close()
+
+    @traitlets.validate("selected")
+    def _known_job(self, proposal: traitlets.Bunch) -> str | None:
+        key: str | None = proposal.value
+        if key is not None and (self.flow is None or key not in self.flow.jobs):
+            raise InvalidInput(
+                f"The open flow has no job with the key {one_line(key, 80)!r}. "
+                "Its keys are in explorer.flow.jobs."
+            )
+        return key
+
+    @traitlets.validate("tool")
+    def _offered_tool(self, proposal: traitlets.Bunch) -> Tool:
+        tool: Tool = proposal.value
+        if not self.has_tool(tool):
+            raise InvalidInput(f"A recording has no {tool!r} tool. Use bq.explore(broker, job_id).")
+        return tool
+
+    @traitlets.observe("flow", "opened", "live")
+    def _stop_following(self, change: traitlets.Bunch) -> None:
+        is_over = change.name != "flow" or change.new.why().status == "done"
+        if self._live_until_done and is_over:
+            self.live = self._live_until_done = False
+
+    @traitlets.observe("selected")
+    def _unfold_to_selected(self, _: traitlets.Bunch) -> None:
+        if self.selected:
+            self.removed_job = None
+        if self.folded and self.selected and not self.folded.shows(self.selected):
+            self._refold(lambda _: None)
+
+    def _refold(self, change: Callable[[Folding], object]) -> None:
+        with self.lock:
+            if self._folding:
+                change(self._folding)
+                if self.selected:
+                    self._folding.reveal(self.selected)
+                self.folded = self._folding.view
 
 
-def analysed(flow: Flow) -> Flow:
-    """Fills the flow's caches. Call it in the background, so that the lock is held briefly."""
-    flow.why(), flow.findings
-    return flow
+def _key_in(flow: Flow, key_or_id: str) -> str | None:
+    if key_or_id in flow.jobs:
+        return key_or_id
+    return next((key for key, job in flow.jobs.items() if job.id == key_or_id), None)
+
+
+def _read_at(flow: Flow) -> float:
+    return flow.captured_at.timestamp() if isinstance(flow, HistoryFlow) else time.time()
+
+
+def _no_such_node(node: str) -> str:
+    return f"This flow has no job {one_line(node, 80)!r}, so another is selected."
+
+
+def _first_selection(flow: Flow) -> str:
+    """The worst blocker, or the job that was asked for if nothing blocks."""
+    blocking = (key for blocker in flow.why().blockers for key in blocker.keys)
+    asked = analysis_of(flow).snapshot.start
+    known = (key for keys in (blocking, [asked]) for key in keys if key in flow.jobs)
+    return next(known, flow.root.key)

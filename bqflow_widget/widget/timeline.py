@@ -24,7 +24,7 @@ class TimelineTab:
         self._zoom: Axis | None = None
         self._opened = session.opened
         self._drawn: tuple[object, ...] = ()
-        screen.commands(zoom=self._zoom_between, zoom_to=self._zoom_to)
+        screen.on(zoom=self._zoom_between, zoom_to=self._zoom_to)
         session.watch(["flow", "folded", "tool"], self._draw)
 
     def _zoom_between(self, left: float, right: float) -> None:

@@ -12,7 +12,7 @@ from bqflow_widget.widget.recent import Recent, recent_roots, remember
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
-_MOST_STEPS = 100
+_MOST_VISITS = 100
 _TITLES: dict[Tool, str] = {
     "explore": "Explore",
     "timeline": "Timeline",
@@ -24,30 +24,34 @@ _TITLES: dict[Tool, str] = {
 
 def link_of(session: Session) -> Link:
     root = session.flow.root.key if session.flow else None
-    return Link(session.kept.run.run if session.kept else root, session.selected, session.tool)
+    return Link(
+        session.history_flow.run.run if session.history_flow else root,
+        session.selected,
+        session.tool,
+    )
 
 
 class Toolbar:
     def __init__(self, session: Session, screen: Screen) -> None:
         self._session, self._screen = session, screen
-        self._steps = [link_of(session)]
-        self._at = 0
+        self._visits = [link_of(session)]
+        self._position = 0
         self._returning_to: int | None = None
         self._recent = recent_roots(session.broker) if session.broker else []
-        screen.commands(
+        screen.on(
             back=self.back,
             forward=self.forward,
-            refresh=session.refresh,
-            cancel=session.loader.cancel,
+            refresh=session.loader.refresh,
+            cancel=session.loader.runner.cancel,
             dismiss=self._dismiss,
             tool=self._choose,
         )
-        screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.offers(tool)])
+        screen.show(tabs=[(tool, _TITLES[tool]) for tool in TOOLS if session.has_tool(tool)])
         session.observe(self._remember, "opened")
         session.observe(self._record, ["opened", "selected", "tool"])
-        session.observe(lambda _: self._draw() if session.kept else None, "flow")
+        session.observe(lambda _: self._draw() if session.history_flow else None, "flow")
         session.observe(self._draw_work, ["error", "outdated"])
-        session.loader.watch_status(self._draw_work)
+        session.loader.runner.watch_status(self._draw_work)
         self._draw()
 
     def open(self, text: str | int, queue: str | None = None) -> None:
@@ -68,13 +72,13 @@ class Toolbar:
         queue = None if queue is None else clean_text(queue, "The queue")
         with session.lock:
             self._returning_to = None
-            tool = link.mode if session.offers(link.mode) else "explore"
+            tool = link.mode if session.has_tool(link.mode) else "explore"
             if link.root is None or session.flow is None:
                 session.tool = tool
             if link.root is not None:
                 # While a first flow loads, the user may already choose another tab.
                 then = tool if session.flow else None
-                session.open(link.root, queue, select=link.node, tool=then, failed=failed)
+                session.loader.open(link.root, queue, select=link.node, tool=then, failed=failed)
 
     def back(self) -> None:
         self._step(-1)
@@ -85,34 +89,34 @@ class Toolbar:
     def _step(self, direction: int) -> None:
         session = self._session
         with session.lock:
-            returning = self._returning_to if session.loader.busy else None
-            target = (self._at if returning is None else returning) + direction
-            if not 0 <= target < len(self._steps):
+            returning = self._returning_to if session.loader.runner.busy else None
+            target = (self._position if returning is None else returning) + direction
+            if not 0 <= target < len(self._visits):
                 return
-            link = self._steps[target]
+            link = self._visits[target]
             if link.root and link.root != link_of(session).root:
-                session.open(link.root, select=link.node, tool=link.mode)
+                session.loader.open(link.root, select=link.node, tool=link.mode)
                 self._returning_to = target
                 return
-            session.loader.cancel()
-            self._at, self._returning_to = target, None
+            session.loader.runner.cancel()
+            self._position, self._returning_to = target, None
             jobs = session.flow.jobs if session.flow else {}
             selected = link.node if link.node in jobs else session.selected
-            self._steps[target] = Link(link_of(session).root, selected, link.mode)
+            self._visits[target] = Link(link_of(session).root, selected, link.mode)
             with session.hold_trait_notifications():
                 session.selected, session.tool = selected, link.mode
             self._draw()
 
     def _record(self, _: object) -> None:
         link, returning = link_of(self._session), self._returning_to
-        if returning is not None and self._steps[returning].root == link.root:
-            self._at = returning
-            self._steps[returning] = link
-        elif self._steps[self._at] == Link():  # The empty view is not worth going back to.
-            self._steps[self._at] = link
-        elif self._steps[self._at] != link:
-            self._steps = [*self._steps[: self._at + 1], link][-_MOST_STEPS:]
-            self._at = len(self._steps) - 1
+        if returning is not None and self._visits[returning].root == link.root:
+            self._position = returning
+            self._visits[returning] = link
+        elif self._visits[self._position] == Link():  # The empty view is not worth going back to.
+            self._visits[self._position] = link
+        elif self._visits[self._position] != link:
+            self._visits = [*self._visits[: self._position + 1], link][-_MOST_VISITS:]
+            self._position = len(self._visits) - 1
         self._returning_to = None
         self._draw()
 
@@ -126,11 +130,11 @@ class Toolbar:
         self._session.tool = tool
 
     def _dismiss(self) -> None:
-        self._session.error, self._session.loader.error = "", None
+        self._session.error, self._session.loader.runner.error = "", None
 
     def _draw(self) -> None:
         broker, flow = self._session.broker, self._session.flow
-        if broker and not self._session.kept:
+        if broker and not self._session.history_flow:
             kind, address, recorded = broker.kind, broker.address, ""
             access = "writable" if broker.writable else "read-only"
         elif flow:
@@ -147,14 +151,14 @@ class Toolbar:
             "recorded": recorded,
             "root": link.root or "",
             "link": str(link),
-            "can_back": self._at > 0,
-            "can_forward": self._at < len(self._steps) - 1,
+            "can_back": self._position > 0,
+            "can_forward": self._position < len(self._visits) - 1,
             "recent": self._recent,
         }
         self._screen.show(toolbar=toolbar, tool=self._session.tool)
 
     def _draw_work(self, _: object) -> None:
-        session, work = self._session, self._session.loader.status
+        session, work = self._session, self._session.loader.runner.status
         in_the_banner = session.outdated and session.outdated.message == session.error
         error = work["error"] or ("" if in_the_banner else session.error)
         self._screen.show(work=work | {"error": error})

@@ -1,4 +1,4 @@
-"""The anywidget that carries a screen to the browser, and the browser's commands back."""
+"""The anywidget that carries a screen to the browser, and the browser's events back."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.view.styles import DARK, LIGHT
-from bqflow_widget.widget.messages import Ahead, State
+from bqflow_widget.widget.messages import FirstScreen, State
 from bqflow_widget.widget.screen import Screen
 
 STATIC = Path(__file__).with_name("static")
@@ -57,7 +57,8 @@ def _savable(name: str, value: Any) -> Any:
 
 
 _TRAITS = {
-    name: traitlets.Any().tag(sync=True) for name in Ahead.__annotations__ | State.__annotations__
+    name: traitlets.Any().tag(sync=True)
+    for name in FirstScreen.__annotations__ | State.__annotations__
 }
 _WidgetWithTraits = type("_WidgetWithTraits", (anywidget.AnyWidget,), _TRAITS)
 
@@ -78,7 +79,7 @@ class View(_WidgetWithTraits):  # type: ignore[misc, valid-type]
         self._sent: dict[str, Any] = _to_json(screen.state)
         screen.on_show = self._show
         screen.on_tell = lambda message: self.send(_to_json(message))
-        screen.commands(app=self._send_app, mounted=self._replace_ahead)
+        screen.on(app=self._send_app, mounted=self._replace_ahead)
         self.on_msg(lambda _, message, buffers: screen.receive(message))
 
     def send_ahead(self) -> None:

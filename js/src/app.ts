@@ -5,20 +5,20 @@ import { activity } from "./activity";
 import { banner, findings } from "./banner";
 import { h, uniqueId } from "./dom";
 import { flows } from "./flows";
+import { followClicks } from "./focus";
+import { graphPane } from "./graph";
+import { versions } from "./history";
 import { inspector } from "./inspector";
 import { onReconnect } from "./jupyter";
 import { Kernel } from "./kernel";
 import { followKeys } from "./keyboard";
 import { matches } from "./matches";
-import { followClicks } from "./opening";
-import { versions } from "./past";
 import { pythonLines } from "./python";
-import { stage } from "./stage";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
 
 /** Unless it was made taller than usual, the explorer gives way to a short window. */
-function stageHeight(pixels: number): string {
+function graphHeight(pixels: number): string {
   return pixels > 480 ? `${pixels}px` : `min(${pixels}px, max(340px, 100vh - 340px))`;
 }
 
@@ -36,13 +36,13 @@ export function mount(
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
     ...[toolbar, notice, matches, versions, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
-    ...[stage, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
+    ...[graphPane, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
     ...pythonLines(kernel),
   );
   kernel.watch(["tool", "height", "graph"], () => {
     panels.dataset.tool = kernel.get("tool");
     panels.classList.toggle("bqf-no-flow", !kernel.get("graph"));
-    panels.style.setProperty("--bqf-height", stageHeight(kernel.get("height")));
+    panels.style.setProperty("--bqf-height", graphHeight(kernel.get("height")));
   });
 
   el.classList.add("bqf-view");

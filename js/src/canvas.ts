@@ -124,8 +124,8 @@ export class Canvas {
     if (before === undefined || this.offset === undefined || this.offset === before) return;
     if (this.isSettling()) return;
     const wanted = this.owed + this.offset - before;
-    const kept = this.selected !== null && this.shows(this.selected) && this.box(this.selected);
-    const shift = kept ? shiftWithin(wanted, kept, this.viewport(), this.screen) : wanted;
+    const anchor = this.selected !== null && this.shows(this.selected) && this.box(this.selected);
+    const shift = anchor ? shiftWithin(wanted, anchor, this.viewport(), this.screen) : wanted;
     this.cy?.panBy({ x: 0, y: -shift });
     this.owed = wanted - shift;
   }

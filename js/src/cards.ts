@@ -114,7 +114,7 @@ function paint(element: HTMLButtonElement, node: GraphNode): void {
   element.className = `bqf-node bqf-${node.tone}${node.group ? " bqf-group" : ""}`;
   element.classList.toggle("bqf-absent", node.absent);
   element.title = node.description + (node.group ? "\nClick to open" : "");
-  element.ariaLabel = [node.mark, node.description].filter(Boolean).join(": ");
+  element.ariaLabel = [node.highlight, node.description].filter(Boolean).join(": ");
   const parts = node.bar.map(([tone, percent]) => {
     const part = h("i", `bqf-${tone}`);
     part.style.width = `${percent}%`;
@@ -126,6 +126,7 @@ function paint(element: HTMLButtonElement, node: GraphNode): void {
     h("span", "bqf-subtitle", node.subtitle),
     h("span", "bqf-state", node.status),
     parts.length > 0 && h("span", "bqf-bar", ...parts),
-    node.mark && h("span", `bqf-mark bqf-${node.mark === "blocker" ? "red" : "grey"}`, node.mark),
+    node.highlight &&
+      h("span", `bqf-mark bqf-${node.highlight === "blocker" ? "red" : "grey"}`, node.highlight),
   );
 }

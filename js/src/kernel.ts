@@ -1,5 +1,5 @@
 import type { AnyModel } from "@anywidget/types";
-import type { Commands, Messages, State } from "../generated/messages";
+import type { Events, Messages, State } from "../generated/messages";
 import { onChange } from "./dom";
 import { Jupyter } from "./jupyter";
 
@@ -54,7 +54,7 @@ export class Kernel {
     this.watch(["graph"], (graph) => clear(graph?.opened));
   }
 
-  send<Type extends keyof Commands>(type: Type, ...[fields]: Commands[Type]): void {
+  send<Type extends keyof Events>(type: Type, ...[fields]: Events[Type]): void {
     if (this.ended) return;
     this.askedAt ??= performance.now();
     this.model.send({ type, ...fields });

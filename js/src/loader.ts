@@ -1,10 +1,10 @@
 // The only script that stays in widget state. The app and what it shows come from the kernel, so
 // that a saved notebook is small, holds no job's data, and shows the picture and no dead control.
 import type { AnyModel, RenderProps } from "@anywidget/types";
-import type { Ahead, Commands, Messages, State } from "../generated/messages";
+import type { Events, FirstScreen, Messages, State } from "../generated/messages";
 import type { mount } from "./app";
 
-async function start(model: AnyModel<Ahead & State>, el: HTMLElement, signal: AbortSignal) {
+async function start(model: AnyModel<FirstScreen & State>, el: HTMLElement, signal: AbortSignal) {
   const names = (model.get("names") ?? []) as (keyof State)[];
   const state: Partial<State> = Object.fromEntries(names.map((name) => [name, model.get(name)]));
   let received: (code: DataView) => void;
@@ -17,7 +17,7 @@ async function start(model: AnyModel<Ahead & State>, el: HTMLElement, signal: Ab
     model.get("app") ??
     (await new Promise((resolve) => {
       received = resolve;
-      model.send({ type: "app" satisfies keyof Commands });
+      model.send({ type: "app" satisfies keyof Events });
     }));
   const url = URL.createObjectURL(new Blob([code as BlobPart], { type: "text/javascript" }));
   const app: { mount: typeof mount } = await import(url).finally(() => URL.revokeObjectURL(url));
@@ -26,7 +26,7 @@ async function start(model: AnyModel<Ahead & State>, el: HTMLElement, signal: Ab
 }
 
 export default {
-  render({ model, el }: RenderProps<Ahead & State>) {
+  render({ model, el }: RenderProps<FirstScreen & State>) {
     const life = new AbortController();
     start(model, el, life.signal);
     return () => life.abort();

@@ -2,8 +2,8 @@
 import type { PathStep, Timeline } from "../generated/messages";
 import { button, fill, h, redraw, setText, uniqueId } from "./dom";
 import { drawLegend, drawRow, drawScale, thinLabels, zoomByDragging } from "./gantt";
+import { runs } from "./history";
 import type { Kernel } from "./kernel";
-import { runs } from "./past";
 
 export function timeline(kernel: Kernel): HTMLElement {
   const zoomTo = (key: string | null) => kernel.send("zoom_to", { key });

@@ -12,7 +12,7 @@ import {
   uniqueId,
 } from "./dom";
 import type { Kernel } from "./kernel";
-import { markdownCopy, savedPicture } from "./record";
+import { markdownCopy, savedPicture } from "./sharing";
 
 const ENDED = "The kernel was restarted or shut down. Run this cell again to go on.";
 

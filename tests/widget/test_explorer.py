@@ -7,7 +7,7 @@ import traitlets
 from msgspec.structs import replace
 
 import bqflow_widget as bq
-from bqflow_widget.widget.search import PAGE
+from bqflow_widget.widget.graph_search import PAGE
 from tests.support.bunqueue import chain, driven_bunqueue, eventually, node
 from tests.support.proxy import proxy_to
 from tests.support.shapes import report
@@ -27,7 +27,7 @@ def test_the_blocker_is_selected_whichever_job_was_pasted(explore, orders):
     explorer = explore(orders.url, ' "order-ship"\n')
     assert explorer.flow.root.key == "order"
     assert explorer.link == "root=order&node=order-charge&mode=explore"
-    marks = {one["id"]: one["mark"] for one in view(explorer).graph["nodes"]}
+    marks = {one["id"]: one["highlight"] for one in view(explorer).graph["nodes"]}
     assert marks == {"order": "", "order-ship": "asked for", "order-charge": "blocker"}
     assert view(explorer).inspector["error"] == "card declined"
     assert section(explorer, "Stack")["code"] == "Error: card declined"

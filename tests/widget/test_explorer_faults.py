@@ -43,7 +43,7 @@ def test_live_follows_a_flow_and_moves_nothing(explore, bunqueue):
     bunqueue.drain(errors={"leaf-55": "boom"})
     eventually(lambda: view(explorer).live["counts"] == "59 done · 1 failed · 1 blocked")
     assert (places(explorer), explorer.selected) == (before, "leaf-40")
-    assert view(explorer).graph["nodes"][-1]["mark"] == "blocker"
+    assert view(explorer).graph["nodes"][-1]["highlight"] == "blocker"
     assert view(explorer).inspector["state"] == "✓ done"
     assert 0 < len(view(explorer).live["events"]) <= MOST_EVENTS
     assert float(view(explorer).live["rate"].split()[0]) > 0
@@ -82,7 +82,7 @@ def test_after_a_write_the_flow_is_followed_until_it_is_done(explore, latest_bun
     latest_bunqueue.push(node("top", node("leaf")))
     explorer = explore(latest_bunqueue.url, "top")
     assert explorer.flow
-    explorer._session.follow()
+    explorer._session.loader.refresh_and_follow()
     assert explorer.live
     latest_bunqueue.complete()
     latest_bunqueue.complete()
@@ -229,8 +229,8 @@ def test_a_slow_refresh_does_not_undo_what_live_has_seen(explore, latest_bunqueu
         monkeypatch.setattr(broker, "refresh", slow_refresh)
         monkeypatch.setattr(broker, "watch", watch)
         session = explorer._session
-        session.follow()
-        eventually(lambda: checked.is_set() and not session.loader.busy)
+        session.loader.refresh_and_follow()
+        eventually(lambda: checked.is_set() and not session.loader.runner.busy)
         eventually(lambda: explorer.flow.why().status == "done" and not explorer.live)
 
 

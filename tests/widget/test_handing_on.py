@@ -57,5 +57,5 @@ def test_every_line_of_python_fits_the_method_that_it_calls(explore, latest_bunq
     job.retry.assert_called_with(confirm=True)
     broker.add_chain.assert_called()
     broker.replay.assert_called()
-    explorer._session.request("repair")
+    explorer._session.request_write("repair")
     assert "broker.repair(" in explorer.error

@@ -37,10 +37,10 @@ def test_a_history_alone_lists_opens_and_steps(explore, demo_history):
     assert (shown.flows["groups"][0]["can_repair"], shown.banner["remedy"]) == (False, "")
     places = [(node["id"], node["x"], node["y"]) for node in shown.graph["nodes"]]
     for place, flow in enumerate(demo_history.versions("catalogue-12")):
-        send(explorer, "version", place=place)
-        assert (explorer.flow.why(), shown.versions["place"]) == (flow.why(), place)
+        send(explorer, "version", index=place)
+        assert (explorer.flow.why(), shown.versions["index"]) == (flow.why(), place)
         assert [(node["id"], node["x"], node["y"]) for node in shown.graph["nodes"]] == places
-    assert shown.versions["stops"][-1]["status"] == "vanished"
+    assert shown.versions["markers"][-1]["status"] == "vanished"
     explorer.show("catalogue-1")
     assert explorer.flow.root.id == "catalogue-1"
     explorer.back()

@@ -23,7 +23,7 @@ class Box:
 
     def do(self, command, **fields):
         self.send(command, **fields)
-        assert self.session.loader.wait(60)
+        assert self.session.loader.runner.wait(60)
         assert self.controllers.matches.searcher.wait(60)
         return self.last("matches")
 

@@ -10,7 +10,7 @@ from tests.widget.driving import our_threads
 
 
 def test_a_late_reply_never_replaces_a_newer_one():
-    runner, release, got, told_to_stop = Session().runner(), threading.Event(), [], []
+    runner, release, got, told_to_stop = Session().resources.runner(), threading.Event(), [], []
 
     def slow(progress, cancel):
         release.wait()
@@ -30,7 +30,7 @@ def test_errors_of_the_work_and_of_its_receiver_are_kept():
     def refuse(*_):
         raise BrokerUnavailable("down")
 
-    runner = Session().runner()
+    runner = Session().resources.runner()
     for work, done in [(refuse, print), (lambda *_: 1, refuse)]:
         runner.start("work", work, done)
         assert runner.wait(20)
@@ -40,8 +40,8 @@ def test_errors_of_the_work_and_of_its_receiver_are_kept():
 def test_nothing_starts_after_closing():
     session = Session()
     session.close()
-    session.loader.start("work", lambda *_: 1, print)
-    assert not session.loader.busy
+    session.loader.runner.start("work", lambda *_: 1, print)
+    assert not session.loader.runner.busy
 
 
 def test_selecting_a_folded_job_unfolds_to_it_and_folding_keeps_it():
@@ -61,13 +61,13 @@ def test_when_the_selected_job_goes_no_other_takes_its_place():
     session = Session(flow=Flow(report(9, 10, "fetch-7-3")))
     session.update(Flow(report(5, 10, "fetch-4-4")))
     session.update(Flow(report(5, 10, "fetch-4-4")))
-    assert (session.selected, session.departed.key) == (None, "fetch-7-3")
+    assert (session.selected, session.removed_job.key) == (None, "fetch-7-3")
     session.selected = "fetch-4-4"
-    assert session.departed is None
+    assert session.removed_job is None
 
 
 def test_a_stream_delivers_as_it_goes_and_nothing_after_a_cancel():
-    runner, got = Session().runner(), []
+    runner, got = Session().resources.runner(), []
 
     def items(progress, cancel):
         progress(Progress("reading", 1, 4))
@@ -84,7 +84,7 @@ def test_a_stream_delivers_as_it_goes_and_nothing_after_a_cancel():
 
 
 def test_work_that_is_stopped_still_gives_its_outcome():
-    runner, got = Session().runner(), []
+    runner, got = Session().resources.runner(), []
     runner.start("Removing", lambda progress, cancel: cancel.wait(20), got.append)
     runner.stop()
     assert runner.wait(20)

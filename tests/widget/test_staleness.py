@@ -56,7 +56,7 @@ def test_a_flow_that_was_removed_says_so_once(either, explore):
     either.add(either.node("solo"))
     explorer = explore(either.broker, either.key("solo"))
     either.broker.job(explorer.flow.root).remove(confirm=True)
-    explorer._session.follow()
+    explorer._session.loader.refresh_and_follow()
     assert explorer.error == banner(explorer)["outdated"] == "This flow is no longer on the broker."
     assert (banner(explorer)["status"], view(explorer).work["error"]) == ("gone", "")
     assert not explorer.live
@@ -95,7 +95,7 @@ def test_the_inspector_names_the_cause_and_a_tolerated_failure(either, explore):
     assert explorer.selected == either.key("idle", "idle")
     assert view(explorer).inspector["why"]["cause"].endswith("which no worker serves.")
     assert "1 failure tolerated: " in banner(explorer)["counts"]
-    marks = {one["title"]: one["mark"] for one in view(explorer).graph["nodes"]}
+    marks = {one["title"]: one["highlight"] for one in view(explorer).graph["nodes"]}
     assert marks == {"top": "", "bad": "tolerated", "idle": "blocker"}
     explorer.selected = either.key("bad", "bad")
     assert "tolerated: with ignoreDependencyOnFailure" in view(explorer).inspector["why"]["cause"]

@@ -215,7 +215,7 @@ def test_create_starts_from_the_open_flow(bunqueue_site, opened):  # noqa: F811
         panel.says("A copy of the flow")
         assert panel.field("Method").value == method
         eventually(lambda: (b := panel.buttons.get("Create 2 jobs")) and not b.disabled)  # noqa: B023
-    steps = json.loads(explorer._session.proposal.text)
+    steps = json.loads(explorer._session.prefill.text)
     assert [(step["name"], step["data"]) for step in steps] == [("one", {"k": 1}), ("two", {})]
 
 

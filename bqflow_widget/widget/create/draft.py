@@ -15,7 +15,7 @@ from bqflow_widget.errors import ActionRefused, AuthError, BrokerUnavailable, In
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.widget.create.review import Accepted, Rejected, review
-from bqflow_widget.widget.proposals import Proposal
+from bqflow_widget.widget.panel_requests import Prefill
 from bqflow_widget.widget.runner import Observable, explain
 from bqflow_widget.widget.session import Session
 
@@ -41,7 +41,7 @@ class Draft(Observable):
         super().__init__()
         self._broker = broker
         self.templates = templates_for(dialect_of(broker))
-        self.checker, self.writer = session.runner(), session.runner()
+        self.checker, self.writer = session.resources.runner(), session.resources.runner()
         self._texts = {name: as_json(one.document) for name, one in self.templates.items()}
         self._sendings: dict[Method, _Sending] = {}
         self.choose(next(iter(self.templates)))
@@ -55,12 +55,12 @@ class Draft(Observable):
         self.method, self.note = method, ""
         self.edit(self._texts[method], pause=0)
 
-    def propose(self, proposal: Proposal) -> None:
+    def prefill(self, prefill: Prefill) -> None:
         """Undoing the reset brings back what was typed before."""
-        self.method, typed = proposal.method, self._texts[proposal.method]
-        self.edit(proposal.text, pause=0)
-        self.note = proposal.note
-        if typed not in (proposal.text, as_json(self.templates[self.method].document)):
+        self.method, typed = prefill.method, self._texts[prefill.method]
+        self.edit(prefill.text, pause=0)
+        self.note = prefill.note
+        if typed not in (prefill.text, as_json(self.templates[self.method].document)):
             self.before_reset = typed
 
     @property

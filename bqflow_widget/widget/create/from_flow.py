@@ -11,12 +11,12 @@ from bqflow_widget.creation.replay import Replay, ReplayOptions
 from bqflow_widget.creation.typed_values import typed_parts
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named, some_jobs
-from bqflow_widget.widget.proposals import Proposal
+from bqflow_widget.widget.panel_requests import Prefill
 
 _MOST_JOBS = 1000
 
 
-def proposal_from(flow: Flow, broker: Broker) -> Proposal:
+def prefill_from(flow: Flow, broker: Broker) -> Prefill:
     if len(flow.jobs) > _MOST_JOBS:
         raise InvalidInput(
             f"A flow of more than {_MOST_JOBS:,} jobs is too long to edit as text. "
@@ -40,7 +40,7 @@ def proposal_from(flow: Flow, broker: Broker) -> Proposal:
             "Replay… keeps such types."
         )
     method, document = _document(replay)
-    return Proposal(as_json(document), " ".join(notes), method)
+    return Prefill(as_json(document), " ".join(notes), method)
 
 
 def _document(replay: Replay) -> tuple[Method, Any]:

@@ -9,7 +9,7 @@ from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.widget import markup
 from bqflow_widget.widget.create.draft import Draft
 from bqflow_widget.widget.create.editor import JsonEditor
-from bqflow_widget.widget.create.from_flow import proposal_from
+from bqflow_widget.widget.create.from_flow import prefill_from
 from bqflow_widget.widget.create.review import Accepted, Rejected, result_html
 from bqflow_widget.widget.parts import (
     Form,
@@ -66,17 +66,17 @@ class CreateTab(Form):
         draft.watch(["outcome"], self._draw_outcome)
         draft.watch(["review", "sent", "before_reset", "note"], self._draw)
         draft.writer.watch(["label"], self._draw)
-        session.watch(["proposal"], self._take_proposal)
+        session.watch(["prefill"], self._apply_prefill)
         session.watch(["flow"], lambda: set_visible(self.from_flow, session.flow is not None))
 
     def _copy_flow(self, broker: Broker) -> None:
         if flow := self._session.flow:
-            self._session.propose(proposal_from(flow, broker))
+            self._session.open_create(prefill_from(flow, broker))
 
-    def _take_proposal(self) -> None:
-        if proposal := self._session.proposal:
-            self.method.value = proposal.method
-            self.draft.propose(proposal)
+    def _apply_prefill(self) -> None:
+        if prefill := self._session.prefill:
+            self.method.value = prefill.method
+            self.draft.prefill(prefill)
             self._replace_text()
 
     def _edited(self) -> None:
@@ -106,7 +106,7 @@ class CreateTab(Form):
 
     def _open(self) -> None:
         if self.roots.value is not None:
-            self._session.open(self.roots.value)
+            self._session.loader.open(self.roots.value)
 
     def _draw_outcome(self) -> None:
         outcome, roots = self.draft.outcome, []

@@ -11,14 +11,14 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import clock, named
-from bqflow_widget.widget.proposals import Proposal
+from bqflow_widget.widget.panel_requests import Prefill
 
 _WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost", "expired")
 
 
 class Addition(NamedTuple):
     label: str
-    proposal: Proposal
+    prefill: Prefill
 
 
 def repair_steps(flow: Flow) -> list[Remedy]:
@@ -86,7 +86,7 @@ def _again(job: Job, parent: Job) -> Addition:
         "with it: fill them in, and check its name."
     )
     text = _child_of(parent, job.label, job.queue, jobId=job.id)
-    return Addition(f"Add {named(job)} again…", Proposal(text, note))
+    return Addition(f"Add {named(job)} again…", Prefill(text, note))
 
 
 def _fresh_child(parent: Job) -> Addition:
@@ -94,7 +94,7 @@ def _fresh_child(parent: Job) -> Addition:
         f"{named(parent)} runs once this new child completes. Give it a name, a queue and data "
         "that one of your workers accepts."
     )
-    return Addition(f"Add a child to {named(parent)}…", Proposal(_child_of(parent, "", ""), note))
+    return Addition(f"Add a child to {named(parent)}…", Prefill(_child_of(parent, "", ""), note))
 
 
 def _child_of(parent: Job, name: str, queue: str, **options: str) -> str:

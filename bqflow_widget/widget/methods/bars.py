@@ -26,7 +26,7 @@ _SAVE, _ADD, _OPEN = "save", "add", "open"
 _REPAIR, _REPLAY, _REMOVE_FLOW = "repair", "replay", "remove_flow"
 
 
-class _Offer(NamedTuple):
+class _ButtonSpec(NamedTuple):
     key: str
     action: str
     label: str
@@ -41,33 +41,33 @@ class _Bar(parts.Form):
     def __init__(self, session: Session, broker: Broker, *, of_selection: bool) -> None:
         super().__init__(session)
         self._broker = broker
-        self._drawn: tuple[Sequence[_Offer], str] | None = None
+        self._drawn: tuple[Sequence[_ButtonSpec], str] | None = None
         self._buttons = parts.row()
         self.confirmation = Confirmation(session, of_selection=of_selection)
         self.children = [self._buttons, ConfirmationCard(session, self.confirmation)]
         self.confirmation.watch(["stage"], self._show_if_needed)
 
-    def _offer(self, offers: Sequence[_Offer], remark: str = "") -> None:
+    def _show(self, specs: Sequence[_ButtonSpec], remark: str = "") -> None:
         # A live flow changes often, and a button must not vanish under the pointer.
-        if (offers, remark) == self._drawn:
+        if (specs, remark) == self._drawn:
             return
-        self._drawn = offers, remark
+        self._drawn = specs, remark
         remarks = [parts.saved_html(markup.muted(remark))] if remark else []
-        parts.replace_children(self._buttons, [*map(self._button, offers), *remarks])
+        parts.replace_children(self._buttons, [*map(self._button, specs), *remarks])
         self._show_if_needed()
 
-    def _button(self, offer: _Offer) -> ipywidgets.Button:
-        look = {"tooltip": offer.tooltip, "button_style": "primary" if offer.primary else ""}
+    def _button(self, spec: _ButtonSpec) -> ipywidgets.Button:
+        style = {"tooltip": spec.tooltip, "button_style": "primary" if spec.primary else ""}
         button = self.button(
-            offer.label, lambda: self._take(offer), disabled=not offer.enabled, **look
+            spec.label, lambda: self._clicked(spec), disabled=not spec.enabled, **style
         )
-        parts.set_class(button, OPENS_CARD, offer.action in (_REPAIR, _REPLAY, _REMOVE_FLOW))
+        parts.set_class(button, OPENS_CARD, spec.action in (_REPAIR, _REPLAY, _REMOVE_FLOW))
         return button
 
-    def _take(self, offer: _Offer) -> None:
+    def _clicked(self, spec: _ButtonSpec) -> None:
         flow = self._session.flow
-        if flow and offer.key in flow.jobs:
-            self.confirmation.preview(flow.jobs[offer.key], offer.action)
+        if flow and spec.key in flow.jobs:
+            self.confirmation.preview(flow.jobs[spec.key], spec.action)
 
     def _show_if_needed(self) -> None:
         parts.set_visible(self, bool(self._buttons.children or self.confirmation.stage))
@@ -78,47 +78,49 @@ class RemedyBar(_Bar):
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=False)
-        self._saver, self._saved = session.runner(), Html().add_class("bqf-opens")
+        self._saver, self._saved = session.resources.runner(), Html().add_class("bqf-opens")
         self.children += (parts.runner_status(self._saver, can_cancel=False), self._saved)
         session.observe(lambda _: setattr(self._saved, "value", ""), "opened")
         session.watch(["flow", "outdated"], self._draw)
 
-    def _take(self, offer: _Offer) -> None:
+    def _clicked(self, spec: _ButtonSpec) -> None:
         flow = self._session.flow
-        if flow and offer.action == _SAVE:
+        if flow and spec.action == _SAVE:
             self._saver.start(
                 "Saving",
                 lambda *_: markup.note(advice.save(flow), kind="ok"),
                 lambda note: setattr(self._saved, "value", note),
             )
-        elif offer.action == _REPAIR:
-            self._session.request("repair")
-        elif offer.action == _REPLAY:
-            self._session.request("replay", key=offer.key)
-        elif offer.action == _REMOVE_FLOW:
-            self._session.request("remove_flow")
-        elif offer.action == _OPEN:
-            self._session.open(offer.key)
-        elif flow and offer.action == _ADD:
+        elif spec.action == _REPAIR:
+            self._session.request_write("repair")
+        elif spec.action == _REPLAY:
+            self._session.request_write("replay", key=spec.key)
+        elif spec.action == _REMOVE_FLOW:
+            self._session.request_write("remove_flow")
+        elif spec.action == _OPEN:
+            self._session.loader.open(spec.key)
+        elif flow and spec.action == _ADD:
             for addition in advice.additions(flow):
-                if addition.label == offer.label:
-                    self._session.propose(addition.proposal)
+                if addition.label == spec.label:
+                    self._session.open_create(addition.prefill)
         else:
-            super()._take(offer)
+            super()._clicked(spec)
 
     def _draw(self) -> None:
         if (flow := self._session.flow) is None:
             return
-        save = _Offer("", _SAVE, "Save this flow", "To a new file beside this notebook")
+        save = _ButtonSpec("", _SAVE, "Save this flow", "To a new file beside this notebook")
         copy = flow.replaced_by
         open_copy = (
-            [_Offer(copy, _OPEN, "Open the flow that replaced it", primary=True)] if copy else []
+            [_ButtonSpec(copy, _OPEN, "Open the flow that replaced it", primary=True)]
+            if copy
+            else []
         )
         if self._session.is_gone:
-            self._offer([*open_copy, save], "What is on screen is all that is left of it.")
+            self._show([*open_copy, save], "What is on screen is all that is left of it.")
             return
         if copy:
-            self._offer([*open_copy, _Offer("", _REMOVE_FLOW, "Remove this flow…")])
+            self._show([*open_copy, _ButtonSpec("", _REMOVE_FLOW, "Remove this flow…")])
             return
         remedies: dict[tuple[str, str], Remedy] = {}
         for blocker in flow.why().blockers[:_MOST_REMEDIES]:
@@ -127,8 +129,8 @@ class RemedyBar(_Bar):
                     remedies.setdefault((remedy.key, remedy.action), remedy)
         ready_first = sorted(remedies.items(), key=lambda item: not item[1].ready)
         best = None if self._broker.why_not_writable else advice.what_finishes(flow)
-        offers = [
-            _Offer(
+        specs = [
+            _ButtonSpec(
                 key,
                 action,
                 _remedy_label(action, flow.jobs[key], remedy),
@@ -138,13 +140,13 @@ class RemedyBar(_Bar):
             )
             for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
         ]
-        waiting = best != _REPAIR and any(not offer.enabled for offer in offers)
-        offers += [one._replace(primary=one.action == best) for one in _whole_flow_offers(flow)]
-        offers.sort(key=lambda offer: not offer.primary)
+        waiting = best != _REPAIR and any(not spec.enabled for spec in specs)
+        specs += [one._replace(primary=one.action == best) for one in _whole_flow_buttons(flow)]
+        specs.sort(key=lambda spec: not spec.primary)
         for addition in islice(advice.additions(flow), _MOST_ADDITIONS):
-            offers.append(_Offer("", _ADD, addition.label, "Opens Create, filled in"))
-        offers += [save] * advice.should_save(flow)
-        self._offer(offers, "One at a time: each must succeed before the next." * waiting)
+            specs.append(_ButtonSpec("", _ADD, addition.label, "Opens Create, filled in"))
+        specs += [save] * advice.should_save(flow)
+        self._show(specs, "One at a time: each must succeed before the next." * waiting)
 
 
 class ActionBar(_Bar):
@@ -156,23 +158,23 @@ class ActionBar(_Bar):
 
     def _draw(self) -> None:
         if (job := self._session.job) is None or self._session.is_gone:
-            self._offer([])
+            self._show([])
             return
         handle = self._broker.job(job)
-        offers = []
+        specs = []
         for action in handle.valid_actions:
             if ACTIONS[action].in_inspector and not advice.ruled_out(self._session.flow, action):
                 why_not = handle.why_not(action) or ""
                 label = f"{ACTIONS[action].label}…"
-                offers.append(_Offer(job.key, action, label, why_not, enabled=not why_not))
-        self._offer(offers, offers[0].tooltip if offers else "")
+                specs.append(_ButtonSpec(job.key, action, label, why_not, enabled=not why_not))
+        self._show(specs, specs[0].tooltip if specs else "")
 
 
-def _whole_flow_offers(flow: Flow) -> Iterator[_Offer]:
+def _whole_flow_buttons(flow: Flow) -> Iterator[_ButtonSpec]:
     if advice.repair_steps(flow):
-        yield _Offer("", _REPAIR, "Repair…", "Retries all that has failed, from the leaves up")
+        yield _ButtonSpec("", _REPAIR, "Repair…", "Retries all that has failed, from the leaves up")
     if replay := advice.replay_remedy(flow):
-        yield _Offer(replay.key or "", _REPLAY, "Replay…", replay.text)
+        yield _ButtonSpec(replay.key or "", _REPLAY, "Replay…", replay.text)
 
 
 def _remedy_label(action: str, job: Job, remedy: Remedy) -> str:

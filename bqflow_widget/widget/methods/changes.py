@@ -20,7 +20,7 @@ class ChangePanel(parts.Form):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
         self._broker = broker
-        self._reader = session.runner()
+        self._reader = session.resources.runner()
         self._edits: dict[tuple[str, str], Edit] = {}
         self._rows = {action: self._row(action) for action in ACTIONS}
         self._slot = parts.stack().add_class("bqf-card").add_class("bqf-form")
@@ -94,7 +94,7 @@ class ChangePanel(parts.Form):
 
     def _follow_selection(self) -> None:
         """What was typed for a job that has left the flow stays, so that it can be copied."""
-        job = self._session.job or self._session.departed
+        job = self._session.job or self._session.removed_job
         typed = [one for one in self._edits.values() if job and one.job.key == job.key]
         self._show(next((one for one in reversed(typed) if one.typed), None))
 

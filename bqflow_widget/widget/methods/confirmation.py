@@ -67,7 +67,7 @@ class Confirmation(Observable):
     def __init__(self, session: Session, *, of_selection: bool) -> None:
         super().__init__()
         self._session = session
-        self.runner = session.runner()
+        self.runner = session.resources.runner()
         self._before: Job | None = None
         session.observe(lambda _: self.dismiss(), "opened")
         session.observe(self._follow_job, "flow")
@@ -125,7 +125,7 @@ class Confirmation(Observable):
         self.stage = Stage(request, preview, outdated)
         drawn = self._session.flow.jobs.get(preview.key) if self._session.flow else None
         if not preview.effects or (drawn and drawn.state != request.handle.seen.state):
-            self._session.refresh()
+            self._session.loader.refresh()
 
     def _write(self, request: Request) -> None:
         def ended(outcome: str | Exception) -> None:
@@ -134,7 +134,7 @@ class Confirmation(Observable):
             else:
                 self.stage = _ended(request, outcome)
             if not isinstance(outcome, InvalidInput):
-                self._session.follow()
+                self._session.loader.refresh_and_follow()
 
         self._before = request.handle.seen
         self.stage = Stage(request, writing=True)

@@ -26,7 +26,7 @@ class GetFlowPanel(parts.Form):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
         self._broker = broker
-        self.runner = session.runner()
+        self.runner = session.resources.runner()
         self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
         span = f"0 to {LARGEST_LIMIT}"
         self._depth, self._children = text_box("Depth", 10, span), text_box("Children", 20, span)

@@ -39,7 +39,7 @@ class ReadPanel(parts.Form):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
         self._broker = broker
-        self.runner = session.runner()
+        self.runner = session.resources.runner()
         self._seconds = text_box("Seconds", 30)
         self._seconds.layout.width = "10em"
         self._answer = Html().add_class("bqf-opens")
@@ -70,7 +70,7 @@ class ReadPanel(parts.Form):
             when = markup.muted(f" at {clock(datetime.now(UTC))}")
             self._answer.value = markup.tag("div", markup.tag("b", title), when) + body + line
             if method == _WAIT:
-                self._session.refresh()
+                self._session.loader.refresh()
 
         self._answer.value = ""
         self.runner.start(

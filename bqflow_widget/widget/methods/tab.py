@@ -40,13 +40,13 @@ class MethodsTab(parts.Form):
             _section("Never offered", parts.saved_html(never)),
         ]
         self.changes.confirmation.watch(["stage"], self.record.draw)
-        session.observe(lambda _: self.record.draw(), "flow_operations")
+        session.observe(lambda _: self.record.draw(), "flow_writes")
         session.watch(["flow", "selected", "tool", "outdated"], self._draw)
 
     def _draw(self) -> None:
         if self._session.tool != "operations":
             return
-        job, departed = self._session.job, self._session.departed
+        job, departed = self._session.job, self._session.removed_job
         for section in self._for_job:
             parts.set_visible(section, bool(job or departed))
         parts.set_visible(self._whole_flow, self._session.flow is not None)

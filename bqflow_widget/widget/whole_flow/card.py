@@ -10,7 +10,7 @@ from bqflow_widget.api.repair import RepairResult
 from bqflow_widget.creation.created import Created
 from bqflow_widget.flow.wording import count, named
 from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.forms import Drafts, RepairForm, ReplayForm
@@ -140,10 +140,11 @@ class FlowOperationCard(parts.Form):
         if isinstance(outcome, Created) and (root := outcome.root):
             return [
                 self.button(
-                    "Open the new flow", lambda: session.open(root), button_style="primary"
+                    "Open the new flow", lambda: session.loader.open(root), button_style="primary"
                 ),
                 self.button(
-                    "Remove the old flow…", lambda: session.request("remove_flow", request.target)
+                    "Remove the old flow…",
+                    lambda: session.request_write("remove_flow", request.target),
                 ),
             ]
         buttons = []
@@ -181,8 +182,8 @@ class FlowButtons(parts.Form):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         buttons = [
-            self.button("Repair…", lambda: session.request("repair")),
-            self.button("Replay…", lambda: session.request("replay", key=session.selected)),
-            self.button("Remove flow…", lambda: session.request("remove_flow")),
+            self.button("Repair…", lambda: session.request_write("repair")),
+            self.button("Replay…", lambda: session.request_write("replay", key=session.selected)),
+            self.button("Remove flow…", lambda: session.request_write("remove_flow")),
         ]
         self.children = [parts.row(*[button.add_class(OPENS_CARD) for button in buttons])]

@@ -11,7 +11,7 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html, TextBox
 

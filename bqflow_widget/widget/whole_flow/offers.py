@@ -11,7 +11,7 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.repair import Repair
 from bqflow_widget.api.replaying import checked_replay_options
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.panel_requests import FlowRequest
 
 
 class Offer(NamedTuple):

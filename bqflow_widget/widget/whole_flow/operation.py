@@ -15,7 +15,7 @@ from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.creation.created import Created
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.protocols.task import OnProgress, Task
-from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.runner import Observable
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.whole_flow.offers import Offer, removal_offer, repair_offer, replay_offer
@@ -53,7 +53,7 @@ class FlowOperation(Observable):
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__()
         self._session, self._broker = session, broker
-        self.runner = session.runner()
+        self.runner = session.resources.runner()
         self._replay_arguments: Callable[[], dict[str, Any]] = dict
         session.observe(lambda change: self._begin(change.new), "flow_request")
         session.observe(lambda _: self._leave(), "opened")
@@ -92,7 +92,7 @@ class FlowOperation(Observable):
         if stage is self.stage and stage.offer and stage.offer.preview.allowed:
             self._refuse_if_sending()
             sending = Sending(self._broker.address, stage.request, stage.offer, settings)
-            self._session.on_close(sending.stop)
+            self._session.resources.on_close(sending.stop)
             self._show_sending(sending)
 
     def follow(self) -> None:
@@ -167,7 +167,7 @@ class FlowOperation(Observable):
         self.runner.start(offer.preview.title, sending.outcome, ended, ended)
 
     def _announce(self) -> None:
-        self._session.flow_operations += 1
+        self._session.flow_writes += 1
 
     def _update(self, **changes: Any) -> None:
         self.stage = self.stage and self.stage._replace(**changes)

@@ -11,7 +11,7 @@ from bqflow_widget.protocols.task import (
     Task,
     in_background,
 )
-from bqflow_widget.widget.proposals import FlowRequest
+from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.whole_flow.offers import Offer
 
 # By the broker's address, since a cell that is run again often connects again.

@@ -61,7 +61,7 @@ def test_a_template_is_created_and_opened_and_its_python_does_the_same(latest, t
     assert f"Created {size} jobs in example-" in words(tab.result)
     tab.roots.index = len(tab.roots.options) - 1
     tab.open.click()
-    assert session.loader.wait(60)
+    assert session.loader.runner.wait(60)
     assert (session.flow.root.key, session.tool) == (tab.roots.value, "explore")
 
     again = latest.flow(eval(words(tab.python), {"broker": latest}).roots[-1])
@@ -169,7 +169,7 @@ def test_the_same_tab_works_on_bullmq(tab_of):
         for method in METHODS:
             tab.method.value = method
             clicked(settled(tab), tab.create).open.click()
-            assert session.loader.wait(60)
+            assert session.loader.runner.wait(60)
             assert "jobs in example-" in words(tab.result)
             assert tab.roots.value in session.flow.jobs
         tab.method.value = "add"

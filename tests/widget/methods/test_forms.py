@@ -52,7 +52,7 @@ def test_the_forms_write_and_their_python_lines_do_the_same(stuck, broker, panel
         ("Change priority…", {"Priority": "3", "Place": "first among equals"}, "priority of a."),
         ("Change delay…", {"Run in": "1.5", "Unit": "minutes"}, "delay of a."),
     ]:
-        assert tab.session.loader.wait(20)
+        assert tab.session.loader.runner.wait(20)
         tab.click(label)
         for name, value in typed.items():
             tab.field(name).value = value
@@ -89,8 +89,8 @@ def test_bad_input_is_explained_and_kept_and_an_edit_voids_the_preview(stuck, br
     voided = eventually(lambda: tab.buttons.get("Yes, update data"))
     data.value = '{"n": 3}'
     voided.click()
-    tab.session.refresh()
-    assert tab.session.loader.wait(20)
+    tab.session.loader.refresh()
+    assert tab.session.loader.runner.wait(20)
     assert tab.field("Data").value == '{"n": 3}'
     tab.click("Preview")
     tab.click("Yes, update data")

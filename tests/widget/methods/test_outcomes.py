@@ -45,7 +45,7 @@ def test_typed_text_is_kept_for_its_job_and_out_of_the_saved_state(either, panel
 
     tab.field("Data").value = "to be copied"
     either.broker.job(a).remove(confirm=True)
-    tab.session.refresh()
+    tab.session.loader.refresh()
     tab.says("has left this flow")
     assert (tab.field("Data").value, tab.buttons["Preview"].disabled) == ("to be copied", True)
 
@@ -112,7 +112,7 @@ def test_every_field_works_on_the_broker_that_shows_it(either, panel):
         ("runs", "Add log line…"),
         ("runs", "Update progress…"),
     ]:
-        assert tab.session.loader.wait(20)
+        assert tab.session.loader.runner.wait(20)
         tab.session.selected = either.key(job_id)
         tab.click(label)
         eventually(lambda: "Apply" in tab.buttons)
@@ -134,7 +134,7 @@ def test_no_error_names_a_python_call_or_the_brokers_word_for_blocked(either, pa
     tab.says("P is still blocked after 0.01 s.")
     assert "why()" not in tab.text
     assert "waiting-children" not in tab.text
-    tab.session.open("nobody")
+    tab.session.loader.open("nobody")
     assert "()" not in eventually(lambda: tab.session.error)
 
 
@@ -174,7 +174,7 @@ def test_a_flow_that_has_gone_can_still_be_saved(either, panel, tmp_path, monkey
     bar = panel(RemedyBar, either.broker, either.key("solo"))
     assert "Save this flow" not in bar.buttons
     either.broker.job(either.key("solo")).remove(confirm=True)
-    bar.session.refresh()
+    bar.session.loader.refresh()
     bar.click("Save this flow")
     bar.says("Saved the flow")
     (file,) = tmp_path.glob("bqflow-solo-*.json.gz")
@@ -239,4 +239,4 @@ def test_a_stranded_parent_is_offered_a_fresh_child(bull6, panel):
         bull6.add(bullmq.node(parent, bullmq.node("A")))
     bar = panel(RemedyBar, bull6.connect(), bull6.key("P2"))
     bar.click("Add a child to P2…")
-    assert json.loads(bar.session.proposal.text)["opts"] == {"parent": {"id": "P2", "queue": "q"}}
+    assert json.loads(bar.session.prefill.text)["opts"] == {"parent": {"id": "P2", "queue": "q"}}

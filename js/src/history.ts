@@ -1,5 +1,5 @@
 // What a history adds: a slider through a flow's versions, and a chart of its recent runs.
-import type { RunBar, Stop } from "../generated/messages";
+import type { RunBar, VersionMarker } from "../generated/messages";
 import { button, fill, h, iconButton, onChange, redraw, setText } from "./dom";
 import type { Kernel } from "./kernel";
 
@@ -8,20 +8,20 @@ export function versions(kernel: Kernel): HTMLElement {
   const track = h("span", "bqp-stops");
   const [status, words] = [h("span"), h("span", "bqp-when")];
   const describe = () => {
-    const stops = kernel.get("versions")?.stops ?? [];
-    const [place, stop] = [slider.valueAsNumber, stops[slider.valueAsNumber]];
-    if (!stop) return;
-    status.className = `bqf-badge bqf-${stop.tone}`;
-    setText(status, stop.status);
-    setText(words, `${place + 1} of ${stops.length} · ${stop.time}`);
-    slider.ariaValueText = `${words.textContent}, ${stop.status}`;
-    earlier.ariaDisabled = String(place === 0);
-    later.ariaDisabled = String(place === stops.length - 1);
+    const markers = kernel.get("versions")?.markers ?? [];
+    const [index, marker] = [slider.valueAsNumber, markers[slider.valueAsNumber]];
+    if (!marker) return;
+    status.className = `bqf-badge bqf-${marker.tone}`;
+    setText(status, marker.status);
+    setText(words, `${index + 1} of ${markers.length} · ${marker.time}`);
+    slider.ariaValueText = `${words.textContent}, ${marker.status}`;
+    earlier.ariaDisabled = String(index === 0);
+    later.ariaDisabled = String(index === markers.length - 1);
   };
   const moveBy = (steps: number) => {
     slider.valueAsNumber += steps;
     describe();
-    kernel.send("version", { place: slider.valueAsNumber });
+    kernel.send("version", { index: slider.valueAsNumber });
   };
   const earlier = iconButton("back", "Earlier version", () => moveBy(-1));
   const later = iconButton("forward", "Later version", () => moveBy(1));
@@ -36,17 +36,17 @@ export function versions(kernel: Kernel): HTMLElement {
     words,
     h("span", "bqp-status", status),
   );
-  const drawStops = onChange((stops: Stop[]) => {
-    slider.max = String(stops.length - 1);
-    slider.disabled = stops.length < 2;
-    fill(track, ...stops.map(({ tone }) => h("span", `bqf-${tone}`)));
+  const drawMarkers = onChange((markers: VersionMarker[]) => {
+    slider.max = String(markers.length - 1);
+    slider.disabled = markers.length < 2;
+    fill(track, ...markers.map(({ tone }) => h("span", `bqf-${tone}`)));
   });
   kernel.watch(["versions"], (state) => {
     element.hidden = !state;
     if (!state) return;
-    drawStops(state.stops);
+    drawMarkers(state.markers);
     // An answer may be to an earlier part of the same drag.
-    if (!slider.matches(":active")) slider.valueAsNumber = state.place;
+    if (!slider.matches(":active")) slider.valueAsNumber = state.index;
     describe();
   });
   return element;

@@ -6,7 +6,7 @@ import { button, fill, h, iconButton, onChange, setText } from "./dom";
 import { jobSearch } from "./jobs";
 import type { Kernel } from "./kernel";
 
-export function stage(kernel: Kernel): HTMLElement {
+export function graphPane(kernel: Kernel): HTMLElement {
   const search = jobSearch(kernel);
   const canvas = new Canvas(kernel, search.browse);
   const fold = button("Fold", () => kernel.send("fold"));
@@ -43,5 +43,5 @@ export function stage(kernel: Kernel): HTMLElement {
     setText(note, graph.note);
     drawLegend([graph.legend, [...new Set(graph.links.map((link) => link.kind))]]);
   });
-  return h("div", "bqf-stage", tools, canvas.element, legend, empty);
+  return h("div", "bqf-graph-pane", tools, canvas.element, legend, empty);
 }

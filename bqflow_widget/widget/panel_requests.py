@@ -10,7 +10,7 @@ from bqflow_widget.errors import InvalidInput
 
 
 @dataclass(eq=False)
-class Proposal:
+class Prefill:
     """A text for the Create tab to start from."""
 
     text: str

@@ -26,7 +26,7 @@ def answer_searches(session: Session, screen: Screen) -> None:
         page = Found(request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
         screen.tell(found=page)
 
-    screen.commands(find=find)
+    screen.on(find=find)
 
 
 def _candidates(session: Session, group: str | None, text: str) -> Iterable[Job]:

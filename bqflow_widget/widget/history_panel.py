@@ -11,45 +11,47 @@ from bqflow_widget.flow.wording import clock, one_line, span
 from bqflow_widget.histories.entries import KeptFlow
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
-from bqflow_widget.widget.kept import KeptVersion, open_kept
+from bqflow_widget.widget.history_flow import HistoryFlow, read_from_history
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
 _RUNS_SHOWN = 24
 
 
-class Past:
+class HistoryPanel:
     def __init__(self, session: Session, screen: Screen, history: History) -> None:
         self._session, self._screen, self._history = session, screen, history
-        self.finder = session.runner()
+        self.reader = session.resources.runner()
         self._runs: Sequence[KeptFlow] = ()
         self._found_for: tuple[object, ...] = ()
-        screen.commands(version=self._step_to, open_run=self._open_run)
+        screen.on(version=self._show_version, open_run=self._open_run)
         session.observe(self._follow, ["flow", "tool"])
 
-    def _step_to(self, place: int) -> None:
-        session, kept = self._session, self._session.kept
-        if kept and 0 <= place < len(kept.versions):
-            at = kept.versions[place].at
-            session.replace(lambda *_: open_kept(self._history, kept.run.run, at=at))
+    def _show_version(self, index: int) -> None:
+        session, flow = self._session, self._session.history_flow
+        if flow and 0 <= index < len(flow.versions):
+            at = flow.versions[index].at
+            session.loader.replace(lambda *_: read_from_history(self._history, flow.run.run, at=at))
 
     def _open_run(self, run: str) -> None:
         session = self._session
         for each in self._runs:
             if each.run == run:
                 is_there = session.broker and each.on_broker
-                session.open(each.root if is_there else each.run, tool="timeline")
+                session.loader.open(each.root if is_there else each.run, tool="timeline")
 
     def _follow(self, _: object) -> None:
         session, flow = self._session, self._session.flow
-        self._screen.show(versions=_versions(session.kept) if session.kept else None)
+        self._screen.show(
+            versions=_versions(session.history_flow) if session.history_flow else None
+        )
         if flow is None or session.tool != "timeline":
             return
         if (asked := (session.opened, session.loads, flow.why().status)) != self._found_for:
             if asked[:1] != self._found_for[:1]:
                 self._runs = ()
             self._found_for, snapshot = asked, analysis_of(flow).snapshot
-            self.finder.start(
+            self.reader.start(
                 "Reading the history",
                 lambda *_: queries_of(self._history).runs_around(snapshot, _RUNS_SHOWN),
                 self._found,
@@ -62,16 +64,16 @@ class Past:
         self._screen.show(runs=_chart(runs, flow) if flow and runs else None)
 
 
-def _versions(kept: KeptVersion) -> messages.Versions:
-    stops: list[messages.Stop] = [
+def _versions(flow: HistoryFlow) -> messages.Versions:
+    markers: list[messages.VersionMarker] = [
         {
             "time": clock(each.at),
             "status": "vanished" if each.vanished else each.status,
             "tone": "grey" if each.vanished else STATUSES[each.status],
         }
-        for each in kept.versions
+        for each in flow.versions
     ]
-    return {"stops": stops, "place": kept.place}
+    return {"markers": markers, "index": flow.index}
 
 
 def _chart(runs: Sequence[KeptFlow], flow: Flow) -> messages.Runs:

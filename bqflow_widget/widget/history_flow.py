@@ -13,23 +13,23 @@ if TYPE_CHECKING:
     from bqflow_widget.histories.queries import Version
 
 
-class KeptVersion(Flow):
-    """It knows its run, and its place among the run's versions."""
+class HistoryFlow(Flow):
+    """It knows its run, and its index among the run's versions."""
 
     def __init__(self, flow: Flow, run: KeptFlow, versions: Sequence["Version"]) -> None:
         super().__init__(analysis_of(flow).snapshot)
         self.run, self.versions = run, versions
-        self.place = max(sum(each.at <= flow.captured_at for each in versions) - 1, 0)
+        self.index = max(sum(each.at <= flow.captured_at for each in versions) - 1, 0)
 
 
-def open_kept(
+def read_from_history(
     history: History,
     job_id: str,
     queue: str | None = None,
     broker: Broker | None = None,
     at: datetime | None = None,
-) -> KeptVersion:
+) -> HistoryFlow:
     queries = queries_of(history)
     flow = history.flow(job_id, at, queue=queue, broker=broker)
     found, _ = queries.locate(job_id, queue, broker.address if broker else None, at)
-    return KeptVersion(flow, queries.flows_by_id([found])[0], queries.versions(found))
+    return HistoryFlow(flow, queries.flows_by_id([found])[0], queries.versions(found))

@@ -20,8 +20,8 @@ export function savedPicture(kernel: Kernel): HTMLElement {
     kernel.jupyter.replaceOutputs(name, bundle);
     clearTimeout(timer);
     timer = setTimeout(() => {
-      const kept = document.querySelector(`.${name} img`)?.getAttribute("src");
-      warning.hidden = !kept || Boolean(bundle["text/html"]?.includes(kept));
+      const shown = document.querySelector(`.${name} img`)?.getAttribute("src");
+      warning.hidden = !shown || Boolean(bundle["text/html"]?.includes(shown));
     }, DRAWING_MS);
   });
   kernel.onClose(() => clearTimeout(timer));

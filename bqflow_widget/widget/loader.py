@@ -1,0 +1,142 @@
+"""Opens and refreshes a session's flow in the background."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.history import looking_for
+from bqflow_widget.api.links import Tool
+from bqflow_widget.errors import JobNotFound
+from bqflow_widget.flow.wording import one_line
+from bqflow_widget.protocols.task import OnProgress
+from bqflow_widget.widget.early_verdict import EarlyVerdict
+from bqflow_widget.widget.history_flow import read_from_history
+from bqflow_widget.widget.runner import Work, explain
+
+if TYPE_CHECKING:
+    from bqflow_widget.widget.session import Session
+
+
+class Outdated(NamedTuple):
+    """Why the flow on screen could not be read again."""
+
+    message: str
+    gone: bool = False
+
+
+GONE = Outdated("This flow is no longer on the broker.", gone=True)
+FROM_HISTORY = Outdated("The broker no longer has this job, so this is from the history.", True)
+
+
+class FlowLoader:
+    def __init__(self, session: "Session", max_jobs: int) -> None:
+        self._session, self._max_jobs = session, max_jobs
+        self._reopen: Callable[[], None] | None = None
+        """Repeats the last `open`, for a refresh that comes before it has succeeded."""
+        self.runner = session.resources.runner()
+        self.early = EarlyVerdict(session.lock, self.runner, session.resources.runner())
+
+    def open(
+        self,
+        job_id: str,
+        queue: str | None = None,
+        *,
+        select: str | None = None,
+        tool: Tool | None = "explore",
+        failed: Callable[[Exception], None] | None = None,
+    ) -> None:
+        """Loads the flow of a job in the background, then shows it in `tool`.
+
+        An error is shown, unless `failed` takes it.
+        """
+        session = self._session
+        if session.broker is None and session.history is None:
+            session.select_in_recording(job_id, select, tool, failed or session.report)
+            return
+        with session.lock:
+            self._load(
+                f"Opening {one_line(job_id, 60)}",
+                lambda progress, cancel: self._read(job_id, queue, progress, cancel),
+                lambda flow: session.show(flow, select=select, tool=tool),
+                failed or session.report,
+            )
+            self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool, failed=failed)
+
+    def _read(
+        self, job_id: str, queue: str | None, progress: OnProgress, cancel: threading.Event
+    ) -> Flow:
+        """From the broker, or else from the history."""
+        session = self._session
+        broker, history = session.broker, session.history
+        if broker is None:
+            assert history is not None
+            return read_from_history(history, job_id, queue)
+        try:
+            progress = self.early.watch_load(broker, job_id, queue, progress, cancel)
+            return broker.flow(job_id, queue, self._max_jobs, progress=progress, cancel=cancel)
+        except JobNotFound as missing:
+            if history:
+                with looking_for(missing):
+                    return read_from_history(history, job_id, queue, broker)
+            raise
+
+    def replace(self, read: Work[Flow]) -> None:
+        """Shows another reading of the same flow, with the view as it is."""
+        self._reopen = None
+        self._load("Reading the history", read, self._refreshed, self._session.report)
+
+    def refresh(self) -> None:
+        """Reads the flow again in the background. The view stays as it is until that succeeds."""
+        session = self._session
+        with session.lock:
+            broker, flow = session.broker, session.flow
+            if self._reopen and (self.runner.busy or flow is None):
+                self._reopen()
+            elif (version := session.history_flow) and (history := session.history):
+                self.replace(lambda *_: read_from_history(history, version.run.run))
+            elif broker is not None and flow is not None:
+                self._reopen = None
+                self._load(
+                    "Refreshing",
+                    lambda progress, cancel: broker.refresh(flow, progress=progress, cancel=cancel),
+                    self._refreshed,
+                    self._not_refreshed,
+                )
+
+    def refresh_and_follow(self) -> None:
+        """After a write: reads the flow again, and is live at least until it is done."""
+        session = self._session
+        with session.lock:
+            self.refresh()
+            session.stay_live_until_done()
+
+    def _refreshed(self, flow: Flow) -> None:
+        session = self._session
+        with session.hold_trait_notifications():
+            session.loads += 1
+            session.update(flow)
+
+    def _not_refreshed(self, error: Exception) -> None:
+        session = self._session
+        why = GONE if isinstance(error, JobNotFound) else Outdated(explain(error))
+        with session.hold_trait_notifications():
+            session.mark_outdated(why)
+            session.error = why.message
+
+    def _load(
+        self,
+        label: str,
+        read: Work[Flow],
+        done: Callable[[Flow], None],
+        failed: Callable[[Exception], None],
+    ) -> None:
+        self._session.error = ""
+        self.early.drop()
+        self.runner.start(label, lambda *hooks: analysed(read(*hooks)), done, failed)
+
+
+def analysed(flow: Flow) -> Flow:
+    """Fills the flow's caches. Call it in the background, so that the lock is held briefly."""
+    flow.why(), flow.findings
+    return flow
