@@ -13,7 +13,7 @@ from bqflow_widget.api.bullmq import connect_bullmq
 from bqflow_widget.api.bullmq_postgres import connect_postgres
 from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.history import History
-from bqflow_widget.api.pasted import clean_text, seconds, whole_number
+from bqflow_widget.api.pasted import Seconds, clean_text, seconds, whole_number
 from bqflow_widget.api.reading import with_history
 from bqflow_widget.api.tls import File, TlsOptions
 from bqflow_widget.brokers.bullmq.redis.address import SCHEMES as REDIS_SCHEMES
@@ -34,8 +34,8 @@ _LAST_PORT = 65_535
 
 class _Options(TypedDict, total=False):
     writable: bool
-    timeout: float
-    patience: float
+    timeout: Seconds
+    patience: Seconds
     history: History | File | None
     ca: File | None
     cert: File | None
@@ -71,8 +71,8 @@ def connect(
     tcp: int | str | None = None,
     token: str | None = None,
     writable: bool = False,
-    timeout: float = 10,
-    patience: float = PATIENCE.total_seconds(),
+    timeout: Seconds = 10,
+    patience: Seconds = PATIENCE,
     history: History | File | None = None,
     ca: File | None = None,
     cert: File | None = None,
@@ -90,9 +90,9 @@ def connect(
 
     Nothing is sent until it is used, and nothing is changed unless it is `writable`.
     The URL and the token default to `BQFLOW_URL` and `BQFLOW_TOKEN`. If both are set, that token
-    goes to no other broker. `timeout` is in seconds, for each request.
-    `patience` is the seconds for which nothing may move before the verdict takes
-    that as evidence. With a `history`, the verdict knows what is usual, and has an `eta`.
+    goes to no other broker. `timeout` is for each request. `patience` is how long nothing may move
+    before the verdict takes that as evidence. Both are seconds or a `timedelta`.
+    With a `history`, the verdict knows what is usual, and has an `eta`.
 
     Behind Sentinels, the URL is like `redis+sentinel://:password@host1,host2/mymaster`.
 

@@ -21,6 +21,7 @@ from bqflow_widget.creation import checks
 from bqflow_widget.creation.problems import quoted
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.protocols.calls import public_call
 
 _JOB_OPTIONS = ("attempts", "backoff", "timeout", "delay", "removeOnComplete", "removeOnFail")
 
@@ -62,9 +63,11 @@ class Cron(Answer):
 
 
 class Crons(Routes):
+    @public_call("read")
     def crons(self) -> list[Cron]:
         return self._get(list[Cron], "/crons", "crons")
 
+    @public_call("write")
     def add_cron(
         self,
         name: str,

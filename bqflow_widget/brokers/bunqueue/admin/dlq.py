@@ -14,6 +14,7 @@ from bqflow_widget.brokers.bunqueue.admin.base import (
 from bqflow_widget.brokers.bunqueue.dialect import YEAR
 from bqflow_widget.creation import checks
 from bqflow_widget.errors import ActionRefused, InvalidInput
+from bqflow_widget.protocols.calls import public_call
 
 _CHECKS: dict[str, checks.Check] = {
     "autoRetry": checks.boolean,
@@ -77,18 +78,22 @@ class DlqConfig(Answer):
 
 
 class DeadLetters(Routes):
+    @public_call("read")
     def dlq(self, queue: str, limit: int = 100, offset: int = 0) -> DlqPage:
         """Up to 1,000 of the queue's failed jobs, and how many there are."""
         limit = checks.checked(checks.integer(0, 1000), limit, "limit")
         offset = checks.checked(checks.integer(0), offset, "offset")
         return self._of_queue(DlqPage, queue, "/dlq", limit=limit, offset=offset)
 
+    @public_call("read")
     def dlq_stats(self, queue: str) -> DlqStats:
         return self._of_queue(DlqStats, queue, "/dlq/stats", "stats")
 
+    @public_call("read")
     def dlq_config(self, queue: str) -> DlqConfig:
         return self._of_queue(DlqConfig, queue, "/dlq-config", "config")
 
+    @public_call("write")
     def set_dlq_config(
         self,
         queue: str,

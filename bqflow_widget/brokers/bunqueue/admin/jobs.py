@@ -16,6 +16,7 @@ from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.problems import Problem, quoted
 from bqflow_widget.errors import ActionRefused, MalformedReply
 from bqflow_widget.flow.wording import count, listed, one_line
+from bqflow_widget.protocols.calls import public_call
 
 MAX_JOBS = 10_000
 # Each costs a request, out of the 10,000 a minute that a connection may make.
@@ -38,6 +39,7 @@ _OPTIONS: dict[str, checks.Check] = {
 
 
 class SingleJobs(Routes):
+    @public_call("write")
     def add_job(
         self,
         queue: str,
@@ -68,6 +70,7 @@ class SingleJobs(Routes):
             write.arguments = f"name={job['name']!r}"
             return self._push(write, [job])[0]
 
+    @public_call("write")
     def add_jobs(self, queue: str, jobs: Iterable[Mapping[str, Any]] | str) -> list[str]:
         """Adds jobs as `Queue.addBulk` takes them, each `{"name", "data", "opts"}`.
 

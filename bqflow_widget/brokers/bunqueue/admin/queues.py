@@ -20,6 +20,7 @@ from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.creation import checks
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow import wording
+from bqflow_widget.protocols.calls import public_call
 
 _POSITIVE = checks.integer(1, 2**31 - 1)
 _STALL_CHECKS: dict[str, checks.Check] = {
@@ -71,17 +72,21 @@ class StallConfig(Answer):
 
 
 class Queues(Routes):
+    @public_call("read")
     def queues(self) -> list[QueueSummary]:
         """Every queue. Bunqueue 2.8 soon forgets those that hold only completed jobs."""
         return self._get(list[QueueSummary], "/queues/summary")
 
+    @public_call("read")
     def queue_counts(self, queue: str) -> QueueCounts:
         """All zero for a queue that does not exist."""
         return self._of_queue(QueueCounts, queue, "/counts", "counts")
 
+    @public_call("read")
     def is_paused(self, queue: str) -> bool:
         return self._of_queue(bool, queue, "/paused", "paused")
 
+    @public_call("write")
     def resume_queue(self, queue: str) -> None:
         """Lets workers take the jobs of a paused queue again: those of every flow."""
         with self._writing("resume_queue", queue) as write:
@@ -92,6 +97,7 @@ class Queues(Routes):
             self._send(write, "Resume", lambda: not self.is_paused(queue))
             write.message = f"Resumed the queue {write.target}."
 
+    @public_call("write")
     def promote_jobs(self, queue: str, count: int | None = None) -> int:
         """Makes the queue's delayed jobs ready, oldest first, and gives their number.
 
@@ -107,6 +113,7 @@ class Queues(Routes):
             write.message = f"Promoted {wording.count(promoted, 'job')}."
             return promoted
 
+    @public_call("read")
     def queue_limits(self, queue: str) -> QueueLimits:
         """The rate and concurrency limits. No HTTP route gives them, so this needs `tcp=`."""
         name, requests = queue_argument(queue), self._requests()
@@ -114,6 +121,7 @@ class Queues(Routes):
         reply = requests.ask(Request(None, as_json_data, "GetQueueLimits", queue=name))
         return parsed(QueueLimits, reply, "data", "limits")
 
+    @public_call("write")
     def set_rate_limit(self, queue: str, limit: int, duration: Duration = 1000) -> None:
         """Lets at most `limit` jobs start in each `duration`."""
         with self._writing("set_rate_limit", queue) as write:
@@ -128,11 +136,13 @@ class Queues(Routes):
             self._send(write, "RateLimit", holds, limit=limit, duration=length)
             write.message = f"At most {wording.count(limit, 'job')} per {wording.span(window)}."
 
+    @public_call("write")
     def clear_rate_limit(self, queue: str) -> None:
         with self._writing("clear_rate_limit", queue) as write:
             self._send(write, "RateLimitClear", lambda: self.queue_limits(queue).rate_limit is None)
             write.message = "No rate limit."
 
+    @public_call("write")
     def set_concurrency(self, queue: str, limit: int) -> None:
         """Lets at most `limit` of the queue's jobs be active at once, over all workers."""
         with self._writing("set_concurrency", queue) as write:
@@ -145,6 +155,7 @@ class Queues(Routes):
             )
             write.message = f"At most {wording.count(limit, 'job')} active at once."
 
+    @public_call("write")
     def clear_concurrency(self, queue: str) -> None:
         with self._writing("clear_concurrency", queue) as write:
             self._send(
@@ -152,9 +163,11 @@ class Queues(Routes):
             )
             write.message = "No concurrency limit."
 
+    @public_call("read")
     def stall_config(self, queue: str) -> StallConfig:
         return self._of_queue(StallConfig, queue, "/stall-config", "config")
 
+    @public_call("write")
     def set_stall_config(
         self,
         queue: str,

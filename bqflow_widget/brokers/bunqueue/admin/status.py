@@ -6,6 +6,7 @@ from datetime import timedelta
 from pydantic import AwareDatetime, Field
 
 from bqflow_widget.brokers.bunqueue.admin.base import Answer, Routes, queue_argument
+from bqflow_widget.protocols.calls import public_call
 
 
 class Storage(Answer):
@@ -47,19 +48,23 @@ class WorkerInfo(Answer):
 
 
 class Status(Routes):
+    @public_call("read")
     def health(self) -> Health:
         """A degraded broker is an answer, with `ok` false. This needs no token, so tests none."""
         return self._get(Health, "/health")
 
+    @public_call("refresh")
     def ping(self) -> timedelta:
         """How long one request takes. Raises if the broker is down or refuses the token."""
         start = time.perf_counter()
         self._get(bool, "/ping", "data", "pong")
         return timedelta(seconds=time.perf_counter() - start)
 
+    @public_call("read")
     def storage(self) -> Storage:
         return self._get(Storage, "/storage", "data")
 
+    @public_call("read")
     def workers(self, queue: str | None = None) -> list[WorkerInfo]:
         """The registered workers, or those of one queue. A client can pull jobs unregistered."""
         wanted = None if queue is None else queue_argument(queue)

@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bunqueue.admin.base import Answer, Routes, parsed, qu
 from bqflow_widget.creation import checks
 from bqflow_widget.creation.problems import Problem
 from bqflow_widget.flow.wording import listed, one_line
+from bqflow_widget.protocols.calls import public_call
 
 EVENTS = ("job.pushed", "job.started", "job.completed", "job.failed", "job.progress")
 
@@ -34,9 +35,11 @@ class Webhook(Answer):
 
 
 class Webhooks(Routes):
+    @public_call("read")
     def webhooks(self) -> list[Webhook]:
         return self._get(list[Webhook], "/webhooks", "data", "webhooks")
 
+    @public_call("write")
     def add_webhook(
         self,
         url: str,
