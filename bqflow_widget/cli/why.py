@@ -119,7 +119,7 @@ def _blocker_lines(blocker: Blocker) -> Iterator[Text]:
     yield _row("  jobs", listed([on_one_line(key) for key in blocker.keys], _KEYS_SHOWN))
     for number, fact in enumerate(blocker.evidence, 1):
         # A failure's evidence quotes its error, which is other people's text.
-        yield _row("  evidence" if number == 1 else "", fact if blocker.error else advice(fact))
+        yield _row("  evidence" if number == 1 else "", advice(fact))
     for number, remedy in enumerate(blocker.remedies, 1):
         yield _row("  to do" if number == 1 else "", f"{number}. {advice(remedy.text)}")
 

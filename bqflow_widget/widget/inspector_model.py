@@ -128,8 +128,7 @@ def _why(analysis: Analysis, job: Job) -> Why | None:
         remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
         if not any(remedy.action for remedy in remedies):
             remedies = list(blocker.remedies)
-    if not (blocker and blocker.error):
-        evidence = list(map(for_the_widget, evidence))
+    evidence = list(map(for_the_widget, evidence))
     if not (cause or evidence or remedies):
         return None
     return {
