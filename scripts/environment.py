@@ -17,6 +17,11 @@ def run(*command, advice, **options):
         sys.exit(f"`{shlex.join(words)}` failed. {advice}")
 
 
+def put_first_on_path(python):
+    os.environ["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH", "")])
+    return python
+
+
 def activate(name, lock):
     """Brings the environment `name` up to date, puts it first on PATH and gives its Python."""
     if sys.version_info < (3, 11):  # noqa: UP036 (any python3 may run this)
@@ -38,9 +43,19 @@ def activate(name, lock):
         run(*install, "--require-hashes", "--requirement", lock, advice=advice)
         run(*install, "--editable", ".", advice=advice)
         stamp.write_text(digest)
-    os.environ["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH", "")])
-    return python
+    return put_first_on_path(python)
 
 
 def activate_dev():
     return activate(".venv", "requirements/dev.txt")
+
+
+def activate_with_uv(name, lock, base_python):
+    """As `activate`, on another Python. It takes seconds, with the uv that `.venv` holds."""
+    uv = activate_dev().with_name("uv")
+    python = ROOT / name / "bin/python"
+    advice = "Check that uv can reach its package index."
+    run(uv, "venv", "-q", "--allow-existing", "--python", base_python, name, advice=advice)
+    run(uv, "pip", "sync", "-q", "--python", python, "--require-hashes", lock, advice=advice)
+    run(uv, "pip", "install", "-q", "--python", python, "--no-deps", "-e", ".", advice=advice)
+    return put_first_on_path(python)

@@ -19,6 +19,14 @@ PATHS = (
 SERVER_FIXTURES = {"bunqueue", "latest_bunqueue", "drivers", "postgres", "jupyter"}
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The other files import tools that the fast tier need not have."""
+    if config.option.markexpr == "fast" and collection_path.is_file():
+        path = collection_path.relative_to(config.rootpath).as_posix()
+        return not path.startswith(PATHS) or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
