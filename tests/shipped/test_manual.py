@@ -1,10 +1,15 @@
-"""The examples of the README and of docs/ run, and their links lead somewhere."""
+"""The examples of the README and of docs/ run, and their links lead somewhere.
+
+With MANUAL_OF set to a commit, the pages are that commit's, and the code is still today's.
+"""
 
 import os
 import re
 import subprocess
 from contextlib import ExitStack
 from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 import pytest
@@ -14,7 +19,13 @@ from bqflow_widget.demo.bullmq import bullmq_demo
 from bqflow_widget.demo.bunqueue import bunqueue_demo
 from tests.support.commands import BQFLOW, ROOT, execute
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+TREE = ROOT
+if commit := os.environ.get("MANUAL_OF"):
+    checkout = TemporaryDirectory()  # Removed when the tests end.
+    TREE = Path(checkout.name)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", TREE], input=archive, check=True)
+PAGES = [TREE / "README.md", TREE / "CONTRIBUTING.md", *sorted(TREE.glob("docs/*.md"))]
 
 
 def tokens(page):

@@ -1,6 +1,6 @@
-"""Programs rely on these names and arguments. Add lines to the list; never change or drop one.
+"""What the last release's manual shows is still there. The list changes only at a release.
 
-`python -m tests.shipped.test_public_names` adds the lines that are new.
+`python -m tests.shipped.test_public_names` writes it from today's code and manual.
 """
 
 import inspect
@@ -12,21 +12,30 @@ from typing import get_args, get_origin, get_type_hints
 import bqflow_widget as bq
 
 PINNED = Path(__file__).with_name("public_names.txt")
-MANUAL = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+
+
+def manual():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    return "".join(page.read_text(encoding="utf-8") for page in pages if page.stem != "architecture")
 
 
 def is_ours(value):
     return inspect.isclass(value) and value.__module__.startswith("bqflow_widget")
 
 
-def described(name, member):
-    """A keyword-only argument has a line of its own, so that adding one changes no line."""
-    if not inspect.isfunction(member):
-        return [name]
-    parameters = inspect.signature(member).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    others = inspect.Signature([p for p in bare if p.kind != p.KEYWORD_ONLY])
-    return [f"{name}{others}", *(f"{name}(*, {p})" for p in bare if p.kind == p.KEYWORD_ONLY)]
+def described(path, member):
+    """Yields each line with the name that it is about. A new argument changes no other line."""
+    yield path, path.rpartition(".")[2]
+    if inspect.isfunction(member):
+        parameters = [p for p in inspect.signature(member).parameters.values() if p.name != "self"]
+        for place, each in enumerate(parameters):
+            if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+                yield f"{path}({place}: {each.name})", each.name
+            if each.default is not each.empty:
+                yield f"{path}({each.name}={each.default!r})", each.name
+            elif each.kind == each.KEYWORD_ONLY:
+                yield f"{path}(*, {each.name})", each.name
 
 
 def classes_in(annotation):
@@ -48,45 +57,42 @@ def type_given(owner, name):
 
 
 def members(cls):
-    """Each public name with the class that defines it, but for those of an exported base."""
-    exported = [base for base in cls.__mro__[1:] if is_ours(base) and base.__name__ in bq.__all__]
-    inherited = {each for base in exported for each in base.__mro__}
-    for owner in cls.__mro__:
-        if is_ours(owner) and owner not in inherited:
-            names = {*vars(owner), *inspect.get_annotations(owner)}
-            if "__init__" in names and "__dataclass_fields__" not in names:
-                names |= set(re.findall(r"self\.(\w+)(?::.+)? = ", inspect.getsource(owner)))
-            yield from ((owner, n) for n in names if not n.startswith(("_", "model_")))
+    """Each name without an underscore, with the class that defines it."""
+    found = {}
+    for owner in filter(is_ours, reversed(cls.__mro__)):
+        names = {*vars(owner), *inspect.get_annotations(owner)}
+        if "__init__" in names and "__dataclass_fields__" not in names:
+            names |= set(re.findall(r"self\.(\w+)(?::.+)? = ", inspect.getsource(owner)))
+        found |= {name: owner for name in names if not name.startswith("_")}
+    return found
 
 
-def surface():
-    """The exports, their members, and the same of every class that those give."""
+def surface(is_shown=lambda name: True):
+    """The exports and their members. A class that is not exported goes by the way to reach it."""
     exports = {name: getattr(bq, name) for name in bq.__all__}
-    for name, value in exports.items():
-        yield from described(name, value)
-    classes = list(filter(is_ours, exports.values()))
-    for cls in classes:
-        name = cls.__name__
-        if base := next((b for b in cls.__mro__[1:] if b in exports.values()), None):
-            yield f"{name} is a {base.__name__}"
-        if issubclass(cls, tuple):
-            yield f"{name} unpacks as {', '.join(cls._fields)}"
-        for owner, member in members(cls):
-            yield from described(f"{name}.{member}", getattr(cls, member, None))
-            given = dict.fromkeys(classes_in(type_given(owner, member)))
-            classes += [each for each in given if each not in classes]
+    lines = [line for name, value in exports.items() for line in described(name, value)]
+    classes = [(name, value, [value]) for name, value in exports.items() if is_ours(value)]
+    for path, cls, passed in classes:
+        bases = [base for base in cls.__mro__[1:] if base in exports.values()]
+        lines += [(f"{path} is a {base.__name__}", base.__name__) for base in bases]
+        for name, owner in members(cls).items():
+            if is_shown(name) and not any(name in members(base) for base in bases):
+                lines += described(f"{path}.{name}", getattr(cls, name, None))
+                given = set(classes_in(type_given(owner, name))) - {*exports.values(), *passed}
+                classes += [(f"{path}.{name}", each, [*passed, each]) for each in given]
+    return {line for line, name in lines if is_shown(name)}
 
 
-def test_the_public_surface_is_the_pinned_one():
-    now, pinned = set(surface()), set(PINNED.read_text().splitlines())
-    assert {"gone": pinned - now, "new": now - pinned} == {"gone": set(), "new": set()}
+def test_what_the_released_manual_shows_is_still_there():
+    assert set(PINNED.read_text().splitlines()) - surface() == set()
 
 
 def test_the_manual_names_every_export():
-    text = "".join(page.read_text(encoding="utf-8") for page in MANUAL.glob("*.md"))
+    text = manual()
     assert [name for name in bq.__all__ if f"`{name}" not in text] == []
 
 
 if __name__ == "__main__":
-    lines = {*surface(), *PINNED.read_text().splitlines()}
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(lines)))
+    code = re.findall(r"```.*?```|`[^`]+`", manual(), re.DOTALL)
+    shown = set(re.findall(r"\w+", " ".join(code)))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface(shown.__contains__))))
