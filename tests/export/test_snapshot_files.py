@@ -213,7 +213,7 @@ def test_a_save_makes_its_folders_and_knows_the_home_folder(tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("", "a folder"), ("pipe", "a device"), ("nul\0", "null byte"), ("x" * 300, "too long")],
+    [("", "a folder"), ("pipe", "a device"), ("nul\0", "embedded null"), ("x" * 300, "too long")],
 )
 def test_a_path_that_is_no_file_is_refused_both_ways(tmp_path, name, cause):
     os.mkfifo(tmp_path / "pipe")

@@ -17,7 +17,9 @@ ROOT = Path(__file__).parents[2]
 
 def manual():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    return "".join(page.read_text(encoding="utf-8") for page in pages if page.stem != "architecture")
+    return "".join(
+        page.read_text(encoding="utf-8") for page in pages if page.stem != "architecture"
+    )
 
 
 def is_ours(value):
