@@ -148,7 +148,7 @@ class Guard:
                 if write.commands_described and isinstance(error, OutcomeUnknown):
                     raise OutcomeUnknown(said) from error
             elif write.commands_made:
-                said = f"{action} stopped after {count(write.commands_made, 'part')}. {said}"
+                said = f"{action} stopped after {count(write.commands_made, 'step')}. {said}"
                 self._note(write, "partial", said)
                 if ours:
                     # Not an ActionRefused, which promises that nothing changed.
