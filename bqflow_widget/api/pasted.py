@@ -49,6 +49,6 @@ def seconds(value: object, name: str, *, allow_zero: bool = False, most: float =
     """A time-out or another duration, from a number of seconds or a `timedelta`."""
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if not is_number(number, 0, math.inf) or number == math.inf or not (number or allow_zero):
-        least = "of 0 or more" if allow_zero else "above 0"
-        raise InvalidInput(f"{name} must be a timedelta or a number of seconds, {least}.")
+        least = "from 0 up" if allow_zero else "above 0"
+        raise InvalidInput(f"{name} must be a number of seconds {least}, or a timedelta.")
     return float(min(number, most))
