@@ -13,13 +13,13 @@ class AfterWrites:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.pause = session.resources.runner()
-        """Makes one reading of many writes in a row."""
-        self._was_held_up = False
+        """Delays the refresh, so that many writes in a row cause only one."""
+        self._was_not_running = False
         if session.broker:
             session.resources.on_close(on_write(session.broker, self._written))
         session.loader.runner.observe(self._loading, "label")
         session.observe(self._loaded, "loads")
-        # An operation may have been sent on another connection, by an earlier run of the cell.
+        # A repair, replay or removal may have been sent by an earlier run of the cell.
         session.observe(lambda _: self._flow_written(), "flow_writes")
 
     def _written(self, entry: ActionEntry) -> None:
@@ -45,14 +45,14 @@ class AfterWrites:
     def _refresh(self, _: object) -> None:
         session = self._session
         session.loader.refresh()
-        self._was_held_up = bool(session.flow and session.flow.why().status != "running")
+        self._was_not_running = bool(session.flow and session.flow.why().status != "running")
 
     def _loading(self, _: object) -> None:
         if self._session.loader.runner.busy:
             self.pause.cancel()
-            self._was_held_up = False
+            self._was_not_running = False
 
     def _loaded(self, _: object) -> None:
         flow = self._session.flow
-        if self._was_held_up and flow and flow.why().status == "running":
+        if self._was_not_running and flow and flow.why().status == "running":
             self._session.stay_live_until_done()

@@ -12,7 +12,7 @@ class MarkdownCopy:
         session.watch(["opened"], self._remember)
 
     def _remember(self) -> None:
-        """What was done to a job belongs to the flow's story even once the job has left it."""
+        """Includes the actions on jobs that have since left the flow."""
         self._first_keys = set(self._session.flow.jobs if self._session.flow else ())
 
     def _answer(self) -> None:

@@ -14,7 +14,7 @@ _MANY_JOBS = 1000
 
 
 class EarlyVerdict(Observable):
-    """It lasts as long as the load that it comes with, whose errors are the ones to show."""
+    """Dropped when the load ends. Its errors are not shown, since the load reports its own."""
 
     verdict = traitlets.Instance(Verdict, allow_none=True)
 

@@ -66,7 +66,7 @@ class Fallback:
             self._screen.tell(picture=self._published)
 
     def _subject(self) -> tuple[object, ...]:
-        """A live flow is drawn again when what it needs of a person changes, not for every job."""
+        """A live flow is redrawn when its verdict changes, and not whenever a job does."""
         session = self._session
         if session.flow:
             verdict = session.flow.why()

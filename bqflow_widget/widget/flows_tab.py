@@ -100,7 +100,7 @@ class FlowsTab(traitlets.HasTraits):
             self.scan()
 
     def _scan_if_due(self) -> None:
-        """The browser asks while the list can be seen, so one that nobody looks at rests."""
+        """The browser asks only while the list is visible, so a hidden list causes no scans."""
         is_due = time.monotonic() >= self._due or self._writes > self._writes_seen
         if is_due and self._session.tool == "flows" and not self.scanner.busy:
             self.scan()
@@ -132,9 +132,9 @@ class FlowsTab(traitlets.HasTraits):
             failed = (one for one in shown if one.status == "failed" or one.cause in _FAILURES)
             shown = FlowList(failed, shown.coverage)
         groups = self._groups = shown.groups
-        # The chosen queue stays on offer when its last flow has gone.
+        # The chosen queue stays in the menu when its last flow has gone.
         queues = {queue for flow in found for queue in flow.queues} | {self._filters["queue"]}
-        # Replaced flows need nobody, so they get no warning of their own.
+        # Replaced flows need no action, so they get no warning of their own.
         replaced = [one_line(note.message) for note in shown.notes if note.code == "replaced"]
         gaps = (note for note in shown.notes if note.code != "replaced")
         notes = [one_line(for_the_widget(note.message, "flows"), 700) for note in gaps]

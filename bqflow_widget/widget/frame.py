@@ -8,7 +8,7 @@ from bqflow_widget.widget.methods.tab import MethodsTab
 from bqflow_widget.widget.parts import set_visible
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.view import View
-from bqflow_widget.widget.whole_flow.card import FlowOperationCard
+from bqflow_widget.widget.whole_flow.card import FlowWriteCard
 
 _FORMS = {"create": CreateTab, "operations": MethodsTab}
 
@@ -30,7 +30,7 @@ def framed(session: Session, view: View) -> ipywidgets.Box:
             slots[session.tool] = add(_FORMS[session.tool](session, broker), "bqf-pane")
 
     add(RemedyBar(session, broker), "bqf-remedies")
-    add(FlowOperationCard(session, broker), "bqf-whole-flow")
+    add(FlowWriteCard(session, broker), "bqf-whole-flow")
     slots = {"explore": add(ActionBar(session, broker), "bqf-actions")}
     session.watch(["tool"], show_tool)
     return grid

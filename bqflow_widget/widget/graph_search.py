@@ -30,7 +30,7 @@ def answer_searches(session: Session, screen: Screen) -> None:
 
 
 def _candidates(session: Session, group: str | None, text: str) -> Iterable[Job]:
-    """A group lists the siblings that it stands for, and a search looks below them too."""
+    """The siblings that are folded into a group and, for a search, their descendants too."""
     if session.flow is None or session.folded is None:
         return ()
     jobs = session.flow.jobs

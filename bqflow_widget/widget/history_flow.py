@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class HistoryFlow(Flow):
-    """It knows its run, and its index among the run's versions."""
+    """One version of a run, with the list of all its versions."""
 
     def __init__(self, flow: Flow, run: KeptFlow, versions: Sequence["Version"]) -> None:
         super().__init__(analysis_of(flow).snapshot)

@@ -118,10 +118,10 @@ def _why(analysis: Analysis, job: Job) -> Why | None:
         title, cause = "Why it holds nothing up", _tolerance(analysis, job)
     elif blocker:
         title = "Why it holds the flow up"
-        if blocker.cause != "failed":  # Its error stands above.
+        if blocker.cause != "failed":  # A failed job's error is already shown.
             cause = blocker.message.rstrip(".") + "."
         evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
-        if blocker.error and job.error:  # So an example adds nothing.
+        if blocker.error and job.error:  # The job shows its own error.
             evidence = [fact for fact in evidence if fact != example_of(blocker.error)]
         # Among jobs that share a cause, the remedy for a neighbour is not this job's.
         others = set(blocker.keys) - {job.key}

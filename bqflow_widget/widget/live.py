@@ -107,7 +107,7 @@ class Live:
         self._draw()
 
     def _count_finishes(self, update: Update) -> None:
-        """From states, not from events, which may be lost."""
+        """Counts by job states, since events may be lost."""
         before = self._session.flow.jobs if self._session.flow else {}
         after, now = update.flow.jobs, time.monotonic()
         # The first update also brings all that finished while Live was off.

@@ -54,6 +54,10 @@ def busy(words: str) -> Markup:
     return tag("span", words, classes="bqf-busy")
 
 
+def bullets(lines: Sequence[str]) -> Markup:
+    return tag("ul", *[tag("li", line) for line in lines]) if lines else Markup()
+
+
 def folded(summary: object, content: object) -> Markup:
     return tag("details", tag("summary", summary), content, classes="bqf-folded")
 

@@ -48,7 +48,7 @@ def conditions(typed: str) -> dict[str, Any]:
 
 
 class Matches:
-    """Excerpts are payloads, so the list is told, and is no part of the screen's state."""
+    """Excerpts quote job data, so the list is sent as a message and stays out of the state."""
 
     def __init__(self, session: Session, screen: Screen, toolbar: Toolbar) -> None:
         self._session, self._screen, self._toolbar = session, screen, toolbar
@@ -104,7 +104,7 @@ class Matches:
         self._screen.tell(matches=None)
 
     def _search(self, typed: str, if_nothing: Exception | None = None) -> None:
-        """`if_nothing` is why the text is no id, which is worth showing if nothing matches."""
+        """`if_nothing` is the error from opening the text as an id, shown if nothing matches."""
         session, asked = self._session, conditions(typed)
         if set(asked) != {"text"}:
             if_nothing = None

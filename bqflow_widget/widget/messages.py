@@ -301,7 +301,7 @@ class Matches(TypedDict):
 
 
 class Messages(TypedDict, total=False):
-    """What is sent once and not kept."""
+    """Sent once, and no part of the state."""
 
     app: None  # The code is in the message's buffer.
     answered: float  # The kernel's clock, after each event.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.repair import RepairResult, RepairTarget
+from bqflow_widget.api.repair import RepairTarget
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.errors import InvalidInput
 
@@ -18,22 +18,20 @@ class Prefill:
     method: Method = "add"
 
 
-Operation = Literal["repair", "replay", "remove_flow"]
+FlowWriteKind = Literal["repair", "replay", "remove_flow"]
 
 
 @dataclass(eq=False)
 class FlowRequest:
-    """An operation on whole flows that the user wants to see the preview of."""
+    """Asks for the preview of a repair, a replay or a removal."""
 
-    operation: Operation
+    kind: FlowWriteKind
     target: RepairTarget
     key: str | None = None
     """For a replay, the job to correct."""
-    earlier: tuple[RepairResult, ...] = ()
-    """For a repair, the stopped runs that it continues."""
 
     @property
     def flow(self) -> Flow:
         if not isinstance(self.target, Flow):
-            raise InvalidInput(f"{self.operation} takes one flow.")
+            raise InvalidInput(f"{self.kind} takes one flow.")
         return self.target

@@ -21,7 +21,7 @@ class Recent(BaseModel):
 
 
 _FILE_FORMAT = TypeAdapter(list[Recent])
-# What credentials gave access to lasts no longer than the connection that holds them.
+# Roots that were read with credentials stay in memory, for as long as their connection.
 _in_memory: WeakKeyDictionary[Broker, list[Recent]] = WeakKeyDictionary()
 
 

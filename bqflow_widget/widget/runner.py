@@ -88,14 +88,15 @@ class Runner(Observable):
             try:
                 result = work(self._reporter(cancel), cancel)
             except Exception as error:
-                self._deliver(cancel, failed or self._keep, error)
+                self._deliver(cancel, failed or self._store_error, error)
             else:
                 self._deliver(cancel, done, result)
 
         with self._lock:
             if self._closed:
                 return
-            self.stop()
+            if self._current:
+                self._current.set()
             self._current = cancel
             self._idle.clear()
             self.error = self.progress = None
@@ -120,16 +121,11 @@ class Runner(Observable):
 
         self.start(label, relay, lambda _: None, failed)
 
-    def stop(self) -> None:
-        """Asks the work to end, and still delivers its outcome: a write must say how far it got."""
-        if current := self._current:
-            current.set()
-
     def cancel(self) -> None:
         """Asks the work to end, and drops its outcome."""
         with self._lock:
-            if self.busy:
-                self.stop()
+            if self._current:
+                self._current.set()
                 self._finish()
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -149,7 +145,7 @@ class Runner(Observable):
             try:
                 receive(outcome)
             except Exception as error:
-                self._keep(error)
+                self._store_error(error)
             if not self.busy:  # The receiver may have started the next piece of work.
                 self._finish()
 
@@ -166,7 +162,7 @@ class Runner(Observable):
 
         return report
 
-    def _keep(self, error: Exception) -> None:
+    def _store_error(self, error: Exception) -> None:
         self.error = error
 
     def _finish(self) -> None:

@@ -19,7 +19,7 @@ from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.history_flow import HistoryFlow
 from bqflow_widget.widget.loader import FROM_HISTORY, FlowLoader, Outdated
 from bqflow_widget.widget.lock import StateLock
-from bqflow_widget.widget.panel_requests import FlowRequest, Operation, Prefill
+from bqflow_widget.widget.panel_requests import FlowRequest, FlowWriteKind, Prefill
 from bqflow_widget.widget.resources import Resources
 from bqflow_widget.widget.runner import Observable, explain
 
@@ -99,12 +99,12 @@ class Session(Observable):
             self.live = self._live_until_done = True
 
     def request_write(
-        self, operation: Operation, target: RepairTarget | None = None, key: str | None = None
+        self, kind: FlowWriteKind, target: RepairTarget | None = None, key: str | None = None
     ) -> None:
         """Opens the preview of a repair, replay or removal, by default of the open flow."""
         with self.lock:
             if (chosen := self.flow if target is None else target) is not None:
-                self.flow_request = FlowRequest(operation, chosen, key)
+                self.flow_request = FlowRequest(kind, chosen, key)
 
     def open_create(self, prefill: Prefill) -> None:
         with self.lock, self.hold_trait_notifications():

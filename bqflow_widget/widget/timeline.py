@@ -34,7 +34,7 @@ class TimelineTab:
             self._draw()
 
     def _zoom_to(self, key: str | None) -> None:
-        """To a job, or with None to the whole flow."""
+        """Zooms to a job, or with None to the whole flow."""
         if self._timing_chart and (key is None or key in self._timing_chart.analysis.graph.jobs):
             self._zoom = None if key is None else self._timing_chart.around(key)
             self._draw()

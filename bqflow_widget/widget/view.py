@@ -83,7 +83,7 @@ class View(_WidgetWithTraits):  # type: ignore[misc, valid-type]
         self.on_msg(lambda _, message, buffers: screen.receive(message))
 
     def send_ahead(self) -> None:
-        """So that it draws even if the next cell keeps the kernel from answering."""
+        """Puts the first screen in traits, so that it draws even while the kernel is busy."""
         with self._sending, self.hold_sync():
             self.set_trait("app", _app())
             self.set_trait("names", list(State.__annotations__))

@@ -3,7 +3,7 @@ import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
 const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
-/** The findings that qualify a verdict, and so stand beside it. */
+/** The findings that qualify a verdict, and so are shown beside it. */
 const CAVEATS = ["no-worker-ahead", "presumed-done", "vanished"];
 const MOST_CAVEATS = 2;
 const LAST_MINUTES = 10 * 60;
@@ -42,7 +42,7 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
     element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
   };
-  // As a flow runs or is stepped through, its words come and go, and all below them would move.
+  // The banner's text changes as a flow runs or its versions change. What is below must not jump.
   const releaseHeight = () => words.style.removeProperty("min-height");
   const releaseHeightOn = onChange((_situation: unknown) => releaseHeight());
   causes.element.addEventListener("toggle", releaseHeight);
@@ -107,7 +107,7 @@ export function findings(kernel: Kernel): HTMLElement {
   return element;
 }
 
-/** `whole` is the Python that gives the lines that were not sent too. */
+/** `whole` is a Python expression for the full list, of which only a part was sent. */
 function foldedLines(kernel: Kernel, classes: string, whole: string) {
   const [summary, list] = [h("summary"), h("ul", "bqf-lines")];
   const element = h("details", classes, summary, list);

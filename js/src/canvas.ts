@@ -19,7 +19,7 @@ import {
   type Viewport,
 } from "./viewport";
 
-/** So many of a group's cards are brought into view when it opens. */
+/** How many of a group's cards are brought into view when it opens. */
 const OPENED_CARDS = 3;
 /** The verdict's buttons are drawn a moment after the graph. */
 const SETTLING_MS = 500;
@@ -39,7 +39,7 @@ export class Canvas {
   /** Until the user pans, zooms or clicks, a resize restores the first view. */
   private untouched = true;
   private firstViewAt = 0;
-  /** How far below the top of the explorer the canvas is, and how much of that is not made up. */
+  /** How far below the top of the explorer the canvas is, and how much of that no pan offsets. */
   private offset: number | undefined;
   private owed = 0;
   private frame: Element | null = null;
@@ -113,7 +113,7 @@ export class Canvas {
   private keepStill(): void {
     const before = this.offset;
     const { top, height } = this.element.getBoundingClientRect();
-    // A preview that the user opened pushes the graph down, where making up for it would hide jobs.
+    // A preview that the user opened pushes the graph down, and panning to offset it would hide jobs.
     const remedies = this.frame?.querySelector(".bqf-remedies");
     const asked = [...(remedies?.querySelectorAll<HTMLElement>(".bqf-opens") ?? [])];
     const origin = asked.reduce(
@@ -160,7 +160,7 @@ export class Canvas {
     for (const box of [around(boxes), ...boxes.slice(0, 1)]) {
       this.cy?.viewport(including(box, this.viewport(), this.screen));
     }
-    // Another view of the same explorer must not take the page with it.
+    // Another view of the same explorer must not scroll the page.
     if (!this.frame?.matches(":focus-within")) return;
     for (const id of ids.filter((one) => this.shows(one)).reverse()) this.cards.scrollTo(id);
   }

@@ -13,7 +13,7 @@ const DIRECTIONS: Record<string, [number, number]> = {
 interface Card {
   element: HTMLButtonElement;
   node: GraphNode;
-  /** A group's way to any one of its jobs. */
+  /** Opens the list of a group's jobs. */
   list: HTMLButtonElement | undefined;
 }
 
@@ -97,7 +97,7 @@ export class Cards {
     return this.layer.appendChild(element);
   }
 
-  /** The nearest card that way, where straying sideways counts for much more than distance. */
+  /** The nearest card in that direction. A sideways offset weighs much more than distance. */
   private neighbour(id: string, [dx, dy]: [number, number]): Card | undefined {
     const from = this.cards.get(id)?.node;
     if (!from) return undefined;

@@ -23,7 +23,7 @@ interface Manager {
 
 const NEW_OR_NO_PROCESS = ["starting", "restarting", "autorestarting", "dead"];
 
-/** Jupyter then restores traits, but not the messages that were lost. Returns what unsubscribes. */
+/** Jupyter restores traits then, but not lost messages. Returns a function that unsubscribes. */
 export function onReconnect(model: Pick<AnyModel, "widget_manager">, handle: () => void) {
   const changed = (model.widget_manager as Manager | undefined)?.kernel?.connectionStatusChanged;
   const onStatus = (_: unknown, status: string) => status === "connected" && handle();

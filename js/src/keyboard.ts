@@ -40,7 +40,7 @@ function tabInDrawnOrder(frame: HTMLElement, from: HTMLElement, event: KeyboardE
   const after = (order: HTMLElement[]) => order[order.indexOf(from) + (event.shiftKey ? -1 : 1)];
   const next = after(drawn);
   if (next === after(stops)) return;
-  // With no stop left, the browser goes on from the document's last, and so leaves the frame.
+  // With no tab stop left, the browser goes on from the document's last, and so leaves the frame.
   if (next) event.preventDefault();
   (next ?? stops.at(-1))?.focus({ preventScroll: !next });
 }

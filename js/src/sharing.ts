@@ -1,4 +1,4 @@
-// What outlasts the view: the picture that the notebook saves, and Markdown for a ticket.
+// The picture that the notebook saves, and Markdown for a ticket.
 import { button, h, iconButton } from "./dom";
 import type { Kernel } from "./kernel";
 

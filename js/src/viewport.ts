@@ -1,4 +1,4 @@
-// Where to look. All is in screen pixels, apart from boxes, which are in the graph's.
+// Works out pan and zoom. Boxes are in the graph's coordinates, and all else in screen pixels.
 
 export interface Point {
   x: number;

@@ -83,14 +83,6 @@ def test_a_stream_delivers_as_it_goes_and_nothing_after_a_cancel():
     assert got == ["early"]
 
 
-def test_work_that_is_stopped_still_gives_its_outcome():
-    runner, got = Session().resources.runner(), []
-    runner.start("Removing", lambda progress, cancel: cancel.wait(20), got.append)
-    runner.stop()
-    assert runner.wait(20)
-    assert got == [True]
-
-
 def test_a_slow_observer_holds_up_no_other_thread_and_sees_changes_in_order(explore):
     explorer, seen, release = explore(Flow(report(2, 2, None))), [], threading.Event()
 

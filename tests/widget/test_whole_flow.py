@@ -6,7 +6,7 @@ import re
 import pytest
 
 from bqflow_widget.widget.unsaved import TextBox
-from bqflow_widget.widget.whole_flow.card import FlowOperationCard
+from bqflow_widget.widget.whole_flow.card import FlowWriteCard
 from tests.support.bunqueue import chain, eventually
 from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 from tests.widget.driving import send, view
@@ -31,7 +31,7 @@ def outage(place, flows):
 
 def colour(panel):
     """Of the first note on the card."""
-    (card,) = panel.shown(FlowOperationCard)
+    (card,) = panel.shown(FlowWriteCard)
     return re.search(r"bqf-note bqf-(\w+)", Panel(card, panel.session).markup)[1]
 
 
@@ -118,7 +118,7 @@ def test_a_replay_of_a_flow_that_has_changed_is_previewed_again(bunqueue_site, o
     explorer.tool, explorer.selected = "operations", "a"
 
     def editor():
-        (card,) = panel.shown(FlowOperationCard)
+        (card,) = panel.shown(FlowWriteCard)
         return next(Panel(card, panel.session).shown(TextBox))
 
     panel.click("Replay…")

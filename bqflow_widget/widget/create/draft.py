@@ -68,7 +68,7 @@ class Draft(Observable):
         return self._sendings[self.method].at if self.method in self._sendings else None
 
     def edit(self, text: str, pause: float = _TYPING_PAUSE) -> None:
-        """The pause also lets keystrokes that queued behind a busy kernel overtake a click."""
+        """The pause also lets keystrokes that a busy kernel has queued arrive before a click."""
         method = self.method
 
         def check(_: object, cancel: threading.Event) -> Accepted | Rejected:
@@ -90,7 +90,7 @@ class Draft(Observable):
         self.review = Rejected(message)
 
     def reset(self) -> None:
-        """To the template. A second reset undoes the first."""
+        """Restores the template. A second reset undoes the first."""
         typed, undone = self.text, self.before_reset
         self.edit(
             as_json(self.templates[self.method].document) if undone is None else undone, pause=0
@@ -115,7 +115,7 @@ class Draft(Observable):
         self._show_sending()
 
     def _show_sending(self) -> None:
-        """Each method keeps its own. A refusal holds only for the text that was refused."""
+        """Each method has its own outcome. A refusal applies only to the text that was refused."""
         sending = self._sendings.get(self.method)
         is_same = sending is not None and sending.text == self.text
         outcome = sending.outcome if sending else None

@@ -79,7 +79,7 @@ def _python(method: Method, arguments: list[Any]) -> Markup:
         call = as_python(method, arguments)
         if len(call) <= markup.MOST_CHARACTERS:
             return markup.code(call)
-    # Cut code would not run.
+    # Not clipped, since clipped code would not run.
     load = (
         'import json, pathlib\n\nflow = json.loads(pathlib.Path("flow.json").read_text("utf-8"))\n'
     )

@@ -40,7 +40,7 @@ def replay_remedy(flow: Flow) -> Remedy | None:
 
 
 def what_finishes(flow: Flow) -> Literal["replay", "repair", "first-remedy"] | None:
-    """None where a handler has said that a retry will not help."""
+    """The button to highlight. None if a handler threw UnrecoverableError."""
     if (replay := replay_remedy(flow)) and not replay.alternative:
         return "replay"
     steps = repair_steps(flow)
@@ -61,14 +61,14 @@ def should_save(flow: Flow) -> bool:
 
 
 def save(flow: Flow) -> str:
-    """Under the time of its reading, so that it replaces no other file."""
+    """The file's name has the time of the reading, so that it replaces no other file."""
     name = re.sub(r"[^\w-]+", "-", flow.root.id, flags=re.ASCII)[-40:]
     path = flow.save(f"bqflow-{name}-{flow.captured_at:%Y%m%d-%H%M%S-%f}.json.gz").resolve()
     return f"Saved the flow as of {clock(flow.captured_at)}, with its jobs' data, to {path}."
 
 
 def additions(flow: Flow) -> Iterator[Addition]:
-    """Only where a new child can be given to a parent that exists."""
+    """Jobs to add, on brokers where an existing parent can take a new child."""
     analysis = analysis_of(flow)
     rules = analysis.snapshot.source.rules
     for blocker in flow.why().blockers:

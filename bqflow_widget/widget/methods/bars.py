@@ -14,8 +14,7 @@ from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import advice
-from bqflow_widget.widget.methods.card import ConfirmationCard
-from bqflow_widget.widget.methods.confirmation import Confirmation
+from bqflow_widget.widget.methods.job_write import JobWriteCard
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.card import OPENS_CARD
@@ -43,9 +42,9 @@ class _Bar(parts.Form):
         self._broker = broker
         self._drawn: tuple[Sequence[_ButtonSpec], str] | None = None
         self._buttons = parts.row()
-        self.confirmation = Confirmation(session, of_selection=of_selection)
-        self.children = [self._buttons, ConfirmationCard(session, self.confirmation)]
-        self.confirmation.watch(["stage"], self._show_if_needed)
+        self._card = JobWriteCard(session, broker, of_selection=of_selection)
+        self.children = [self._buttons, self._card]
+        self._card.confirmation.watch(["state"], self._show_if_needed)
 
     def _show(self, specs: Sequence[_ButtonSpec], remark: str = "") -> None:
         # A live flow changes often, and a button must not vanish under the pointer.
@@ -67,10 +66,10 @@ class _Bar(parts.Form):
     def _clicked(self, spec: _ButtonSpec) -> None:
         flow = self._session.flow
         if flow and spec.key in flow.jobs:
-            self.confirmation.preview(flow.jobs[spec.key], spec.action)
+            self._card.preview(flow.jobs[spec.key], spec.action)
 
     def _show_if_needed(self) -> None:
-        parts.set_visible(self, bool(self._buttons.children or self.confirmation.stage))
+        parts.set_visible(self, bool(self._buttons.children or self._card.confirmation.state))
 
 
 class RemedyBar(_Bar):

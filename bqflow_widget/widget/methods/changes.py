@@ -1,5 +1,7 @@
 """Every method that changes the selected job, with the reason beside those that cannot now."""
 
+from functools import partial
+
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
@@ -8,9 +10,8 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, state_word
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import advice
-from bqflow_widget.widget.methods.card import ConfirmationCard
-from bqflow_widget.widget.methods.confirmation import Confirmation
 from bqflow_widget.widget.methods.edit_form import Edit, EditForm
+from bqflow_widget.widget.methods.job_write import JobWrite, JobWriteCard
 from bqflow_widget.widget.session import Session
 
 
@@ -24,14 +25,14 @@ class ChangePanel(parts.Form):
         self._edits: dict[tuple[str, str], Edit] = {}
         self._rows = {action: self._row(action) for action in ACTIONS}
         self._slot = parts.stack().add_class("bqf-card").add_class("bqf-form")
-        self.confirmation = Confirmation(session, of_selection=True)
-        card = ConfirmationCard(session, self.confirmation)
+        self._card = card = JobWriteCard(session, broker, of_selection=True)
+        self.confirmation = card.confirmation
         status = parts.runner_status(self._reader)
         side = parts.stack(*[part.add_class("bqf-opens") for part in (status, self._slot)], card)
         self.children = [parts.stack(*self._rows.values()), side.add_class("bqf-side")]
         self.add_class("bqf-columns").add_class("bqf-changes")
         session.watch(["opened", "selected"], self._follow_selection)
-        self.confirmation.watch(["stage"], self._follow_stage)
+        self.confirmation.watch(["state"], self._state_changed)
 
     def draw(self, job: Job | None) -> None:
         handle = self._broker.job(job) if job else None
@@ -42,7 +43,7 @@ class ChangePanel(parts.Form):
             of_flow = advice.ruled_out(self._session.flow, action)
             why_not = of_flow or why_not
             button.disabled, button.tooltip = bool(why_not), why_not
-            # What holds for the whole connection is said once, above.
+            # A reason that holds for every action, such as read-only, is shown once in the header.
             is_valid = not of_flow and (handle is None or action in handle.valid_actions)
             own = ACTIONS[action].summary if is_valid else why_not
             reason.value = markup.muted(own.removeprefix(state_said))
@@ -60,7 +61,7 @@ class ChangePanel(parts.Form):
         self._show(None)
         edit = self._edits.get((job.key, action))
         if not ACTIONS[action].fields:
-            self.confirmation.preview(job, action)
+            self._card.preview(job, action)
         elif edit and edit.typed:
             self._show(edit)
         else:
@@ -79,7 +80,8 @@ class ChangePanel(parts.Form):
         if edit:
             self._edits.pop((edit.job.key, edit.action), None)  # So that it becomes the latest.
             self._edits[edit.job.key, edit.action] = edit
-            forms = [EditForm(self._session, self.confirmation, edit, lambda: self._discard(edit))]
+            discard = partial(self._discard, edit)
+            forms = [EditForm(self._session, self._broker, self.confirmation, edit, discard)]
         parts.replace_children(self._slot, forms)
         parts.set_visible(self._slot, bool(forms))
 
@@ -98,10 +100,10 @@ class ChangePanel(parts.Form):
         typed = [one for one in self._edits.values() if job and one.job.key == job.key]
         self._show(next((one for one in reversed(typed) if one.typed), None))
 
-    def _follow_stage(self) -> None:
-        stage = self.confirmation.stage
-        if stage and isinstance(stage.outcome, str) and not stage.sequel:
-            edit = self._edits.get((stage.request.handle.key, stage.request.action))
+    def _state_changed(self) -> None:
+        state = self.confirmation.state
+        if state and state.result and not state.followed and isinstance(state.write, JobWrite):
+            edit = self._edits.get((state.write.handle.key, state.write.action))
             if edit and edit.typed == edit.sent:
                 self._forget(edit)
         for form in self._slot.children:

@@ -8,16 +8,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.api.broker import write_rules_of
+from bqflow_widget.api.broker import Broker, write_rules_of
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.methods.confirmation import Confirmation, is_previewed
 from bqflow_widget.widget.methods.fields import input_for
+from bqflow_widget.widget.methods.job_write import JobWrite
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
+from bqflow_widget.widget.writes.confirmation import Confirmation
 
 
 @dataclass
@@ -32,13 +33,18 @@ class Edit:
 
 class EditForm(parts.Form):
     def __init__(
-        self, session: Session, confirmation: Confirmation, edit: Edit, discard: Callable[[], None]
+        self,
+        session: Session,
+        broker: Broker,
+        confirmation: Confirmation,
+        edit: Edit,
+        discard: Callable[[], None],
     ) -> None:
         super().__init__(session)
-        self.edit, self._confirmation = edit, confirmation
+        self.edit, self._broker, self._confirmation = edit, broker, confirmation
         kind = ACTIONS[edit.action]
-        self._previewed = is_previewed(edit.action)
-        refused = write_rules_of(session.broker).refused_fields if session.broker else {}
+        self._previewed = kind.needs_confirmation or kind.previewed
+        refused = write_rules_of(broker).refused_fields
         fields = [field for field in kind.fields if field.name not in refused.get(kind, ())]
         self._inputs = {field.name: input_for(field, edit.job) for field in fields}
         self._widgets = [widget for each in self._inputs.values() for widget in each.widgets]
@@ -58,22 +64,24 @@ class EditForm(parts.Form):
         self.draw()
 
     def draw(self) -> None:
-        # The same values are sent again only once their outcome has been seen and closed.
-        is_sent = self._confirmation.stage is not None and not self._previewed
+        # To prevent a double send, Apply stays disabled until the outcome is closed.
+        is_sent = self._confirmation.state is not None and not self._previewed
         self._submit.disabled = is_sent or self._session.job is None
         parts.set_visible(self._compare, self._with_newer_data() is not None)
 
     def _with_newer_data(self) -> Job | None:
         """The job, if a preview was refused and found other data than the form started from."""
-        stage, job = self._confirmation.stage, self.edit.job
-        if "data" in self._inputs and stage and stage.preview and not stage.preview.effects:
-            now = stage.request.handle.seen
+        state, job = self._confirmation.state, self.edit.job
+        if not ("data" in self._inputs and state and isinstance(state.write, JobWrite)):
+            return None
+        if state.is_unsent and state.previewed and not state.previewed.preview.effects:
+            now = state.write.handle.seen
             if now.created_at == job.created_at and now.has_payloads and now.data != job.data:
                 return now
         return None
 
     def _start_from_newer_data(self) -> None:
-        """The text stays, so the preview shows what it would undo of the other change."""
+        """Keeps the typed text, so the preview shows which of the newer data it overwrites."""
         if newer := self._with_newer_data():
             self.edit.job = newer
             self._apply()
@@ -100,9 +108,13 @@ class EditForm(parts.Form):
             arguments = self._arguments()
         except InvalidInput as error:
             self._problem.value = markup.error(error)
+            return
+        self.edit.sent = self.edit.typed
+        write = JobWrite(self._broker.job(self._as_seen()), self.edit.action, arguments)
+        if self._previewed:
+            self._confirmation.preview(write)
         else:
-            self.edit.sent = self.edit.typed
-            self._confirmation.apply(self._as_seen(), self.edit.action, arguments)
+            self._confirmation.send(write, write.send)
 
     def _as_seen(self) -> Job:
         """In the state that is on screen now, with the data that the form started from."""

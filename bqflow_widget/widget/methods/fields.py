@@ -25,7 +25,7 @@ class Input(NamedTuple):
 
 
 def text_box(label: str, value: object = "", placeholder: str = "") -> TextBox:
-    """For numbers too: the number inputs quietly change what they cannot take."""
+    """Used for numbers too, since ipywidgets' number inputs silently alter invalid text."""
     return TextBox(str(value), description=label, placeholder=placeholder)
 
 

@@ -39,23 +39,23 @@ class MethodsTab(parts.Form):
             _section("Get flow", self.get_flow),
             _section("Never offered", parts.saved_html(never)),
         ]
-        self.changes.confirmation.watch(["stage"], self.record.draw)
+        self.changes.confirmation.watch(["state"], self.record.draw)
         session.observe(lambda _: self.record.draw(), "flow_writes")
         session.watch(["flow", "selected", "tool", "outdated"], self._draw)
 
     def _draw(self) -> None:
         if self._session.tool != "operations":
             return
-        job, departed = self._session.job, self._session.removed_job
+        job, removed = self._session.job, self._session.removed_job
         for section in self._for_job:
-            parts.set_visible(section, bool(job or departed))
+            parts.set_visible(section, bool(job or removed))
         parts.set_visible(self._whole_flow, self._session.flow is not None)
         self.changes.draw(None if self._session.is_gone else job)
         if job:
             self._header.value = _header(job, self._broker)
             self.get_flow.suggest(job)
         else:
-            left = departed and f"{named(departed)} has left this flow. No job is selected."
+            left = removed and f"{named(removed)} has left this flow. No job is selected."
             self._header.value = markup.note(left or _NO_JOB)
         self.record.draw()
 

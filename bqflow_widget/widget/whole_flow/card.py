@@ -1,179 +1,186 @@
-"""Shows the stage of a `FlowOperation`, above the tabs. It takes no room while there is none."""
+"""The card of a repair, a replay or a flow's removal. It stands above the tabs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import ipywidgets
 from markupsafe import Markup
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.repair import RepairResult
 from bqflow_widget.creation.created import Created
-from bqflow_widget.flow.wording import count, named
+from bqflow_widget.errors import ActionRefused
+from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
+from bqflow_widget.widget.whole_flow.flow_writes import (
+    FlowWrite,
+    PreviewedRepair,
+    PreviewedReplay,
+    RemovalWrite,
+    RepairWrite,
+    ReplayWrite,
+)
 from bqflow_widget.widget.whole_flow.forms import Drafts, RepairForm, ReplayForm
-from bqflow_widget.widget.whole_flow.offers import Offer
-from bqflow_widget.widget.whole_flow.operation import FlowOperation, Stage
-from bqflow_widget.widget.whole_flow.words import stage_words
+from bqflow_widget.widget.writes.card import ConfirmationCard
+from bqflow_widget.widget.writes.confirmation import WriteState
+from bqflow_widget.widget.writes.sending import Sending
+from bqflow_widget.widget.writes.words import meter, state_words
+from bqflow_widget.widget.writes.write import Write
 
 OPENS_CARD = "bqf-for-whole-flow"
 """The class of a button whose click is to bring the card into view."""
 
 
-class FlowOperationCard(parts.Form):
+class FlowWriteCard(ConfirmationCard):
     def __init__(self, session: Session, broker: Broker) -> None:
-        super().__init__(session)
-        self._broker = broker
-        self._drawn: Stage | None = None
+        super().__init__(session, broker)
         self._form: RepairForm | ReplayForm | None = None
         self._drafts: Drafts = {}
-        self._title, self._words, self._work = Html(), Html(), Html()
-        self._settings, self._buttons = parts.stack(), parts.row()
-        self.children = [self._title, self._words, self._settings, self._work, self._buttons]
-        self.add_class("bqf-card").add_class("bqf-opens")
+        self._title, self._progress, self._settings = Html(), Html(), parts.stack()
+        self.add_class("bqf-card")
         with session.lock:
-            self.operation = operation = FlowOperation(session, broker)
-            operation.watch(["stage"], self._draw)
-            operation.runner.watch(["label", "progress"], self._draw_work)
+            self._set_form(None)
+            self._start_drawing()
+            session.observe(lambda change: self._requested(change.new), "flow_request")
+            session.observe(lambda _: self._flow_opened(), "opened")
+            self._attach_other_sending()
 
-    def _draw(self) -> None:
-        before, stage = self._drawn, self.operation.stage
-        self._drawn = stage
-        parts.set_visible(self, stage is not None)
-        if stage is None:
-            self._title.value = self._words.value = ""
-            self._use(None)
-            parts.replace_children(self._buttons, [])
-            return
-        if before is None or stage.request is not before.request:
-            self._start(stage.request, before)
-        self._draw_form(stage)
-        # While a replay is checked again, its last preview stays, so that the form keeps still.
-        if not (isinstance(self._form, ReplayForm) and stage == Stage(stage.request)):
-            self._words.value = stage_words(stage)
-        if stage.offer:
-            self._title.value = markup.heading(stage.offer.preview.title)
-        # As a repair's jobs finish, no button may vanish under the pointer.
-        if not (before and stage.outcome and before._replace(followed=stage.followed) == stage):
-            parts.replace_children(self._buttons, self._choices(stage))
+    def _requested(self, request: FlowRequest) -> None:
+        self._refuse_if_sending()
+        if request.kind == "repair":
+            self._open(RepairWrite(request.target))
+        elif request.kind == "replay":
+            self._open(ReplayWrite(request.flow, request.key))
+        else:
+            self._open(RemovalWrite(request.flow))
 
-    def _start(self, request: FlowRequest, before: Stage | None) -> None:
+    def _open(self, write: Write) -> None:
+        self._lay_out(write)
+        self._preview(write)
+
+    def _preview(self, write: Write) -> None:
+        if isinstance(write, ReplayWrite) and isinstance(self._form, ReplayForm):
+            write = self._form.apply_to(write)
+        self.confirmation.preview(write)
+
+    def _form_changed(self) -> None:
+        if (state := self.confirmation.state) and state.is_unsent:
+            self._preview(state.write)
+
+    def _confirm(self, state: WriteState) -> None:
+        if state is self.confirmation.state:
+            self._refuse_if_sending()
+            settings = self._form.settings if isinstance(self._form, RepairForm) else {}
+            self.confirmation.confirm(state, **settings)
+
+    def _refuse_if_sending(self) -> None:
+        if self.confirmation.is_sending or self._attach_other_sending():
+            raise ActionRefused("Another operation is under way. Wait for it to end, or stop it.")
+
+    def _attach_other_sending(self) -> bool:
+        if sending := Sending.under_way(self._broker.address):
+            self._lay_out(sending.write)
+            self.confirmation.attach(sending)
+        return sending is not None
+
+    def _flow_opened(self) -> None:
+        """A group's repair stays. So does an outcome, if its flow or that flow's copy is opened."""
+        state, opened = self.confirmation.state, self._session.flow
+        target = state.write.target if state and isinstance(state.write, FlowWrite) else None
+        if state and opened and isinstance(target, Flow):
+            copy = state.result.root if isinstance(state.result, Created) else None
+            if not (state.result and opened.root.key in (target.root.key, copy)):
+                self.confirmation.dismiss()
+
+    def _lay_out(self, write: Write) -> None:
+        """An open form that fits the new write stays, with what was typed in it."""
+        state = self.confirmation.state
+        form = self._form if state and state.is_unsent else None
         self._title.value = self._words.value = ""
-        middle = [self._words, self._settings]
-        if request.operation == "replay":
-            # Above its preview, the editor keeps still while one types.
-            middle.reverse()
-            self._title.value = markup.heading(f"Replay: {named(request.flow.root)}")
-            if not (before and before.is_open and _is_same_replay(before.request, request)):
-                self._use(ReplayForm(self._session, request, self._drafts, self._revise))
-        elif request.operation == "remove_flow":
-            self._use(None)
-        elif not (before and before.is_open and isinstance(self._form, RepairForm)):
-            self._use(RepairForm(self._session))
-        self.children = [self._title, *middle, self._work, self._buttons]
-        self._revise()
+        if isinstance(write, ReplayWrite):
+            self._title.value = markup.heading(f"Replay: {named(write.target.root)}")
+            if not (isinstance(form, ReplayForm) and form.is_for(write)):
+                self._set_form(ReplayForm(self._session, write, self._drafts, self._form_changed))
+        elif not isinstance(write, RepairWrite):
+            self._set_form(None)
+        elif not isinstance(form, RepairForm):
+            self._set_form(RepairForm(self._session))
 
-    def _use(self, form: RepairForm | ReplayForm | None) -> None:
+    def _set_form(self, form: RepairForm | ReplayForm | None) -> None:
         self._form = form
         parts.replace_children(self._settings, filter(None, [form]))
+        middle = [self._words, self._settings]
+        if isinstance(form, ReplayForm):
+            middle.reverse()  # Above its preview, the editor does not move while one types.
+        self.children = [self._title, *middle, self._progress, self._buttons]
 
-    def _revise(self) -> None:
-        if isinstance(self._form, ReplayForm):
-            self.operation.revise(self._form.arguments())
+    def _draw_body(self, state: WriteState | None) -> None:
+        if state is None:
+            self._title.value = self._words.value = ""
+            self._set_form(None)
+            return
+        self._draw_form(state)
+        # A replay's last preview stays until the next is ready, so that the buttons do not jump.
+        if not (isinstance(self._form, ReplayForm) and state == WriteState(state.write)):
+            self._say(state_words(state, with_title=False))
+        if state.previewed:
+            self._title.value = markup.heading(state.previewed.preview.title)
 
-    def _draw_form(self, stage: Stage) -> None:
-        form, offer = self._form, stage.offer
-        is_needed = isinstance(form, ReplayForm) or bool(offer and offer.steps)
-        parts.set_visible(self._settings, stage.is_open and is_needed)
-        if isinstance(form, ReplayForm) and stage.outcome:
-            form.forget_draft()
-        elif isinstance(form, ReplayForm) and offer and offer.replaced_by:
-            form.offer_again()
-        elif isinstance(form, RepairForm) and stage.is_open and offer and offer.repair:
-            if stage.request.earlier:
-                form.fill(offer.repair.settings)
+    def _draw_form(self, state: WriteState) -> None:
+        form, previewed = self._form, state.previewed
+        is_needed = isinstance(form, ReplayForm) or bool(previewed and previewed.label)
+        parts.set_visible(self._settings, bool(form) and state.is_unsent and is_needed)
+        if isinstance(form, ReplayForm):
+            if state.result:
+                form.forget_draft()
+            elif isinstance(previewed, PreviewedReplay) and previewed.was_replayed:
+                form.show_again_choice()
+        elif form and state.is_unsent and isinstance(previewed, PreviewedRepair):
+            if isinstance(state.write, RepairWrite) and state.write.earlier:
+                form.fill(previewed.repair.settings)
             else:
-                form.suggest(offer.steps)
+                form.suggest(len(previewed.repair.steps))
 
-    def _draw_work(self) -> None:
-        stage, runner = self.operation.stage, self.operation.runner
-        words = markup.busy(runner.status["label"]) if runner.label else Markup()
-        if stage and stage.sending and runner.label:
-            at = runner.progress
-            amount = (
-                Markup('value="{}" max="{}"').format(at.done, at.total) if at and at.total else ""
+    def _draw_progress(self) -> None:
+        runner, words = self.confirmation.runner, Markup()
+        if runner.label and self.confirmation.is_sending:
+            words = meter(runner.progress)
+        elif runner.label and not isinstance(self._form, ReplayForm):
+            words = markup.busy(runner.status["label"])
+        self._progress.value = words
+
+    def _confirm_label(self, state: WriteState) -> str | None:
+        """A replay keeps its button, disabled, while what is typed has no preview."""
+        is_replay = isinstance(state.write, ReplayWrite)
+        return super()._confirm_label(state) or ("Yes, replay" if is_replay else None)
+
+    def _other_buttons(self, state: WriteState) -> Iterator[ipywidgets.Button]:
+        write, result, session = state.write, state.result, self._session
+        if isinstance(write, ReplayWrite) and isinstance(result, Created) and (root := result.root):
+            flow = write.target
+            yield self.button(
+                "Open the new flow", lambda: session.loader.open(root), button_style="primary"
             )
-            said = f"{at.stage}: {at.done:,} of {at.total:,}" if at and at.total else "Sending…"
-            bar = Markup('<progress aria-label="Progress" {}></progress>').format(amount)
-            words = markup.tag("div", bar, markup.muted(said), classes="bqf-meter")
-        elif isinstance(self._form, ReplayForm):
-            words = Markup()
-        self._work.value = words
-
-    def _choices(self, stage: Stage) -> list[ipywidgets.Button]:
-        operation, request, offer = self.operation, stage.request, stage.offer
-        if stage.sending:
-            return (
-                [] if request.operation == "replay" else [self.button("Stop", stage.sending.stop)]
+            yield self.button(
+                "Remove the old flow…", lambda: session.request_write("remove_flow", flow)
             )
-        if stage.outcome:
-            return [*self._next_steps(stage), self.dismiss_button("Close", operation.dismiss)]
-        buttons = []
-        if label := _confirming(request, offer):
-
-            def confirm() -> None:
-                form = self._form
-                operation.confirm(stage, **(form.settings if isinstance(form, RepairForm) else {}))
-
-            style = "danger" if request.operation == "remove_flow" else "primary"
-            is_allowed = offer and offer.preview.allowed
-            buttons.append(self.button(label, confirm, button_style=style, disabled=not is_allowed))
-        leaving = "Close" if not label and (offer or stage.problem) else "Cancel"
-        if stage.problem:
-            buttons.append(self.button("Preview again", lambda: operation.preview(request)))
-        return [*buttons, self.dismiss_button(leaving, operation.dismiss)]
-
-    def _next_steps(self, stage: Stage) -> list[ipywidgets.Button]:
-        outcome, request, session = stage.outcome, stage.request, self._session
-        if isinstance(outcome, Created) and (root := outcome.root):
-            return [
-                self.button(
-                    "Open the new flow", lambda: session.loader.open(root), button_style="primary"
-                ),
-                self.button(
-                    "Remove the old flow…",
-                    lambda: session.request_write("remove_flow", request.target),
-                ),
-            ]
-        buttons = []
-        if isinstance(outcome, RepairResult) and _can_continue(outcome) and self._broker.writable:
-            rest = replace(request, earlier=(*request.earlier, outcome))
-            buttons.append(self.button("Continue…", lambda: self.operation.preview(rest)))
-        if stage.problem:
-            buttons.append(self.button("Check again", self.operation.follow))
-        return buttons
+        if isinstance(write, RepairWrite) and isinstance(result, RepairResult):
+            rest = replace(write, earlier=(*write.earlier, result))
+            if _can_continue(result) and self._broker.writable:
+                yield self.button("Continue…", lambda: self._open(rest))
+        if state.error and result:
+            yield self.button("Check again", self.confirmation.follow)
+        elif state.error:
+            yield self.button("Preview again", lambda: self._preview(write))
 
 
 def _can_continue(result: RepairResult) -> bool:
     """Not if all that is left are parents of jobs that failed again."""
     return bool(result.unsent) and result.stopped_by != "failed-again"
-
-
-def _is_same_replay(one: FlowRequest, other: FlowRequest) -> bool:
-    def subject(request: FlowRequest) -> object:
-        return request.flow.root.key, request.flow.root.created_at, request.key
-
-    return one.operation == "replay" and subject(one) == subject(other)
-
-
-def _confirming(request: FlowRequest, offer: Offer | None) -> str | None:
-    if request.operation == "replay":
-        return "Yes, replay again" if offer and offer.replaced_by else "Yes, replay"
-    if offer and offer.preview.removes:
-        return f"Yes, remove {count(len(offer.preview.removes), 'job')}"
-    return f"Yes, repair {count(offer.steps, 'job')}" if offer and offer.steps else None
 
 
 class FlowButtons(parts.Form):

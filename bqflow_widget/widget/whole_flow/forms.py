@@ -1,6 +1,7 @@
 """The settings of a repair and of a replay."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets
@@ -11,9 +12,9 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html, TextBox
+from bqflow_widget.widget.whole_flow.flow_writes import ReplayWrite
 
 _CANARIES = 5
 _LONGEST_TEXT = 200_000
@@ -50,7 +51,7 @@ class RepairForm(parts.Form):
         self.children = [parts.row(self._canary, self._rate, self._reason)]
 
     def suggest(self, steps: int) -> None:
-        """A number of canaries that the user chose stays."""
+        """Sets the number of canaries, unless the user has changed it."""
         if self._canary.value == self._suggested:
             self._canary.value = self._suggested = _CANARIES if steps > 2 * _CANARIES else 0
 
@@ -68,11 +69,11 @@ class ReplayForm(parts.Form):
     """One job can be corrected here. For more, there is Python or the Create tab."""
 
     def __init__(
-        self, session: Session, request: FlowRequest, drafts: Drafts, changed: Callable[[], None]
+        self, session: Session, write: ReplayWrite, drafts: Drafts, changed: Callable[[], None]
     ) -> None:
         super().__init__(session)
-        flow = request.flow
-        self._job = job = flow.jobs.get(request.key or "", flow.root)
+        flow, self._subject = write.target, _subject(write)
+        self._job = job = flow.jobs.get(write.key or "", flow.root)
         self._drafts, self._draft_key = drafts, (job.key, job.created_at)
         self._is_gone = job.state == "missing"
         given = {"name": job.name, "queueName": job.queue, "data": {}}
@@ -97,21 +98,23 @@ class ReplayForm(parts.Form):
         parts.set_visible(self._leave_out, self._is_gone)
         parts.set_visible(self._again, False)
         parts.set_visible(editor, is_editable)
-        self._keep_draft()
-        self._text.observe(self.handler(self._keep_draft), "value")
+        self._store_draft()
+        self._text.observe(self.handler(self._store_draft), "value")
         for control in (self._text, *choices):
             control.observe(self.handler(changed), "value")
 
-    def offer_again(self) -> None:
+    def show_again_choice(self) -> None:
         parts.set_visible(self._again, True)
 
     def forget_draft(self) -> None:
         self._drafts.pop(self._draft_key, None)
 
-    def arguments(self) -> Callable[[], dict[str, Any]]:
-        """Of the form as it is now. Parsing is left to the caller's thread."""
+    def is_for(self, write: ReplayWrite) -> bool:
+        return self._subject == _subject(write)
+
+    def apply_to(self, write: ReplayWrite) -> ReplayWrite:
+        """The same replay, with the form's present values."""
         text, leave_out = self._text.value, self._leave_out.value
-        choices = {"unfinished_only": self._unfinished.value, "again": self._again.value}
 
         def parsed() -> dict[str, Any]:
             jobs: dict[str, Any] = {}
@@ -121,11 +124,12 @@ class ReplayForm(parts.Form):
                 jobs[self._job.key] = parse_json(text)
             elif text != self._original:
                 jobs[self._job.key] = {"data": parse_json(text)}
-            return {"jobs": jobs, **choices}
+            return jobs
 
-        return parsed
+        only, again = self._unfinished.value, self._again.value
+        return replace(write, corrections=parsed, unfinished_only=only, again=again)
 
-    def _keep_draft(self) -> None:
+    def _store_draft(self) -> None:
         self.forget_draft()
         if self._text.value != self._original:
             self._drafts[self._draft_key] = self._text.value
@@ -133,6 +137,10 @@ class ReplayForm(parts.Form):
 
     def _restore(self) -> None:
         self._text.value = self._original
+
+
+def _subject(write: ReplayWrite) -> object:
+    return write.target.root.key, write.target.root.created_at, write.key
 
 
 def _checkbox(label: str) -> ipywidgets.Checkbox:

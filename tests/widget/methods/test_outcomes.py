@@ -86,8 +86,10 @@ def test_a_data_update_shows_its_difference_and_spares_another_change(either, pa
     tab.field("Data").value = '{"n": 2}'
     tab.click("Preview")
     eventually(lambda: "Yes, update data" in tab.buttons)
-    assert re.search(r"n\b.*1.*2", tab.widget.changes.confirmation.stage.preview.changes[0])
-    assert tab.widget.changes.confirmation.stage.preview.changes[0] in tab.text
+    assert re.search(
+        r"n\b.*1.*2", tab.widget.changes.confirmation.state.previewed.preview.changes[0]
+    )
+    assert tab.widget.changes.confirmation.state.previewed.preview.changes[0] in tab.text
     either.broker.job(a).update_data({"n": 1, "theirs": True}, confirm=True)
     tab.click("Yes, update data")
     tab.says("Someone else has changed the data")
@@ -122,7 +124,7 @@ def test_every_field_works_on_the_broker_that_shows_it(either, panel):
             elif isinstance(field, TextBox):
                 field.value = "90000" if field.description == "Run in" else "9"
         tab.click("Apply")
-        eventually(lambda: tab.widget.changes.confirmation.stage.outcome)
+        eventually(lambda: tab.widget.changes.confirmation.state.has_ended)
     assert [entry.outcome for entry in either.broker.record] == ["done"] * 4
 
 
