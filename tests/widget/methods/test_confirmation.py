@@ -30,9 +30,8 @@ def test_a_long_removal_can_be_stopped_and_says_how_far_it_got(driver, wire, con
         assert (confirmation.is_sending, confirmation.state.write.can_stop) == (True, True)
         confirmation.state.sending.stop()
         stopped.set()
-        assert "stopped after" in str(
-            eventually(lambda: confirmation.state.error or confirmation.state.result)
-        )
+        assert confirmation.runner.wait(20)
+        assert "stopped after" in str(confirmation.state.error or confirmation.state.result)
         assert broker.record[-1].outcome == "partial"
         left = broker.flow("P").jobs.values()
         assert sorted(job.state for job in left) == ["waiting"] * 19 + ["waiting-children"]

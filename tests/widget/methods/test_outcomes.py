@@ -86,10 +86,9 @@ def test_a_data_update_shows_its_difference_and_spares_another_change(either, pa
     tab.field("Data").value = '{"n": 2}'
     tab.click("Preview")
     eventually(lambda: "Yes, update data" in tab.buttons)
-    assert re.search(
-        r"n\b.*1.*2", tab.widget.changes.confirmation.state.previewed.preview.changes[0]
-    )
-    assert tab.widget.changes.confirmation.state.previewed.preview.changes[0] in tab.text
+    change = tab.widget.changes.confirmation.state.previewed.preview.changes[0]
+    assert re.search(r"n\b.*1.*2", change)
+    assert change in tab.text
     either.broker.job(a).update_data({"n": 1, "theirs": True}, confirm=True)
     tab.click("Yes, update data")
     tab.says("Someone else has changed the data")
