@@ -6,6 +6,7 @@
 import inspect
 import re
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import get_args, get_origin, get_type_hints
 
@@ -26,6 +27,12 @@ def is_ours(value):
     return inspect.isclass(value) and value.__module__.startswith("bqflow_widget")
 
 
+def spelled(default):
+    """A length of time is the same in seconds and as a `timedelta`, and so are 60 and 60.0."""
+    value = default.total_seconds() if isinstance(default, timedelta) else default
+    return repr(value).removesuffix(".0")
+
+
 def described(path, member):
     """Yields each line with the name that it is about. A new argument changes no other line."""
     yield path, path.rpartition(".")[2]
@@ -35,7 +42,7 @@ def described(path, member):
             if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
                 yield f"{path}({place}: {each.name})", each.name
             if each.default is not each.empty:
-                yield f"{path}({each.name}={each.default!r})", each.name
+                yield f"{path}({each.name}={spelled(each.default)})", each.name
             elif each.kind == each.KEYWORD_ONLY:
                 yield f"{path}(*, {each.name})", each.name
 
