@@ -130,7 +130,7 @@ class FlowRemoval:
     def _by_subtree(self, jobs: list[Job]) -> list[ActionPlan]:
         """One command removes a job and its descendants, except those that it no longer lists."""
         planner = self._operator.planner(self._task)
-        planner.know(jobs)
+        planner.context.know(jobs)
         listed_keys = {key for job in jobs for key in job.children if self._is_child(key, job)}
         tops = [job for job in jobs if job.key not in listed_keys]
         # The root goes first, so that removing the others cannot release a parent.

@@ -1,6 +1,6 @@
 """Plans actions on any number of jobs, from one read of them and of the jobs around them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from bqflow_widget.actions.catalog import why_invalid
 from bqflow_widget.actions.job_changes import difference, outdated
@@ -23,10 +23,6 @@ class Planner:
         self.context = PlanContext(reader, rules, writer.write_rules)
         self._task = task
         self._writer = writer
-
-    def know(self, jobs: Iterable[Job]) -> None:
-        """Adds jobs that were read a moment ago to the cache, so that they are not read again."""
-        self.context.know(jobs)
 
     def plan(self, action: Action, seen: Job, now: Job) -> ActionPlan | ActionRefused:
         """The plan for a job that was just read, or why it is refused."""

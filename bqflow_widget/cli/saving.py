@@ -17,6 +17,7 @@ from bqflow_widget.cli.exit_codes import DIFFERENT, CliCommand, json_option
 from bqflow_widget.cli.terminal import advice, badge, plain, print_json, progress_bar, say
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import as_path, shown
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.wording import count
 
 _drop_errors_option = click.option("--drop-errors", is_flag=True, help="Redact error texts too.")
@@ -140,5 +141,5 @@ def _confirm(flow: Flow, path: Path, as_json: bool) -> None:
     say(plain(f"Wrote {shown(path)}: {count(len(flow.jobs), 'job')}."))
     say(Text("  ").join([badge(verdict.status), plain(verdict.summary)]))
     for finding in flow.findings:
-        if finding.code in ("redacted", "cap"):
+        if finding.code in ("redacted", ReadGap.CAP):
             say(plain(advice(finding.message)))

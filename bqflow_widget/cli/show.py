@@ -17,6 +17,7 @@ from bqflow_widget.cli.sources import (
     is_snapshot,
     is_url,
     open_broker,
+    queue_option,
     with_links_as_ids,
 )
 from bqflow_widget.cli.terminal import labelled, on_one_line, plain, print_json, say
@@ -31,7 +32,7 @@ _Logs = Sequence[LogLine] | None
 
 @click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL | SNAPSHOT] JOB_ID")
-@click.option("--queue", help="The job's queue, where its id is in several.")
+@queue_option
 @connection_options
 @json_option
 def show(words: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -46,6 +46,9 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+queue_option = click.option("--queue", help="The job's queue, where its id is in several.")
+
+
 def connection_options(command: _Function) -> _Function:
     for name, settings in reversed(_CONNECTION_OPTIONS.items()):
         command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
@@ -53,11 +56,10 @@ def connection_options(command: _Function) -> _Function:
 
 
 def flow_options(command: _Function) -> _Function:
-    queue = click.option("--queue", help="The job's queue, where its id is in several.")
     most = click.option(
         "--max-jobs", default=MAX_JOBS, show_default=True, help="Read no more jobs than this."
     )
-    return queue(most(connection_options(command)))
+    return queue_option(most(connection_options(command)))
 
 
 def flow_arguments(command: _Function) -> _Function:

@@ -15,6 +15,7 @@ from bqflow_widget.cli.sources import (
     flow_arguments,
     is_url,
     open_broker,
+    queue_option,
     read_flow,
     with_links_as_ids,
 )
@@ -44,7 +45,7 @@ def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.command(cls=CliCommand)
 @click.argument("words", nargs=-1, metavar="[URL] JOB_ID")
 @click.option("--within", default=60.0, metavar="SECONDS", help="How long to wait.  [default: 60]")
-@click.option("--queue", help="The job's queue, where its id is in several.")
+@queue_option
 @connection_options
 @json_option
 def wait(words: tuple[str, ...], within: float, as_json: bool, **options: Any) -> None:

@@ -6,6 +6,7 @@ from typing import get_args
 
 from bqflow_widget.flow.gaps import is_whole
 from bqflow_widget.flow.graph import Graph, SuccessChance
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
@@ -55,11 +56,8 @@ def _finding(code: str, severity: Severity, jobs: Sequence[Job], message: str) -
 
 
 def _unavailable(graph: Graph) -> Iterator[Finding]:
-    by_problem: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in graph.jobs_to_check:
-        if job.state == "unavailable":
-            by_problem[job.problem or "unreadable"].append(job)
-    for problem, jobs in by_problem.items():
+    unread = (job for job in graph.jobs_to_check if job.state == "unavailable")
+    for problem, jobs in grouped(unread, lambda job: job.problem or "unreadable").items():
         reason = one_line(jobs[0].reason or "it could not be read", 400).rstrip(".")
         alike = all(job.reason == jobs[0].reason for job in jobs)
         message = f"{reason}." if alike else f"could not be read. The first: {reason}."

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
-from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.snapshot import Finding, Severity
 
 
 class ReadGap(StrEnum):
@@ -20,8 +20,10 @@ class ReadGap(StrEnum):
     FLOW_GONE = "flow-gone"
     LATER_STEPS = "search"
 
-    def note(self, message: str, keys: Iterable[str] = ()) -> Finding:
-        return Finding(code=self.value, severity="warning", message=message, keys=tuple(keys))
+    def note(
+        self, message: str, keys: Iterable[str] = (), severity: Severity = "warning"
+    ) -> Finding:
+        return Finding(code=self.value, severity=severity, message=message, keys=tuple(keys))
 
 
 _BY_CODE = {gap.value: gap for gap in ReadGap}

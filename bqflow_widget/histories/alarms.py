@@ -4,7 +4,7 @@ Messages go through an outbox in the history, so they survive a restart and two 
 """
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -15,6 +15,7 @@ from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.summary import FlowSummary, reworded, worst_first
 from bqflow_widget.flow.wording import count, listed, one_line, printable
@@ -149,11 +150,8 @@ def _fate_of(flow: KeptFlow) -> str:
 
 def _groups(flows: Iterable[KeptFlow]) -> dict[int, list[KeptFlow]]:
     """A flow stays in its group as it goes from stuck to failed on one error."""
-    groups: defaultdict[int, list[KeptFlow]] = defaultdict(list)
-    for flow in flows:
-        if flow.status in ("stuck", "failed"):
-            groups[hashed(flow.error_group or (flow.cause, flow.detail))].append(flow)
-    return dict(groups)
+    alarming = (flow for flow in flows if flow.status in ("stuck", "failed"))
+    return grouped(alarming, lambda flow: hashed(flow.error_group or (flow.cause, flow.detail)))
 
 
 def title_of(flows: Sequence[FlowSummary]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sql
 
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.summary import FlowSummary, summary_of
 from bqflow_widget.histories.alarms import title_of
 from bqflow_widget.histories.entries import KeptFlow, hashed
@@ -55,9 +56,7 @@ def _reword(connection: sql.Connection, group: str, moved: Mapping[int, FlowSumm
 
 
 def _move_alarms(connection: sql.Connection, old: int, moved: Mapping[int, FlowSummary]) -> None:
-    groups: defaultdict[int, list[FlowSummary]] = defaultdict(list)
-    for summary in moved.values():
-        groups[hashed(summary.error_group)].append(summary)
+    groups = grouped(moved.values(), lambda summary: hashed(summary.error_group))
     for alarm in connection.execute(sql.select(alarms).where(alarms.c.reason == old)).all():
         if moved.keys().isdisjoint(alarm.flows):  # It is about another broker.
             continue

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sql
 
 from bqflow_widget.export.snapshot_format import to_lines
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import PENDING, PRESENT, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summary_of
@@ -44,10 +45,9 @@ class Listed(NamedTuple):
     """The keys of the jobs that were there and had not completed."""
 
 
-def batches(items: Iterable[T]) -> Iterator[list[T]]:
+def batches(items: Iterable[T]) -> Iterator[Sequence[T]]:
     """A statement takes only so many values."""
-    whole = list(items)
-    return (whole[start : start + _BATCH] for start in range(0, len(whole), _BATCH))
+    return slices(list(items), _BATCH)
 
 
 def listed_flows(database: Database, address: str) -> dict[int, Listed]:

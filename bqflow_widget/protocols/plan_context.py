@@ -25,6 +25,7 @@ class PlanContext:
         self._waiters: defaultdict[str, list[Job]] = defaultdict(list)
 
     def know(self, jobs: Iterable[Job]) -> None:
+        """Adds jobs that were read a moment ago, so that they are not read again."""
         self._jobs.update((job.key, job) for job in jobs if job.state in PRESENT or job.succeeded)
 
     def read(self, wanted: Mapping[str, Job | None]) -> list[Job]:

@@ -1,7 +1,7 @@
 """The one interface through which a broker is read."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
@@ -120,6 +120,7 @@ class Reader(Protocol):
 
         It ends early at a second call of `facts`, which is made to see what has moved.
         """
+        return nullcontext()
 
     def find(self, job_id: str, queue: str | None) -> Job:
         """The job that a user named. Raises unless it can be read whole."""
@@ -135,6 +136,7 @@ class Reader(Protocol):
 
     def blocked_jobs(self, key: str) -> Search:
         """Every blocked job that may wait for more than its children. `key` is any job's."""
+        return Search()
 
     def member_pages(self, most: int) -> Iterator[ScanPage]:
         """Jobs that belong to some flow, blocked ones first, among about `most` scanned.
@@ -198,6 +200,7 @@ class Backend(Protocol):
     @property
     def budget_spent(self) -> float:
         """The seconds' worth of the request budget used so far; a watcher paces itself by it."""
+        return 0.0
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
         """Without `finished`, a parent's links may leave out the children that have succeeded."""

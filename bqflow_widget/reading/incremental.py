@@ -3,6 +3,7 @@
 from collections.abc import Collection, Container, Iterable, Mapping
 
 from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import connected
 from bqflow_widget.flow.job import ABSENT, FINISHED, PRESENT, Job
 from bqflow_widget.flow.snapshot import Facts, Finding, Snapshot
@@ -106,7 +107,7 @@ def update_flow(
 
 
 def _replica_notes(notes: Iterable[Finding]) -> list[Finding]:
-    return [note for note in notes if note.code in ("replica", "stale-replica")]
+    return [note for note in notes if note.code in ("replica", ReadGap.STALE_REPLICA)]
 
 
 def _contradicts(earlier: Snapshot, jobs: Mapping[str, Job]) -> bool:

@@ -92,7 +92,7 @@ def flows_in(
         message = (
             f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
         )
-        notes.append(Finding(code=ReadGap.ROOT_GONE.value, severity="info", message=message))
+        notes.append(ReadGap.ROOT_GONE.note(message, severity="info"))
     replays = replays_of([each.flow for each in traced if each.blocking], reader)
     flows = [
         flow.model_copy(update={"replays": replays[flow.root]}) if flow.root in replays else flow

@@ -64,7 +64,7 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
     """`flows` were read a moment ago, and are not read again."""
     drafts = [_FlowRepair(flow, scope) for flow in sorted(flows, key=_urgency)]
     for draft in drafts:
-        planner.know(draft.jobs.values())
+        planner.context.know(draft.jobs.values())
     plans = iter(planner.plan_all([command for draft in drafts for command in draft.first]))
     whole = RepairPlan(retry_erases=planner.context.write_rules.retry_erases)
     for draft in drafts:

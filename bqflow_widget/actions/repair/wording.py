@@ -1,12 +1,13 @@
 """A repair and its result, summed up for people."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.planning import RepairPlan
 from bqflow_widget.actions.repair.tracking import TrackedJob
 from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, state_word
@@ -105,16 +106,12 @@ def _canary_detail(kind: str, jobs: Sequence[Job]) -> str:
 
 
 def _by_kind(steps: Iterable[RepairStep]) -> list[list[RepairStep]]:
-    kinds: defaultdict[object, list[RepairStep]] = defaultdict(list)
-    for step in steps:
-        kinds[step.action, step.error].append(step)
+    kinds = grouped(steps, lambda step: (step.action, step.error))
     return sorted(kinds.values(), key=len, reverse=True)
 
 
 def _by_reason(skipped: Iterable[Skipped]) -> list[list[Skipped]]:
-    kinds: defaultdict[object, list[Skipped]] = defaultdict(list)
-    for each in skipped:
-        kinds[each.kind, each.detail].append(each)
+    kinds = grouped(skipped, lambda each: (each.kind, each.detail))
     return sorted(kinds.values(), key=len, reverse=True)
 
 

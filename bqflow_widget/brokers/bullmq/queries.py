@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from bqflow_widget.actions.js_json import stringify
@@ -48,6 +49,10 @@ class StoredJobQueries(ABC):
     @abstractmethod
     def recent_moves(self, jobs: Sequence[Job]) -> Iterator[Move]:
         """Newest first, for jobs of one queue. Those of its other jobs may come too."""
+
+    @abstractmethod
+    def result_in_events(self, job: Job) -> tuple[Any] | None:
+        """`(result,)` if the last event before the job's removal says that it completed."""
 
     @abstractmethod
     def stored(self, job: Job) -> dict[str, str]:
@@ -99,6 +104,9 @@ class StoredJobQueries(ABC):
                 if not left:
                     break
         return found
+
+    def catch_result(self, job: Job) -> AbstractContextManager[Callable[[], tuple[Any] | None]]:
+        return nullcontext(lambda: self.result_in_events(job))
 
     def failed_children_values(self, job: Job) -> dict[str, str]:
         """BullMQ keeps the failures of both tolerant policies in one place."""

@@ -1,6 +1,5 @@
 """What only the dead-letter queue knows of a failed job: some reasons, and automatic retries."""
 
-from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 
 _PAGE = 250
@@ -23,10 +23,7 @@ class DeadLetters:
         self._auto_retries: dict[str, int] = {}
 
     def enrich(self, jobs: dict[str, Job]) -> dict[str, Job]:
-        failed: defaultdict[str, list[Job]] = defaultdict(list)
-        for job in jobs.values():
-            if job.state == "failed":
-                failed[job.queue].append(job)
+        failed = grouped((j for j in jobs.values() if j.state == "failed"), lambda job: job.queue)
 
         def entries_of(queue: str) -> Entries:
             with suppress(*FAILED_READ):

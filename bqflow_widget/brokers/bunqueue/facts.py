@@ -12,6 +12,7 @@ from bqflow_widget.brokers.bunqueue.request import Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.queue_clues import NearNames, recent_restart
 from bqflow_widget.errors import BqflowError, BrokerError
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -50,7 +51,7 @@ class FactFinder:
         self._positions_sought = 0
 
     def gather(self, pending: Sequence[Job], later: Sequence[Job], now: datetime) -> Facts:
-        by_queue, self._positions_sought = _by_queue(pending), 0
+        by_queue, self._positions_sought = grouped(pending, lambda job: job.queue), 0
         if not by_queue:
             return Facts()
         queues = self._in_bulk({*by_queue, *(job.queue for job in later)})
@@ -81,7 +82,9 @@ class FactFinder:
         self, pending: Sequence[Job], patience: timedelta, now: datetime
     ) -> dict[str, Activity | Gap]:
         counts = {queue: summary.counts for queue, summary in self._summaries.items()}
-        return read_activity(self._requests, _by_queue(pending), counts, patience, now)
+        return read_activity(
+            self._requests, grouped(pending, lambda job: job.queue), counts, patience, now
+        )
 
     def _in_bulk(self, names: Iterable[str]) -> dict[str, _Fields]:
         """What two requests tell of every queue."""
@@ -210,13 +213,6 @@ class FactFinder:
             if older and not (long and len(older) == len(page)):
                 return self._listings.positions[older[-1]] + 1
         return None
-
-
-def _by_queue(jobs: Iterable[Job]) -> dict[str, list[Job]]:
-    by_queue = defaultdict(list)
-    for job in jobs:
-        by_queue[job.queue].append(job)
-    return by_queue
 
 
 def _workers_by_queue(reply: Any) -> dict[str, tuple[Worker, ...]]:

@@ -10,6 +10,7 @@ from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 from bqflow_widget.brokers.bunqueue.listing import LISTED_STATES, SHORT_PAGE, Listings
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import FINISHED, READY, Job
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
@@ -18,11 +19,10 @@ from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, no_such_qu
 _BLOCK = 1950
 _OVERLAP = 20
 _JOBS_AT_ONCE = 10_000
-_FORGETS_QUEUES = Finding(
-    code="search",
-    severity="info",
-    message="Bunqueue 2.8 does not list queues that hold only completed jobs. "
+_FORGETS_QUEUES = ReadGap.LATER_STEPS.note(
+    "Bunqueue 2.8 does not list queues that hold only completed jobs. "
     "To search one, give its name as the queue.",
+    severity="info",
 )
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -27,10 +26,10 @@ from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Rules
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import JobQueries, ScanPage, Search
+from bqflow_widget.protocols.reading import JobQueries, Reader, ScanPage, Search
 
 
-class BunqueueReader:
+class BunqueueReader(Reader):
     def __init__(self, requests: Requests, rules: Rules, payloads: bool, finished: bool) -> None:
         self._finished = finished
         self.requests = requests
@@ -42,9 +41,6 @@ class BunqueueReader:
         self._fact_finder = FactFinder(requests, self._listings, self._absences.broker_started_at)
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
-
-    def instant(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def find(self, job_id: str, queue: str | None) -> Job:
         raw = self._snapshot(job_id)

@@ -253,7 +253,7 @@ class Searches:
                 "Bunqueue 2.8 does not list queues that hold only completed jobs, "
                 "so later steps that completed in other queues may be missing."
             )
-            return [Finding(code="search", severity="info", message=message)]
+            return [ReadGap.LATER_STEPS.note(message, severity="info")]
         return []
 
     def _forgets_queues(self) -> bool:
@@ -301,4 +301,4 @@ def _stray_notes(strays: list[str], severity: Severity) -> list[Finding]:
         "The flow may go on past a step that has been removed. Made at the same instant, and "
         f"following a removed step: {listed([one_line(key, 60) for key in strays])}."
     )
-    return [Finding(code=ReadGap.LATER_STEPS.value, severity=severity, message=message)]
+    return [ReadGap.LATER_STEPS.note(message, severity=severity)]

@@ -1,11 +1,11 @@
 """Groups jobs whose errors mean the same."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
 from bqflow_widget.flow.child_failure import failed_child
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.stacks import thrown
 from bqflow_widget.flow.verdict.error_bodies import without_bodies
@@ -41,10 +41,7 @@ def group_id(pattern: str) -> str:
 
 def group_by_error(jobs: Iterable[Job]) -> dict[str, list[Job]]:
     """By `error_pattern`."""
-    groups: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        groups[error_pattern(job)].append(job)
-    return dict(groups)
+    return grouped(jobs, error_pattern)
 
 
 def error_groups(jobs: Iterable[Job]) -> list[ErrorGroup]:

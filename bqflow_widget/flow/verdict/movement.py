@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import ActiveJob, Facts, Snapshot, UsualDuration
 
@@ -145,9 +146,7 @@ class QueueMovement:
 
 def movements(snapshot: Snapshot, facts: Facts, pending: Iterable[Job]) -> dict[str, QueueMovement]:
     """For each queue that holds one of these jobs."""
-    blockers: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in pending:
-        blockers[job.queue].append(job)
+    blockers = grouped(pending, lambda job: job.queue)
     members: dict[str, list[Job]] = {queue: [] for queue in blockers}
     for job in snapshot.jobs.values() if members else ():
         if job.started_at and job.queue in members:

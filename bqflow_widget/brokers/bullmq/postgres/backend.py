@@ -10,13 +10,13 @@ from bqflow_widget.brokers.bullmq.postgres.reader import PostgresReader
 from bqflow_widget.brokers.bullmq.rules import rules
 from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.protocols.checks import Check
-from bqflow_widget.protocols.reading import EventStream
+from bqflow_widget.protocols.reading import Backend, EventStream
 from bqflow_widget.protocols.task import Task
 
 _RULES = rules(loses_jobs_by="deletion", keeps_links_to_missing=True)
 
 
-class PostgresBackend:
+class PostgresBackend(Backend):
     def __init__(self, database: Database, patience: timedelta) -> None:
         self.database = database
         self._patience = patience
@@ -29,11 +29,6 @@ class PostgresBackend:
     @property
     def has_credentials(self) -> bool:
         return self.database.address.has_credentials
-
-    @property
-    def budget_spent(self) -> float:
-        """PostgreSQL has no request budget."""
-        return 0.0
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> PostgresReader:
         reads = Reads(self.database, task)

@@ -15,6 +15,7 @@ from bqflow_widget.brokers.bullmq.postgres.address import Address
 from bqflow_widget.brokers.bullmq.postgres.connection import Connection, Rows, Statement
 from bqflow_widget.brokers.bullmq.postgres.failures import NO_SUCH_TABLE, Refusal
 from bqflow_widget.errors import BqflowError
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.task import Task
 
@@ -62,7 +63,7 @@ class Server(NamedTuple):
                 "This PostgreSQL is a replica that does not follow its primary, so what it shows "
                 "may be out of date."
             )
-            return [Finding(code="stale-replica", severity="warning", message=message)]
+            return [ReadGap.STALE_REPLICA.note(message)]
         message = "This PostgreSQL is a replica, so it may be a moment behind its primary."
         return [Finding(code="replica", severity="info", message=message)] * self.is_replica
 

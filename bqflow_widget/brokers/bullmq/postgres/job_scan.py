@@ -15,6 +15,7 @@ from bqflow_widget.brokers.bullmq.shares import (
     unseen_notes,
 )
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import FINISHED
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.protocols.reading import ScanPage, no_such_queue
@@ -48,8 +49,8 @@ def member_pages(reads: Reads, jobs: Jobs, most: int) -> Iterator[ScanPage]:
             reads.task.report("Looking for flows", scanned, min(total, most))
             keys = places.keys_in(reads, spans, _IN_A_FLOW, newest_first=FINISHED)
             scanned += sum(span.length for span in spans)
-            for start in range(0, len(keys), PAGE_OF_JOBS):
-                found = jobs.read(dict.fromkeys(keys[start : start + PAGE_OF_JOBS]))
+            for part in slices(keys, PAGE_OF_JOBS):
+                found = jobs.read(dict.fromkeys(part))
                 yield ScanPage(list(found.values()), scanned, total)
 
 

@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.postgres.connection import Rows, Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.rows import POLICIES, SCORES_PER_MILLISECOND
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.reading.gc_tuning import gc_paused
@@ -107,8 +108,8 @@ class Jobs:
         found = {key: self._read_ahead.pop(key) for key in wanted if key in self._read_ahead}
         if unread := [key for key in wanted if key not in found]:
             unread += self._ahead(unread, wanted)
-        for start in range(0, len(unread), _WINDOW):
-            for job in self._window(unread[start : start + _WINDOW]):
+        for window in slices(unread, _WINDOW):
+            for job in self._window(window):
                 (found if job.key in wanted else self._read_ahead)[job.key] = job
         jobs = {key: found.get(key) or _missing(key) for key in wanted}
         self._returned.update(jobs)
@@ -142,8 +143,8 @@ class Jobs:
             jobs.extend(self._job(row) for row in rows if row[_DATA] is not None)
 
         settings = self._payloads, self._statuses, decoding.MAX_CHILDREN
-        slices = (keys[start : start + _SLICE] for start in range(0, len(keys), _SLICE))
-        self._reads.ask([Statement(_JOBS, (*pairs_of(part), *settings), take) for part in slices])
+        parts = slices(keys, _SLICE)
+        self._reads.ask([Statement(_JOBS, (*pairs_of(part), *settings), take) for part in parts])
         payloads = self._large(list(without_payloads)) if self._payloads else {}
         with gc_paused():
             return jobs + [

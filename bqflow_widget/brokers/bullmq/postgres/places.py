@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.schema import CANDIDATES
 from bqflow_widget.brokers.bullmq.shares import Span
 from bqflow_widget.flow.advice import advise
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 
@@ -45,7 +46,7 @@ def no_queues_note(reads: Reads) -> Finding:
     message = f'The schema "{reads.database.address.schema}" has no BullMQ queues.' + (
         elsewhere or advise(" Check the host, the database that ends the URL, and {schema}.")
     )
-    return Finding(code="no-queues", severity="warning" if elsewhere else "info", message=message)
+    return ReadGap.NO_QUEUES.note(message, severity="warning" if elsewhere else "info")
 
 
 def other_schemas_advice(reads: Reads) -> str:

@@ -1,7 +1,6 @@
 """What a job's rows tell beyond a `Job`: for the Job methods, and for planning a write."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
@@ -108,13 +107,9 @@ class PostgresQueries(StoredJobQueries):
         """None if the job is gone."""
         return self._one(f"SELECT {name} {THE_JOB}", job)
 
-    @contextmanager
-    def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
-        def from_events() -> tuple[Any] | None:
-            rows = self._reads.rows(_LAST_EVENT, job.queue, job.id)
-            return (json_value(rows[0][1]),) if rows and rows[0][0] == "completed" else None
-
-        yield from_events
+    def result_in_events(self, job: Job) -> tuple[Any] | None:
+        rows = self._reads.rows(_LAST_EVENT, job.queue, job.id)
+        return (json_value(rows[0][1]),) if rows and rows[0][0] == "completed" else None
 
     def _one(self, sql: str, job: Job, *more: object) -> Any:
         rows = self._reads.rows(sql, job.queue, job.id, *more)

@@ -22,7 +22,7 @@ from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement
-from bqflow_widget.protocols.reading import ScanPage, Search
+from bqflow_widget.protocols.reading import Reader, ScanPage, Search
 
 _LOG = f"""
     SELECT line.* FROM {PAIRS}, LATERAL (
@@ -39,7 +39,7 @@ _LOG_LENGTH = f"""
 _RAW = f"SELECT (to_jsonb(job) - 'lock_token')::text FROM {PAIRS} JOIN job USING (queue, id)"
 
 
-class PostgresReader:
+class PostgresReader(Reader):
     def __init__(
         self, reads: Reads, patience: timedelta, *, payloads: bool, finished: bool
     ) -> None:
@@ -62,10 +62,6 @@ class PostgresReader:
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         found = self.read(dict.fromkeys(self._unlisted.of(jobs))).values()
         return Search([job for job in found if job.parent in jobs])
-
-    def blocked_jobs(self, key: str) -> Search:
-        """In BullMQ a job waits only for its children."""
-        return Search()
 
     def member_pages(self, most: int) -> Iterator[ScanPage]:
         return job_scan.member_pages(self._reads, self._jobs, most)

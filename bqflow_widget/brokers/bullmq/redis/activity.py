@@ -15,7 +15,7 @@ from bqflow_widget.brokers.bullmq.queue_state import (
     progress_reports,
     stored_time,
 )
-from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal, first_refusal
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
@@ -31,7 +31,7 @@ def read_activity(
     latest = caller.ask_grouped({queue: _latest(queue) for queue in by_queue})
     found: dict[str, Activity | Gap] = {}
     for queue, replies in latest.items():
-        if refusal := next((reply for reply in replies if isinstance(reply, Refusal)), None):
+        if refusal := first_refusal(replies):
             found[queue] = Gap(kind="activity-failed", error=f"{one_line(str(refusal))}.")
     latest = {queue: replies for queue, replies in latest.items() if queue not in found}
     events = {queue: _events(replies[0]) for queue, replies in latest.items()}

@@ -11,13 +11,13 @@ from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.rules import rules
 from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.protocols.checks import Check
-from bqflow_widget.protocols.reading import EventStream
+from bqflow_widget.protocols.reading import Backend, EventStream
 from bqflow_widget.protocols.task import Task
 
 RULES = rules(loses_jobs_by="eviction")
 
 
-class BullMQBackend:
+class BullMQBackend(Backend):
     def __init__(
         self, server: Server, prefix: str, version: int | None, patience: timedelta
     ) -> None:
@@ -36,11 +36,6 @@ class BullMQBackend:
     @property
     def has_credentials(self) -> bool:
         return self.server.address.has_credentials
-
-    @property
-    def budget_spent(self) -> float:
-        """Redis has no request budget."""
-        return 0.0
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BullMQReader:
         return BullMQReader(self.server, self.prefix, task, payloads=payloads, finished=finished)

@@ -5,7 +5,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.redis.address import host_and_port
-from bqflow_widget.brokers.bullmq.redis.connection import Command, NodeConnection, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import (
+    Command,
+    NodeConnection,
+    Refusal,
+    first_refusal,
+)
 from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.permissions import (
@@ -222,7 +227,7 @@ def _sentinels(sentinels: Sentinels, task: Task) -> Check:
 
 def _try_transaction(connection: NodeConnection) -> Any:
     replies = connection.ask([("MULTI",), ("EXEC",)])
-    return next((reply for reply in replies if isinstance(reply, Refusal)), None)
+    return first_refusal(replies)
 
 
 def _optional(name: str, reply: Any, granted: str, refused: str, advice: str) -> Check:

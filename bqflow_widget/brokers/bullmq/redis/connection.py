@@ -292,3 +292,7 @@ def node_pool(
         return NodeConnection(address, node, timeout, tls if address.tls else None, task)
 
     return Pool(connect, most_idle=4)
+
+
+def first_refusal(replies: Sequence[Any]) -> Refusal | None:
+    return next((reply for reply in replies if isinstance(reply, Refusal)), None)

@@ -1,7 +1,6 @@
 """Why ready and active jobs may not be moving: their queues' settings, workers and lists."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, st
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
 from bqflow_widget.brokers.queue_clues import recent_restart
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts
 from bqflow_widget.flow.wording import one_line
@@ -63,7 +63,7 @@ class FactFinder:
         self._workers: dict[Node, WorkerList] = {}
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
-        own = _by_queue(pending)
+        own = grouped(pending, queue_key)
         names = {queue: jobs[-1].queue for queue, jobs in own.items()}
         names |= {queue_key(job): job.queue for job in later}
         queues, counts = {}, {}
@@ -80,7 +80,8 @@ class FactFinder:
             queues[queue] = queues[queue].model_copy(update=unnamed)
 
         def in_state(state: str) -> _ByQueue:
-            return _by_queue(j for j in pending if j.state == state and queue_key(j) in counts)
+            jobs = (job for job in pending if job.state == state and queue_key(job) in counts)
+            return grouped(jobs, queue_key)
 
         jobs = self._waiting(in_state("waiting"), counts)
         jobs |= self._ranked(in_state("prioritized"), counts)
@@ -88,7 +89,7 @@ class FactFinder:
         return Facts(queues={names[queue]: facts for queue, facts in queues.items()}, jobs=jobs)
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
-        by_queue = _by_queue(pending)
+        by_queue = grouped(pending, queue_key)
         found = read_activity(self._caller, by_queue, patience, self._now)
         return {by_queue[queue][0].queue: seen for queue, seen in found.items()}
 
@@ -206,13 +207,6 @@ class FactFinder:
                 if lock == 0 and job.id in held:
                     facts[job.key] = JobFacts(lease_lost=True)
         return facts
-
-
-def _by_queue(jobs: Iterable[Job]) -> _ByQueue:
-    by_queue = defaultdict(list)
-    for job in jobs:
-        by_queue[queue_key(job)].append(job)
-    return by_queue
 
 
 def _found_in_line(line: _Line, answers: Sequence[Any], thorough: bool) -> dict[str, JobFacts]:

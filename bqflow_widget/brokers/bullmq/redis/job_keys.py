@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line

@@ -9,9 +9,10 @@ from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.prefilter import Prefilter
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, no_such_queue

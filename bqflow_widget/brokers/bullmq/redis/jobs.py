@@ -21,13 +21,14 @@ from bqflow_widget.brokers.bullmq.redis.pipeline_reads import (
     RowOrError,
     TooManyChildren,
 )
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.rows import (
     FIELDS,
     LIGHT_FIELDS,
     POLICIES,
     Row,
 )
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import Job, unavailable_job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import one_line

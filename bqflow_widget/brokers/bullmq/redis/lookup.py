@@ -122,7 +122,7 @@ def no_queues_note(caller: Caller, queues: Queues) -> Finding:
         advice += f" There are keys in database {listed(others, 8)}: end the URL with /{others[0]}."
     else:
         advice += " Check the host, the port, and the database number that ends the URL."
-    return Finding(code="no-queues", severity="warning" if others else "info", message=advice)
+    return ReadGap.NO_QUEUES.note(advice, severity="warning" if others else "info")
 
 
 def _other_prefix(start: str, prefixes: Sequence[str]) -> str:

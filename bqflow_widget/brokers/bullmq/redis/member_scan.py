@@ -8,7 +8,7 @@ from bqflow_widget.brokers.bullmq.redis.job_keys import Place, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, collections_of
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.shares import (
     PAGE_OF_JOBS,
     Sizes,
@@ -18,6 +18,7 @@ from bqflow_widget.brokers.bullmq.shares import (
     unseen_notes,
 )
 from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import BLOCKED, FINISHED
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage
 

@@ -8,10 +8,11 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bullmq.decoding import MAX_CHILDREN, MAX_PAYLOAD_BYTES
-from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal, first_refusal
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, collections_of
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.rows import FIELDS, LIGHT_FIELDS, Row
+from bqflow_widget.flow.grouping import slices
 
 _SLICE_JOBS = 500
 _SLICE_BYTES = 4 * 2**20
@@ -95,7 +96,7 @@ class PipelineRead:
                 # Children leave the first collection for the others, so none is missed.
                 scans = self._on_children(key, "SSCAN", "HSCAN", "ZSCAN")
                 paged = [_scanned(self._caller, *scan) for scan in scans]
-                found[key] = _refusal(paged) or [*row[:-1], self._all_four(paged)]
+                found[key] = first_refusal(paged) or [*row[:-1], self._all_four(paged)]
         return found
 
     def _on_children(
@@ -142,7 +143,7 @@ class PipelineRead:
             children = []
             if size.listed_at_once:
                 children = self._all_four(list(islice(replies, 4 if self._finished else 3)))
-            yield size.key, _refusal([values, place, *children]) or [*values, *place, children]
+            yield size.key, first_refusal([values, place, *children]) or [*values, *place, children]
 
 
 def state_commands(queue: str, ids: Sequence[str]) -> list[Command]:
@@ -160,7 +161,7 @@ def states_from(
     A job that is left out is taken to be waiting, since searching the wait list is O(n).
     """
     *sets, active = answers = list(islice(replies, len(SORTED_STATES) + 1))
-    if refusal := _refusal(answers):
+    if refusal := first_refusal(answers):
         return refusal
     states: dict[str, tuple[str, str | None]] = dict.fromkeys(active, ("active", None))
     for state, scores in zip(SORTED_STATES, sets, strict=True):
@@ -199,10 +200,6 @@ def _scanned(caller: Caller, command: str, key: str) -> list[str] | Refusal:
 
 def _blocked(answer: RowOrError) -> bool:
     return isinstance(answer, list) and answer[-3] == "waiting-children"
-
-
-def _refusal(replies: Sequence[Any]) -> Refusal | None:
-    return next((reply for reply in replies if isinstance(reply, Refusal)), None)
 
 
 def _numbers(replies: Sequence[Any], refused: int) -> list[int]:

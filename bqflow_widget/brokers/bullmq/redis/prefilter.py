@@ -7,7 +7,8 @@ from operator import methodcaller
 import msgpack
 
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.query import JobQuery
 
 _SCRIPT = files(__package__).joinpath("sift_jobs.lua").read_bytes()

@@ -1,7 +1,6 @@
 """What a job's keys tell beyond a `Job`: for the Job methods, and for planning a write."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bqflow_widget.brokers.bullmq.queries import (
@@ -72,16 +71,11 @@ class BullMQQueries(StoredJobQueries):
         """`queue` is the queue's key."""
         return sum(self._caller.one("LLEN", f"{queue}:{part}") for part in ("wait", "paused"))
 
-    @contextmanager
-    def catch_result(self, job: Job) -> Iterator[Callable[[], tuple[Any] | None]]:
-        def from_events() -> tuple[Any] | None:
-            stream = f"{queue_key(job)}:events"
-            command = ("XREVRANGE", stream, "+", "-", "COUNT", EVENTS_SEARCHED)
-            for _, values in self._caller.one(*command):
-                event = dict(zip(values[::2], values[1::2], strict=True))
-                if event.get("jobId") == job.id and event.get("event") != "removed":
-                    completed = event.get("event") == "completed"
-                    return (json_value(event.get("returnvalue")),) if completed else None
-            return None
-
-        yield from_events
+    def result_in_events(self, job: Job) -> tuple[Any] | None:
+        stream = f"{queue_key(job)}:events"
+        for _, values in self._caller.one("XREVRANGE", stream, "+", "-", "COUNT", EVENTS_SEARCHED):
+            event = dict(zip(values[::2], values[1::2], strict=True))
+            if event.get("jobId") == job.id and event.get("event") != "removed":
+                completed = event.get("event") == "completed"
+                return (json_value(event.get("returnvalue")),) if completed else None
+        return None

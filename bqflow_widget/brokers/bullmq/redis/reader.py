@@ -1,7 +1,7 @@
 """One operation's reads from BullMQ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, QueueFacts, Replacement
-from bqflow_widget.protocols.reading import ScanPage, Search
+from bqflow_widget.protocols.reading import Reader, ScanPage, Search
 from bqflow_widget.protocols.task import Task
 
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
@@ -36,7 +36,7 @@ class _ClockAndRole(NamedTuple):
     role: Role
 
 
-class BullMQReader:
+class BullMQReader(Reader):
     def __init__(
         self, server: Server, prefix: str, task: Task, *, payloads: bool, finished: bool
     ) -> None:
@@ -45,9 +45,6 @@ class BullMQReader:
         self._finished = finished
         self._unlisted = UnlistedChildren(self._caller, self._names)
         self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
-
-    def instant(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def find(self, job_id: str, queue: str | None) -> Job:
         key = Lookup(self._caller, self._names).key_of(job_id, queue)
@@ -62,10 +59,6 @@ class BullMQReader:
             keys += self._unlisted.let_go(jobs)
         found = self.read(dict.fromkeys(keys)).values() if keys else ()
         return Search([job for job in found if _is_unlisted_child(job, jobs)])
-
-    def blocked_jobs(self, key: str) -> Search:
-        """In BullMQ a job waits only for its children."""
-        return Search()
 
     def member_pages(self, most: int) -> Iterator[ScanPage]:
         return member_pages(self._caller, self._names, self._jobs, most)

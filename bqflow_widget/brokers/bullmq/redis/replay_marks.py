@@ -7,8 +7,9 @@ from redis.crc import key_slot
 
 from bqflow_widget.brokers.bullmq.redis.conditional_write import SET_FIELDS, Call, Condition
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.server import Caller, slices
+from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.errors import BrokerError
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.replays import JUST_REPLAYED, ReplayMark, mark_name, parse_replays
 from bqflow_widget.flow.snapshot import Replacement

@@ -8,7 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.address import Node, Service, host_and_port
-from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, NotRun, Refusal, node_pool
+from bqflow_widget.brokers.bullmq.redis.connection import (
+    NodeConnection,
+    NotRun,
+    Refusal,
+    first_refusal,
+    node_pool,
+)
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
@@ -125,7 +131,7 @@ class Sentinels:
     def _opinion(self, connection: NodeConnection) -> Opinion:
         questions = [("SENTINEL", about, self.service.name) for about in ("MASTER", "SENTINELS")]
         primary, others = replies = connection.ask(questions)
-        if refusal := next((reply for reply in replies if isinstance(reply, Refusal)), None):
+        if refusal := first_refusal(replies):
             raise self._refused(connection, refusal)
         try:
             fields = _fields(primary)

@@ -1,8 +1,7 @@
 """A Redis server, cluster or Sentinel group: which node has a key, and how to send to it."""
 
 import ssl
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from operator import methodcaller
@@ -21,6 +20,7 @@ from bqflow_widget.brokers.bullmq.redis.connection import (
 )
 from bqflow_widget.brokers.bullmq.redis.sentinels import Sentinels
 from bqflow_widget.errors import BrokerError, BrokerUnavailable
+from bqflow_widget.flow.grouping import grouped, slices
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
 
@@ -190,10 +190,7 @@ class Caller:
         """Groups that one command or transaction may span. Only a cluster has several."""
         if not self.clustered():
             return [group] if (group := list(items)) else []
-        groups = defaultdict(list)
-        for item in items:
-            groups[key_slot(key(item).encode())].append(item)
-        return list(groups.values())
+        return list(grouped(items, lambda item: key_slot(key(item).encode())).values())
 
     def primaries(self) -> list[Node] | None:
         """None if this user may not list the nodes of the cluster."""
@@ -209,7 +206,3 @@ class Caller:
         if self.server.clustered is None:
             self.run(self.server.address.node, lambda connection: None)
         return bool(self.server.clustered)
-
-
-def slices(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

@@ -15,6 +15,7 @@ from bqflow_widget.creation.data import DataReader
 from bqflow_widget.creation.json_text import parse_json
 from bqflow_widget.creation.problems import Problem, quoted
 from bqflow_widget.errors import ActionRefused, MalformedReply
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.wording import count, listed, one_line
 from bqflow_widget.protocols.calls import public_call
 
@@ -146,8 +147,7 @@ def _check_custom_ids(batch: Sequence[Reply]) -> None:
 
 def _refuse_taken(tcp: Tcp, ids: Sequence[str]) -> None:
     """The broker would drop the new job for a pending one, and delete a finished one for it."""
-    for start in range(0, len(ids), _PIPELINE):
-        some = ids[start : start + _PIPELINE]
+    for some in slices(ids, _PIPELINE):
         replies = tcp.call_many([{"cmd": "GetState", "id": key} for key in some])
         for key, reply in zip(some, replies, strict=True):
             if reply.get("ok") is not True:
