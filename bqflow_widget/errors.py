@@ -10,7 +10,7 @@ class BqflowError(Exception):
     def message(self) -> str:
         """Equal to `str(self)`, but with the settings that it names kept as values."""
         text = self.args[0] if len(self.args) == 1 else None
-        return text if isinstance(text, str) else str(self)
+        return text if isinstance(text, str) and text == str(self) else str(self)
 
 
 class WithPythonAdvice(BqflowError):

@@ -8,7 +8,7 @@ from bqflow_widget.flow.verdict.values import Status
 Tone = Literal["green", "red", "blue", "grey", "amber", "violet"]
 
 
-class Look(NamedTuple):
+class StateStyle(NamedTuple):
     symbol: str
     word: str
     tone: Tone
@@ -22,16 +22,16 @@ class Colours(NamedTuple):
 
 
 # Most urgent first. None of these symbols has an emoji form, which would ignore the colour.
-STATES: dict[str, Look] = {
-    "failed": Look("✕", "failed", "red"),
-    "missing": Look("∅", "missing", "red"),
-    "unavailable": Look("?", "unavailable", "amber"),
-    "active": Look("►", "active", "blue"),
-    "delayed": Look("◔", "delayed", "violet"),
-    "waiting": Look("○", "waiting", "grey"),
-    "prioritized": Look("↑", "prioritized", "grey"),
-    "waiting-children": Look("‖", "blocked", "amber"),
-    "completed": Look("✓", "done", "green"),
+STATES: dict[str, StateStyle] = {
+    "failed": StateStyle("✕", "failed", "red"),
+    "missing": StateStyle("∅", "missing", "red"),
+    "unavailable": StateStyle("?", "unavailable", "amber"),
+    "active": StateStyle("►", "active", "blue"),
+    "delayed": StateStyle("◔", "delayed", "violet"),
+    "waiting": StateStyle("○", "waiting", "grey"),
+    "prioritized": StateStyle("↑", "prioritized", "grey"),
+    "waiting-children": StateStyle("‖", "blocked", "amber"),
+    "completed": StateStyle("✓", "done", "green"),
 }
 STATUSES: dict[Status, Tone] = {
     "failed": "red",

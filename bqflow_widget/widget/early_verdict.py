@@ -1,6 +1,7 @@
 """The verdict of a large flow, while its graph is still being read."""
 
 import threading
+from functools import partial
 
 import traitlets
 
@@ -52,12 +53,9 @@ class EarlyVerdict(Observable):
                 asked = True
                 with self._lock:
                     if not load.is_set():
-                        self._runner.start("Asking why", why, self._store)
+                        self._runner.start("Asking why", why, partial(self.set_trait, "verdict"))
 
         return progress
-
-    def _store(self, verdict: Verdict) -> None:
-        self.verdict = verdict
 
 
 def _is_large(report: Progress) -> bool:

@@ -23,6 +23,7 @@ from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
+from bqflow_widget.widget.whole_flow.flow_writes import RepairWrite
 
 FIRST_ROWS, MORE_ROWS = 5, 50
 _MOST_GROUPS = 50
@@ -86,7 +87,7 @@ class FlowsTab(traitlets.HasTraits):
 
     def _repair(self, group: int) -> None:
         for chosen in self._groups[group : group + 1]:
-            self._session.request_write("repair", chosen)
+            self._session.requested_write = RepairWrite(chosen)
 
     def _entered(self, _: object) -> None:
         if self.found is None or self._due == math.inf:

@@ -42,9 +42,7 @@ class HistoryPanel:
 
     def _follow(self, _: object) -> None:
         session, flow = self._session, self._session.flow
-        self._screen.show(
-            versions=_versions(session.history_flow) if session.history_flow else None
-        )
+        self._screen.show(versions=_versions(flow) if isinstance(flow, HistoryFlow) else None)
         if flow is None or session.tool != "timeline":
             return
         if (asked := (session.opened, session.loads, flow.why().status)) != self._found_for:

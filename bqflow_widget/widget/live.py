@@ -89,9 +89,7 @@ class Live:
 
     def _take(self, update: Update) -> None:
         session = self._session
-        if (
-            session.loader.runner.busy
-        ):  # The load's older reading would replace this; it restarts Live.
+        if session.loader.runner.busy:  # The load would replace this update, and restarts Live.
             return
         self._connection = "connected" if update.connected else "lost"
         self._problem = one_line(update.problem or "", 300)

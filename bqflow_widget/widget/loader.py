@@ -67,8 +67,7 @@ class FlowLoader:
         self, job_id: str, queue: str | None, progress: OnProgress, cancel: threading.Event
     ) -> Flow:
         """From the broker, or else from the history."""
-        session = self._session
-        broker, history = session.broker, session.history
+        broker, history = self._session.broker, self._session.history
         if broker is None:
             assert history is not None
             return read_from_history(history, job_id, queue)
@@ -106,16 +105,14 @@ class FlowLoader:
 
     def refresh_and_follow(self) -> None:
         """After a write: reads the flow again, and is live at least until it is done."""
-        session = self._session
-        with session.lock:
+        with self._session.lock:
             self.refresh()
-            session.stay_live_until_done()
+            self._session.stay_live_until_done()
 
     def _refreshed(self, flow: Flow) -> None:
-        session = self._session
-        with session.hold_trait_notifications():
-            session.loads += 1
-            session.update(flow)
+        with self._session.hold_trait_notifications():
+            self._session.loads += 1
+            self._session.update(flow)
 
     def _not_refreshed(self, error: Exception) -> None:
         session = self._session

@@ -6,7 +6,7 @@
 from typing import Literal, TypedDict
 
 from bqflow_widget.api.links import Tool
-from bqflow_widget.view.styles import Look, Tone
+from bqflow_widget.view.styles import StateStyle, Tone
 from bqflow_widget.view.time_axis import Tick
 from bqflow_widget.view.timing_chart import Row, Style
 from bqflow_widget.widget.recent import Recent
@@ -118,7 +118,7 @@ class Graph(TypedDict):
     size: tuple[float, float]
     can_fold: bool
     note: str
-    legend: list[Look]
+    legend: list[StateStyle]
 
 
 class JobRow(TypedDict):

@@ -10,16 +10,15 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.history import History
 from bqflow_widget.api.links import TOOLS, Tool
-from bqflow_widget.api.repair import RepairTarget
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
+from bqflow_widget.widget.create.prefill import Prefill
 from bqflow_widget.widget.history_flow import HistoryFlow
 from bqflow_widget.widget.loader import FROM_HISTORY, FlowLoader, Outdated
 from bqflow_widget.widget.lock import StateLock
-from bqflow_widget.widget.panel_requests import FlowRequest, FlowWriteKind, Prefill
 from bqflow_widget.widget.resources import Resources
 from bqflow_widget.widget.runner import Observable, explain
 
@@ -39,7 +38,7 @@ class Session(Observable):
     outdated = traitlets.Instance(Outdated, allow_none=True)
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     prefill = traitlets.Instance(Prefill, allow_none=True)
-    flow_request = traitlets.Instance(FlowRequest, allow_none=True)
+    requested_write = traitlets.Any(help="A repair, replay or removal, for its card to preview.")
     flow_writes = traitlets.Int(0, help="Counts the repairs, replays and removals that ended.")
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
@@ -97,14 +96,6 @@ class Session(Observable):
     def stay_live_until_done(self) -> None:
         if not self.live:
             self.live = self._live_until_done = True
-
-    def request_write(
-        self, kind: FlowWriteKind, target: RepairTarget | None = None, key: str | None = None
-    ) -> None:
-        """Opens the preview of a repair, replay or removal, by default of the open flow."""
-        with self.lock:
-            if (chosen := self.flow if target is None else target) is not None:
-                self.flow_request = FlowRequest(kind, chosen, key)
 
     def open_create(self, prefill: Prefill) -> None:
         with self.lock, self.hold_trait_notifications():

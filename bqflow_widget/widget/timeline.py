@@ -45,10 +45,9 @@ class TimelineTab:
             return
         if session.opened != self._opened:
             self._opened, self._zoom = session.opened, None
-        if self._timing_chart is None or self._timing_chart.analysis is not analysis_of(
-            session.flow
-        ):
-            self._timing_chart = TimingChart(analysis_of(session.flow))
+        analysis = analysis_of(session.flow)
+        if self._timing_chart is None or self._timing_chart.analysis is not analysis:
+            self._timing_chart = TimingChart(analysis)
         drawn = self._timing_chart, session.folded, self._zoom or self._timing_chart.whole
         if drawn != self._drawn:
             self._screen.show(timeline=_chart(*drawn))

@@ -24,11 +24,8 @@ _TITLES: dict[Tool, str] = {
 
 def link_of(session: Session) -> Link:
     root = session.flow.root.key if session.flow else None
-    return Link(
-        session.history_flow.run.run if session.history_flow else root,
-        session.selected,
-        session.tool,
-    )
+    version = session.history_flow
+    return Link(version.run.run if version else root, session.selected, session.tool)
 
 
 class Toolbar:

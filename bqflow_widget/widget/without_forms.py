@@ -43,12 +43,9 @@ class WithoutForms:
     def __init__(self, session: Session, screen: Screen, broker: Broker) -> None:
         self._session, self._screen, self._broker = session, screen, broker
         session.watch(["flow", "selected", "tool", "outdated"], self._draw)
-        session.observe(self._answer_request, "flow_request")
-
-    def _answer_request(self, _: object) -> None:
-        """Repair in the Flows tab would open a form."""
-        if self._session.flow_request:
-            self._session.error = f"{_NOTE}: {_REPAIR_GROUP}"
+        # Repair in the Flows tab would open a form.
+        hint = f"{_NOTE}: {_REPAIR_GROUP}"
+        session.observe(lambda _: session.set_trait("error", hint), "requested_write")
 
     def _draw(self) -> None:
         session = self._session

@@ -101,7 +101,7 @@ export interface GraphLink {
   points: Array<[number, number]>;
 }
 
-export interface Look {
+export interface StateStyle {
   symbol: string;
   word: string;
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
@@ -116,7 +116,7 @@ export interface Graph {
   size: [number, number];
   can_fold: boolean;
   note: string;
-  legend: Array<Look>;
+  legend: Array<StateStyle>;
 }
 
 export interface Why {

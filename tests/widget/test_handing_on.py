@@ -4,6 +4,7 @@ from unittest.mock import create_autospec
 
 import bqflow_widget as bq
 from bqflow_widget.widget import fallback
+from bqflow_widget.widget.whole_flow.flow_writes import RepairWrite
 from tests.support.bunqueue import node
 from tests.support.flows import flow_of
 from tests.widget.driving import send, stuck_order, view
@@ -57,5 +58,5 @@ def test_every_line_of_python_fits_the_method_that_it_calls(explore, latest_bunq
     job.retry.assert_called_with(confirm=True)
     broker.add_chain.assert_called()
     broker.replay.assert_called()
-    explorer._session.request_write("repair")
+    explorer._session.requested_write = RepairWrite(explorer.flow)
     assert "broker.repair(" in explorer.error

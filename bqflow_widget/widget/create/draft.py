@@ -14,8 +14,8 @@ from bqflow_widget.creation.templates import templates_for
 from bqflow_widget.errors import ActionRefused, AuthError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.widget.create.prefill import Prefill
 from bqflow_widget.widget.create.review import Accepted, Rejected, review
-from bqflow_widget.widget.panel_requests import Prefill
 from bqflow_widget.widget.runner import Observable, explain
 from bqflow_widget.widget.session import Session
 

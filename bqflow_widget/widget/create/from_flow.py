@@ -11,7 +11,7 @@ from bqflow_widget.creation.replay import Replay, ReplayOptions
 from bqflow_widget.creation.typed_values import typed_parts
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named, some_jobs
-from bqflow_widget.widget.panel_requests import Prefill
+from bqflow_widget.widget.create.prefill import Prefill
 
 _MOST_JOBS = 1000
 

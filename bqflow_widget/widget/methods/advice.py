@@ -11,7 +11,7 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import clock, named
-from bqflow_widget.widget.panel_requests import Prefill
+from bqflow_widget.widget.create.prefill import Prefill
 
 _WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost", "expired")
 

@@ -17,7 +17,7 @@ from bqflow_widget.widget.methods import advice
 from bqflow_widget.widget.methods.job_write import JobWriteCard
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
-from bqflow_widget.widget.whole_flow.card import OPENS_CARD
+from bqflow_widget.widget.whole_flow.card import FLOW_WRITES, OPENS_CARD
 
 _MOST_REMEDIES = 4
 _MOST_ADDITIONS = 2
@@ -60,7 +60,7 @@ class _Bar(parts.Form):
         button = self.button(
             spec.label, lambda: self._clicked(spec), disabled=not spec.enabled, **style
         )
-        parts.set_class(button, OPENS_CARD, spec.action in (_REPAIR, _REPLAY, _REMOVE_FLOW))
+        parts.set_class(button, OPENS_CARD, spec.action in FLOW_WRITES)
         return button
 
     def _clicked(self, spec: _ButtonSpec) -> None:
@@ -83,22 +83,19 @@ class RemedyBar(_Bar):
         session.watch(["flow", "outdated"], self._draw)
 
     def _clicked(self, spec: _ButtonSpec) -> None:
-        flow = self._session.flow
-        if flow and spec.action == _SAVE:
+        if (flow := self._session.flow) is None:
+            return
+        if spec.action == _SAVE:
             self._saver.start(
                 "Saving",
                 lambda *_: markup.note(advice.save(flow), kind="ok"),
                 lambda note: setattr(self._saved, "value", note),
             )
-        elif spec.action == _REPAIR:
-            self._session.request_write("repair")
-        elif spec.action == _REPLAY:
-            self._session.request_write("replay", key=spec.key)
-        elif spec.action == _REMOVE_FLOW:
-            self._session.request_write("remove_flow")
+        elif spec.action in FLOW_WRITES:
+            self._session.requested_write = FLOW_WRITES[spec.action](flow, spec.key)
         elif spec.action == _OPEN:
             self._session.loader.open(spec.key)
-        elif flow and spec.action == _ADD:
+        elif spec.action == _ADD:
             for addition in advice.additions(flow):
                 if addition.label == spec.label:
                     self._session.open_create(addition.prefill)

@@ -1,7 +1,5 @@
 """Every method that changes the selected job, with the reason beside those that cannot now."""
 
-from functools import partial
-
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
@@ -80,8 +78,7 @@ class ChangePanel(parts.Form):
         if edit:
             self._edits.pop((edit.job.key, edit.action), None)  # So that it becomes the latest.
             self._edits[edit.job.key, edit.action] = edit
-            discard = partial(self._discard, edit)
-            forms = [EditForm(self._session, self._broker, self.confirmation, edit, discard)]
+            forms = [EditForm(self._session, self._card, edit, lambda: self._discard(edit))]
         parts.replace_children(self._slot, forms)
         parts.set_visible(self._slot, bool(forms))
 

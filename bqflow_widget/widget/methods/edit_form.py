@@ -8,17 +8,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.api.broker import Broker, write_rules_of
+from bqflow_widget.api.broker import write_rules_of
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.methods.fields import input_for
-from bqflow_widget.widget.methods.job_write import JobWrite
+from bqflow_widget.widget.methods.job_write import JobWrite, JobWriteCard
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
-from bqflow_widget.widget.writes.confirmation import Confirmation
 
 
 @dataclass
@@ -33,18 +32,13 @@ class Edit:
 
 class EditForm(parts.Form):
     def __init__(
-        self,
-        session: Session,
-        broker: Broker,
-        confirmation: Confirmation,
-        edit: Edit,
-        discard: Callable[[], None],
+        self, session: Session, card: JobWriteCard, edit: Edit, discard: Callable[[], None]
     ) -> None:
         super().__init__(session)
-        self.edit, self._broker, self._confirmation = edit, broker, confirmation
+        self.edit, self._broker, self._confirmation = edit, card.broker, card.confirmation
         kind = ACTIONS[edit.action]
         self._previewed = kind.needs_confirmation or kind.previewed
-        refused = write_rules_of(broker).refused_fields
+        refused = write_rules_of(card.broker).refused_fields
         fields = [field for field in kind.fields if field.name not in refused.get(kind, ())]
         self._inputs = {field.name: input_for(field, edit.job) for field in fields}
         self._widgets = [widget for each in self._inputs.values() for widget in each.widgets]

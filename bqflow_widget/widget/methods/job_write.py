@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -23,9 +22,8 @@ from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
 from bqflow_widget.widget.session import Session
-from bqflow_widget.widget.writes.card import ConfirmationCard
+from bqflow_widget.widget.writes.card import ConfirmationCard, state_words
 from bqflow_widget.widget.writes.confirmation import WriteState
-from bqflow_widget.widget.writes.words import state_words
 from bqflow_widget.widget.writes.write import PreviewedWrite, Write
 
 _RUN_THE_JOB = (Retry.name, Promote.name)
@@ -37,21 +35,13 @@ class ActionResult(NamedTuple):
     job_before: Job
 
 
-@dataclass(eq=False)
 class JobWrite(Write):
     """What it follows is the job, once that has completed or failed since the write."""
 
-    handle: JobHandle
-    action: str
-    arguments: Mapping[str, Any]
-
-    @property
-    def title(self) -> str:
-        return f"{ACTIONS[self.action].label}: {named(self.handle.seen)}"
-
-    @property
-    def can_stop(self) -> bool:
-        return "cancel" in inspect.signature(getattr(self.handle, self.action)).parameters
+    def __init__(self, handle: JobHandle, action: str, arguments: Mapping[str, Any]) -> None:
+        self.handle, self.action, self.arguments = handle, action, arguments
+        self.title = f"{ACTIONS[action].label}: {named(handle.seen)}"
+        self.can_stop = "cancel" in inspect.signature(getattr(handle, action)).parameters
 
     def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
         preview = self.handle.preview(self.action, cancel=cancel, **self.arguments)
@@ -111,7 +101,7 @@ class JobWriteCard(ConfirmationCard):
             session.observe(self._selection_changed, "selected")
 
     def preview(self, job: Job, action: str) -> None:
-        self.confirmation.preview(JobWrite(self._broker.job(job), action, {}))
+        self.confirmation.preview(JobWrite(self.broker.job(job), action, {}))
 
     def _selection_changed(self, change: traitlets.Bunch) -> None:
         # A removal clears the selection, and its outcome must stay on screen.
@@ -128,9 +118,6 @@ class JobWriteCard(ConfirmationCard):
         has_ended = bool(state and state.has_ended)
         parts.set_class(self, "bqf-card", not has_ended)
         parts.set_class(self, "bqf-outcome", has_ended)
-
-    def _draw_progress(self) -> None:
-        self._draw_body(self.confirmation.state)
 
 
 def _has_run_since(before: Job, now: Job) -> bool:

@@ -1,7 +1,8 @@
 """The card of a repair, a replay or a flow's removal. It stands above the tabs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import ipywidgets
 from markupsafe import Markup
@@ -13,26 +14,27 @@ from bqflow_widget.creation.created import Created
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
-from bqflow_widget.widget.panel_requests import FlowRequest
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.flow_writes import (
     FlowWrite,
-    PreviewedRepair,
-    PreviewedReplay,
     RemovalWrite,
     RepairWrite,
     ReplayWrite,
 )
 from bqflow_widget.widget.whole_flow.forms import Drafts, RepairForm, ReplayForm
-from bqflow_widget.widget.writes.card import ConfirmationCard
+from bqflow_widget.widget.writes.card import ConfirmationCard, meter, state_words
 from bqflow_widget.widget.writes.confirmation import WriteState
-from bqflow_widget.widget.writes.sending import Sending
-from bqflow_widget.widget.writes.words import meter, state_words
+from bqflow_widget.widget.writes.sending import UNDER_WAY
 from bqflow_widget.widget.writes.write import Write
 
 OPENS_CARD = "bqf-for-whole-flow"
 """The class of a button whose click is to bring the card into view."""
+FLOW_WRITES: dict[str, Callable[[Flow, str | None], FlowWrite]] = {
+    "repair": lambda flow, key: RepairWrite(flow),
+    "replay": ReplayWrite,
+    "remove_flow": lambda flow, key: RemovalWrite(flow),
+}
 
 
 class FlowWriteCard(ConfirmationCard):
@@ -45,20 +47,12 @@ class FlowWriteCard(ConfirmationCard):
         with session.lock:
             self._set_form(None)
             self._start_drawing()
-            session.observe(lambda change: self._requested(change.new), "flow_request")
+            session.observe(lambda change: self._open(change.new), "requested_write")
             session.observe(lambda _: self._flow_opened(), "opened")
             self._attach_other_sending()
 
-    def _requested(self, request: FlowRequest) -> None:
-        self._refuse_if_sending()
-        if request.kind == "repair":
-            self._open(RepairWrite(request.target))
-        elif request.kind == "replay":
-            self._open(ReplayWrite(request.flow, request.key))
-        else:
-            self._open(RemovalWrite(request.flow))
-
     def _open(self, write: Write) -> None:
+        self._refuse_if_sending()
         self._lay_out(write)
         self._preview(write)
 
@@ -82,7 +76,7 @@ class FlowWriteCard(ConfirmationCard):
             raise ActionRefused("Another operation is under way. Wait for it to end, or stop it.")
 
     def _attach_other_sending(self) -> bool:
-        if sending := Sending.under_way(self._broker.address):
+        if sending := UNDER_WAY.get(self.broker.address):
             self._lay_out(sending.write)
             self.confirmation.attach(sending)
         return sending is not None
@@ -103,7 +97,7 @@ class FlowWriteCard(ConfirmationCard):
         self._title.value = self._words.value = ""
         if isinstance(write, ReplayWrite):
             self._title.value = markup.heading(f"Replay: {named(write.target.root)}")
-            if not (isinstance(form, ReplayForm) and form.is_for(write)):
+            if not (isinstance(form, ReplayForm) and form.subject == write.subject):
                 self._set_form(ReplayForm(self._session, write, self._drafts, self._form_changed))
         elif not isinstance(write, RepairWrite):
             self._set_form(None)
@@ -137,9 +131,9 @@ class FlowWriteCard(ConfirmationCard):
         if isinstance(form, ReplayForm):
             if state.result:
                 form.forget_draft()
-            elif isinstance(previewed, PreviewedReplay) and previewed.was_replayed:
+            elif previewed and previewed.was_replayed:
                 form.show_again_choice()
-        elif form and state.is_unsent and isinstance(previewed, PreviewedRepair):
+        elif form and state.is_unsent and previewed and previewed.repair:
             if isinstance(state.write, RepairWrite) and state.write.earlier:
                 form.fill(previewed.repair.settings)
             else:
@@ -159,18 +153,15 @@ class FlowWriteCard(ConfirmationCard):
         return super()._confirm_label(state) or ("Yes, replay" if is_replay else None)
 
     def _other_buttons(self, state: WriteState) -> Iterator[ipywidgets.Button]:
-        write, result, session = state.write, state.result, self._session
+        write, result = state.write, state.result
         if isinstance(write, ReplayWrite) and isinstance(result, Created) and (root := result.root):
-            flow = write.target
-            yield self.button(
-                "Open the new flow", lambda: session.loader.open(root), button_style="primary"
-            )
-            yield self.button(
-                "Remove the old flow…", lambda: session.request_write("remove_flow", flow)
-            )
+            show, removal = partial(self._session.loader.open, root), RemovalWrite(write.target)
+            yield self.button("Open the new flow", show, button_style="primary")
+            yield self.button("Remove the old flow…", partial(self._open, removal))
         if isinstance(write, RepairWrite) and isinstance(result, RepairResult):
             rest = replace(write, earlier=(*write.earlier, result))
-            if _can_continue(result) and self._broker.writable:
+            # After "failed-again", all that is left are the parents of jobs that failed.
+            if result.unsent and result.stopped_by != "failed-again" and self.broker.writable:
                 yield self.button("Continue…", lambda: self._open(rest))
         if state.error and result:
             yield self.button("Check again", self.confirmation.follow)
@@ -178,19 +169,15 @@ class FlowWriteCard(ConfirmationCard):
             yield self.button("Preview again", lambda: self._preview(write))
 
 
-def _can_continue(result: RepairResult) -> bool:
-    """Not if all that is left are parents of jobs that failed again."""
-    return bool(result.unsent) and result.stopped_by != "failed-again"
-
-
 class FlowButtons(parts.Form):
     """For the open flow, whatever its verdict."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        buttons = [
-            self.button("Repair…", lambda: session.request_write("repair")),
-            self.button("Replay…", lambda: session.request_write("replay", key=session.selected)),
-            self.button("Remove flow…", lambda: session.request_write("remove_flow")),
-        ]
+        labels = {"repair": "Repair…", "replay": "Replay…", "remove_flow": "Remove flow…"}
+        buttons = [self.button(labels[kind], partial(self._request, kind)) for kind in labels]
         self.children = [parts.row(*[button.add_class(OPENS_CARD) for button in buttons])]
+
+    def _request(self, kind: str) -> None:
+        if flow := self._session.flow:
+            self._session.requested_write = FLOW_WRITES[kind](flow, self._session.selected)

@@ -13,7 +13,7 @@ from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.job_changes import is_another
 from bqflow_widget.api.broker import Broker, flow_remover, replayer
 from bqflow_widget.api.flow import Flow
-from bqflow_widget.api.repair import Repair, RepairResult, RepairTarget
+from bqflow_widget.api.repair import RepairResult, RepairTarget
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.api.replaying import checked_replay_options
 from bqflow_widget.creation.created import Created
@@ -40,11 +40,6 @@ class FlowWrite(Write):
         session.flow_writes += 1
 
 
-@dataclass(eq=False, kw_only=True)
-class PreviewedRepair(PreviewedWrite):
-    repair: Repair
-
-
 @dataclass(eq=False)
 class RepairWrite(FlowWrite):
     target: RepairTarget
@@ -53,12 +48,12 @@ class RepairWrite(FlowWrite):
 
     nothing_to_do = "No job here has failed, or is due too late."
 
-    def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedRepair:
+    def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
         plan = self.earlier[-1].remaining if self.earlier else partial(broker.repair, self.target)
         repair = plan(progress=progress, cancel=cancel)
         label = f"Yes, repair {count(len(repair.steps), 'job')}" if repair.steps else None
         send = partial(repair.run, confirm=True)
-        return PreviewedRepair(repair.preview, send, label, repair=repair)
+        return PreviewedWrite(repair.preview, send, label, repair=repair)
 
     def poll(
         self, result: RepairResult, followed: Outcomes | None, report: Callable[[Outcomes], None]
@@ -107,11 +102,6 @@ def _note_kind(
     return "ok" if len(outcomes[-1].flows_finished) == len(outcomes[-1].flows) else "warning"
 
 
-@dataclass(eq=False, kw_only=True)
-class PreviewedReplay(PreviewedWrite):
-    was_replayed: bool
-
-
 @dataclass(eq=False)
 class ReplayWrite(FlowWrite):
     target: Flow
@@ -122,11 +112,13 @@ class ReplayWrite(FlowWrite):
     unfinished_only: bool = False
     again: bool = False
 
-    @property
-    def can_stop(self) -> bool:
-        return False
+    can_stop = False
 
-    def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedReplay:
+    @property
+    def subject(self) -> object:
+        return self.target.root.key, self.target.root.created_at, self.key
+
+    def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
         task = Task(progress, cancel)
         task.sleep(_TYPING_PAUSE)
         options = checked_replay_options(
@@ -135,7 +127,7 @@ class ReplayWrite(FlowWrite):
         replay = replayer(broker, self.target, options)
         preview, was_replayed = replay.preview(task), bool(replay.replaced_by)
         label = "Yes, replay again" if was_replayed else "Yes, replay"
-        return PreviewedReplay(
+        return PreviewedWrite(
             preview, lambda **_: replay.send(True), label, was_replayed=was_replayed
         )
 

@@ -72,7 +72,7 @@ class ReplayForm(parts.Form):
         self, session: Session, write: ReplayWrite, drafts: Drafts, changed: Callable[[], None]
     ) -> None:
         super().__init__(session)
-        flow, self._subject = write.target, _subject(write)
+        flow, self.subject = write.target, write.subject
         self._job = job = flow.jobs.get(write.key or "", flow.root)
         self._drafts, self._draft_key = drafts, (job.key, job.created_at)
         self._is_gone = job.state == "missing"
@@ -109,9 +109,6 @@ class ReplayForm(parts.Form):
     def forget_draft(self) -> None:
         self._drafts.pop(self._draft_key, None)
 
-    def is_for(self, write: ReplayWrite) -> bool:
-        return self._subject == _subject(write)
-
     def apply_to(self, write: ReplayWrite) -> ReplayWrite:
         """The same replay, with the form's present values."""
         text, leave_out = self._text.value, self._leave_out.value
@@ -137,10 +134,6 @@ class ReplayForm(parts.Form):
 
     def _restore(self) -> None:
         self._text.value = self._original
-
-
-def _subject(write: ReplayWrite) -> object:
-    return write.target.root.key, write.target.root.created_at, write.key
 
 
 def _checkbox(label: str) -> ipywidgets.Checkbox:

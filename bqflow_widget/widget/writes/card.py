@@ -5,11 +5,18 @@ from collections.abc import Iterator
 import ipywidgets
 from markupsafe import Markup
 
+from bqflow_widget.actions.preview import Preview
+from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.widget import parts
+from bqflow_widget.errors import ConfirmationRequired, OutcomeUnknown
+from bqflow_widget.protocols.task import Progress
+from bqflow_widget.widget import markup, parts
+from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.writes.confirmation import Confirmation, WriteState
+
+_CHANGED = "The flow has changed since the preview, so nothing was done. This is a new preview."
 
 
 class ConfirmationCard(parts.Form):
@@ -17,7 +24,7 @@ class ConfirmationCard(parts.Form):
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
-        self._broker = broker
+        self.broker = broker
         self.confirmation = Confirmation(session, broker)
         self._words, self._buttons = Html(), parts.row()
         self._drawn: WriteState | None = None
@@ -31,7 +38,7 @@ class ConfirmationCard(parts.Form):
         raise NotImplementedError
 
     def _draw_progress(self) -> None:
-        raise NotImplementedError
+        self._draw_body(self.confirmation.state)
 
     def _other_buttons(self, state: WriteState) -> Iterator[ipywidgets.Button]:
         """Those between the button that confirms and the one that closes."""
@@ -72,3 +79,44 @@ class ConfirmationCard(parts.Form):
         yield from self._other_buttons(state)
         can_go_on = is_allowed or (not previewed and (label or not state.error))
         yield self.dismiss_button("Cancel" if can_go_on else "Close", self.confirmation.dismiss)
+
+
+def state_words(state: WriteState, *, with_title: bool) -> Markup:
+    pieces, when = [], markup.time_of(state.ended_at)
+    if state.result:
+        pieces.append(state.write.outcome(state.result, state.followed, when))
+    elif state.previewed and not state.sending:
+        if state.refusal:
+            is_change = isinstance(state.refusal, ConfirmationRequired)
+            why = _CHANGED if is_change else explain(state.refusal)
+            pieces.append(markup.note(why, kind="warning"))
+        if with_title:
+            pieces.append(markup.heading(state.previewed.preview.title))
+        pieces.append(_preview_words(state.previewed.preview, state.write.nothing_to_do))
+    if state.error:
+        said: list[object] = [explain(state.error)]
+        if with_title:
+            said = [markup.tag("b", f"{state.write.title}. "), *said, when]
+        is_unknown = isinstance(state.error, OutcomeUnknown)
+        pieces.append(markup.note(*said, kind="warning" if is_unknown else "error"))
+    return Markup().join(pieces)
+
+
+def meter(at: Progress | None) -> Markup:
+    amount = Markup('value="{}" max="{}"').format(at.done, at.total) if at and at.total else ""
+    said = f"{at.stage}: {at.done:,} of {at.total:,}" if at and at.total else "Sending…"
+    bar = Markup('<progress aria-label="Progress" {}></progress>').format(amount)
+    return markup.tag("div", bar, markup.muted(said), classes="bqf-meter")
+
+
+def _preview_words(preview: Preview, nothing_to_do: str) -> Markup:
+    pieces = [markup.bullets(preview.effects)]
+    if nothing_to_do and not (preview.effects or preview.warnings or preview.refusal):
+        pieces.append(markup.muted(nothing_to_do))
+    if preview.changes:
+        pieces.append(markup.code("\n".join(preview.changes)))
+    pieces += [markup.note(warning, kind="warning") for warning in preview.warnings]
+    if preview.refusal:
+        refusal = for_the_widget(preview.refusal)
+        pieces.append(markup.note(refusal, kind="info" if preview.effects else "error"))
+    return Markup().join(pieces)

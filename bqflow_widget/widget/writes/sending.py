@@ -12,8 +12,8 @@ from bqflow_widget.protocols.task import (
 )
 from bqflow_widget.widget.writes.write import PreviewedWrite, Send, Write
 
-# By the broker's address, since a cell that is run again often connects again.
-_UNDER_WAY: dict[str, "Sending"] = {}
+# Writes that outlast their cell. By address, since a cell that is run again often reconnects.
+UNDER_WAY: dict[str, "Sending"] = {}
 
 
 class Sending:
@@ -29,16 +29,11 @@ class Sending:
                 return send(progress=self._store_progress, cancel=self._stop)
             finally:
                 if write.outlasts_cell:
-                    del _UNDER_WAY[address]
+                    del UNDER_WAY[address]
 
         if write.outlasts_cell:
-            _UNDER_WAY[address] = self
+            UNDER_WAY[address] = self
         self._result = in_background(run)
-
-    @staticmethod
-    def under_way(address: str) -> "Sending | None":
-        """The write, of any explorer in this kernel, that outlasts its cell."""
-        return _UNDER_WAY.get(address)
 
     def stop(self) -> None:
         """The write still ends with a result, which says how far it got."""

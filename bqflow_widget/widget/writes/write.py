@@ -11,6 +11,7 @@ from markupsafe import Markup
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.repair import Repair
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget.runner import Work
@@ -28,6 +29,8 @@ class PreviewedWrite:
     label: str | None
     """Of the button that confirms. None if there is nothing to confirm."""
     is_dangerous: bool = False
+    repair: Repair | None = None
+    was_replayed: bool = False
 
 
 class Write(ABC):
@@ -37,15 +40,9 @@ class Write(ABC):
     """Whether other explorers of the same broker show it while it is being sent."""
     nothing_to_do = ""
     """Stands in for an empty preview."""
-
-    @property
-    def title(self) -> str:
-        """Names the write where no preview does."""
-        return ""
-
-    @property
-    def can_stop(self) -> bool:
-        return True
+    title = ""
+    """Names the write where no preview does."""
+    can_stop = True
 
     @abstractmethod
     def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
