@@ -14,15 +14,16 @@ from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.checkup import Checkup
 from bqflow_widget.api.comparison import Comparison
 from bqflow_widget.api.connect import connect
+from bqflow_widget.api.details import JobDetails
 from bqflow_widget.api.diff import FlowDiff
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.history import History, history
+from bqflow_widget.api.investigation import Investigation, investigation
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
-from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.api.repair import Repair, RepairResult
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.api.timing import CriticalPath
@@ -39,10 +40,12 @@ from bqflow_widget.errors import (
     ConfirmationRequired,
     HistoryError,
     InvalidInput,
+    InvestigationError,
     JobFailed,
     JobNotFound,
     MalformedReply,
     MissingDependency,
+    NotRecorded,
     OutcomeUnknown,
     TargetMismatch,
     WaitTimeout,
@@ -58,6 +61,7 @@ from bqflow_widget.flow.timing.critical_path import Step
 from bqflow_widget.flow.timing.usual import Stage
 from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Eta, Remedy, Verdict
 from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Progress
@@ -87,6 +91,7 @@ __all__ = [
     "CreatedJob",
     "CriticalPath",
     "Edge",
+    "Entry",
     "ErrorGroup",
     "Eta",
     "Event",
@@ -105,6 +110,8 @@ __all__ = [
     "History",
     "HistoryError",
     "InvalidInput",
+    "Investigation",
+    "InvestigationError",
     "Job",
     "JobChange",
     "JobDetails",
@@ -117,6 +124,7 @@ __all__ = [
     "MalformedReply",
     "Match",
     "MissingDependency",
+    "NotRecorded",
     "OutcomeUnknown",
     "Preview",
     "Progress",
@@ -140,6 +148,7 @@ __all__ = [
     "connect",
     "explore",
     "history",
+    "investigation",
     "load",
 ]
 

@@ -42,6 +42,14 @@ class MalformedReply(BrokerUnavailable):
     """Something answered, but not in the way that the broker does."""
 
 
+class NotRecorded(BrokerUnavailable):
+    """An investigation does not have the call, and there is no broker to ask."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. The frames inside bqflow would only hide the message."""
+        return [f"NotRecorded: {self}"]
+
+
 class BrokerError(BqflowError):
     """The broker understood a request and answered that it failed."""
 
@@ -69,6 +77,10 @@ class Cancelled(BqflowError):
 
 class HistoryError(BqflowError):
     """A history could not be opened, read or written. What it held is unharmed."""
+
+
+class InvestigationError(InvalidInput):
+    """An investigation's file cannot be opened or written, or is another broker's."""
 
 
 class MissingDependency(BqflowError, ImportError):

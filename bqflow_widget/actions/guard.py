@@ -158,6 +158,11 @@ class Guard:
             raise
         self._note(write, write.outcome, write.message)
 
+    def restore(self, entries: Sequence[ActionEntry]) -> None:
+        """Adds writes that were made in an earlier run. No listener is told, since none is new."""
+        known = {(entry.at, entry.target) for entry in self._entries}
+        self._entries += [entry for entry in entries if (entry.at, entry.target) not in known]
+
     def _note(self, write: Write, outcome: WriteOutcome, message: str) -> None:
         write.entry = ActionEntry(
             at=datetime.now(UTC),

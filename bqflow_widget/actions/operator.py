@@ -1,6 +1,6 @@
 """Carries out a Job method: check, plan, confirm, read again, send, and read once more."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -116,6 +116,11 @@ class Operator:
             self.previews.forget(seen, _subject(plan))
         return write
 
+    def restore_previews(self, seen: SeenJob, previews: Mapping[str, PreviewedEffects]) -> None:
+        """A preview that came from a file limits the next write as any other does."""
+        for call, effects in list(previews.items()):
+            self.previews.keep(seen, PreviewSubject(call, _version_of(seen.job)), effects)
+
     def run_plan(self, plan: ActionPlan) -> ActionEntry:
         """Carries out one of `Planner.plan_all`'s plans. Confirming it is up to the caller.
 
@@ -219,8 +224,12 @@ def require_confirm(confirm: object, preview: Preview) -> None:
 
 
 def _subject(plan: ActionPlan) -> PreviewSubject:
-    call, job = f"{plan.action.name}({_for_record(plan.action)})", plan.job
-    return PreviewSubject(call, (job.key, job.created_at, job.state, job.finished_at))
+    call = f"{plan.action.name}({_for_record(plan.action)})"
+    return PreviewSubject(call, _version_of(plan.job))
+
+
+def _version_of(job: Job) -> Hashable:
+    return job.key, job.created_at, job.state, job.finished_at
 
 
 def _unseen_children(seen: Job, plan: ActionPlan) -> str | None:

@@ -63,16 +63,17 @@ class LastPreviews:
         self._by_caller = WeakKeyDictionary[object, dict[str, PreviewedEffects]]()
 
     def get(self, caller: object, subject: PreviewSubject) -> PreviewedEffects | None:
-        return self._own(caller).get(subject.call) or self._by_subject.get(subject)
+        return self.of(caller).get(subject.call) or self._by_subject.get(subject)
 
     def keep(self, caller: object, subject: PreviewSubject, effects: PreviewedEffects) -> None:
-        self._own(caller)[subject.call] = self._by_subject[subject] = effects
+        self.of(caller)[subject.call] = self._by_subject[subject] = effects
 
     def forget(self, caller: object, subject: PreviewSubject) -> None:
-        self._own(caller).pop(subject.call, None)
+        self.of(caller).pop(subject.call, None)
         self._by_subject.pop(subject, None)
 
-    def _own(self, caller: object) -> dict[str, PreviewedEffects]:
+    def of(self, caller: object) -> dict[str, PreviewedEffects]:
+        """The caller's own previews, by call."""
         return self._by_caller.setdefault(caller, {})
 
 

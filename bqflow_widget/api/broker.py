@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from bqflow_widget.actions.catalog import NEVER_OFFERED
@@ -33,6 +33,9 @@ from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import Creator, Writer
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
 
+if TYPE_CHECKING:
+    from bqflow_widget.api.investigation import Investigation
+
 _GET_FLOW_ARGUMENTS = ("job_id", "queue", "depth", "max_children")
 
 
@@ -51,8 +54,14 @@ class Broker(ReadingBroker, CreatingBroker):
         self._guard = Guard(backend.source.address, writable=writable)
         self._operator = Operator(backend, writer, self._guard)
         self._creator = creator
+        self._investigation: Investigation | None = None
         self._previewed: WeakKeyDictionary[Flow, ReplaySource] = WeakKeyDictionary()
         """How each flow stood when its replay was last previewed."""
+
+    @property
+    def investigation(self) -> "Investigation | None":
+        """The one that was given to `connect`."""
+        return self._investigation
 
     @property
     def writable(self) -> bool:

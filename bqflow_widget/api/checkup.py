@@ -74,7 +74,7 @@ def examine(door: Door, task: Task) -> Checkup:
         history = [_history_check(door.history)] if door.history else []
         return [*_checks(door.backend, task), *history]
 
-    source = door.backend.source
+    source = door.source
     checks = door.call(Call("doctor", {}), read)
     return Checkup(f"{source.kind} at {source.address or 'no URL'}", checks)
 

@@ -13,6 +13,8 @@ from bqflow_widget.api.bullmq import connect_bullmq
 from bqflow_widget.api.bullmq_postgres import connect_postgres
 from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.history import History
+from bqflow_widget.api.investigation import Investigation, attach, connect_offline
+from bqflow_widget.api.investigation import investigation as open_investigation
 from bqflow_widget.api.pasted import Seconds, clean_text, seconds, whole_number
 from bqflow_widget.api.reading import with_history
 from bqflow_widget.api.tls import File, TlsOptions
@@ -37,6 +39,7 @@ class _Options(TypedDict, total=False):
     timeout: Seconds
     patience: Seconds
     history: History | File | None
+    investigation: Investigation | File | None
     ca: File | None
     cert: File | None
     key: File | None
@@ -74,6 +77,7 @@ def connect(
     timeout: Seconds = 10,
     patience: Seconds = PATIENCE,
     history: History | File | None = None,
+    investigation: Investigation | File | None = None,
     ca: File | None = None,
     cert: File | None = None,
     key: File | None = None,
@@ -93,6 +97,9 @@ def connect(
     goes to no other broker. `timeout` is for each request. `patience` is how long nothing may move
     before the verdict takes that as evidence. Both are seconds or a `timedelta`.
     With a `history`, the verdict knows what is usual, and has an `eta`.
+
+    With an `investigation`, every answer is kept in that file, and a later run gets the same
+    answers from it and repeats no write. That run needs no broker and no URL.
 
     Behind Sentinels, the URL is like `redis+sentinel://:password@host1,host2/mymaster`.
 
@@ -136,7 +143,7 @@ def connect(
         broker = opening(
             address, writable=writable, timeout=limit, tls=tls, version=version, patience=wait
         )
-        return with_history(broker, history)
+        return _with_files(broker, history, investigation)
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
             f"A broker's URL cannot begin with {scheme}://. Use http:// or https:// and the HTTP "
@@ -144,8 +151,9 @@ def connect(
             "BullMQ."
         )
     if not address:
-        # Only a pinned flow can be read, and every other call says what is missing.
-        return BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
+        # Only a file can be read, and every other call says what is missing.
+        broker = BunqueueBroker(BunqueueBackend(Settings(url="")), writable=writable)
+        return _with_files(broker, None, investigation)
     if url is None and tcp is None:  # The variable is the port of that broker, and of no other.
         tcp = os.environ.get("BQFLOW_TCP", "").strip() or None
     _refuse_for("Bunqueue", prefix=prefix, schema=schema, version=version)
@@ -173,7 +181,19 @@ def connect(
         patience=wait,
         requests_per_minute=whole_number(budget, "requests_per_minute", 10**7),
     )
-    return with_history(BunqueueBroker(BunqueueBackend(settings), writable=writable), history)
+    broker = BunqueueBroker(BunqueueBackend(settings), writable=writable)
+    return _with_files(broker, history, investigation)
+
+
+def _with_files(
+    broker: Broker, history: History | File | None, case: Investigation | File | None
+) -> Broker:
+    if case is not None:
+        case = case if isinstance(case, Investigation) else open_investigation(case)
+        if not broker.address:
+            return with_history(connect_offline(case, writable=broker.writable), history)
+        attach(broker, case)
+    return with_history(broker, history)
 
 
 def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:

@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from bqflow_widget.actions import waiting
 from bqflow_widget.actions.catalog import ACTIONS, action_named, why_invalid
 from bqflow_widget.actions.operator import Operator, SeenJob
 from bqflow_widget.actions.preview import Preview
+from bqflow_widget.actions.previewed import PreviewedEffects
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.pasted import Seconds, seconds
 from bqflow_widget.creation.problems import expected
-from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
+from bqflow_widget.errors import BrokerUnavailable, ConfirmationRequired, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.calls import Call, CallKind
@@ -252,8 +253,24 @@ class JobHandle:
         self, name: str, work: Callable[[], T], kind: CallKind = "read", /, **arguments: Any
     ) -> T:
         """For work that also changes what the user has seen, which is then part of its result."""
-        result, self._seen = self._call(name, lambda: (work(), self._seen), kind, **arguments)
-        return result
+        seen, operator = self._seen, self._operator
+
+        def with_what_was_seen() -> tuple[Any, Job, Job, dict[str, PreviewedEffects]]:
+            result: Any
+            try:
+                result = work()
+            except ConfirmationRequired as unconfirmed:  # It shows a preview, so that counts too.
+                result = unconfirmed
+            return result, seen.job, seen.with_data, dict(operator.previews.of(seen))
+
+        result, seen.job, seen.with_data, previews = self._call(
+            name, with_what_was_seen, kind, **arguments
+        )
+        if previews != operator.previews.of(seen):
+            operator.restore_previews(seen, previews)
+        if isinstance(result, ConfirmationRequired):
+            raise result
+        return cast(T, result)
 
     def _query(self, name: str, ask: Callable[[Job], T], **arguments: Any) -> T:
         return self._call(name, lambda: ask(self._present()), **arguments)

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from os import PathLike
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
+from bqflow_widget.api.details import JobDetails
 from bqflow_widget.api.door import Door, HasDoor
 from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
@@ -25,8 +26,7 @@ from bqflow_widget.api.waiting import FlowFailed, is_decided, wait_for
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.coverage import Coverage
-from bqflow_widget.flow.job import Job, LogLine, State
-from bqflow_widget.flow.masking import masked_repr
+from bqflow_widget.flow.job import State
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
@@ -42,16 +42,6 @@ from bqflow_widget.reading.unfinished import load_unfinished
 FLOWS_LIMIT = 50_000
 
 
-class JobDetails(NamedTuple):
-    job: Job
-    logs: tuple[LogLine, ...]
-    raw: Any
-    """The broker's own record, as JSON data."""
-
-    def __repr__(self) -> str:
-        return masked_repr(self)
-
-
 class ReadingBroker(HasDoor):
     """Methods that take `cancel`, an event, raise `Cancelled` soon after it is set."""
 
@@ -63,12 +53,12 @@ class ReadingBroker(HasDoor):
     @property
     def address(self) -> str:
         """The URL, without credentials."""
-        return self._backend.source.address
+        return self._door.source.address
 
     @property
     def kind(self) -> str:
         """The broker's product name."""
-        return self._backend.source.kind
+        return self._door.source.kind
 
     @property
     def has_credentials(self) -> bool:

@@ -7,7 +7,7 @@ from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.previewed import PreviewedEffects, PreviewSubject, ask_again, identities
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow, analysis_of
-from bqflow_widget.errors import ActionRefused, BqflowError, OutcomeUnknown
+from bqflow_widget.errors import ActionRefused, BqflowError, ConfirmationRequired, OutcomeUnknown
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import PRESENT
 from bqflow_widget.flow.wording import some_jobs
@@ -40,7 +40,16 @@ class FlowRemover:
     def send(self, confirm: object, task: Task) -> RemovedFlow:
         """`ConfirmationRequired` holds a new preview, which limits the next call."""
         call = Call("remove_flow", {"flow": self._flow.root.key, "confirm": confirm}, "write")
-        return self._door.call(call, lambda: self._send(confirm, task))
+        try:
+            return self._door.call(call, lambda: self._send(confirm, task))
+        except ConfirmationRequired as unconfirmed:
+            # A preview that came from a file limits the next call too.
+            if not self._operator.previews.get(self, self._subject):
+                jobs = filter(None, map(self._flow.jobs.get, unconfirmed.preview.removes))
+                self._operator.previews.keep(
+                    self, self._subject, PreviewedEffects(identities(jobs))
+                )
+            raise
 
     def _send(self, confirm: object, task: Task) -> RemovedFlow:
         operator = self._operator

@@ -38,7 +38,7 @@ from bqflow_widget.flow.query import CHILD_ERROR
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, printable
-from bqflow_widget.protocols.calls import Call
+from bqflow_widget.protocols.calls import Call, leave_result
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
 
@@ -173,7 +173,8 @@ class Repair:
     @property
     def preview(self) -> Preview:
         notes = [note.message for note in self._coverage.notes]
-        return repair_preview(self._plan, notes, self._operator.obstacle)
+        # A plan from a file reads as it did, though this connection may have no broker.
+        return repair_preview(self._plan, notes, self._operator.obstacle and self._plan.obstacle)
 
     @property
     def settings(self) -> RepairSettings:
@@ -216,12 +217,15 @@ class Repair:
         target = preview.key or count(len({step.flow for step in self._steps}), "flow")
         with self._operator.guard.write("repair", target) as write:
             write.arguments = _as_typed(settings)
-            if preview.refusal:
-                raise ActionRefused(preview.refusal)
+            if refusal := self._operator.obstacle or preview.refusal:
+                raise ActionRefused(refusal)
             require_confirm(confirm, preview)
             run = RepairRun(self._plan, settings, self._operator, task)
             try:
                 run.run()
+            except KeyboardInterrupt as interrupt:
+                leave_result(interrupt, run.finished)
+                raise
             finally:
                 self._result = result = RepairResult(run.finished, self._door, self._operator)
                 outcomes = [step.outcome for step in result.steps]
@@ -266,7 +270,9 @@ def _planned(
     if others := len(snapshots) - len(flows):
         message = f"Left out: {count(others, 'flow')} whose id belongs to another job by now."
         notes.append(Finding(code="removed", severity="info", message=message))
-    return plan_repair(flows, scope, operator.planner(task)), Coverage(tuple(notes))
+    plan = plan_repair(flows, scope, operator.planner(task))
+    plan.obstacle = operator.obstacle
+    return plan, Coverage(tuple(notes))
 
 
 def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:

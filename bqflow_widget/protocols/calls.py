@@ -28,6 +28,15 @@ class Caller(Protocol):
         """The result of `work`, which asks the broker. That must be facts, not a live object."""
 
 
+def leave_result(interrupt: BaseException, result: object) -> None:
+    """For work that has a result even when it is interrupted, so that this can be kept."""
+    vars(interrupt)["bqflow_result"] = result
+
+
+def interrupted_result(interrupt: BaseException) -> object:
+    return vars(interrupt).get("bqflow_result")
+
+
 def public_call(kind: CallKind) -> Callable[[_Method], _Method]:
     """Sends a method through its object's `_door`, with the arguments as they were given."""
 

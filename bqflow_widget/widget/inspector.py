@@ -2,8 +2,8 @@
 
 import time
 
+from bqflow_widget.api.details import JobDetails
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.api.reading import JobDetails
 from bqflow_widget.flow.job import ABSENT, Job
 from bqflow_widget.widget.inspector_model import departed_model, inspector_model
 from bqflow_widget.widget.runner import explain

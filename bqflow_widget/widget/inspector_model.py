@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from bqflow_widget.api.advice import for_the_widget
-from bqflow_widget.api.reading import JobDetails
+from bqflow_widget.api.details import JobDetails
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
 from bqflow_widget.flow.links import tolerates_failure

@@ -54,6 +54,8 @@ class RepairPlan:
     releases: list[str] = field(default_factory=list)
     frees: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    obstacle: str | None = None
+    """Why the connection that planned it could not write."""
     retry_erases: str = ""
     """What a retry erases on this broker, as a sentence."""
     last_jobs: dict[str, tuple[Job, ...]] = field(default_factory=dict)

@@ -100,7 +100,7 @@ class RepairRun:
     def run(self) -> None:
         ready = [each.plan for each in self._steps.values() if each.plan]
         try:
-            self._send_all(ready)
+            self._send_all(self._planned_again(ready))
             self._await_canaries()
             self._retry_parents()
             self._await_canaries()  # If only parents were left to send.
@@ -122,6 +122,21 @@ class RepairRun:
     def _unsent(self) -> int:
         ended = sum(outcome != "pending" for outcome, _ in self._outcomes.values())
         return len(self._steps) - ended
+
+    def _planned_again(self, plans: list[ActionPlan]) -> list[ActionPlan]:
+        """Plans from a file have no commands, and are checked against the broker as it is now."""
+        if all(plan.commands for plan in plans):
+            return plans
+        planner, sound = self._operator.planner(self._task), []
+        fresh = planner.plan_all([JobAction(plan.action, plan.job) for plan in plans])
+        for old, new in zip(plans, fresh, strict=True):
+            if isinstance(new, ActionRefused):
+                self._end(old.job, "refused", new.plain)
+            elif has_run_since(old.job, new.job) or len(new.warnings) > len(old.warnings):
+                self._end(old.job, "refused", f"{named(old.job)} has changed since the plan.")
+            else:
+                sound.append(new)
+        return sound
 
     def _send_all(self, plans: Iterable[ActionPlan]) -> None:
         for plan in plans:

@@ -12,8 +12,8 @@ from bqflow_widget.brokers.bullmq.postgres.conditional_write import Condition, o
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.queries import THE_JOB, PostgresQueries
+from bqflow_widget.brokers.bullmq.postgres.write_rules import POSTGRES_WRITE_RULES
 from bqflow_widget.brokers.bullmq.write_rules import (
-    WRITE_RULES,
     just_changed,
     raise_if_declined,
     refine,
@@ -29,19 +29,12 @@ from bqflow_widget.brokers.bullmq.writing import (
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import count, named
-from bqflow_widget.protocols.action import ActionPlan, JobAction, NeverOffered
+from bqflow_widget.protocols.action import ActionPlan, JobAction
 from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
 
 MOST_REMOVED = 20_000
 
-_PAUSE = NeverOffered(
-    "pause", "It stops every flow on the queue. Pause it with the client that your workers use."
-)
-_RETRY_ERASES = (
-    "On PostgreSQL, a retry erases the job's error, all its stack traces and the times of its last "
-    "run. To keep them, save a snapshot first."
-)
 _KEY_HOLDER = """
     SELECT job_id FROM dedup WHERE queue = $1 AND dedup_id = $3 AND job_id <> $2
         AND coalesce(expire_at_ms > extract(epoch FROM now()) * 1000, true)
@@ -52,11 +45,7 @@ _SAME_DATA = f"SELECT encode(sha256(convert_to(data::text, 'UTF8')), 'hex') = $3
 class PostgresWriter(AtomicWriter):
     """Each write is one transaction."""
 
-    write_rules = WRITE_RULES._replace(
-        retry_relinks=lambda child, parent: False,
-        retry_erases=_RETRY_ERASES,
-        never_offered=(_PAUSE,),
-    )
+    write_rules = POSTGRES_WRITE_RULES
 
     def __init__(self, backend: PostgresBackend) -> None:
         self._backend = backend

@@ -1,0 +1,104 @@
+"""The public face of an investigation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.door import door_of
+from bqflow_widget.api.offline import offline_broker
+from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.api.recorder import Recorder, Recording
+from bqflow_widget.errors import InvestigationError
+from bqflow_widget.export.disk import PathLike, as_path, shown
+from bqflow_widget.flow.wording import clock, count
+from bqflow_widget.investigations.entries import Entry
+from bqflow_widget.investigations.file import LOCK
+from bqflow_widget.view.html import cell_output, html_table
+
+_ROWS_SHOWN = 50
+
+
+class Investigation:
+    """What was asked of one broker, and what came back. Get one from `bq.investigation`."""
+
+    def __init__(self, path: Path) -> None:
+        self._recording = Recording(path)
+        self._address = ""
+        """That of its connections, which the file has only from its first entry."""
+
+    @property
+    def path(self) -> Path:
+        return self._recording.file.path
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        """What was read and written, in order."""
+        with LOCK:
+            self._recording.file.load()
+            return tuple(self._recording.file.entries.values())
+
+    def connect(self) -> Broker:
+        """A connection that answers from the file alone, whatever `BQFLOW_URL` says."""
+        return connect_offline(self, writable=False)
+
+    @contextmanager
+    def fresh(self) -> Iterator[None]:
+        """The calls in this block go to the broker, even if the file has them from elsewhere.
+
+        They are kept beside the earlier entries, and a later run plays them back too.
+        """
+        token = self._recording.is_fresh.set(True)
+        try:
+            yield
+        finally:
+            self._recording.is_fresh.reset(token)
+
+    def __repr__(self) -> str:
+        entries = self.entries
+        writes = sum(entry.is_write for entry in entries)
+        tally = f"{count(len(entries) - writes, 'read')}, {count(writes, 'write')}"
+        return f"<Investigation {shown(Path(self.path.name))}: {tally}>"
+
+    def _repr_html_(self) -> str:
+        entries = self.entries
+        rows = [
+            (str(entry.number), clock(entry.at), entry.call, entry.outcome)
+            for entry in entries[-_ROWS_SHOWN:]
+        ]
+        more = [f"The last {_ROWS_SHOWN} are shown."] if len(entries) > _ROWS_SHOWN else []
+        table = html_table(["Entry", "Time", "Call", "Outcome"], rows)
+        return cell_output([f"{repr(self)[1:-1]}.", *more], table)
+
+
+def investigation(path: PathLike) -> Investigation:
+    """Opens an investigation, or names a new one, whose file is made at its first entry.
+
+    Pass it to `bq.connect`. Each call of this function starts from the file's first entry again.
+    """
+    given = clean_text(path, "The investigation's path") if isinstance(path, str) else path
+    return Investigation(as_path(given).absolute())
+
+
+def connect_offline(case: Investigation, *, writable: bool) -> Broker:
+    broker = offline_broker(case._recording.file.source, writable=writable)
+    door_of(broker).recorder = Recorder(case._recording, broker._operator, None)
+    broker._investigation = case
+    return broker
+
+
+def attach(broker: Broker, case: Investigation) -> None:
+    door, address = door_of(broker), broker.address
+    case._recording.file.require_broker(address)
+    if case._address not in ("", address):
+        raise InvestigationError(
+            f"This investigation is of {case._address}. Name another file for {address}."
+        )
+    door.recorder = Recorder(case._recording, broker._operator, door.source)
+    broker._investigation, case._address = case, address
+
+
+def answer_of(case: Investigation, entry: Entry) -> Any:
+    """The facts that the call's work returned, or its error. For the rest of this package."""
+    return case._recording.answer(entry)

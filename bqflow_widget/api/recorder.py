@@ -1,0 +1,278 @@
+"""Answers a connection's calls from its investigation, or asks the broker and keeps the answer."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from bqflow_widget.actions.operator import Operator
+from bqflow_widget.actions.record import ActionEntry
+from bqflow_widget.actions.repair.values import FinishedRun
+from bqflow_widget.api.stored_types import CODEC
+from bqflow_widget.api.watch import Update
+from bqflow_widget.errors import (
+    AuthError,
+    BqflowError,
+    BrokerUnavailable,
+    Cancelled,
+    InvestigationError,
+    MissingDependency,
+    NotRecorded,
+    OutcomeUnknown,
+    TargetMismatch,
+)
+from bqflow_widget.export.snapshot_errors import BadSnapshot
+from bqflow_widget.flow.snapshot import Source
+from bqflow_widget.flow.wording import clock, one_line
+from bqflow_widget.investigations.entries import Entry, EntryOutcome
+from bqflow_widget.investigations.file import LOCK, InvestigationFile
+from bqflow_widget.investigations.keys import call_key, shown_arguments
+from bqflow_widget.investigations.matching import ReadMatch, Run
+from bqflow_widget.investigations.notebook import Notices, current_cell
+from bqflow_widget.protocols.calls import Call, interrupted_result
+from bqflow_widget.protocols.checks import Check
+
+T = TypeVar("T")
+
+# These are about this connection or this call, and are no answer of the broker's.
+_NO_ANSWER = (BrokerUnavailable, AuthError, Cancelled, MissingDependency, TargetMismatch)
+_MOST_NEAREST = 3
+
+
+class Recording:
+    """An investigation's file, and one run through it, which several connections may share."""
+
+    def __init__(self, path: Path) -> None:
+        self.file = InvestigationFile(path)
+        self.run = Run(self.file)
+        self.notices = Notices()
+        self.is_fresh = ContextVar("is_fresh", default=False)
+
+    def answer(self, entry: Entry) -> Any:
+        """What the call's work returned, or the error that it raised."""
+        if (body := self.file.body(entry)) is None:
+            return OutcomeUnknown(
+                f"{entry.call} was started at {clock(entry.at)}, and its outcome was never stored. "
+                "It may have been sent, so it is not sent again. In a new cell, read the flow to "
+                "see, and plan what is left."
+            )
+        try:
+            return CODEC.decode(body)
+        except (BadSnapshot, BqflowError, AttributeError, LookupError, TypeError, ValueError):
+            raise self.file.damaged() from None
+
+
+class Recorder:
+    """For the calls of cells and scripts. `source` is None if there is no broker to ask."""
+
+    def __init__(self, recording: Recording, operator: Operator, source: Source | None) -> None:
+        self.recording, self.operator, self.source = recording, operator, source
+        self._file, self._run = recording.file, recording.run
+
+    def call(self, call: Call, work: Callable[[], T]) -> T:
+        if self.recording.is_fresh.get():
+            kind = "refresh" if call.kind == "read" else call.kind
+            call = Call(call.name, {**call.arguments, "fresh": True}, kind)
+        key = call_key(call)
+        with LOCK:
+            self._file.load()
+            asked = self._asked(call, key)
+        return self._write(asked, work) if asked.is_write else self._read(asked, work)
+
+    def _asked(self, call: Call, key: str) -> Entry:
+        run = self._run
+        run.enter(current_cell())
+        return Entry(
+            at=datetime.now(UTC),
+            name=call.name,
+            arguments=shown_arguments(call),
+            kind=call.kind,
+            outcome="unknown",
+            key=key,
+            position=run.position,
+            explorers=len(run.place.explorers),
+            run=run.id,
+            cell=run.cell,
+            writable=self.operator.guard.writable,
+        )
+
+    def _match_read(self, asked: Entry) -> ReadMatch:
+        return self._run.match_read(asked.key, is_refresh=asked.kind == "refresh")
+
+    def _match_write(self, asked: Entry) -> Entry | None:
+        return self._run.match_write(asked, is_allowed=not self.operator.obstacle)
+
+    def _passed(self, entry: Entry, *, is_new: bool) -> None:
+        with LOCK:
+            if entry.is_write:
+                self._run.pass_write(entry, is_new=is_new)
+            else:
+                self._run.pass_read(entry)
+
+    def _read(self, asked: Entry, work: Callable[[], T]) -> T:
+        with LOCK:
+            entry, fallback = self._match_read(asked)
+        if entry:
+            return cast(T, self._played_back(entry))
+        is_watch = asked.name.startswith("watch")
+        if self.source is None and is_watch:
+            return cast(T, None)  # With no broker, a watch ends where its recording does.
+        try:
+            result = self._from_broker(work)
+        except (BrokerUnavailable, AuthError) as error:
+            if fallback:
+                return cast(T, self._played_back(fallback))
+            raise self._not_recorded(asked, error) from None
+        except BqflowError as error:
+            if not isinstance(error, _NO_ANSWER):
+                self._keep_read(asked, "raised", error)
+            raise
+        if not _is_outage(result):
+            self._keep_read(asked, "answered", result)
+        return result
+
+    def _from_broker(self, work: Callable[[], T]) -> T:
+        if self.source is None:
+            raise BrokerUnavailable("There is no broker to ask.")
+        return work()
+
+    def _keep_read(self, asked: Entry, outcome: EntryOutcome, answer: object) -> None:
+        entry = asked.model_copy(update={"outcome": outcome, "at": datetime.now(UTC)})
+        if stored := self._keep(entry, answer):
+            self._passed(stored, is_new=True)
+
+    def _keep(self, entry: Entry, answer: object) -> Entry | None:
+        """A file that cannot be written must not cost the user the broker's answer."""
+        assert self.source is not None
+        try:
+            body = CODEC.encode(answer)
+            with self._file.writing(self.source):
+                return self._file.store(entry, body)
+        except (BadSnapshot, InvestigationError, RecursionError) as error:
+            self._warn(f"The answer to {entry.call} was not kept. {error}")
+            return None
+
+    def _write(self, asked: Entry, work: Callable[[], T]) -> T:
+        with LOCK:
+            recorded = self._match_write(asked)
+            if not recorded:
+                if self.source is None:
+                    raise self._not_recorded(asked, BrokerUnavailable("There is no broker to ask."))
+                # Stored before it is sent, so that neither a kill nor another kernel repeats it.
+                try:
+                    with self._file.writing(self.source):
+                        recorded = self._match_write(asked)
+                        started = recorded or self._file.store(asked, None)
+                except InvestigationError as error:
+                    raise InvestigationError(f"{error} So {asked.call} was not sent.") from None
+                if not recorded:
+                    self._run.claim_write(started)
+        if recorded:
+            return cast(T, self._played_back(recorded, asked))
+        with self._collecting_actions() as actions:
+            try:
+                result = work()
+            except BaseException as error:
+                self._finish(started, actions, error)
+                raise
+        self._finish(started, actions, result)
+        return result
+
+    @contextmanager
+    def _collecting_actions(self) -> Iterator[list[ActionEntry]]:
+        actions: list[ActionEntry] = []
+        thread, listeners = threading.get_ident(), self.operator.guard.listeners
+
+        def collect(action: ActionEntry) -> None:
+            if threading.get_ident() == thread:
+                actions.append(action)
+
+        listeners.insert(0, collect)
+        try:
+            yield actions
+        finally:
+            listeners.remove(collect)
+
+    def _finish(self, started: Entry, actions: Sequence[ActionEntry], answer: object) -> None:
+        assert self.source is not None
+        sent = [action for action in actions if action.outcome != "refused"]
+        is_foreign = isinstance(answer, BaseException) and not isinstance(answer, BqflowError)
+        if not sent and (is_foreign or isinstance(answer, _NO_ANSWER) or _is_outage(answer)):
+            try:
+                with self._file.writing(self.source):
+                    self._file.drop(started)
+            except InvestigationError as error:
+                self._warn(f"{started.call} was not sent, but the file will not say so. {error}")
+            return
+        if isinstance(answer, BaseException) and is_foreign:
+            answer = interrupted_result(answer) or OutcomeUnknown(
+                f"{started.call} was interrupted at {clock(sent[-1].at)}, and is not sent again. "
+                f"{sent[-1].message}"
+            )
+        refusal = "not-allowed" if self.operator.obstacle else "refused"
+        outcome = sent[-1].outcome if sent else refusal
+        entry = started.model_copy(update={"outcome": outcome, "actions": tuple(actions)})
+        self._passed(self._keep(entry, answer) or started, is_new=True)
+
+    def _played_back(self, entry: Entry, asked: Entry | None = None) -> Any:
+        answer = self.recording.answer(entry)
+        self._passed(entry, is_new=False)
+        if entry.is_write:
+            self.restore_record(entry.number)
+        self._announce(entry, differs=bool(asked and asked.key != entry.key))
+        if isinstance(answer, BqflowError):
+            raise answer
+        return answer
+
+    def restore_record(self, last: int) -> None:
+        """Up to that entry, with the writes of any cell that this run has left out."""
+        with LOCK:
+            earlier = [e for e in self._file.entries.values() if e.number <= last]
+        theirs = [e for e in earlier if e.run != self._run.id and self._is_ours(e)]
+        self.operator.guard.restore([action for entry in theirs for action in entry.actions])
+
+    def _is_ours(self, entry: Entry) -> bool:
+        return entry.outcome != "not-allowed" or entry.writable == self.operator.guard.writable
+
+    def _announce(self, entry: Entry, *, differs: bool) -> None:
+        name, when = one_line(self._file.path.name, 60), clock(entry.at)
+        if not entry.is_write:
+            line = f"From {name}: {entry.call}, as it was read at {when}."
+        else:
+            verb = "refused" if entry.outcome in ("refused", "not-allowed") else "made"
+            other = ", with other arguments" if differs else ""
+            line = f"From {name}: {entry.call} was {verb} at {when}{other}. Nothing was sent now."
+        self.recording.notices.say(line)
+
+    def _warn(self, message: str) -> None:
+        self.recording.notices.say(message)
+
+    def _not_recorded(self, asked: Entry, error: BqflowError) -> BqflowError:
+        with LOCK:
+            entries = list(self._file.entries.values())
+        if self.source and (not entries or isinstance(error, AuthError)):
+            return error
+        name = one_line(self._file.path.name, 60)
+        if any(entry.key == asked.key for entry in entries) and not asked.is_write:
+            lacks = f"{name} has {asked.call} only from before the last write."
+        else:
+            lacks = f"{name} does not have {asked.call}."
+        calls = list(dict.fromkeys(entry.call for entry in entries if entry.key != asked.key))
+        nearest = get_close_matches(asked.call, calls, _MOST_NEAREST, cutoff=0)
+        hint = f"\nThe nearest calls that it has: {'; '.join(nearest)}." if nearest else ""
+        return NotRecorded(f"{lacks} " + error.message + hint)
+
+
+def _is_outage(result: object) -> bool:
+    """Some calls give a result that says that the broker could not be reached."""
+    match result:
+        case Update(connected=False) | FinishedRun(stopped_by="broker"):
+            return True
+        case [Check(), *_]:
+            checks = cast(list[Check], result)
+            return any((check.name, check.status) == ("connection", "error") for check in checks)
+    return False

@@ -1,0 +1,160 @@
+"""An answer as JSON, and back as the same types. `docs/investigation-format.md` describes it."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from bqflow_widget.export.snapshot_jobs import decode_jobs, encode_jobs
+from bqflow_widget.flow.job import Job
+from bqflow_widget.reading.gc_tuning import gc_paused
+
+_JOBS_IN_A_CHUNK = 500
+_COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": frozenset}
+_TAGS = {kind: tag for tag, kind in _COLLECTIONS.items()}
+_PLAIN = frozenset({type(None), bool, int, float, str})
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Body(NamedTuple):
+    """An encoded answer. Its jobs stand apart, so that equal ones are stored once."""
+
+    text: bytes
+    job_chunks: Sequence[bytes] = ()
+
+
+class StoredType(NamedTuple):
+    kind: type
+    to_fields: Callable[[Any], Mapping[str, Any]]
+    from_fields: Callable[..., Any]
+    """Takes the fields as keywords."""
+
+
+def by_its_fields(kind: type) -> StoredType:
+    """For a model, a named tuple or a dataclass."""
+    if issubclass(kind, BaseModel):
+        return StoredType(kind, _model_fields, partial(_validated, kind))
+    if is_dataclass(kind):
+        names = [field.name for field in fields(kind)]
+        return StoredType(kind, lambda value: {name: getattr(value, name) for name in names}, kind)
+    return StoredType(kind, lambda value: value._asdict(), kind)
+
+
+def _model_fields(model: BaseModel) -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if name in model.model_fields_set}
+
+
+def _validated(kind: type[BaseModel], /, **given: Any) -> BaseModel:
+    return kind.model_validate(given, by_name=True)
+
+
+class Codec:
+    """Only the types that it is given can be stored, or made from a file.
+
+    A value of a `shared` type is written once, however many others hold it.
+    """
+
+    def __init__(self, types: Mapping[str, StoredType], shared: Collection[type]) -> None:
+        self.types, self.shared = types, shared
+        self.names = {stored.kind: name for name, stored in types.items()}
+
+    def encode(self, value: object) -> Body:
+        encoder = _Encoder(self)
+        with gc_paused():
+            text = json.dumps(encoder.encode(value), separators=(",", ":")).encode()
+            jobs, size = encoder.jobs, _JOBS_IN_A_CHUNK
+            chunks = [encode_jobs(jobs[at : at + size]) for at in range(0, len(jobs), size)]
+        return Body(text, chunks)
+
+    def decode(self, body: Body) -> Any:
+        with gc_paused():
+            jobs = [job for chunk in body.job_chunks for job in decode_jobs(chunk)]
+            return _Decoder(self, jobs).decode(json.loads(body.text))
+
+
+class _Encoder:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self.jobs: list[Job] = []
+        self._shared: dict[int, int] = {}
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is Job:
+            self.jobs.append(value)
+            return ["job", len(self.jobs) - 1]
+        if tag := _TAGS.get(kind):
+            return [tag, *map(self.encode, value)]
+        if kind is dict:
+            return self._dict(value)
+        if isinstance(value, str):
+            return str(value)
+        if kind is datetime:
+            return ["time", value.isoformat()]
+        if kind is timedelta:
+            return ["duration", value // _MICROSECOND]
+        if kind is bytes:
+            return ["bytes", value.hex()]
+        return self._object(value)
+
+    def _dict(self, value: dict[Any, Any]) -> list[Any]:
+        if value and all(type(job) is Job and job.key == key for key, job in value.items()):
+            self.jobs += value.values()
+            return ["jobs", len(self.jobs) - len(value), len(self.jobs)]
+        return ["dict", *[self.encode(part) for pair in value.items() for part in pair]]
+
+    def _object(self, value: object) -> Any:
+        if id(value) in self._shared:
+            return ["same", self._shared[id(value)]]
+        # A private subclass, as of an error, is stored as the public class.
+        names = self._codec.names
+        name = next((names[kind] for kind in type(value).__mro__ if kind in names), None)
+        if name is None:
+            raise TypeError(f"a {type(value).__name__} cannot be stored")
+        given = self._codec.types[name].to_fields(value)
+        encoded = {"$": name, **{field: self.encode(each) for field, each in given.items()}}
+        if type(value) in self._codec.shared:
+            self._shared[id(value)] = len(self._shared)
+        return encoded
+
+
+class _Decoder:
+    def __init__(self, codec: Codec, jobs: list[Job]) -> None:
+        self._codec, self._jobs = codec, jobs
+        self._shared: list[object] = []
+
+    def decode(self, value: Any) -> Any:
+        if type(value) is list:
+            return self._tagged(*value)
+        if type(value) is not dict:
+            return value
+        stored = self._codec.types[value.pop("$")]
+        made = stored.from_fields(**{name: self.decode(each) for name, each in value.items()})
+        if stored.kind in self._codec.shared:
+            self._shared.append(made)
+        return made
+
+    def _tagged(self, tag: str, *items: Any) -> Any:
+        match tag:
+            case "job":
+                return self._jobs[items[0]]
+            case "jobs":
+                return {job.key: job for job in self._jobs[items[0] : items[1]]}
+            case "same":
+                return self._shared[items[0]]
+            case "dict":
+                parts = list(map(self.decode, items))
+                return dict(zip(parts[::2], parts[1::2], strict=True))
+            case "time":
+                return datetime.fromisoformat(items[0])
+            case "duration":
+                return items[0] * _MICROSECOND
+            case "bytes":
+                return bytes.fromhex(items[0])
+        return _COLLECTIONS[tag](map(self.decode, items))
