@@ -19,6 +19,7 @@ from bqflow_widget.errors import HistoryError, InvalidInput, JobNotFound
 from bqflow_widget.export.disk import as_path
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import reworded, worst_first
 from bqflow_widget.flow.verdict.values import Status
@@ -104,7 +105,7 @@ class History:
                 f"This history has no pass over {one_line(address or 'any broker')}. "
                 "Check the spelling, or run `bqflow monitor`."
             )
-            notes.append(Finding(code="no-pass", severity="warning", message=message))
+            notes.append(ReadGap.NO_PASS.note(message))
         return wanted.apply(kept_list(self._queries.flows(address), notes))
 
     def flow(
@@ -238,7 +239,7 @@ def _last_pass(address: str, at: datetime) -> Finding:
     if age <= _PASS_HOLDS_FOR:
         return Finding(code="last-pass", severity="info", message=f"{message}.")
     message += f", {span(age)} ago, so what has happened since is missing."
-    return Finding(code="old-pass", severity="warning", message=message)
+    return ReadGap.OLD_PASS.note(message)
 
 
 def _opened_at(snapshot: Snapshot, key: str | None) -> Flow:
