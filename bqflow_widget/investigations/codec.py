@@ -1,14 +1,16 @@
 """An answer as JSON, and back as the same types. `docs/investigation-format.md` describes it."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from bqflow_widget.export.snapshot_errors import BadSnapshot, damaged
 from bqflow_widget.export.snapshot_jobs import decode_jobs, encode_jobs
 from bqflow_widget.flow.job import Job
 from bqflow_widget.reading.gc_tuning import gc_paused
@@ -17,7 +19,9 @@ _JOBS_IN_A_CHUNK = 500
 _COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": frozenset}
 _TAGS = {kind: tag for tag, kind in _COLLECTIONS.items()}
 _PLAIN = frozenset({type(None), bool, int, float, str})
+_JSON = _PLAIN | {list, dict}
 _MICROSECOND = timedelta(microseconds=1)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Body(NamedTuple):
@@ -62,18 +66,26 @@ class Codec:
         self.types, self.shared = types, shared
         self.names = {stored.kind: name for name, stored in types.items()}
 
+    @gc_paused()
     def encode(self, value: object) -> Body:
+        """Raises `BadSnapshot` for a payload that JSON cannot hold."""
         encoder = _Encoder(self)
-        with gc_paused():
-            text = json.dumps(encoder.encode(value), separators=(",", ":")).encode()
-            jobs, size = encoder.jobs, _JOBS_IN_A_CHUNK
-            chunks = [encode_jobs(jobs[at : at + size]) for at in range(0, len(jobs), size)]
-        return Body(text, chunks)
+        try:
+            text = json.dumps(encoder.encode(value), separators=(",", ":"), check_circular=False)
+        except (RecursionError, ValueError):
+            raise BadSnapshot("It holds a value too deep or too long for JSON.") from None
+        jobs, size = encoder.jobs, _JOBS_IN_A_CHUNK
+        chunks = [encode_jobs(jobs[at : at + size]) for at in range(0, len(jobs), size)]
+        return Body(text.encode(), chunks)
 
+    @gc_paused()
     def decode(self, body: Body) -> Any:
-        with gc_paused():
-            jobs = [job for chunk in body.job_chunks for job in decode_jobs(chunk)]
+        """Raises `BadSnapshot` for anything that `encode` does not give."""
+        jobs = chain.from_iterable(map(decode_jobs, body.job_chunks))
+        try:
             return _Decoder(self, jobs).decode(json.loads(body.text))
+        except _MALFORMED as error:
+            raise damaged(type(error).__name__) from None
 
 
 class _Encoder:
@@ -88,7 +100,9 @@ class _Encoder:
             return value
         if kind is Job:
             self.jobs.append(value)
-            return ["job", len(self.jobs) - 1]
+            return ["job"]
+        if kind in _JSON and _is_json(value):
+            return ["json", value]
         if tag := _TAGS.get(kind):
             return [tag, *map(self.encode, value)]
         if kind is dict:
@@ -106,7 +120,7 @@ class _Encoder:
     def _dict(self, value: dict[Any, Any]) -> list[Any]:
         if value and all(type(job) is Job and job.key == key for key, job in value.items()):
             self.jobs += value.values()
-            return ["jobs", len(self.jobs) - len(value), len(self.jobs)]
+            return ["jobs", len(value)]
         return ["dict", *[self.encode(part) for pair in value.items() for part in pair]]
 
     def _object(self, value: object) -> Any:
@@ -124,8 +138,24 @@ class _Encoder:
         return encoded
 
 
+def _is_json(value: object) -> bool:
+    """Level by level, since a payload may be too deep for a recursion in Python."""
+    level = [value]
+    while level:
+        objects = [each for each in level if type(each) is dict]
+        arrays = [each for each in level if type(each) is list]
+        level = [*chain(*map(dict.values, objects), *arrays)]
+        if not (
+            _JSON.issuperset(map(type, level)) and {str}.issuperset(map(type, chain(*objects)))
+        ):
+            return False
+    return True
+
+
 class _Decoder:
-    def __init__(self, codec: Codec, jobs: list[Job]) -> None:
+    """Each job is taken once, in order, so that no file can multiply what it holds."""
+
+    def __init__(self, codec: Codec, jobs: Iterator[Job]) -> None:
         self._codec, self._jobs = codec, jobs
         self._shared: list[object] = []
 
@@ -143,9 +173,11 @@ class _Decoder:
     def _tagged(self, tag: str, *items: Any) -> Any:
         match tag:
             case "job":
-                return self._jobs[items[0]]
+                return self._take(1)[0]
             case "jobs":
-                return {job.key: job for job in self._jobs[items[0] : items[1]]}
+                return {job.key: job for job in self._take(items[0])}
+            case "json":
+                return items[0]
             case "same":
                 return self._shared[items[0]]
             case "dict":
@@ -158,3 +190,9 @@ class _Decoder:
             case "bytes":
                 return bytes.fromhex(items[0])
         return _COLLECTIONS[tag](map(self.decode, items))
+
+    def _take(self, number: int) -> list[Job]:
+        jobs = list(islice(self._jobs, number))
+        if len(jobs) != number:
+            raise ValueError("too few jobs")
+        return jobs
