@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.tls import TlsOptions
-from bqflow_widget.brokers.bullmq.redis.address import parse_url
+from bqflow_widget.brokers.bullmq.redis.address import Address, parse_url
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.advice import advise
@@ -28,23 +28,34 @@ def connect_bullmq(
     from bqflow_widget.brokers.bullmq.redis.server import Server
     from bqflow_widget.brokers.bullmq.redis.writer import BullMQWriter
 
-    address = parse_url(url)
-    if prefix is None:
-        prefix = "bull" if address.prefix is None else address.prefix
-    elif address.prefix not in (None, prefix):
-        raise InvalidInput(advise("The URL names one prefix, and {prefix} another. Give only one."))
+    address, prefix = _parsed(url, prefix)
     if version not in (None, 5, 6):
         raise InvalidInput(f"version must be 5, 6 or None, not {one_line(repr(version), 40)}.")
     if not address.needs_tls:
         tls.refuse_without_tls("the URL must begin with rediss:// or rediss+sentinel://")
     server = Server(address, timeout, tls.context() if address.needs_tls else None)
-    backend = BullMQBackend(server, _checked_prefix(prefix), version, patience)
+    backend = BullMQBackend(server, prefix, version, patience)
     return Broker(
         backend,
         writer=BullMQWriter(backend),
         creator=BullMQCreator(backend),
         writable=writable,
     )
+
+
+def redis_address(url: str, prefix: str | None) -> str:
+    """What `broker.address` would be."""
+    address, prefix = _parsed(url, prefix)
+    return address.with_prefix(prefix)
+
+
+def _parsed(url: str, prefix: str | None) -> tuple[Address, str]:
+    address = parse_url(url)
+    if prefix is None:
+        prefix = "bull" if address.prefix is None else address.prefix
+    elif address.prefix not in (None, prefix):
+        raise InvalidInput(advise("The URL names one prefix, and {prefix} another. Give only one."))
+    return address, _checked_prefix(prefix)
 
 
 def _checked_prefix(prefix: object) -> str:

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.tls import TlsOptions
+from bqflow_widget.brokers.bullmq.postgres.address import parse_url
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.advice import advise
@@ -23,7 +24,6 @@ def connect_postgres(
     patience: timedelta,
 ) -> Broker:
     require("psycopg", extra="postgres", needed_by="BullMQ on PostgreSQL")
-    from bqflow_widget.brokers.bullmq.postgres.address import parse_url
     from bqflow_widget.brokers.bullmq.postgres.backend import PostgresBackend
     from bqflow_widget.brokers.bullmq.postgres.creator import PostgresCreator
     from bqflow_widget.brokers.bullmq.postgres.database import Database

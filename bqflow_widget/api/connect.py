@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack, get_args, overload
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.bullmq import connect_bullmq
+from bqflow_widget.api.bullmq import connect_bullmq, redis_address
 from bqflow_widget.api.bullmq_postgres import connect_postgres
 from bqflow_widget.api.bunqueue import BunqueueBroker
 from bqflow_widget.api.history import History
@@ -18,10 +18,11 @@ from bqflow_widget.api.investigation import investigation as open_investigation
 from bqflow_widget.api.pasted import Seconds, clean_text, seconds, whole_number
 from bqflow_widget.api.reading import with_history
 from bqflow_widget.api.tls import File, TlsOptions
+from bqflow_widget.brokers.bullmq.postgres.address import address_without_libpq
 from bqflow_widget.brokers.bullmq.redis.address import SCHEMES as REDIS_SCHEMES
 from bqflow_widget.brokers.bunqueue.backend import BunqueueBackend
 from bqflow_widget.brokers.bunqueue.settings import REQUESTS_PER_MINUTE, Settings, Storage
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.errors import InvalidInput, MissingDependency
 from bqflow_widget.flow.advice import Message, Setting, advise
 from bqflow_widget.flow.snapshot import PATIENCE
 
@@ -137,12 +138,19 @@ def connect(
         if scheme in _POSTGRES:
             _refuse_for("BullMQ on PostgreSQL", prefix=prefix)
             opening = partial(connect_postgres, schema=schema)
+            naming = partial(address_without_libpq, schema=schema)
         else:
             _refuse_for("BullMQ on Redis", schema=schema)
             opening = partial(connect_bullmq, prefix=prefix)
-        broker = opening(
-            address, writable=writable, timeout=limit, tls=tls, version=version, patience=wait
-        )
+            naming = partial(redis_address, prefix=prefix)
+        try:
+            broker = opening(
+                address, writable=writable, timeout=limit, tls=tls, version=version, patience=wait
+            )
+        except MissingDependency as error:
+            if investigation is None or not (case := _opened(investigation)).entries:
+                raise
+            return with_history(_without_extra(case, naming(address), writable, error), history)
         return _with_files(broker, history, investigation)
     if scheme not in ("", "http", "https"):
         raise InvalidInput(
@@ -189,11 +197,24 @@ def _with_files(
     broker: Broker, history: History | File | None, case: Investigation | File | None
 ) -> Broker:
     if case is not None:
-        case = case if isinstance(case, Investigation) else open_investigation(case)
+        case = _opened(case)
         if not broker.address:
             return with_history(connect_offline(case, writable=broker.writable), history)
         attach(broker, case)
     return with_history(broker, history)
+
+
+def _opened(case: Investigation | File) -> Investigation:
+    return case if isinstance(case, Investigation) else open_investigation(case)
+
+
+def _without_extra(
+    case: Investigation, address: str, writable: bool, missing: MissingDependency
+) -> Broker:
+    """A colleague's notebook still names its broker, but playing it back needs no client."""
+    case._recording.file.require_broker(address)
+    case._recording.notices.say(f"Only the investigation's file can answer. {missing}")
+    return connect_offline(case, writable=writable)
 
 
 def _bunqueue_context(tls: TlsOptions, secure: bool) -> SSLContext | None:

@@ -54,7 +54,7 @@ def _within_limits(lines: Iterable[str]) -> Iterator[bytes]:
     size = values = 0
     for line in map(str.encode, lines):
         size += len(line)
-        values += _count_values(line)
+        values += count_values(line)
         _check_limits(size, values)
         yield line
 
@@ -93,7 +93,7 @@ def _unpacked(content: bytes) -> bytes:
 
 def _parsed(content: bytes) -> Any:
     if len(content) > MAX_VALUES:
-        _check_limits(len(content), _count_values(content))
+        _check_limits(len(content), count_values(content))
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:
@@ -130,7 +130,7 @@ def _is_stub(rest: str) -> bool:
     return len(rest) <= len(r"\ud83d\ude00") and not rest.endswith("}")
 
 
-def _count_values(content: bytes) -> int:
+def count_values(content: bytes) -> int:
     return content.count(b",") + content.count(b"[") + content.count(b"{")
 
 

@@ -1,7 +1,6 @@
 """A snapshot as a JSON document, and back. `docs/snapshot-format.md` describes it.
 
-The document has the fields of the models in `flow/`, but for those at their defaults. Its "head"
-is all of it but the jobs.
+The document has the fields of the models in `flow/`, but for those at their defaults.
 """
 
 import json
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from bqflow_widget.export.snapshot_errors import BadSnapshot, damaged
-from bqflow_widget.export.snapshot_jobs import job_line, jobs_from, parsed
+from bqflow_widget.export.snapshot_jobs import job_line, jobs_from
 from bqflow_widget.export.snapshot_upgrades import UPGRADES, Document
 from bqflow_widget.flow.findings import is_complete
 from bqflow_widget.flow.gaps import ReadGap
@@ -52,18 +51,6 @@ def from_document(document: Any) -> Snapshot:
     _upgrade(document, version)
     jobs = jobs_from(entries)
     _check_nesting(jobs)
-    return _snapshot(document, jobs)
-
-
-def encode_head(snapshot: Snapshot) -> bytes:
-    """For storing apart from `encode_jobs`, so that readings with the same jobs can share those."""
-    return _encode(_head(snapshot)).encode()
-
-
-def decode_snapshot(head: bytes, jobs: Iterable[Job]) -> Snapshot:
-    """From the `encode_head` of this release or an earlier one."""
-    document = parsed(head)
-    _upgrade(document, _checked_version(document))
     return _snapshot(document, jobs)
 
 

@@ -36,7 +36,7 @@ def decode_jobs(content: bytes) -> list[Job]:
     try:
         jobs = msgspec.json.decode(content, type=list[Job])
     except (RecursionError, ValueError):
-        return jobs_from(parsed(content))
+        return jobs_from(_parsed(content))
     _check_times(jobs)
     return jobs
 
@@ -68,7 +68,7 @@ def jobs_from(entries: Any) -> list[Job]:
     return jobs
 
 
-def parsed(content: bytes) -> Any:
+def _parsed(content: bytes) -> Any:
     try:
         return json.loads(content)
     except (RecursionError, ValueError):

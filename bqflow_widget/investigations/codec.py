@@ -145,9 +145,8 @@ def _is_json(value: object) -> bool:
         objects = [each for each in level if type(each) is dict]
         arrays = [each for each in level if type(each) is list]
         level = [*chain(*map(dict.values, objects), *arrays)]
-        if not (
-            _JSON.issuperset(map(type, level)) and {str}.issuperset(map(type, chain(*objects)))
-        ):
+        has_text_keys = all(type(key) is str for key in chain(*objects))
+        if not (has_text_keys and _JSON.issuperset(map(type, level))):
             return False
     return True
 

@@ -7,7 +7,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -88,6 +88,8 @@ class Database:
             self._path.touch(0o600)
         with self.writing() as connection:
             if is_empty(connection):
+                with suppress(OSError):  # It may have been there, empty. Some disks have no modes.
+                    self._path.chmod(0o600)
                 connection.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION)}")
                 connection.execute(f"PRAGMA user_version = {VERSION}")
                 for table in _TABLES:
@@ -123,6 +125,9 @@ class Database:
         if {sql for (sql,) in schema} != {*_TABLES, "CREATE TABLE sqlite_sequence(name,seq)"}:
             raise self.damaged()
         if connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+            raise self.damaged()
+        misnumbered = "SELECT 1 FROM entries WHERE number > (SELECT seq FROM sqlite_sequence)"
+        if connection.execute(misnumbered).fetchone():
             raise self.damaged()
         digests = set()
         for digest, crc, content in connection.execute("SELECT * FROM blobs"):
@@ -178,10 +183,8 @@ def _begin(path: Path, mode: str = "") -> sqlite3.Connection:
 
 
 def _size(connection: sqlite3.Connection) -> int:
-    (pages,), (each,) = (
-        connection.execute(f"PRAGMA page_{n}").fetchone() for n in ("count", "size")
-    )
-    return int(pages * each)
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    return int(connection.execute(query).fetchone()[0])
 
 
 def _journal(path: Path) -> Path:

@@ -35,9 +35,9 @@ class _Allowance:
         self.size, self.values = limit
 
     def take(self, content: bytes) -> bool:
-        """Whether it fits. The marks inside strings count too, which errs on the safe side."""
+        """Whether it fits."""
         self.size -= len(content)
-        self.values -= sum(map(content.count, (b",", b"[", b"{")))
+        self.values -= snapshot_file.count_values(content)
         return self.size >= 0 and self.values >= 0
 
 

@@ -1,4 +1,4 @@
-"""Jobs, and the rest of a snapshot, can be stored apart and come back exactly."""
+"""Jobs can be stored apart from their snapshot, and come back exactly."""
 
 import json
 
@@ -7,14 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
-import bqflow_widget as bq
 from bqflow_widget.export.snapshot_errors import BadSnapshot
-from bqflow_widget.export.snapshot_format import decode_snapshot, encode_head
 from bqflow_widget.export.snapshot_jobs import decode_jobs, encode_jobs
-from tests.export.regenerate import KEPT
-from tests.support.flows import hostile, snapshot, stuck
+from tests.support.flows import stuck
 
-SAMPLES = sorted(KEPT.glob("*.json"))
 TEXTS = st.text(max_size=5) | st.sampled_from(["\ud83d", "a\udc00", "verbatim"])
 PAYLOADS = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXTS,
@@ -44,22 +40,6 @@ def test_any_jobs_come_back_exactly(changes):
     ]
 
 
-@pytest.mark.parametrize("flow", [hostile(), bq.load(SAMPLES[-1])], ids=["hostile", "real"])
-def test_a_snapshot_comes_back_from_its_parts(flow):
-    whole = snapshot(flow)
-    jobs = decode_jobs(encode_jobs(whole.jobs.values()))
-    assert decode_snapshot(encode_head(whole), jobs) == whole
-
-
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
-def test_the_parts_of_every_version_open(sample):
-    head = json.loads(sample.read_bytes())
-    jobs = decode_jobs(json.dumps(head.pop("jobs")).encode())
-    opened, expected = decode_snapshot(json.dumps(head).encode(), jobs), snapshot(bq.load(sample))
-    assert encode_head(opened) == encode_head(expected)
-    assert encode_jobs(jobs) == encode_jobs(expected.jobs.values())
-
-
 LATE = b'[{"key":"a","id":"a","state":"delayed","due_at":"9999-12-31T23:59:59-23:00"}]'
 
 
@@ -67,5 +47,3 @@ LATE = b'[{"key":"a","id":"a","state":"delayed","due_at":"9999-12-31T23:59:59-23
 def test_a_damaged_part_is_refused(content):
     with pytest.raises(BadSnapshot):
         decode_jobs(content)
-    with pytest.raises(BadSnapshot):
-        decode_snapshot(content, [])

@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
-from psycopg import ProgrammingError, pq
-from psycopg.conninfo import conninfo_to_dict
-
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import one_line, printable
@@ -19,6 +16,7 @@ _UNREADABLE = (
     'In a password, write "/" as %2F, "?" as %3F, "#" as %23 and "%" as %25.'
 )
 _URL = re.compile(r"\w+://(?:([^/?#]*)@)?([^/?#@]*(?:/[^?#@]*)?)(?:\?([^#]*))?")
+_NODE = re.compile(r",(\[[^\]]*\]|[^,:]*):?([0-9]*)")
 _SCHEMA = re.compile(r"[A-Za-z_][A-Za-z0-9_$]{0,62}")
 # Prisma's settings, which come along in a pasted DATABASE_URL and mean nothing to the server.
 _PRISMA = ("pgbouncer", "connection_limit", "pool_timeout")
@@ -54,14 +52,10 @@ class Address:
 
 
 def parse_url(url: str, schema: object) -> Address:
-    if not (parts := _URL.fullmatch(url)) or printable(url) != url or "%00" in url:
-        raise InvalidInput(_UNREADABLE)
-    login, place, query = parts.groups("")
-    pairs = [pair.partition("=") for pair in query.split("&") if pair]
-    given = {unquote(name): unquote(value) for name, _, value in pairs}
-    named = given.pop("schema", None)
-    if schema is not None and named not in (None, schema):
-        raise InvalidInput(advise("The URL names one schema, and {schema} another. Give only one."))
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
+    login, place, given, schema = _parts(url, schema)
     try:
         settings = {k: str(v) for k, v in conninfo_to_dict(f"postgresql://{place}").items()}
     except (ProgrammingError, UnicodeError):
@@ -71,12 +65,36 @@ def parse_url(url: str, schema: object) -> Address:
     settings |= _known(given)
     if not re.fullmatch(r"[0-9,]*", settings.get("port", "")):
         raise InvalidInput(_UNREADABLE)
-    return Address(
-        settings, _checked_schema((named or DEFAULT_SCHEMA) if schema is None else schema)
-    )
+    return Address(settings, schema)
+
+
+def address_without_libpq(url: str, schema: object) -> str:
+    """What `broker.address` would be, for when psycopg is not installed."""
+    _, place, given, schema = _parts(url, schema)
+    nodes, _, database = place.partition("/")
+    hosts, ports = zip(*_NODE.findall(f",{nodes}"), strict=True)
+    host = ",".join(unquote(each.strip("[]")) for each in hosts)
+    settings = {"host": host, "port": ",".join(ports), "dbname": unquote(database)}
+    return str(Address(settings | given, schema))
+
+
+def _parts(url: str, schema: object) -> tuple[str, str, dict[str, str], str]:
+    """The login, the hosts with the database, the other settings, and the schema."""
+    if not (parts := _URL.fullmatch(url)) or printable(url) != url or "%00" in url:
+        raise InvalidInput(_UNREADABLE)
+    login, place, query = parts.groups("")
+    pairs = [pair.partition("=") for pair in query.split("&") if pair]
+    given = {unquote(name): unquote(value) for name, _, value in pairs}
+    named = given.pop("schema", None)
+    if schema is not None and named not in (None, schema):
+        raise InvalidInput(advise("The URL names one schema, and {schema} another. Give only one."))
+    chosen = (named or DEFAULT_SCHEMA) if schema is None else schema
+    return login, place, given, _checked_schema(chosen)
 
 
 def _known(given: dict[str, str]) -> dict[str, str]:
+    from psycopg import pq
+
     known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
     if given.keys() - known - {*_PRISMA}:
         raise InvalidInput(

@@ -51,6 +51,10 @@ class Address:
         own = bool(self.password or self.username)
         return own or bool(self.service and self.service.login.has_credentials)
 
+    def with_prefix(self, prefix: str) -> str:
+        """What tells this broker from any other."""
+        return f"{self}" + ("" if prefix == "bull" else f"?prefix={quote(prefix, safe=':{}')}")
+
     def __str__(self) -> str:
         scheme = "rediss" if self.tls else "redis"
         if self.service is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from datetime import timedelta
-from urllib.parse import quote
 
 from bqflow_widget.brokers.bullmq.redis.checks import RedisChecks
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
@@ -29,8 +28,7 @@ class BullMQBackend(Backend):
 
     @property
     def source(self) -> Source:
-        prefix = "" if self.prefix == "bull" else f"?prefix={quote(self.prefix, safe=':{}')}"
-        address = f"{self.server.address}{prefix}"
+        address = self.server.address.with_prefix(self.prefix)
         return Source(kind="BullMQ", address=address, rules=RULES, patience=self._patience)
 
     @property
