@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from bqflow_widget.widget.controllers import Controllers
 from bqflow_widget.widget.create.editor import EditorMessage, JsonEditor
+from bqflow_widget.widget.entries_panel import EntriesPanel
 from bqflow_widget.widget.messages import FirstScreen, Messages
 from bqflow_widget.widget.parts import close_tree
 from bqflow_widget.widget.session import Session
@@ -84,9 +85,10 @@ def trait_type(trait):
 
 
 def event_handlers():
-    """Some events exist only with a broker. This one is never called."""
+    """Some events exist only with a broker or an investigation. Neither is ever called."""
     session = Session(Mock(kind="", address="", has_credentials=True))
     screen = Controllers(session).screen
+    EntriesPanel(session, screen, Mock(entries=[]), Mock(), Mock())
     close_tree(View(screen, height=0))
     return screen.handlers
 

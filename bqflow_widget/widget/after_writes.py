@@ -27,6 +27,8 @@ class AfterWrites:
         with session.lock:
             if session.flow is None or session.abandoned or entry.outcome == "refused":
                 return
+            if session.entry:  # What is from the file stays until the user asks for the present.
+                return
             # A new job may be a child of any parent, and a queue may hold any flow's jobs.
             is_about_one_job = entry.state_before is not None and entry.action != ResumeQueue.name
             if entry.target in session.flow.jobs or not is_about_one_job:

@@ -15,7 +15,9 @@ _MOST_LINES = 30
 _LONGEST_LINE = 600
 
 
-def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated | None) -> Banner:
+def banner_model(
+    analysis: Analysis, read_at: float | None, outdated: Outdated | None, recorded: str = ""
+) -> Banner:
     """`read_at` starts the countdown. A recording has none."""
     verdict, findings = analysis.verdict, analysis.findings
 
@@ -44,6 +46,7 @@ def banner_model(analysis: Analysis, read_at: float | None, outdated: Outdated |
         "status": "gone" if gone and read_at else status,
         "tone": "grey" if outdated else tone,
         "outdated": one_line(outdated.message, _LONGEST_LINE) if outdated else "",
+        "recorded": recorded,
         "headline": one_line(verdict.headline, _LONGEST_LINE),
         "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
         "remedy_has_button": bool(remedy and (remedy.action or status == "replaced") and read_at),
@@ -70,6 +73,7 @@ def early_banner(verdict: Verdict) -> Banner:
         "status": status,
         "tone": tone,
         "outdated": "",
+        "recorded": "",
         "headline": one_line(verdict.headline, _LONGEST_LINE),
         "remedy": one_line(remedy.text, _LONGEST_LINE) if remedy else "",
         "remedy_has_button": False,

@@ -2,6 +2,7 @@
 
 from bqflow_widget.widget.after_writes import AfterWrites
 from bqflow_widget.widget.copying import MarkdownCopy
+from bqflow_widget.widget.entries_panel import EntriesPanel
 from bqflow_widget.widget.fallback import Fallback
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
@@ -30,5 +31,8 @@ class Controllers:
         source = session.broker or session.history
         self.flows = FlowsTab(session, screen, source) if source else None
         self.history = HistoryPanel(session, screen, session.history) if session.history else None
+        self.entries: EntriesPanel | None = None
+        if session.plays_back and session.recorder and self.flows:
+            self.entries = EntriesPanel(session, screen, session.recorder, self.matches, self.flows)
         self.fallback = Fallback(session, screen, self.flows)
         MarkdownCopy(session, screen)

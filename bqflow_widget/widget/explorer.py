@@ -1,7 +1,8 @@
 """The explorer as Python sees it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from os import PathLike
 from typing import Any
 
 import ipywidgets
@@ -12,9 +13,11 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.connect import connect
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.history import History
+from bqflow_widget.api.investigation import Investigation, investigation
 from bqflow_widget.api.links import TOOLS, Link, parse_link
-from bqflow_widget.api.pasted import whole_number
+from bqflow_widget.api.pasted import clean_id, clean_queue, whole_number
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.disk import shown
 from bqflow_widget.flow.wording import named
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS
 from bqflow_widget.widget.controllers import Controllers
@@ -29,6 +32,9 @@ from bqflow_widget.widget.without_forms import WithoutForms, in_marimo
 _HEIGHT, _LEAST_HEIGHT, _MOST_HEIGHT = 480, 240, 4000
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _WITHOUT_WIDGETS = "Run this cell for the interactive explorer."
+_SUFFIX = ".bqflow"
+
+Source = Broker | Investigation | History | Flow | PathLike[str] | str | None
 
 
 class _SessionTrait(traitlets.TraitType[Any, Any]):
@@ -82,15 +88,17 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
     def __init__(
         self,
-        source: Broker | History | Flow | str | None = None,
+        source: Source = None,
         *,
         height: int = _HEIGHT,
         max_jobs: int = MAX_JOBS,
+        _opens_on: Mapping[str, object] | None = None,
     ) -> None:
-        self._session = session = _session_for(source, max_jobs, height)
+        self._session = session = _session_for(source, max_jobs, height, _opens_on)
         controllers = Controllers(session)
         self._screen, self._toolbar = controllers.screen, controllers.toolbar
         self._flows, self._after_writes = controllers.flows, controllers.after_writes
+        self._entries = controllers.entries
         self._view = view = View(self._screen, height)
         self._fallback = controllers.fallback
         has_forms = not in_marimo()
@@ -111,8 +119,10 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         self._toolbar.open(job_id, queue)
 
     def refresh(self) -> None:
-        """Reads the flow again in the background."""
-        self._session.loader.refresh()
+        """Reads the flow again in the background, unless an investigation has that reading."""
+        if self._session.plays_back:
+            self._settled()
+        self._session.loader.refresh_from_cell()
 
     def back(self) -> None:
         self._toolbar.back()
@@ -185,7 +195,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
 
 
 def explore(
-    source: Broker | History | Flow | str | None = None,
+    source: Source = None,
     job_id: str | int | None = None,
     queue: str | None = None,
     *,
@@ -196,19 +206,28 @@ def explore(
 ) -> FlowExplorer:
     """Shows the flow of any of its jobs, with what blocks it selected.
 
-    `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `History` or `Flow` to look
-    at with no broker. With neither `job_id` nor `link`, its flows are listed. The flow loads in the
-    background, and what goes wrong there is shown in the widget. `height` is in pixels.
+    `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `History`, a `Flow`, or
+    an `Investigation` or its path, to look at with no broker. With neither `job_id` nor `link`, its
+    flows are listed, or an investigation's entries. The flow loads in the background, and what goes
+    wrong there is shown in the widget. `height` is in pixels.
     """
     if job_id is not None and link is not None:
         raise InvalidInput("Give a job id or link=, not both.")
-    explorer = FlowExplorer(source, height=height, max_jobs=max_jobs)
+    opens_on = {
+        "job_id": None if job_id is None else clean_id(job_id),
+        "queue": clean_queue(queue),
+        "link": None if link is None else str(parse_link(link)),
+    }
+    explorer = FlowExplorer(source, height=height, max_jobs=max_jobs, _opens_on=opens_on)
     try:
-        explorer.live = live
+        # Run All tells the story as it was recorded. The Live switch still reaches the present.
+        explorer.live = False if live is True and explorer._session.plays_back else live
         if job_id is not None:
             explorer.show(job_id, queue)
         elif link is not None:
             explorer._toolbar.follow(parse_link(link), queue)
+        elif explorer._entries and not isinstance(source, Broker):
+            explorer._entries.start()
         elif not isinstance(source, Flow):
             explorer._toolbar.follow(Link(mode="flows"))
     except BaseException:
@@ -217,7 +236,9 @@ def explore(
     return explorer
 
 
-def _session_for(source: object, max_jobs: int, height: int) -> Session:
+def _session_for(
+    source: object, max_jobs: int, height: int, opens_on: Mapping[str, object] | None
+) -> Session:
     if whole_number(height, "height", _MOST_HEIGHT) < _LEAST_HEIGHT:
         raise InvalidInput(f"height must be at least {_LEAST_HEIGHT} pixels.")
     whole_number(max_jobs, "max_jobs", LARGEST_MAX_JOBS)
@@ -226,10 +247,29 @@ def _session_for(source: object, max_jobs: int, height: int) -> Session:
     if isinstance(source, History):
         return Session(history=source)
     if isinstance(source, Broker):
-        return Session(source, max_jobs=max_jobs)
+        return Session(source, max_jobs=max_jobs, opens_on=opens_on)
+    if isinstance(source, Investigation):
+        return _session_of_file(source.path)
+    if isinstance(source, PathLike) or (isinstance(source, str) and _is_path(source)):
+        if not (path := investigation(source).path).exists():
+            raise InvalidInput(f"There is no investigation at {shown(path)}.")
+        return _session_of_file(path)
     if source is not None and not isinstance(source, str):
         raise InvalidInput(
-            "explore() takes a broker, a broker's URL, a History or a Flow, "
+            "explore() takes a broker, a broker's URL, an Investigation, a History or a Flow, "
             f"not {type(source).__name__}. For a saved file, use bq.explore(bq.load(path))."
         )
     return Session(connect(source), max_jobs=max_jobs, owns_broker=True)
+
+
+def _is_path(text: str) -> bool:
+    return "://" not in text and text.strip().strip("\"'").endswith(_SUFFIX)
+
+
+def _session_of_file(path: PathLike[str]) -> Session:
+    """In a run of its own, so that the notebook's place in the investigation does not move."""
+    session = Session(investigation(path).connect(), owns_broker=True)
+    assert session.recorder is not None
+    for last in session.recorder.entries[-1:]:
+        session.recorder.restore_record(last.number)
+    return session

@@ -40,13 +40,19 @@ class Fallback:
 
     def bundle(self) -> dict[str, str]:
         flow, flows = self._session.flow, self._flows
+        entry = self._session.entry
         if flow:
             bundle = flow_bundle(analysis_of(flow))
         elif flows and flows.found is not None and not self._session.error:
             bundle = {"text/plain": repr(flows.found), "text/html": flows.found._repr_html_()}
+            entry = flows.entry
         else:
             words = shareable(self._error()) or "No flow has been read yet."
             bundle = {"text/plain": words, "text/html": markup.tag("p", words)}
+        if when := self._session.when(entry):
+            note = Markup('<div style="font-size:.85em;opacity:.75">{}.</div>')
+            bundle["text/html"] = note.format(markup.text(when)) + Markup(bundle["text/html"])
+            bundle["text/plain"] = f"{when}.\n{bundle['text/plain']}"
         html = markup.tag("div", Markup(bundle["text/html"]), classes=self._name)
         return bundle | {"text/html": str(html)}
 
@@ -71,11 +77,12 @@ class Fallback:
         if session.flow:
             verdict = session.flow.why()
             needs = [(one.cause, one.keys[0]) for one in verdict.blockers if one.needs_person]
-            return session.loads, verdict.status, needs
+            return session.loads, session.entry, verdict.status, needs
         return self._error(), self._flows and self._flows.found
 
     def _error(self) -> str:
-        return self._session.error or (self._flows.scanner.status["error"] if self._flows else "")
+        of_scan = self._flows.scanner.error if self._flows else None
+        return self._session.error or (self._session.explain(of_scan) if of_scan else "")
 
 
 def is_unattended() -> bool:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, get_args
 
 import traitlets
@@ -12,12 +13,14 @@ import traitlets
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.api.history import History
 from bqflow_widget.errors import Cancelled
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, tally
 from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
@@ -43,6 +46,8 @@ class FlowsTab(traitlets.HasTraits):
         self.scanner = session.resources.runner()
         self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
         self._scanned_at: float | None = None
+        self.entry: Entry | None = None
+        """That of the investigation, if the list is from its file."""
         self._pages: Counter[tuple[object, ...]] = Counter()
         self._groups: Sequence[FlowGroup] = ()
         self._due, self._writes_seen = 0.0, 0
@@ -56,25 +61,45 @@ class FlowsTab(traitlets.HasTraits):
             open_flow=self._open,
             repair_group=self._repair,
         )
-        self.scanner.watch_status(lambda work: screen.show(scan=work))
+        self.scanner.watch_status(self._draw_scan)
         session.observe(self._entered, "tool")
         session.observe(self._flow_written, "flow_writes")
 
     def scan(self) -> None:
+        """Asks the broker, whatever an investigation has."""
+        self._scan(fresh=not self._session.is_offline)
+
+    def show_recorded(self, found: FlowList, entry: Entry) -> None:
+        self.scanner.cancel()
+        self.scanner.error = None
+        self._scanned(Reading(found, entry), 0)
+        self._session.tool = "flows"
+
+    def _draw_scan(self, work: messages.Work) -> None:
+        if self.scanner.error and self.found is None:
+            work["error"] = self._session.explain(self.scanner.error)
+        self._screen.show(scan=work)
+
+    def _scan(self, *, fresh: bool) -> None:
         started = time.monotonic()
         self._due, self._writes_seen = started + RESCAN_SECONDS, self._writes
         self.scanner.start(
-            "Scanning", self._read, lambda found: self._scanned(found, time.monotonic() - started)
+            "Scanning",
+            partial(self._read, fresh),
+            lambda found: self._scanned(found, time.monotonic() - started),
         )
 
     @property
     def _writes(self) -> int:
         return len(self._source.record) if isinstance(self._source, Broker) else 0
 
-    def _read(self, progress: OnProgress, cancel: threading.Event) -> FlowList:
+    def _read(
+        self, fresh: bool, progress: OnProgress, cancel: threading.Event
+    ) -> Reading[FlowList]:
         if isinstance(self._source, History):
-            return self._source.flows()
-        return self._source.flows(progress=progress, cancel=cancel)
+            return Reading(self._source.flows())
+        flows = partial(self._source.flows, progress=progress, cancel=cancel)
+        return self._session.read(flows, fresh=fresh)
 
     def _cancel(self) -> None:
         self.scanner.cancel()
@@ -103,11 +128,12 @@ class FlowsTab(traitlets.HasTraits):
     def _scan_if_due(self) -> None:
         """The browser asks only while the list is visible, so a hidden list causes no scans."""
         is_due = time.monotonic() >= self._due or self._writes > self._writes_seen
-        if is_due and self._session.tool == "flows" and not self.scanner.busy:
-            self.scan()
+        if is_due and self._session.tool == "flows" and not (self.scanner.busy or self.entry):
+            self._scan(fresh=self.found is not None)
 
-    def _scanned(self, found: FlowList, seconds: float) -> None:
-        self.found, self._scanned_at = found, time.time()
+    def _scanned(self, reading: Reading[FlowList], seconds: float) -> None:
+        self.entry, self._scanned_at = reading.entry, None if reading.entry else time.time()
+        self.found = reading.value
         self._due += _REST_PER_SCAN * seconds
         self._list()
 
@@ -144,6 +170,7 @@ class FlowsTab(traitlets.HasTraits):
         flows: messages.Flows = {
             "summary": " · ".join([_summary(shown, found), *replaced]),
             "scanned_at": self._scanned_at,
+            "recorded": self._session.when(self.entry),
             "notes": notes,
             "queues": sorted(queues - {""}),
             "filters": dict(self._filters),
@@ -176,7 +203,9 @@ class FlowsTab(traitlets.HasTraits):
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),
-            "can_repair": is_repairable and self._session.broker is not None,
+            "can_repair": is_repairable
+            and bool(self._session.broker)
+            and not self._session.is_offline,
         }
 
 

@@ -29,8 +29,10 @@ def framed(session: Session, view: View) -> ipywidgets.Box:
         if session.tool in _FORMS and session.tool not in slots:
             slots[session.tool] = add(_FORMS[session.tool](session, broker), "bqf-pane")
 
-    add(RemedyBar(session, broker), "bqf-remedies")
-    add(FlowWriteCard(session, broker), "bqf-whole-flow")
-    slots = {"explore": add(ActionBar(session, broker), "bqf-actions")}
+    slots: dict[str, ipywidgets.Box] = {}
+    if not session.is_offline:
+        add(RemedyBar(session, broker), "bqf-remedies")
+        add(FlowWriteCard(session, broker), "bqf-whole-flow")
+        slots["explore"] = add(ActionBar(session, broker), "bqf-actions")
     session.watch(["tool"], show_tool)
     return grid

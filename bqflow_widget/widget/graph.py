@@ -57,8 +57,9 @@ class GraphPanel:
         analysis = analysis_of(flow)
         changes: State = {"selected": session.selected}
         if flow is not self._drawn[0] or session.outdated != self._drawn[2]:
-            read_at = session.read_at if session.broker and not session.history_flow else None
-            changes["banner"] = banner_model(analysis, read_at, session.outdated)
+            is_present = session.broker and not (session.history_flow or session.entry)
+            read_at, recorded = session.read_at if is_present else None, session.when(session.entry)
+            changes["banner"] = banner_model(analysis, read_at, session.outdated, recorded)
         if flow is not self._drawn[0] or folded is not self._drawn[1]:
             changes["graph"] = _graph(analysis, folded, session, self._folds)
         self._screen.show(**changes)

@@ -32,7 +32,11 @@ _NO_RESULT: dict[ResultStatus, tuple[str, str]] = {
 
 
 def inspector_model(
-    analysis: Analysis, job: Job, details: JobDetails | None, why_no_details: str
+    analysis: Analysis,
+    job: Job,
+    details: JobDetails | None,
+    why_no_details: str,
+    recorded: str = "",
 ) -> Inspector:
     look = STATES[shown_state(job)]
     logs = details.logs if details else analysis.snapshot.logs.get(job.key)
@@ -61,6 +65,7 @@ def inspector_model(
         "tone": look.tone,
         "subtitle": _subtitle(job),
         "error": _safe(job.error or job.pending_failure or error_text(job)),
+        "recorded": recorded,
         "why": _why(analysis, job),
         "sections": sections,
     }
@@ -75,6 +80,7 @@ def departed_model(job: Job) -> Inspector:
         "tone": "grey",
         "subtitle": _subtitle(job),
         "error": "",
+        "recorded": "",
         "why": {"title": "What is known", "cause": cause, "evidence": [], "remedies": []},
         "sections": [],
     }

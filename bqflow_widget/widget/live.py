@@ -68,7 +68,8 @@ class Live:
         with session.lock:
             self._stop()
             wanted = session.live and not session.abandoned and not session.resources.closed
-            if wanted and session.broker and session.flow and not session.history_flow:
+            has_present = not (session.history_flow or session.is_offline)
+            if wanted and session.broker and session.flow and has_present:
                 watch = self._watch = session.broker.watch(session.flow)
                 self._connection, self._problem = "connecting", ""
                 self._runner.stream(
@@ -125,7 +126,7 @@ class Live:
         seconds = min(_RATE_SECONDS, max(1, time.monotonic() - self._since))
         rate = sum(number for _, number in self._finishes) / seconds
         live: messages.Live = {
-            "on": self._session.live and flow is not None,
+            "on": self._session.live and flow is not None and not self._session.is_offline,
             "connection": self._connection,
             "problem": self._problem if is_current else "",
             "checked_at": self._session.read_at if flow else None,

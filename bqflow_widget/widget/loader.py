@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.history import looking_for
@@ -12,10 +13,13 @@ from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget.early_verdict import EarlyVerdict
 from bqflow_widget.widget.history_flow import read_from_history
+from bqflow_widget.widget.recorded_flow import RecordedFlow, with_its_entry
 from bqflow_widget.widget.runner import Work, explain
 
 if TYPE_CHECKING:
     from bqflow_widget.widget.session import Session
+
+T = TypeVar("T")
 
 
 class Outdated(NamedTuple):
@@ -73,7 +77,10 @@ class FlowLoader:
             return read_from_history(history, job_id, queue)
         try:
             progress = self.early.watch_load(broker, job_id, queue, progress, cancel)
-            return broker.flow(job_id, queue, self._max_jobs, progress=progress, cancel=cancel)
+            ask = partial(
+                broker.flow, job_id, queue, self._max_jobs, progress=progress, cancel=cancel
+            )
+            return with_its_entry(self._session.read(ask))
         except JobNotFound as missing:
             if history:
                 with looking_for(missing):
@@ -85,6 +92,11 @@ class FlowLoader:
         self._reopen = None
         self._load("Reading the history", read, self._refreshed, self._session.report)
 
+    def read_entry(self, read: Work[T], done: Callable[[T], None]) -> None:
+        """Reads an entry of the investigation, in place of any load."""
+        self._reopen, self._session.error = None, ""
+        self.runner.start("Reading the entry", read, done, self._session.report)
+
     def refresh(self) -> None:
         """Reads the flow again in the background. The view stays as it is until that succeeds."""
         session = self._session
@@ -94,7 +106,7 @@ class FlowLoader:
                 self._reopen()
             elif (version := session.history_flow) and (history := session.history):
                 self.replace(lambda *_: read_from_history(history, version.run.run))
-            elif broker is not None and flow is not None:
+            elif broker is not None and flow is not None and not session.is_offline:
                 self._reopen = None
                 self._load(
                     "Refreshing",
@@ -102,6 +114,17 @@ class FlowLoader:
                     self._refreshed,
                     self._not_refreshed,
                 )
+
+    def refresh_from_cell(self) -> None:
+        """Under Run All, a cell's refresh gives what it gave when it was recorded."""
+        with self._session.lock:
+            recorder, flow = self._session.recorder, self._session.flow
+            shown = self._session.entry
+            if recorder and flow and shown and (entry := recorder.next_refresh(flow, shown)):
+                answer = partial(recorder.recording.answer, entry)
+                self.read_entry(lambda *_: analysed(RecordedFlow(answer(), entry)), self._refreshed)
+            else:
+                self.refresh()
 
     def refresh_and_follow(self) -> None:
         """After a write: reads the flow again, and is live at least until it is done."""

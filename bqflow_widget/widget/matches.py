@@ -5,19 +5,22 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_list import JobList, totals
 from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.links import Link, is_link, parse_link
 from bqflow_widget.api.pasted import clean_id, clean_text
-from bqflow_widget.errors import InvalidInput, JobNotFound
+from bqflow_widget.errors import InvalidInput, JobNotFound, NotRecorded
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.wording import count, one_line, span
+from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.graph_search import job_row
@@ -59,8 +62,11 @@ class Matches:
         self._typed = self._summary = ""
         self._notes: list[str] = []
         self._searched_at: float | None = None
+        self._entry: Entry | None = None
+        """That of the investigation, if the matches are from its file."""
         self._pages = 1
         self._unfolded = True
+        self._can_repeat = False
         screen.on(
             open=self.enter,
             open_match=self._open,
@@ -79,7 +85,8 @@ class Matches:
         self.close()
 
         def not_an_id(error: Exception) -> None:
-            if isinstance(error, JobNotFound | InvalidInput):
+            is_lacking = isinstance(error, NotRecorded) and session.is_offline
+            if is_lacking or isinstance(error, JobNotFound | InvalidInput):
                 self._search(typed, if_nothing=error)
             else:
                 self.close()
@@ -98,12 +105,21 @@ class Matches:
         if typed.isdecimal() and session.broker:
             self._search(typed)
 
+    def show_recorded(self, found: JobList, entry: Entry) -> None:
+        self._typed = re.sub(r"^'([^']*)'$", r"\1", entry.arguments) or "every job"
+        self._pages, self._unfolded = 1, True
+        self._can_repeat = False
+        self._finish(found, entry)
+        self._draw()
+
     def close(self) -> None:
         self._typed, self._rows, self.found = "", (), None
         self.searcher.cancel()
         self._screen.tell(matches=None)
 
-    def _search(self, typed: str, if_nothing: Exception | None = None) -> None:
+    def _search(
+        self, typed: str, if_nothing: Exception | None = None, *, fresh: bool = False
+    ) -> None:
         """`if_nothing` is the error from opening the text as an id, shown if nothing matches."""
         session, asked = self._session, conditions(typed)
         if set(asked) != {"text"}:
@@ -115,8 +131,9 @@ class Matches:
             return
         self._typed, self._pages, self._unfolded = typed, 1, True
         self._rows, self._summary, self._notes, self._searched_at = (), "", [], None
+        self._entry, self._can_repeat = None, not session.is_offline
         if session.broker:
-            self._search_broker(session.broker, asked, if_nothing)
+            self._search_broker(session.broker, asked, if_nothing, fresh)
         elif session.flow:
             self._search_recording(session.flow, asked, if_nothing)
         else:
@@ -124,25 +141,25 @@ class Matches:
             session.report(if_nothing or InvalidInput("A history is searched by job id only."))
 
     def _search_broker(
-        self, broker: Broker, asked: dict[str, Any], if_nothing: Exception | None
+        self, broker: Broker, asked: dict[str, Any], if_nothing: Exception | None, fresh: bool
     ) -> None:
-        def search(progress: OnProgress, cancel: threading.Event) -> JobList:
+        def search(progress: OnProgress, cancel: threading.Event) -> Reading[JobList]:
             def so_far(found: JobList) -> None:
                 with self._session.lock:
                     if not cancel.is_set():
                         self._take(found)
                         self._draw()
 
-            return broker.find(**asked, so_far=so_far, progress=progress, cancel=cancel)
+            find = partial(broker.find, **asked, so_far=so_far, progress=progress, cancel=cancel)
+            return self._session.read(find, fresh=fresh)
 
-        def done(found: JobList) -> None:
-            notes = [one_line(for_the_widget(note.message, "find"), 700) for note in found.notes]
-            if if_nothing and not found:
+        def done(reading: Reading[JobList]) -> None:
+            found, entry = reading
+            self._finish(found, entry)
+            if if_nothing and not found and not entry:
                 self.close()
-                self._session.error = " ".join([explain(if_nothing), _in_vain(found), *notes])
-                return
-            self._take(found)
-            self._summary, self._searched_at, self._notes = totals(found), time.time(), notes
+                said = [explain(if_nothing), _in_vain(found), *self._notes]
+                self._session.error = " ".join(said)
 
         self.found = None
         self.searcher.start("Searching", search, done)
@@ -163,6 +180,12 @@ class Matches:
         self.found, self._rows = found, [(job, found.matches[job.key]) for job in found]
         self._summary = f"{count(len(found), 'job')} so far"
 
+    def _finish(self, found: JobList, entry: Entry | None) -> None:
+        self._take(found)
+        self._notes = [one_line(for_the_widget(note.message, "find"), 700) for note in found.notes]
+        self._summary, self._entry = totals(found), entry
+        self._searched_at = entry.at.timestamp() if entry else time.time()
+
     def _stop(self) -> None:
         if self.searcher.busy:
             self._summary = f"Stopped with {count(len(self._rows), 'job')} found (incomplete)"
@@ -170,8 +193,8 @@ class Matches:
             self.searcher.cancel()
 
     def _again(self) -> None:
-        if self._typed:
-            self._search(self._typed)
+        if self._typed and self._can_repeat:
+            self._search(self._typed, fresh=True)
 
     def _open(self, key: str) -> None:
         self._session.loader.open(key)
@@ -191,6 +214,7 @@ class Matches:
         shown = self._rows[: PAGE * self._pages]
         flow = self._session.flow
         now = datetime.now(UTC) if self._session.broker or not flow else flow.captured_at
+        now = self._entry.at if self._entry else now
         work = self.searcher.status
         if progress := self.searcher.progress:
             work["label"] = f"{progress.stage}, {progress.done:,}"
@@ -199,6 +223,8 @@ class Matches:
             "text": one_line(_CREDENTIALS.sub("…", self._typed), 60),
             "summary": self._summary,
             "searched_at": self._searched_at,
+            "recorded": self._session.when(self._entry),
+            "can_repeat": self._can_repeat,
             "work": work,
             "notes": self._notes,
             "unfolded": self._unfolded,

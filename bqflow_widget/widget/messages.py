@@ -21,6 +21,8 @@ class Toolbar(TypedDict):
     kind: str
     access: str
     recorded: str  # When a recording was made; empty with a broker.
+    investigation: str  # The name of the file that keeps what is read.
+    offline: bool  # Only that file can answer.
     root: str
     link: str
     can_back: bool
@@ -73,6 +75,7 @@ class Banner(TypedDict):
     status: str
     tone: Tone
     outdated: str  # Why the flow could not be read again.
+    recorded: str  # Which investigation it is from, and when it was read.
     headline: str
     remedy: str
     remedy_has_button: bool
@@ -153,6 +156,7 @@ class Inspector(TypedDict):
     tone: Tone
     subtitle: str
     error: str
+    recorded: str
     why: Why | None
     sections: list[Section]
 
@@ -180,6 +184,7 @@ class FlowGroup(TypedDict):
 class Flows(TypedDict):
     summary: str
     scanned_at: float | None
+    recorded: str
     notes: list[str]
     queues: list[str]
     filters: dict[Filter, str]
@@ -230,6 +235,26 @@ class Runs(TypedDict):
     is_slower: bool
 
 
+class EntryRow(TypedDict):
+    number: int
+    time: str
+    call: str
+    outcome: str
+    tone: Tone
+
+
+class Entries(TypedDict):
+    name: str
+    summary: str
+    unfolded: bool
+    rows: list[EntryRow]
+    chosen: int | None
+    can_back: bool
+    can_forward: bool
+    when: str
+    answer: str
+
+
 class Call(TypedDict):
     about: str
     code: str
@@ -252,7 +277,7 @@ class FirstScreen(TypedDict):
 
 
 class State(TypedDict, total=False):
-    """What is on screen. A job's data, result and log belong in the inspector's sections only."""
+    """What is on screen. A job's data, result and log belong only in what `_savable` drops."""
 
     token: str
     framed: bool
@@ -272,6 +297,7 @@ class State(TypedDict, total=False):
     python: Calls | None
     versions: Versions | None
     runs: Runs | None
+    entries: Entries | None
 
 
 class Found(TypedDict):
@@ -293,6 +319,8 @@ class Matches(TypedDict):
     text: str
     summary: str
     searched_at: float | None  # None until the search has ended.
+    recorded: str
+    can_repeat: bool
     work: Work
     notes: list[str]
     unfolded: bool

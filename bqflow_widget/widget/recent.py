@@ -9,8 +9,10 @@ import platformdirs
 from pydantic import BaseModel, TypeAdapter
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.door import door_of
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.disk import write_whole
+from bqflow_widget.protocols.reading import Backend
 
 MOST_RECENT = 10
 
@@ -22,7 +24,7 @@ class Recent(BaseModel):
 
 _FILE_FORMAT = TypeAdapter(list[Recent])
 # Roots that were read with credentials stay in memory, for as long as their connection.
-_in_memory: WeakKeyDictionary[Broker, list[Recent]] = WeakKeyDictionary()
+_in_memory: WeakKeyDictionary[Backend, list[Recent]] = WeakKeyDictionary()
 
 
 def recent_roots(broker: Broker) -> list[Recent]:
@@ -30,13 +32,13 @@ def recent_roots(broker: Broker) -> list[Recent]:
     if not broker.has_credentials:
         with suppress(OSError, ValueError):
             return _FILE_FORMAT.validate_json(_file(broker).read_bytes())[:MOST_RECENT]
-    return _in_memory.get(broker, [])
+    return _in_memory.get(door_of(broker).backend, [])
 
 
 def remember(broker: Broker, newest: Recent) -> None:
     before = recent_roots(broker)
     roots = [newest, *[one for one in before if one.root != newest.root]][:MOST_RECENT]
-    _in_memory[broker] = roots
+    _in_memory[door_of(broker).backend] = roots
     if not broker.has_credentials and roots != before:
         with suppress(InvalidInput):  # A home that cannot be written must not stop the explorer.
             write_whole(_file(broker), _FILE_FORMAT.dump_json(roots))

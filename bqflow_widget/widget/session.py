@@ -1,26 +1,37 @@
 """The state that all panels of one explorer share."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 import traitlets
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.explorer_recorder import ExplorerRecorder, Reading, for_explorer
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.history import History
 from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import one_line
+from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.create.prefill import Prefill
 from bqflow_widget.widget.history_flow import HistoryFlow
 from bqflow_widget.widget.loader import FROM_HISTORY, FlowLoader, Outdated
 from bqflow_widget.widget.lock import StateLock
+from bqflow_widget.widget.recorded_flow import RecordedFlow
 from bqflow_widget.widget.resources import Resources
 from bqflow_widget.widget.runner import Observable, explain
+
+T = TypeVar("T")
+
+_HOW_TO_KEEP = (
+    "To see this again with no broker, keep an investigation while the broker is up: "
+    'bq.explore(bq.connect(…, investigation="incident.bqflow"), …)'
+)
 
 
 class Session(Observable):
@@ -55,10 +66,16 @@ class Session(Observable):
         history: History | None = None,
         max_jobs: int = MAX_JOBS,
         owns_broker: bool = False,
+        opens_on: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__()
         self.lock = StateLock()
         self.resources = Resources(self.lock, broker if owns_broker else None)
+        self.recorder: ExplorerRecorder | None = None
+        if broker:
+            broker, self.recorder = for_explorer(broker, opens_on or {})
+        if self.recorder:
+            self.recorder.on_warning = self._warn
         self.broker = broker
         """None for a recording, or a history alone."""
         self.history = broker.history if broker else history
@@ -85,11 +102,40 @@ class Session(Observable):
         return self.flow if isinstance(self.flow, HistoryFlow) else None
 
     @property
+    def entry(self) -> Entry | None:
+        """The entry of the investigation that the flow is from, if it is from one."""
+        return self.flow.entry if isinstance(self.flow, RecordedFlow) else None
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether an investigation's file is all that can answer."""
+        return self.recorder is not None and self.recorder.source is None
+
+    @property
+    def plays_back(self) -> bool:
+        """Whether clicks are answered from an investigation's file where it can."""
+        return self.recorder is not None and not self.recorder.live
+
+    def read(
+        self, ask: Callable[[], T], *, fresh: bool = False, beside: Entry | None = None
+    ) -> Reading[T]:
+        """A call of the broker that an investigation may answer. Show `when` of its entry."""
+        if self.recorder is None:
+            return Reading(ask())
+        return self.recorder.read(ask, fresh=fresh, beside=beside)
+
+    def when(self, entry: Entry | None) -> str:
+        """Says that something is from the file, and when it was read. Empty with no entry."""
+        return self.recorder.when(entry) if self.recorder and entry else ""
+
+    @property
     def is_gone(self) -> bool:
         return bool(self.outdated and self.outdated.gone)
 
     def has_tool(self, tool: Tool) -> bool:
         """A recording has no tool that needs a broker."""
+        if self.is_offline and tool == "create":
+            return False
         is_listed = tool == "flows" and self.history is not None
         return self.broker is not None or is_listed or tool in ("explore", "timeline")
 
@@ -175,9 +221,20 @@ class Session(Observable):
         """Closes the groups that were opened, except on the way to the selected job."""
         self._refold(Folding.close_pages)
 
+    def explain(self, error: BaseException) -> str:
+        """A cell that is run again with the broker down has just lost what it showed."""
+        has_nothing = self.broker and self.flow is None and self.recorder is None
+        if has_nothing and isinstance(error, BrokerUnavailable):
+            return f"{explain(error)}\n{_HOW_TO_KEEP}"
+        return explain(error)
+
+    def _warn(self, message: str) -> None:
+        with self.lock:
+            self.error = message
+
     def report(self, error: BaseException) -> None:
         with self.lock:
-            self.error = explain(error)
+            self.error = self.explain(error)
             if isinstance(error, BrokerUnavailable):
                 self._outage_error = self.error
 
@@ -242,6 +299,8 @@ def _key_in(flow: Flow, key_or_id: str) -> str | None:
 
 
 def _read_at(flow: Flow) -> float:
+    if isinstance(flow, RecordedFlow):
+        return flow.entry.at.timestamp()
     return flow.captured_at.timestamp() if isinstance(flow, HistoryFlow) else time.time()
 
 

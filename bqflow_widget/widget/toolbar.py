@@ -119,7 +119,7 @@ class Toolbar:
 
     def _remember(self, _: object) -> None:
         broker, flow = self._session.broker, self._session.flow
-        if broker and flow:
+        if broker and flow and not self._session.entry:
             remember(broker, Recent(root=flow.root.key, name=one_line(flow.root.label, 60)))
             self._recent = recent_roots(broker)
 
@@ -134,6 +134,7 @@ class Toolbar:
         if broker and not self._session.history_flow:
             kind, address, recorded = broker.kind, broker.address, ""
             access = "writable" if broker.writable else "read-only"
+            access = "" if self._session.is_offline else access
         elif flow:
             source = analysis_of(flow).snapshot.source
             kind, address, access = source.kind, source.address, ""
@@ -146,6 +147,8 @@ class Toolbar:
             "kind": one_line(kind),
             "access": access,
             "recorded": recorded,
+            "investigation": self._session.recorder.name if self._session.recorder else "",
+            "offline": self._session.is_offline,
             "root": link.root or "",
             "link": str(link),
             "can_back": self._position > 0,

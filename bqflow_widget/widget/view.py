@@ -51,6 +51,8 @@ def _to_json(value: Any, text: Callable[[str], str] = sendable) -> Any:
 
 def _savable(name: str, value: Any) -> Any:
     """A part of the state with no job's data, result or log, and with credentials masked."""
+    if name == "entries":
+        return None
     if name == "inspector" and value:
         value = value | {"sections": []}
     return _to_json(value, mask_credentials)

@@ -15,6 +15,8 @@ export interface Toolbar {
   kind: string;
   access: string;
   recorded: string;
+  investigation: string;
+  offline: boolean;
   root: string;
   link: string;
   can_back: boolean;
@@ -65,6 +67,7 @@ export interface Banner {
   status: string;
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
   outdated: string;
+  recorded: string;
   headline: string;
   remedy: string;
   remedy_has_button: boolean;
@@ -151,6 +154,7 @@ export interface Inspector {
   tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
   subtitle: string;
   error: string;
+  recorded: string;
   why: Why | null;
   sections: Array<Section>;
 }
@@ -232,6 +236,7 @@ export interface FlowGroup {
 export interface Flows {
   summary: string;
   scanned_at: number | null;
+  recorded: string;
   notes: Array<string>;
   queues: Array<string>;
   filters: Record<"name" | "status" | "queue" | "age", string>;
@@ -276,6 +281,26 @@ export interface Runs {
   is_slower: boolean;
 }
 
+export interface EntryRow {
+  number: number;
+  time: string;
+  call: string;
+  outcome: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+}
+
+export interface Entries {
+  name: string;
+  summary: string;
+  unfolded: boolean;
+  rows: Array<EntryRow>;
+  chosen: number | null;
+  can_back: boolean;
+  can_forward: boolean;
+  when: string;
+  answer: string;
+}
+
 export interface State {
   token: string;
   framed: boolean;
@@ -295,6 +320,7 @@ export interface State {
   python: Calls | null;
   versions: Versions | null;
   runs: Runs | null;
+  entries: Entries | null;
 }
 
 export interface Found {
@@ -316,6 +342,8 @@ export interface Matches {
   text: string;
   summary: string;
   searched_at: number | null;
+  recorded: string;
+  can_repeat: boolean;
   work: Work;
   notes: Array<string>;
   unfolded: boolean;
@@ -351,6 +379,7 @@ export interface Events {
   clear_filters: [];
   close_matches: [];
   dismiss: [];
+  entry: [{ number: number }];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
   find: [{ request: string; text: string; start: number; group?: string | null }];
   fold: [];
@@ -375,8 +404,10 @@ export interface Events {
   select: [{ key: string }];
   show: [{ key: string }];
   shown: [{ view: string }];
+  step: [{ by: number }];
   stop_search: [];
   tool: [{ tool: "explore" | "timeline" | "create" | "operations" | "flows" }];
+  unfold_entries: [{ on: boolean }];
   unfold_matches: [{ on: boolean }];
   version: [{ index: number }];
   zoom: [{ left: number; right: number }];

@@ -4,6 +4,7 @@ import type { State } from "../generated/messages";
 import { activity } from "./activity";
 import { banner, findings } from "./banner";
 import { h, uniqueId } from "./dom";
+import { entries } from "./entries";
 import { flows } from "./flows";
 import { followClicks } from "./focus";
 import { graphPane } from "./graph";
@@ -34,7 +35,7 @@ export function mount(
     "div",
     "bqf-panels",
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
-    ...[toolbar, notice, matches, versions, banner].map((panel) => panel(kernel)),
+    ...[toolbar, entries, notice, matches, versions, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
     ...[graphPane, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
     ...pythonLines(kernel),

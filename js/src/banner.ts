@@ -14,6 +14,7 @@ export function banner(kernel: Kernel): HTMLElement {
   const status = h("span", "bqf-status");
   const headline = h("div", { class: "bqf-headline", role: "status" });
   const doubt = h("div", "bqf-outdated");
+  const recorded = h("div", "bqf-recorded");
   const remedy = h("div", "bqf-remedy");
   const caveats = h("ul", "bqf-lines bqf-caveats");
   const drawCaveats = onChange((lines: Line[]) => {
@@ -28,7 +29,17 @@ export function banner(kernel: Kernel): HTMLElement {
     if (key) kernel.send("show", { key });
   });
   const tally = h("div", "bqf-tally", counts, expiry);
-  const words = h("div", "bqf-words", doubt, headline, remedy, caveats, tally, causes.element);
+  const words = h(
+    "div",
+    "bqf-words",
+    recorded,
+    doubt,
+    headline,
+    remedy,
+    caveats,
+    tally,
+    causes.element,
+  );
   const element = h("section", { "aria-label": "Verdict" }, status, words, show);
 
   const drawDoubt = () => {
@@ -37,7 +48,8 @@ export function banner(kernel: Kernel): HTMLElement {
     const age = kernel.now() - (checked_at ?? kernel.now());
     const following = on && connection === "connected" && !kernel.get("work").label;
     const silent = following && age > SILENT_SECONDS;
-    const unread = kernel.ended && !kernel.get("toolbar").recorded && "This is no longer read.";
+    const isPast = kernel.get("toolbar").recorded || state?.recorded;
+    const unread = kernel.ended && !isPast && "This is no longer read.";
     const why = state?.outdated || unread || (silent ? "Live has had no answer." : "");
     setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
     element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
@@ -70,6 +82,7 @@ export function banner(kernel: Kernel): HTMLElement {
     element.hidden = !state;
     if (!state) return;
     setText(status, state.status.toUpperCase());
+    setText(recorded, state.recorded);
     setText(headline, state.headline);
     setText(remedy, state.remedy_has_button && !kernel.ended ? "" : state.remedy);
     setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));

@@ -43,6 +43,7 @@ export function flows(kernel: Kernel): HTMLElement {
   const work = progress(() => kernel.send("cancel_scan"));
   const summary = h("span", { class: "bqf-muted", role: "status" });
   const scanned = h("span", "bqf-age");
+  const recorded = h("span", "bqf-recorded");
   const clear = button("Clear filters", () => kernel.send("clear_filters"), "bqf-link");
   const results = h("div", "bqf-results");
   const drawAge = () => {
@@ -89,6 +90,9 @@ export function flows(kernel: Kernel): HTMLElement {
       if (state && !control.matches(":focus")) control.value = state.filters[field];
     }
     scan.hidden = scanned.hidden = summary.hidden = Boolean(scanning.label);
+    scan.hidden ||= kernel.get("toolbar").offline;
+    scanned.hidden ||= Boolean(state?.recorded);
+    setText(recorded, state?.recorded ?? "");
     work.draw(scanning);
     clear.hidden = !Object.values(state?.filters ?? {}).some(Boolean);
     setText(summary, state?.summary ?? "");
@@ -96,7 +100,7 @@ export function flows(kernel: Kernel): HTMLElement {
     drawAge();
   });
   const filters = h("div", "bqf-filters", name, status, queue, age);
-  filters.append(scan, scanned, work.element, summary, clear);
+  filters.append(scan, scanned, recorded, work.element, summary, clear);
   return h("section", { class: "bqf-flows", "aria-label": "Flows" }, filters, results);
 }
 

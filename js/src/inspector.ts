@@ -28,8 +28,9 @@ export function inspector(kernel: Kernel): HTMLElement {
     const isReadingBack = oldLog && job?.key === shown && !isAtEnd(oldLog);
     const place = isReadingBack ? oldLog.scrollTop : Number.MAX_SAFE_INTEGER;
     if (job) {
-      const { key, name, state, subtitle, error, why } = job;
+      const { key, name, state, subtitle, recorded, error, why } = job;
       part([key, name, state, subtitle], () => header(job));
+      if (recorded) part({ recorded }, () => h("div", "bqf-recorded", recorded));
       if (error) part({ error }, () => h("div", "bqf-note bqf-red bqf-failure", error));
       if (why) part(why, () => reasons(why, chosen));
       for (const one of job.sections) part(one, () => section(kernel, one, chosen));

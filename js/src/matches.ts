@@ -15,18 +15,19 @@ export function matches(kernel: Kernel): HTMLElement {
   const title = h("b");
   const summary = h("span", { class: "bqf-muted", role: "status" });
   const age = h("span", "bqf-age");
+  const recorded = h("span", "bqf-recorded");
   const work = progress(() => kernel.send("stop_search"));
   const fold = button("", () => kernel.send("unfold_matches", { on: !state?.unfolded }));
   const again = button("Search again", () => kernel.send("search_again"));
   const close = iconButton("close", "Close the matches", () => kernel.send("close_matches"));
   const buttons = h("span", "bqf-steps", fold, again, close);
-  const head = h("div", "bqf-filters", title, summary, age, work.element, buttons);
+  const head = h("div", "bqf-filters", title, summary, age, recorded, work.element, buttons);
   const results = h("div", "bqf-results");
   const about = { class: "bqf-matches", "aria-label": "Matches", hidden: "" };
   const element = h("section", about, head, results);
 
   const drawAge = () => {
-    const at = state?.searched_at;
+    const at = !state?.recorded && state?.searched_at;
     setText(age, at ? `searched ${spanWords(kernel.now() - at)} ago` : "");
   };
   const drawResults = onChange(
@@ -46,10 +47,11 @@ export function matches(kernel: Kernel): HTMLElement {
     if (!next) return drawResults([[], 0, [], ""]);
     setText(title, `Search for “${next.text}”`);
     setText(summary, next.summary);
+    setText(recorded, next.recorded);
     setText(fold, next.unfolded ? "Hide" : "Show matches");
     fold.ariaExpanded = String(next.unfolded);
     fold.hidden = !next.rows.length && !next.notes.length;
-    again.hidden = !next.searched_at && !next.work.error;
+    again.hidden = !next.can_repeat || (!next.searched_at && !next.work.error);
     results.hidden = !next.unfolded && !next.work.error;
     work.draw(next.work);
     drawAge();

@@ -29,10 +29,11 @@ export function toolbar(kernel: Kernel): HTMLElement {
   const source = h("span", "bqf-source");
   const work = progress(() => kernel.send("cancel"));
 
-  const drawSource = onChange(([address, kind, access, recorded]: string[]) =>
+  const drawSource = onChange(([address, kind, access, recorded, file, offline]: string[]) =>
     fill(
       source,
       recorded && h("span", "bqf-badge bqf-violet", `Recording of ${recorded}`),
+      file && investigationBadge(file, Boolean(offline)),
       h("span", { class: "bqf-address", title: `${kind} at ${address}` }, address),
       access && h("span", `bqf-badge bqf-${access === "writable" ? "amber" : "grey"}`, access),
     ),
@@ -45,9 +46,10 @@ export function toolbar(kernel: Kernel): HTMLElement {
     ended.className = kernel.ended ? "bqf-warning bqf-ended" : "";
     setText(ended, kernel.ended ? ENDED : "");
     link.disabled = !state.root;
-    refresh.hidden = Boolean(state.recorded);
-    live.hidden = Boolean(state.recorded || kernel.get("work").label) || !state.root;
-    drawSource([state.source, state.kind, state.access, state.recorded]);
+    refresh.hidden = Boolean(state.recorded) || state.offline;
+    live.hidden = refresh.hidden || Boolean(kernel.get("work").label) || !state.root;
+    const { source: address, kind, access, recorded, investigation, offline } = state;
+    drawSource([address, kind, access, recorded, investigation, offline ? "offline" : ""]);
     work.draw(kernel.get("work"));
   });
   const silent = h("span", { class: "bqf-badge bqf-amber", hidden: "" }, "waiting for the kernel");
@@ -61,6 +63,11 @@ export function toolbar(kernel: Kernel): HTMLElement {
   const steps = h("span", "bqf-steps", back, forward, refresh, link, copy);
   const rest = [source, ended, savedPicture(kernel), byHand];
   return h("div", "bqf-toolbar", idBox(kernel), steps, live, work.element, silent, ...rest);
+}
+
+function investigationBadge(file: string, offline: boolean): HTMLElement {
+  const title = offline ? `Only ${file} answers.` : `What you open or change is kept in ${file}.`;
+  return h("span", { class: "bqf-badge bqf-violet", title }, offline ? "no broker" : "● recording");
 }
 
 function idBox(kernel: Kernel): HTMLElement {

@@ -50,8 +50,13 @@ class GetFlowPanel(parts.Form):
 
         def read(progress: OnProgress, cancel: Event) -> Markup:
             limits = number_in(depth, "depth"), number_in(children, "max_children")
-            tree = self._broker.get_flow(job_id, queue, *limits, progress=progress, cancel=cancel)
-            return _described(tree)
+            tree, entry = self._session.read(
+                lambda: self._broker.get_flow(
+                    job_id, queue, *limits, progress=progress, cancel=cancel
+                )
+            )
+            when = markup.muted(self._session.when(entry)) if entry else Markup()
+            return when + _described(tree)
 
         def failed(error: Exception) -> None:
             self._answer.value = markup.note(f"{label}: {explain(error)}", kind="error")

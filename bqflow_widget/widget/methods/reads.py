@@ -9,6 +9,7 @@ import ipywidgets
 from markupsafe import Markup
 
 from bqflow_widget.api.broker import Broker
+from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import LogLine
@@ -66,19 +67,18 @@ class ReadPanel(parts.Form):
             return
         line = python_line.shown(python_line.job_call(job.key, method, given))
 
-        def answer(body: Markup) -> None:
-            when = markup.muted(f" at {clock(datetime.now(UTC))}")
+        def read(_: object, cancel: Event) -> Reading[Markup]:
+            return self._session.read(lambda: _call(self._broker.job(job), method, given, cancel))
+
+        def answer(reading: Reading[Markup]) -> None:
+            body, recorded = reading.value, self._session.when(reading.entry)
+            when = markup.muted(f" · {recorded}" if recorded else f" at {clock(datetime.now(UTC))}")
             self._answer.value = markup.tag("div", markup.tag("b", title), when) + body + line
             if method == _WAIT:
                 self._session.loader.refresh()
 
         self._answer.value = ""
-        self.runner.start(
-            title,
-            lambda progress, cancel: _call(self._broker.job(job), method, given, cancel),
-            answer,
-            lambda error: answer(markup.error(error)),
-        )
+        self.runner.start(title, read, answer, lambda error: answer(Reading(markup.error(error))))
 
 
 def _call(handle: JobHandle, method: str, given: Mapping[str, Any], cancel: Event) -> Markup:

@@ -28,12 +28,14 @@ class MethodsTab(parts.Form):
         self.reads = ReadPanel(session, broker)
         self.changes = ChangePanel(session, broker)
         self.get_flow = GetFlowPanel(session, broker)
-        self._for_job = [_section("Read", self.reads), _section("Change", self.changes)]
+        self._reading = _section("Read", self.reads)
+        self._changing = _section("Change", self.changes)
         self._whole_flow = _section("Whole flow", FlowButtons(session))
         never = markup.table(["Official methods", "Why not"], broker.never_offered)
         self.children = [
             self._header,
-            *self._for_job,
+            self._reading,
+            self._changing,
             self._whole_flow,
             _section("Record", self.record),
             _section("Get flow", self.get_flow),
@@ -47,9 +49,10 @@ class MethodsTab(parts.Form):
         if self._session.tool != "operations":
             return
         job, removed = self._session.job, self._session.removed_job
-        for section in self._for_job:
-            parts.set_visible(section, bool(job or removed))
-        parts.set_visible(self._whole_flow, self._session.flow is not None)
+        parts.set_visible(self._reading, bool(job or removed))
+        has_broker = not self._session.is_offline
+        parts.set_visible(self._changing, bool(job or removed) and has_broker)
+        parts.set_visible(self._whole_flow, self._session.flow is not None and has_broker)
         self.changes.draw(None if self._session.is_gone else job)
         if job:
             self._header.value = _header(job, self._broker)
