@@ -91,7 +91,6 @@ class Database:
                 with suppress(OSError):  # It may have been there, empty. Some disks have no modes.
                     self._path.chmod(0o600)
                 connection.execute(f"PRAGMA application_id = {int.from_bytes(_APPLICATION)}")
-                connection.execute(f"PRAGMA user_version = {VERSION}")
                 for table in _TABLES:
                     connection.execute(table)
                 connection.execute("INSERT INTO about VALUES (?, ?)", about)
@@ -102,6 +101,8 @@ class Database:
             yield connection
             if _size(connection) > MAX_BYTES:
                 raise self.full()
+            # Also in an older file, whose own release may not know what was added.
+            connection.execute(f"PRAGMA user_version = {VERSION}")
             connection.execute("COMMIT")
 
     def full(self) -> InvestigationError:

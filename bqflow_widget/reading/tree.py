@@ -31,6 +31,27 @@ class FlowNode:
     def __repr__(self) -> str:
         return f"<FlowNode {named(self.job)}: {self.job.state}>"
 
+    def walk(self) -> Iterator[tuple[int, "FlowNode"]]:
+        pending = [(0, self)]
+        while pending:
+            depth, node = pending.pop()
+            yield depth, node
+            pending += [(depth + 1, child) for child in reversed(node.children)]
+
+
+def flattened(root: FlowNode) -> dict[str, Any]:
+    """For storing a tree that is too deep for recursion."""
+    return {"walk": [(depth, node.job) for depth, node in root.walk()]}
+
+
+def unflattened(walk: list[tuple[int, Job]]) -> FlowNode:
+    path: list[FlowNode] = []
+    for depth, job in walk:
+        path[depth:] = [FlowNode(job)]
+        if depth:
+            path[depth - 1].children.append(path[depth])
+    return path[0]
+
 
 @dataclass(frozen=True, repr=False)
 class FlowTree:
@@ -55,11 +76,7 @@ class FlowTree:
 
     def walk(self) -> Iterator[tuple[int, FlowNode]]:
         """Every node with its depth, each followed by its descendants."""
-        pending = [(0, self.root)] if self.root else []
-        while pending:
-            depth, node = pending.pop()
-            yield depth, node
-            pending += [(depth + 1, child) for child in reversed(node.children)]
+        return self.root.walk() if self.root else iter(())
 
     def to_json(self) -> dict[str, Any]:
         """The target, and under `flow` the nested jobs, or None."""
