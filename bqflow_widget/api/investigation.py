@@ -1,17 +1,20 @@
 """The public face of an investigation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.door import door_of
+from bqflow_widget.api.incident import incident_of
 from bqflow_widget.api.offline import offline_broker
 from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.api.recorder import Recorder, Recording
-from bqflow_widget.errors import InvestigationError
-from bqflow_widget.export.disk import PathLike, as_path, shown
+from bqflow_widget.api.redacted_copy import write_redacted
+from bqflow_widget.errors import InvalidInput, InvestigationError
+from bqflow_widget.export.disk import PathLike, as_path, is_same_file, shown, text_or_file
+from bqflow_widget.export.incident import Incident, incident_html, incident_markdown
 from bqflow_widget.flow.wording import clock, count
 from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.investigations.file import LOCK
@@ -54,6 +57,41 @@ class Investigation:
             yield
         finally:
             self._recording.is_fresh.reset(token)
+
+    @overload
+    def to_html(self, path: None = None) -> str: ...
+    @overload
+    def to_html(self, path: PathLike) -> Path: ...
+    def to_html(self, path: PathLike | None = None) -> str | Path:
+        """The incident as a timeline, in one page: as text, or written to `path`."""
+        self._refuse_own_file(path)
+        return text_or_file(incident_html(self._incident()), path)
+
+    @overload
+    def to_markdown(self, path: None = None) -> str: ...
+    @overload
+    def to_markdown(self, path: PathLike) -> Path: ...
+    def to_markdown(self, path: PathLike | None = None) -> str | Path:
+        """The same timeline without pictures, for a ticket: as text, or written to `path`."""
+        self._refuse_own_file(path)
+        return text_or_file(incident_markdown(self._incident()), path)
+
+    def redact(
+        self, path: PathLike, keep: str | Iterable[str] = (), *, keep_errors: bool = True
+    ) -> Path:
+        """Writes a copy without job data, results and logs, which plays back the same notebook.
+
+        `keep` names fields of data and results to leave in, such as "customer.country".
+        """
+        self._refuse_own_file(path)
+        return write_redacted(self._recording, self.entries, as_path(path), keep, keep_errors)
+
+    def _incident(self) -> Incident:
+        return incident_of(self._recording, self.entries)
+
+    def _refuse_own_file(self, path: PathLike | None) -> None:
+        if path is not None and is_same_file(as_path(path), self.path):
+            raise InvalidInput(f"{shown(self.path)} is the investigation. Name another file.")
 
     def __repr__(self) -> str:
         entries = self.entries

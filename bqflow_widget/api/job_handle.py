@@ -79,34 +79,37 @@ class JobHandle:
 
     def to_json(self) -> dict[str, Any]:
         """What the official client's `toJSON` gives."""
-        return self._query("to_json", self._queries().to_json)
+        return self._query("to_json", lambda job: self._queries().to_json(job))
 
     def as_json(self) -> dict[str, Any]:
         """What the official client's `asJSON` gives: data, options and numbers as text."""
-        return self._query("as_json", self._queries().as_json)
+        return self._query("as_json", lambda job: self._queries().as_json(job))
 
     def get_logs(self) -> tuple[LogLine, ...]:
         return self._query("get_logs", lambda job: self._door.backend.reader(Task()).logs(job.key))
 
     def get_dependencies(self) -> dict[str, Any]:
         """The children: `processed` with their results, and `unprocessed`."""
-        return self._query("get_dependencies", self._queries().dependencies)
+        return self._query("get_dependencies", lambda job: self._queries().dependencies(job))
 
     def get_dependencies_count(self) -> dict[str, int]:
         return {kind: len(children) for kind, children in self.get_dependencies().items()}
 
     def get_children_values(self) -> dict[str, Any]:
         """The results of the children that have completed."""
-        return self._query("get_children_values", self._queries().children_values)
+        return self._query("get_children_values", lambda job: self._queries().children_values(job))
 
     def get_failed_children_values(self) -> dict[str, str]:
         """The errors of the children that failed with `continueParentOnFailure`."""
-        return self._query("get_failed_children_values", self._queries().failed_children_values)
+        return self._query(
+            "get_failed_children_values", lambda job: self._queries().failed_children_values(job)
+        )
 
     def get_ignored_children_failures(self) -> dict[str, str]:
         """The errors of the children that failed with `ignoreDependencyOnFailure`."""
         return self._query(
-            "get_ignored_children_failures", self._queries().ignored_children_failures
+            "get_ignored_children_failures",
+            lambda job: self._queries().ignored_children_failures(job),
         )
 
     def get_parent_result(self, key: str | None = None) -> Any:

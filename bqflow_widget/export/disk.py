@@ -26,6 +26,14 @@ def shown(path: Path) -> str:
     return one_line(str(path), 300)
 
 
+def is_same_file(one: Path, other: Path) -> bool:
+    """Through links too, and whether or not the file exists yet."""
+    try:
+        return os.path.realpath(one) == os.path.realpath(other) or one.samefile(other)
+    except (OSError, ValueError):
+        return False
+
+
 def os_reason(error: OSError | ValueError) -> str:
     """The system's words, without the number and the path that Python adds."""
     return str(getattr(error, "strerror", None) or error).lower()

@@ -1,6 +1,7 @@
 """A static Gantt chart."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -10,48 +11,70 @@ from bqflow_widget.view.folding import Folding, first_focus
 from bqflow_widget.view.time_axis import Axis
 from bqflow_widget.view.timing_chart import STYLES, Bar, Row, TimingChart
 
-_WIDTH = 940
 _MARGIN = 14
-_PLOT_LEFT, _PLOT_WIDTH = 290, 566
-_HEAD, _ROW, _LEGEND_ROW = 34, 26, 22
+_LINE, _LEGEND_ROW = 26, 22
 _INDENT = 12
 _STEPS_UNFOLDED = 8
 
 _TEXT = Markup('<text class="{}" x="{:.1f}" y="{}">{}</text>')
 
 
-def draw_gantt(timing_chart: TimingChart) -> str:
+class Frame(NamedTuple):
+    width: int
+    plot_left: int
+    plot_width: int
+    label_right: int
+    drop: int
+    """How far the bars are below their label, and the axis below its heading."""
+
+    def x(self, place: float) -> float:
+        return self.plot_left + place * self.plot_width
+
+
+WIDE = Frame(width=940, plot_left=290, plot_width=566, label_right=264, drop=0)
+NARROW = Frame(width=366, plot_left=_MARGIN, plot_width=338, label_right=286, drop=20)
+
+
+def draw_gantt(timing_chart: TimingChart, frame: Frame = WIDE) -> str:
     """The jobs that added most to the flow's duration stay unfolded, and so do the blockers."""
     longest = sorted(timing_chart.path.steps, key=lambda step: step.share, reverse=True)
     focus = [*[step.key for step in longest[:_STEPS_UNFOLDED]], *first_focus(timing_chart.analysis)]
     axis = timing_chart.whole
     rows = timing_chart.rows(Folding(timing_chart.analysis.graph, focus).view, axis)
-    bottom = _HEAD + _ROW * len(rows)
-    legend, height = _legend(rows, bottom + 24)
+    head, step = 34 + frame.drop, _LINE + frame.drop
+    bottom = head + step * len(rows)
+    legend, height = _legend(rows, bottom + 24, frame)
     parts = [
         _TEXT.format("muted", _MARGIN, 22, f"From {clock(timing_chart.origin)}"),
-        _TEXT.format("muted end", _WIDTH - _MARGIN, 22, "ran"),
-        *_grid(axis, bottom),
-        *[_row(row, _HEAD + _ROW * number) for number, row in enumerate(rows)],
+        _TEXT.format("muted end", frame.width - _MARGIN, 22, "ran"),
+        *_grid(axis, bottom, frame),
+        *[_row(row, head + step * number, frame) for number, row in enumerate(rows)],
         legend,
     ]
-    return svg_document(_WIDTH, height, timing_chart.path.summary, Markup().join(parts))
+    return svg_document(frame.width, height, timing_chart.path.summary, Markup().join(parts))
 
 
-def _grid(axis: Axis, bottom: int) -> Iterator[Markup]:
-    line = Markup('<rect class="muted faint" x="{:.1f}" y="10" width="{:.1f}" height="{}"/>')
-    for tick in axis.ticks():
-        yield line.format(_x(tick.place), 1, bottom - 10)
-        yield _TEXT.format("muted", _x(tick.place) + 5, 22, tick.label)
+def _grid(axis: Axis, bottom: int, frame: Frame) -> Iterator[Markup]:
+    line = Markup('<rect class="muted faint" x="{:.1f}" y="{}" width="{:.1f}" height="{}"/>')
+    top, free_from, free_until = 10 + frame.drop, 0.0, float(frame.width)
     if squeezed := axis.squeezed:
-        yield line.format(_x(squeezed.place), _x(1) - _x(squeezed.place), bottom - 10)
-        yield _TEXT.format("", _x(squeezed.place) + 5, 22, squeezed.label)
+        left = frame.x(squeezed.place)
+        free_until = min(left + 5, frame.width - text_width(squeezed.label, 12))
+        yield line.format(left, top, frame.x(1) - left, bottom - top)
+        yield _TEXT.format("", free_until, top + 12, squeezed.label)
+    for tick in axis.ticks():
+        left = frame.x(tick.place)
+        right = left + 5 + text_width(tick.label, 12)
+        if left >= free_from and right <= free_until:
+            free_from = right
+            yield line.format(left, top, 1, bottom - top)
+            yield _TEXT.format("muted", left + 5, top + 12, tick.label)
 
 
-def _row(row: Row, top: int) -> Markup:
-    middle, baseline = top + _ROW // 2, top + _ROW // 2 + 4
+def _row(row: Row, top: int, frame: Frame) -> Markup:
+    middle, baseline = top + _LINE // 2 + frame.drop, top + _LINE // 2 + 4
     left = _MARGIN + 16 + _INDENT * row.depth
-    room = _PLOT_LEFT - left - 26
+    room = frame.label_right - left
     title = fitted(row.title, room - (text_width(f" {row.aside}", 12) if row.is_group else 0), 13)
     room -= int(text_width(f"{title} ", 13))
     words = Markup('{}<tspan class="muted" dx="6" font-weight="normal">{}</tspan>').format(
@@ -63,9 +86,9 @@ def _row(row: Row, top: int) -> Markup:
             row.tone, _TEXT.format("ink", left, baseline, row.symbol)
         ),
         _TEXT.format("strong" if row.critical else "", left + 16, baseline, words),
-        *[_bar(bar, _x(bar.left), bar.width * _PLOT_WIDTH, middle) for bar in row.bars],
-        _TEXT.format("muted", _PLOT_LEFT + 5, baseline, row.note) if row.note else "",
-        _TEXT.format("muted end", _WIDTH - _MARGIN, baseline, row.ran),
+        *[_bar(bar, frame.x(bar.left), bar.width * frame.plot_width, middle) for bar in row.bars],
+        _TEXT.format("muted", frame.plot_left + 5, middle + 4, row.note) if row.note else "",
+        _TEXT.format("muted end", frame.width - _MARGIN, baseline, row.ran),
     ]
     return Markup("<g><title>{}</title>{}</g>").format(row.description, Markup().join(parts))
 
@@ -89,7 +112,7 @@ def _bar(bar: Bar, left: float, width: float, middle: int) -> Markup:
     )
 
 
-def _legend(rows: Sequence[Row], baseline: int) -> tuple[Markup, int]:
+def _legend(rows: Sequence[Row], baseline: int, frame: Frame) -> tuple[Markup, int]:
     used = {bar.kind for row in rows for bar in row.bars}
     parts = [_TEXT.format("", _MARGIN, baseline, "◆")]
     parts.append(_TEXT.format("muted", _MARGIN + 16, baseline, "critical path"))
@@ -97,14 +120,10 @@ def _legend(rows: Sequence[Row], baseline: int) -> tuple[Markup, int]:
     for kind, style in STYLES.items():
         if kind in used:
             width = 46 + text_width(style.words, 12)
-            if left + width > _WIDTH:
+            if left + width > frame.width:
                 left, baseline = _MARGIN, baseline + _LEGEND_ROW
             sample = Bar(kind, 0, 0, min(style.thickness, 12), "", style.words)
             parts.append(_bar(sample, left, 22, baseline - 4))
             parts.append(_TEXT.format("muted", left + 28, baseline, style.words))
             left += width
     return Markup().join(parts), baseline + _MARGIN
-
-
-def _x(place: float) -> float:
-    return _PLOT_LEFT + place * _PLOT_WIDTH

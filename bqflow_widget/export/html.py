@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.export.contents import action_entries, contents
-from bqflow_widget.export.gantt import draw_gantt
+from bqflow_widget.export.gantt import NARROW, draw_gantt
 from bqflow_widget.export.svg import Badge, draw_svg
 from bqflow_widget.flow import wording
 from bqflow_widget.flow.analysis import Analysis
@@ -31,21 +31,27 @@ def render(template: str, **values: Any) -> str:
 def report(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
     entries = action_entries(actions)
     timing_chart = TimingChart(analysis)
-    holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
-    badges = {key: Badge("blocker", "red") for blocker in holding for key in blocker.keys}
     return render(
         "report.html",
         analysis=analysis,
         snapshot=analysis.snapshot,
         verdict=analysis.verdict,
-        graph=Markup(draw_svg(analysis, verdict=False, focus=first_focus(analysis), badges=badges)),
+        graph=graph_part(analysis),
+        narrow_gantt=Markup(draw_gantt(timing_chart, NARROW)),
         gantt=Markup(draw_gantt(timing_chart)),
         path=timing_chart.path,
         steps=step_table(timing_chart.path, analysis.graph.jobs),
         actions=entries,
-        outline=list(_outline(analysis, badges)),
         contents=contents(analysis.snapshot, logs=True, actions=bool(entries)),
     )
+
+
+def graph_part(analysis: Analysis) -> Markup:
+    """A flow with its blockers marked: a picture, and on a narrow screen a list."""
+    holding = [blocker for blocker in analysis.verdict.blockers if blocker.needs_person]
+    badges = {key: Badge("blocker", "red") for blocker in holding for key in blocker.keys}
+    picture = draw_svg(analysis, verdict=False, focus=first_focus(analysis), badges=badges)
+    return Markup(render("graph.html", svg=Markup(picture), outline=_outline(analysis, badges)))
 
 
 def _outline(analysis: Analysis, badges: Mapping[str, Badge]) -> Iterator[tuple[int, Card, bool]]:

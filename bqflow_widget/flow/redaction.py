@@ -8,10 +8,17 @@ from msgspec.structs import replace
 
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.masking import mask_credentials, mask_lines, mask_payload
 from bqflow_widget.flow.snapshot import Finding, Snapshot
-from bqflow_widget.flow.verdict.error_groups import error_text, group_by_error
+from bqflow_widget.flow.verdict.error_groups import (
+    error_pattern,
+    error_text,
+    group_by_error,
+    group_id,
+    stand_in,
+)
 from bqflow_widget.flow.wording import listed, one_line
 
 _CODE = "redacted"
@@ -23,28 +30,58 @@ _TEXTS = ("error", "pending_failure", "progress_message")
 
 
 def redact(analysis: Analysis, keep: str | Iterable[str], keep_errors: bool) -> Snapshot:
-    if not isinstance(keep_errors, bool):
-        raise InvalidInput(f"keep_errors must be True or False, not {one_line(repr(keep_errors))}.")
-    snapshot = analysis.snapshot
-    kept = _KeptFields(keep)
-    labels = None if keep_errors else _error_labels(analysis)
-    jobs = {}
-    for key, job in snapshot.jobs.items():
+    redactor, snapshot = Redactor(keep, keep_errors), analysis.snapshot
+    labels = {} if keep_errors else _error_labels(analysis)
+    jobs = {key: redactor.labelled(job, labels.get(key)) for key, job in snapshot.jobs.items()}
+    return redactor.noted(snapshot.model_copy(update={"jobs": jobs, "logs": {}}))
+
+
+class Redactor:
+    """Redacts many jobs alike, so that an error has one stand-in wherever it is met."""
+
+    def __init__(self, keep: str | Iterable[str], keep_errors: bool) -> None:
+        if not isinstance(keep_errors, bool):
+            given = one_line(repr(keep_errors))
+            raise InvalidInput(f"keep_errors must be True or False, not {given}.")
+        self._kept, self._keep_errors = _KeptFields(keep), keep_errors
+        self.kept_names = self._kept.names
+        self._labels: dict[str, str] = {}
+
+    def payload(self, payload: Any) -> Any:
+        return mask_payload(self._kept.of(payload))
+
+    def label(self, group: str) -> str:
+        """It keeps the `ErrorGroup.id`, by which a notebook's later calls name the error."""
+        return self._labels.setdefault(group, stand_in(_letters(len(self._labels)), group))
+
+    def job(self, job: Job) -> Job:
+        """What the broker wrote about a failed child still names that child."""
+        if self._keep_errors or not error_text(job):
+            return mask_job(self.labelled(job, None))
+        label, child = self.label(group_id(error_pattern(job))), failed_child(job)
+        if child and child.key in job.children:
+            said = job.error or job.pending_failure or ""
+            label = said.removesuffix(child.error) + label if child.error else said
+        return mask_job(self.labelled(job, label))
+
+    def labelled(self, job: Job, label: str | None) -> Job:
+        """`label` stands in for its error, unless errors are kept."""
         update = {
-            "data": kept.of(job.data),
-            "result": kept.of(job.result),
+            "data": self._kept.of(job.data),
+            "result": self._kept.of(job.result),
             "has_payloads": False,
             "progress_message": None,
         }
-        if labels is not None:
-            update |= _without_errors(job, labels.get(key))
-        jobs[key] = replace(_with_masked_texts(job), **update)
-    errors_gone = snapshot.errors_redacted or not keep_errors
-    note = Finding(code=_CODE, severity="info", message=_what_remains(kept, errors_gone))
-    notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
-    return snapshot.model_copy(
-        update={"jobs": jobs, "logs": {}, "notes": notes, "errors_redacted": errors_gone}
-    )
+        if not self._keep_errors:
+            update |= _without_errors(job, label)
+        return replace(_with_masked_texts(job), **update)
+
+    def noted(self, snapshot: Snapshot) -> Snapshot:
+        """A snapshot of redacted jobs, with a finding that says what remains."""
+        errors_gone = snapshot.errors_redacted or not self._keep_errors
+        note = Finding(code=_CODE, severity="info", message=_what_remains(self._kept, errors_gone))
+        notes = (*[other for other in snapshot.notes if other.code != _CODE], note)
+        return snapshot.model_copy(update={"notes": notes, "errors_redacted": errors_gone})
 
 
 def mask_snapshot(snapshot: Snapshot) -> Snapshot:

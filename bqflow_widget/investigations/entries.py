@@ -55,6 +55,7 @@ class Entry(Value):
     run: str = ""
     cell: Cell = Cell()
     writable: bool = False
+    redacted: bool = False
 
     @property
     def call(self) -> str:

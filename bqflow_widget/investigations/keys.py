@@ -30,6 +30,11 @@ def call_key(call: Call) -> str:
     return digest(text.encode())
 
 
+def target_key(name: str, shown: str) -> str:
+    """In a redacted copy, replaces the key of a call that was given job data."""
+    return call_key(Call(name, {"target": shown}))
+
+
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 

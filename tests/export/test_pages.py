@@ -70,6 +70,10 @@ def test_a_report_tells_the_whole_incident_and_asks_for_nothing(jupyter, latest_
         expect(page.locator("#findings")).to_contain_text("expires")
         expect(page.locator("#actions .tag")).to_have_text(["refused", "done"])
         expect(page.locator(".outline")).to_be_hidden()
+        assert page.locator("#actions .scrolls").evaluate("(e) => e.scrollWidth <= e.clientWidth")
+        page.set_viewport_size({"width": 390, "height": 700})
+        gantt = page.locator("#timeline svg:visible")
+        assert gantt.bounding_box()["width"] >= 0.95 * int(gantt.get_attribute("width"))
         assert_fits_a_phone(page)
         expect(page.locator(".outline li:visible")).to_contain_text(["order", "blockercharge", "b"])
         assert trouble == []
@@ -79,6 +83,23 @@ def test_a_report_shows_other_peoples_text_as_text(jupyter, tmp_path):  # noqa: 
     with jupyter.page() as page:
         trouble = opened(page, hostile().to_html(tmp_path / "report.html"))
         expect(page.locator("#blockers pre").first).to_contain_text(HOSTILE)
+        expect(page.locator("script, img")).to_have_count(0)
+        assert_fits_a_phone(page)
+        assert trouble == []
+
+
+def test_an_incident_shows_other_peoples_text_as_text(jupyter, latest_bunqueue, tmp_path):  # noqa: F811
+    driver, case = latest_bunqueue, bq.investigation(tmp_path / "case.bqflow")
+    driver.push(node("P", node("a", name=HOSTILE), queue="p"))
+    driver.drain(errors={"a": HOSTILE})
+    with bq.connect(driver.url, tcp=driver.tcp, writable=True, investigation=case) as broker:
+        broker.find(HOSTILE)
+        broker.repair(broker.flow("P")).run(confirm=True, reason=HOSTILE)
+
+    with jupyter.page() as page:
+        trouble = opened(page, case.to_html(tmp_path / "incident.html"))
+        expect(page.locator(".write h3")).to_contain_text(HOSTILE)
+        expect(page.locator(".events svg")).to_be_visible()
         expect(page.locator("script, img")).to_have_count(0)
         assert_fits_a_phone(page)
         assert trouble == []

@@ -16,6 +16,9 @@ from bqflow_widget.flow.wording import one_line
 _COMPARED = 2000
 _SHOWN = 300
 _FRAME = re.compile(r"\n[ \t]+at .*")
+# Letters, since a pattern masks numbers and hexadecimal ids.
+_HEX, _ID_LETTERS = "0123456789abcdef", "ghijklmnopqrstuv"
+_STAND_IN = re.compile(r"\(text removed, group ([g-v]{12})\)$")
 
 
 def error_text(job: Job, width: int = _SHOWN) -> str:
@@ -35,7 +38,15 @@ def error_pattern(job: Job) -> str:
     return pattern_of(text)
 
 
+def stand_in(label: str, group: str) -> str:
+    """Replaces an error in a redacted investigation, and has the same `group_id`."""
+    letters = group.translate(str.maketrans(_HEX, _ID_LETTERS))
+    return f"error {label} (text removed, group {letters})"
+
+
 def group_id(pattern: str) -> str:
+    if redacted := _STAND_IN.search(pattern):
+        return redacted[1].translate(str.maketrans(_ID_LETTERS, _HEX))
     return sha256(pattern.encode()).hexdigest()[:12]
 
 
