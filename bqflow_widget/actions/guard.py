@@ -162,6 +162,7 @@ class Guard:
         """Adds writes that were made in an earlier run. No listener is told, since none is new."""
         known = {(entry.at, entry.target) for entry in self._entries}
         self._entries += [entry for entry in entries if (entry.at, entry.target) not in known]
+        self._entries.sort(key=lambda entry: entry.at)
 
     def _note(self, write: Write, outcome: WriteOutcome, message: str) -> None:
         write.entry = ActionEntry(

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.actions.repair.values import FinishedRun
+from bqflow_widget.api.outages import is_answer
 from bqflow_widget.api.stored_types import CODEC
 from bqflow_widget.api.watch import Update
 from bqflow_widget.errors import (
@@ -38,9 +39,15 @@ from bqflow_widget.protocols.checks import Check
 
 T = TypeVar("T")
 
-# These are about this connection or this call, and are no answer of the broker's.
-_NO_ANSWER = (BrokerUnavailable, AuthError, Cancelled, MissingDependency, TargetMismatch)
+_NO_BROKER = "There is no broker to ask."
 _MOST_NEAREST = 3
+_WHAT_HAPPENED = {
+    "done": "was made",
+    "partial": "was made in part",
+    "unknown": "may have been made",
+    "refused": "was refused",
+    "not-allowed": "was refused",
+}
 
 
 class Recording:
@@ -118,26 +125,25 @@ class Recorder:
             entry, fallback = self._match_read(asked)
         if entry:
             return cast(T, self._played_back(entry))
-        is_watch = asked.name.startswith("watch")
-        if self.source is None and is_watch:
+        if self.source is None and fallback and asked.name.startswith("watch"):
             return cast(T, None)  # With no broker, a watch ends where its recording does.
         try:
             result = self._from_broker(work)
         except (BrokerUnavailable, AuthError) as error:
             if fallback:
-                return cast(T, self._played_back(fallback))
+                return cast(T, self._played_back(fallback, is_match=False))
             raise self._not_recorded(asked, error) from None
         except BqflowError as error:
-            if not isinstance(error, _NO_ANSWER):
+            if is_answer(error, self.operator.backend):
                 self._keep_read(asked, "raised", error)
             raise
-        if not _is_outage(result):
+        if is_answer(result, self.operator.backend):
             self._keep_read(asked, "answered", result)
         return result
 
     def _from_broker(self, work: Callable[[], T]) -> T:
         if self.source is None:
-            raise BrokerUnavailable("There is no broker to ask.")
+            raise BrokerUnavailable(_NO_BROKER)
         return work()
 
     def _keep_read(self, asked: Entry, outcome: EntryOutcome, answer: object) -> None:
@@ -152,7 +158,7 @@ class Recorder:
             body = CODEC.encode(answer)
             with self._file.writing(self.source):
                 return self._file.store(entry, body)
-        except (BadSnapshot, InvestigationError, RecursionError) as error:
+        except (BadSnapshot, InvestigationError, RecursionError, TypeError) as error:
             self._warn(f"The answer to {entry.call} was not kept. {error}")
             return None
 
@@ -161,7 +167,7 @@ class Recorder:
             recorded = self._match_write(asked)
             if not recorded:
                 if self.source is None:
-                    raise self._not_recorded(asked, BrokerUnavailable("There is no broker to ask."))
+                    raise self._not_recorded(asked, BrokerUnavailable(_NO_BROKER))
                 # Stored before it is sent, so that neither a kill nor another kernel repeats it.
                 try:
                     with self._file.writing(self.source):
@@ -178,6 +184,8 @@ class Recorder:
                 result = work()
             except BaseException as error:
                 self._finish(started, actions, error)
+                if isinstance(error, BrokerUnavailable) and not _sent(actions):
+                    raise self._not_recorded(asked, error) from None
                 raise
         self._finish(started, actions, result)
         return result
@@ -199,9 +207,9 @@ class Recorder:
 
     def _finish(self, started: Entry, actions: Sequence[ActionEntry], answer: object) -> None:
         assert self.source is not None
-        sent = [action for action in actions if action.outcome != "refused"]
+        sent = _sent(actions)
         is_foreign = isinstance(answer, BaseException) and not isinstance(answer, BqflowError)
-        if not sent and (is_foreign or isinstance(answer, _NO_ANSWER) or _is_outage(answer)):
+        if not sent and (is_foreign or not is_answer(answer, self.operator.backend)):
             try:
                 with self._file.writing(self.source):
                     self._file.drop(started)
@@ -218,34 +226,44 @@ class Recorder:
         entry = started.model_copy(update={"outcome": outcome, "actions": tuple(actions)})
         self._passed(self._keep(entry, answer) or started, is_new=True)
 
-    def _played_back(self, entry: Entry, asked: Entry | None = None) -> Any:
+    def _played_back(self, entry: Entry, asked: Entry | None = None, is_match: bool = True) -> Any:
+        """A read that only stands in for the broker is still due to the call that made it."""
         answer = self.recording.answer(entry)
-        self._passed(entry, is_new=False)
         if entry.is_write:
             self.restore_record(entry.number)
+            self._restore(lambda other: _is_same_attempt(entry, other))
+        if is_match:
+            self._passed(entry, is_new=False)
         self._announce(entry, differs=bool(asked and asked.key != entry.key))
         if isinstance(answer, BqflowError):
             raise answer
         return answer
 
     def restore_record(self, last: int) -> None:
-        """Up to that entry, with the writes of any cell that this run has left out."""
-        with LOCK:
-            earlier = [e for e in self._file.entries.values() if e.number <= last]
-        theirs = [e for e in earlier if e.run != self._run.id and self._is_ours(e)]
-        self.operator.guard.restore([action for entry in theirs for action in entry.actions])
+        """With the writes up to that entry that this run has left out, or that were clicked."""
+        run, writable = self._run, self.operator.guard.writable
+        self._restore(
+            lambda entry: (
+                entry.number <= last
+                and entry.run != run.id
+                and not run.has_passed(entry)
+                and (entry.outcome != "not-allowed" or entry.writable == writable)
+            )
+        )
 
-    def _is_ours(self, entry: Entry) -> bool:
-        return entry.outcome != "not-allowed" or entry.writable == self.operator.guard.writable
+    def _restore(self, is_wanted: Callable[[Entry], bool]) -> None:
+        with LOCK:
+            entries = [e for e in self._file.entries.values() if e.actions and is_wanted(e)]
+        self.operator.guard.restore([action for entry in entries for action in entry.actions])
 
     def _announce(self, entry: Entry, *, differs: bool) -> None:
         name, when = one_line(self._file.path.name, 60), clock(entry.at)
-        if not entry.is_write:
-            line = f"From {name}: {entry.call}, as it was read at {when}."
-        else:
-            verb = "refused" if entry.outcome in ("refused", "not-allowed") else "made"
+        if entry.is_write:
             other = ", with other arguments" if differs else ""
-            line = f"From {name}: {entry.call} was {verb} at {when}{other}. Nothing was sent now."
+            what = f"{entry.call} {_WHAT_HAPPENED[entry.outcome]} at {when}{other}"
+            line = f"From {name}: {what}. Nothing was sent now."
+        else:
+            line = f"From {name}: {entry.call}, as it was read at {when}."
         self.recording.notices.say(line)
 
     def _warn(self, message: str) -> None:
@@ -257,22 +275,25 @@ class Recorder:
         if self.source and (not entries or isinstance(error, AuthError)):
             return error
         name = one_line(self._file.path.name, 60)
-        if any(entry.key == asked.key for entry in entries) and not asked.is_write:
-            lacks = f"{name} has {asked.call} only from before the last write."
-        else:
+        same = [entry.position for entry in entries if entry.key == asked.key]
+        if not same:
             lacks = f"{name} does not have {asked.call}."
+        elif asked.is_write or max(same) >= asked.position:
+            lacks = f"{name} has no further {asked.call}."
+        else:
+            lacks = f"{name} has {asked.call} only from before the last write."
         calls = list(dict.fromkeys(entry.call for entry in entries if entry.key != asked.key))
         nearest = get_close_matches(asked.call, calls, _MOST_NEAREST, cutoff=0)
         hint = f"\nThe nearest calls that it has: {'; '.join(nearest)}." if nearest else ""
         return NotRecorded(f"{lacks} " + error.message + hint)
 
 
-def _is_outage(result: object) -> bool:
-    """Some calls give a result that says that the broker could not be reached."""
-    match result:
-        case Update(connected=False) | FinishedRun(stopped_by="broker"):
-            return True
-        case [Check(), *_]:
-            checks = cast(list[Check], result)
-            return any((check.name, check.status) == ("connection", "error") for check in checks)
-    return False
+def _sent(actions: Sequence[ActionEntry]) -> list[ActionEntry]:
+    return [action for action in actions if action.outcome != "refused"]
+
+
+def _is_same_attempt(write: Entry, other: Entry) -> bool:
+    """That write, or a refusal of it in another execution of its cell."""
+    is_same_cell = bool(write.cell.id) and (other.run, other.cell.id) == (write.run, write.cell.id)
+    is_repeat = is_same_cell and other.key == write.key and other.outcome == "refused"
+    return is_repeat or other.number == write.number

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.watch import Watch
-from bqflow_widget.errors import BqflowError, WaitTimeout
+from bqflow_widget.errors import BqflowError, BrokerUnavailable, WaitTimeout
 from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.protocols.task import Task
 
@@ -34,11 +34,12 @@ def wait_for(
     watch: Watch, is_over: Callable[[Verdict], bool], task: Task, deadline: float, timeout: float
 ) -> Flow:
     flow, problem = watch.flow, ""
+    is_connected = True
     if is_over(flow.why()):
         return flow
     with closing(watch.checks(timeout=max(0.001, deadline - time.monotonic()))) as updates:
         for update in updates:
-            flow, problem = update.flow, update.problem or ""
+            flow, problem, is_connected = update.flow, update.problem or "", update.connected
             if is_over(flow.why()):
                 return flow
             done = sum(job.succeeded for job in flow.jobs.values())
@@ -46,4 +47,5 @@ def wait_for(
     task.check()
     verdict = flow.why()
     outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
-    raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}")
+    cause = None if is_connected else BrokerUnavailable(problem)
+    raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}") from cause

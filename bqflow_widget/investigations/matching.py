@@ -1,5 +1,6 @@
 """Which entry answers a call, given how far this run of the notebook has come."""
 
+import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -40,13 +41,16 @@ class Run:
         self._cell_starts: dict[str, Place] = {}
         self._writes_passed: dict[int, str] = {}
         """By entry, the id of the cell that made it or played it back."""
-        self._last_reads: dict[tuple[str, Position], tuple[Entry, str]] = {}
-        """By key and position, the entry that was last given, and in which execution."""
+        self._reads_passed: set[int] = set()
+        self._first_reads: dict[tuple[str, str, Position], Entry] = {}
+        """By cell id, key and position, the entry that a cell was given first."""
+        self._last_reads: dict[tuple[str, Position], Entry] = {}
+        """By key and position, the entry that was last given in this execution of a cell."""
 
     def enter(self, cell: Cell) -> None:
         """A cell that is run again starts where it first started, and so tells the same story."""
         if cell.execution != self.cell.execution:
-            self.place = self._furthest
+            self.place, self._last_reads = self._furthest, {}
             if cell.id:
                 self.place = self._cell_starts.setdefault(cell.id, self._furthest)
                 passed = self._writes_passed.items()
@@ -59,38 +63,67 @@ class Run:
 
     def match_read(self, key: str, *, is_refresh: bool) -> ReadMatch:
         same_call = [entry for entry in self._entries if entry.key == key]
-        series = _current(self._nearest([entry for entry in same_call if not entry.by_click]))
+        from_cells = [entry for entry in same_call if not entry.by_click]
+        own = [entry for entry in from_cells if self._is_own(entry)]
+        series = self._nearest(self._reachable(own) or from_cells)
         if not series:
+            # A write that has since been put above this cell must not cost it its reading.
             clicked = self._nearest([entry for entry in same_call if entry.by_click])
-            return ReadMatch(fallback=next(iter(clicked), None))
-        last, execution = self._last_reads.get((key, series[0].position), (None, ""))
-        if last is None:
-            return ReadMatch(series[0])
-        following = next((entry for entry in series if entry.number > last.number), None)
+            earlier = [entry for entry in own if entry.run != self.id]
+            return ReadMatch(fallback=next(iter(clicked or earlier[-1:]), None))
+        series = [entry for entry in from_cells if entry.position == series[0].position]
+        return self._match_refresh(series) if is_refresh else self._match_plain_read(series)
+
+    def _match_refresh(self, series: Sequence[Entry]) -> ReadMatch:
+        """Each answer is given once, and only to the cell that asked for it."""
+        ours = _without_replaced_refreshes(self._of_this_cell(series))
+        if unused := [entry for entry in ours if entry.number not in self._reads_passed]:
+            return ReadMatch(unused[0])
+        last = (ours or series)[-1]
+        return ReadMatch(fallback=None if last.run == self.id else last)
+
+    def _match_plain_read(self, series: Sequence[Entry]) -> ReadMatch:
+        key, position = series[0].key, series[0].position
+        passed = [entry for entry in series if entry.number in self._reads_passed]
+        if not self.cell.execution:
+            # A script takes in turn what a loop in a cell has read, and else repeats itself.
+            return ReadMatch(series[min(len(passed), len(series) - 1)])
+        if not (last := self._last_reads.get((key, position))):
+            first = self._first_reads.get((self.cell.id, key, position))
+            return ReadMatch(first or (passed[-1] if passed else series[0]))
         # Within one execution, a repeated read is a loop, and not a cell that is run twice.
-        is_loop = bool(execution) and execution == self.cell.execution
-        was_loop = following and last.cell.execution and following.cell == last.cell
-        if following and (is_refresh or is_loop or was_loop):
-            return ReadMatch(following)
-        if last.run == self.id and (is_refresh or is_loop):
-            return ReadMatch()
-        return ReadMatch(fallback=last) if is_refresh else ReadMatch(last)
+        later = [entry for entry in self._of_this_cell(series) if entry.number > last.number]
+        if last.run == self.id or later:
+            return ReadMatch(next(iter(later), None))
+        # A script's entry stands for all of its repeats.
+        return ReadMatch(fallback=last) if last.cell.execution else ReadMatch(last)
 
     def pass_read(self, entry: Entry) -> None:
-        self._last_reads[entry.key, entry.position] = entry, self.cell.execution
+        self._reads_passed.add(entry.number)
+        self._last_reads[entry.key, entry.position] = entry
+        if self.cell.id:
+            self._first_reads.setdefault((self.cell.id, entry.key, entry.position), entry)
 
     def match_write(self, asked: Entry, *, is_allowed: bool) -> Entry | None:
         """The recorded write that `asked` repeats, if it repeats one."""
+        writes = [e for e in self._entries if e.name == asked.name and not e.by_click]
+        made_by = {entry.key: entry.run for entry in writes if entry.outcome != "not-allowed"}
         writes = [
             entry
-            for entry in self._entries
-            if entry.is_write and entry.name == asked.name and not entry.by_click
+            for entry in writes
             # Once the connection is put right, what it could not do before is done.
             if entry.outcome != "not-allowed"
-            or (not is_allowed and entry.writable == asked.writable)
+            or (
+                not is_allowed
+                and entry.writable == asked.writable
+                and made_by.get(entry.key, entry.run) == entry.run
+            )
         ]
-        same = _current([entry for entry in writes if entry.key == asked.key])
-        if unused := [entry for entry in same if entry.number not in self._writes_passed]:
+        same = _without_repeated_refusals([entry for entry in writes if entry.key == asked.key])
+        # A cell keeps its own write, even if a copy of it above has played that back.
+        taken = (self.cell.id, "")
+        own = [e for e in same if self._is_own(e) and self._writes_passed.get(e.number) not in taken]
+        if unused := own or [entry for entry in same if entry.number not in self._writes_passed]:
             return next((entry for entry in unused if entry.number > self.place.write), unused[0])
         if source := self.cell.source:
             # The same code may give other arguments each time, such as a time or a random id.
@@ -99,9 +132,12 @@ class Run:
                 if is_unused and (entry.cell.source, entry.arguments) == (source, asked.arguments):
                     return entry
         # With no cell ids, a repeat may be a cell that is run twice, so it must send nothing new.
-        if same and not self.cell.id and same[-1].run != self.id and not _can_continue(same[-1]):
-            return same[-1]
+        if same and not self.cell.id and same[-1].run != self.id:
+            return None if is_allowed and _can_continue(same[-1]) else same[-1]
         return None
+
+    def has_passed(self, write: Entry) -> bool:
+        return write.number in self._writes_passed
 
     def claim_write(self, entry: Entry) -> None:
         """So that no other thread of this run takes a write under way for a recorded one."""
@@ -135,6 +171,25 @@ class Run:
     @property
     def _entries(self) -> Iterable[Entry]:
         return self._file.entries.values()
+
+    def _is_own(self, entry: Entry) -> bool:
+        return bool(self.cell.id) and entry.cell.id == self.cell.id
+
+    def _of_this_cell(self, series: Sequence[Entry]) -> list[Entry]:
+        """By id, or else by code: nbclient sends no ids, and some editors keep none for long."""
+        source = self.cell.source
+        return (
+            [entry for entry in series if self._is_own(entry)]
+            or [entry for entry in series if entry.cell.source == source]
+            or [entry for entry in series if not (source and entry.cell.source)]
+        )
+
+    def _reachable(self, own: Sequence[Entry]) -> list[Entry]:
+        """This cell's readings from here on, up to its next write. Cells above may be left out."""
+        here = self.position
+        writes = (e.number for e in self._entries if e.is_write and self._is_own(e))
+        end = min((number for number in writes if number > here.write), default=math.inf)
+        return [e for e in own if e.position == here or here.write < e.position.write < end]
 
     def _clicks(self) -> list[Entry]:
         """The writes made in the explorers that the run has passed."""
@@ -172,14 +227,23 @@ def _joined_after(starts: Mapping[str, Place], cell: str, place: Place) -> dict[
     return {each: starts[each].joined(place) for each in later}
 
 
-def _current(series: Sequence[Entry]) -> list[Entry]:
-    """Without the refreshes and refusals that a later run of the same cell has replaced."""
-    latest = {(entry.run, entry.cell.id): entry.cell.execution for entry in series}
+def _without_replaced_refreshes(series: Sequence[Entry]) -> list[Entry]:
+    """A cell that was run again shows what it read last."""
+    latest = {(entry.run, entry.cell.id): entry.cell for entry in series}
+    return [e for e in series if not e.cell.id or latest[e.run, e.cell.id] == e.cell]
+
+
+def _without_repeated_refusals(series: Sequence[Entry]) -> list[Entry]:
+    """Of a cell's attempts at a write, the one that was sent counts, or else the first."""
+    counted: dict[tuple[str, str], Cell] = {}
+    for entry in sorted(series, key=lambda entry: entry.outcome == "refused"):
+        counted.setdefault((entry.run, entry.cell.id), entry.cell)
     return [
         entry
         for entry in series
-        if not (entry.cell.id and (entry.kind == "refresh" or entry.outcome == "refused"))
-        or latest[entry.run, entry.cell.id] == entry.cell.execution
+        if entry.outcome != "refused"
+        or not entry.cell.id
+        or counted[entry.run, entry.cell.id] == entry.cell
     ]
 
 
