@@ -41,7 +41,8 @@ class Run:
         self._cell_starts: dict[str, Place] = {}
         self._writes_passed: dict[int, str] = {}
         """By entry, the id of the cell that made it or played it back."""
-        self._reads_passed: set[int] = set()
+        self._reads_passed: dict[int, Position] = {}
+        """By entry, where the run was when it was last given."""
         self._first_reads: dict[tuple[str, str, Position], Entry] = {}
         """By cell id, key and position, the entry that a cell was given first."""
         self._last_reads: dict[tuple[str, Position], Entry] = {}
@@ -77,7 +78,8 @@ class Run:
     def _match_refresh(self, series: Sequence[Entry]) -> ReadMatch:
         """Each answer is given once, and only to the cell that asked for it."""
         ours = _without_replaced_refreshes(self._of_this_cell(series))
-        if unused := [entry for entry in ours if entry.number not in self._reads_passed]:
+        here, passed = self.position, self._reads_passed
+        if unused := [e for e in ours if e.run != self.id and passed.get(e.number) != here]:
             return ReadMatch(unused[0])
         last = (ours or series)[-1]
         return ReadMatch(fallback=None if last.run == self.id else last)
@@ -99,7 +101,7 @@ class Run:
         return ReadMatch(fallback=last) if last.cell.execution else ReadMatch(last)
 
     def pass_read(self, entry: Entry) -> None:
-        self._reads_passed.add(entry.number)
+        self._reads_passed[entry.number] = self.position
         self._last_reads[entry.key, entry.position] = entry
         if self.cell.id:
             self._first_reads.setdefault((self.cell.id, entry.key, entry.position), entry)

@@ -52,13 +52,12 @@ def writes_in(path):
     return [entry for entry in bq.investigation(path).entries if entry.is_write]
 
 
-def can_be_run_twice(steps, front_end, output):
+def can_be_run_twice(steps, front_end, was_refused):
     """With cell ids, only a refresh or a refusal is new when repeated. With none, any write is."""
     names = {name for name, _ in steps}
     if front_end != "lab":
         return len(steps) == 1 and names <= READS.keys() - {"refresh", "state"}
-    is_refused = any(issubclass(each[0], bq.ActionRefused) for each in output[1])
-    return not is_refused and not names & {"refresh", "state"}
+    return not was_refused and not names & {"refresh", "state"}
 
 
 @pytest.mark.parametrize("front_end", Kernel.FRONT_ENDS)
@@ -74,7 +73,8 @@ def test_run_all_gives_the_same_and_sends_nothing(site, kernel, tmp_path, front_
         for name, steps in cells.items():
             story[name] = run(kernel, live, name, steps)
             again = chance.choice(list(story)) if front_end == "lab" else name
-            if can_be_run_twice(cells[again], front_end, story[again]):
+            refused = {e.cell.id for e in live.investigation.entries if e.outcome == "refused"}
+            if can_be_run_twice(cells[again], front_end, again in refused):
                 assert run(kernel, live, again, cells[again]) == story[again], (again, cells)
         record, writes = list(live.record), writes_in(path)
 

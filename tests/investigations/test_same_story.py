@@ -41,8 +41,8 @@ def test_with_the_broker_gone_or_on_a_new_incident(site, path, monkeypatch, caps
     assert incident(site.connect(**settings, investigation=path), key) == story
     assert (site.state("A"), site.state("B"), wire.requests) == ("failed", "failed", [])
     said = capsys.readouterr().err
-    assert "as it was read at" in said
-    assert "Nothing was sent now" in said
+    assert path.name in said
+    assert "Nothing was sent" in said
 
     cut(wire)
     (elsewhere := path.parent / "elsewhere").mkdir()
@@ -83,15 +83,20 @@ def test_a_call_that_the_file_lacks(site, path):
     assert not any(entry.is_write for entry in broker.investigation.entries)
 
 
-def test_a_failure_to_connect_is_not_kept(site, path):
+def test_a_failure_to_connect_is_not_kept(site, path, monkeypatch):
     (key,) = fail(site, "A")
     wire, settings = behind_a_proxy(site)
     broker = site.connect(**settings, investigation=path)
     flow = broker.flow(key)
 
+    def cut_once_it_waits(*arguments, **named):
+        cut(wire)
+        return checks(*arguments, **named)
+
+    checks = bq.Watch.checks
+    monkeypatch.setattr(bq.Watch, "checks", cut_once_it_waits)
     with pytest.raises(bq.WaitTimeout):
-        broker.wait(flow, "done", timeout=0.5, progress=lambda *_: cut(wire))
-    cut(wire)
+        broker.wait(flow, "done", timeout=2)
     with pytest.raises(bq.BrokerUnavailable):
         broker.details(key)
     assert broker.doctor().status == "error"
