@@ -11,31 +11,25 @@ from typing import Any, TypeVar, cast
 
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.record import ActionEntry
-from bqflow_widget.actions.repair.values import FinishedRun
 from bqflow_widget.api.outages import is_answer
 from bqflow_widget.api.stored_types import CODEC
-from bqflow_widget.api.watch import Update
 from bqflow_widget.errors import (
     AuthError,
     BqflowError,
     BrokerUnavailable,
-    Cancelled,
     InvestigationError,
-    MissingDependency,
     NotRecorded,
     OutcomeUnknown,
-    TargetMismatch,
 )
 from bqflow_widget.export.snapshot_errors import BadSnapshot
 from bqflow_widget.flow.snapshot import Source
 from bqflow_widget.flow.wording import clock, one_line
 from bqflow_widget.investigations.entries import Entry, EntryOutcome
 from bqflow_widget.investigations.file import LOCK, InvestigationFile
-from bqflow_widget.investigations.keys import call_key, shown_arguments
+from bqflow_widget.investigations.keys import call_key, shown_arguments, target_key
 from bqflow_widget.investigations.matching import ReadMatch, Run
 from bqflow_widget.investigations.notebook import Notices, current_cell
 from bqflow_widget.protocols.calls import Call, interrupted_result
-from bqflow_widget.protocols.checks import Check
 
 T = TypeVar("T")
 
@@ -87,8 +81,14 @@ class Recorder:
         key = call_key(call)
         with LOCK:
             self._file.load()
-            asked = self._asked(call, key)
+            asked = self._asked(call, self._redacted_key(call) or key)
         return self._write(asked, work) if asked.is_write else self._read(asked, work)
+
+    def _redacted_key(self, call: Call) -> str | None:
+        """A redacted copy knows a call that was given job data only by its target."""
+        keys = {entry.key for entry in self._file.entries.values() if entry.redacted}
+        key = target_key(call.name, shown_arguments(call)) if keys else None
+        return key if key in keys else None
 
     def _asked(self, call: Call, key: str) -> Entry:
         run = self._run
