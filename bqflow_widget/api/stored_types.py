@@ -29,7 +29,7 @@ from bqflow_widget.protocols.action import ActionPlan
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.reading.job_search import Found
-from bqflow_widget.reading.tree import FlowNode
+from bqflow_widget.reading.tree import FlowNode, flattened, unflattened
 
 
 def _classes(module: object, base: type) -> list[type]:
@@ -44,7 +44,7 @@ _BY_THEIR_FIELDS = (
         for module in (snapshot, repair, crons, dlq, queues, status)
         for kind in _classes(module, Value)
     ],
-    *(ActionEntry, Check, Coverage, Created, CreatedJob, ErrorGroup, Event, FlowNode, Found),
+    *(ActionEntry, Check, Coverage, Created, CreatedJob, ErrorGroup, Event, Found),
     *(JobDetails, LogLine, Match, PlannedStep, Preview, PreviewedEffects, RemovedFlow),
     *(RepairOutcome, RepairPlan, ReplaySource, Update),
 )
@@ -73,6 +73,7 @@ def _plan_without_commands(action: str, job: Job, warnings: list[str]) -> Action
 
 _SPECIAL = (
     StoredType(Flow, lambda flow: {"snapshot": analysis_of(flow).snapshot}, Flow),
+    StoredType(FlowNode, flattened, unflattened),
     StoredType(Analysis, lambda analysis: {"snapshot": analysis.snapshot}, Analysis),
     StoredType(
         ActionPlan,

@@ -124,7 +124,9 @@ class Run:
         same = _without_repeated_refusals([entry for entry in writes if entry.key == asked.key])
         # A cell keeps its own write, even if a copy of it above has played that back.
         taken = (self.cell.id, "")
-        own = [e for e in same if self._is_own(e) and self._writes_passed.get(e.number) not in taken]
+        own = [
+            e for e in same if self._is_own(e) and self._writes_passed.get(e.number) not in taken
+        ]
         if unused := own or [entry for entry in same if entry.number not in self._writes_passed]:
             return next((entry for entry in unused if entry.number > self.place.write), unused[0])
         if source := self.cell.source:

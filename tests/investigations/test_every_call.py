@@ -121,7 +121,9 @@ def test_every_public_member_is_kept_and_given_back(site, tmp_path, monkeypatch,
 
     assert strays == []
     assert "was not kept" not in capsys.readouterr().err
-    assert {name: (told, second[name]) for name, told in first.items() if told != second[name]} == {}
+    assert {
+        name: (told, second[name]) for name, told in first.items() if told != second[name]
+    } == {}
     assert list(offline.record) == list(live.record)
     examined = {name.partition(".")[0] for name in first}
     assert examined >= {"JobHandle", "JobList", "Repair", "RepairResult", "Watch"}
