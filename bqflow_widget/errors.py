@@ -82,6 +82,9 @@ class HistoryError(BqflowError):
 class InvestigationError(InvalidInput):
     """An investigation's file cannot be opened or written, or is another broker's."""
 
+    def _render_traceback_(self) -> list[str]:
+        return [f"InvestigationError: {self}"]
+
 
 class MissingDependency(BqflowError, ImportError):
     """An optional package or program is not installed."""

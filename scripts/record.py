@@ -9,8 +9,6 @@ from bqflow_widget.demo.bunqueue import bunqueue_demo
 
 FOLDER = Path(__file__).resolve().parent.parent / "notebooks/recorded"
 FILES = [
-    "etl-monday.json",
-    "etl-tuesday.json",
     "import-download.json",
     "newsletter.json",
     "order-1043.json",

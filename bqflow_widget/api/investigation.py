@@ -100,14 +100,27 @@ class Investigation:
         return f"<Investigation {shown(Path(self.path.name))}: {tally}>"
 
     def _repr_html_(self) -> str:
-        entries = self.entries
+        entries, source = self.entries, self._recording.file.source
+        if not source or not entries:
+            name = shown(Path(self.path.name))
+            return cell_output([f"Investigation {name}: empty. The first call makes the file."])
         rows = [
-            (str(entry.number), clock(entry.at), entry.call, entry.outcome)
+            (str(entry.number), clock(entry.at), entry.call, _remark(entry))
             for entry in entries[-_ROWS_SHOWN:]
         ]
-        more = [f"The last {_ROWS_SHOWN} are shown."] if len(entries) > _ROWS_SHOWN else []
-        table = html_table(["Entry", "Time", "Call", "Outcome"], rows)
-        return cell_output([f"{repr(self)[1:-1]}.", *more], table)
+        about = f"{repr(self)[1:-1]}, on {source.kind} at {source.address}."
+        more = f" The last {_ROWS_SHOWN} are shown." if len(entries) > _ROWS_SHOWN else ""
+        return cell_output([about + more], html_table(["Entry", "Time", "Call", ""], rows))
+
+
+def _remark(entry: Entry) -> str:
+    """Nothing for a cell's read that was answered, so that the writes stand out."""
+    remarks = ["in the explorer"] if entry.by_click else []
+    if entry.is_write:
+        remarks.insert(0, f"write: {entry.outcome.replace('-', ' ')}")
+    elif entry.outcome == "raised":
+        remarks.insert(0, "raised an error")
+    return ", ".join(remarks)
 
 
 def investigation(path: PathLike) -> Investigation:

@@ -35,13 +35,6 @@ T = TypeVar("T")
 
 _NO_BROKER = "There is no broker to ask."
 _MOST_NEAREST = 3
-_WHAT_HAPPENED = {
-    "done": "was made",
-    "partial": "was made in part",
-    "unknown": "may have been made",
-    "refused": "was refused",
-    "not-allowed": "was refused",
-}
 
 
 class Recording:
@@ -257,14 +250,8 @@ class Recorder:
         self.operator.guard.restore([action for entry in entries for action in entry.actions])
 
     def _announce(self, entry: Entry, *, differs: bool) -> None:
-        name, when = one_line(self._file.path.name, 60), clock(entry.at)
-        if entry.is_write:
-            other = ", with other arguments" if differs else ""
-            what = f"{entry.call} {_WHAT_HAPPENED[entry.outcome]} at {when}{other}"
-            line = f"From {name}: {what}. Nothing was sent now."
-        else:
-            line = f"From {name}: {entry.call}, as it was read at {when}."
-        self.recording.notices.say(line)
+        name, has_broker = self._file.path.name, self.source is not None
+        self.recording.notices.played_back(name, entry, differs=differs, has_broker=has_broker)
 
     def _warn(self, message: str) -> None:
         self.recording.notices.say(message)
@@ -285,7 +272,7 @@ class Recorder:
         calls = list(dict.fromkeys(entry.call for entry in entries if entry.key != asked.key))
         nearest = get_close_matches(asked.call, calls, _MOST_NEAREST, cutoff=0)
         hint = f"\nThe nearest calls that it has: {'; '.join(nearest)}." if nearest else ""
-        return NotRecorded(f"{lacks} " + error.message + hint)
+        return NotRecorded(f"{lacks}\n" + error.message + hint)
 
 
 def _sent(actions: Sequence[ActionEntry]) -> list[ActionEntry]:

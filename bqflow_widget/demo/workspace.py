@@ -7,17 +7,21 @@ from contextlib import suppress
 from importlib.metadata import version
 from itertools import chain, count
 from pathlib import Path
+from string import digits
 
 from platformdirs import user_data_path
 
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.errors import InvalidInput, InvestigationError
 from bqflow_widget.export.disk import os_reason, shown, write_whole
+from bqflow_widget.investigations.file import InvestigationFile
 
 TOUR = "tour.ipynb"
 RECORDED = "recorded/samples.ipynb"
 
 _LEDGER = ".bqflow-copies"
 """The digest of every file that was ever copied into the folder."""
+_BROKERS = ".bqflow-brokers"
+"""The address of every broker that the demo has started for the folder."""
 # The files of the first release, which kept no ledger.
 _COPIED_WITHOUT_A_LEDGER = {
     "2052e806c7f2dccb", "7adbd79b245119ee", "82e752d3a6231613", "8d28ad4cb1918523",
@@ -54,6 +58,33 @@ def prepare(folder: Path | None = None, tell: Callable[[str], object] = lambda _
             "Choose another folder."
         ) from error
     return folder.resolve()
+
+
+def start_over(folder: Path, address: str, tell: Callable[[str], object] = lambda _: None) -> None:
+    """Renames the investigations of the demo's earlier brokers, so that notebooks record anew.
+
+    A file belongs to one broker, and each start has a new one. Those of other brokers stay.
+    """
+    ledger = folder / _BROKERS
+    try:
+        earlier = set(ledger.read_text(errors="replace").split()) if ledger.exists() else set()
+        for path in sorted([*folder.glob("*.bqflow"), *folder.glob("output/*.bqflow")]):
+            if not path.stem.rstrip(digits).endswith(".earlier-") and _broker_of(path) in earlier:
+                names = (path.with_suffix(f".earlier-{n}.bqflow") for n in count(1))
+                kept = path.rename(next(name for name in names if not name.exists()))
+                tell(f"{path.relative_to(folder)} is from an earlier demo. It is now {kept.name}.")
+        write_whole(ledger, "\n".join(sorted({*earlier, address})).encode())
+    except OSError as error:
+        raise InvalidInput(
+            f"Could not write to {shown(folder)}: {os_reason(error)}. Choose another folder."
+        ) from error
+
+
+def _broker_of(path: Path) -> str | None:
+    with suppress(InvestigationError):
+        if source := InvestigationFile(path).source:
+            return source.address
+    return None
 
 
 def _update(source: Path, copy: Path, copied: set[str]) -> Path | None:

@@ -9,10 +9,14 @@ import bqflow_widget as bq
 from bqflow_widget.demo.workspace import shipped_notebooks
 from tests.support.bunqueue import node
 
-ORDER, MONDAY, TUESDAY = (
-    shipped_notebooks() / f"recorded/{name}.json"
-    for name in ("order-1043", "etl-monday", "etl-tuesday")
-)
+ORDER = shipped_notebooks() / "recorded/order-1043.json"
+
+
+@pytest.fixture
+def nights(tmp_path):
+    """The snapshots of two runs of one pipeline."""
+    broker = bq.investigation(shipped_notebooks() / "recorded/dashboard.bqflow").connect()
+    return [broker.flow(f"etl-{day}").save(tmp_path / day) for day in ("monday", "tuesday")]
 
 
 @pytest.fixture
@@ -81,8 +85,8 @@ def test_a_file_that_is_no_snapshot_is_named(bqflow, content):
     assert "bad.json" in result.stderr
 
 
-def test_flows_lists_snapshots(bqflow):
-    data = json.loads(bqflow("flows", MONDAY, TUESDAY, "--json").stdout)
+def test_flows_lists_snapshots(bqflow, nights):
+    data = json.loads(bqflow("flows", *nights, "--json").stdout)
     assert [(flow["root"], flow["status"]) for flow in data["flows"]] == [
         ("etl-tuesday", "stuck"),
         ("etl-monday", "done"),
@@ -90,13 +94,13 @@ def test_flows_lists_snapshots(bqflow):
     assert 3000 < data["flows"][0]["time_left"] < 3600
 
 
-def test_diff_of_two_runs(bqflow):
-    result = bqflow("diff", MONDAY, TUESDAY, "--svg", "changes.svg")
+def test_diff_of_two_runs(bqflow, nights):
+    result = bqflow("diff", *nights, "--svg", "changes.svg")
     assert result.exit_code == 0
     assert "Began to fail: extract-refunds" in result.stdout
     assert "extract-refunds" in Path("changes.svg").read_text()
-    assert bqflow("diff", MONDAY, TUESDAY, "--exit-code").exit_code == 7
-    assert bqflow("diff", MONDAY, MONDAY, "--exit-code").exit_code == 0
+    assert bqflow("diff", *nights, "--exit-code").exit_code == 7
+    assert bqflow("diff", nights[0], nights[0], "--exit-code").exit_code == 0
 
 
 def test_diff_against_the_broker_in_each_form(bqflow, broker):

@@ -4,7 +4,10 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
+import bqflow_widget as bq
 from bqflow_widget.demo import workspace
+from tests.support.bunqueue import node
+from tests.support.proxy import proxy_to
 
 
 def write(path, *cells):
@@ -58,3 +61,26 @@ def test_a_file_of_unknown_origin_is_kept(tmp_path, content):
     (tmp_path / "tour.ipynb").write_bytes(content)
     workspace.prepare(tmp_path)
     assert (tmp_path / "tour.ipynb").read_bytes() == content
+
+
+@pytest.mark.slow
+def test_each_start_records_anew_and_keeps_the_earlier_files(latest_bunqueue, tmp_path):
+    def record(url, name):
+        with bq.connect(url, investigation=tmp_path / name) as broker:
+            broker.flow("A")
+
+    latest_bunqueue.push(node("P", node("A")))
+    record(latest_bunqueue.url, "production.bqflow")
+    (tmp_path / "notes.bqflow").write_text("not an investigation")
+    told, contents = [], []
+    for _ in range(3):
+        with proxy_to(latest_bunqueue.server.port) as demo:  # At a new address each time.
+            workspace.start_over(tmp_path, demo.url, told.append)
+            record(demo.url, "mine.bqflow")
+            record(demo.url, "output/outage.bqflow")
+        contents.append((tmp_path / "mine.bqflow").read_bytes())
+    mine = ["mine.earlier-1", "mine.earlier-2", "mine"]
+    assert [(tmp_path / f"{name}.bqflow").read_bytes() for name in mine] == contents
+    assert {path.stem for path in tmp_path.glob("*.bqflow")} == {*mine, "production", "notes"}
+    assert len(list(tmp_path.glob("output/*"))) == 3
+    assert len(told) == 4

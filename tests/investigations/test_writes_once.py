@@ -80,7 +80,7 @@ def test_a_kill_between_sending_and_storing(site, path, monkeypatch, capsys):
             with pytest.raises(bq.OutcomeUnknown, match="not sent again"):
                 broker.job(key).retry(confirm=True)
     assert site.state("A") == "failed"
-    assert "was made" not in capsys.readouterr().err
+    assert "outcome unknown" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("ending", ["cancel", "interrupt", "kill"])

@@ -1,6 +1,7 @@
 """Every shipped notebook runs to its end, twice, and shows what its text says."""
 
-import shutil
+import re
+import socket
 
 import nbformat
 import pytest
@@ -9,7 +10,11 @@ from nbformat.v4 import new_code_cell
 from bqflow_widget.demo import workspace
 from bqflow_widget.demo.bullmq import bullmq_demo
 from bqflow_widget.demo.bunqueue import bunqueue_demo
+from bqflow_widget.demo.process import LOOPBACK
+from bqflow_widget.investigations.file import InvestigationFile
 from tests.support.commands import execute
+
+FINISHED = "recorded/dashboard.bqflow"
 
 
 @pytest.fixture(scope="module", params=[bunqueue_demo, bullmq_demo], ids=["bunqueue", "bullmq"])
@@ -37,7 +42,7 @@ def run(tmp_path):
 def test_each_notebook_is_tested_and_holds_no_outputs():
     folder = workspace.shipped_notebooks()
     paths = [*folder.glob("*.ipynb"), *folder.glob("recorded/*.ipynb")]
-    tested = {"tour", "debugging", "post-mortem", "samples", "outage"}  # The last has its own file.
+    tested = {"tour", "debugging", "post-mortem", "samples", "outage"}
     assert {path.stem for path in paths} == tested
     cells = [cell for path in paths for cell in nbformat.read(path, as_version=4).cells]
     assert not any(cell.get("outputs") for cell in cells), "Clear the outputs before a commit."
@@ -49,30 +54,48 @@ def test_the_tour_finds_the_failure_from_a_healthy_job(run, demo):
         assert expected in shown
 
 
-def test_the_debugging_walk_fixes_the_order_and_replays_with_no_broker(run, demo, tmp_path):
-    shown = run("debugging.ipynb", demo.environment, times=1)
-    for expected in ("order-1043", "nothing was charged", "stuck → done", "**What was done**"):
-        assert expected in shown
-    pins = tmp_path / "output/order-1044"
-    kept = {path: path.read_bytes() for path in pins.iterdir()}
-    report = kept[pins / "report.html"].decode()
+def test_the_debugging_walk_fixes_the_order_once(run, demo, tmp_path):
+    recorded = run("debugging.ipynb", demo.environment)
+    for shown in (recorded, run("debugging.ipynb", times=1)):
+        for expected in ("order-1043", "nothing was charged", "stuck → done", "1 write"):
+            assert expected in shown
+    report = (tmp_path / "output/order-1044.html").read_text()
     assert "Payment gateway timed out" in report
     assert "retry(" in report
     assert "@example.com" not in report
 
-    # With no URL, any read or write would raise. Printed text arrives in pieces of any size.
-    assert run("debugging.ipynb", times=1).replace("\n", "") == shown.replace("\n", "")
-    assert {path: path.read_bytes() for path in pins.iterdir()} == kept
 
-    shutil.rmtree(pins)
-    assert run("debugging.ipynb", demo.environment).startswith("DONE")
+def test_the_outage_is_repaired_once_and_keeps_its_record(run, demo):
+    first = run("outage.ipynb", demo.environment, times=1)
+    record = first[first.rindex("\n[") :]
+    assert (record.count("repair("), record.count("replay(")) == (1, 3)
+    for shown in (first, run("outage.ipynb", demo.environment, 1), run("outage.ipynb", times=1)):
+        assert "Repair 194 jobs in 97 flows" in shown
+        assert "194 succeeded. 97 of 97 flows finished." in shown
+        assert "100 subscriptions are renewed." in shown
+        assert "stuck → done" in shown
+        assert shown.endswith(record)
 
 
-def test_the_post_mortem_needs_no_broker(run):
-    shown = run("post-mortem.ipynb")
+def test_the_post_mortem_needs_no_broker_and_ignores_the_demos(run, tmp_path):
+    with socket.create_server((LOOPBACK, 0)) as other:
+        shown = run(
+            "post-mortem.ipynb", {"BQFLOW_URL": f"redis://{LOOPBACK}:{other.getsockname()[1]}"}
+        )
     assert 'Column "reason" does not exist' in shown
     assert "'schema': 1} → {'table': 'refunds', 'rows': 9000, 'schema': 2}" in shown
     assert "'rows': 30000} → {'table': 'orders', 'rows': 160000}" in shown
+    assert "Nothing was sent" in shown
+    shipped = workspace.shipped_notebooks() / FINISHED
+    assert (tmp_path / FINISHED).read_bytes() == shipped.read_bytes()
+
+
+def test_the_finished_investigation_names_no_folder_of_the_machine_that_made_it():
+    file = InvestigationFile(workspace.shipped_notebooks() / FINISHED)
+    bodies = map(file.body, file.entries.values())
+    content = b" ".join(part for body in bodies for part in (body.text, *body.job_chunks))
+    content += " ".join(entry.model_dump_json() for entry in file.entries.values()).encode()
+    assert set(re.findall(rb"(?<![\w/.])/[a-z]+/[\w.-]+", content)) == {b"/srv/workers"}
 
 
 def test_the_recorded_samples_need_no_broker(run):
