@@ -123,10 +123,8 @@ class Run:
         ]
         same = _without_repeated_refusals([entry for entry in writes if entry.key == asked.key])
         # A cell keeps its own write, even if a copy of it above has played that back.
-        taken = (self.cell.id, "")
-        own = [
-            e for e in same if self._is_own(e) and self._writes_passed.get(e.number) not in taken
-        ]
+        used = {n for n, by in self._writes_passed.items() if by in (self.cell.id, "")}
+        own = [entry for entry in same if self._is_own(entry) and entry.number not in used]
         if unused := own or [entry for entry in same if entry.number not in self._writes_passed]:
             return next((entry for entry in unused if entry.number > self.place.write), unused[0])
         if source := self.cell.source:

@@ -70,9 +70,10 @@ def test_a_kill_between_sending_and_storing(site, path, monkeypatch, capsys):
     def die(*arguments):
         raise Killed
 
-    with monkeypatch.context() as patch, pytest.raises(Killed):
+    with monkeypatch.context() as patch:
         patch.setattr(Recorder, "_finish", die)
-        site.connect(investigation=path).job(key).retry(confirm=True)
+        with pytest.raises(Killed):
+            site.connect(investigation=path).job(key).retry(confirm=True)
     assert site.driver.drain("q", {"A": "a new incident"}) == ["A"]
 
     for broker in (site.connect(investigation=path), bq.connect(investigation=path)):
