@@ -117,6 +117,7 @@ class Recorder:
         with LOCK:
             entry, fallback = self._match_read(asked)
         if entry:
+            self._passed(entry, is_new=False)  # A fallback stays due to the call that made it.
             return cast(T, self._played_back(entry))
         if self.source is None and fallback and asked.name.startswith("watch"):
             return cast(T, None)  # With no broker, a watch ends where its recording does.
@@ -124,7 +125,7 @@ class Recorder:
             result = self._from_broker(work)
         except (BrokerUnavailable, AuthError) as error:
             if fallback:
-                return cast(T, self._played_back(fallback, is_match=False))
+                return cast(T, self._played_back(fallback))
             raise self._not_recorded(asked, error) from None
         except BqflowError as error:
             if is_answer(error, self.operator.backend):
@@ -219,13 +220,11 @@ class Recorder:
         entry = started.model_copy(update={"outcome": outcome, "actions": tuple(actions)})
         self._passed(self._keep(entry, answer) or started, is_new=True)
 
-    def _played_back(self, entry: Entry, asked: Entry | None = None, is_match: bool = True) -> Any:
-        """A read that only stands in for the broker is still due to the call that made it."""
+    def _played_back(self, entry: Entry, asked: Entry | None = None) -> Any:
         answer = self.recording.answer(entry)
         if entry.is_write:
             self.restore_record(entry.number)
             self._restore(lambda other: _is_same_attempt(entry, other))
-        if is_match:
             self._passed(entry, is_new=False)
         self._announce(entry, differs=bool(asked and asked.key != entry.key))
         if isinstance(answer, BqflowError):
