@@ -7,7 +7,7 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.demo.process import free_ports
 from tests.support.bunqueue import eventually
-from tests.widget.driving import section, send, view, widget_state
+from tests.widget.driving import our_threads, section, send, view, widget_state
 from tests.widget.methods.panels import Panel
 
 FILE = "incident.bqflow"
@@ -27,6 +27,7 @@ class Incident:
         either.driver.drain("q", {"charge": "card declined"})
 
     def run(self, *, offline=False):
+        eventually(lambda: not our_threads())  # A closed explorer may still be reading.
         self.requests.clear()
         if offline:
             return bq.investigation(self.path).connect()
