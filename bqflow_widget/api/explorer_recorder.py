@@ -189,7 +189,7 @@ class ExplorerRecorder(Recorder):
     def _match_write(self, asked: Entry) -> None:
         return None
 
-    def _played_back(self, entry: Entry, asked: Entry | None = None) -> Any:
+    def _played_back(self, entry: Entry, asked: Entry | None = None, is_match: bool = True) -> Any:
         answer = self.recording.answer(entry)
         if isinstance(answer, BqflowError):
             raise dated(answer, self.when(entry))

@@ -1,7 +1,8 @@
 """What an entry of an investigation read or wrote, as text."""
 
 from collections.abc import Iterable
-from pprint import pformat
+
+from pydantic_core import to_jsonable_python
 
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.record import ActionEntry
@@ -15,6 +16,7 @@ from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.wording import count, named, printable
 from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.checks import Check
+from bqflow_widget.reading.tree import FlowNode
 from bqflow_widget.widget.markup import clipped, json_text
 from bqflow_widget.widget.runner import explain
 
@@ -38,10 +40,10 @@ def _words(answer: object) -> str:
         case JobDetails(job=job, logs=logs):
             return _lines([_words(job), *(map(_words, logs) if logs else ["The log is empty."])])
         case Job():
-            return _lines([f"{named(answer)} was {answer.state}.", answer.error or ""])
+            return _lines([f"{named(answer)}: {answer.state}", answer.error or ""])
         case ActionEntry():
             return f"{answer.call}: {answer.message}"
-        case Preview() | Check() | RepairOutcome():
+        case Preview() | RepairOutcome():
             return str(answer)
         case RepairPlan():
             return f"Planned a repair of {count(len(answer.steps), 'job')}."
@@ -52,15 +54,17 @@ def _plain_words(answer: object) -> str:
     match answer:
         case LogLine():
             return answer.message
+        case Check():
+            return f"{answer.status}: {answer.message}"
+        case (FlowNode() as root, str()):
+            return _lines("  " * depth + _words(node.job) for depth, node in root.walk())
         case [LogLine() | Check(), *_]:
             return _lines(map(_words, answer))
         case (result, Job(), Job(), dict()):  # A job's method, with what its handle had seen.
             return _words(result)
         case (Preview() | RepairPlan() as first, *_):
             return _words(first)
-        case dict():
-            return json_text(answer)
-    return pformat(answer)
+    return json_text(to_jsonable_python(answer, fallback=str, bytes_mode="hex"))
 
 
 def _lines(lines: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """What is clicked in an explorer is kept in its investigation, and played back from there."""
 
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -184,6 +185,27 @@ def test_what_the_file_lacks_gives_a_short_message(incident, explore):
         assert len(message) < 120
     assert explorer.flow.root.key == incident.order
     assert view(explorer).toolbar["offline"]
+
+
+def test_a_cell_that_is_run_again_with_the_broker_down_shows_the_file(incident, explore):
+    broker = incident.run()
+    log = log_of(explore(broker, incident.charge))
+    incident.either.cut_link()
+    again = explore(broker, incident.charge)
+    assert log_of(again) == log
+    assert FILE in view(again).banner["recorded"]
+    send(again, "refresh")
+    assert again.error
+    assert FILE in view(again).banner["recorded"]
+
+
+def test_every_entry_of_the_released_format_has_words(explore):
+    path = Path(__file__).parents[1] / "investigations/kept/v1.bqflow"
+    explorer = explore(path)
+    for entry in bq.investigation(path).entries:
+        send(explorer, "entry", number=entry.number)
+        assert explorer.error == "", entry
+        assert view(explorer).entries["answer"], entry
 
 
 def test_a_file_that_is_not_there_is_refused(explore, tmp_path):
