@@ -10,6 +10,7 @@ from bqflow_widget.api.pasted import Seconds, clean_queue, clean_text, seconds
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.table import flows_frame
 from bqflow_widget.flow.coverage import Coverage, Covered
+from bqflow_widget.flow.headings import heading
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
@@ -36,9 +37,14 @@ class FlowGroup:
     """That of its list: a flow which the list lacks may belong in this group."""
 
     @property
+    def heading(self) -> str:
+        """Why its flows have not finished, in words."""
+        return heading(self.cause, self.detail, 400)
+
+    @property
     def title(self) -> str:
-        reason = ": ".join(filter(None, [self.cause, self.detail]))
-        return " · ".join(filter(None, [self.status, count(len(self.flows), "flow"), reason]))
+        flows = count(len(self.flows), "flow")
+        return " · ".join(filter(None, [self.status, flows, self.heading]))
 
 
 class FlowFilter:
