@@ -175,6 +175,7 @@ def test_a_cell_keeps_its_reading_when_a_write_is_left_out_or_put_above_it(site,
     (key,) = fail(site, "A")
     cells = {
         "before": lambda broker: state(broker.flow(key), key),
+        "only before": lambda broker: broker.details(key).job.state,
         "fix": lambda broker: broker.job(key).retry(confirm=True).outcome,
         "after": lambda broker: state(broker.flow(key), key),
     }
@@ -183,9 +184,11 @@ def test_a_cell_keeps_its_reading_when_a_write_is_left_out_or_put_above_it(site,
         return [kernel.run(name, partial(cells[name], broker)) for name in names]
 
     offline = partial(bq.connect, investigation=path)
-    assert run(site.connect(investigation=path), *cells) == ["failed", "done", "waiting"]
+    assert run(site.connect(investigation=path), *cells) == ["failed", "failed", "done", "waiting"]
     assert run(offline(), "before", "after") == ["failed", "waiting"]
     assert run(offline(), "after", "before") == ["waiting", "failed"]
+    assert run(offline(), "fix", "only before") == ["done", "failed"]
+    assert run(site.connect(investigation=path), "fix", "only before") == ["done", "waiting"]
 
 
 def test_a_refusal_that_was_tried_again_spoils_no_later_cell(site, path, kernel):
