@@ -127,12 +127,9 @@ class Run:
         own = [entry for entry in same if self._is_own(entry) and entry.number not in used]
         if unused := own or [entry for entry in same if entry.number not in self._writes_passed]:
             return next((entry for entry in unused if entry.number > self.place.write), unused[0])
-        if source := self.cell.source:
-            # The same code may give other arguments each time, such as a time or a random id.
-            for entry in writes:
-                is_unused = entry.number not in self._writes_passed and entry.outcome != "refused"
-                if is_unused and (entry.cell.source, entry.arguments) == (source, asked.arguments):
-                    return entry
+        for entry in _without_repeated_refusals(writes):
+            if entry.number not in self._writes_passed and self._is_same_code(entry, asked):
+                return entry
         # With no cell ids, a repeat may be a cell that is run twice, so it must send nothing new.
         if same and not self.cell.id and same[-1].run != self.id:
             return None if is_allowed and _can_continue(same[-1]) else same[-1]
@@ -176,6 +173,15 @@ class Run:
 
     def _is_own(self, entry: Entry) -> bool:
         return bool(self.cell.id) and entry.cell.id == self.cell.id
+
+    def _is_same_code(self, write: Entry, asked: Entry) -> bool:
+        """The same code may give other arguments each time, such as a time or a random id."""
+        if not self.cell.source or write.cell.source != self.cell.source:
+            return False
+        # A repair's jobs come from readings, which are new if cells are run out of order.
+        if write.name == "repair.run" and write.run != self.id:
+            return True
+        return write.arguments == asked.arguments and write.outcome != "refused"
 
     def _of_this_cell(self, series: Sequence[Entry]) -> list[Entry]:
         """By id, or else by code: nbclient sends no ids, and some editors keep none for long."""

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -166,3 +167,22 @@ def test_a_cell_whose_arguments_differ_each_time_writes_once(site, path, kernel)
         kernel.run("note", lambda broker=broker, now=now: broker.job(key).log(now))
 
     assert len(site.broker.details(key).logs) == 1
+
+
+def test_cells_that_are_run_out_of_order_repair_no_new_incident(site, path, kernel):
+    (key,) = fail(site, "A")
+    cells = {
+        "repair": lambda broker: broker.repair(broker.find(error="401")).run(confirm=True).steps,
+        "note": lambda broker: broker.job(key).log("repaired"),
+    }
+
+    def run(*names):
+        broker = site.connect(investigation=path)
+        return {name: kernel.run(name, partial(cells[name], broker)) for name in names}
+
+    story = run("repair", "note")
+    site.driver.drain("q")
+    fail(site, "B", "C")
+
+    assert run("note", "repair") == story
+    assert (site.state("B"), site.state("C")) == ("failed", "failed")
