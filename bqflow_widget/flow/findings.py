@@ -12,16 +12,19 @@ from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.steps import is_step_job
 from bqflow_widget.flow.verdict.expiry import expiry_findings
+from bqflow_widget.flow.verdict.plain_blocker import is_or_are
 from bqflow_widget.flow.verdict.values import Verdict
-from bqflow_widget.flow.wording import count, named, one_line, some_jobs
+from bqflow_widget.flow.wording import capitalised, count, named, one_line, some_jobs
 
 _LINK_MESSAGES: dict[Kind, str] = {
-    "disowned": "{parent} lists {child} as a child, but that job does not name it as its parent",
-    "unlisted": "{child} names {parent} as its parent, but that job does not list it",
-    "unawaited": "{parent} does not wait for its unfinished child {child}, and no policy says why",
-    "tolerated": "{parent} no longer waits for {child}, whose failure {policy} tolerates",
-    "overtaken": "{parent} was released early by a failed child, and did not wait for {child}",
-    "detached": "{parent} stopped waiting for {child} when a child was detached or let go",
+    "disowned": "{parent} lists {child} as a child, but the child has another parent or none",
+    "unlisted": "{child} has {parent} as its parent, but the parent does not list the child",
+    "unawaited": "{parent} is not waiting for its unfinished child {child}, though no failure "
+    "policy released it",
+    "tolerated": "{parent} no longer waits for {child}, which failed with {policy} set",
+    "overtaken": "{parent} did not wait for {child}, because another child failed with "
+    "continueParentOnFailure set",
+    "detached": "{parent} stopped waiting for {child} when one of its children was detached",
 }
 
 
@@ -48,19 +51,21 @@ def is_complete(snapshot: Snapshot) -> bool:
 
 
 def _finding(code: str, severity: Severity, jobs: Sequence[Job], message: str) -> list[Finding]:
+    """`message` follows the jobs' names."""
     if not jobs:
         return []
     keys = tuple(job.key for job in jobs)
-    text = f"{some_jobs(jobs)}: {message}"
+    text = f"{some_jobs(jobs)} {message}"
     return [Finding(code=code, severity=severity, message=text, keys=keys)]
 
 
 def _unavailable(graph: Graph) -> Iterator[Finding]:
     unread = (job for job in graph.jobs_to_check if job.state == "unavailable")
     for problem, jobs in grouped(unread, lambda job: job.problem or "unreadable").items():
-        reason = one_line(jobs[0].reason or "it could not be read", 400).rstrip(".")
+        reason = one_line(jobs[0].reason or "no reason is known", 400).rstrip(".")
         alike = all(job.reason == jobs[0].reason for job in jobs)
-        message = f"{reason}." if alike else f"could not be read. The first: {reason}."
+        why = capitalised(reason) if alike else f"For the first job: {reason}"
+        message = f"could not be read. {why}."
         yield from _finding(problem, "warning" if problem == "cap" else "error", jobs, message)
 
 
@@ -76,19 +81,19 @@ def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
     groups: defaultdict[tuple[Severity, str], list[Job]] = defaultdict(list)
     for job in gone:
         if job.succeeded:
-            groups["info", "completed, and no longer stored by the broker."].append(job)
+            groups["info", "after completing."].append(job)
         elif job.key not in awaited:
-            groups["info", "no longer on the broker. No blocked job waits for this."].append(job)
+            groups["info", "and no job is waiting for that work."].append(job)
         elif (
             job.key in in_doubt
             or graph.chance_of_success(job, awaited[job.key]) is SuccessChance.LIKELY
         ):
-            message = "no longer on the broker. It cannot be told whether this is from success."
-            groups["warning", message].append(job)
+            groups["warning", "and may or may not have succeeded."].append(job)
         else:
-            groups["error", "no longer on the broker, but still awaited."].append(job)
+            groups["error", "but another job is still waiting for that work."].append(job)
     for (severity, message), jobs in groups.items():
-        yield from _finding("missing", severity, jobs, message)
+        gone_words = f"{is_or_are(jobs)} gone from the broker, {message}"
+        yield from _finding("missing", severity, jobs, gone_words)
 
 
 def _links(graph: Graph) -> Iterator[Finding]:
@@ -101,13 +106,13 @@ def _links(graph: Graph) -> Iterator[Finding]:
     for (kind, policy), links in groups.items():
         template = _LINK_MESSAGES[kind]
         if policy == "continueParentOnFailure":
-            template = "{parent} was released early by {child}, which failed with {policy}"
+            template = "{parent} was released early, because {child} failed with {policy} set"
         first = links[0]
         message = template.format(
             parent=named(first.parent), child=named(first.child), policy=policy or "a policy"
         )
         if len(links) > 1:
-            message += f" (and {count(len(links) - 1, 'more such link')})"
+            message += f". The same goes for {count(len(links) - 1, 'other job')}"
         yield Finding(
             code="backlink" if kind in BROKEN else "released",
             severity="error" if kind in BROKEN else "info",
@@ -118,7 +123,7 @@ def _links(graph: Graph) -> Iterator[Finding]:
 
 def _cycles(graph: Graph) -> Iterator[Finding]:
     for keys in graph.cycles:
-        message = "waits for itself." if len(keys) == 1 else "these wait for each other."
+        message = "waits for itself." if len(keys) == 1 else "wait for each other."
         yield from _finding("cycle", "error", [graph.jobs[key] for key in keys], message)
 
 
@@ -131,13 +136,13 @@ def _ahead_of_children(graph: Graph) -> Iterator[Finding]:
         "pending-children",
         "warning",
         [job for job in early if job.state in PENDING and not is_step_job(job, graph)],
-        "released while children are unfinished. It fails if it returns before they finish.",
+        "can run, but has unfinished children. The job fails if it returns before they finish.",
     )
     yield from _finding(
         "pending-children",
         "warning",
         [job for job in early if job.state == "completed"],
-        "its result is stale, since a child was retried or added after it completed.",
+        "completed before a child was retried or added, so the result is out of date.",
     )
 
 
@@ -150,11 +155,11 @@ def _job_faults(graph: Graph) -> Iterator[Finding]:
         and any(len(set(keys)) < len(keys) for keys in (job.children, job.depends_on))
     ]
     yield from _finding(
-        "duplicate-link", "warning", repeating, "the same job is linked twice. It is drawn once."
+        "duplicate-link", "warning", repeating, "listed the same child or dependency twice."
     )
     yield from _finding(
         "policy-conflict",
         "error",
         [job for job in jobs if len(job.policies) > 1],
-        "more than one failure policy is set, so what a failure does to the parent is undefined.",
+        "got more than one failure policy, so a failure has no defined effect on the parent.",
     )

@@ -7,11 +7,15 @@ from datetime import UTC, datetime, timedelta
 
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.masking import mask_credentials
+from bqflow_widget.flow.snapshot import Snapshot
 
 # Control characters move a terminal's cursor, and direction marks reorder the text around them.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_GENERIC_NAMES = frozenset({"", "job", "default", "__default__", "task", "process", "run", "work"})
+_GENERATED_ID = re.compile(r"\d+|[0-9a-fA-F-]{16,}|(?=.*\d)[0-9A-Za-z]{20,}")
+_PLAIN_QUEUE = re.compile(r"[\w.:/{}-]+")
 STATE_WORDS = {
     "completed": "done",
     "failed": "failed",
@@ -70,11 +74,56 @@ def clock(moment: datetime) -> str:
 
 def named(job: Job) -> str:
     """The job's name, with enough of its id to tell it from its namesakes."""
-    if job.name in ("", job.id):
-        return one_line(job.id, 60)
+    name = _telling_name(job)
+    if name == job.id:
+        return one_line(name, 60)
     # Generated ids begin with the time, so it is their ends that differ.
     short_id = job.id if len(job.id) <= 24 else "…" + job.id[-8:]
-    return f'{one_line(job.name, 60)} "{one_line(short_id)}"'
+    return f'{one_line(name or f"{job.queue} job", 60)} "{one_line(short_id)}"'
+
+
+def called(job: Job) -> str:
+    """Without its id, for the middle of a sentence about one job."""
+    if name := _telling_name(job):
+        return one_line(name, 60)
+    return f"the {one_line(job.queue, 60)} job" if job.queue else named(job)
+
+
+def subject(jobs: Sequence[Job]) -> str:
+    """Starts a sentence: "charge", "A job in transcode", "8 charge jobs" or "8 jobs in mail"."""
+    queues = {job.queue for job in jobs}
+    where = f" in {one_line(jobs[0].queue, 60)}" if len(queues) == 1 and jobs[0].queue else ""
+    name = one_line(_telling_name(jobs[0]), 60)
+    if len(jobs) == 1:
+        return name or (f"A job{where}" if where else capitalised(named(jobs[0])))
+    # A name that starts with a digit would read as part of the count.
+    is_shared = name[:1].isalpha() and {job.name for job in jobs} == {_telling_name(jobs[0])}
+    return count(len(jobs), f"{name} job") if is_shared else count(len(jobs), "job") + where
+
+
+def _telling_name(job: Job) -> str:
+    """Its name, or else an id that a person chose. Empty if neither says what the job is."""
+    if job.name != job.id and job.name.lower() not in _GENERIC_NAMES:
+        return job.name
+    return "" if _GENERATED_ID.fullmatch(job.id) else job.id
+
+
+def queue_words(queue: str) -> str:
+    name = one_line(queue, 60)
+    return f"queue {name if _PLAIN_QUEUE.fullmatch(name) else repr(name)}"
+
+
+def broker_name(snapshot: Snapshot) -> str:
+    return one_line(snapshot.source.kind, 40)
+
+
+def capitalised(words: str) -> str:
+    """For our own words only: a job's name keeps its case."""
+    return words[:1].upper() + words[1:]
+
+
+def sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
 def state_word(job: Job) -> str:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from bqflow_widget.flow.job import BLOCKED, QUEUED, Job
 from bqflow_widget.flow.ttl import ended_ttl
-from bqflow_widget.flow.verdict.plain_blocker import blocker
+from bqflow_widget.flow.verdict.plain_blocker import blocker, replay
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
+from bqflow_widget.flow.wording import broker_name
 
-TTL_RULE = (
-    "A ttl counts from a job's creation. Once it has ended, the broker deletes the job unrun."
-)
+TTL_RULE = "A ttl counts from the job's creation, and cannot be extended."
 
 
 def has_expired(trace: DependencyTrace, job: Job) -> bool:
@@ -30,8 +29,9 @@ def expired_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     yield from blocker(
         "expired",
         jobs,
-        f"will never run, since {'its' if len(jobs) == 1 else 'their'} ttl has ended",
-        "A ttl cannot be extended, so replay the flow.",
-        TTL_RULE,
-        replay=True,
+        f"will never run: {'its' if len(jobs) == 1 else 'their'} ttl has ended",
+        f"{broker_name(trace.graph.snapshot)} deletes such a job instead of starting it.",
+        [replay("Replay the flow, which gives each job a new ttl.")],
+        [TTL_RULE],
+        ["Set a ttl that also covers the time that a job waits for its children and for a worker."],
     )

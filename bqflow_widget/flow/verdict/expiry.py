@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.job import BLOCKED, Job, State
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import is_parked
-from bqflow_widget.flow.wording import clock, count, named, span
+from bqflow_widget.flow.wording import broker_name, called, clock, count, sentences, span
 
 # The sweep runs every few seconds, so a job that outlives this is on storage with no sweep.
 _SWEEP_OVERDUE = timedelta(minutes=5)
@@ -48,34 +48,42 @@ def time_left(moment: datetime, now: datetime) -> str:
     return f"in {span(moment - now)}" if moment > now else "at any moment"
 
 
+def deletion_words(snapshot: Snapshot, moment: datetime, key: str) -> str:
+    left = time_left(moment, snapshot.captured_at)
+    return f"{broker_name(snapshot)} deletes {called(snapshot.jobs[key])} {left}."
+
+
+def lifetime_words(snapshot: Snapshot, state: State) -> str:
+    rules = snapshot.source.rules
+    if state == BLOCKED:
+        lifetime = span(rules.blocked_lifetime or timedelta())
+        rule = f"in waiting-children {lifetime} after it was added"
+    else:
+        rule = f"active {span(rules.active_lifetime or timedelta())} after it started"
+    return sentences(f"The broker deletes any job that is still {rule}.", rules.lifetime_note)
+
+
 def expiry_findings(snapshot: Snapshot) -> list[Finding]:
     rules, due = snapshot.source.rules, expiring(snapshot)
-    active = [entry for entry in due if snapshot.jobs[entry[1]].state == "active"]
-    blocked = [entry for entry in due if snapshot.jobs[entry[1]].state == BLOCKED]
     return [
-        *_finding(snapshot, active, rules.active_lifetime, "active", "it started"),
-        *_finding(snapshot, blocked, rules.blocked_lifetime, "blocked", "its creation"),
+        *_finding(snapshot, due, rules.active_lifetime, "active"),
+        *_finding(snapshot, due, rules.blocked_lifetime, BLOCKED),
     ]
 
 
 def _finding(
-    snapshot: Snapshot,
-    due: list[tuple[datetime, str]],
-    lifetime: timedelta | None,
-    state: str,
-    start: str,
+    snapshot: Snapshot, due: list[tuple[datetime, str]], lifetime: timedelta | None, state: State
 ) -> list[Finding]:
+    due = [entry for entry in due if snapshot.jobs[entry[1]].state == state]
     if lifetime is None or not due:
         return []
     first, key = due[0]
-    others = f" and {count(len(due) - 1, f'other {state} job')}" if len(due) > 1 else ""
-    message = (
-        f"{snapshot.source.kind} deletes a job that is still {state} {span(lifetime)} after "
-        f"{start}: {named(snapshot.jobs[key])}{others}, "
-        f"{time_left(first, snapshot.captured_at)} ({clock(first)}). "
-        f"{snapshot.source.rules.lifetime_note}"
+    message = sentences(
+        f"{deletion_words(snapshot, first, key).removesuffix('.')} ({clock(first)}).",
+        f"{count(len(due) - 1, 'other job')} will follow." if due[1:] else "",
+        lifetime_words(snapshot, state),
     )
     soon = first - snapshot.captured_at < lifetime / 2
     keys = tuple(key for _, key in due)
     severity = "warning" if soon else "info"
-    return [Finding(code="expires", severity=severity, message=message.strip(), keys=keys)]
+    return [Finding(code="expires", severity=severity, message=message, keys=keys)]

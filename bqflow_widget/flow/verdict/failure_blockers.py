@@ -3,25 +3,41 @@
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import Job, Policy
-from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.error_groups import (
     error_group,
     error_groups,
     error_text,
     group_by_error,
 )
-from bqflow_widget.flow.verdict.last_resorts import for_bad_data, is_orphan, unrecoverable
+from bqflow_widget.flow.verdict.failure_remedies import RetryPlan, needed_correction
+from bqflow_widget.flow.verdict.last_resorts import is_orphan
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
-from bqflow_widget.flow.verdict.values import MOST_ACTIONS, Blocker, ErrorGroup, Remedy
+from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Remedy
 from bqflow_widget.flow.verdict.workers import SuspectWorker, WorkerResults
-from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, span
+from bqflow_widget.flow.wording import (
+    broker_name,
+    called,
+    count,
+    listed,
+    one_line,
+    queue_words,
+    sentences,
+    some_jobs,
+    span,
+    subject,
+)
 
 _EARLIER_ERRORS = 3
-_POLICY_HINT = (
-    "To keep one failure from holding the parent next time, give the child a failure policy: "
+_SET_A_POLICY = (
+    "To keep a failed child from blocking its parent, give the child a failure policy: "
     "failParentOnFailure, continueParentOnFailure, ignoreDependencyOnFailure or "
     "removeDependencyOnFailure."
+)
+_SET_ATTEMPTS = (
+    "To have a job retried automatically, set attempts on that job in the flow. "
+    "A queue's default job options do not apply to the jobs of a flow."
 )
 
 
@@ -30,104 +46,141 @@ def failure_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     origins = [job for job in trace.ends if job.state == "failed"]
     workers = WorkerResults(trace.graph)
     for pattern, jobs in group_by_error(origins).items():
-        group, suspect = error_group(pattern, jobs), workers.suspect(jobs)
-        error = group.message
-        failed_above = _failed_above(trace, jobs)
-        subject = _attempts(jobs[0]) if len(jobs) == 1 else f"{_several(jobs)} failed"
-        if len(jobs) > 1 and all(job.gave_up for job in jobs):
-            subject = f"{_several(jobs)} gave up on purpose"
-        if suspect:
-            subject += f", all on {suspect.words}"
-        if is_orphan(trace, jobs[0]):
-            subject += ", and the parent is gone"
-        elif policy := _policy_not_in_force(jobs[0]):
-            subject += f", and {policy} is not in force"
-        yield Blocker(
-            cause="failed",
-            keys=tuple(job.key for job in jobs),
-            message=f"{subject}: {error}" if error else f"{subject}, with no reason recorded",
-            detail=error,
-            needs_person=True,
-            evidence=(
-                *_history(group, jobs, suspect),
-                *_evidence(trace, jobs, failed_above),
-                *_slips(trace, jobs),
-            ),
-            remedies=(
-                *_check_worker(suspect),
-                *_repair(trace, jobs, failed_above),
-                *filter(None, [for_bad_data(trace, jobs[0])]),
-                *_alternatives(trace, jobs),
-            ),
-            error=group,
-        )
+        yield _failed(trace, jobs, error_group(pattern, jobs), workers.suspect(jobs))
+
+
+def example_of(group: ErrorGroup) -> str:
+    which = "The whole error" if len(group.keys) == 1 else "One of the errors"
+    return f"{which}: {one_line(group.example, 500)}"
+
+
+def _failed(
+    trace: DependencyTrace, jobs: Sequence[Job], group: ErrorGroup, suspect: SuspectWorker | None
+) -> Blocker:
+    failed_above = _failed_above(trace, jobs)
+    typical = next((job for job in jobs if job.gave_up), jobs[0])
+    # Other workers succeed at the same work, so the worker is a likelier cause than the data.
+    correction = None if suspect and not typical.gave_up else needed_correction(typical)
+    plan = RetryPlan(trace, jobs, failed_above, correction.fix if correction else None)
+    remedies = (*_check_worker(suspect), *plan.steps(), *plan.alternatives())
+    message = f"{subject(jobs)} failed" + (f", all on {suspect.words}" if suspect else "")
+    if failed_child(jobs[0]):
+        message += " because a child had failed"
+    else:
+        message += f": {group.message}" if group.message else " with no error message"
+    return Blocker(
+        cause="failed",
+        keys=tuple(job.key for job in jobs),
+        message=message,
+        explanation=sentences(
+            _when(trace, jobs),
+            correction.why if correction else "",
+            *_consequences(trace, jobs, failed_above),
+        ),
+        detail=group.message,
+        needs_person=True,
+        evidence=tuple(_evidence(group, jobs, suspect)),
+        remedies=remedies,
+        hint=plan.hint(remedies[0]),
+        prevention=tuple(_prevention(trace, jobs[0], would_retry_help=not correction)),
+        error=group,
+    )
 
 
 def _will_fail(trace: DependencyTrace) -> Iterator[Blocker]:
     for pattern, jobs in group_by_error(trace.marked_to_fail).items():
         causes = [job for marked in jobs for job in trace.failed_below(marked)]
         own = error_group(pattern, jobs)
-        error, group = own.message, next(iter(error_groups(causes)), own)
+        group = next(iter(error_groups(causes)), own)
         origins = [job for job in causes if job.state == "failed" and not trace.failed_below(job)]
-        why = f"because {some_jobs(causes)} failed: {error_text(causes[0])}" if causes else ""
-        subject = named(jobs[0]) if len(jobs) == 1 else _several(jobs)
+        correction = needed_correction(origins[0]) if origins else None
+        above = _failed_above(trace, origins) or jobs
+        plan = RetryPlan(trace, origins, above, correction.fix if correction else None)
+        remedies = tuple(plan.steps())
+        message = f"{subject(jobs)} will fail"
+        if causes:
+            children = called(causes[0]) if len(causes) == 1 else count(len(causes), "child job")
+            message += f", because {children} failed: {error_text(causes[0])}".removesuffix(": ")
+        else:
+            message += " as soon as a worker takes it"
         yield Blocker(
             cause="will-fail",
             keys=tuple(job.key for job in jobs),
-            message=f"{subject} will fail when a worker takes it, {why or f'with: {error}'}",
+            message=message,
+            explanation=sentences(
+                f"{broker_name(trace.graph.snapshot)} has marked the job to fail when a worker "
+                "takes it, even if the child is retried and succeeds.",
+                correction.why if correction else "",
+            ),
             detail=group.message,
             error=group,
             needs_person=True,
-            evidence=(
-                f"It reads as {jobs[0].state}, but the broker has marked it to fail: {error}",
-                "The mark stays even if the child is retried and succeeds.",
-            ),
-            remedies=tuple(_repair(trace, origins, _failed_above(trace, origins) or jobs)),
+            evidence=(f"The state is {jobs[0].state}, with this pending failure: {own.message}",),
+            remedies=remedies,
+            hint=plan.hint(remedies[0]),
         )
 
 
-def _several(jobs: Sequence[Job]) -> str:
-    names = {job.name for job in jobs}
-    return count(
-        len(jobs), f"{one_line(jobs[0].name, 60)} job".strip() if len(names) == 1 else "job"
-    )
+def _when(trace: DependencyTrace, jobs: Sequence[Job]) -> str:
+    job, queues = jobs[0], sorted({job.queue for job in jobs})
+    ended = max((each.ended_at for each in jobs if each.ended_at), default=None)
+    ago = f" {span(trace.graph.snapshot.captured_at - ended)} ago" if ended else ""
+    where = f" in {listed([queue_words(queue) for queue in queues])}"
+    if len(jobs) > 1:
+        return f"The latest failure was{ago}{where}."
+    if job.attempts:
+        return f"Attempt {job.attempts} of {max(job.attempts, job.max_attempts)} ended{ago}{where}."
+    return f"The job failed{ago}{where}{'' if job.started_at else ', before it ever ran'}."
 
 
-def _attempts(job: Job) -> str:
-    if not job.attempts:
-        return f"{named(job)} failed" + ("" if job.started_at else " without running")
-    allowed = max(job.attempts, job.max_attempts)
-    verb = "gave up on purpose" if job.gave_up else "failed"
-    return f"{named(job)} {verb} on attempt {job.attempts} of {allowed}"
+def _consequences(
+    trace: DependencyTrace, jobs: Sequence[Job], failed_above: Sequence[Job]
+) -> Iterator[str]:
+    job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
+    if failed_above:
+        yield f"The failure was passed up to {some_jobs(failed_above)}."
+    elif waiter and trace.is_held(waiter):
+        succeeds = "this job succeeds" if len(jobs) == 1 else "these jobs succeed"
+        yield f"The flow cannot finish until {succeeds}."
+    if is_orphan(trace, job):
+        yield "The parent is gone, and a retry cannot bring the parent back."
+    elif policy := _policy_not_in_force(job):
+        yield f"The job's option {policy} had no effect."
 
 
-def example_of(group: ErrorGroup) -> str:
-    return f"{'In full' if len(group.keys) == 1 else 'For example'}: {one_line(group.example, 500)}"
-
-
-def _history(
+def _evidence(
     group: ErrorGroup, jobs: Sequence[Job], suspect: SuspectWorker | None
 ) -> Iterator[str]:
     job = jobs[0]
-    if group.example != group.message:
+    if group.example != group.message or failed_child(job):
         yield example_of(group)
     if suspect:
         yield suspect.evidence
     elif len(jobs) == 1 and job.worker:
-        yield f"It last ran on worker {one_line(job.worker, 60)!r}."
-    if gave_up := [each for each in jobs if each.gave_up]:
-        whose = "Its handler" if len(jobs) == 1 else f"The handler of {count(len(gave_up), 'job')}"
-        yield f"{whose} refused any further attempt, as UnrecoverableError does."
+        yield f"The job last ran on worker {one_line(job.worker, 60)!r}."
     if len(jobs) == 1 and job.error:
         earlier = [each for each in job.failures[:-1] if not each.error.endswith(job.error)]
         for each in earlier[-_EARLIER_ERRORS:]:
             which = f"Attempt {each.attempt}" if each.attempt else "An earlier attempt"
-            yield f"{which} failed with: {one_line(each.error) or 'no reason recorded'}"
+            yield f"{which} failed with: {one_line(each.error) or 'no error message'}"
+    if policy := _policy_not_in_force(job):
+        yield f"BullMQ reads {policy} from the job's parent field, but it is only in the options."
+
+
+def _prevention(trace: DependencyTrace, job: Job, would_retry_help: bool) -> Iterator[str]:
+    if would_retry_help and job.attempts == job.max_attempts == 1 and job.parent:
+        yield _SET_ATTEMPTS
+    parent = trace.waiter.get(job.key)
+    if parent and trace.is_held(parent) and job.parent == parent.key:
+        if policy := _policy_not_in_force(job):
+            yield f"For {policy} to take effect, add flows with a current BullMQ client."
+        elif not job.policies:
+            yield _SET_A_POLICY
 
 
 def _check_worker(suspect: SuspectWorker | None) -> Iterator[Remedy]:
     if suspect:
-        yield Remedy(text=f"Check {suspect.words} first: a retry may land there again.")
+        yield Remedy(text=f"Fix or stop {suspect.words} first, or a retry may fail there again.")
 
 
 def _failed_above(trace: DependencyTrace, origins: Sequence[Job]) -> list[Job]:
@@ -135,93 +188,6 @@ def _failed_above(trace: DependencyTrace, origins: Sequence[Job]) -> list[Job]:
     nearest = {waiter.key: job for job in origins if (waiter := trace.waiter.get(job.key))}
     found = {job.key: job for origin in nearest.values() for job in trace.failed_above(origin)}
     return [found[key] for key in reversed(trace.waiter) if key in found] if found else []
-
-
-def _evidence(
-    trace: DependencyTrace, jobs: Sequence[Job], failed_above: Sequence[Job]
-) -> Iterator[str]:
-    queues = listed([repr(one_line(queue, 60)) for queue in sorted({job.queue for job in jobs})])
-    if ended := [job.ended_at for job in jobs if job.ended_at]:
-        ago = span(trace.graph.snapshot.captured_at - max(ended))
-        yield f"{'It' if len(jobs) == 1 else 'The latest'} failed {ago} ago, in {queues}."
-    if len(jobs) > 1:
-        yield f"They are {some_jobs(jobs)}."
-    if failed_above:
-        yield f"The failure began here, and was passed up to {some_jobs(failed_above)}."
-    elif (waiter := trace.waiter.get(jobs[0].key)) and trace.is_held(waiter):
-        outlook = "It will not be tried again" if jobs[0].gave_up else "No attempts are left"
-        yield f"{outlook}, and {named(waiter)} waits until it succeeds."
-
-
-def _repair(
-    trace: DependencyTrace, origins: Sequence[Job], failed_above: Sequence[Job]
-) -> Iterator[Remedy]:
-    """From the leaves up: a parent that is retried early runs without its children's results."""
-    if any(job.gave_up for job in origins):
-        yield Remedy(text="Fix the cause first: the handler judged that a retry would not help.")
-    for job in origins[:MOST_ACTIONS]:
-        if last_resort := unrecoverable(trace, job):
-            yield last_resort
-            continue
-        unmet = [trace.graph.jobs.get(key) for key in trace.needed_before_retry(job)]
-        pending = [needed for needed in unmet if needed and needed.state != "missing"]
-        if pending:
-            yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")
-        ready = not (pending or job.gave_up)
-        yield from _retries(job, ready)
-    if len(origins) > MOST_ACTIONS:
-        others = count(len(origins) - MOST_ACTIONS, "job")
-        yield Remedy(text=f"If that works, retry the other {others}: a repair does them all.")
-    for job in failed_above[:MOST_ACTIONS]:
-        if last_resort := unrecoverable(trace, job):
-            yield last_resort
-            return
-        marked = job.pending_failure and not _is_marked_again(job)
-        to_fail = ", and for a worker to take it and fail it" if marked else ""
-        yield Remedy(text=f"Wait for all children of {named(job)} to complete{to_fail}.")
-        yield from _retries(job, ready=False)
-
-
-def _retries(job: Job, ready: bool) -> Iterator[Remedy]:
-    yield Remedy(text=f"Retry {named(job)}.", action="retry", key=job.key, ready=ready)
-    if _is_marked_again(job):
-        text = "Retry it again once it has failed unrun: a later child has marked it to fail."
-        yield Remedy(text=text, action="retry", key=job.key, ready=False)
-
-
-def _is_marked_again(job: Job) -> bool:
-    return job.state == "failed" and bool(job.pending_failure)
-
-
-def _alternatives(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Remedy]:
-    job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
-    if waiter is None or not trace.is_held(waiter) or job.parent != waiter.key:
-        return
-    snapshot = trace.graph.snapshot
-    can_detach = snapshot.source.rules.can_detach_failed and not ended_ttl(waiter, snapshot)
-    if len(jobs) == 1 and can_detach:
-        text = f"Or detach {named(job)}, so that {named(waiter)} runs without its result."
-        yield Remedy(text=text, action="remove_child_dependency", key=job.key, alternative=True)
-    if policy := _policy_not_in_force(job):
-        yield Remedy(
-            text=f"For {policy} to work next time, add the flow with a current BullMQ client, "
-            "which writes it into the child's parent record."
-        )
-    elif not job.policies:
-        yield Remedy(text=_POLICY_HINT)
-
-
-def _slips(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[str]:
-    job = jobs[0]
-    if policy := _policy_not_in_force(job):
-        yield (
-            f"It was given {policy}, but that is not in force: the policy is in its options, "
-            "and not in its parent record, where the broker looks."
-        )
-    if job.attempts == job.max_attempts == 1 and job.parent and not job.gave_up:
-        yield "It had one attempt. A queue's default job options do not reach the jobs of a flow."
-    if is_orphan(trace, job):
-        yield "Its parent is gone. A retry runs this job again, but cannot bring the parent back."
 
 
 def _policy_not_in_force(job: Job) -> str | None:

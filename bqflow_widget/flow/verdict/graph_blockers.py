@@ -6,27 +6,35 @@ from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.snapshot import Stranding
 from bqflow_widget.flow.steps import is_parked
-from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
+from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are, replay
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
-from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import count, named, one_line, some_jobs, span
+from bqflow_widget.flow.verdict.values import Blocker, Remedy
+from bqflow_widget.flow.wording import broker_name, named, one_line, sentences, some_jobs, span
 
-_STRANDED_ADVICE: dict[Stranding | None, str] = {
-    None: "",
-    "lost-completion": "There is no safe fix in place: Bunqueue has lost track of a finished job, "
-    "and will not look again. Save this flow for its results, and replay it as a new flow.",
-    "reused-id": "Most likely it was added with a child id that another parent already owned, "
-    "which BullMQ reports as a success. Remove it and add the flow again with new ids, or add a "
-    "fresh child to it with opts.parent.",
+_READ_AGAIN = "Read the flow again."
+_STRANDINGS: dict[Stranding | None, tuple[str, list[str | Remedy]]] = {
+    None: ("", []),
+    "lost-completion": (
+        "Bunqueue has lost track of a finished job, and will not check again.",
+        [replay("Replay the flow: this one cannot finish. Save it first to keep its results.")],
+    ),
+    "reused-id": (
+        "Most likely a child's jobId was already used under another parent. BullMQ then adds no "
+        "child, and reports no error.",
+        ["Add a new child to the job with opts.parent, or add the flow again with new job ids."],
+    ),
 }
 
 
 def graph_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     unsettled = set(trace.graph.snapshot.unsettled)
     ends = [job for job in trace.ends if job.state == BLOCKED or job.state in ABSENT]
-    changing = [j for j in ends if j.key in unsettled and j.state in (BLOCKED, "missing")]
     yield from blocker(
-        "unknown", changing, "kept changing while the flow was read", "Read the flow again."
+        "unknown",
+        [job for job in ends if job.key in unsettled and job.state in (BLOCKED, "missing")],
+        "kept changing while the flow was read",
+        "The jobs were read at different moments, and their states do not fit together.",
+        [_READ_AGAIN],
     )
     ends = [job for job in ends if job.key not in unsettled or job.state == "unavailable"]
     blocked = [job for job in ends if job.state == BLOCKED]
@@ -38,17 +46,18 @@ def graph_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
 
 
 def _stranded(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Blocker]:
-    needed = len(set(jobs[0].depends_on)) if jobs else 0
+    why, steps = _STRANDINGS[trace.graph.snapshot.source.rules.strands_jobs_by]
+    has_needs = bool(jobs and jobs[0].depends_on)
     yield from blocker(
         "stranded",
         jobs,
-        f"{is_or_are(jobs)} blocked, though nothing is left to wait for",
-        _STRANDED_ADVICE[trace.graph.snapshot.source.rules.strands_jobs_by],
-        f"It waits for {count(needed, 'job')}, and none is unfinished."
-        if needed
-        else "It waits for no job at all.",
-        "It was read again, and was still blocked.",
-        replay=trace.graph.snapshot.source.rules.strands_jobs_by == "lost-completion",
+        f"{is_or_are(jobs)} stuck in waiting-children with nothing left to wait for",
+        sentences(
+            "Every job that it waits for has completed." if has_needs else "It has no children.",
+            why,
+        ),
+        steps,
+        ["The job was read a second time, and was still in waiting-children."],
     )
 
 
@@ -58,30 +67,28 @@ def _parked(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Blocker]:
     waits = {job.key: snapshot.captured_at - job.timeline[-1].at for job in jobs}
     left = {job.key: job for job in jobs if waits[job.key] > patience}
     recent = [job for job in jobs if job.key not in left]
-    not_held = "No dependency holds it, so the broker neither releases nor deletes it by itself."
+    stays = f"{broker_name(snapshot)} will neither release nor delete such a job by itself."
     if forgotten := list(left.values()):
         yield from blocker(
             "parked",
             forgotten,
-            f"{_was(forgotten)} moved to waiting-children by a worker "
-            f"{span(min(waits[key] for key in left))} ago, and given no child to wait for",
-            "Its worker probably stopped before it added the children. "
-            "Add them with opts.parent, or replay the flow and remove this one.",
-            not_held,
-            f"This is inferred from {span(patience)} without a child (patience).",
-            replay=True,
+            f"{is_or_are(forgotten)} waiting for children that were never added",
+            f"A worker moved the job to waiting-children {span(min(waits[key] for key in left))} "
+            "ago, and probably stopped before it added the children.",
+            [replay("Replay the flow and remove this one, or add the children with opts.parent.")],
+            [
+                stays,
+                f"This is inferred: no child was added for {span(patience)} (the patience).",
+            ],
         )
     yield from blocker(
         "unknown",
         recent,
-        f"{_was(recent)} moved to waiting-children by a worker",
-        "Check that your application goes on to add the children that it waits for.",
-        not_held,
+        f"{is_or_are(recent)} waiting for children that have not been added yet",
+        "A worker has just moved the job to waiting-children, and may be about to add them.",
+        ["Look again in a minute, and check that the worker adds the children."],
+        [stays],
     )
-
-
-def _was(jobs: Sequence[Job]) -> str:
-    return "was" if len(jobs) == 1 else "were"
 
 
 def _cycles(trace: DependencyTrace) -> Iterator[Blocker]:
@@ -98,25 +105,34 @@ def _cycles(trace: DependencyTrace) -> Iterator[Blocker]:
             yield from blocker(
                 "cycle",
                 jobs,
-                "waits for itself" if len(jobs) == 1 else "wait for each other",
-                "There is no safe fix: none of them can ever run. Save this flow for its data, "
-                "correct the dependencies where it is made, and submit it again.",
-                *links,
+                "is waiting for itself" if len(jobs) == 1 else "are waiting for each other",
+                "The dependencies form a cycle, so no job in the cycle can ever run.",
+                [
+                    "Correct the dependencies in the producer, and add the flow again. "
+                    "Save this flow first to keep its data."
+                ],
+                links,
             )
 
 
 def _unread(trace: DependencyTrace, unavailable: Sequence[Job]) -> Iterator[Blocker]:
-    reasons = list(dict.fromkeys(job.reason or "" for job in unavailable))[:3]
+    reasons = [
+        one_line(reason[:1].upper() + reason[1:], 400).rstrip(".") + "."
+        for reason in list(dict.fromkeys(job.reason for job in unavailable))[:3]
+        if reason
+    ]
     yield from blocker(
         "unknown",
         unavailable,
         "could not be read",
-        "Read the flow again.",
-        *[one_line(reason[:1].upper() + reason[1:], 400) for reason in reasons if reason],
+        sentences(*reasons[:1]),
+        [_READ_AGAIN],
+        reasons[1:],
     )
     yield from blocker(
         "unknown",
         trace.unread,
         f"{is_or_are(trace.unread)} waiting for jobs that were not read",
-        advise("Read the flow again with a larger {max_jobs}."),
+        "Reading stopped before it reached them, so their state is not known.",
+        [advise("Read the flow again with a larger {max_jobs}.")],
     )

@@ -5,14 +5,14 @@ from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Remedy
-from bqflow_widget.flow.wording import clock, named, some_jobs
+from bqflow_widget.flow.wording import broker_name, called, clock, some_jobs
 
 
 def unrecoverable(trace: DependencyTrace, job: Job) -> Remedy | None:
     if ended := ended_ttl(job, trace.graph.snapshot):
         return Remedy(
-            text=f"{named(job)} cannot be retried: its ttl ended at {clock(ended)}, so the broker "
-            "would delete it unrun. Instead, replay the flow.",
+            text=f"Replay the flow. The ttl of {called(job)} ended at {clock(ended)}, so after a "
+            f"retry {broker_name(trace.graph.snapshot)} would delete the job, not run it.",
             key=job.key,
             replay=True,
         )
@@ -22,22 +22,10 @@ def unrecoverable(trace: DependencyTrace, job: Job) -> Remedy | None:
     if not (gone and graph.snapshot.source.rules.retry_needs_children):
         return None
     return Remedy(
-        text=f"{named(job)} can never succeed, since it needs {some_jobs(gone)}, which did not "
-        "succeed and is gone. Instead, replay the flow, and then remove this one.",
+        text=f"Replay the flow, then remove this one. A retry of {called(job)} can never succeed, "
+        f"because the broker no longer has {some_jobs(gone)}.",
         key=gone[0].key,
         replay=True,
-    )
-
-
-def for_bad_data(trace: DependencyTrace, job: Job) -> Remedy | None:
-    if not trace.graph.snapshot.source.rules.locks_failed_data or unrecoverable(trace, job):
-        return None
-    return Remedy(
-        text="If the data is at fault, replay the flow with corrected data: the broker lets "
-        "nobody edit a failed job.",
-        key=job.key,
-        replay=True,
-        alternative=True,
     )
 
 

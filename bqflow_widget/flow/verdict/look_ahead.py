@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, QueueFacts
-from bqflow_widget.flow.verdict.queue_wording import near_miss_words, queue_words, resume_remedy
+from bqflow_widget.flow.verdict.queue_wording import near_miss_words, resume_remedy
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.flow.wording import called, capitalised, count, one_line, queue_words, sentences
 
 
 def paused_ahead(trace: DependencyTrace, known: Sequence[Blocker]) -> Iterator[Blocker]:
@@ -21,10 +21,10 @@ def paused_ahead(trace: DependencyTrace, known: Sequence[Blocker]) -> Iterator[B
             yield Blocker(
                 cause="paused",
                 keys=tuple(job.key for job in jobs),
-                message=f"{_subject(jobs)} must run in {queue_words(queue)}, which is paused",
+                message=f"{capitalised(queue_words(queue))} is paused",
+                explanation=f"The flow will stop when it gets there, {_needed_for(jobs)}.",
                 detail=one_line(queue),
                 needs_person=True,
-                evidence=("The flow has yet to reach that queue, and will stop there.",),
                 remedies=(resume_remedy(jobs[0], trace.graph.snapshot.source.rules),),
             )
 
@@ -34,18 +34,15 @@ def unserved_ahead(trace: DependencyTrace) -> Iterator[Finding]:
     in_use = {job.queue for job in trace.ends if job.state != "delayed"}
     for queue, facts, jobs in _queues_ahead(trace):
         if facts.workers == () and queue not in in_use:
-            where = f"{queue_words(queue)}, where {_subject(jobs)} must run"
-            sentences = [
-                f"No worker is listed for {where}. Its active jobs may be those of one that died."
-                if facts.active
-                else f"No worker serves {where}.",
-                *near_miss_words(facts),
-                "The flow will stop there unless one starts.",
-            ]
             yield Finding(
                 code="no-worker-ahead",
                 severity="warning",
-                message=" ".join(sentences),
+                message=sentences(
+                    f"{capitalised(queue_words(queue))} has no worker.",
+                    "Its active jobs may be those of a worker that died." if facts.active else "",
+                    *near_miss_words(facts),
+                    f"Unless a worker starts, the flow will stop there, {_needed_for(jobs)}.",
+                ),
                 keys=tuple(job.key for job in jobs),
             )
 
@@ -66,5 +63,5 @@ def _queues_ahead(trace: DependencyTrace) -> Iterator[tuple[str, QueueFacts, lis
         yield queue, snapshot.facts.of(jobs[0])[0], jobs
 
 
-def _subject(jobs: Sequence[Job]) -> str:
-    return named(jobs[0]) if len(jobs) == 1 else count(len(jobs), "job")
+def _needed_for(jobs: Sequence[Job]) -> str:
+    return f"with {called(jobs[0]) if len(jobs) == 1 else count(len(jobs), 'job')} still to run"

@@ -6,27 +6,33 @@ from typing import NamedTuple
 from bqflow_widget.flow.graph import SuccessChance
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss
-from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are
+from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are, replay
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import some_jobs, span
+from bqflow_widget.flow.wording import broker_name, sentences, some_jobs, span
 
 _RULE_OUT_SUCCESS = (
-    "First rule out that it had removeOnComplete and returned nothing: its parent would then "
-    "run as soon as the other children finish."
+    "First check whether the job had removeOnComplete and returned nothing. If so, it may have "
+    "succeeded, and its parent will run when the other children finish."
 )
-
-_MISSING_ADVICE: dict[JobLoss | None, str] = {
-    None: "",
-    "removal": "There is no safe fix in place: Bunqueue cannot detach a job that is gone. Save "
-    "this flow for its data, and replay its unfinished part as a new flow.",
-    "eviction": "Its hash was evicted or deleted by hand; Redis must run with maxmemory-policy "
-    "noeviction. Add the job again with the same id and opts.parent, or replay the flow and "
-    "remove this one.",
-    "deletion": "Its row was deleted: by hand, with its queue, by a limit in removeOnFail, or by "
-    "BullMQ's removeUnprocessedChildren. There is no safe way to add it again. Replay the flow, "
-    "and remove this one.",
+_HOW_JOBS_GO: dict[JobLoss | None, str] = {
+    None: "The broker does not record why a job is gone.",
+    "removal": "Bunqueue does not record why: the job may have been cancelled, evicted, or removed "
+    "by removeOnFail.",
+    "eviction": "BullMQ does not record why: Redis may have evicted the job's key, or someone "
+    "deleted it.",
+    "deletion": "BullMQ does not record why: the job's row may have been deleted by hand, with its "
+    "queue, by a limit in removeOnFail, or by removeUnprocessedChildren.",
 }
+_WAYS_OUT: dict[JobLoss | None, list[str]] = {
+    None: [],
+    "removal": ["Replay the flow: this one cannot finish. Save it first to keep its data."],
+    "eviction": [
+        "Replay the flow and remove this one, or add the job again with its id and opts.parent."
+    ],
+    "deletion": ["Replay the flow, then remove this one. The job cannot safely be added again."],
+}
+_NO_EVICTION = "Run Redis with maxmemory-policy noeviction, so that it never evicts a job."
 
 
 class _Gone(NamedTuple):
@@ -50,8 +56,8 @@ def missing_blockers(trace: DependencyTrace, stuck_anyway: bool) -> Iterator[Blo
         "unknown",
         doubtful,
         f"{is_or_are(doubtful)} gone from the broker, and may or may not have succeeded",
-        "Look again once the waiter's other dependencies have finished: that will tell.",
-        "A job that was removed on completion leaves the same trace as one that was cancelled.",
+        "A job that removeOnComplete deleted looks the same as a job that was cancelled.",
+        ["Look again when the other jobs have finished. If the flow goes on, the job succeeded."],
     )
 
 
@@ -64,9 +70,9 @@ def presumed_successes(trace: DependencyTrace) -> Iterator[Finding]:
     ]
     if jobs:
         message = (
-            f"{some_jobs(jobs)} {is_or_are(jobs)} gone, and taken to have been removed on "
-            "completion: the broker has restarted, which erases the proof. A job that was "
-            "cancelled instead shows as missing once the others have finished."
+            f"{some_jobs(jobs)} {is_or_are(jobs)} gone, probably through removeOnComplete. The "
+            "broker has restarted since, which erased the proof. If a job was cancelled instead, "
+            "it will show as missing when the other jobs have finished."
         )
         keys = tuple(job.key for job in jobs)
         yield Finding(code="presumed-done", severity="warning", message=message, keys=keys)
@@ -85,23 +91,27 @@ def _awaited(trace: DependencyTrace) -> list[_Gone]:
 
 def _missing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:
     jobs, waiters = [each.job for each in gone], {each.waiter.key: each.waiter for each in gone}
-    rules = trace.graph.snapshot.source.rules
-    limit = rules.active_lifetime
-    predicate = f"{is_or_are(jobs)} gone from the broker, but still awaited"
-    advice = _MISSING_ADVICE[rules.loses_jobs_by]
+    if not jobs:
+        return
+    rules, broker = trace.graph.snapshot.source.rules, broker_name(trace.graph.snapshot)
+    which = "it" if len(jobs) == 1 else "them"
     unproven = [job for job in jobs if job.problem != "not-completed"]
     if rules.removal_hides_success and unproven and len(jobs) > len(waiters):
-        predicate = "are gone from the broker, and at least one of them is still awaited"
-    if any(each.success is SuccessChance.POSSIBLE for each in gone):
-        advice = f"{_RULE_OUT_SUCCESS} {advice}"
-    ways = "deleted" if rules.loses_jobs_by == "deletion" else "cancelled, evicted"
-    return blocker(
+        which = "at least one of them"
+    may_have_succeeded = any(each.success is SuccessChance.POSSIBLE for each in gone)
+    evidence = ["The broker has no result that would show a success."]
+    if limit := rules.active_lifetime:
+        evidence.append(f"{broker} also drops a job that has been active for {span(limit)}.")
+    held = list(waiters.values())
+    yield from blocker(
         "missing",
         jobs,
-        predicate,
-        advice,
-        f"Still blocked: {some_jobs(list(waiters.values()))}. No result shows a success.",
-        f"Why a job went cannot be told: it may have been {ways} or removed on failure.",
-        *([f"The broker also drops a job that is active for {span(limit)}."] if limit else []),
-        replay=True,
+        f"{is_or_are(jobs)} gone from the broker",
+        sentences(
+            f"{some_jobs(held)} {is_or_are(held)} still waiting for {which}.",
+            _HOW_JOBS_GO[rules.loses_jobs_by],
+        ),
+        [*[_RULE_OUT_SUCCESS] * may_have_succeeded, *map(replay, _WAYS_OUT[rules.loses_jobs_by])],
+        evidence,
+        [_NO_EVICTION] * (rules.loses_jobs_by == "eviction"),
     )

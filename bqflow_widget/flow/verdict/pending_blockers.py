@@ -30,15 +30,17 @@ def pending_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
         group_of[key].append(job)
     for (cause, needs_person, explain, queue), jobs in groups.items():
         group = PendingGroup(trace, jobs, queues[queue], needs_person)
-        message, evidence, remedies = explain(group)
+        message, explanation, evidence, remedies, prevention = explain(group)
         yield Blocker(
             cause=cause,
             keys=tuple(job.key for job in jobs),
             message=message,
+            explanation=explanation,
             detail=one_line(queue),
             needs_person=needs_person,
             evidence=tuple(filter(None, [*evidence, *group.unseen])),
             remedies=tuple(remedies),
+            prevention=tuple(prevention),
         )
 
 

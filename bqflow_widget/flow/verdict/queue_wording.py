@@ -10,10 +10,18 @@ from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.movement import QueueMovement
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Remedy
-from bqflow_widget.flow.wording import count, listed, named, one_line, span
+from bqflow_widget.flow.wording import (
+    broker_name,
+    count,
+    listed,
+    one_line,
+    queue_words,
+    span,
+    subject,
+)
 
 _GAPS: dict[GapKind, str] = {
-    "queue-not-read": "The state of its queue was not read.",
+    "queue-not-read": "The state of the job's queue was not read.",
     "queue-refused": "Redis refused to show the queue: ",
     "queues-failed": "The queues could not be read. ",
     "workers-failed": "The workers could not be read. ",
@@ -22,9 +30,9 @@ _GAPS: dict[GapKind, str] = {
     "workers-unnamed": "Redis cannot list a worker whose connection has no name.",
     "workers-busy": "A worker whose connection dropped, as in a restart or failover, is not listed "
     "until it next waits for a job.",
-    "activity-failed": "What its workers have done lately could not be read. ",
+    "activity-failed": "The workers' recent activity could not be read. ",
     "stall-settings-failed": "Stall settings could not be read. ",
-    "stall-detection-off": "Stall detection is off, so a dead worker would not show.",
+    "stall-detection-off": "Stall detection is off, so a dead worker would go unnoticed.",
     "limits-failed": "The limits could not be read. ",
     "limits-need-tcp": advise("Rate and concurrency limits can only be read with {tcp}."),
     "group-failed": "A group could not be read. ",
@@ -34,8 +42,8 @@ _GAPS: dict[GapKind, str] = {
 _RATE_LIMITS: dict[Limiter, str] = {
     "token-bucket": "{jobs} in {period}",
     "fixed-window": "{jobs} per {period}",
-    "worker": "{jobs} per window (set by its workers)",
-    "manual": "no jobs for another {period} (set by hand)",
+    "worker": "{jobs} per time window, set by the workers' limiter",
+    "manual": "no jobs for another {period}, set with rateLimit()",
 }
 
 
@@ -53,13 +61,17 @@ class PendingGroup(Evidence):
         super().__init__(trace, jobs[0], movement)
         self.jobs, self.needs_person = jobs, needs_person
         self.queue = queue_words(self.job.queue)
+        self.broker = broker_name(self.snapshot)
         self.unseen = [_gap_words(gap) for gap in self.facts.unseen]
 
     def they(self, one: str, many: str) -> str:
         """The subject, with the form of the verb that fits it."""
-        if len(self.jobs) == 1:
-            return f"{named(self.job)} {one}"
-        return f"{count(len(self.jobs), 'job')} {many}"
+        return f"{subject(self.jobs)} {one if len(self.jobs) == 1 else many}"
+
+    @property
+    def waiting(self) -> str:
+        """Such as "3 jobs of this flow are waiting", to follow a sentence about the queue."""
+        return f"{self._counted('is', 'are')} waiting"
 
     @property
     def workers(self) -> str:
@@ -67,9 +79,9 @@ class PendingGroup(Evidence):
         if workers is None:
             return ""
         if not workers and self.served:
-            return f"The broker lists no worker for {self.queue}, but something takes its jobs."
+            return f"The broker lists no worker for {self.queue}, but its jobs are being taken."
         if not workers:
-            return f"The broker lists no live worker for {self.queue}."
+            return f"The broker lists no worker for {self.queue}."
         names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
         return f"The broker lists {count(len(workers), 'worker')} for {self.queue}: {names}."
 
@@ -78,25 +90,27 @@ class PendingGroup(Evidence):
         facts = self.facts
         if facts.ready is None or facts.active is None:
             return ""
-        return f"The queue has {facts.ready:,} ready and {count(facts.active, 'active job')}."
+        return (
+            f"The whole queue has {count(facts.ready, 'job')} waiting and {facts.active:,} active."
+        )
 
     @property
     def last_move(self) -> str:
         if self.movement.activity is None:
             return ""
         if (moved := self.movement.moved_at) is None:
-            return "No trace shows that a job was ever taken from it."
-        return f"A worker last took or finished a job there {span(self.now - moved)} ago."
+            return "There is no sign that a worker has ever taken a job from this queue."
+        return f"A worker last took or finished a job in this queue {span(self.now - moved)} ago."
 
     @property
     def has_waited(self) -> str:
         waited = span(self.movement.waited or timedelta())
-        state = "overdue" if self.job.state == "delayed" else "ready"
-        return f"{self.they('has', 'have')} been {state} in {self.queue} for {waited}"
+        state = "overdue" if self.job.state == "delayed" else "waiting"
+        return f"{self._counted('has', 'have')} been {state} there for {waited}."
 
     @property
     def start_worker(self) -> Remedy:
-        text = f"Start a worker for {self.queue}, or check the running ones' queue name."
+        text = f"Start a worker for {self.queue}. If one is running, check its queue name."
         return Remedy(text=text)
 
     @property
@@ -106,23 +120,23 @@ class PendingGroup(Evidence):
         words = _RATE_LIMITS[limit.limiter]
         return words.format(jobs=count(limit.jobs, "job"), period=span(limit.period))
 
-
-def queue_words(queue: str) -> str:
-    return f"queue {one_line(queue, 60)!r}"
+    def _counted(self, one: str, many: str) -> str:
+        return f"{count(len(self.jobs), 'job')} of this flow {one if len(self.jobs) == 1 else many}"
 
 
 def near_miss_words(facts: QueueFacts) -> Iterator[str]:
     for miss in facts.near_misses:
         if miss.queue is not None:
-            yield f"A worker serves {queue_words(miss.queue)}, which is nearly the same name."
+            yield f"A worker is listening on {queue_words(miss.queue)}, a very similar name."
             continue
         prefix = "" if miss.prefix is None else f"under the prefix {one_line(miss.prefix, 60)!r}"
         database = "" if miss.database is None else f"in database {miss.database}"
-        yield f"A worker for that queue name listens {' '.join(filter(None, [prefix, database]))}."
+        place = " ".join(filter(None, [prefix, database]))
+        yield f"A worker is listening on the same queue name, but {place}."
 
 
 def resume_remedy(job: Job, rules: Rules) -> Remedy:
-    text = f"Resume {queue_words(job.queue)}, if whoever paused it agrees."
+    text = f"Resume {queue_words(job.queue)}, unless it was paused on purpose."
     if rules.can_resume:
         return Remedy(text=text, action="resume_queue", key=job.key)
     return Remedy(text=text)

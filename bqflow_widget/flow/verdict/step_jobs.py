@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from bqflow_widget.flow.job import PENDING
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import count, named
+from bqflow_widget.flow.wording import count, subject
 
 
 def set_aside_polling(
@@ -32,4 +32,4 @@ def step_remarks(trace: DependencyTrace) -> Iterator[str]:
         most = max(deferred, key=lambda job: job.deferrals)
         times = "once" if most.deferrals == 1 else count(most.deferrals, "time")
         at_least = "" if most.timeline_complete else "at least "
-        yield f"{named(most)} has put itself off {at_least}{times}"
+        yield f"{subject([most])} has delayed itself {at_least}{times}."

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime
 from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Value
 from bqflow_widget.flow.snapshot import Finding, Replacement
-from bqflow_widget.flow.wording import clock, count, span
+from bqflow_widget.flow.wording import clock, count, listed, one_line, span
 
 Status = Literal["failed", "stuck", "unknown", "running", "done"]
 Cause = Literal[
@@ -34,6 +34,8 @@ Cause = Literal[
     "active",
     "replaced",
 ]
+Fix = Literal["data", "code", "credentials", "account"]
+DataEdit = Literal["in-place", "replay"]
 STATUSES_WORST_FIRST: tuple[Status, ...] = get_args(Status)
 CAUSES_WORST_FIRST: tuple[Cause, ...] = get_args(Cause)
 MOST_ACTIONS = 10
@@ -47,11 +49,15 @@ class Remedy(Value):
     action: str | None = None
     key: str | None = None
     ready: bool = True
-    """False while the remedies before it must take effect first."""
+    """False while the remedies before it must take effect first, and after UnrecoverableError."""
     alternative: bool = False
     """It is done instead of the remedies before it, not after them."""
     replay: bool = False
     """`broker.replay(flow)` does it. `key` is then the job that needs a new start."""
+    fix_first: Fix | None = None
+    """What most likely must be corrected before this retry can succeed."""
+    edit_data: DataEdit | None = None
+    """How to correct the data of job `key`: with `update_data`, or in a replay of the flow."""
 
 
 class ErrorGroup(Value):
@@ -70,7 +76,7 @@ class ErrorGroup(Value):
 
     @property
     def words(self) -> str:
-        return f"{count(len(self.keys), 'job')}: {self.message or 'no reason recorded'}"
+        return f"{count(len(self.keys), 'job')}: {self.message or 'no error message'}"
 
 
 class Blocker(Value):
@@ -79,11 +85,18 @@ class Blocker(Value):
     cause: Cause
     keys: tuple[str, ...]
     message: str
+    """What has happened, in one short sentence."""
     needs_person: bool
+    explanation: str = ""
+    """The sentences that follow `message`."""
     detail: str = ""
     """What sets the group apart within its cause: the error with its ids masked, or the queue."""
     evidence: tuple[MessageText, ...] = ()
     remedies: tuple[Remedy, ...] = ()
+    hint: str = ""
+    """The first step for all of its jobs, where the first remedy is for only one of them."""
+    prevention: tuple[str, ...] = ()
+    """Advice for next time."""
     error: ErrorGroup | None = None
     """For `failed`, their error; for `will-fail`, that of the jobs that caused it."""
 
@@ -102,17 +115,26 @@ class Eta(Value):
     runs: int
     """How many earlier runs it rests on. The range is from the fastest to the slowest."""
 
-    def __str__(self) -> str:
+    @property
+    def basis(self) -> str:
+        """Such as "5 earlier runs (23 s to 31 s)"."""
         least, most = (span(end - self.at + self.left) for end in (self.earliest, self.latest))
-        between = "" if least == most else f"{least} to {most}, "
-        return f"about {span(self.left)} to go ({between}from {count(self.runs, 'earlier run')})"
+        return count(self.runs, "earlier run") + ("" if least == most else f" ({least} to {most})")
+
+    def __str__(self) -> str:
+        return f"about {span(self.left)} left, going by {self.basis}"
 
 
 class Verdict(Value):
     status: Status
     summary: str
-    """The headline, then the counts and the time left."""
+    """The headline and the detail, then the counts and the time left."""
     headline: str
+    """What has happened, on one short line."""
+    detail: str = ""
+    """The sentences that follow the headline."""
+    hint: MessageText = ""
+    """The first thing to do."""
     counts: dict[str, int]
     blockers: tuple[Blocker, ...] = ()
     """Worst first."""
@@ -134,6 +156,11 @@ class Verdict(Value):
         """The key of the latest copy's root, if the flow has been replayed."""
         return self.replays[-1].key if self.replays else None
 
+    @property
+    def prevention(self) -> tuple[str, ...]:
+        """The blockers' advice for next time, each piece once."""
+        return tuple(dict.fromkeys(text for each in self.blockers for text in each.prevention))
+
     def __eq__(self, other: object) -> bool:
         """Two readings that say the same are equal, whenever they were made."""
         if not isinstance(other, Verdict):
@@ -145,17 +172,26 @@ class Verdict(Value):
         lines = [f"{'REPLACED' if is_replaced else self.status.upper()}  {self.summary}"]
         if self.captured_at:
             lines.append(f"As of {clock(self.captured_at)}.")
-        lines += [f"warning: {warning.code}: {warning.message}" for warning in self.warnings]
+        lines += [f"Warning: {warning.message}" for warning in self.warnings]
         for blocker in self.blockers[:_BLOCKERS_SHOWN]:
-            lines += ["", f"{blocker.cause}: {blocker.message}"]
-            lines += [f"  - {fact}" for fact in blocker.evidence]
-            lines += [f"  {n}. {remedy.text}" for n, remedy in enumerate(blocker.remedies, 1)]
+            lines += ["", *self._lines_about(blocker)]
         if len(self.blockers) > _BLOCKERS_SHOWN:
-            lines += ["", f"and {len(self.blockers) - _BLOCKERS_SHOWN:,} more in .blockers"]
+            lines += ["", f"{len(self.blockers) - _BLOCKERS_SHOWN:,} more are in .blockers."]
         for group in self.tolerated[:_BLOCKERS_SHOWN]:
-            lines += ["", f"tolerated: {group.words}"]
+            lines += ["", f"Tolerated failure of {group.words}"]
             lines += [f"  - For example: {group.example}"] * (group.example != group.message)
+        if self.prevention:
+            lines += ["", "Next time:", *[f"  - {advice}" for advice in self.prevention]]
         return "\n".join(lines)
+
+    def _lines_about(self, blocker: Blocker) -> list[str]:
+        keys = [one_line(key) for key in blocker.keys[:3]] + [""] * (len(blocker.keys) - 3)
+        lines = [f"{'Jobs' if keys[1:] else 'Job'}: {listed(keys)}"]
+        if blocker is not self.blockers[0]:  # The summary has its words.
+            lines.insert(0, f"{blocker.message.rstrip('.')}. {blocker.explanation}".strip())
+        lines += [f"  - {fact}" for fact in blocker.evidence]
+        lines += ["What to do:"] * bool(blocker.remedies)
+        return lines + [f"  {n}. {remedy.text}" for n, remedy in enumerate(blocker.remedies, 1)]
 
     __repr__ = __str__
 

@@ -32,8 +32,8 @@ class SuspectWorker(NamedTuple):
     def evidence(self) -> str:
         own = f"{self.completed:,}" if self.completed else "none"
         return (
-            f"All {self.failed:,} failed on {self.words}, which completed {own} of this queue's "
-            f"jobs in the flow; other workers completed {count(self.completed_elsewhere, 'job')}."
+            f"In this flow and queue, {self.words} failed {count(self.failed, 'job')} and "
+            f"completed {own}. Other workers completed {self.completed_elsewhere:,}."
         )
 
 

@@ -1,6 +1,6 @@
 """How a cause is declared: a function that words it, under the test that selects it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bqflow_widget.flow.verdict.evidence import Evidence
@@ -10,8 +10,10 @@ from bqflow_widget.flow.verdict.values import Cause, Remedy
 
 class Explanation(NamedTuple):
     message: str
+    explanation: str
     evidence: list[str]
     remedies: list[Remedy]
+    prevention: Sequence[str] = ()
 
 
 Test = Callable[[Evidence], object]

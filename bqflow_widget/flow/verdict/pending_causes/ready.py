@@ -7,7 +7,7 @@ from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.values import Remedy
-from bqflow_widget.flow.wording import count, listed, one_line, span
+from bqflow_widget.flow.wording import capitalised, count, one_line, sentences, span
 
 CAUSES = Causes()
 
@@ -15,63 +15,67 @@ CAUSES = Causes()
 @CAUSES.add("concurrency", lambda seen: seen.facts.concurrency == 0, stuck=True)
 def _no_concurrency(group: PendingGroup) -> Explanation:
     return Explanation(
-        f"{group.they('waits', 'wait')} in {group.queue}, whose concurrency limit is 0",
+        f"{capitalised(group.queue)} has a concurrency limit of 0",
+        f"{group.waiting} there, and no worker may take a job.",
         [group.load, group.workers],
-        [Remedy(text="Raise or remove the queue's concurrency limit, if whoever set it agrees.")],
+        [Remedy(text="Raise or remove the queue's concurrency limit, unless it is 0 on purpose.")],
     )
 
 
 @CAUSES.add("unknown", lambda seen: seen.movement.is_idle and seen.movement.may_move_unseen)
 def _idle_or_slow(group: PendingGroup) -> Explanation:
+    watch = f"or watch the flow for {span(group.movement.patience)}, to find out which."
     return Explanation(
-        f"{group.has_waited}, and its workers are idle or only slow",
+        f"The workers of {group.queue} are either idle or slow",
+        group.has_waited,
         [
-            "Nothing was seen to move, but the queue removes its jobs as they complete, and HTTP "
-            "does not tell when the last one did.",
+            "No job was seen to start or finish. But this queue removes completed jobs, and the "
+            "HTTP API does not say when the last job completed.",
             group.load,
             group.workers,
         ],
         [
-            Remedy(
-                text=advise("Connect with {tcp}, ")
-                + f"or watch the flow for {span(group.movement.patience)}. "
-                "If the queue stays still, restart its workers."
-            )
+            Remedy(text=advise("Connect with {tcp}, ") + watch),
+            Remedy(text="If no job starts or finishes, restart the workers."),
         ],
     )
 
 
 @CAUSES.add("idle-worker", lambda seen: seen.movement.is_idle, stuck=True)
 def _idle_worker(group: PendingGroup) -> Explanation:
-    movement, workers = group.movement, group.facts.workers or ()
-    names = listed([one_line(worker.name or worker.id, 40) for worker in workers])
-    idle = f"its worker {names} takes" if len(workers) == 1 else f"its workers {names} take"
+    movement, is_one = group.movement, len(group.facts.workers or ()) == 1
+    workers, are = ("worker", "is") if is_one else ("workers", "are")
     hung = [
-        f"{one_line(run.name, 60) or 'A job'} has held a worker for "
-        f"{span(group.now - run.started_at)}, and is probably hung."
+        f"An active job{f' named {one_line(run.name, 60)}' if run.name else ''} has held a worker "
+        f"for {span(group.now - run.started_at)}, and is probably hung."
         for run in movement.runs.values()
         if movement.is_hung(run)
     ]
-    advice = "Restart the worker. It may be frozen, paused in its own process, or never started."
+    guess = f"The {workers} may be frozen, paused with worker.pause(), or never started with run()."
+    restart = "the workers that hold the hung jobs" if hung else f"the {workers} of {group.queue}"
     return Explanation(
-        f"{group.has_waited}, and {idle} nothing",
+        f"The {workers} of {group.queue} {are} connected, but {are} taking no jobs",
+        sentences(group.has_waited, hung[0] if hung else guess),
         [
             group.last_move,
-            *hung[:3],
+            *hung[1:3],
             group.load,
-            f"This is inferred from {span(movement.patience)} without movement (patience).",
+            group.workers,
+            f"This is inferred: no job started or finished within {span(movement.patience)} "
+            "(the patience).",
         ],
-        [Remedy(text="Restart the workers that hold the hung jobs." if hung else advice)],
+        [Remedy(text=f"Restart {restart}.")],
     )
 
 
 @CAUSES.add("rate-limited", lambda seen: seen.facts.rate_limited)
 def _rate_limited(group: PendingGroup) -> Explanation:
-    limit = f" of {group.rate_limit}" if group.rate_limit else ""
+    limit = f"The limit is {group.rate_limit}." if group.rate_limit else ""
     own_limiter = group.facts.rate_limit and group.facts.rate_limit.limiter == "worker"
-    doubt = "A worker's limit is not stored: it is at least that, and may not be reached yet."
+    doubt = "BullMQ does not store a worker's limit: it may be higher, and not reached yet."
     return Explanation(
-        f"{group.they('waits', 'wait')} for the rate limit{limit} on {group.queue}",
+        f"{capitalised(group.queue)} has reached its rate limit",
+        sentences(f"{group.waiting} there.", limit),
         [doubt if own_limiter and group.facts.active else "", group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's rate limit.")],
     )
@@ -79,9 +83,10 @@ def _rate_limited(group: PendingGroup) -> Explanation:
 
 @CAUSES.add("concurrency", Evidence.is_at_concurrency_limit)
 def _concurrency(group: PendingGroup) -> Explanation:
-    limit = f"its concurrency limit of {group.facts.concurrency}"
+    limit = group.facts.concurrency
     return Explanation(
-        f"{group.they('waits', 'wait')} in {group.queue}, which is at {limit}",
+        f"{capitalised(group.queue)} has reached its concurrency limit of {limit}",
+        f"{group.waiting} there until an active job finishes.",
         [group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's concurrency limit.")],
     )
@@ -91,29 +96,31 @@ def _concurrency(group: PendingGroup) -> Explanation:
 def _backlog(group: PendingGroup) -> Explanation:
     known = (group.snapshot.facts.of(job)[1].ahead for job in group.jobs)
     ahead = min((number for number in known if number is not None), default=None)
+    ready, activity, limit = group.facts.ready, group.movement.activity, group.rate_limit
+    message = f"{group.they('is', 'are')} waiting for a free worker"
     if ahead is None:
-        place = f", among {count(group.facts.ready, 'ready job')}" if group.facts.ready else ""
+        explanation = f"{group.waiting} in {group.queue}."
+    elif ahead:
+        explanation = f"{capitalised(group.queue)} has {count(ahead, 'other job')} ahead."
     else:
-        place = f", with {count(ahead, 'job')} ahead" if ahead else ", next in line"
-        place = place if len(group.jobs) == 1 else f", the first{place[1:]}"
-    limit, pace = group.rate_limit, _pace(group, ahead)
+        explanation = f"No other job is ahead in {group.queue}."
+    if activity and (rate := activity.per_minute) and ready:
+        jobs_left = ready if ahead is None else min(ahead + len(group.jobs), ready)
+        time_left = span(timedelta(minutes=min(jobs_left / rate, 10**8)))
+        message = f"About {time_left} left in {group.queue}"
+        behind = f", behind {count(ahead, 'other job')}" if ahead else ""
+        explanation = (
+            f"{group.waiting} there{behind}. "
+            f"The queue finishes {rate:,.{0 if rate >= 10 else 1}f} jobs a minute."
+        )
     return Explanation(
-        f"{group.they('waits', 'wait')} for a worker in {group.queue}{place}{pace}",
+        message,
+        explanation,
         [
             group.load,
             group.workers,
             group.last_move,
             f"The queue's rate limit is {limit}." if limit else "",
         ],
-        [Remedy(text="Wait, or add workers.")],
+        [Remedy(text=f"Wait, or add workers to {group.queue}.")],
     )
-
-
-def _pace(group: PendingGroup, ahead: int | None) -> str:
-    activity = group.movement.activity
-    if not (activity and activity.per_minute and group.facts.ready):
-        return ""
-    rate = activity.per_minute
-    left = group.facts.ready if ahead is None else min(ahead + len(group.jobs), group.facts.ready)
-    to_go = span(timedelta(minutes=min(left / rate, 10**8)))
-    return f"; at {rate:,.{0 if rate >= 10 else 1}f} jobs a minute, roughly {to_go} to go"
