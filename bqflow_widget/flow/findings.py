@@ -83,7 +83,7 @@ def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
         if job.succeeded:
             groups["info", "after completing."].append(job)
         elif job.key not in awaited:
-            groups["info", "and no job is waiting for that work."].append(job)
+            groups["info", "and no unfinished job is waiting for that work."].append(job)
         elif (
             job.key in in_doubt
             or graph.chance_of_success(job, awaited[job.key]) is SuccessChance.LIKELY

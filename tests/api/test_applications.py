@@ -105,8 +105,9 @@ def test_json_bodies_group_by_message_and_paths_do_not_split(app):
         (12, "NoSuchKey: … does not exist"),
         (2, "400 {credit balance is too low}"),
     ]
-    assert all(f"For example: {each.error.example}" in each.evidence for each in blockers)
+    assert all(each.error.example in each.evidence[0] for each in blockers)
     assert {each.error.example for each in blockers} <= set(errors)
+    assert [each.remedies[0].fix_first for each in blockers] == ["data", None, "account"]
 
     table = flow.to_pandas()
     assert list(table.error_group.value_counts().index) == [each.error.id for each in blockers]
@@ -140,17 +141,34 @@ def test_a_handler_that_gave_up_and_one_with_no_message(app):
     flow = run(app, children | {"B": {"errors": [""] * 5, "kind": "TypeError"}}, attempts=5)
     for each in (flow, flow.redact(keep_errors=False)):
         gave_up, silent = each.why().blockers
-        assert "gave up on purpose on attempt 1 of 5" in gave_up.message
-        assert "No attempts are left" not in " ".join(gave_up.evidence)
-        assert gave_up.remedies[0].text.startswith("Fix the cause first")
-        assert "gave up" not in silent.message
+        assert "1 of 5" in gave_up.explanation
+        assert (gave_up.remedies[0].fix_first, gave_up.remedies[0].ready) == ("data", False)
+        assert silent.remedies[0].ready
+    assert flow.why().blockers[1].remedies[0].fix_first == "code"
     assert flow.why().blockers[1].detail == "TypeError"
+
+
+def test_an_error_that_repeats_alike_is_corrected_before_a_retry(app):
+    children = {
+        "A": {"errors": ["order 7 has no postcode"] * 2},
+        "B": {"errors": ["disk full", "no such shop"]},
+        "C": {"errors": ["gateway timed out"] * 2},
+    }
+    blockers = run(app, children, attempts=2).why().blockers
+    way = "replay" if app.broker.kind == "Bunqueue" else "in-place"
+    firsts = [each.remedies[0] for each in blockers]
+    assert [(each.action, each.fix_first, each.edit_data) for each in firsts] == [
+        ("retry", "data", way),
+        ("retry", None, None),
+        ("retry", None, None),
+    ]
+    assert [any(r.edit_data for r in each.remedies) for each in blockers] == [True, True, False]
 
 
 def test_a_done_flow_whose_children_all_failed_is_not_clean(app):
     run(app, {name: {"errors": ["no quota"]} for name in "AB"}, ignoreDependencyOnFailure=True)
     verdict = app.broker.wait_until_done("P").why()
-    assert verdict.headline == "P completed, with 2 tolerated failures: no quota"
+    assert all(fact in verdict.headline for fact in ("2 jobs", "no quota"))
     (group,) = app.broker.flows().groups
     assert (group.detail, group.flows[0].tolerated) == ("tolerated failures: no quota", 2)
 

@@ -42,7 +42,8 @@ def test_the_eta_plays_the_rest_out_with_each_earlier_run(tmp_path):
     flow = bq.Flow(run(20, now=5, earlier=RUNS))
     eta = flow.why().eta
     assert (eta.earliest, eta.at, eta.latest, eta.runs) == (at(28), at(30), at(36), 5)
-    assert "about 25 s to go (23 s to 31 s, from 5 earlier runs)" in flow.why().summary
+    assert "25 s" in flow.why().headline
+    assert all(fact in flow.why().detail for fact in ("23 s to 31 s", "5 earlier runs"))
     assert bq.load(flow.save(tmp_path / "flow.json")).why() == flow.why()
 
 

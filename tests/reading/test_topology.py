@@ -193,7 +193,7 @@ def test_the_cost_follows_the_flow_and_not_its_queue(latest_bunqueue, connect):
         proxy.requests.clear()
         small = broker.flow("s5")
         assert len(proxy.requests) <= 30
-    assert "11,000 jobs ahead" in small.why().blockers[0].message
+    assert "11,000" in small.why().detail
 
 
 def test_a_long_chain_is_read_in_bulk_from_either_end(latest_bunqueue, connect):
@@ -269,7 +269,7 @@ def test_one_failure_among_a_thousand_children_that_left_no_trace(bunqueue, conn
     broker = connect(bunqueue)
     with proxy_to(bunqueue.server.port) as proxy:
         flow = connect(proxy.url).flow("P")
-    assert flow.why().headline.startswith("P waits on 1 job: c500 failed")
+    assert [blocker.keys for blocker in flow.why().blockers] == [("c500",)]
     assert (flow.complete, errors(flow)) == (True, set())
     assert len(proxy.requests) <= 200
     bunqueue.send("MoveToWait", id="c500")

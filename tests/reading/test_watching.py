@@ -189,7 +189,7 @@ def test_a_root_that_is_removed_on_completion_is_seen_to_finish(
         next(checks)
         bunqueue.complete(), bunqueue.complete()
         flow = until(checks, lambda update: update.flow.why().status == "done").flow
-    assert (flow.why().summary, len(flow.edges)) == ("P completed. 2 done.", 1)
+    assert (flow.why().status, flow.why().counts, len(flow.edges)) == ("done", {"completed": 2}, 1)
     flow.save(tmp_path / "flow.json")
     assert bq.load(tmp_path / "flow.json").why() == flow.why()
 

@@ -141,7 +141,7 @@ def test_redis_sends_no_more_for_more_finished_jobs(bull6, scripts):
         sent.append(bull6.redis.info("stats")["total_net_output_bytes"] - before)
         assert verdict.blockers[0].keys == (f"bull:leaves:leaf-{size}-1",)
         assert verdict.counts == {"failed": 1, "waiting-children": 1}
-        assert verdict.summary.endswith("1 failed, 1 blocked, completed jobs not counted.")
+        assert verdict.summary.endswith("not completed: 1 failed, 1 blocked.")
     assert sent[1] < sent[0] + 500
 
 

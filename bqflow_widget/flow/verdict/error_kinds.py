@@ -63,7 +63,7 @@ _WITHOUT_STATUS = _any_of(
     (
         "data",
         r"^ValueError\b|\b(invalid|malformed|unsupported)(\b|_)|(is|field) required"
-        r"|violates [\w -]*constraint",
+        r"|violates [\w -]*constraint|(column|relation) \S+ does not exist",
     ),
 )
 

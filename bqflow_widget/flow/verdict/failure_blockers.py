@@ -138,7 +138,8 @@ def _consequences(
 ) -> Iterator[str]:
     job, waiter = jobs[0], trace.waiter.get(jobs[0].key)
     if failed_above:
-        yield f"The failure was passed up to {some_jobs(failed_above)}."
+        above = some_jobs(failed_above) if failed_above[1:] else called(failed_above[0])
+        yield f"The failure was passed up to {above}."
     elif waiter and trace.is_held(waiter):
         succeeds = "this job succeeds" if len(jobs) == 1 else "these jobs succeed"
         yield f"The flow cannot finish until {succeeds}."

@@ -89,8 +89,9 @@ class RetryPlan:
         if is_open_question and job.attempts and not unrecoverable(self._trace, job):
             replay = self._way_to_edit == "replay"
             way = "replay the flow with corrected data" if replay else "edit it before you retry"
+            whose = self._name(job) if len(self._origins) == 1 else "a job"
             yield Remedy(
-                text=f"If the job data is wrong, {way}.",
+                text=f"If the data of {whose} is wrong, {way}.",
                 key=job.key,
                 replay=replay,
                 edit_data=self._way_to_edit,
@@ -119,8 +120,9 @@ class RetryPlan:
         if pending:
             yield Remedy(text=f"Wait for {some_jobs(pending)} to complete.")
         name = self._name(job)
+        is_said = self._fix and job is not self._origins[0]
         retry = Remedy(
-            text=self._retry_words(name) if job is self._origins[0] else f"Retry {name}.",
+            text=f"After the correction, retry {name}." if is_said else self._retry_words(name),
             ready=not (pending or job.gave_up),
             fix_first=self._fix,
             edit_data=self._edit,

@@ -9,7 +9,7 @@ from bqflow_widget.flow.snapshot import Finding, JobLoss
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are, replay
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import broker_name, sentences, some_jobs, span
+from bqflow_widget.flow.wording import broker_name, sentences, some_jobs, span, subject
 
 _RULE_OUT_SUCCESS = (
     "First check whether the job had removeOnComplete and returned nothing. If so, it may have "
@@ -108,7 +108,7 @@ def _missing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:
         jobs,
         f"{is_or_are(jobs)} gone from the broker",
         sentences(
-            f"{some_jobs(held)} {is_or_are(held)} still waiting for {which}.",
+            f"{subject(held)} {is_or_are(held)} still waiting for {which}.",
             _HOW_JOBS_GO[rules.loses_jobs_by],
         ),
         [*[_RULE_OUT_SUCCESS] * may_have_succeeded, *map(replay, _WAYS_OUT[rules.loses_jobs_by])],

@@ -40,10 +40,10 @@ _GAPS: dict[GapKind, str] = {
     "other": "",
 }
 _RATE_LIMITS: dict[Limiter, str] = {
-    "token-bucket": "{jobs} in {period}",
-    "fixed-window": "{jobs} per {period}",
-    "worker": "{jobs} per time window, set by the workers' limiter",
-    "manual": "no jobs for another {period}, set with rateLimit()",
+    "token-bucket": "The rate limit is {jobs} in {period}.",
+    "fixed-window": "The rate limit is {jobs} per {period}.",
+    "worker": "The workers' limiter allows {jobs} per time window.",
+    "manual": "The queue was rate-limited by hand, for another {period}.",
 }
 
 

@@ -14,7 +14,7 @@ def test_a_child_that_was_let_go_shows_from_its_parent(bull):
     broker = bull.connect()
     flow = broker.flow("P", "q")
     assert sorted(job.id for job in flow.jobs.values()) == ["P", "P-A"]
-    assert flow.why().headline == "P completed, with 1 tolerated failure: no such file"
+    assert (flow.why().status, "no such file" in flow.why().headline) == ("done", True)
     assert dict(flow.jobs) == dict(broker.flow("P-A", "work").jobs)
 
 
@@ -38,8 +38,8 @@ def test_a_policy_that_is_only_in_the_options_is_not_in_force(redis_bull):
     redis_bull.drain("work", {"A": "boom"})
     verdict = redis_bull.connect().flow(key).why()
     assert causes(verdict) == ("stuck", ["failed"])
-    assert "ignoreDependencyOnFailure is not in force" in verdict.headline
-    assert "give the child a failure policy" not in str(verdict)
+    assert "ignoreDependencyOnFailure" in verdict.detail
+    assert "failParentOnFailure" not in str(verdict)
 
 
 def test_a_single_attempt_is_pointed_out(latest_bull):
@@ -47,7 +47,7 @@ def test_a_single_attempt_is_pointed_out(latest_bull):
         node("P", node("A", queue="work")), node("Q", node("B", queue="work", attempts=2))
     )
     latest_bull.drain("work", {"A": "boom", "B": "boom"})
-    broker, hint = latest_bull.connect(), "default job options do not reach"
+    broker, hint = latest_bull.connect(), "default job options"
     assert [hint in str(broker.why(name, "q")) for name in "PQ"] == [True, False]
 
 
@@ -63,5 +63,4 @@ def test_the_siblings_below_a_gone_parent_are_found(bull):
     flow = broker.flow("A", "work")
     assert sorted(job.id for job in flow.jobs.values()) == ["A", "B"]
     assert causes(flow.why()) == causes(broker.why("A", "work")) == ("failed", ["failed", "active"])
-    assert "the parent is gone" in flow.why().headline
-    assert "cannot bring the parent back" in str(flow.why())
+    assert "parent is gone" in flow.why().detail

@@ -192,8 +192,7 @@ def test_python_producer_and_worker(bull6):
     with ThreadPoolExecutor() as pool:  # Playwright may have a loop running on this thread.
         flow = pool.submit(asyncio.run, run()).result()
     assert flow.jobs["bull:mail:eu:A"].state == "delayed"
-    assert "lists no live worker for queue 'mail:eu'" not in str(flow.why())
-    assert "for queue 'mail:eu'" in str(flow.why())
+    assert "1 worker for queue mail:eu" in str(flow.why())
 
 
 def test_results_and_progress_of_every_kind(bull6, broker):

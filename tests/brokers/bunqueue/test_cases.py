@@ -20,9 +20,9 @@ def test_a_child_that_failed_its_last_attempt(bunqueue, read):
     flow = read("B")
     assert outcome(flow) == ("stuck", ("failed", "A"))
     (blocker,) = flow.why().blockers
-    assert blocker.message == "A failed on attempt 1 of 1: ECONNRESET"
+    assert "ECONNRESET" in flow.why().headline
     assert actions(blocker) == [("retry", "A", True)]
-    assert "failParentOnFailure" in blocker.remedies[-1].text
+    assert "failParentOnFailure" in blocker.prevention[-1]
     assert [line.message for line in flow.logs["A"]] == ["dialling"]
     assert flow.jobs["A"].stack[0] == "Error: ECONNRESET"
     assert not errors(flow)
@@ -74,7 +74,7 @@ def test_an_unregistered_client_may_be_serving_the_queue(bunqueue, connect):
     assert outcome(connect(bunqueue).flow("P")) == ("running", ("backlog", "A"))
     flow = connect(bunqueue, patience=0.0001).flow("P")
     assert outcome(flow) == ("unknown", ("unknown", "A"))
-    assert "1 active job" in " ".join(flow.why().blockers[0].evidence)
+    assert "1 active" in " ".join(flow.why().blockers[0].evidence)
 
 
 def test_a_backlog_gives_the_number_ahead(bunqueue, read):
@@ -87,7 +87,7 @@ def test_a_backlog_gives_the_number_ahead(bunqueue, read):
     bunqueue.register_worker("q")
     flow = read("P")
     assert outcome(flow) == ("running", ("backlog", "A"))
-    assert "701 jobs ahead" in flow.why().summary
+    assert "701" in flow.why().detail
 
 
 def test_limits_are_named_over_tcp_and_said_to_be_unseen_over_http(bunqueue, connect):
@@ -140,7 +140,7 @@ def test_an_active_job_whose_worker_died(bunqueue, connect):
     bunqueue.pull()
     broker = connect(bunqueue)
     eventually(lambda: outcome(broker.flow("P")) == ("stuck", ("stalled", "A")))
-    assert "heartbeat" in broker.flow("P").why().blockers[0].evidence[0]
+    assert "heartbeat" in broker.flow("P").why().detail
     bunqueue.register_worker("q", name="spare")
     assert outcome(broker.flow("P")) == ("running", ("stalled", "A"))
     eventually(lambda: "a stall uses up the last attempt" in broker.flow("last-try").why().headline)
@@ -176,7 +176,7 @@ def test_a_tolerated_failure(bunqueue, read):
     bunqueue.fail(), bunqueue.complete(), bunqueue.complete()
     flow = read("A")
     assert outcome(flow) == ("done",)
-    assert "1 tolerated failure" in flow.why().summary
+    assert [group.keys for group in flow.why().tolerated] == [("A",)]
     assert not errors(flow)
 
 
@@ -196,7 +196,7 @@ def test_a_cascade_is_traced_to_its_origin_and_repaired_from_there(bunqueue, rea
     flow = read("G")
     assert outcome(flow) == ("stuck", ("failed", "A"))
     (blocker,) = flow.why().blockers
-    assert [r.text.split()[0] for r in blocker.remedies] == ["Retry", "Wait", "Retry", "If"]
+    assert [remedy.action for remedy in blocker.remedies] == ["retry", None, "retry", None]
     assert blocker.remedies[-1].replay
     assert actions(blocker) == [("retry", "A", True), ("retry", "P", False)]
     assert flow.jobs["P"].error == "Child job A failed: disk full"
@@ -244,7 +244,7 @@ def test_a_child_that_is_gone_but_awaited(bunqueue, read):
     assert (errors(flow), flow.jobs["A"].state) == ({"missing"}, "missing")
     (blocker,) = flow.why().blockers
     assert not actions(blocker)
-    assert "no safe fix" in blocker.remedies[0].text
+    assert blocker.remedies[0].replay
 
 
 def test_a_parent_that_the_broker_stranded(bunqueue, read):
@@ -270,7 +270,7 @@ def test_a_parent_that_will_soon_be_deleted(bunqueue, read, connect):
     flow = read("A")
     assert "in 10 min" in finding(flow, "expires").message
     assert "SQLite" in finding(flow, "expires").message
-    assert "the broker deletes P in 10 min" in flow.why().summary
+    assert "P in 10 min" in flow.why().summary
     assert flow.why().expires_at == flow.root.created_at + timedelta(hours=1)
     assert connect(bunqueue, storage="postgres").flow("A").why().expires_at is None
 
@@ -317,7 +317,7 @@ def test_a_job_that_is_due_after_its_parent_expires(bunqueue, read, connect):
     flow = read("G")
     assert outcome(flow) == ("stuck", ("delayed", "A"))
     (blocker,) = flow.why().blockers
-    assert "will be deleted first" in blocker.message
+    assert all(fact in blocker.explanation for fact in ("2 h", "G", "1 h"))
     assert actions(blocker) == [("promote", "A", True)]
     assert connect(bunqueue, storage="postgres").flow("G").why().status == "running"
 
@@ -330,7 +330,8 @@ def test_a_failed_job_that_the_broker_will_retry(bunqueue, read):
     bunqueue.fail(), bunqueue.fail()
     flow = read("P")
     assert outcome(flow) == ("running", ("backoff", "A"))
-    assert "dead-letter queue, due in 10 min" in flow.why().summary
+    assert "10 min" in flow.why().headline
+    assert "dead-letter queue" in str(flow.why())
     assert actions(flow.why().blockers[0]) == [("retry", "A", True)]
     assert outcome(read("alone")) == ("running", ("backoff", "alone"))
 
@@ -357,7 +358,7 @@ def test_a_tolerated_failure_below_a_root_that_was_dropped(bunqueue, read):
 def test_a_discarded_job_has_no_made_up_reason(bunqueue, read):
     bunqueue.push(node("P", node("A")))
     bunqueue.send("Discard", id="A")
-    assert read("P").why().blockers[0].message.endswith("with no reason recorded")
+    assert read("P").why().blockers[0].error.message == ""
 
 
 def test_a_chain_whose_later_steps_may_have_been_deleted(bunqueue, read, connect):

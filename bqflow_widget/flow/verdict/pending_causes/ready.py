@@ -70,12 +70,11 @@ def _idle_worker(group: PendingGroup) -> Explanation:
 
 @CAUSES.add("rate-limited", lambda seen: seen.facts.rate_limited)
 def _rate_limited(group: PendingGroup) -> Explanation:
-    limit = f"The limit is {group.rate_limit}." if group.rate_limit else ""
     own_limiter = group.facts.rate_limit and group.facts.rate_limit.limiter == "worker"
     doubt = "BullMQ does not store a worker's limit: it may be higher, and not reached yet."
     return Explanation(
         f"{capitalised(group.queue)} has reached its rate limit",
-        sentences(f"{group.waiting} there.", limit),
+        sentences(f"{group.waiting} there.", group.rate_limit),
         [doubt if own_limiter and group.facts.active else "", group.load, group.workers],
         [Remedy(text="Wait, or raise the queue's rate limit.")],
     )
@@ -96,7 +95,7 @@ def _concurrency(group: PendingGroup) -> Explanation:
 def _backlog(group: PendingGroup) -> Explanation:
     known = (group.snapshot.facts.of(job)[1].ahead for job in group.jobs)
     ahead = min((number for number in known if number is not None), default=None)
-    ready, activity, limit = group.facts.ready, group.movement.activity, group.rate_limit
+    ready, activity = group.facts.ready, group.movement.activity
     message = f"{group.they('is', 'are')} waiting for a free worker"
     if ahead is None:
         explanation = f"{group.waiting} in {group.queue}."
@@ -116,11 +115,6 @@ def _backlog(group: PendingGroup) -> Explanation:
     return Explanation(
         message,
         explanation,
-        [
-            group.load,
-            group.workers,
-            group.last_move,
-            f"The queue's rate limit is {limit}." if limit else "",
-        ],
+        [group.load, group.workers, group.last_move, group.rate_limit],
         [Remedy(text=f"Wait, or add workers to {group.queue}.")],
     )
