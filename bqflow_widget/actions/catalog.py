@@ -30,17 +30,17 @@ NEVER_OFFERED = (
     ),
     NeverOffered(
         "drain, clean, obliterate, purgeDlq",
-        "They delete jobs with no regard for who waits on them, which strands those jobs "
-        "or lets them run without a result.",
+        "They delete jobs that other jobs wait for. The waiting jobs then wait forever, or run "
+        "without a result.",
     ),
     NeverOffered(
         "extendLock, moveToCompleted, moveToFailed, moveToWait, moveToDelayed, "
         "moveToWaitingChildren",
-        "They belong to the worker that holds the job's lease. Call them in its processor.",
+        "Only the worker that holds the job's lock may call them, in its processor.",
     ),
     NeverOffered(
         "discard",
-        "It belongs to the job's worker too, and fails the job without its failure policy.",
+        "Only the job's worker may call it. It fails the job and ignores its failure policy.",
     ),
 )
 
@@ -70,7 +70,7 @@ def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
     if job.state in ABSENT:
         return f"The job is {job.state}: {job.reason}."
     if job.state == "active" and kind.moves_job:
-        return "The job is active, and belongs to its worker until that attempt ends."
+        return "The job is active: a worker is running it. Wait for that attempt to end."
     if job.state not in allowed.states:
         why = allowed.by_state.get(job.state, allowed.otherwise)
         return f"The job is {state_word(job)}. {why}"

@@ -17,7 +17,7 @@ from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, Fo
 from bqflow_widget.protocols.plan_context import PlanContext
 
 _LOG_LEVELS = ("info", "warn", "error")
-_PLACES = {"as it is": None, "first among equals": True, "last among equals": False}
+_PLACES = {"unchanged": None, "first in its priority": True, "last in its priority": False}
 _MOST_DATA = 10 * 2**20
 _MOST_LOG_CHARACTERS = 65_536
 _MOST_PROGRESS_BYTES = 65_536
@@ -37,7 +37,7 @@ class UpdateData(Action):
     )
     needs_confirmation = True
     fields = (FormField("data", "Data", "json", lambda job: job.data),)
-    hint = "What you leave as it is keeps its type, and the job's links to the flow stay."
+    hint = "Values that you do not edit keep their types. The job stays in its flow."
 
     def __init__(self, data: object) -> None:
         self.data = checked(DataReader(_MOST_DATA, _MOST_DATA, any_integer=True), data, "data")
@@ -67,7 +67,7 @@ class UpdateData(Action):
             plan.changes = described_changes(job.data, self.data)
         if plan.job.state == "active":
             plan.warnings.append(
-                "It is running with the old data: only a later attempt will see the new."
+                "The job is running with the old data. Only a later attempt will see the new data."
             )
 
     def took_effect(self, before: Job, now: Job) -> bool:
@@ -127,7 +127,7 @@ class ChangeDelay(Action):
             plan.effects.append(f"Makes {named(job)} ready to run now.")
             return
         due = context.reader.now() + delay
-        plan.effects.append(f"Holds {named(job)} for {span(delay)}, until {clock(due)}.")
+        plan.effects.append(f"Delays {named(job)} for {span(delay)}, until {clock(due)}.")
         if (lifetime := context.rules.blocked_lifetime) is None:
             return
         search = context.waiters([job.key])
@@ -136,14 +136,14 @@ class ChangeDelay(Action):
                 expires = waiter.created_at + lifetime
                 if expires <= due:
                     raise ActionRefused(
-                        f"{named(waiter)} waits for this job, and would be lost: the broker "
-                        f"deletes it at {clock(expires)} if it is still blocked. Choose a shorter "
-                        f"delay. {context.rules.lifetime_note}".strip()
+                        f"That delay is too long. {named(waiter)} waits for this job, and the "
+                        f"broker deletes it at {clock(expires)} if it is still blocked. Choose a "
+                        f"shorter delay. {context.rules.lifetime_note}".strip()
                     )
         if not search.exhaustive:
             plan.warnings.append(
-                "Not every blocked job could be looked at. One that waits for this job is deleted "
-                f"{span(lifetime)} after its creation."
+                "Not every blocked job could be checked. If one of them waits for this job, the "
+                f"broker deletes that job {span(lifetime)} after it was created."
             )
 
     def took_effect(self, before: Job, now: Job) -> bool:
@@ -195,7 +195,9 @@ class Log(Action):
     @staticmethod
     def warn_if_full(plan: ActionPlan, context: PlanContext, most: int) -> None:
         if context.reader.log_length(plan.job.key) >= most:
-            plan.warnings.append(f"Its log keeps {count(most, 'line')}, so the oldest is dropped.")
+            plan.warnings.append(
+                f"The job's log keeps only {count(most, 'line')}, so the oldest line is dropped."
+            )
 
 
 class ClearLogs(Action):
@@ -219,10 +221,10 @@ class ClearLogs(Action):
             plan.done = f"Deleted nothing: the log of {target} has {count(lines, 'line')}."
         elif kept:
             older = f"{count(lines - kept, 'older line')} from the log of {target}"
-            plan.effects.append(f"Deletes {older} for good, and keeps the newest {kept:,}.")
+            plan.effects.append(f"Permanently deletes {older}, and keeps the newest {kept:,}.")
             plan.done = f"Deleted {older}, and kept the newest {kept:,}."
         else:
-            plan.effects.append(f"Deletes the log of {target} for good: {count(lines, 'line')}.")
+            plan.effects.append(f"Permanently deletes the log of {target}: {count(lines, 'line')}.")
 
 
 class RemoveDeduplicationKey(Action):
@@ -250,8 +252,8 @@ class ResumeQueue(Action):
             raise ActionRefused(f"The queue {queue} is not paused.")
         ready = f"its {count(facts.ready, 'ready job')}" if facts and facts.ready else "its jobs"
         plan.effects += [
-            f"Resumes the whole queue {queue}: workers may take {ready}, of any flow.",
-            "Check first that the reason for the pause no longer holds.",
+            f"Resumes the whole queue {queue}, not just this flow. Workers can then take {ready}.",
+            "First check why the queue was paused.",
         ]
 
 

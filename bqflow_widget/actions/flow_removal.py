@@ -61,8 +61,10 @@ class FlowRemoval:
     def preview(self) -> Preview:
         root = self._flow.graph.jobs[self._flow.snapshot.root]
         going = self.removes
-        effects = [f"Deletes {count(len(going), 'job')} for good: {some_jobs(going)}."]
-        effects += ["No job is released, and none is left waiting."]
+        effects = [f"Permanently deletes {count(len(going), 'job')}: {some_jobs(going)}."]
+        effects += [
+            "No other job starts because of this, and no job is left waiting for a deleted job."
+        ]
         kept: dict[str, list[Job]] = {}
         for key, why in self._kept.items():
             kept.setdefault(why, []).append(self._jobs[key])
@@ -81,7 +83,7 @@ class FlowRemoval:
     @property
     def result(self) -> RemovedFlow:
         gone = set(self._removed)
-        why = "The removal stopped before it came to this job."
+        why = "The removal stopped before it reached this job."
         kept = {key: self._kept.get(key, why) for key in self._jobs if key not in gone}
         return RemovedFlow(tuple(self._removed), kept)
 
@@ -116,7 +118,7 @@ class FlowRemoval:
         root_gone = any(note.code == ReadGap.ROOT_GONE for note in snapshot.notes)
         if not self._flow.complete or (snapshot.open_ended and not root_gone):
             gaps = [each.message for each in self._flow.findings if each.severity != "info"]
-            rule = "A flow is removed only if all of it could be read."
+            rule = "The flow cannot be removed, because part of it could not be read."
             raise ActionRefused(" ".join([rule, *gaps[:2]]))
 
     def _one_by_one(self, jobs: list[Job]) -> list[ActionPlan]:
@@ -151,7 +153,9 @@ class FlowRemoval:
         pending = list(self._flow.graph.before(job.key))
         for key in pending:
             if key in self._jobs and key not in self._kept:
-                self._kept[key] = f"{named(job)} could not be removed, and waits for it."
+                self._kept[key] = (
+                    f"Kept because {named(job)} waits for it and could not be removed."
+                )
                 pending += self._flow.graph.before(key)
 
     def _check_gone(self) -> None:

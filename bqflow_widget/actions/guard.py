@@ -112,8 +112,9 @@ class Write:
             found = None
         if found is None:
             raise OutcomeUnknown(
-                f"The reply to {self._what} was lost, so it may have happened, or may yet. It was "
-                f"not sent again: look at the broker before you repeat it. ({lost})"
+                f"The reply to {self._what} was lost, so the write may have happened, or may "
+                "still happen. It was not sent again. Check the broker before you repeat it. "
+                f"({lost})"
             ) from lost
         return found
 
@@ -142,7 +143,7 @@ class Guard:
             ours = isinstance(error, BqflowError)
             said = _without_data(error)
             if write.commands_described:
-                said = f"Made: {listed(write.commands_described, 6)}. {said}"
+                said = f"Already done: {listed(write.commands_described, 6)}. {said}"
             if write.in_flight:
                 self._note(write, "unknown", said)
                 if write.commands_described and isinstance(error, OutcomeUnknown):
@@ -188,7 +189,7 @@ def _without_data(error: BaseException) -> str:
         ours = tuple(takewhile(lambda part: isinstance(part, int) or part in _OUR_OWN_KEYS, path))
         return f"The input was not valid{f', at {written(ours)}' if ours else ''}."
     if isinstance(error, ConfirmationRequired):
-        return "It was not confirmed, or affects more jobs than were confirmed."
+        return "The action was not confirmed, or now affects more jobs than its preview showed."
     if isinstance(error, ActionRefused):
         return error.plain
     return str(error) if isinstance(error, BqflowError) else f"Stopped by {type(error).__name__}."

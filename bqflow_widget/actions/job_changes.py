@@ -7,7 +7,7 @@ from bqflow_widget.flow.wording import clock, named, one_line, state_word
 
 def outdated(change: str) -> ActionRefused:
     return ActionRefused(
-        f"{change} Nothing was sent. Look at it again, and then decide.",
+        f"{change} Nothing was sent. Check the job before you try again.",
         in_python="job.refresh() reads it again.",
     )
 
@@ -25,8 +25,8 @@ def difference(seen: Job, now: Job) -> str | None:
     if is_another(seen, now):
         created = f" at {clock(now.created_at)}" if now.created_at else ""
         return (
-            f"The id {one_line(now.id, 60)} now belongs to another job than the one you saw: "
-            f"one created{created} in the queue {one_line(now.queue)}."
+            f"The id {one_line(now.id, 60)} now belongs to another job, created{created} in the "
+            f"queue {one_line(now.queue)}."
         )
     if now.state == "unavailable":
         return f"{named(seen)} cannot be read: {one_line(now.reason or '').rstrip('.')}."

@@ -187,7 +187,9 @@ class Operator:
         if changed := difference(job, now) or action.conflict(job, now):
             raise ActionRefused(changed) if write.commands_made else outdated(changed)
         if unless_rerun and job.state == "failed" and has_run_since(job, now):
-            raise outdated(f"{named(job)} has been retried since, and has failed again.")
+            raise outdated(
+                f"{named(job)} has been retried since the preview, and has failed again."
+            )
         write.changed |= write.send(
             lambda: session.send(JobAction(action, now)),
             lambda: outcome.took_effect(command, self.read(job)) or None,

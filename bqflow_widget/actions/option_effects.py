@@ -14,12 +14,13 @@ def note_common_options(plan: ActionPlan, known: Container[str]) -> None:
     options, action = plan.job.options, plan.action
     if unknown := [one_line(name, 40) for name in options if name not in known]:
         plan.warnings.append(
-            f"bqflow does not know the option {listed(unknown, 10)}, which may change what follows."
+            f"bqflow does not know the option {listed(unknown, 10)}, so this preview may miss "
+            "its effect."
         )
     if isinstance(action, Retry):
         for option, ends in (("removeOnComplete", "succeeds"), ("removeOnFail", "fails again")):
             if _keeps_none(options.get(option)):
-                plan.effects.append(f"If it {ends}, the broker deletes it ({option}).")
+                plan.effects.append(f"If the job {ends}, the broker deletes it ({option}).")
     if isinstance(action, UpdateData) and isinstance(limit := options.get("sizeLimit"), int):
         size = len(stringify(action.data).encode())
         if 0 < limit < size:

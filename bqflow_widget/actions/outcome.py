@@ -13,9 +13,9 @@ def summary(plan: ActionPlan) -> str:
     job = plan.job
     said = [plan.done or plan.action.done.format(plan.action.target(job))]
     if others := [gone for gone in plan.removes if gone.key != job.key]:
-        said.append(f"That deleted {count(len(others), 'job')}: {some_jobs(others, 10)}.")
+        said.append(f"This also deleted {count(len(others), 'job')}: {some_jobs(others, 10)}.")
     if plan.releases:
-        said.append(f"That released {some_jobs(plan.releases)}.")
+        said.append(f"{some_jobs(plan.releases)} can run now.")
     return " ".join([*said, *plan.warnings])
 
 
@@ -31,12 +31,12 @@ def race(plan: ActionPlan, now: Job) -> str | None:
     """What went wrong in the moment between the last read and the command, if anything did."""
     before = plan.job
     if is_another(before, now):
-        return "Its id now belongs to another job, which may be the one that was changed."
+        return "The id now belongs to another job. The write may have changed that job instead."
     states = [entry.state for entry in now.timeline[len(before.timeline) :]]
     taken = any(was == "active" and then in QUEUED for was, then in pairwise([*states, now.state]))
     if taken and plan.action.moves_job:
         return (
-            "A worker took the job just before the command arrived, and the broker has taken it "
-            "back: it may run twice."
+            "The job may run twice: a worker took it just before the command arrived, and the "
+            "broker then put it back in the queue."
         )
     return None

@@ -40,7 +40,7 @@ class Planner:
         if changed := difference(seen, now) or action.conflict(seen, now):
             return outdated(changed)
         if invalid := why_invalid(type(action), now, self._writer.write_rules):
-            return ActionRefused(f"{action.name} is not possible for {named(seen)}. {invalid}")
+            return ActionRefused(f"{action.label} is not possible for {named(seen)}. {invalid}")
         plan = ActionPlan(action, now, [JobAction(action, now)])
         try:
             action.prepare(plan, self.context)

@@ -63,4 +63,4 @@ def _effect_on_parent(plan: ActionPlan) -> list[str]:
     without = "without this result" if len(plan.leaving) == 1 else "without these results"
     if rest := plan.still_awaited:
         return [f"{parent} still waits for {some_jobs(rest)}, and will then run {without}."]
-    return [f"Releases {parent}, which will run {without}."]
+    return [f"{parent} stops waiting, and will run {without}."]

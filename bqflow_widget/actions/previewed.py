@@ -33,11 +33,11 @@ class PreviewedEffects:
         if removal := self.removes_more(plan.removes):
             return removal
         if released := _not_among(self.releases, plan.releases):
-            return f"This would now also release {some_jobs(released)}."
+            return f"This would now also let {some_jobs(released)} run."
         if (lines := plan.deleted_log_lines - self.deleted_log_lines) > 0:
             return f"This would now delete {count(lines, 'more log line')}."
         if not self.warnings.issuperset(plan.warnings):
-            return "This now comes with a warning that you have not seen."
+            return "There is a new warning."
         return None
 
     def removes_more(self, jobs: Iterable[Job]) -> str | None:

@@ -37,7 +37,8 @@ class Detach(Action):
             unmet = context.unmet(job)
             stays = f"still waits for {some_jobs(unmet)}" if unmet else "stays blocked"
         plan.effects.append(
-            f"Detaches {named(job)} from {named(parent)}. It {stays}, as a job of its own."
+            f"Detaches {named(job)} from {named(parent)}. The job {stays}, but is no longer part "
+            "of the flow."
         )
         _leave_parent(plan, [job], context)
 
@@ -63,14 +64,14 @@ class RemoveUnprocessedChildren(Action):
         tops = [child for child in children if child.state in UNSTARTED]
         if not tops:
             raise ActionRefused(
-                f"{named(plan.job)} has no child that is yet to start. "
-                "Active, completed and failed children are never removed."
+                f"{named(plan.job)} has no unstarted child. This action never removes active, "
+                "completed or failed children."
             )
         effects = plan.effects
-        effects.append(f"Deletes {count(len(tops), 'job')} for good: {some_jobs(tops)}.")
+        effects.append(f"Permanently deletes {count(len(tops), 'job')}: {some_jobs(tops)}.")
         if below := _descendants(tops, UNSTARTED, context):
             effects.append(
-                f"Deletes {count(len(below), 'unstarted job')} below: {some_jobs(below)}."
+                f"Also deletes {count(len(below), 'unstarted descendant')}: {some_jobs(below)}."
             )
         if kept := [child for child in children if child.state in ("active", "failed")]:
             effects.append(f"Keeps the children that are active or failed: {some_jobs(kept)}.")
@@ -81,7 +82,7 @@ class RemoveUnprocessedChildren(Action):
 class Remove(Action):
     name = "remove"
     label = "Remove"
-    summary = "Deletes it, leaving nobody waiting for it."
+    summary = "Deletes the job. Its parent stops waiting for it."
     done = "Removed {}."
     allowed_states = AllowedStates(UNSTARTED, "Only a job that has not started can be removed.")
     needs_confirmation = moves_job = in_inspector = True
@@ -91,21 +92,21 @@ class Remove(Action):
     def prepare(self, plan: ActionPlan, context: PlanContext) -> None:
         job, below = plan.job, []
         ending = {"completed": ", its result", "failed": ", its errors"}.get(job.state, "")
-        plan.effects.append(f"Deletes {named(job)} for good, with its data{ending} and its log.")
+        plan.effects.append(f"Permanently deletes {named(job)}, with its data{ending} and its log.")
         if context.write_rules.removes_subtree:
             below = _descendants([job], PRESENT, context)
         elif left := [c for c in context.children([job]) if c.state in UNFINISHED | {"failed"}]:
             plan.warnings.append(
-                f"Leaves {some_jobs(left)} on the broker, with no parent to use a result."
+                f"Leaves {some_jobs(left)} on the broker, with no parent to receive the result."
             )
         if active := [other for other in below if other.state == "active"]:
             raise ActionRefused(
-                f"That would take {some_jobs(active)} along, which a worker is running. "
+                f"The removal would also delete {some_jobs(active)}, which a worker is running. "
                 "Wait for that attempt to end."
             )
         if below:
             plan.effects.append(
-                f"Deletes the {count(len(below), 'job')} below it: {some_jobs(below)}."
+                f"Also deletes its {count(len(below), 'descendant')}: {some_jobs(below)}."
             )
         plan.parent = context.parent(job)
         _remove(self, plan, [job], below, context)
@@ -163,11 +164,14 @@ def refuse_if_awaited(
     ]
     if stranded:
         raise ActionRefused(
-            f"That would strand {some_jobs(stranded)}, which would wait for good. "
-            "Remove the jobs that wait first, from the last one back."
+            f"The removal would leave {some_jobs(stranded)} waiting forever. Remove the waiting "
+            "jobs first, starting with the last one."
         )
     if not search.exhaustive:
-        rule = "Nothing is removed unless every blocked job was checked for depending on it."
+        rule = (
+            "Nothing can be removed: another job may be waiting for it, and not every blocked "
+            "job could be checked."
+        )
         raise ActionRefused(" ".join([rule, *[note.message for note in search.notes]]))
 
 

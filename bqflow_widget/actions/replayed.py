@@ -27,7 +27,7 @@ def refusals_for_replays(plans: Sequence[ActionPlan], reader: Reader) -> list[Ac
                 refusals[id(plan)] = retry_refusal(plan.job, replays)
             else:
                 said = _was_replayed(plan.job, replays)
-                plan.warnings.append(f"{said} What runs in the old flow is done twice.")
+                plan.warnings.append(f"{said} If the old flow runs too, its work is done twice.")
     return [refusals.get(id(plan)) for plan in plans]
 
 

@@ -43,21 +43,23 @@ class Retry(Action):
             waiting_for = list({other.key: other for other in not_done}.values())
             raise TooEarly(_too_early(job, waiting_for), waiting_for)
         plan.effects.append(
-            f"Puts {named(job)} back in the queue {one_line(job.queue)}, to run from its start."
+            f"Runs {named(job)} again from the start, in the queue {one_line(job.queue)}."
         )
         plan.effects += filter(None, [context.write_rules.retry_erases])
         if unmet:
             plan.warnings.append(
-                f"The broker no longer has {some_jobs(unmet)}, which it waited for, and has no "
-                "sign of success. It will run regardless."
+                f"The job will run without {some_jobs(unmet)}, which it waited for. The broker "
+                "no longer has that work, and does not record whether it succeeded."
             )
         plan.parent = parent = context.parent(job)
         if parent and awaits(parent, job):
             others = len(context.unmet(parent)) - 1
-            rest = f"waits only for {count(others, 'other job')}" if others > 0 else "can run"
-            plan.effects.append(f"If it succeeds, {named(parent)} {rest}.")
+            rest = f"still waits for {count(others, 'other job')}" if others > 0 else "can run"
+            plan.effects.append(f"If the job succeeds, {named(parent)} {rest}.")
         elif parent and parent.state == BLOCKED and context.write_rules.retry_relinks(job, parent):
-            plan.effects.append(f"{named(parent)} had let it go, and will wait for it again.")
+            plan.effects.append(
+                f"{named(parent)} had stopped waiting for the job, and will wait for it again."
+            )
         elif parent:
             plan.warnings.append(_parent_has_moved_on(parent))
 
@@ -83,16 +85,19 @@ class Promote(Action):
 
 def _too_early(job: Job, not_done: list[Job]) -> str:
     failed = [other for other in not_done if other.state == "failed"]
-    first = f"Retry {some_jobs(failed)} first, and wait" if failed else "Wait"
+    first = f"Retry {some_jobs(failed)} first." if failed else "Wait until then."
     return (
-        f"{named(job)} would run at once, before {some_jobs(not_done)} "
-        f"{'is' if len(not_done) == 1 else 'are'} done. {first} until then."
+        f"{named(job)} cannot be retried yet: it would run before {some_jobs(not_done)} "
+        f"{'is' if len(not_done) == 1 else 'are'} done. {first}"
     )
 
 
 def _parent_has_moved_on(parent: Job) -> str:
     if parent.state == "failed" or parent.pending_failure:
-        return f"That does not revive {named(parent)}: retry it once its children are done."
+        return (
+            f"This does not restart the parent, {named(parent)}. Retry the parent too, after its "
+            "children are done."
+        )
     if parent.state == "missing":
         return f"Its parent {named(parent)} is gone, and will not use the result."
     return (

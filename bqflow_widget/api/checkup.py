@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 _NOUNS: dict[CheckStatus, str] = {
     "error": "error",
     "warning": "warning",
-    "limited": "limit",
-    "unknown": "open question",
+    "limited": "limitation",
+    "unknown": "inconclusive check",
 }
 
 
@@ -84,7 +84,7 @@ def _history_check(history: "Queries") -> Check:
     try:
         keep = history.database.retention_if_started()
     except HistoryError as error:
-        advice = "Until that is mended, verdicts do without it."
+        advice = "Until you fix that, verdicts do not use the history."
         return checked("history", "warning", str(error), advice)
     if keep is None:
         advice = "Check the spelling, or start it with `bqflow monitor`."

@@ -48,7 +48,7 @@ class Comparison(Sequence[Stage]):
         return len(self._stages)
 
     def __repr__(self) -> str:
-        head = ["stage", "queue", "waiting", "usually", "running", "usually", "ratio"]
+        head = ["stage", "queue", "waiting", "usually", "running", "usually", "slower by"]
         rows = [
             [
                 *(one_line(text, 40) for text in (s.name, s.queue)),

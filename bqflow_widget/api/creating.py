@@ -33,7 +33,10 @@ def adding(guard: Guard, action: str, target: str = "") -> Iterator[Write]:
             interrupt = error
             if write.in_flight:
                 write.outcome = "unknown"
-                write.message = f"Interrupted before the reply. If it arrived: {write.message}"
+                write.message = (
+                    "Interrupted before the broker replied, so the write may have happened. If "
+                    f"it did: {write.message}"
+                )
     if interrupt:
         interrupt.add_note(write.message)
         raise interrupt

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ROWS_IN_A_GROUP = 5
 _GROUPS_SHOWN = 30
-_COLUMNS = ("Flow", "Root", "Queue", "Age", "Jobs", "Time left")
+_COLUMNS = ("Flow", "Root", "Queue", "Age", "Jobs", "Deleted in")
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ def _cells(flow: FlowSummary) -> Sequence[str]:
         one_line(flow.queue, 40),
         "" if flow.age is None else span(flow.age),
         tally(flow.counts),
-        "" if left is None else f"{span(left)} left",
+        "" if left is None else f"{span(left)}",
     )
 
 

@@ -102,8 +102,8 @@ class History:
                 notes += [_last_pass(each, passed_at), *missed]
         if not notes:
             message = (
-                f"This history has no pass over {one_line(address or 'any broker')}. "
-                "Check the spelling, or run `bqflow monitor`."
+                f"This history has no record of {one_line(address or 'any broker')}. Check the "
+                "spelling, or run `bqflow monitor`."
             )
             notes.append(ReadGap.NO_PASS.note(message))
         return wanted.apply(kept_list(self._queries.flows(address), notes))
@@ -128,11 +128,14 @@ class History:
         # A job that was removed from its flow is in the earlier versions only.
         found = next((s for s in newest_first if moment or key is None or key in s.jobs), None)
         if found is None:
-            raise JobNotFound("The versions with that job are past the history's retention.")
+            raise JobNotFound(
+                "The history no longer has that job: its records were older than the retention "
+                "period."
+            )
         snapshot = with_earlier_runs(found, self._queries)
         if versions[-1].vanished and not moment:
             message = (
-                f"This is the last reading. By {clock(versions[-1].at)} the flow had vanished "
+                f"This is the last record of the flow. By {clock(versions[-1].at)} it was gone "
                 "from the broker, and it was not seen to finish."
             )
             note = Finding(code="vanished", severity="warning", message=message)

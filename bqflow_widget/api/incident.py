@@ -166,7 +166,9 @@ class _Timeline:
             action = entry.actions[-1]
             item.title, item.calls = action.message, [f"{action.call} on {action.target}"]
             if action.state_before == "failed" and (job := self._failed.get(action.target)):
-                item.lines.append(f"It had failed with: {error_text(job) or 'no reason recorded'}")
+                item.lines.append(
+                    f"The job had failed with: {error_text(job) or 'no reason recorded'}"
+                )
         else:
             item.title = str(result) if isinstance(result, BqflowError) else entry.call
         if entry.outcome in _WRITE_TAGS:

@@ -13,13 +13,13 @@ from bqflow_widget.investigations.file import InvestigationFile
 from bqflow_widget.view.styles import Tone
 
 _MOST_LINES = 4
-_FINISHED, _HELD_UP = "finished", "still held up"
-_UNREAD = "not read since the last write"
+_FINISHED, _HELD_UP = "finished", "still stuck or failed"
+_UNREAD = "not checked since the last change"
 _FATES = {"done": _FINISHED, "running": "running", "unknown": "of unknown status"}
 _CONTENTS = (
-    "The jobs' data, results and logs are left out. Their ids, names and queues are not, nor is "
-    "the broker's address. Error texts, search terms and the action record are shown as the "
-    "investigation has them, with credentials masked, and may quote data."
+    "This report leaves out job data, results and logs. It includes job ids, names and queues, "
+    "and the broker's address. Error texts, search terms and the action record have credentials "
+    "masked, but may quote job data."
 )
 
 
@@ -80,7 +80,7 @@ def summarised(
         file.path.stem,
         subtitle,
         *_ending(Counter(fates.last.values())),
-        _first(list(dict.fromkeys(seen))) or ["No reading showed a stuck or failed flow."],
+        _first(list(dict.fromkeys(seen))) or ["No stuck or failed flow was seen."],
         _first(done) or ["Nothing was written to the broker."],
         items,
         _CONTENTS,

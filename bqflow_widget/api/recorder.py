@@ -50,9 +50,9 @@ class Recording:
         """What the call's work returned, or the error that it raised."""
         if (body := self.file.body(entry)) is None:
             return OutcomeUnknown(
-                f"{entry.call} was started at {clock(entry.at)}, and its outcome was never stored. "
-                "It may have been sent, so it is not sent again. In a new cell, read the flow to "
-                "see, and plan what is left."
+                f"{entry.call} was started at {clock(entry.at)}, and its outcome was never "
+                "stored. It may have been sent, so it is not sent again. Read the flow in a new "
+                "cell to see what is left to do."
             )
         try:
             return CODEC.decode(body)

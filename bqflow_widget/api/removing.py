@@ -90,7 +90,8 @@ class FlowRemover:
                 raise ActionRefused(f"{difference(flow.jobs[job.key], job)} Nothing was removed.")
         if flow.complete and (new := [job for job in present if job.key not in flow.jobs]):
             raise ActionRefused(
-                f"The flow has gained {some_jobs(new)} since it was read. Look at it again.",
+                f"The flow has a new job since it was read: {some_jobs(new)}. Check the flow "
+                "before you try again.",
                 in_python="broker.refresh(flow) reads it again.",
             )
         return FlowRemoval(now, self._operator, task)

@@ -21,7 +21,12 @@ from bqflow_widget.actions.repair.values import (
     StepResult,
     Stop,
 )
-from bqflow_widget.actions.repair.wording import repair_preview, result_headline, result_lines
+from bqflow_widget.actions.repair.wording import (
+    STOP_WORDS,
+    repair_preview,
+    result_headline,
+    result_lines,
+)
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
@@ -230,7 +235,7 @@ class Repair:
                 self._result = result = RepairResult(run.finished, self._door, self._operator)
                 outcomes = [step.outcome for step in result.steps]
                 # `stopped` may quote a job's error, which stays out of the record.
-                why = f" Stopped by: {result.stopped_by}." if result.stopped_by else ""
+                why = f" {STOP_WORDS[result.stopped_by]}" if result.stopped_by else ""
                 write.conclude(outcomes, result.headline + why)
         return result._finished
 
@@ -254,7 +259,9 @@ def repair_of(target: RepairTarget, door: Door, operator: Operator, task: Task) 
         Call("repair", {**subject, "cause": scope.cause, "error": scope.error}),
         lambda: _planned(starts, scope, operator, task),
     )
-    return Repair(plan, coverage | unseen, door, operator)
+    # A list's other notes, such as on the replayed flows that it leaves out, are not about a plan.
+    gaps = tuple(note for note in coverage.search_notes if note.severity != "info")
+    return Repair(plan, Coverage(gaps, coverage.unjudged) | unseen, door, operator)
 
 
 def _planned(
@@ -268,7 +275,7 @@ def _planned(
             created[job.key].add(job.created_at)
     flows = [Analysis(each) for each in snapshots if _is_the_same(each, created)]
     if others := len(snapshots) - len(flows):
-        message = f"Left out: {count(others, 'flow')} whose id belongs to another job by now."
+        message = f"Skips {count(others, 'flow')}, because a newer job has taken the id."
         notes.append(Finding(code="removed", severity="info", message=message))
     plan = plan_repair(flows, scope, operator.planner(task))
     plan.obstacle = operator.obstacle

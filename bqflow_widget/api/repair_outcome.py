@@ -59,8 +59,16 @@ class RepairOutcome(Value):
             "gone": self.unknown,
         }
         said = ", ".join(f"{len(keys):,} {word}" for word, keys in jobs.items() if keys)
-        flows = f"{len(self.flows_finished):,} of {count(len(self.flows), 'flow')} finished"
-        return f"{said}. {flows}{' so far' if self.flows_pending else ''}."
+        if len(self.flows) > 1:
+            flows = f"{len(self.flows_finished):,} of {len(self.flows):,} flows finished"
+            return f"{said}. {flows}{' so far' if self.flows_pending else ''}."
+        endings = {
+            "finished": self.flows_finished,
+            "has not finished yet": self.flows_pending,
+            "is gone": self.flows_unknown,
+            "did not finish": self.flows,
+        }
+        return f"{said}. The flow {next(words for words, keys in endings.items() if keys)}."
 
     @property
     def lines(self) -> tuple[str, ...]:

@@ -68,7 +68,9 @@ def checked_replay_options(
     }
     for key, new in _by_key(flow, data, "data").items():
         if key in changes and changes[key] is None:
-            raise InvalidInput(f"{named(flow.jobs[key])} is given data, but is left out too.")
+            raise InvalidInput(
+                f"{named(flow.jobs[key])} is both left out and given new data. Choose one."
+            )
         is_json = isinstance(new, str) and new.lstrip().startswith(("{", "["))
         changes[key] = {**(changes.get(key) or {}), "data": parse_json(new) if is_json else new}
     return ReplayOptions(
@@ -84,15 +86,17 @@ def _by_key(flow: Flow, given: object, name: str) -> dict[str, Any]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
-        raise InvalidInput(f"{name} must be a dict by the jobs' keys, not {described(given)}.")
+        raise InvalidInput(
+            f"{name} must be a dict whose keys are job keys, not {described(given)}."
+        )
     found = {}
     for asked, value in given.items():
         key = clean_id(asked)
         keys = [key] if key in flow.jobs else [j.key for j in flow.jobs.values() if j.id == key]
         if len(keys) != 1:
             raise InvalidInput(
-                f"{name} is a dict by the jobs' keys, and {one_line(key, 80)!r} names "
-                f"{count(len(keys), 'job')} of this flow. Its keys are in flow.jobs."
+                f"In {name}, {one_line(key, 80)!r} matches {count(len(keys), 'job')} of this "
+                "flow. Use a key from flow.jobs."
             )
         found[keys[0]] = value
     return found
@@ -180,7 +184,7 @@ class Replayer:
             return None
         return ActionRefused(
             f"This flow was already {replayed_as(replays)}. Another replay would repeat its work.",
-            in_python="To replay it all the same, pass again=True.",
+            in_python="To replay it anyway, pass again=True.",
         )
 
     def _refuse_if_changed(self, now: ReplaySource) -> None:
@@ -202,9 +206,10 @@ class Replayer:
         ]
         if doubtful and not options.again:
             raise ActionRefused(
-                f"The broker has lost {some_jobs(doubtful)} since {when}. With removeOnComplete, "
-                "that may mean success, and a replay would repeat the work. Nothing was added.",
-                in_python="To replay it all the same, pass again=True.",
+                f"The broker has removed {some_jobs(doubtful)} since {when}. With "
+                "removeOnComplete, that may mean success, so a replay could repeat finished "
+                "work. Nothing was added.",
+                in_python="To replay it anyway, pass again=True.",
             )
 
     def _create(self, plan: CreationPlan, now: ReplaySource, write: Write) -> Created:
@@ -217,7 +222,9 @@ class Replayer:
         try:
             created = self._creator.create(replace(plan, mark=mark), write)
         except OutcomeUnknown as error:
-            raise OutcomeUnknown(f"{error} If it was added: {new_flow}") from error
+            raise OutcomeUnknown(
+                f"{error} If the copy was added, its key is {copy.key}."
+            ) from error
         except KeyboardInterrupt:
             with suppress(BqflowError):
                 if write.in_flight and find_out():
@@ -244,7 +251,7 @@ class Replayer:
             key=root.key,
             title=f"Replay: {named(root)}",
             effects=(
-                f"Adds a new flow, with new ids, at {address}: {FlowPlan(plan).summary}",
+                f"Adds a copy of the flow with new ids, on {address}: {FlowPlan(plan).summary}",
                 "The old flow's jobs stay as they are, and can no longer be retried.",
             ),
             changes=tuple(changes[:_MOST_CHANGES]),

@@ -15,7 +15,9 @@ def encryption_check(plain_hosts: Sequence[str], has_credentials: bool, cure: st
     if not plain_hosts:
         return checked("encryption", "ok", "The connection uses TLS.")
     if all(host in _LOOPBACK for host in plain_hosts):
-        return checked("encryption", "ok", "What goes without TLS stays on this machine.")
+        return checked(
+            "encryption", "ok", "The connection has no TLS, but does not leave this machine."
+        )
     exposed = "Credentials and job data cross" if has_credentials else "Job data crosses"
     message = f"{exposed} the network in clear text."
     return checked("encryption", "warning" if has_credentials else "limited", message, cure)
@@ -26,7 +28,10 @@ def clock_check(broker_ahead: timedelta) -> Check:
         return checked("clock", "ok", "The broker's clock agrees with this machine's.")
     side = "ahead of" if broker_ahead > timedelta() else "behind"
     message = f"The broker's clock is {span(abs(broker_ahead))} {side} this machine's."
-    advice = "Synchronise the clocks. Ages are by the broker's, but a client's may set delays."
+    advice = (
+        "Synchronise the clocks. bqflow uses the broker's clock for ages, but a producer may "
+        "use its own clock for delays."
+    )
     return checked("clock", "warning", message, advice)
 
 

@@ -34,7 +34,7 @@ Every command exits with 2 after an error.""",
 def main() -> None:
     """Find out why a Bunqueue or BullMQ job flow is not finished, and keep the evidence.
 
-    BQFLOW_URL and BQFLOW_TOKEN stand in for the broker's URL and token. No command changes
+    Set BQFLOW_URL and BQFLOW_TOKEN to leave out the URL and the token. No command changes
     anything on your broker.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -38,8 +38,8 @@ _STOP_SIGNALS = [stop for stop in signal.Signals if stop.name in ("SIGINT", "SIG
     "--renew",
     type=click.FloatRange(min=0),
     metavar="MINUTES",
-    help="Start the broker afresh this often; 0 for never.  "
-    f"[default: {_BUNQUEUE_RENEWAL_MINUTES} on Bunqueue, which deletes blocked jobs after an hour]",
+    help=f"Restart the broker this often; 0 for never.  [default: {_BUNQUEUE_RENEWAL_MINUTES} on "
+    "Bunqueue, which deletes blocked jobs after an hour]",
 )
 def demo(
     bullmq: bool,
@@ -95,7 +95,7 @@ def demo(
         while _still_open_after(renew, lab):
             broker.close()
             broker.enter_context(start())
-            click.echo("The broker has started afresh, with only the sample flows.")
+            click.echo("The broker has restarted, with only the sample flows.")
 
 
 def _starter(bullmq: bool, postgres: bool) -> Callable[[], AbstractContextManager[Demo]]:

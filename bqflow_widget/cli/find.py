@@ -42,13 +42,15 @@ def _fields(
 @click.option("--error", help="Only jobs with this in their error.")
 @click.option("--name", help="Only jobs with this in their name.")
 @click.option("--queue", help="Only jobs of this queue.")
-@click.option("--state", multiple=True, metavar="STATE", help="Only these, with commas between.")
+@click.option(
+    "--state", multiple=True, metavar="STATE", help="Only these states, separated by commas."
+)
 @click.option("--limit", default=LIMIT, show_default=True, help="Stop after this many matches.")
 @click.option(
     "--scan-limit", default=SCAN_LIMIT, show_default=True, help="Search no more jobs than this."
 )
 @click.option("--flows", "with_flows", is_flag=True, help="List the jobs' flows too.")
-@click.option("--all", "every", is_flag=True, help=f"List over {_ROWS} jobs.")
+@click.option("--all", "every", is_flag=True, help=f"List every match, not just {_ROWS}.")
 @sources.connection_options
 @json_option
 def find(

@@ -28,8 +28,8 @@ from bqflow_widget.flow.summary import FlowSummary, summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
 from bqflow_widget.flow.wording import one_line, span, tally
 
-_COLUMNS: tuple[str, ...] = ("Root", "Name", "Age", "Time left", "Jobs")
-_TIME_LEFT = _COLUMNS.index("Time left")
+_COLUMNS: tuple[str, ...] = ("Root", "Name", "Age", "Deleted in", "Jobs")
+_TIME_LEFT = _COLUMNS.index("Deleted in")
 _ROWS_IN_A_GROUP = 10
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
@@ -49,21 +49,31 @@ def parse_age(_: click.Context, __: click.Parameter, text: str | None) -> timede
     "--status",
     multiple=True,
     metavar="STATUS",
-    help=f"Only these, with commas between: {', '.join(STATUSES_WORST_FIRST)}.",
+    help=f"Only these statuses, separated by commas: {', '.join(STATUSES_WORST_FIRST)}.",
 )
 @click.option("--queue", help="Only flows with a job in this queue.")
 @click.option("--name", help="Only flows with this in their root's name or key.")
-@click.option("--older-than", metavar="AGE", callback=parse_age, help="Such as 90s, 15m, 2h or 1d.")
-@click.option("--newer-than", metavar="AGE", callback=parse_age)
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    callback=parse_age,
+    help="Only flows older than this, such as 90s, 15m, 2h or 1d.",
+)
+@click.option("--newer-than", metavar="AGE", callback=parse_age, help="Only flows newer than this.")
 @click.option("--limit", default=50_000, show_default=True, help="Scan no more jobs than this.")
-@click.option("--all", "every", is_flag=True, help=f"List over {_ROWS_IN_A_GROUP} flows a group.")
+@click.option(
+    "--all",
+    "every",
+    is_flag=True,
+    help=f"List every flow, not just {_ROWS_IN_A_GROUP} in each group.",
+)
 @sources.connection_options
 @json_option
 def flows(words: tuple[str, ...], every: bool, as_json: bool, **options: Any) -> None:
     """List the flows on a broker, in a history or in files, worst first and grouped by cause.
 
-    Exits as `why` does for the worst flow listed, and with 0 if there is none. A list that
-    may lack a flow is at best unknown.
+    Exits as `why` does for the worst flow listed, or with 0 if there is none. If the list may be
+    incomplete, it exits with 6 (unknown) instead of 0 or 3.
     """
     found = _find(sources.cleaned(words), options)
     status = _overall(found)
@@ -119,8 +129,7 @@ def show_flows(found: FlowList, most: int | None) -> None:
 
 
 def _heading(group: FlowGroup) -> Text:
-    reason = ": ".join(filter(None, [group.cause, one_line(group.detail)]))
-    return Text("  ").join(filter(None, [badge(group.status), plain(reason, "bold")]))
+    return Text("  ").join(filter(None, [badge(group.status), plain(group.heading, "bold")]))
 
 
 def _cells(flow: FlowSummary) -> tuple[str, ...]:

@@ -39,9 +39,13 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 
 @click.command(cls=CliCommand)
 @click.argument("url", required=False)
-@click.option("--every", default=30.0, metavar="SECONDS", help="Between passes.  [default: 30]")
-@click.option("--once", is_flag=True, help="Make one pass and exit, as for cron.")
-@click.option("--keep", metavar="AGE", callback=parse_age, help="Set the retention, such as 90d.")
+@click.option(
+    "--every", default=30.0, metavar="SECONDS", help="How often to read the broker.  [default: 30]"
+)
+@click.option("--once", is_flag=True, help="Read the broker once and exit, as for cron.")
+@click.option(
+    "--keep", metavar="AGE", callback=parse_age, help="How long to keep flows, such as 90d."
+)
 @click.option("--payloads", is_flag=True, help="Store data, results and logs too.")
 @click.option(
     "--notify",
@@ -57,7 +61,9 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
     callback=_listener,
     help="Serve Prometheus metrics, on loopback unless a host is given.",
 )
-@click.option("--limit", default=SCAN_LIMIT, show_default=True, help="The most jobs in a pass.")
+@click.option(
+    "--limit", default=SCAN_LIMIT, show_default=True, help="The most jobs to read each time."
+)
 @sources.connection_options
 def monitor(
     url: str | None,
@@ -67,7 +73,7 @@ def monitor(
     listener: tuple[str, int] | None,
     **options: Any,
 ) -> None:
-    """Record a broker's flows as they change, so that they outlive it, and raise the alarm.
+    """Record a broker's flows in a history, and send an alarm when one is stuck or fails.
 
     It only reads from the broker. It runs until SIGTERM or Ctrl-C, and then exits with 0.
     Without --history, the history is in your data folder.
@@ -90,7 +96,9 @@ def monitor(
 
             metrics = stack.enter_context(closing(Metrics(queries, broker.address, *listener)))
         log = _Log([Alarms(queries, broker.address, channel) for channel in channels], metrics)
-        _say(f"Recording {broker.address} in {kept.location}, to keep for {span(kept.keep)}.")
+        _say(
+            f"Recording {broker.address} in {kept.location}. Flows are kept for {span(kept.keep)}."
+        )
         watcher = Monitor(queries, broker._backend, task, payloads=options["payloads"], limit=limit)
         for result in stack.enter_context(closing(watcher.passes(every))):
             if once and result.error:
@@ -112,7 +120,9 @@ class _Log:
     def after(self, result: "Pass") -> None:
         troubles = [note.message for note in result.notes if note.severity != "info"]
         if result.error:
-            troubles.append("No pass was made, and it will be tried again. " + result.error.message)
+            troubles.append(
+                "Could not read the broker, and will try again. " + result.error.message
+            )
         elif result.changed or self._had_failed:
             _say(f"{count(result.changed, 'flow')} changed.")
         try:

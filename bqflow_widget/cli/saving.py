@@ -25,11 +25,17 @@ _drop_errors_option = click.option("--drop-errors", is_flag=True, help="Redact e
 
 @click.command(cls=CliCommand)
 @click.option(
-    "-o", "--output", metavar="FILE", help="Gzipped if it ends in .gz.  [default: ROOT-TIME.json]"
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="The file to write, gzipped if it ends in .gz.  [default: ROOT-TIME.json]",
 )
 @click.option("--redact", is_flag=True, help="Leave out data, results, logs and progress payloads.")
 @click.option(
-    "--keep", multiple=True, metavar="FIELD", help="Redact all but this field, such as user.id."
+    "--keep",
+    multiple=True,
+    metavar="FIELD",
+    help="Like --redact, but keep this field, such as user.id.",
 )
 @_drop_errors_option
 @sources.flow_arguments
@@ -41,8 +47,12 @@ def save(words: tuple[str, ...], output: str | None, as_json: bool, **options: A
 
 
 @click.command(cls=CliCommand)
-@click.option("-o", "--output", metavar="FILE", help="[default: ROOT-TIME.html]")
-@click.option("--redact", is_flag=True, help="Leave out logs. Data and results always are.")
+@click.option(
+    "-o", "--output", metavar="FILE", help="The file to write.  [default: ROOT-TIME.html]"
+)
+@click.option(
+    "--redact", is_flag=True, help="Leave out logs too. Data and results are always left out."
+)
 @click.option("--markdown", is_flag=True, help="Print Markdown instead, or write it to -o.")
 @_drop_errors_option
 @sources.flow_arguments

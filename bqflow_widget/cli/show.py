@@ -78,7 +78,9 @@ def _saved_job(flow: Flow, job_id: str, queue: str | None) -> Job:
         raise JobNotFound(f"The snapshot has no job {one_line(job_id, 80)!r}.")
     if len(found) > 1:
         keys = listed([on_one_line(job.key) for job in found], 5)
-        raise InvalidInput(f"Several jobs have that id: {keys}. Give one's key, or --queue.")
+        raise InvalidInput(
+            f"Several jobs have that id: {keys}. Give one of these keys, or --queue."
+        )
     return found[0]
 
 
@@ -122,8 +124,8 @@ def _rows(job: Job, logs: _Logs) -> Iterator[tuple[str, str]]:
 def _attempts(job: Job) -> Iterator[tuple[str, str]]:
     if job.state not in ABSENT:
         notes = [f"{job.attempts} of {job.max_attempts} failed"]
-        notes += ["its handler gave up on purpose"] * job.gave_up
-        notes += [f"it put itself off {count(job.deferrals, 'time')}"] * bool(job.deferrals)
+        notes += ["threw UnrecoverableError"] * job.gave_up
+        notes += [f"delayed itself {count(job.deferrals, 'time')}"] * bool(job.deferrals)
         yield "attempts", "; ".join(notes)
     for failure in job.failures:
         where = f" (on {failure.worker})" if failure.worker else ""

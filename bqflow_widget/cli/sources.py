@@ -23,20 +23,34 @@ Options = Mapping[str, Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
-    "tcp": {"metavar": "[HOST:]PORT", "help": "Bunqueue's TCP port: faster, and shows limits."},
+    "tcp": {
+        "metavar": "[HOST:]PORT",
+        "help": "Bunqueue's TCP port. Reads faster, and shows rate and concurrency limits.",
+    },
     "token": {"help": "Bunqueue's token. Prefer BQFLOW_TOKEN, which other users cannot see."},
     "storage": {"metavar": "KIND", "help": "Bunqueue's storage: memory, sqlite or postgres."},
     "prefix": {"help": "BullMQ's key prefix.  [default: bull]"},
     "schema": {"help": "BullMQ's schema on PostgreSQL.  [default: bullmq]"},
     "ca": {"metavar": "FILE", "help": "The certificate of a private authority, for TLS."},
     "cert": {"metavar": "FILE", "help": "A client certificate, for TLS."},
-    "key": {"metavar": "FILE", "help": "Its key. A password goes in BQFLOW_KEY_PASSWORD."},
-    "tcp_tls": {"metavar": "yes|no", "type": bool, "help": "If the TCP port differs from the URL."},
-    "timeout": {"metavar": "SECONDS", "type": float, "help": "For each request.  [default: 10]"},
+    "key": {
+        "metavar": "FILE",
+        "help": "The client certificate's key. Put its password in BQFLOW_KEY_PASSWORD.",
+    },
+    "tcp_tls": {
+        "metavar": "yes|no",
+        "type": bool,
+        "help": "Whether the TCP port uses TLS.  [default: as the URL does]",
+    },
+    "timeout": {
+        "metavar": "SECONDS",
+        "type": float,
+        "help": "How long to wait for each reply.  [default: 10]",
+    },
     "patience": {
         "metavar": "SECONDS",
         "type": float,
-        "help": "How long nothing may move before that counts as stuck.  [default: 60]",
+        "help": "A flow with no progress for this long counts as stuck.  [default: 60]",
     },
     "history": {
         "metavar": "FILE|URL",
@@ -46,7 +60,7 @@ _CONNECTION_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-queue_option = click.option("--queue", help="The job's queue, where its id is in several.")
+queue_option = click.option("--queue", help="The job's queue, if several queues have that id.")
 
 
 def connection_options(command: _Function) -> _Function:

@@ -113,9 +113,13 @@ class Replay:
             chosen[key] = job
             pending += self._graph.before(key)
         if departed := [key for key in options.changes if key not in jobs]:
-            raise ActionRefused(f"{one_line(departed[0], 80)} is changed, but has left the flow.")
+            raise ActionRefused(
+                f"{one_line(departed[0], 80)} cannot be changed: it is no longer in the flow."
+            )
         if unused := [key for key in options.changes if key not in chosen and key not in dropped]:
-            raise InvalidInput(f"{named(jobs[unused[0]])} is changed, but is not to be replayed.")
+            raise InvalidInput(
+                f"{named(jobs[unused[0]])} cannot be changed: this replay does not include it."
+            )
         if not chosen:
             raise ActionRefused("Nothing is left to replay: each job has succeeded or is left out.")
         order = TopologicalSorter({key: self._graph.before(key) for key in jobs}).static_order()
@@ -134,8 +138,8 @@ class Replay:
             return self._node_for_missing(job, change)
         if not job.has_payloads and "data" not in change:
             raise ActionRefused(
-                f"The data of {named(job)} was too large to be read, or a history has masked a "
-                "credential in it. Give it anew."
+                f"The data of {named(job)} cannot be copied: it was too large to read, or a "
+                "history masked a credential in it. Give the job's data yourself."
             )
         opts, left_out = options_for(
             job,
@@ -160,15 +164,18 @@ class Replay:
             if change.get("queueName", job.queue) in ("", queue):
                 known = {"name": name, "queueName": queue}
                 self._guessed.append(
-                    f"{named(job)} is taken to be a {quoted(name)} job in {quoted(queue)}, as its "
-                    "siblings are."
+                    f"{named(job)} is gone, so its copy gets the name {quoted(name)} and the "
+                    f"queue {quoted(queue)} from its siblings."
                 )
         node = {name: value for name, value in known.items() if value} | change
         if lacking := [name for name in ("name", "queueName", "data") if name not in node]:
             key, fields = quoted(job.key), ", ".join(f'"{name}": …' for name in lacking)
-            done = " It has succeeded, so unfinished_only leaves it out." * job.succeeded
+            done = (
+                " It succeeded, so a replay of only the unfinished jobs does not need it."
+                * job.succeeded
+            )
             raise ActionRefused(
-                f"{named(job)} is gone from the broker, and its {listed(lacking)} went with it."
+                f"{named(job)} is gone from the broker, so its {listed(lacking)} cannot be copied."
                 + done,
                 in_python=f"Pass jobs={{{key}: {{{fields}}}}}, or jobs={{{key}: None}} to leave "
                 "it out.",
@@ -205,8 +212,9 @@ class Replay:
         if self._dialect.one_waiter and not (self.is_chain_or_tree and max(waiters.values()) == 1):
             key = max(self.after, key=lambda key: waiters[self.after[key][0]])
             raise ActionRefused(
-                f"{named(self.jobs[key])} waits for {named(self.jobs[self.after[key][0]])} without "
-                "being its parent or its only next step, which this broker cannot express."
+                f"This broker cannot make {named(self.jobs[key])} wait for "
+                f"{named(self.jobs[self.after[key][0]])}: only one job, its parent, can wait for "
+                "a job."
             )
         if self.is_chain_or_tree:
             for key, (earlier,) in self.after.items():
@@ -233,7 +241,7 @@ class Replay:
     def _warnings(self) -> Iterator[str]:
         old = self._graph.jobs
         if replays := self._snapshot.replays:
-            yield f"This flow was already {replayed_as(replays)}. Its work is done once more."
+            yield f"This flow was already {replayed_as(replays)}. This replay repeats that work."
         unseen = [
             f"{named(job)} will not see the result of {some_jobs(gone)}."
             for key, job in self.jobs.items()
@@ -241,25 +249,28 @@ class Replay:
         ]
         yield from unseen[:_MOST_LINES]
         if unseen[_MOST_LINES:]:
-            yield f"The same holds for {count(len(unseen) - _MOST_LINES, 'more job')}."
+            yield (
+                f"{count(len(unseen) - _MOST_LINES, 'more job')} will also run without some "
+                "results."
+            )
         if again := [job for job in self.jobs.values() if job.succeeded]:
-            yield f"Work that has succeeded is done again: {some_jobs(again)}."
+            yield f"Repeats work that has already succeeded: {some_jobs(again)}."
         if gone := [job for key, job in self.jobs.items() if key in self._gone]:
             yield (
-                f"The broker no longer has {some_jobs(gone)}, and does not record why. Any work "
-                "that succeeded since the flow was read is done again."
+                f"The broker no longer has {some_jobs(gone)}, and does not record why. If that "
+                "work succeeded, the replay repeats it."
             )
         still_there = (job for key, job in self.jobs.items() if key not in self._gone)
         if moving := [job for job in still_there if job.state in PENDING or job.retry_at]:
-            yield f"The old flow may still run {some_jobs(moving)}, so that is done twice."
+            yield f"The old flow may still run {some_jobs(moving)}, so that work may be done twice."
         if step_jobs := [j for j in self.jobs.values() if j.deferrals and j.children]:
             yield (
-                f"{some_jobs(step_jobs)} added children while it ran. It gets them from the start, "
-                "with its data as it last saved it."
+                f"{some_jobs(step_jobs)} added children while it ran. The copy has those "
+                "children from the start, and the data that the job last saved."
             )
         if self._left_out:
             names = listed([one_line(name, 40) for name in self._left_out], 10)
-            yield f"Options that a new flow on this broker cannot keep are left out: {names}."
+            yield f"The copy leaves out options that this broker cannot set on a new flow: {names}."
         for note in self._snapshot.notes:
             if note.code == ReadGap.ROOT_GONE:
                 yield "The flow's root is gone, so nothing will run after these jobs."
@@ -270,7 +281,7 @@ def refuse_unless_whole(flow: Analysis) -> None:
     if any(note.code == "redacted" for note in snapshot.notes):
         why = "it is redacted, so it lacks its jobs' data. Replay the original"
     elif any(note.code == ReadGap.FLOW_GONE for note in snapshot.notes):
-        why = "it was read after it had left the broker. Replay an earlier reading"
+        why = "it was no longer on the broker when it was read. Replay an earlier snapshot"
     elif not any(job.has_payloads for job in snapshot.jobs.values() if job.state != "missing"):
         why = "it was read without payloads (payloads=False), so it lacks its jobs' data"
     elif not flow.complete:

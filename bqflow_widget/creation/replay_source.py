@@ -84,12 +84,12 @@ def unseen_changes(
     ]:
         yield f"{some_jobs(done)} succeeded"
     if moving := [job for was, job in pairs if job.state in PENDING and was.state not in PENDING]:
-        yield f"{some_jobs(moving)} got under way"
+        yield f"{some_jobs(moving)} became ready or started"
     # A NaN is unequal to itself, but is written the same.
     if edited := [j for was, j in pairs if was.data != j.data and repr(was.data) != repr(j.data)]:
         yield f"the data of {named(edited[0])} changed"
     if gained := [j for k, j in new.items() if j.state in PRESENT and not _is_same(j, old.get(k))]:
-        yield f"the flow gained {some_jobs(gained)}"
+        yield f"{some_jobs(gained)} joined the flow"
     if left := [old[key] for key in copied if key not in new]:
         yield f"{some_jobs(left)} left the flow"
 

@@ -18,8 +18,8 @@ def action_entries(actions: Iterable[ActionEntry]) -> list[ActionEntry]:
 def contents(snapshot: Snapshot, *, logs: bool, actions: bool) -> str:
     """It names what may be shown, since only a reader can tell whether a text quotes job data."""
     words = (
-        "The jobs' data and results are left out. Their ids, names, queues, workers and some "
-        "options are not, nor is the broker's address."
+        "This report leaves out job data and results. It includes job ids, names, queues, "
+        "workers, some options and the broker's address."
     )
     texts = [
         *["error texts", "stack traces"] * (not snapshot.errors_redacted),
@@ -29,5 +29,5 @@ def contents(snapshot: Snapshot, *, logs: bool, actions: bool) -> str:
     if snapshot.errors_redacted:
         words += " The jobs' error texts and stack traces were removed."
     if texts:
-        words += f" {listed(texts, len(texts)).capitalize()} are kept, and may quote data."
+        words += f" It also includes {listed(texts, len(texts))}, which may quote job data."
     return words

@@ -4,11 +4,17 @@ A `Message` is the text that Python shows. The command line and the widget word 
 their own controls (`api/advice.py`). Join messages with `+`: an f-string keeps only the text.
 """
 
+import re
 from collections.abc import Callable
 from string import Formatter
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import PlainSerializer, WrapValidator
+
+_STORED_SETTING = re.compile(
+    r"(?<= )(tcp|tcp_tls|token|timeout|ca|cert|key|prefix|schema|limit|max_jobs)="
+    r"(\d+(?:,\d{3})*|)(?=[\s,.]|$)"
+)
 
 
 class Setting(NamedTuple):
@@ -59,6 +65,16 @@ def advise(template: str, **values: str) -> Message:
     parts: list[Part] = []
     for words, name, _, _ in Formatter().parse(template):
         parts += [words, Setting(name, values.get(name, ""))] if name else [words]
+    return Message(*parts)
+
+
+def with_settings(text: str) -> str:
+    """Finds the settings again in our own words after a file has kept only their text."""
+    if isinstance(text, Message) or not (pieces := _STORED_SETTING.split(text))[1:]:
+        return text
+    parts: list[Part] = [pieces[0]]
+    for name, value, words in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        parts += [Setting(name, value), words]
     return Message(*parts)
 
 

@@ -32,9 +32,9 @@ class Coverage:
             return self.search_notes
         roots = tuple(flow.root for flow in self.unjudged)
         message = (
-            f"{count(len(roots), 'flow')} could not be judged, and may belong in this list: "
-            f"{listed([one_line(root, 60) for root in roots])}. "
-            f'Filter by the status "unknown" to see {"it" if len(roots) == 1 else "them"}.'
+            f"{count(len(roots), 'flow')} with an unknown status may belong in this list: "
+            f'{listed([one_line(root, 60) for root in roots])}. Filter by the status "unknown" '
+            f"to see {'it' if len(roots) == 1 else 'them'}."
         )
         note = Finding(code="unjudged", severity="warning", message=message, keys=roots)
         return (*self.search_notes, note)

@@ -6,9 +6,17 @@ These models and `Job` are also the file format: see `docs/snapshot-format.md` b
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, InstanceOf, PositiveInt
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    InstanceOf,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
-from bqflow_widget.flow.advice import MessageText
+from bqflow_widget.flow.advice import MessageText, with_settings
 from bqflow_widget.flow.job import Job, LogLine, Time, Value
 
 PATIENCE = timedelta(seconds=60)
@@ -45,6 +53,9 @@ Departure = Literal["detached", "removed"]
 JobLoss = Literal["removal", "eviction", "deletion"]
 Stranding = Literal["lost-completion", "reused-id"]
 
+_NAME_SETTINGS = ("cap", "no-queues", "tcp-unused", "unreadable")
+"""The codes of the notes that may say what to set. Others may quote a job's error."""
+
 
 class Finding(Value):
     """Something that is wrong with the graph, or worth knowing about it."""
@@ -53,6 +64,11 @@ class Finding(Value):
     severity: Severity
     message: MessageText
     keys: tuple[str, ...] = ()
+
+    @field_validator("message")
+    @classmethod
+    def _keep_settings(cls, message: str, info: ValidationInfo) -> str:
+        return with_settings(message) if info.data.get("code") in _NAME_SETTINGS else message
 
 
 class Rules(Value):
@@ -172,7 +188,7 @@ class Gap(Value):
     """Something that could not be seen, with the error if a read failed."""
 
     kind: GapKind
-    error: MessageText = ""
+    error: Annotated[MessageText, AfterValidator(with_settings)] = ""
 
 
 class RateLimit(Value):

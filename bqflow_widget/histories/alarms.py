@@ -16,6 +16,7 @@ from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.grouping import grouped
+from bqflow_widget.flow.headings import heading
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.summary import FlowSummary, reworded, worst_first
 from bqflow_widget.flow.wording import count, listed, one_line, printable
@@ -28,6 +29,16 @@ _LEASE = timedelta(minutes=2)
 _LONGEST_VERDICT = 1500
 # Chat services read these as mentions and links.
 _INERT = str.maketrans({"<": "‹", ">": "›", "@": "@\u200b"})
+# What became of one flow, and of several.
+_FATES = {
+    "done": ("finished", "finished"),
+    "running": ("is running again", "are running again"),
+    "stuck": ("is now stuck for another reason", "are now stuck for another reason"),
+    "failed": ("failed for another reason", "failed for another reason"),
+    "unknown": ("has an unknown status", "have an unknown status"),
+    "replaced": ("was replaced by a replay", "were replaced by a replay"),
+    "deleted": ("was deleted before it finished", "were deleted before they finished"),
+}
 
 
 class Channel:
@@ -132,20 +143,25 @@ class Alarms:
 
     def _fate(self, ids: Iterable[int]) -> str:
         fates = Counter(map(_fate_of, self._queries.flows_by_id(ids)))
-        now = ", ".join(f"{number:,} {fate}" for fate, number in fates.most_common())
+        lines = [
+            f"{count(number, 'flow')} {one if number == 1 else many}."
+            for (one, many), number in fates.most_common()
+        ]
         _, notes = self._queries.passes().get(self._address, (None, []))
-        if not Coverage(tuple(notes)).complete:
-            return (
-                f"The flows that this held up on {self._address}: {now or 'gone'}. "
-                "The last pass did not see every flow, so it may hold up others."
+        if Coverage(tuple(notes)).complete:
+            lines.append(f"No flow on {self._address} has this problem now.")
+        else:
+            lines.append(
+                f"Other flows on {self._address} may still have this problem: "
+                "not every flow could be read."
             )
-        return f"This holds up no flow on {self._address}. Those that it did: {now or 'gone'}."
+        return " ".join(lines)
 
 
-def _fate_of(flow: KeptFlow) -> str:
+def _fate_of(flow: KeptFlow) -> tuple[str, str]:
     if flow.cause == "replaced":
-        return "replaced by a replay"
-    return flow.status if flow.on_broker or flow.status == "done" else "vanished unfinished"
+        return _FATES["replaced"]
+    return _FATES[flow.status if flow.on_broker or flow.status == "done" else "deleted"]
 
 
 def _groups(flows: Iterable[KeptFlow]) -> dict[int, list[KeptFlow]]:
@@ -156,7 +172,7 @@ def _groups(flows: Iterable[KeptFlow]) -> dict[int, list[KeptFlow]]:
 
 def title_of(flows: Sequence[FlowSummary]) -> str:
     worst = worst_first(reworded(flows))[0]
-    reason = ": ".join(filter(None, [worst.cause, one_line(worst.detail, 120)]))
+    reason = heading(worst.cause, worst.detail, 120)
     return _inert(f"{count(len(flows), 'flow')} {worst.status} · {reason}")
 
 

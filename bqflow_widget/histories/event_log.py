@@ -66,12 +66,14 @@ class EventLog:
             self._added = {key: None for key in self._added if key in waiting and key not in listed}
         if self.missed:
             message = (
-                f"{count(self.missed, 'job')} came and went faster than could be read. "
-                "Any flows among them are not recorded."
+                f"{count(self.missed, 'job')} finished and were removed before they could be "
+                "read. Their flows are not recorded."
             )
             yield Finding(code="missed", severity="warning", message=message)
         if problem := self._problem:
-            message = f"Events were missed, and with them any flow that came and went. {problem}"
+            message = (
+                f"Some events were missed, so short-lived flows may not be recorded. {problem}"
+            )
             yield Finding(code="no-events", severity="warning", message=message)
 
     def turn_over(self) -> None:

@@ -76,7 +76,7 @@ class PlanContext:
         for job in (jobs := self.read(wanted)):
             if job.state == "unavailable":
                 raise ActionRefused(
-                    f"What would follow cannot be told, because {named(job)} cannot be read: "
-                    f"{one_line(job.reason or '').rstrip('.')}."
+                    f"The effect of this action cannot be checked, because {named(job)} cannot "
+                    f"be read: {one_line(job.reason or '').rstrip('.')}."
                 )
         return jobs

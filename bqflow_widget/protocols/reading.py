@@ -68,7 +68,7 @@ UsualTimes = Callable[[Sequence[Job]], Mapping[str, UsualDuration]]
 
 
 MOVED_TOO_FAST = ReadGap.CAP.note(
-    "Some jobs could not be listed, or moved faster than they were. Search again."
+    "Some jobs could not be listed, or changed state during the search. Search again."
 )
 
 

@@ -80,9 +80,9 @@ def _root_gone(orphans: Sequence[Job]) -> list[Finding]:
     if not orphans:
         return []
     message = (
-        f"The parent of {named(orphans[0])}, {one_line(orphans[0].parent or '', 80)}, is no longer "
-        "on the broker: it was removed, expired, or dropped on completion. This is what a bounded "
-        "search found below it."
+        f"The parent of {named(orphans[0])}, {one_line(orphans[0].parent or '', 80)}, is no "
+        "longer on the broker: it was removed or expired. Its children were found by a limited "
+        "search, so some may be missing."
     )
     keys = tuple(job.key for job in orphans)
     return [ReadGap.ROOT_GONE.note(message, keys=keys)]

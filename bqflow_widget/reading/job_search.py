@@ -89,6 +89,6 @@ def _unsearched_notes(jobs: list[Job]) -> list[Finding]:
     if not jobs:
         return []
     why = jobs[0].reason or "its data is too large to read"
-    message = f"Could not be searched: {some_jobs(jobs)}. Of the first, {why}."
+    message = f"Could not search {some_jobs(jobs)}: {why}."
     keys = tuple(job.key for job in jobs)
     return [ReadGap.UNREADABLE.note(message, keys=keys)]

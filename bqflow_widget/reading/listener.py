@@ -95,7 +95,10 @@ class Listener:
                         self._was_cut = self._hints.interrupted = True
                     if self._hints.problem is None:
                         self._news.set()
-                    self._hints.problem = "No live events, so the flow is polled. " + error.message
+                    self._hints.problem = (
+                        "The broker's events cannot be read, so the flow is polled. "
+                        + error.message
+                    )
                 self._closed.wait(retry)
                 retry = min(2 * retry, LONGEST_RETRY_SECONDS)
 

@@ -63,7 +63,10 @@ def flows_of(
         search = add_later_steps(traversal)
         flows, notes = flows_in(traversal, search, usual)
     if lost := [job for job in gone if job.parent not in present]:
-        message = f"Removed since the search, so with no flow here: {some_jobs(lost)}."
+        message = (
+            f"No flow is listed for {some_jobs(lost)}, which the broker has removed since the "
+            "search."
+        )
         notes.append(Finding(code="removed", severity="info", message=message))
     return flows, notes
 
@@ -90,7 +93,8 @@ def flows_in(
     notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
     if remnants:
         message = (
-            f"Not listed: {count(remnants, 'flow')} whose root is gone and whose rest is done."
+            f"Not listed: {count(remnants, 'flow')} with a removed root and only completed jobs "
+            "left."
         )
         notes.append(ReadGap.ROOT_GONE.note(message, severity="info"))
     replays = replays_of([each.flow for each in traced if each.blocking], reader)

@@ -44,7 +44,7 @@ class Traversal:
                 return
             job = self._read({job.parent: job})[job.parent]
             self.jobs[job.key] = job
-            self.task.report("Climbing to the root", len(self.jobs))
+            self.task.report("Finding the root", len(self.jobs))
             if job.problem == "malformed":
                 raise MalformedReply(
                     f"The flow's root cannot be found. Its ancestor {named(job)} cannot be used: "

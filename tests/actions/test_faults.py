@@ -59,7 +59,7 @@ def test_a_removal_that_is_cut_between_its_steps_strands_nobody(driver, wire, co
     wire.fault_once("drop", b"Cancel")
     with pytest.raises(bq.OutcomeUnknown):
         broker.job("a").remove(confirm=True)
-    assert broker.record[-1].message.startswith("Made: remove_child_dependency of a.")
+    assert "done: remove_child_dependency of a." in broker.record[-1].message
     assert [driver.state("a"), driver.state("P")] == ["waiting", "waiting"]
     broker.job("a").remove(confirm=True)
     assert raw(driver, "a") is None

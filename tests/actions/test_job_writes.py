@@ -67,7 +67,7 @@ def test_a_cascade_is_repaired_from_the_leaves_up(deployment):
 
     with pytest.raises(bq.ActionRefused, match="Retry A first"):
         broker.job("P").retry(confirm=True)
-    assert "does not revive P" in str(broker.job("A").preview("retry"))
+    assert "Retry the parent too" in str(broker.job("A").preview("retry"))
     broker.job("A").retry(confirm=True)
     assert "before A and B are done" in retry_of_parent().refusal
     driver.complete("a")
@@ -79,7 +79,7 @@ def test_a_cascade_is_repaired_from_the_leaves_up(deployment):
     assert driver.state("P") == "failed"
 
     driver.complete("b")
-    assert "If it succeeds, G can run." in retry_of_parent().effects
+    assert "G can run" in str(retry_of_parent())
     broker.job("P").retry(confirm=True)
     assert [driver.complete("p"), driver.complete("g")] == ["P", "G"]
 
@@ -110,7 +110,7 @@ def test_removing_children_never_strands_the_parent(deployment):
     assert (raw(driver, "b")["parentId"], driver.state("b")) == (None, "waiting")
 
     last = broker.job("c").preview("remove")
-    assert "Releases P, which will run without this result." in last.effects
+    assert last.releases == ("P",)
     assert broker.job("c").remove(confirm=True).state_after == "missing"
     assert driver.complete() == "P"
 
@@ -128,7 +128,7 @@ def test_removing_unprocessed_children_takes_their_subtrees_and_keeps_the_rest(d
     job.remove_unprocessed_children(confirm=True)
     assert [raw(driver, key) for key in ("limb", "leaf", "sibling", "late")] == [None] * 4
     assert [driver.state(key) for key in ("busy", "busy-leaf")] == ["active", "active"]
-    with pytest.raises(bq.ActionRefused, match="no child that is yet to start"):
+    with pytest.raises(bq.ActionRefused, match="no unstarted child"):
         job.remove_unprocessed_children(confirm=True)
     driver.send("ACK", id="busy")
     assert driver.complete() == "P"
@@ -144,7 +144,7 @@ def test_a_job_that_others_wait_for_is_not_removed(deployment):
         ("a", "remove", "outsider"),
         ("P", "remove_unprocessed_children", "outsider"),
     ]:
-        with pytest.raises(bq.ActionRefused, match=f"would strand {waiter}"):
+        with pytest.raises(bq.ActionRefused, match=f"leave {waiter}.* waiting"):
             getattr(broker.job(job_id), method)(confirm=True)
     assert raw(driver, "P")["dependsOn"] == ["a"]
     broker.job("two").remove(confirm=True)
@@ -182,7 +182,7 @@ def test_a_preview_tells_what_a_detachment_costs_the_parent(bunqueue, connect):
     preview = broker.job("b").preview("remove_child_dependency")
     assert preview.releases == ("P",)
     assert "P also loses the result of tidy" in str(preview)
-    assert "will not wait out its own delay" in str(preview)
+    assert "although it is delayed" in str(preview)
 
     broker.job("b").remove_child_dependency(confirm=True)
     assert broker.job("P").get_children_values() == {}
@@ -194,7 +194,7 @@ def test_a_parent_whose_child_is_gone_can_still_be_retried(driver, broker):
     driver.push(node("P", tidy, node("b", queue="b")))
     driver.complete("t"), driver.complete("b"), driver.fail()
     job = broker.job("P")
-    assert "no longer has tidy" in job.preview("retry").warnings[0]
+    assert "without tidy" in job.preview("retry").warnings[0]
     job.retry(confirm=True)
     assert driver.complete() == "P"
 

@@ -22,7 +22,7 @@ def test_a_job_past_its_ttl_is_not_retried(deployment):
     driver.push(node("P", node("A", queue="a", ttl=1500)))
     driver.fail("a")
     wait_out_ttl(driver, "A")
-    with pytest.raises(bq.ActionRefused, match=r"ttl of A ended.*delete it unrun"):
+    with pytest.raises(bq.ActionRefused, match="ttl of A ended"):
         broker.job("A").retry(confirm=True)
     assert driver.state("A") == "failed"
     remedies = broker.flow("A").why().blockers[0].remedies
@@ -40,7 +40,7 @@ def test_a_parent_is_not_released_or_held_past_its_ttl(driver, broker):
     for action in ("remove", "remove_child_dependency"):
         assert "ttl of P ended" in broker.job("a").preview(action).refusal
     assert broker.job("P").preview("remove").allowed
-    assert "Q would be lost" in broker.job("b").preview("change_delay", delay=120_000).refusal
+    assert "deletes Q" in broker.job("b").preview("change_delay", delay=120_000).refusal
     assert "must take Q by" in str(broker.job("b").preview("remove"))
 
 
@@ -84,10 +84,10 @@ def test_clearing_logs_says_what_goes(driver, broker, bull6):
     for job in (broker.job("a"), bull6.connect(writable=True).job("a")):
         for line in "123":
             job.log(line)
-        assert "Deletes 2 older lines" in str(job.preview("clear_logs", keep=1))
+        assert "2 older lines" in str(job.preview("clear_logs", keep=1))
         assert job.clear_logs(5).message.startswith("Deleted nothing")
         full = job.preview("log", message="4").warnings
-        assert any("oldest is dropped" in each for each in full) == job.key.startswith("bull")
+        assert any("oldest line" in each for each in full) == job.key.startswith("bull")
         assert job.clear_logs(1).message.endswith("from the log of a, and kept the newest 1.")
         assert [line.message for line in job.get_logs()] == ["3"]
         assert job.clear_logs().message == "Cleared the log of a."

@@ -97,7 +97,7 @@ def judge(cell, action):
     if cell.parent and (cell.state != "failed" or " can run." in said):
         assert cell.parent in ran, said
     if action == "retry":
-        assert ("If it succeeds, the broker deletes it" in said) != cell.exists(job.key), said
+        assert ("deletes it (removeOnComplete)" in said) != cell.exists(job.key), said
     cell.check_series(action, said, to_run)
     return bool(action)
 
@@ -190,7 +190,7 @@ class BunqueueCell:
         else:
             (later,) = eventually(later_runs)
             inherited = later["data"] == {"v": 2} or later["priority"] == 3
-            assert ("every later run inherits" in said) == inherited, said
+            assert ("later run inherits" in said) == inherited, said
             assert ("starts again" in said) == (action == "retry"), said
 
 

@@ -56,7 +56,7 @@ def test_plans_made_together_equal_those_made_alone(driver, broker):
     handles = [broker.job(key) for key in keys]
     plans = plan_all(broker, Remove(), [handle.seen for handle in handles])
     alone = [handle.preview("remove") for handle in handles]
-    assert "would strand two" in str(plans[2])
+    assert "leave two waiting" in str(plans[2])
     assert [
         plan.plain if isinstance(plan, bq.ActionRefused) else preview_of(plan) for plan in plans
     ] == [preview.refusal or preview for preview in alone]

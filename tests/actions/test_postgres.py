@@ -83,7 +83,7 @@ def test_a_job_taken_from_its_worker_in_the_last_instant_is_reported(postgres_pa
     with proxy_to(driver.tcp) as wire:
         wire.on_request = lambda data: b"ChangeDelay" in data and lease(driver, "q") and None
         entry = connect(driver, tcp=wire.port).job("a").change_delay(60_000)
-    assert entry.message.startswith("A worker took the job just before")
+    assert "may run twice" in entry.message
 
 
 def test_a_released_parent_still_runs_after_its_delay_is_changed(postgres_pair, connect):
@@ -94,5 +94,5 @@ def test_a_released_parent_still_runs_after_its_delay_is_changed(postgres_pair, 
     broker = connect(driver, storage="postgres")
     entry = broker.job("P").promote()
     assert entry.state_after == "waiting-children"
-    assert "will call it waiting-children" in entry.message
+    assert "waiting-children" in entry.message
     assert driver.complete() == "P"

@@ -105,6 +105,4 @@ def test_bunqueue_keeps_a_new_job_out_of_the_flows_that_had_its_id(driver, broke
         flow = broker.flow(old)
         assert (flow.why().status, flow.jobs[key].state) == ("done", "missing")
         assert set(broker.flow(key).jobs) == {key}
-    assert "no child that is yet to start" in str(
-        broker.job("P").preview("remove_unprocessed_children")
-    )
+    assert "no unstarted child" in str(broker.job("P").preview("remove_unprocessed_children"))

@@ -221,7 +221,7 @@ def test_a_confirmation_covers_only_what_the_preview_said(driver, broker):
     job = broker.job("a")
     assert job.preview("remove").releases == ()
     driver.complete("b")
-    with pytest.raises(bq.ConfirmationRequired, match="also release P") as asked:
+    with pytest.raises(bq.ConfirmationRequired, match="also let P run") as asked:
         job.remove(confirm=True)
     assert (asked.value.preview.releases, driver.state("a")) == (("P",), "waiting")
     job.remove(confirm=True)

@@ -40,7 +40,7 @@ def test_a_sound_redis_is_left_as_it_was(durable):
     checkup = durable.connect().doctor()
     assert (checkup.ok, checkup.status, checkup.summary[-12:]) == (True, "ok", "all is well.")
     assert durable.redis.info()["rdb_changes_since_last_save"] == changes
-    assert "None is listed for 1 queue" in repr(checkup)
+    assert "No worker is connected to 1 queue" in repr(checkup)
     assert "&lt;b&gt;" in checkup._repr_html_()
     run = command(durable.url)
     assert (run.exit_code, "\x1b" in run.stdout + repr(checkup)) == (0, False)

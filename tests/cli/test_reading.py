@@ -106,7 +106,7 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     result = bqflow("flows", demo.url)
     lines = result.stdout.splitlines()
     assert result.exit_code == 4
-    assert lines[1].startswith("STUCK  failed: Tax service: 503")
+    assert lines[1].startswith("STUCK  A job failed: Tax service: 503")
     assert lines[2].index("renew-subscription") == lines[0].index("Name")
     at = next(n for n, line in enumerate(lines) if "failed: Payment gateway timed out" in line)
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}

@@ -80,7 +80,7 @@ def test_the_samples_come_back_at_the_same_address(tmp_path):
     with launched([*DEMO, "--no-lab", "--renew=0.05"], tmp_path) as demo:
         with broker_of(demo) as broker:
             ready_at = datetime.now(UTC)
-            demo.says("started afresh")
+            demo.says("has restarted")
             flow = eventually(lambda: readable(broker, "order-1043"), 150)
         assert flow.root.created_at > ready_at
 

@@ -110,9 +110,13 @@ def test_the_footer_names_the_texts_that_remain(export):
     flow = stuck(error={"a": "no card for ana"})
     for shown in (flow, flow.redact(), flow.redact(keep_errors=False)):
         body, footer = export(shown).split("Made with bqflow.")
-        assert ("for ana" in body) == ("Error texts" in footer) == ("may quote data" in footer)
+        assert (
+            ("for ana" in body)
+            == ("includes error texts" in footer)
+            == ("may quote job data" in footer)
+        )
         assert ("connecting" in body) == ("logs" in footer)
-        assert "options are not" in footer
+        assert "some options" in footer
 
 
 def test_a_pinned_verdict_says_when_it_was_read_and_still_equals_a_later_one(tmp_path):

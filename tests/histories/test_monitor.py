@@ -89,7 +89,7 @@ def test_it_says_what_came_and_went_unread(app, history):
     result = eventually(lambda: (found := next(passes)).missed and found)
     passes.close()
     assert "missed" in [note.code for note in result.notes]
-    assert "came and went" in repr(history.flows())
+    assert "not recorded" in repr(history.flows())
 
 
 def test_it_rides_out_a_restart_of_the_broker(history):
@@ -120,7 +120,7 @@ def test_many_flows_are_one_message_that_is_not_repeated_and_then_clears(app, lo
     for _ in range(2):
         assert once(app, location, "--notify", receiver.url).exit_code == 0
     (alarm,) = receiver.messages
-    assert alarm["title"].startswith("300 flows stuck · failed: card declined for order")
+    assert alarm["title"].startswith("300 flows stuck · A job failed: card declined for order")
     assert "STUCK" in alarm["message"]
     opened = []
     line = alarm["message"].splitlines()[-1].replace("bq.explore", "explore")
@@ -133,7 +133,7 @@ def test_many_flows_are_one_message_that_is_not_repeated_and_then_clears(app, lo
     once(app, location, "--notify", receiver.url)
     _, cleared = receiver.messages
     assert (cleared["type"], cleared["title"]) == ("success", f"Cleared: {alarm['title']}")
-    assert "301 vanished unfinished" in cleared["message"]
+    assert "301 flows were deleted" in cleared["message"]
 
 
 def test_a_failed_delivery_is_tried_again_even_after_it_has_cleared(on_bull, history, receiver):
@@ -272,8 +272,8 @@ def test_an_all_clear_from_an_incomplete_pass_says_so(on_bull, history, receiver
     on_bull.stuck_orders([2])
     once(on_bull, history.location, "--notify", receiver.url, "--limit", "1")
     (cleared,) = [each for each in receiver.messages if each["type"] == "success"]
-    assert "holds up no flow" not in cleared["message"]
-    assert "did not see every flow" in cleared["message"]
+    assert "No flow on" not in cleared["message"]
+    assert "may still have this problem" in cleared["message"]
 
 
 def test_a_flow_that_turned_unknown_outlasts_a_newcomer(on_bull, history, receiver, monkeypatch):

@@ -85,10 +85,10 @@ def test_a_filter_by_status_counts_the_flows_that_could_not_be_judged(bull6, unj
     assert broker.flows(status=["stuck", "unknown"]).complete
     assert ([flow.root for flow in stuck], stuck.complete) == (["bull:c:Pc"], False)
     assert {flow.root for flow in stuck.coverage.unjudged} == {"bull:a:Pa", "bull:b:Pb"}
-    assert "2 flows could not be judged" in repr(stuck)
+    assert "2 flows with an unknown status" in repr(stuck)
     assert stuck.coverage == stuck[:0].coverage == stuck.filter(status="failed").coverage
     assert stuck.filter(queue="c").complete
-    assert "1 flow could not be judged" in stuck.filter(queue="a")._repr_html_()
+    assert "1 flow with an unknown status" in stuck.filter(queue="a")._repr_html_()
 
 
 def test_coverages_add_up(bull6, unjudged):

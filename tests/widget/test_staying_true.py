@@ -15,7 +15,7 @@ def test_the_flows_tab_says_how_many_flows_its_filter_could_not_judge(explore, b
     send(explorer, "filter", field="status", value="stuck")
     shown = view(explorer).flows
     assert shown["summary"] == "0 of 2 flows match (incomplete)"
-    assert shown["notes"][0].startswith("2 flows could not be judged")
+    assert shown["notes"][0].startswith("2 flows with an unknown status")
 
 
 def test_the_explorer_stays_with_the_flow_when_its_job_is_detached(explore, bull6):
@@ -48,9 +48,9 @@ def test_in_a_browser_neither_an_unjudged_nor_a_deleted_flow_passes_for_fine(jup
         status = explorer.get_by_label("Status")
         expect(explorer.locator(".bqf-flow")).to_have_count(2)
         status.select_option("stuck")
-        expect(explorer.get_by_text("2 flows could not be judged")).to_be_visible()
+        expect(explorer.get_by_text("2 flows with an unknown status")).to_be_visible()
         status.select_option("unknown")
-        expect(explorer.get_by_text("could not be judged")).to_have_count(0)
+        expect(explorer.get_by_text("with an unknown status")).to_have_count(0)
         explorer.locator(".bqf-flow").get_by_role("button", name="Pa").click()
         verdict = explorer.get_by_role("region", name="Verdict")
         expect(verdict).to_contain_text("Pa waits on 1 job")

@@ -11,6 +11,7 @@ from bqflow_widget.actions.retrying import Promote, Retry, TooEarly
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.child_failure import failed_child
+from bqflow_widget.flow.headings import heading
 from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
@@ -84,8 +85,8 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
     if gave_up := sum(each.job.gave_up for each in whole.steps):
         whole.warnings.insert(
             0,
-            f"The handler of {count(gave_up, 'job')} gave up on purpose, judging that a retry "
-            "would not help. Fix the cause first.",
+            f"{count(gave_up, 'job')} threw UnrecoverableError, so a retry will probably fail "
+            "again. Fix the cause first.",
         )
     return whole
 
@@ -133,7 +134,7 @@ class _FlowRepair:
         for group in flow.verdict.tolerated:
             for key in group.keys:
                 if self._is_chosen(self.jobs[key], "failed", group.id):
-                    why = "Its failure is tolerated, and holds nothing up."
+                    why = "Its parent tolerates the failure, so it blocks nothing."
                     self._skip(self.jobs[key], "tolerated", why, group.id)
 
     def _consider(self, job: Job, blocker: Blocker) -> None:
@@ -150,15 +151,21 @@ class _FlowRepair:
             message = f"{blocker.message.rstrip('.')}."
             self._skip(job, "needs-person", " ".join([message, *advice]), cause)
         elif job.key in self._scope.sent:
-            why = "This repair has sent it already, and it failed again."
+            why = "This repair has already retried it, and it failed again."
             self._skip(job, "failed-again", why)
         elif not self._is_chosen(job, cause, blocker.error.id if blocker.error else None):
-            why = "It is not among the jobs that were found, and none of those waits for it."
+            why = "It was not chosen for this repair, and no chosen job waits for it."
             if self._scope.jobs is None:
-                why = f"It has a different problem from its group: {blocker.detail or cause}"
+                why = (
+                    "It has a different problem, which this repair does not cover. "
+                    f"{heading(cause, blocker.detail)}"
+                )
             self._skip(job, "not-chosen", why, blocker.error.id if blocker.error else cause)
         elif not self._scope.orphans and is_orphan(self._trace, job):
-            why = "Its parent is gone, and will not use the result. To retry it, repair its flow."
+            why = (
+                "Its parent is gone, so nothing would use its result. To retry it anyway, "
+                "repair its flow alone."
+            )
             self._skip(job, "orphan", why)
         elif cause == "failed" and (remedy := unrecoverable(self._trace, job)):
             self._skip(job, "refused", remedy.text)
@@ -219,7 +226,7 @@ class _FlowRepair:
         held = self._held()
         for job in failed:
             if job.key in held and job.key not in self._skipped:
-                why = f"It needs {named(self.jobs[held[job.key]])}, which this repair leaves."
+                why = f"It waits for {named(self.jobs[held[job.key]])}, which this repair skips."
                 self._skip(job, "held-up", why)
         return dict.fromkeys(job.key for job in failed if job.key not in held)
 

@@ -37,7 +37,7 @@ from bqflow_widget.protocols.task import Task
 
 _MOST_FAULTS_IN_A_ROW = 10
 _LOCK_SECONDS = 1.0
-_FIRST_OF_TWO = "A first retry was sent, to clear its mark to fail."
+_FIRST_OF_TWO = "A first retry was sent, which only clears BullMQ's pending failure."
 
 
 class _Stopped(Exception):
@@ -92,10 +92,15 @@ class RepairRun:
         )
 
     def _result(self, key: str) -> StepResult:
-        awaited = list(self._awaited.get(key, {}).values())
-        waiting = f"It still waits for {some_jobs(awaited)}." if awaited else NOT_SENT
-        outcome, message = self._outcomes.get(key, ("pending", waiting))
+        outcome, message = self._outcomes.get(key) or ("pending", self._why_unsent(key))
         return StepResult(**dict(self._steps[key].step), outcome=outcome, message=message)
+
+    def _why_unsent(self, key: str) -> str:
+        """Children are named only after a time-out: only then were they read a moment ago."""
+        below = self._awaited.get(key, {}) if self._stop and self._stop[0] == "timeout" else {}
+        # While a step below is unsent, the other children are not read, and may be done.
+        awaited = [job for job in below.values() if job.key in self._awaited] or [*below.values()]
+        return f"It was still waiting for {some_jobs(awaited)}." if awaited else NOT_SENT
 
     def run(self) -> None:
         ready = [each.plan for each in self._steps.values() if each.plan]
@@ -109,11 +114,11 @@ class RepairRun:
             self._stop = stopped.cause, str(stopped)
         except Cancelled:
             if self._unsent:
-                self._stop = "cancelled", "It was cancelled."
+                self._stop = "cancelled", "The repair was cancelled."
         except BqflowError as error:
-            self._stop = "broker", f"The broker could not be used. {error}"
+            self._stop = "broker", f"The repair could not go on. {error}"
         except BaseException:
-            self._stop = "cancelled", "It was interrupted."
+            self._stop = "cancelled", "The repair was interrupted."
             raise
         finally:
             self._release_lock()
@@ -133,7 +138,7 @@ class RepairRun:
             if isinstance(new, ActionRefused):
                 self._end(old.job, "refused", new.plain)
             elif has_run_since(old.job, new.job) or len(new.warnings) > len(old.warnings):
-                self._end(old.job, "refused", f"{named(old.job)} has changed since the plan.")
+                self._end(old.job, "refused", f"{named(old.job)} has changed since the preview.")
             else:
                 sound.append(new)
         return sound
@@ -154,10 +159,10 @@ class RepairRun:
             self._end(job, "refused", retry_refusal(job, replays).plain)
             return
         if (end := ttl_end(job)) and self._has_ttl and end <= self._reader().now():
-            self._end(job, "refused", f"Its ttl ended at {clock(end)}, so it would be lost.")
+            self._end(job, "refused", f"Its ttl ended at {clock(end)}, so a retry would delete it.")
             return
         # This outcome remains if an interrupt comes during the write.
-        self._end(job, "unknown", "It was interrupted, and may have been sent.")
+        self._end(job, "unknown", "The repair was interrupted while it sent this step.")
         try:
             entry = self._operator.run_plan(plan)
         except (ActionRefused, OutcomeUnknown) as error:
@@ -192,7 +197,7 @@ class RepairRun:
 
     def _await_second_retry(self, job: Job) -> None:
         """The first retry only clears BullMQ's pending failure. The second one runs the job."""
-        self._end(job, "pending", f"{_FIRST_OF_TWO} It needs another once a worker has failed it.")
+        self._end(job, "pending", f"{_FIRST_OF_TWO} Retry it again after a worker has failed it.")
         queued = replace(job, state="waiting")
         self._steps[job.key] = self._steps[job.key]._replace(job=queued)
         self._awaited[job.key] = {}
@@ -210,13 +215,13 @@ class RepairRun:
         is_fault = isinstance(error, OutcomeUnknown) or error.__cause__ is not None
         self._faults = self._faults + 1 if is_fault else 0
         if self._faults == _MOST_FAULTS_IN_A_ROW:
-            raise _Stopped("broker", f"{self._faults} writes in a row did not go through. {error}")
+            raise _Stopped("broker", f"{self._faults} writes in a row failed. {error}")
 
     def _await_canaries(self) -> None:
         if self._canaries_passed or not (self._settings.canary and self._sent):
             return
         tracked, left = dict[str, TrackedJob](), self._sent
-        for _ in self._polls("Waiting for the canaries"):
+        for _ in self._polls("Waiting for the trial jobs"):
             tracked |= self._tracker.of(left, self._sent)
             left = {key: job for key, job in left.items() if tracked[key].kind == "pending"}
             if not left:
@@ -233,10 +238,15 @@ class RepairRun:
                 break
         if self._awaited:
             left, waited = count(len(self._awaited), "parent"), self._settings.timeout
-            raise _Stopped("timeout", f"After {waited:g} s, {left} still had unfinished children.")
+            raise _Stopped(
+                "timeout",
+                f"{left} could not be retried: children were still unfinished after {waited:g} s.",
+            )
         if self._unsent:
             left = count(self._unsent, "parent")
-            raise _Stopped("failed-again", f"A child did not succeed, so {left} had to be left.")
+            raise _Stopped(
+                "failed-again", f"{left} could not be retried, because a child did not succeed."
+            )
 
     def _advance(self) -> bool:
         """Takes every waiting step as far as it can go. True if one has ended."""
@@ -266,7 +276,9 @@ class RepairRun:
             kind, now = found[seen.key]
             if kind in ("failed", "unknown") and not tolerates_failure(now):
                 what = "has failed" if kind == "failed" else "is gone"
-                self._end(self._steps[key].job, "pending", f"It needs {named(seen)}, which {what}.")
+                self._end(
+                    self._steps[key].job, "pending", f"It waits for {named(seen)}, which {what}."
+                )
                 return False
             if kind != "pending":
                 del awaited[seen.key]

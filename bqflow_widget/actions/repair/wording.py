@@ -6,13 +6,22 @@ from collections.abc import Iterable, Sequence
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.repair.planning import RepairPlan
 from bqflow_widget.actions.repair.tracking import TrackedJob
-from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult
+from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult, Stop
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, state_word
 
 NOT_SENT = "It was not sent."
+
+STOP_WORDS: dict[Stop, str] = {
+    "canary": "A trial job did not succeed.",
+    "timeout": "Children were still unfinished when the time ran out.",
+    "failed-again": "A child did not succeed.",
+    "cancelled": "The repair was cancelled.",
+    "broker": "The broker gave an error or did not answer.",
+}
+"""For the record, which quotes no job's error."""
 
 _MOST_LINES = 8
 _NOUNS = {"retry": ("retry", "retries"), "promote": ("promotion", "promotions")}
@@ -24,8 +33,8 @@ def repair_preview(plan: RepairPlan, notes: Iterable[str], refusal: str | None) 
     effects = _few([_doing(alike) for alike in _by_kind([s for s in steps if not s.waits])], "kind")
     if later := [step for step in steps if step.waits]:
         effects.append(
-            f"Then retries {count(len(later), 'parent')} ({_names(later)}), each once its "
-            "children are done."
+            f"Then retries {count(len(later), 'parent')} ({_names(later)}). A parent is retried "
+            "only after its children are done."
         )
     if plan.retry_erases and any(step.action == "retry" for step in steps):
         effects.append(plan.retry_erases)
@@ -79,15 +88,17 @@ def result_lines(results: Sequence[StepResult]) -> list[str]:
 
 def canary_failure(tracked: Sequence[TrackedJob], unsent: int, timeout: float) -> str | None:
     """Why the rest must not follow these canaries, if it must not."""
-    rest = "the other step was" if unsent == 1 else f"the other {unsent:,} were"
+    rest = "the other job was" if unsent == 1 else f"the other {unsent:,} were"
     for kind, what in (
         ("failed", "failed again"),
-        ("unknown", "disappeared with no sign of success"),
+        ("unknown", "disappeared from the broker"),
         ("pending", f"had not finished after {timeout:g} s"),
     ):
         if jobs := [each.job for each in tracked if each.kind == kind]:
             which = (
-                "The canary" if len(tracked) == 1 else f"{len(jobs):,} of {len(tracked):,} canaries"
+                "The trial job"
+                if len(tracked) == 1
+                else f"{len(jobs):,} of {len(tracked):,} trial jobs"
             )
             follows = f", so {rest} not sent" if unsent else ""
             return f"{which} {what}{follows}. {_canary_detail(kind, jobs)}"
@@ -98,9 +109,12 @@ def _canary_detail(kind: str, jobs: Sequence[Job]) -> str:
     if kind == "failed":
         return f"{named(jobs[0])} failed with: {error_text(jobs[0]) or 'no reason recorded'}"
     if kind == "unknown":
-        return f"The broker no longer has {some_jobs(jobs)}."
+        return f"The broker does not record what happened to {some_jobs(jobs)}."
     if failing := [job for job in jobs if job.state == "delayed" and job.error]:
-        return f"{named(failing[0])} has attempts left, and failed with: {error_text(failing[0])}"
+        return (
+            f"{named(failing[0])} is waiting for its next attempt. It failed with: "
+            f"{error_text(failing[0])}"
+        )
     hint = " Is a worker running?" if jobs[0].state in READY else ""
     return f"{named(jobs[0])} is {state_word(jobs[0])}.{hint}"
 
@@ -122,7 +136,7 @@ def _names(steps: Iterable[RepairStep]) -> str:
 def _doing(alike: Sequence[RepairStep]) -> str:
     jobs = f"{count(len(alike), 'job')} ({_names(alike)})"
     if alike[0].action == "promote":
-        return f"Promotes {jobs}, which would be due too late."
+        return f"Promotes {jobs} to run now, because the delay ends too late."
     error = one_line(alike[0].error)
     return f"Retries {jobs} that failed with: {error}" if error else f"Retries {jobs}."
 
@@ -137,8 +151,8 @@ def _outlook(plan: RepairPlan, flows: int) -> str:
     held = flows - len(plan.frees)
     follows = [f"{count(len(plan.releases), 'blocked job')} can run"] * bool(plan.releases)
     follows += [f"{count(len(plan.frees), 'flow')} can finish"] * bool(plan.frees)
-    good = f"If they succeed, {listed(follows)}." if follows else ""
-    bad = f"{count(held, 'flow')} will still be held up by what is skipped." if held else ""
+    good = f"If these jobs succeed, {listed(follows)}." if follows else ""
+    bad = f"{count(held, 'flow')} still cannot finish, because of the skipped jobs." if held else ""
     return f"{good} {bad}".strip()
 
 

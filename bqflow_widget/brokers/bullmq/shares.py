@@ -54,7 +54,7 @@ def unseen_notes(sizes: Sizes, shares: Sizes, limit: int) -> list[Finding]:
     blocked = sum(size - shares[at] for at, size in sizes.items() if at[1] == BLOCKED)
     among = f"{blocked:,}" if blocked else "none"
     message = (
-        f"The limit of {limit:,} left {count(unseen, 'job')} unseen, {among} of them "
-        "blocked. " + advise("Raise {limit} to look at more.")
+        f"{count(unseen, 'job')} could not be checked within the limit of {limit:,} ({among} of "
+        "them blocked). " + advise("Raise {limit} to look at more.")
     )
     return [ReadGap.CAP.note(message)]

@@ -53,7 +53,7 @@ _DECLINED = {
     -8: "it is the next run of a job scheduler, so remove the scheduler instead",
 }
 _DECLINED_BY_ACTION: dict[tuple[type[Action], int], str] = {
-    (Remove, 0): "a worker holds this job, or one below it",
+    (Remove, 0): "a worker holds the lock of this job or of a descendant",
     (Detach, 1): "its parent no longer waits for it",
 }
 
@@ -81,21 +81,25 @@ def retry_relinks(child: Job, parent: Job) -> bool:
 WRITE_RULES = WriteRules(
     allowed_states={
         Remove: AllowedStates(UNSTARTED | FINISHED),
-        Detach: AllowedStates(UNFINISHED | {"failed"}, "Its parent has its result already."),
-        editing.UpdateData: AllowedStates(UNFINISHED | {"failed"}, "It will not run again."),
+        Detach: AllowedStates(
+            UNFINISHED | {"failed"}, "Its parent has already received its result."
+        ),
+        editing.UpdateData: AllowedStates(
+            UNFINISHED | {"failed"}, "It will not run again, so new data would have no effect."
+        ),
         editing.ChangeDelay: AllowedStates(
             frozenset({"delayed"}), "BullMQ changes the delay only of a job that is delayed."
         ),
         editing.ChangePriority: AllowedStates(
-            QUEUED | {BLOCKED}, "Only a job that is yet to start can be given a priority."
+            QUEUED | {BLOCKED}, "Only a job that has not started can be given a priority."
         ),
     },
     removes_subtree=True,
     refused_fields={editing.UpdateProgress: ("message",)},
     retry_relinks=retry_relinks,
     retry_erases=(
-        "A retry erases the job's error message and the times of its last run. "
-        "Its stack traces stay."
+        "A retry erases the job's error message and the times of its last run. The stack traces "
+        "are kept."
     ),
     never_offered=(
         NeverOffered(
@@ -125,29 +129,35 @@ def refine(plan: ActionPlan, context: PlanContext, dependencies: Dependencies) -
     match plan.action:
         case Retry():
             left = count(max(job.max_attempts - job.attempts, 1), "more attempt")
-            effects.append(f"BullMQ keeps its count of attempts, so it gets {left}.")
+            effects.append(
+                f"The job gets {left}, because BullMQ does not reset its count of attempts."
+            )
             if job.pending_failure:
                 warnings.append(
-                    f"{named(job)} is still marked to fail, so a worker will fail it once more "
-                    "without running it. It then needs a second retry, which a repair also sends."
+                    f"{named(job)} needs two retries: the first retry only clears BullMQ's "
+                    "pending failure, and a worker then fails the job without running it. A "
+                    "repair sends both."
                 )
             if parent and parent.pending_failure and parent.state != "failed":
-                warnings.append(f"{named(parent)} will still fail first, when a worker takes it.")
+                warnings.append(
+                    f"{named(parent)} will still fail when a worker takes it: BullMQ has already "
+                    "marked it to fail."
+                )
         case Detach() if parent and not dependencies.is_pending(job, parent):
             raise ActionRefused(
-                f"BullMQ can detach only a child that is still awaited, and {named(parent)} has "
-                f"already taken note of how {named(job)} ended."
+                f"{named(parent)} no longer waits for {named(job)}, and BullMQ can detach only a "
+                "child that its parent still waits for."
             )
         case Remove() if parent and parent.state not in ABSENT:
             if dependencies.is_unsuccessful(job, parent):
                 raise ActionRefused(
                     f"{named(parent)} could then never succeed: BullMQ would keep counting "
-                    f"{named(job)} as a failed child. Retry it, or remove the parent, which takes "
-                    "it along."
+                    f"{named(job)} as a failed child. Retry the child, or remove the parent "
+                    "together with its children."
                 )
             delivered = job.state == "completed" and job.key in parent.children
             if delivered and not dependencies.is_pending(job, parent):
-                effects.append(f"{named(parent)} keeps its result.")
+                effects.append(f"{named(parent)} keeps this job's result.")
         case editing.ChangePriority():
             effects.append(_PRIORITY_ORDER)
         case editing.Log(level=level) if level != "info":
@@ -160,7 +170,9 @@ def _apply_options(plan: ActionPlan, context: PlanContext, storage: Dependencies
     note_common_options(plan, KNOWN_OPTIONS)
     match plan.action:
         case Retry() if used_up_starts(job):
-            plan.effects.append("Its count of starts, which is over a worker's limit, is reset.")
+            plan.effects.append(
+                "Resets the job's count of starts, which is over the worker's maxStartedAttempts."
+            )
         case Remove() if storage.is_next_scheduled_run(job):
             raise ActionRefused(
                 f"{named(job)} is the next run of a job scheduler, which BullMQ does not remove. "
@@ -178,15 +190,15 @@ def log_line(log: editing.Log) -> str:
 
 def just_changed(job: Job) -> str:
     return (
-        f"{named(job)} changed just before the write, so nothing was done. "
-        "Look at it again, and then decide."
+        f"{named(job)} changed just before the write, so nothing was done. Check the job before "
+        "you try again."
     )
 
 
 def would_fail_again(job: Job) -> str:
     return (
-        f"BullMQ still counts a child of {named(job)} as pending or failed, so it would run and "
-        "then fail again. If that child is gone, remove this job and submit its work anew."
+        f"{named(job)} would run and fail again, because BullMQ still counts one of its children "
+        "as pending or failed. If that child is gone, remove this job and add it again."
     )
 
 

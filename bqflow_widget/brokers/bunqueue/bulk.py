@@ -77,7 +77,10 @@ class BulkReads:
         while unread := len(wanted) - len(found):
             on_tcp = self._requests.on_tcp
             if not self._may_read_singly():
-                reason = "it was not read, to spare the broker: TCP allows more single reads"
+                reason = (
+                    "it was not read, to limit the load on the broker. More jobs can be read "
+                    "over its TCP port"
+                )
                 found.update({key: unavailable_job(key, key, "cap", reason) for key in order})
             elif self._requests.down or self._singles + unread <= self._cheap_singles:
                 self._read_singly(islice(order, None if self._requests.transport_selected else 1))

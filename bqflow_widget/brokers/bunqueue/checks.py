@@ -70,7 +70,7 @@ class BunqueueChecks:
             return {name for worker in alive for name in worker["queues"]}
 
         idle = set(self._queues) - self._requests.ask(Request("/workers", queues_served))
-        none = f" None is registered for {some_queues(list(idle))}." if idle else ""
+        none = f" No worker is registered for {some_queues(list(idle))}." if idle else ""
         return checked("workers", "ok", f"Workers can be listed.{none}")
 
     def _events(self) -> Check:
@@ -78,12 +78,20 @@ class BunqueueChecks:
             self._requests.task.call(lambda: self._http.events().close())
         except (*FAILED_READ, AuthError) as error:
             advice = "Let any proxy pass /events on, with no buffering."
-            return checked("events", "limited", "A watch must poll. " + error.message, advice)
-        return checked("events", "ok", "A watch gets events as they happen.")
+            return checked(
+                "events",
+                "limited",
+                "Events cannot be read, so live updates poll instead. " + error.message,
+                advice,
+            )
+        return checked("events", "ok", "Live updates use the broker's events.")
 
     def _tcp(self) -> Check:
         if self._settings.tcp is None:
-            message = "Without the TCP port, nothing can be written, and limits cannot be read."
+            message = (
+                "Without the TCP port, jobs cannot be changed, and rate and concurrency limits "
+                "cannot be read."
+            )
             return checked("tcp", "limited", message, advise("Give it as {tcp}, such as 6789."))
         try:
             with closing(self._requests.task.call(partial(Tcp, self._settings), Tcp.close)) as tcp:
@@ -98,7 +106,9 @@ class BunqueueChecks:
         if self._requests.notes:
             message = self._requests.notes[0].message
             return checked("tcp", "warning", message, advise("Check {tcp} and the URL."))
-        message = f"{port} answers, but no job was found to show that it is the same broker's."
+        message = (
+            f"{port} answers, but there is no job to prove that it belongs to the same broker."
+        )
         return checked("tcp", "unknown", message)
 
     def _persistence(self, on_sqlite: bool) -> Check:
@@ -113,7 +123,10 @@ class BunqueueChecks:
             kind = "PostgreSQL" if declared == "postgres" else "SQLite"
             source = "the broker reports" if on_sqlite else "was declared"
             return checked("persistence", "ok", f"Jobs are kept in {kind}, as {source}.")
-        message = "The broker does not name its storage. In memory, a restart loses every job."
+        message = (
+            "The broker does not say which storage it uses. If it is memory, a restart loses "
+            "every job."
+        )
         return checked("persistence", "unknown", message, advise("Declare it with {storage}."))
 
     def _reports_sqlite(self) -> bool:
@@ -124,7 +137,7 @@ class BunqueueChecks:
 
     def _sweep(self, storage: Storage | None) -> Check:
         if storage == "postgres":
-            return checked("sweep", "ok", "On PostgreSQL, a blocked job waits for good.")
+            return checked("sweep", "ok", "On PostgreSQL, the broker never deletes a blocked job.")
         message = (
             "With memory or SQLite storage, the broker deletes a job that is still blocked an "
             "hour after its creation."
@@ -137,7 +150,10 @@ class BunqueueChecks:
         message = f"The broker holds {count(held, 'completed job')}."
         if held < COMPLETED_CACHE * _NEARLY_FULL or self._settings.storage == "postgres":
             return checked("completed", "ok", message)
-        message += f" By default it forgets all but {COMPLETED_CACHE:,}, which strands parents."
+        message += (
+            f" By default it keeps only {COMPLETED_CACHE:,}, and a parent whose completed child "
+            "was dropped waits forever."
+        )
         advice = "Raise --max-completed-jobs, or set removeOnComplete on jobs outside flows."
         return checked("completed", "warning", message, advice)
 
@@ -146,8 +162,8 @@ class BunqueueChecks:
         held = self._of_each("/counts", lambda reply: int(reply["counts"]["failed"]))
         if full := [queue for queue in held if held[queue] >= limits[queue] * _NEARLY_FULL > 0]:
             message = (
-                f"Failed jobs are near their limit in {some_queues(full)}. Past it the broker "
-                "deletes the oldest, whose parents can then never run."
+                f"Failed jobs are near their limit in {some_queues(full)}. At the limit the "
+                "broker deletes the oldest failed jobs, and their parents can then never run."
             )
             return checked(
                 "failed", "warning", message, "Repair or remove them, or raise maxEntries."
@@ -158,7 +174,7 @@ class BunqueueChecks:
         detects = self._of_each("/stall-config", lambda reply: bool(reply["config"]["enabled"]))
         if off := [queue for queue in detects if not detects[queue]]:
             message = f"Stall detection is off for {some_queues(off)}."
-            advice = "Turn it on, or a job whose worker freezes is never handed on."
+            advice = "Turn it on. Without it, a job stays active forever if its worker freezes."
             return checked("stalls", "warning", message, advice)
         return checked("stalls", "ok", f"{self._looked_at} has stall detection on.")
 

@@ -148,9 +148,9 @@ def _expiry_notes(plan: CreationPlan) -> list[str]:
     if not doomed:
         return []
     return [
-        f"The broker would delete {_some(doomed)} unrun: with memory or SQLite storage, a job "
-        "still blocked an hour after its creation is deleted, and a delay or timestamp here "
-        "passes that hour."
+        f"The broker would delete {_some(doomed)} before it runs. With memory or SQLite storage, "
+        "Bunqueue deletes a job that is still blocked after an hour, and a delay or timestamp "
+        "here is longer than that."
     ]
 
 

@@ -32,7 +32,9 @@ def apply_options(
             f"In its group, {one_line(str(group), 60)}, a lower number runs sooner."
         )
         if plan.action.lifo:
-            plan.warnings.append("A group keeps its order among equals: it will not go first.")
+            plan.warnings.append(
+                "The job will not go first: in a group, jobs of one priority keep their order."
+            )
 
 
 def key_is_held(job: Job, holder: str) -> ActionRefused:
@@ -51,8 +53,8 @@ def _apply_ttl(plan: ActionPlan, context: PlanContext) -> None:
         for other in [job, *[each for each in waiters if each and awaits(each, job)]]:
             if (end := ttl_end(other)) and due >= end:
                 raise ActionRefused(
-                    f"{named(other)} would be lost: its ttl ends at {clock(end)}. "
-                    "Choose a shorter delay."
+                    f"That delay is too long. The broker deletes {named(other)} when its ttl "
+                    f"ends, at {clock(end)}. Choose a shorter delay."
                 )
         return
     runs = [job] if isinstance(action, Retry | Promote) else plan.releases
@@ -61,8 +63,8 @@ def _apply_ttl(plan: ActionPlan, context: PlanContext) -> None:
             raise ActionRefused(f"{ended}. Add its work again, as a new job.")
         if end := ttl_end(other):
             plan.warnings.append(
-                f"A worker must take {named(other)} by {clock(end)}, when its ttl ends, or the "
-                "broker deletes it unrun."
+                f"A worker must take {named(other)} before its ttl ends at {clock(end)}, or the "
+                "broker deletes it."
             )
     bystanders = [] if job in plan.removes else [job]
     if plan.parent and isinstance(action, Retry | Remove | Detach):
@@ -75,7 +77,10 @@ def _apply_ttl(plan: ActionPlan, context: PlanContext) -> None:
 def _ended_ttl(job: Job, context: PlanContext) -> str | None:
     if (end := ttl_end(job)) is None or end > context.reader.now():
         return None
-    return f"The ttl of {named(job)} ended at {clock(end)}, so the broker would delete it unrun"
+    return (
+        f"The ttl of {named(job)} ended at {clock(end)}, so the broker would delete it instead "
+        "of running it"
+    )
 
 
 def _apply_repeat(plan: ActionPlan) -> None:
@@ -87,10 +92,16 @@ def _apply_repeat(plan: ActionPlan) -> None:
         return
     match plan.action:
         case Remove():
-            plan.warnings.append("It repeats, and this ends the series: no later run is added.")
+            plan.warnings.append(
+                "This is a repeating job. Removing it ends the series: no later run is added."
+            )
         case Retry():
-            plan.warnings.append("It repeats: if it succeeds, the series starts again.")
+            plan.warnings.append(
+                "This is a repeating job. If it succeeds, the series starts again."
+            )
         case UpdateData() | ChangePriority():
-            plan.warnings.append("It repeats, and every later run inherits this change.")
+            plan.warnings.append("This is a repeating job. Every later run inherits this change.")
         case ChangeDelay():
-            plan.warnings.append("It repeats, and no later run is added until this one completes.")
+            plan.warnings.append(
+                "This is a repeating job. No later run is added until this run completes."
+            )

@@ -23,9 +23,9 @@ def replayed_data(plan: CreationPlan, tcp: Tcp) -> dict[NewJob, Packed]:
         if job.origin is None:
             continue
         doubts = list(typed_parts(job.data))
-        why = "this broker does not have the old job to tell"
+        why = "the old job is not on this broker, so its type cannot be checked"
         if doubts and reads == _MOST_READS:
-            why = f"no more than {_MOST_READS:,} old jobs are read to tell"
+            why = f"only {_MOST_READS:,} old jobs are checked for their types"
         elif doubts or len(plan.jobs) <= _MOST_READ_UNASKED:
             reads += 1
             if stored := _stored(job.origin, tcp):

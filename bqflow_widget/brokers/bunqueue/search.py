@@ -101,8 +101,8 @@ class Searches:
                 f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may "
                 "be missing from this list. " + advise("Raise {limit} to look at more jobs.")
                 if total > most
-                else "Some jobs could not be listed, or moved faster than they were, so flows may "
-                "be missing from this list. Scan again."
+                else "Some jobs could not be listed, or changed state during the scan, so flows "
+                "may be missing from this list. Scan again."
             )
             notes = [ReadGap.CAP.note(message)]
         else:
@@ -209,8 +209,8 @@ class Searches:
         if not (late and lifetime):
             return []
         message = (
-            f"{some_jobs(late)}: still unfinished {span(lifetime)} after its creation, when the "
-            f"broker deletes any later steps. {self._rules.lifetime_note}"
+            f"Any steps after {some_jobs(late)} may have been deleted: the broker deletes a step "
+            f"that is still blocked after {span(lifetime)}. {self._rules.lifetime_note}"
         )
         return [ReadGap.LATER_STEPS.note(message, (job.key for job in late))]
 
@@ -244,8 +244,8 @@ class Searches:
     def _caveats(self, jobs: Mapping[str, Job], chained: bool) -> list[Finding]:
         if not self._exhaustive:
             message = (
-                "The search of the queues for later steps hit its bound or could not read some "
-                "jobs, so steps after the last one shown may be missing."
+                "The search for later steps reached its limit or could not read some jobs, so "
+                "steps after the last one shown may be missing."
             )
             return [ReadGap.CAP.note(message)]
         if chained and any(job.succeeded for job in jobs.values()) and self._forgets_queues():
@@ -298,7 +298,8 @@ def _stray_notes(strays: list[str], severity: Severity) -> list[Finding]:
     if not strays:
         return []
     message = (
-        "The flow may go on past a step that has been removed. Made at the same instant, and "
-        f"following a removed step: {listed([one_line(key, 60) for key in strays])}."
+        "This flow may have more steps, after a step that was removed. These jobs were created "
+        "at the same moment and follow a removed step: "
+        f"{listed([one_line(key, 60) for key in strays])}."
     )
     return [ReadGap.LATER_STEPS.note(message, severity=severity)]

@@ -25,7 +25,7 @@ from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import ActionRefused, BrokerError
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
-from bqflow_widget.flow.wording import clock, named, some_jobs
+from bqflow_widget.flow.wording import clock, count, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, WriteRules
 from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
@@ -36,7 +36,8 @@ COMMANDS_PER_MINUTE = 9_000
 
 _MOST_LOG_LINES = 100
 _RETRY_ERASES = (
-    "A retry erases the job's dead-letter entry. Its timeline keeps only its first six errors."
+    "A retry erases the job's dead-letter entry. Only the first six errors are kept, in the "
+    "job's timeline."
 )
 
 _GATES: dict[type[Action], AllowedStates] = {
@@ -74,7 +75,7 @@ class BunqueueWriter(Writer):
         job, parent = plan.job, plan.parent
         match plan.action:
             case Retry():
-                plan.effects.append(f"Its attempts start again from 0 of {job.max_attempts}.")
+                plan.effects.append(f"The job gets {count(job.max_attempts, 'new attempt')}.")
             case Log():
                 Log.warn_if_full(plan, context, _MOST_LOG_LINES)
             case UpdateData(data=data) if not isinstance(data, dict):
@@ -82,7 +83,11 @@ class BunqueueWriter(Writer):
                     wanted = "an object, since the job's links are stored in it"
                     raise expected(wanted, data, "data")
             case Detach() if parent and not awaits(parent, job):
-                why = "has let it go already" if parent.state == BLOCKED else f"is {parent.state}"
+                why = (
+                    "has stopped waiting for it"
+                    if parent.state == BLOCKED
+                    else f"is {parent.state}"
+                )
                 raise ActionRefused(
                     "Only a child that its parent is waiting for can be detached, and "
                     f"{named(parent)} {why}."
@@ -91,8 +96,8 @@ class BunqueueWriter(Writer):
         apply_options(plan, context, lambda: not requests.is_version_2_8)
         if minutes := len(plan.commands) * REQUESTS_PER_COMMAND // COMMANDS_PER_MINUTE:
             plan.warnings.append(
-                f"The jobs go one by one, within the broker's rate limit: that takes at least "
-                f"{minutes} min. Stopping part of the way strands nobody."
+                f"This takes at least {minutes} min, because the jobs are removed one by one "
+                "within the broker's rate limit. It is safe to stop partway."
             )
         if self._backend.storage == "postgres":
             plan.warnings += _postgres_warnings(plan.action, job)
@@ -118,7 +123,9 @@ class BunqueueWriter(Writer):
             try:
                 holder = holders.of(job.queue, key)
             except FAILED_READ:
-                plan.warnings.append("It is refused if another job holds its uniqueKey by then.")
+                plan.warnings.append(
+                    "The retry will be refused if another job holds the same uniqueKey by then."
+                )
                 return None
             return key_is_held(job, holder) if holder and holder != job.id else None
 
@@ -139,19 +146,20 @@ class BunqueueWriter(Writer):
 def _postgres_warnings(action: Action, job: Job) -> Iterator[str]:
     if isinstance(action, ChangeDelay) and job.state in READY:
         yield (
-            "If a worker takes the job in the instant before the command, the broker takes "
-            "it back. The record says so if that happens."
+            "If a worker takes the job just before the command arrives, the job may run twice. "
+            "The action record says so if that happens."
         )
     if isinstance(action, Retry | Promote | ChangeDelay) and job.depends_on:
-        yield "Until a worker takes it, the broker will call it waiting-children."
+        yield "The broker will show the job as waiting-children until a worker takes it."
 
 
 def _detachment_warnings(plan: ActionPlan, parent: Job, context: PlanContext) -> Iterator[str]:
     if plan.releases and parent.due_at and parent.due_at > context.reader.now():
-        yield f"{named(parent)} will not wait out its own delay, until {clock(parent.due_at)}."
+        yield f"{named(parent)} will run now, although it is delayed until {clock(parent.due_at)}."
     siblings = context.read(dict.fromkeys(parent.depends_on, parent))
     if gone := [job for job in siblings if job.completed_before_removal]:
         yield (
-            f"{named(parent)} also loses the result of {some_jobs(gone)}: when a child is "
-            "detached, the broker forgets those that were removed on completion."
+            f"{named(parent)} also loses the result of {some_jobs(gone)}. When a child is "
+            "detached, the broker forgets the results of children that removeOnComplete has "
+            "removed."
         )

@@ -285,7 +285,7 @@ def change_phrases(change: JobChange) -> Iterator[str]:
             pace = "slower" if new.duration > old.duration else "faster"
             yield f"{pace}: {span(old.duration)} → {span(new.duration)}"
         elif name == "error":
-            yield f"error now {one_line(new.error, 120)}" if new.error else "no error now"
+            yield f"new error: {one_line(new.error, 120)}" if new.error else "error cleared"
         elif name == "attempts":
             yield f"failed attempts {old.attempts} → {new.attempts}"
         elif name == "progress":

@@ -7,6 +7,7 @@ from itertools import islice
 from bqflow_widget.flow.diff.change_kinds import ChangeKind
 from bqflow_widget.flow.diff.compare import Difference, sides_of
 from bqflow_widget.flow.graph import Edge
+from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
 
@@ -48,11 +49,15 @@ def summarise(difference: Difference) -> str:
     if failing := [change.after for change in difference.began_failing]:
         sentences.append(f"Began to fail: {some_jobs(failing, 2)}.")
     for slowest in difference.slower[:1]:
-        sentences.append(f"Slowed most: {named(slowest.after)}, by {span(slowest.slower_by)}.")
+        sentences.append(
+            f"{named(slowest.after)} slowed down the most, by {span(slowest.slower_by)}."
+        )
     amounts = _amounts(difference)
     sentences.append(f"{listed(amounts, len(amounts))}." if amounts else "No job or link differs.")
     if not (before.complete and after.complete):
-        sentences.append("A flow was not read whole, so a job may only seem added or gone.")
+        sentences.append(
+            "Part of a flow was not read, so a job listed as added or gone may be in both."
+        )
     return " ".join(sentences)
 
 
@@ -77,7 +82,7 @@ def change_table(difference: Difference) -> list[list[str]]:
         ("new blocker", difference.blockers_added),
         ("blocker gone", difference.blockers_gone),
     ):
-        add(kind, len(blockers), ((each.cause, each.message) for each in blockers))
+        add(kind, len(blockers), ((cause_label(each.cause), each.message) for each in blockers))
     changed = difference.changed
     add("changed", len(changed), ((named(each.after), each.description) for each in changed))
     add("added", len(difference.added), map(job_cells, difference.added))
@@ -110,7 +115,11 @@ def _last_seen(difference: Difference, job: Job, cause: str) -> str:
         return f"was {state}; its parent has been removed"
     if cause != "gone" or parent is None:
         return f"was {state}"
-    let_go = "let go after a failure, " if "removeDependencyOnFailure" in job.policies else ""
+    let_go = (
+        "dropped by removeDependencyOnFailure, "
+        if "removeDependencyOnFailure" in job.policies
+        else ""
+    )
     return f"was {state}; {let_go}detached or removed"
 
 

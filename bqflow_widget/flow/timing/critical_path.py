@@ -23,6 +23,14 @@ from bqflow_widget.flow.wording import count, listed, named, one_line, span
 
 _NO_TIME = timedelta()
 _STEPS_LISTED = 15
+_COLUMNS: dict[Phase, str] = {
+    "dependencies": "blocked",
+    "delay": "delayed",
+    "worker": "waiting",
+    "running": "running",
+    "failed": "failed",
+    "unknown": "not recorded",
+}
 
 
 class Step(NamedTuple):
@@ -171,7 +179,9 @@ def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelt
     if not duration:
         timed = any(jobs[step.key].created_at for step in steps)
         return (
-            "No time has passed in this flow." if timed else "These jobs have no times on record."
+            "No time has passed in this flow."
+            if timed
+            else "The broker recorded no times for these jobs."
         )
     over = jobs[steps[-1].key].state in FINISHED
     opening = f"Took {span(duration)}" if over else f"{span(duration)} so far"
@@ -181,7 +191,7 @@ def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelt
         longest = max(steps, key=lambda step: step.share)
         words.append(
             f"Of the {count(len(steps), 'job')} on the critical path, {named(jobs[longest.key])} "
-            f"added the most: {span(longest.share)}."
+            f"took the largest part: {span(longest.share)}."
         )
     last = jobs[steps[-1].key]
     if len(waves := waves_of(last, analysis.graph)) > 1:
@@ -189,7 +199,9 @@ def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelt
         each = [
             f"{span((w.end or now) - w.start)} for {one_line(w.jobs[0].label, 40)}" for w in waves
         ]
-        words.append(f"{named(last)} waited for {len(waves)} waves of children: {listed(each, 5)}.")
+        words.append(
+            f"{named(last)} added children in {len(waves)} steps, and waited {listed(each, 5)}."
+        )
     if not analysis.complete:
         words.append("Part of the flow was not read, so another path may be longer.")
     return " ".join(words)
@@ -199,7 +211,7 @@ def step_table(path: Path, jobs: Mapping[str, Job]) -> list[list[str]]:
     """A head, then the steps in order. Of a long path, those that added the most."""
     longest = {step.key for step in nlargest(_STEPS_LISTED, path.steps, key=attrgetter("share"))}
     phases = [phase for phase in PHASES if any(getattr(step, phase) for step in path.steps)]
-    rows = [["critical path", "share", *phases]]
+    rows = [["critical path", "part of total", *[_COLUMNS[phase] for phase in phases]]]
 
     def row(label: str, steps: list[Step]) -> list[str]:
         times = (sum(map(attrgetter(name), steps), _NO_TIME) for name in ("share", *phases))

@@ -16,8 +16,8 @@ PHASE_WORDS: dict[Phase, str] = {
     "delay": "delay or back-off",
     "worker": "waiting for a worker",
     "running": "running",
-    "failed": "awaiting a manual retry",
-    "unknown": "unknown",
+    "failed": "waiting for a manual retry",
+    "unknown": "not recorded",
 }
 
 RELEASE_LAG = timedelta(milliseconds=250)
@@ -26,7 +26,7 @@ RELEASE_LAG = timedelta(milliseconds=250)
 _CUT = "the broker kept only part of this job's timeline"
 _EARLIER_WAIT = "a delay or back-off, then a wait for a worker; only the last due time is kept"
 _EARLIER_ATTEMPTS = "the broker keeps the times of the last attempt only"
-_NO_RELEASE = "the broker did not record when this job's dependencies let it go"
+_NO_RELEASE = "the broker did not record when this job stopped waiting for its dependencies"
 _NO_RECORD = "the broker did not record this change of state"
 _EARLIER_STEPS = "earlier steps, and the waits before them; only the last run's start is kept"
 _RAN_BEFORE = "its children were added later, so it may have run already"

@@ -77,7 +77,7 @@ def test_one_repair_retries_the_400_of_one_error_and_leaves_the_20(site):
     assert Counter(each.kind for each in repair.skipped) == {"not-chosen": 20}
     assert len(repair.releases) == 280
     assert "Repair 400 jobs in 300 flows" in repr(repair)
-    assert "20 flows will still be held up" in repr(repair)
+    assert "20 flows still cannot finish" in repr(repair)
     with pytest.raises(bq.ConfirmationRequired, match="Retries 400 jobs"):
         repair.run()
     result = repair.run(confirm=True, rate=None, reason="INC-7")
@@ -284,7 +284,7 @@ def test_after_its_ttl_a_job_is_skipped_and_the_verdict_offers_a_replay(bunqueue
     remedies = [remedy for blocker in flow.why().blockers for remedy in blocker.remedies]
     assert {remedy.key for remedy in remedies if remedy.replay} == {"a", "late"}
     assert not any(remedy.action for remedy in remedies)
-    with pytest.raises(bq.ActionRefused, match="delete it unrun"):
+    with pytest.raises(bq.ActionRefused, match="ttl of .* ended"):
         site.broker.job("a").retry(confirm=True)
     repair = site.broker.repair(flow)
     assert not repair.steps

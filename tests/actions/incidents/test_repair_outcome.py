@@ -92,7 +92,7 @@ def test_a_job_with_attempts_left_is_pending_and_is_no_good_canary(bunqueue_site
         confirm=True,
         canary=1,
         timeout=0,
-        progress=lambda at: "canaries" in at.stage and site.driver.fail(error=RESET),
+        progress=lambda at: "trial" in at.stage and site.driver.fail(error=RESET),
     )
     assert (result.stopped_by, RESET in result.stopped) == ("canary", True)
     assert result.wait(0).pending == ("a",)

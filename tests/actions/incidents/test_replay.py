@@ -40,7 +40,7 @@ def test_a_replay_with_corrected_data_finishes_and_leaves_the_old_flow(every_sit
     fixed = {site.key("charge"): {"cents": 8900}}
     offered = any(r.replay and "replay" in r.text for r in old.why().blockers[0].remedies)
     assert offered == (site.broker.kind == "Bunqueue")
-    with pytest.raises(bq.ConfirmationRequired, match="done again: label") as asked:
+    with pytest.raises(bq.ConfirmationRequired, match="succeeded: label") as asked:
         site.broker.replay(old, data=fixed)
     assert asked.value.preview.changes == ('charge: data.cents: "abc" → 8900',)
     created = site.broker.replay(old, data=fixed, confirm=True)
@@ -61,7 +61,7 @@ def test_unfinished_only_says_which_results_are_not_seen(site):
         site.broker.replay(old, unfinished_only=True)
     created = site.broker.replay(old, unfinished_only=True, confirm=True)
     assert set(by_name(site.broker, created)) == {"order", "charge"}
-    with pytest.raises(bq.InvalidInput, match="label is changed, but is not to be replayed"):
+    with pytest.raises(bq.InvalidInput, match="label cannot be changed"):
         site.broker.replay(old, {"label": {}}, unfinished_only=True, again=True, confirm=True)
 
 
@@ -72,7 +72,7 @@ def test_a_saved_flow_replays_on_the_other_kind_of_broker(bunqueue_site, bull_si
         old = bq.load(failed_order(source).save(tmp_path / f"{source.broker.kind}.json"))
         created = target.broker.replay(old, confirm=True)
         assert by_name(target.broker, created)["order"].data == {"order": 1042}
-        assert any("left out: priority" in note for note in created.notes)
+        assert any(note.endswith(": priority.") for note in created.notes)
 
 
 def test_a_flow_without_all_its_data_is_refused(site):
@@ -110,7 +110,7 @@ def test_chains_and_sibling_dependencies_keep_their_order(bunqueue_site, bull_si
     assert (new["s0"].state, new["s1"].children) == ("waiting", (new["s0"].key,))
     new = by_name(site.broker, site.broker.replay(family, confirm=True))
     assert new["b"].depends_on == (new["a"].key,)
-    with pytest.raises(bq.ActionRefused, match="b waits for a without being its parent"):
+    with pytest.raises(bq.ActionRefused, match="cannot make b wait for a"):
         bull_site.broker.replay(family, confirm=True)
 
 
@@ -121,7 +121,7 @@ def test_a_missing_child_must_be_given_again_or_left_out(bunqueue_site):
     site.driver.drain()
     old = site.broker.flow("P")
     assert [(r.replay, r.key) for r in old.why().blockers[0].remedies] == [(True, "b")]
-    with pytest.raises(bq.ActionRefused, match="its data went with it"):
+    with pytest.raises(bq.ActionRefused, match="gone.*its data"):
         site.broker.replay(old, confirm=True)
     created = site.broker.replay(old, {"b": {"page": 2}}, unfinished_only=True, confirm=True)
     assert by_name(site.broker, created)["page"].data == {"page": 2}

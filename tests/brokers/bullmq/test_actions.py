@@ -54,12 +54,12 @@ def test_preview_works_for_a_read_only_user(bull6):
 def test_cascade_is_repaired_from_the_leaves_up(bull):
     bull.add(node("G", node("P", node("A", queue="work", failParentOnFailure=True))))
     bull.drain("work", {"A": "boom"})
-    assert "will still fail first" in str(handle(bull, "A").preview("retry"))
+    assert "will still fail" in str(handle(bull, "A").preview("retry"))
     bull.drain()
     refused(bull, "Retry A first", lambda: handle(bull, "P").retry(confirm=True))
     refused(bull, "could then never succeed", lambda: handle(bull, "A").remove(confirm=True))
     detach = handle(bull, "A").remove_child_dependency
-    refused(bull, "only a child that is still awaited", lambda: detach(confirm=True))
+    refused(bull, "no longer waits", lambda: detach(confirm=True))
     handle(bull, "A").retry(confirm=True)
     refused(bull, "before A is done", lambda: handle(bull, "P").retry(confirm=True))
     bull.drain("work")
@@ -96,7 +96,7 @@ def test_retried_tolerated_failure_is_awaited_again(redis_bull):
 def test_last_child_leaving_releases_the_parent(bull, action):
     stuck(bull)
     job = handle(bull, "A")
-    assert "Releases P, which will run without this result" in str(job.preview(action))
+    assert job.preview(action).releases == (bull.key("P"),)
     getattr(job, action)(confirm=True)
     assert bull.state("P") == "waiting"
     assert bull.state("A", "work") == ("unknown" if action == "remove" else "failed")
@@ -105,7 +105,7 @@ def test_last_child_leaving_releases_the_parent(bull, action):
 
 def test_preview_says_that_a_released_parent_skips_its_delay(redis_bull):
     redis_bull.add(node("P", node("A", queue="work"), delay=600_000))
-    assert "despite its own delay" in handle(redis_bull, "A").remove(confirm=True).message
+    assert "ignores its delay" in handle(redis_bull, "A").remove(confirm=True).message
     assert redis_bull.state("P") == "waiting"
 
 
@@ -124,13 +124,13 @@ def test_nothing_is_removed_from_under_a_worker(bull):
     bull.add(node("P", node("A", queue="work")))
     bull.take("work")
     refused(bull, "a worker is running", lambda: handle(bull, "P").remove(confirm=True))
-    refused(bull, "belongs to its worker", lambda: handle(bull, "A").remove(confirm=True))
+    refused(bull, "is active", lambda: handle(bull, "A").remove(confirm=True))
 
 
 def test_removal_that_the_script_would_botch_is_refused(redis_bull):
     redis_bull.add(node("G", node("a:b:c", node("A", queue="work"))))
-    refused(redis_bull, "holds a colon", lambda: handle(redis_bull, "G").remove(confirm=True))
-    refused(redis_bull, "holds a colon", lambda: handle(redis_bull, "A").remove(confirm=True))
+    refused(redis_bull, "colon", lambda: handle(redis_bull, "G").remove(confirm=True))
+    refused(redis_bull, "colon", lambda: handle(redis_bull, "A").remove(confirm=True))
     handle(redis_bull, "a:b:c").remove(confirm=True)
     assert redis_bull.drain() == ["G"]
 

@@ -218,7 +218,7 @@ def test_a_managed_server_that_has_removed_commands():
         # BullMQ cannot fill such a server itself, so it starts as a replica.
         with replica_of_locked(bull, flags) as locked, client_of(locked) as client:
             broker = bull.connect(locked.url, writable=True)
-            assert "neither INFO nor CLIENT LIST" in str(broker.why("P"))
+            assert "INFO or CLIENT LIST" in str(broker.why("P"))
             client.replicaof("NO", "ONE")
             waiting = broker.flow("P")
             assert (waiting.why().status, waiting.complete) == ("unknown", True)

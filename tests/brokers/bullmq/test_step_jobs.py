@@ -102,7 +102,7 @@ def test_the_critical_path_goes_through_each_wave(bull, state):
     path = flow.critical_path()
     download, transform, parent = path
     assert (download.name, transform.name, parent.name) == ("download", "transform", "P")
-    assert "waited for 2 waves of children" in path.summary
+    assert "children in 2 steps" in path.summary
     # The parent's own steps are not laid on its children.
     last = flow.jobs[transform.key]
     assert transform.share == (last.finished_at or flow.captured_at) - last.created_at

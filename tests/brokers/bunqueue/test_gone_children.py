@@ -71,7 +71,7 @@ def test_steps_beyond_a_removed_one_leave_doubt_only_while_unfinished(bunqueue, 
     bunqueue.complete()
     flow = broker.flow("a")
     assert flow.why().status == "done"
-    assert any("may go on past" in each.message for each in flow.findings)
+    assert any("may have more steps" in each.message for each in flow.findings)
 
 
 def test_a_flow_that_is_stuck_anyway_names_a_doubtful_loss_with_a_caution(bunqueue, read):

@@ -175,7 +175,7 @@ def test_errors_that_differ_in_an_id_are_no_change_between_runs():
 
     before = failed("a", "order 1042 timed out")
     assert not before.diff(failed("b", "order 1043 timed out"))
-    assert before.diff(failed("b", "disk full")).changed[0].description == "error now disk full"
+    assert before.diff(failed("b", "disk full")).changed[0].description == "new error: disk full"
 
 
 def test_nan_and_redaction_are_no_change():

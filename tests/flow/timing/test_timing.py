@@ -57,7 +57,7 @@ def test_a_parent_that_added_its_children_while_running_is_unknown_until_then():
 def test_a_flow_with_no_times_says_so():
     path = flow_of({"P": None, "a": "P"}).critical_path()
     assert [step.key for step in path] == ["a", "P"]
-    assert path.summary == "These jobs have no times on record."
+    assert "no times" in path.summary
     assert path.to_svg().count(">no times on record<") == 2
 
 

@@ -49,7 +49,7 @@ def test_the_forms_write_and_their_python_lines_do_the_same(stuck, broker, panel
     assert log_lines(stuck, "a") == ["it's\n$5 <b>"] * 2
 
     for label, typed, done in [
-        ("Change priority…", {"Priority": "3", "Place": "first among equals"}, "priority of a."),
+        ("Change priority…", {"Priority": "3", "Place": "first in its priority"}, "priority of a."),
         ("Change delay…", {"Run in": "1.5", "Unit": "minutes"}, "delay of a."),
     ]:
         assert tab.session.loader.runner.wait(20)
@@ -169,7 +169,7 @@ def test_a_stale_button_is_refused_and_the_graph_catches_up(stuck, broker, panel
     assert list(bar.buttons) == ["Detach from parent…", "Remove…"]
     stuck.pull("a")
     bar.click("Remove…")
-    bar.says("belongs to its worker")
+    bar.says("is active")
     assert bar.buttons["Yes, remove"].disabled
     eventually(lambda: "Remove…" not in bar.buttons)
 
@@ -182,14 +182,14 @@ def test_a_preview_that_the_flow_has_outgrown_is_shown_again(driver, broker, pan
     assert "<i>" not in bar.markup
     driver.complete("b")
     bar.click("Yes, remove")
-    bar.says("Releases P")
+    bar.says("P stops waiting")
     assert driver.state("a") == "waiting"
     bar.click("Yes, remove")
     eventually(lambda: bar.session.selected is None)
-    bar.says("That released P.")
+    bar.says("P can run now.")
     assert list(bar.buttons) == ["Close"]
     bar.session.selected = "b"
-    assert "That released P." not in bar.text
+    assert "P can run now." not in bar.text
 
 
 def test_read_only_previews_a_remedy_but_cannot_confirm_it(stuck, connect, panel):

@@ -47,7 +47,7 @@ def test_a_stuck_flow_is_done_in_two_clicks(jupyter, driver):  # noqa: F811
         explorer = book.explorer
         expect(explorer.get_by_text("stuck", exact=False).first).to_be_visible()
         explorer.get_by_role("button", name="Retry eu-7…").click()
-        expect(explorer.get_by_text("If it succeeds, report can run.")).to_be_visible()
+        expect(explorer.get_by_text("report can run.")).to_be_visible()
         assert driver.state("eu-7") == "failed"
         explorer.get_by_role("button", name="Yes, retry").click()
 

@@ -72,7 +72,7 @@ def test_clearing_a_log_is_previewed_and_says_what_it_kept(either, panel):
     tab.click("Clear logs…")
     tab.field("Keep").value = " 1 "
     tab.click("Preview")
-    tab.says("Deletes 2 older lines")
+    tab.says("2 older lines")
     assert len(either.broker.job(a).get_logs()) == 3
     tab.click("Yes, clear logs")
     tab.says("and kept the newest 1.")

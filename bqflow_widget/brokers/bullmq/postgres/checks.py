@@ -69,11 +69,13 @@ def postgres_checks(reads: Reads) -> Iterator[Check]:
     if grants := _lacking(reads, _READS, role):
         yield checked("reading", "error", "This role cannot read all that a flow needs.", grants)
     elif server.is_pooled and not _keeps_a_transaction(reads):
-        message = "The pooler hangs up on an open transaction, which a load needs."
+        message = (
+            "The pooler closes the connection during a transaction, and reading a flow needs one."
+        )
         yield checked("reading", "error", message, "Set its pool_mode to transaction or session.")
     else:
         yield checked("reading", "ok", "This role can read jobs and their queues.")
-        yield checked("events", "ok", "A watch gets events.")
+        yield checked("events", "ok", "Live updates use the broker's events.")
         yield from _queues_and_workers(reads)
     yield clock_check(reads.now() - datetime.now(UTC))
     yield _writing(reads, role)
@@ -121,8 +123,8 @@ def _writing(reads: Reads, role: str) -> Check:
     if not is_writable:
         cures.append(f"ALTER ROLE {role} SET default_transaction_read_only = off;")
     if cure := " ".join(filter(None, cures)):
-        return checked("writing", "limited", "This role cannot make every write.", cure)
-    return checked("writing", "ok", "This role can make every write.")
+        return checked("writing", "limited", "This role lacks permission for some actions.", cure)
+    return checked("writing", "ok", "This role has permission for every action.")
 
 
 def _schema(name: str, version: int) -> Check:
@@ -144,7 +146,9 @@ def _queues_and_workers(reads: Reads) -> Iterator[Check]:
     else:
         unserved = [queue for queue, own in zip(queues, listed, strict=True) if not own]
         served = (
-            f"None is listed for {some_queues(unserved)}." if unserved else "Every queue has one."
+            f"No worker is connected to {some_queues(unserved)}."
+            if unserved
+            else "Every queue has a worker."
         )
         yield checked("workers", "ok", f"Workers can be listed. {served}")
 

@@ -98,7 +98,8 @@ class _Addition(Addition):
 
 def _still_listed(job: NewJob, parent: str) -> str:
     why = (
-        f"{quoted(parent)} still lists a child with this id. BullMQ would count it twice, and "
-        "never release the parent. Use a new id, or remove the parent and add the flow anew"
+        f"{quoted(parent)} still lists a child with this id. BullMQ would count the child twice, "
+        "and the parent would wait forever. Use a new id, or remove the parent and add the flow "
+        "again"
     )
     return str(job.problem(why, "opts", "jobId"))

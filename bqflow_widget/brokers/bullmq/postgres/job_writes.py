@@ -92,9 +92,9 @@ def conditions_for(action: Action, job: Job) -> list[Condition]:
         conditions.append(Condition(_NOTHING_UNMET, own, would_fail_again(job)))
         if job.parent:
             why = (
-                f"That would release the parent of {named(job)} before its other children are "
-                "done: on PostgreSQL, BullMQ counts a tolerated failure a second time when it "
-                "completes. Wait until the parent no longer waits."
+                f"The parent of {named(job)} would run before its other children are done: on "
+                "PostgreSQL, BullMQ counts a tolerated failure a second time when the job "
+                "completes. Try again after the parent has started."
             )
             conditions.append(Condition(_COUNTED_ONCE, [*own, job.parent], why))
     return conditions
@@ -107,7 +107,7 @@ def last_conditions_for(action: Action, job: Job) -> list[Condition]:
         return [Condition(f"({STATUS}) = 'pending'", [*own, job.parent], changed)]
     if isinstance(action, Remove):
         idle = f"NOT EXISTS (SELECT FROM ({_rows_below(action)}) own WHERE state = 'active')"
-        why = f"A worker has just taken a job below {named(job)}, so nothing was removed."
+        why = f"A worker has just taken a descendant of {named(job)}, so nothing was removed."
         return [Condition(idle, own, why)]
     return []
 

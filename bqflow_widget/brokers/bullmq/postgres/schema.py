@@ -46,8 +46,9 @@ def version_notes(schema: str, version: int) -> list[Finding]:
     if version <= NEWEST_VERSION:
         return []
     message = (
-        f'The schema "{schema}" is at version {version}, which is newer than the {NEWEST_VERSION} '
-        f"that bqflow was tested with. It declares itself fit for any client of BullMQ {_MAJOR}."
+        f'The schema "{schema}" is at version {version}, which is newer than the '
+        f"{NEWEST_VERSION} that bqflow was tested with. The schema says that it works with any "
+        f"client of BullMQ {_MAJOR}."
     )
     return [Finding(code="newer-schema", severity="warning", message=message)]
 

@@ -55,17 +55,17 @@ class PostgresWriter(AtomicWriter):
         refine(plan, context, queries)
         if len(plan.removes) > MOST_REMOVED:
             raise ActionRefused(
-                f"Removing {count(len(plan.removes), 'job')} at once would hold their locks for "
-                f"too long: the limit is {MOST_REMOVED:,}. Start further down the flow."
+                f"Removing {count(len(plan.removes), 'job')} at once would lock their rows for "
+                f"too long: the limit is {MOST_REMOVED:,}. Remove some of the children first."
             )
         job = plan.job
         if isinstance(plan.action, Remove) and queries.column("scheduler_id", job):
             raise ActionRefused(
-                f"{named(job)} is a run of a job scheduler. On PostgreSQL, BullMQ removes those "
-                "only by cleaning their queue."
+                f"{named(job)} was added by a job scheduler. On PostgreSQL, BullMQ removes such "
+                "a job only when its queue is cleaned."
             )
         plan.warnings += [
-            f"{named(parent)} first waits out its own delay."
+            f"{named(parent)} runs only after its own delay."
             for parent in plan.releases
             if parent.options.get("delay")
         ]

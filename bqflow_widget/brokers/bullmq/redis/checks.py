@@ -108,8 +108,8 @@ class RedisChecks:
             return checked("reading", "ok", "Jobs, their links and their logs can be read.")
         if len(refused) == len(READS):
             advice = f"Allow +@read and the keys ~{one_line(self._prefix)}:*."
-            return checked("reading", "error", "This user may read no job.", advice)
-        message = f"Redis refuses {count(len(refused), 'command')} with which jobs are read."
+            return checked("reading", "error", "This user may not read any job.", advice)
+        message = f"Redis refuses {count(len(refused), 'command')} needed to read jobs."
         return checked("reading", "error", message, f"Allow {as_rules(refused)}.")
 
     def _optional_commands(self) -> Iterator[Check]:
@@ -134,8 +134,8 @@ class RedisChecks:
         yield _optional(
             "events",
             events,
-            "A watch gets events as they happen.",
-            "Events cannot be read, so a watch polls.",
+            "Live updates use the broker's events.",
+            "Events cannot be read, so live updates poll instead.",
             "Allow +xread.",
         )
 
@@ -145,18 +145,21 @@ class RedisChecks:
 
         nodes = {self._server.node_for(key) for key in self._queues or [self._key]}
         lists = [self._caller.run(node, listing) for node in nodes]
-        unknown = "Workers cannot be listed, so a flow that waits for one may be unknown."
+        unknown = (
+            "Workers cannot be listed, so a flow that waits for a worker may get the status "
+            "unknown."
+        )
         if gap := next((each.unseen for each in lists if each.unseen), None):
             on_replica = gap.kind == "workers-on-primary"
             advice = "Connect to the primary." if on_replica else "Allow +client|list."
             return checked("workers", "limited", unknown, advice)
         if any(each.has_unnamed for each in lists):
-            message = "Some workers' connections have no name, so their queues cannot be told."
+            message = "Some workers' connections have no name, so their queues are not known."
             advice = "Let workers run CLIENT SETNAME, and give them names with no space."
             return checked("workers", "limited", message, advice)
         names = self._names(self._queues)
         idle = [name for name in names if not any(each.of(self._prefix, name) for each in lists)]
-        none = f" None is listed for {some_queues(idle)}." if idle else ""
+        none = f" No worker is connected to {some_queues(idle)}." if idle else ""
         return checked("workers", "ok", f"Workers can be listed.{none}")
 
     def _clock(self) -> Check:
@@ -170,7 +173,9 @@ class RedisChecks:
         needed = {"INFO": ("INFO", "replication"), "WAIT": ("WAIT", 0, 1)}
         refused = [n for n, asked in needed.items() if isinstance(self._ask(asked)[0], Refusal)]
         if refused:
-            message = "Only the Sentinels can tell that a failover has overtaken a write."
+            message = (
+                "Without these commands, only the Sentinels can show that a failover undid a write."
+            )
             return checked("failover", "limited", message, f"To write, allow {as_rules(refused)}.")
         return checked("failover", "ok", "A write can be checked against the primary's replicas.")
 
@@ -191,8 +196,10 @@ class RedisChecks:
             return checked("writing", "unknown", message)
         if refused:
             advice = f"To write, allow {as_rules(refused)} on the queues' keys."
-            return checked("writing", "limited", "This user may not make every write.", advice)
-        return checked("writing", "ok", "This user may make every write.")
+            return checked(
+                "writing", "limited", "This user lacks permission for some actions.", advice
+            )
+        return checked("writing", "ok", "This user has permission for every action.")
 
 
 def _server_and_role(connection: NodeConnection) -> tuple[Check, Role]:
@@ -221,7 +228,9 @@ def _sentinels(sentinels: Sentinels, task: Task) -> Check:
         return checked("sentinels", "warning", message, "Add a replica.")
     if len(opinions) == 1:
         message = "The URL names one Sentinel, and nothing works while that is down."
-        return checked("sentinels", "limited", message, "Name them all, with commas between.")
+        return checked(
+            "sentinels", "limited", message, "Name every Sentinel in the URL, separated by commas."
+        )
     return checked("sentinels", "ok", f"{heard} They know {count(newest[0].replicas, 'replica')}.")
 
 

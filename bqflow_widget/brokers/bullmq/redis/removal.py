@@ -48,15 +48,18 @@ def _refine_unprocessed(plan: ActionPlan, context: PlanContext) -> None:
     awaited = [job for job in kept if waiters[job.key] is parent]
     gone = [job for job in awaited if job.state == "missing" or job.parent != parent.key]
     if gone and parent.state == BLOCKED:
-        plan.effects.append(f"Gives up on {some_jobs(gone)}, which the broker has lost.")
+        plan.effects.append(
+            f"The parent also stops waiting for {some_jobs(gone)}, which the broker no longer has."
+        )
         plan.leaving = [*plan.leaving, *gone]
 
 
 def _refuse_colons(jobs: list[Job]) -> None:
     if odd := [job for job in jobs if ":" in job.id]:
         raise ActionRefused(
-            f"The id of {some_jobs(odd)} holds a colon. BullMQ's script would take it for a job "
-            "of another queue, and strand it or leave its id behind. Act on that job itself."
+            f"The id of {some_jobs(odd)} contains a colon. BullMQ's script would mistake it for "
+            "a job of another queue, and leave it waiting forever or only partly removed. Act "
+            "on that job directly."
         )
 
 
@@ -74,6 +77,6 @@ def _refuse_long_removal(plan: ActionPlan, queries: BullMQQueries) -> None:
     else:
         return
     raise ActionRefused(
-        f"Removing {count(len(depths), 'job')} at once would hold Redis up for too long: {why}. "
-        "Start further down the flow."
+        f"Removing {count(len(depths), 'job')} at once would block Redis for too long: {why}. "
+        "Remove some of the children first."
     )

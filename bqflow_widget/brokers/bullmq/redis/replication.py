@@ -36,8 +36,8 @@ NOTES = {
         "may be out of date.",
     ),
     Role.UNVERIFIED: ReadGap.STALE_REPLICA.note(
-        "This Redis is a replica, and whether it is up to date cannot be told: this user "
-        "may run neither INFO nor CLIENT LIST.",
+        "This Redis is a replica, and may be out of date. To check that, this user needs INFO "
+        "or CLIENT LIST.",
     ),
 }
 

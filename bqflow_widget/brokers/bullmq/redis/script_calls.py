@@ -68,8 +68,8 @@ def _on_parent(action: Action, job: Job, parent: Job, version: int | None) -> li
         and not parent.pending_failure
     ):
         why = (
-            f"That would make {named(parent)} fail: it no longer waits, and BullMQ would count "
-            f"{named(job)} as pending again. Wait until the parent has finished."
+            f"A retry would make {named(parent)} fail: it no longer waits, and BullMQ would "
+            f"count {named(job)} as pending again. Wait until the parent has finished."
         )
         safe = parent.state if parent.state in FINISHED else BLOCKED
         return [Condition(("ZSCORE", f"{queue_key(parent)}:{safe}", parent.id), True, why)]

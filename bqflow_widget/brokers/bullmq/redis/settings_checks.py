@@ -44,7 +44,7 @@ def _eviction(fields: _Fields) -> Check:
     cure = "Set maxmemory-policy to noeviction."
     past = f" It has evicted {count(evicted, 'key')} since it started." if evicted else ""
     if policy is None:
-        message = "Whether Redis evicts keys cannot be told, from INFO or from CONFIG."
+        message = "Neither INFO nor CONFIG shows whether Redis evicts keys."
         advice = "Allow +info, or check with your provider that maxmemory-policy is noeviction."
         return checked("eviction", "unknown", message, advice)
     if policy == "noeviction" and not evicted:
@@ -64,7 +64,9 @@ def _eviction(fields: _Fields) -> Check:
 def _memory(fields: _Fields) -> Check:
     used, most = _number(fields, "used_memory"), _number(fields, "maxmemory")
     if used is None or most is None:
-        return checked("memory", "unknown", "The memory in use cannot be told.", "Allow +info.")
+        return checked(
+            "memory", "unknown", "Redis does not show how much memory it uses.", "Allow +info."
+        )
     if not most:
         return checked("memory", "ok", "Redis has no memory limit.")
     message = f"Redis uses {used / most:.0%} of its {most / 2**20:,.0f} MiB."
@@ -80,7 +82,7 @@ def _persistence(fields: _Fields) -> Check:
         return checked("persistence", "warning", message, "Check its disk and its log.")
     log, snapshots = fields.get("aof_enabled") or fields.get("appendonly"), fields.get("save")
     if log is None:
-        message = "Whether jobs outlive a restart cannot be told, from INFO or from CONFIG."
+        message = "Neither INFO nor CONFIG shows whether jobs survive a restart."
         return checked("persistence", "unknown", message, "Allow +info, or ask your provider.")
     if log in ("1", "yes"):
         return checked("persistence", "ok", "The append-only file keeps jobs through a restart.")
@@ -98,7 +100,7 @@ def _isolation(fields: _Fields) -> Check:
     if replicas or "min_slaves_good_slaves" in fields:  # INFO has that only if it is set.
         return checked("isolation", "ok", "A primary that is cut off stops taking jobs.")
     if replicas is None and "connected_slaves" not in fields:
-        message = "Whether a primary that is cut off stops taking jobs cannot be told."
+        message = "Redis does not show whether a primary that is cut off stops taking jobs."
         return checked("isolation", "unknown", message, "Allow +info.")
     message = "A primary that is cut off goes on taking jobs, which a failover then discards."
     advice = "With two replicas or more, set min-replicas-to-write to 1 on every node."

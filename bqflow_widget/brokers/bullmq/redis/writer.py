@@ -51,7 +51,9 @@ class BullMQWriter(AtomicWriter):
         if isinstance(plan.action, Retry) and plan.parent and retry_relinks(plan.job, plan.parent):
             plan.effects.append(f"{named(plan.parent)} loses its copy of this job's error.")
         if early := [job for job in plan.releases if job.priority or job.options.get("delay")]:
-            warning = f"{some_jobs(early)} will run next, despite its own delay or priority."
+            warning = (
+                f"{some_jobs(early)} will run next: BullMQ ignores its delay and priority here."
+            )
             plan.warnings.append(warning)
 
     def refusals(self, plans: Sequence[ActionPlan], task: Task) -> list[ActionRefused | None]:

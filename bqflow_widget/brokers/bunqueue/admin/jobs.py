@@ -129,7 +129,9 @@ def _wire_job(job: Reply) -> Reply:
     dialect.refuse_link_keys(job.get("data"))
     opts = {dialect.WIRE_NAMES.get(key, key): value for key, value in job.get("opts", {}).items()}
     if "ttl" in opts and opts.get("delay", 0) >= opts["ttl"]:
-        raise Problem("ends before the job is due, so the broker would delete it unrun", "ttl")
+        raise Problem(
+            "ends before the job is due, so the broker would delete the job before it runs", "ttl"
+        )
     return {"name": job.get("name", "default"), "data": job.get("data", {}), **opts}
 
 

@@ -120,7 +120,7 @@ def test_a_deleted_child_is_not_added_again_but_a_stranded_parent_takes_a_new_on
     bull.evict("q:A")
     broker = bull.connect(writable=True)
     again = node("A", parent={"id": "P", "queue": "q"})
-    refused(bull, "count it twice", lambda: broker.add(again))
+    refused(bull, "child twice", lambda: broker.add(again))
     broker.add(node("B", parent={"id": "S", "queue": "q"}))
     assert bull.drain() == ["B", "S"]
 
@@ -132,7 +132,7 @@ def test_a_schedulers_run_is_not_removed(bull):
     job.promote()
     bull.drain()
     job.refresh()
-    assert "only by cleaning" in job.preview("remove").refusal
+    assert "queue is cleaned" in job.preview("remove").refusal
 
 
 def test_odd_text_stays_text(bull):
@@ -266,7 +266,7 @@ def test_a_failed_parent_that_a_later_child_marked_takes_two_retries(bull):
         return [each.ready for each in broker.why("P").blockers[0].remedies if each.action]
 
     assert retries() == [True, False]
-    assert "will fail it once more" in broker.job("P").preview("retry").warnings[0]
+    assert "two retries" in broker.job("P").preview("retry").warnings[0]
     broker.job("P").retry(confirm=True)
     assert (bull.drain(), bull.state("P"), retries()) == (["P"], "failed", [True])
     assert not broker.job("P").preview("retry").warnings
@@ -296,7 +296,7 @@ def test_a_repair_says_when_a_marked_parent_still_needs_its_second_retry(bull):
     result = broker.repair(broker.flow("P")).run(confirm=True, timeout=0.1)
     (step,) = result.steps
     assert (result.stopped_by, step.outcome) == ("timeout", "pending")
-    assert "It needs another" in step.message
+    assert "Retry it again" in step.message
 
 
 def test_a_parent_that_was_released_early_never_completes_without_a_deleted_child(bull):
