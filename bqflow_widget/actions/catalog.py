@@ -66,12 +66,17 @@ def make_action(name: object, arguments: Mapping[str, Any]) -> Action:
 
 def why_invalid(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
     """The one decision for buttons and for Python. Reads nothing."""
-    allowed = rules.allowed_states.get(kind, kind.allowed_states)
     if job.state in ABSENT:
         return f"The job is {job.state}: {job.reason}."
     if job.state == "active" and kind.moves_job:
         return "The job is active: a worker is running it. Wait for that attempt to end."
-    if job.state not in allowed.states:
-        why = allowed.by_state.get(job.state, allowed.otherwise)
+    if (why := why_not_in_state(kind, job, rules)) is not None:
         return f"The job is {state_word(job)}. {why}"
     return kind.why_not(job)
+
+
+def why_not_in_state(kind: type[Action], job: Job, rules: WriteRules) -> str | None:
+    allowed = rules.allowed_states.get(kind, kind.allowed_states)
+    if job.state in allowed.states:
+        return None
+    return allowed.by_state.get(job.state, allowed.otherwise)

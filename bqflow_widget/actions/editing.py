@@ -30,7 +30,7 @@ _LONGEST_DELAY = 365 * 24 * 3_600_000
 class UpdateData(Action):
     name = "update_data"
     label = "Update data"
-    summary = "Replaces its data."
+    summary = "Replaces the job's data."
     done = "Replaced the data of {}."
     allowed_states = AllowedStates(
         UNFINISHED, "This broker cannot change the data of a job that has finished."
@@ -77,7 +77,7 @@ class UpdateData(Action):
 class UpdateProgress(Action):
     name = "update_progress"
     label = "Update progress"
-    summary = "Sets a number or a JSON object."
+    summary = "Sets the job's progress."
     done = "Set the progress of {}."
     effect = "Sets the progress of {}, until its worker next reports."
     allowed_states = AllowedStates(
@@ -111,7 +111,7 @@ class UpdateProgress(Action):
 class ChangeDelay(Action):
     name = "change_delay"
     label = "Change delay"
-    summary = "Sets when it is due."
+    summary = "Sets when the job is due."
     done = "Changed the delay of {}."
     allowed_states = AllowedStates(QUEUED, "Only a waiting or delayed job can be given a delay.")
     moves_job = True
@@ -153,7 +153,7 @@ class ChangeDelay(Action):
 class ChangePriority(Action):
     name = "change_priority"
     label = "Change priority"
-    summary = "Moves it up or down its queue."
+    summary = "Moves the job up or down its queue."
     done = "Changed the priority of {}."
     allowed_states = AllowedStates(QUEUED, "Only a waiting or delayed job can be given a priority.")
     moves_job = True
@@ -180,7 +180,7 @@ class ChangePriority(Action):
 class Log(Action):
     name = "log"
     label = "Add log line"
-    summary = "Leaves a note in its log."
+    summary = "Adds a note to the job's log."
     done = "Added a log line to {}."
     effect = "Adds a line to the log of {}."
     fields = (
@@ -203,7 +203,7 @@ class Log(Action):
 class ClearLogs(Action):
     name = "clear_logs"
     label = "Clear logs"
-    summary = "Deletes all or the older lines."
+    summary = "Deletes the job's log, or its older lines."
     done = "Cleared the log of {}."
     previewed = True
     fields = (FormField("keep", "Keep", "number", lambda job: 0),)
@@ -230,7 +230,7 @@ class ClearLogs(Action):
 class RemoveDeduplicationKey(Action):
     name = "remove_deduplication_key"
     label = "Remove deduplication key"
-    summary = "Lets a duplicate be added."
+    summary = "Lets a duplicate of the job be added."
     done = "Removed the deduplication key of {}."
     effect = "Frees the deduplication key of {}, if it has one, so that a duplicate can be added."
 
@@ -238,7 +238,7 @@ class RemoveDeduplicationKey(Action):
 class ResumeQueue(Action):
     name = "resume_queue"
     label = "Resume queue"
-    summary = "Ends a pause of its whole queue."
+    summary = "Resumes the job's whole queue."
     done = "Resumed the queue {}."
 
     @staticmethod

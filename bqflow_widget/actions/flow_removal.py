@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from bqflow_widget.actions.catalog import why_invalid
+from bqflow_widget.actions.catalog import why_not_in_state
 from bqflow_widget.actions.operator import Operator
 from bqflow_widget.actions.preview import Preview
 from bqflow_widget.actions.removal import Remove, refuse_if_awaited, waiters_first
@@ -68,7 +68,9 @@ class FlowRemoval:
         kept: dict[str, list[Job]] = {}
         for key, why in self._kept.items():
             kept.setdefault(why, []).append(self._jobs[key])
-        warnings = [f"The broker keeps {some_jobs(jobs, 5)}. {why}" for why, jobs in kept.items()]
+        warnings = [
+            f"Leaves {some_jobs(jobs, 5)} on the broker. {why}" for why, jobs in kept.items()
+        ]
         warnings += list(dict.fromkeys(line for plan in self._plans for line in plan.warnings))[:5]
         return Preview(
             action="remove_flow",
@@ -170,7 +172,7 @@ def why_kept(job: Job, rules: WriteRules) -> str | None:
     # A subtree goes whole or not at all, so no state of a job in it is a reason to keep the job.
     if rules.removes_subtree and job.state in PRESENT:
         return None
-    return why_invalid(Remove, job, rules)
+    return why_not_in_state(Remove, job, rules)
 
 
 def _present(jobs: Iterable[Job]) -> set[str]:

@@ -14,7 +14,7 @@ class Detach(Action):
     name = "remove_child_dependency"
     label = "Detach from parent"
     verb = "Detach"
-    summary = "Lets its parent run without it."
+    summary = "Lets the parent run without this job."
     done = "Detached {} from its parent."
     allowed_states = AllowedStates(
         UNFINISHED, "This broker cannot detach a child that has finished."
@@ -49,7 +49,7 @@ class Detach(Action):
 class RemoveUnprocessedChildren(Action):
     name = "remove_unprocessed_children"
     label = "Remove unprocessed children"
-    summary = "Deletes those that have not started."
+    summary = "Deletes the children that have not started."
     done = "Removed the unprocessed children of {}."
     needs_confirmation = True
     only: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class RemoveUnprocessedChildren(Action):
 class Remove(Action):
     name = "remove"
     label = "Remove"
-    summary = "Deletes the job. Its parent stops waiting for it."
+    summary = "Deletes the job. The parent stops waiting for it."
     done = "Removed {}."
     allowed_states = AllowedStates(UNSTARTED, "Only a job that has not started can be removed.")
     needs_confirmation = moves_job = in_inspector = True
@@ -106,7 +106,7 @@ class Remove(Action):
             )
         if below:
             plan.effects.append(
-                f"Also deletes its {count(len(below), 'descendant')}: {some_jobs(below)}."
+                f"Also deletes {count(len(below), 'descendant')}: {some_jobs(below)}."
             )
         plan.parent = context.parent(job)
         _remove(self, plan, [job], below, context)

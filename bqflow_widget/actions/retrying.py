@@ -70,7 +70,7 @@ class Retry(Action):
 class Promote(Action):
     name = "promote"
     label = "Promote"
-    summary = "Ends its delay now."
+    summary = "Ends the job's delay now."
     done = "Promoted {}."
     allowed_states = AllowedStates(frozenset({"delayed"}), "Only a delayed job can be promoted.")
     moves_job = in_inspector = True

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from bqflow_widget.actions.repair.values import FinishedRun
-from bqflow_widget.actions.repair.wording import result_headline, result_lines
+from bqflow_widget.actions.repair.wording import result_headline, result_lines, which_jobs
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowList
 from bqflow_widget.api.incident_summary import FlowFates, summarised
@@ -15,11 +15,12 @@ from bqflow_widget.api.watch import Update
 from bqflow_widget.errors import BqflowError, ConfirmationRequired
 from bqflow_widget.export.incident import Incident, Item
 from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summarise, summary_of
 from bqflow_widget.flow.verdict.error_groups import error_groups, error_text
-from bqflow_widget.flow.wording import clock, count, count_states, listed, named, tally
+from bqflow_widget.flow.wording import clock, count, count_states, named, tally
 from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.reading.job_search import Found
@@ -110,13 +111,13 @@ class _Timeline:
         shown, is_whole = (verdict.status, *holding), entry.name != "why"
         earlier = self._flows.get(subject)
         if not self._is_repeat(entry, subject, shown):
-            lines = [f"{b.cause}: {b.message}" for b in verdict.blockers if verdict.blockers[1:]]
+            lines = [verdict.detail] * bool(verdict.detail) + [
+                b.message for b in verdict.blockers[1:]
+            ]
             lines = _few(lines) + [f"Tolerated: {group.words}" for group in verdict.tolerated[:1]]
             lines += [earlier.diff(flow).summary] if earlier and is_whole else []
             lines += [] if flow.complete or not is_whole else ["Part of the flow was not read."]
-            title = verdict.headline
-            if named(flow.root) not in title and not title.startswith(flow.root.label):
-                title = f"{named(flow.root)}: {title}"
+            title = f"Flow {named(flow.root)}: {verdict.headline}"
             tone = STATUSES[verdict.status]
             self.items.append(Item(entry.at, "read", title, verdict.status, tone, lines))
             self.items[-1].calls.append(entry.call)
@@ -167,7 +168,7 @@ class _Timeline:
             item.title, item.calls = action.message, [f"{action.call} on {action.target}"]
             if action.state_before == "failed" and (job := self._failed.get(action.target)):
                 item.lines.append(
-                    f"The job had failed with: {error_text(job) or 'no reason recorded'}"
+                    f"The job had failed with: {error_text(job) or 'no error message'}"
                 )
         else:
             item.title = str(result) if isinstance(result, BqflowError) else entry.call
@@ -190,14 +191,11 @@ class _Timeline:
         flows = count(len({step.flow for step in run.steps}), "flow")
         item.title = f"Repair of {flows}. {result_headline(run.steps)}"
         item.title += f" Reason: {run.settings.reason}" if run.settings.reason else ""
-        kinds: dict[tuple[str, str], list[str]] = {}
-        for step in sent:
-            kinds.setdefault((step.action, step.error), []).append(step.name or step.key)
         lines = [
-            f"{'Promoted' if action == 'promote' else 'Retried'} {count(len(names), 'job')} "
-            f"({listed(list(dict.fromkeys(names)))})"
-            + (f" that had failed with: {error}" if error else ".")
-            for (action, error), names in kinds.items()
+            f"{'Promoted' if action == 'promote' else 'Retried'} "
+            + which_jobs([run.jobs[step.key] for step in steps])
+            + (f", which had failed with: {error}" if error else ".")
+            for (action, error), steps in grouped(sent, lambda s: (s.action, s.error)).items()
         ]
         item.lines = [*_few(lines), *filter(None, [run.stopped]), *result_lines(run.steps)]
         self._repairs[frozenset(step.key for step in sent)] = item

@@ -69,7 +69,7 @@ def summarised(
     groups = FlowList(worst_first(reworded(list(fates.first_seen.values()))), ()).groups
     seen = [
         f"{count(len(group.flows), 'flow')} {group.status}. "
-        + ("For example, " if group.flows[1:] else "")
+        + ("For example: " if group.flows[1:] else "")
         + group.flows[0].headline
         for group in groups
     ]

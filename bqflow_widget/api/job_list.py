@@ -92,7 +92,9 @@ def totals(found: JobList) -> str:
     if not found:
         end = "." if found.complete else ", but the search is incomplete."
         return f"No match among {count(found.scanned, 'job')}{end}"
-    summary = f"{count(len(found), 'job')} among {found.scanned:,}: {tally(count_states(found))}"
+    summary = (
+        f"{count(len(found), 'job')} found among {found.scanned:,}: {tally(count_states(found))}"
+    )
     return summary + ("" if found.complete else " (incomplete)")
 
 

@@ -74,7 +74,7 @@ class RepairOutcome(Value):
     def lines(self) -> tuple[str, ...]:
         """The details under `summary`."""
         lines = [
-            f"{count(len(group.keys), 'job')} failed with: {group.message or 'no reason recorded'}"
+            f"{count(len(group.keys), 'job')} failed with: {group.message or 'no error message'}"
             for group in self.errors[:_MOST_ERRORS]
         ]
         if (others := len(self.errors) - _MOST_ERRORS) > 0:

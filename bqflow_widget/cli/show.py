@@ -130,7 +130,7 @@ def _attempts(job: Job) -> Iterator[tuple[str, str]]:
     for failure in job.failures:
         where = f" (on {failure.worker})" if failure.worker else ""
         label = f"attempt {failure.attempt}" if failure.attempt else "error"
-        yield label, (failure.error or "no reason recorded") + where
+        yield label, (failure.error or "no error message") + where
     yield "will fail", job.pending_failure or ""
     yield "stack", "\n".join(job.stack)
 

@@ -1,7 +1,7 @@
 """`bqflow why` and `bqflow wait`: the verdict on one flow."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -21,8 +21,10 @@ from bqflow_widget.cli.sources import (
 )
 from bqflow_widget.cli.terminal import advice, badge, labelled, on_one_line, plain, print_json, say
 from bqflow_widget.errors import WaitTimeout
+from bqflow_widget.export.steps import steps_for
+from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import clock, count, listed, named
+from bqflow_widget.flow.wording import clock, count, listed, named, tally
 
 _MOST_SHOWN = 10
 _KEYS_SHOWN = 5
@@ -92,14 +94,16 @@ def _as_data(flow: Flow) -> dict[str, Any]:
 def _show(flow: Flow) -> None:
     verdict = flow.why()
     source = analysis_of(flow).snapshot.source
-    about = (
-        f"{named(flow.root)}, {count(len(flow.jobs), 'job')}, "
-        f"on {source.kind} at {source.address}, as of {clock(flow.captured_at)}"
-    )
-    say(labelled(badge(verdict.status), plain(verdict.summary, "bold"), _INDENT))
-    say(labelled(Text(), plain(about, "dim"), _INDENT))
-    for blocker in verdict.blockers[:_MOST_SHOWN]:
-        say("", *_blocker_lines(blocker))
+    say(labelled(badge(verdict.status), plain(verdict.headline, "bold"), _INDENT))
+    if verdict.detail:
+        say(_row("", verdict.detail))
+    if verdict.hint:
+        say(_row("to do", advice(verdict.hint), "bold"))
+    counts = tally(verdict.counts) or "no jobs"
+    say("", _row("flow", f"{named(flow.root)}: {counts}"))
+    say(_row("read", f"{clock(flow.captured_at)}, from {source.kind} at {source.address}"))
+    for number, blocker in enumerate(verdict.blockers[:_MOST_SHOWN]):
+        say("", *_blocker_lines(blocker, verdict.hint, is_first=not number))
     _say_more(len(verdict.blockers), "blocker")
     for group in verdict.tolerated[:_MOST_SHOWN]:
         say("", _row("tolerated", group.words, "yellow"))
@@ -107,22 +111,32 @@ def _show(flow: Flow) -> None:
         if group.example != group.message:
             say(_row("  example", group.example))
     _say_more(len(verdict.tolerated), "tolerated error")
-    if flow.findings:
+    if flow.findings or verdict.prevention:
         say("")
     for finding in flow.findings[:_MOST_SHOWN]:
-        message = f"{finding.code}: {advice(finding.message)}"
-        say(_row(finding.severity, message, _SEVERITY_STYLES[finding.severity]))
-    _say_more(len(flow.findings), "finding")
+        label = "note" if finding.severity == "info" else finding.severity
+        say(_row(label, advice(finding.message), _SEVERITY_STYLES[finding.severity]))
+    _say_more(len(flow.findings), "note")
+    say(*_rows("next time", verdict.prevention))
 
 
-def _blocker_lines(blocker: Blocker) -> Iterator[Text]:
-    yield _row(blocker.cause, blocker.message, "red" if blocker.needs_person else "blue")
-    yield _row("  jobs", listed([on_one_line(key) for key in blocker.keys], _KEYS_SHOWN))
-    for number, fact in enumerate(blocker.evidence, 1):
-        # A failure's evidence quotes its error, which is other people's text.
-        yield _row("  evidence" if number == 1 else "", advice(fact))
-    for number, remedy in enumerate(blocker.remedies, 1):
-        yield _row("  to do" if number == 1 else "", f"{number}. {advice(remedy.text)}")
+def _blocker_lines(blocker: Blocker, hint: str, *, is_first: bool) -> Iterator[Text]:
+    label, style = cause_label(blocker.cause), "red" if blocker.needs_person else "blue"
+    keys = listed([on_one_line(key) for key in blocker.keys], _KEYS_SHOWN)
+    if is_first:  # The headline and the detail have its words.
+        yield _row(label, keys, style)
+    else:
+        yield _row(label, blocker.message, style)
+        yield from _rows("", filter(None, [blocker.explanation]))
+        yield _row("  jobs", keys)
+    yield from _rows("  evidence", blocker.evidence)
+    if (steps := steps_for(blocker)) != [hint]:
+        yield from _rows("  steps", [f"{n}. " + step for n, step in enumerate(steps, 1)])
+
+
+def _rows(label: str, texts: Iterable[str]) -> Iterator[Text]:
+    for number, text in enumerate(texts):
+        yield _row("" if number else label, advice(text))
 
 
 def _row(label: str, text: str, style: str = "dim") -> Text:

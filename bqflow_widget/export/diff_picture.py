@@ -39,13 +39,14 @@ def draw_diff(difference: Difference) -> str:
 
 
 def _under_summary(difference: Difference, jobs: dict[str, Job]) -> Analysis:
-    _, after = sides_of(difference)
+    after = sides_of(difference)[1]
     drawn = Analysis(after.snapshot.model_copy(update={"jobs": jobs}))
     # The banner describes the later flow, without the restored jobs.
     drawn.complete = after.complete
-    drawn.verdict = after.verdict.model_copy(
-        update={**dict.fromkeys(["headline", "summary"], summarise(difference)), "blockers": ()}
-    )
+    summary = summarise(difference)
+    headline, _, detail = summary.partition(". ") if difference.related else (summary, "", "")
+    words = {"summary": summary, "headline": headline, "detail": detail, "hint": ""}
+    drawn.verdict = after.verdict.model_copy(update={**words, "blockers": ()})
     return drawn
 
 

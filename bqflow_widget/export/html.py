@@ -9,9 +9,11 @@ from markupsafe import Markup
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.export.contents import action_entries, contents
 from bqflow_widget.export.gantt import NARROW, draw_gantt
+from bqflow_widget.export.steps import steps_for
 from bqflow_widget.export.svg import Badge, draw_svg
 from bqflow_widget.flow import wording
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.timing.critical_path import step_table
 from bqflow_widget.view import styles
 from bqflow_widget.view.cards import Card, card_of
@@ -77,6 +79,7 @@ def _environment() -> "jinja2.Environment":
     )
     names = ("clock", "count", "named", "one_line", "shareable", "span", "tally")
     environment.filters.update({name: getattr(wording, name) for name in names})
+    environment.filters.update(cause_label=cause_label, steps_for=steps_for)
     environment.globals["styles"] = styles
     return environment
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.export.contents import action_entries, contents
 from bqflow_widget.export.markdown_text import block, code, prose
+from bqflow_widget.export.steps import steps_for
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.masking import mask_credentials
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import clock, count
+from bqflow_widget.flow.wording import clock, count, tally
 
 _MOST = 5
 _MOST_ACTIONS = 20
@@ -21,27 +22,36 @@ def markdown(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
     """It has no tables or headings, which chats do not draw."""
     entries = action_entries(actions)
     snapshot, verdict = analysis.snapshot, analysis.verdict
-    source = snapshot.source
+    source, expiry = snapshot.source, verdict.expires_at
     faults = [finding for finding in analysis.findings if finding.severity != "info"]
     paragraphs = [
-        f"**{verdict.status.upper()}**: {prose(verdict.summary, 1200)}",
+        f"**{verdict.status.upper()}**: {prose(verdict.headline)}",
+        prose(verdict.detail, 1200),
+        verdict.hint and f"**What to do**: {prose(verdict.hint)}",
         f"Flow {code(snapshot.root, 1100)} on {prose(source.kind, 40)} at {code(source.address)}, "
-        f"as of {clock(snapshot.captured_at)}.",
-        *[part for blocker in verdict.blockers[:_MOST] for part in _blocker(blocker, snapshot)],
+        f"as of {clock(snapshot.captured_at)}: {tally(verdict.counts) or 'no jobs'}.",
+        f"The broker starts to delete its blocked jobs at {clock(expiry)}." if expiry else "",
+        *[
+            part
+            for number, blocker in enumerate(verdict.blockers[:_MOST])
+            for part in _blocker(blocker, snapshot, verdict.hint, is_first=not number)
+        ],
         *_rest(verdict.blockers, _MOST, "blocker"),
         *_section("Tolerated failures", [prose(one.words) for one in verdict.tolerated[:_MOST]]),
         *_rest(verdict.tolerated, _MOST, "tolerated error"),
-        *_section("Findings", [prose(f"{one.code}: {one.message}") for one in faults[:_MOST]]),
-        *_rest(faults, _MOST, "finding"),
+        *_section("Notes", [prose(one.message) for one in faults[:_MOST]]),
+        *_rest(faults, _MOST, "note"),
         *_section("What was done", [_action(entry) for entry in entries[:_MOST_ACTIONS]]),
         *_rest(entries, _MOST_ACTIONS, "action"),
         f"_Made with bqflow. {contents(snapshot, logs=False, actions=bool(entries))}_",
     ]
-    return "\n\n".join(paragraphs) + "\n"
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _blocker(blocker: Blocker, snapshot: Snapshot) -> Iterator[str]:
-    yield f"**{blocker.cause}**: {prose(blocker.message)}"
+def _blocker(blocker: Blocker, snapshot: Snapshot, hint: str, *, is_first: bool) -> Iterator[str]:
+    if not is_first:  # The headline and the detail are about the first.
+        yield f"**Also**: {prose(blocker.message)}"
+        yield prose(blocker.explanation, 1200)
     keys = ", ".join(code(key, 1100) for key in blocker.keys[:_MOST])
     if len(blocker.keys) > _MOST:
         keys += f" and {len(blocker.keys) - _MOST:,} more"
@@ -50,10 +60,10 @@ def _blocker(blocker: Blocker, snapshot: Snapshot) -> Iterator[str]:
     job = snapshot.jobs.get(blocker.keys[0])
     if job and (error := _error(job)).strip() and error not in blocker.message:
         yield block(error)
-    if remedies := blocker.remedies[:_MOST]:
-        yield "What to do:"
-        yield "\n".join(f"{n}. {prose(remedy.text)}" for n, remedy in enumerate(remedies, 1))
-        yield from _rest(blocker.remedies, _MOST, "step")
+    if (steps := steps_for(blocker)) and steps != [hint]:
+        yield "Steps:"
+        yield "\n".join(f"{n}. {prose(step)}" for n, step in enumerate(steps[:_MOST], 1))
+        yield from _rest(steps, _MOST, "step")
 
 
 def _error(job: Job) -> str:

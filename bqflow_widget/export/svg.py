@@ -89,19 +89,21 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
     verdict, snapshot = analysis.verdict, analysis.snapshot
     left = _MARGIN + 92
     room = min(width, 900) - left - _MARGIN
-    headline = one_line(verdict.headline, 600)
-    per_line = int(len(headline) * 0.94 * room / max(text_width(headline, 14), 1))
-    lines = [(line, "headline") for line in textwrap.wrap(headline, max(per_line, 20), max_lines=4)]
-    remedies = [remedy for blocker in verdict.blockers[:1] for remedy in blocker.remedies[:1]]
-    notes = [
-        *[remedy.text for remedy in remedies],
-        tally(verdict.counts, " · ") + ("" if analysis.complete else " · incomplete"),
-        f"Read from {snapshot.source.kind} at {snapshot.source.address}, "
-        f"{clock(snapshot.captured_at)}",
+    paragraphs = [
+        (verdict.headline, "headline", 3),
+        (verdict.detail, "", 4),
+        (verdict.hint and f"What to do: {verdict.hint}", "strong", 3),
+        (tally(verdict.counts, " · ") + ("" if analysis.complete else " · incomplete"), "muted", 2),
+        (
+            f"Read from {snapshot.source.kind} at {snapshot.source.address}, "
+            f"{clock(snapshot.captured_at)}",
+            "muted",
+            2,
+        ),
     ]
-    for note in notes:
-        wrapped = textwrap.wrap(one_line(note, 400), int(room / 6.2), max_lines=2)
-        lines += [(line, "muted") for line in wrapped]
+    lines = [
+        (line, kind) for text, kind, most in paragraphs for line in _wrapped(text, kind, room, most)
+    ]
     height = 24 + _LINE * len(lines)
     words = Markup().join(
         Markup('<text class="{}" x="{}" y="{}">{}</text>').format(kind, left, 27 + _LINE * n, line)
@@ -113,6 +115,13 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
         '<text class="pill" x="{3}" y="27">{4}</text>{5}</g>'
     ).format(STATUSES[verdict.status], height, _MARGIN, _MARGIN + 40, verdict.status.upper(), words)
     return banner, height
+
+
+def _wrapped(text: str, kind: str, room: int, most_lines: int) -> list[str]:
+    text = one_line(text, 600)
+    size = {"headline": 15, "strong": 13}.get(kind, 12)  # Bold is about one size wider.
+    per_line = int(len(text) * 0.94 * room / max(text_width(text, size), 1))
+    return textwrap.wrap(text, max(per_line, 20), max_lines=most_lines)
 
 
 def _graph(
@@ -217,7 +226,7 @@ def _scoped(rules: list[str]) -> str:
 
 _SHAPES = [
     ".name{font-size:13px;font-weight:bold}",
-    ".headline{font-size:14px}",
+    ".headline{font-size:14px;font-weight:bold}",
     ".pill{font-weight:bold;text-anchor:middle}",
     ".end{text-anchor:end}",
     ".strong{font-weight:bold}",

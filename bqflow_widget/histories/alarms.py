@@ -136,7 +136,7 @@ class Alarms:
         if len(verdict) > _LONGEST_VERDICT:
             verdict = verdict[:_LONGEST_VERDICT] + "…"
         roots = listed([one_line(flow.root, 80) for flow in flows], 5)
-        words = f"{verdict}\n\nOn {self._address}: {roots}.\n\nOpen it in a notebook:"
+        words = f"{verdict}\n\nFlows on {self._address}: {roots}.\n\nOpen it in a notebook:"
         location = self._queries.database.location
         code = f"import bqflow_widget as bq; bq.explore(bq.history({location!r}), {first.run!r})"
         return f"{_inert(words)}\n{code}"

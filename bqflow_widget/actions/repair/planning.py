@@ -16,13 +16,19 @@ from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.last_resorts import is_orphan, unrecoverable
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
-from bqflow_widget.flow.verdict.values import Blocker
-from bqflow_widget.flow.wording import count, named, one_line
+from bqflow_widget.flow.verdict.values import Blocker, Fix
+from bqflow_widget.flow.wording import count, named, one_line, sentences
 from bqflow_widget.protocols.action import ActionPlan, JobAction
 
 _FAILURES = ("failed", "will-fail")
 REPAIRABLE = (*_FAILURES, "delayed", "backoff")
 """The causes that a retry or a promotion cures, where they need a person."""
+_FIXES: dict[Fix, str] = {
+    "data": "the data or the code",
+    "code": "the code",
+    "credentials": "the credentials",
+    "account": "the account's billing or quota",
+}
 
 
 class Scope(NamedTuple):
@@ -82,13 +88,22 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
         *_each_kind_first([each for each in whole.steps if each.plan]),
         *[each for each in whole.steps if not each.plan],
     ]
-    if gave_up := sum(each.job.gave_up for each in whole.steps):
-        whole.warnings.insert(
-            0,
-            f"{count(gave_up, 'job')} threw UnrecoverableError, so a retry will probably fail "
-            "again. Fix the cause first.",
-        )
+    fixes = {key: fix for draft in drafts for key, fix in draft.fixes.items()}
+    whole.warnings[:0] = _likely_to_fail_again([each.job for each in whole.steps], fixes)
     return whole
+
+
+def _likely_to_fail_again(jobs: Sequence[Job], fixes: Mapping[str, Fix]) -> list[str]:
+    lines = [
+        f"{count(number, 'job')} will probably fail again, unless you have corrected {_FIXES[fix]}."
+        for fix, number in Counter(
+            fixes[job.key] for job in jobs if job.key in fixes and not job.gave_up
+        ).items()
+    ]
+    if gave_up := sum(job.gave_up for job in jobs):
+        threw = f"{count(gave_up, 'job')} threw UnrecoverableError"
+        lines.insert(0, f"{threw}, so a retry will probably fail again. Fix the cause first.")
+    return lines
 
 
 def _urgency(flow: Analysis) -> tuple[float, str]:
@@ -116,6 +131,8 @@ class _FlowRepair:
         self._errors: dict[str, str] = {}
         self.first: list[JobAction] = []
         """The retries and promotions that may be sent at once."""
+        self.fixes: dict[str, Fix] = {}
+        """What the errors of these jobs say must be corrected before a retry."""
         self._will_fail: list[Job] = []
         if scope.jobs is not None:
             named_here = [key for key in self.jobs if key in scope.jobs]
@@ -149,7 +166,7 @@ class _FlowRepair:
         elif cause not in REPAIRABLE:
             advice = [remedy.text for remedy in blocker.remedies[:1]]
             message = f"{blocker.message.rstrip('.')}."
-            self._skip(job, "needs-person", " ".join([message, *advice]), cause)
+            self._skip(job, "needs-person", sentences(message, blocker.explanation, *advice), cause)
         elif job.key in self._scope.sent:
             why = "This repair has already retried it, and it failed again."
             self._skip(job, "failed-again", why)
@@ -173,6 +190,8 @@ class _FlowRepair:
             self.first.append(JobAction(Retry() if job.state == "failed" else Promote(), job))
             if cause == "failed" and not failed_child(job):
                 self._errors[job.key] = blocker.detail
+                if fix := next(filter(None, (r.fix_first for r in blocker.remedies)), None):
+                    self.fixes[job.key] = fix
 
     def _is_chosen(self, job: Job, cause: str, error: str | None) -> bool:
         scope = self._scope

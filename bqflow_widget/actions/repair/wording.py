@@ -4,13 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bqflow_widget.actions.preview import Preview
-from bqflow_widget.actions.repair.planning import RepairPlan
+from bqflow_widget.actions.repair.planning import PlannedStep, RepairPlan
 from bqflow_widget.actions.repair.tracking import TrackedJob
-from bqflow_widget.actions.repair.values import OUTCOME_WORDS, RepairStep, Skipped, StepResult, Stop
+from bqflow_widget.actions.repair.values import OUTCOME_WORDS, Skipped, StepResult, Stop
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.verdict.error_groups import error_text
-from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs, state_word
+from bqflow_widget.flow.wording import (
+    count,
+    listed,
+    named,
+    one_line,
+    some_jobs,
+    state_word,
+    subject,
+)
 
 NOT_SENT = "It was not sent."
 
@@ -30,12 +38,11 @@ _NOUNS = {"retry": ("retry", "retries"), "promote": ("promotion", "promotions")}
 def repair_preview(plan: RepairPlan, notes: Iterable[str], refusal: str | None) -> Preview:
     steps = [each.step for each in plan.steps]
     flows = len({step.flow for step in steps})
-    effects = _few([_doing(alike) for alike in _by_kind([s for s in steps if not s.waits])], "kind")
-    if later := [step for step in steps if step.waits]:
-        effects.append(
-            f"Then retries {count(len(later), 'parent')} ({_names(later)}). A parent is retried "
-            "only after its children are done."
-        )
+    first = _by_kind(each for each in plan.steps if not each.step.waits)
+    effects = _few([_doing(alike) for alike in first], "kind")
+    if later := [each.job for each in plan.steps if each.step.waits]:
+        whose = "each after its" if later[1:] else "after its"
+        effects.append(f"Then retries {which_jobs(later)}, {whose} children are done.")
     if plan.retry_erases and any(step.action == "retry" for step in steps):
         effects.append(plan.retry_erases)
     if steps:
@@ -107,7 +114,7 @@ def canary_failure(tracked: Sequence[TrackedJob], unsent: int, timeout: float) -
 
 def _canary_detail(kind: str, jobs: Sequence[Job]) -> str:
     if kind == "failed":
-        return f"{named(jobs[0])} failed with: {error_text(jobs[0]) or 'no reason recorded'}"
+        return f"{named(jobs[0])} failed with: {error_text(jobs[0]) or 'no error message'}"
     if kind == "unknown":
         return f"The broker does not record what happened to {some_jobs(jobs)}."
     if failing := [job for job in jobs if job.state == "delayed" and job.error]:
@@ -119,8 +126,12 @@ def _canary_detail(kind: str, jobs: Sequence[Job]) -> str:
     return f"{named(jobs[0])} is {state_word(jobs[0])}.{hint}"
 
 
-def _by_kind(steps: Iterable[RepairStep]) -> list[list[RepairStep]]:
-    kinds = grouped(steps, lambda step: (step.action, step.error))
+def which_jobs(jobs: Sequence[Job]) -> str:
+    return subject(jobs) if jobs[1:] else named(jobs[0])
+
+
+def _by_kind(steps: Iterable[PlannedStep]) -> list[list[PlannedStep]]:
+    kinds = grouped(steps, lambda each: (each.step.action, each.step.error))
     return sorted(kinds.values(), key=len, reverse=True)
 
 
@@ -129,16 +140,12 @@ def _by_reason(skipped: Iterable[Skipped]) -> list[list[Skipped]]:
     return sorted(kinds.values(), key=len, reverse=True)
 
 
-def _names(steps: Iterable[RepairStep]) -> str:
-    return listed([one_line(name, 40) for name in dict.fromkeys(s.name or s.key for s in steps)])
-
-
-def _doing(alike: Sequence[RepairStep]) -> str:
-    jobs = f"{count(len(alike), 'job')} ({_names(alike)})"
-    if alike[0].action == "promote":
+def _doing(alike: Sequence[PlannedStep]) -> str:
+    step, jobs = alike[0].step, which_jobs([each.job for each in alike])
+    if step.action == "promote":
         return f"Promotes {jobs} to run now, because the delay ends too late."
-    error = one_line(alike[0].error)
-    return f"Retries {jobs} that failed with: {error}" if error else f"Retries {jobs}."
+    error = one_line(step.error)
+    return f"Retries {jobs}, which failed with: {error}" if error else f"Retries {jobs}."
 
 
 def _skipping(alike: Sequence[Skipped]) -> str:
@@ -151,7 +158,8 @@ def _outlook(plan: RepairPlan, flows: int) -> str:
     held = flows - len(plan.frees)
     follows = [f"{count(len(plan.releases), 'blocked job')} can run"] * bool(plan.releases)
     follows += [f"{count(len(plan.frees), 'flow')} can finish"] * bool(plan.frees)
-    good = f"If these jobs succeed, {listed(follows)}." if follows else ""
+    they = "these jobs succeed" if plan.steps[1:] else "the job succeeds"
+    good = f"If {they}, {listed(follows)}." if follows else ""
     bad = f"{count(held, 'flow')} still cannot finish, because of the skipped jobs." if held else ""
     return f"{good} {bad}".strip()
 

@@ -44,7 +44,10 @@ _GATES: dict[type[Action], AllowedStates] = {
     Remove: AllowedStates(
         UNSTARTED,
         "Only a job that has not started can be removed.",
-        {"failed": "Bunqueue cannot remove a failed job safely, so it stays until it expires."},
+        {
+            "failed": "Bunqueue cannot remove a failed job safely. The job stays until it expires.",
+            "completed": "Bunqueue cannot remove a completed job.",
+        },
     ),
     Detach: AllowedStates(
         UNFINISHED,

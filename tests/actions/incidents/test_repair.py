@@ -284,7 +284,7 @@ def test_after_its_ttl_a_job_is_skipped_and_the_verdict_offers_a_replay(bunqueue
     remedies = [remedy for blocker in flow.why().blockers for remedy in blocker.remedies]
     assert {remedy.key for remedy in remedies if remedy.replay} == {"a", "late"}
     assert not any(remedy.action for remedy in remedies)
-    with pytest.raises(bq.ActionRefused, match="ttl of .* ended"):
+    with pytest.raises(bq.ActionRefused, match=r"ttl of .* ended"):
         site.broker.job("a").retry(confirm=True)
     repair = site.broker.repair(flow)
     assert not repair.steps

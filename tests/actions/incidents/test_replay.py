@@ -121,7 +121,7 @@ def test_a_missing_child_must_be_given_again_or_left_out(bunqueue_site):
     site.driver.drain()
     old = site.broker.flow("P")
     assert [(r.replay, r.key) for r in old.why().blockers[0].remedies] == [(True, "b")]
-    with pytest.raises(bq.ActionRefused, match="gone.*its data"):
+    with pytest.raises(bq.ActionRefused, match=r"gone.*its data"):
         site.broker.replay(old, confirm=True)
     created = site.broker.replay(old, {"b": {"page": 2}}, unfinished_only=True, confirm=True)
     assert by_name(site.broker, created)["page"].data == {"page": 2}
