@@ -8,6 +8,7 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.watch import Watch
 from bqflow_widget.errors import BqflowError, BrokerUnavailable, WaitTimeout
 from bqflow_widget.flow.verdict.values import Verdict
+from bqflow_widget.flow.wording import sentences
 from bqflow_widget.protocols.task import Task
 
 _CURED_BY_A_WORKER = frozenset({"no-worker", "idle-worker", "stalled"})
@@ -46,6 +47,6 @@ def wait_for(
             task.report("Waiting for the flow", done, len(flow.jobs))
     task.check()
     verdict = flow.why()
-    outlook = f"{verdict.status}: {verdict.summary} {problem}".strip()
+    waited = f"After {timeout:g} s the flow is still {verdict.status}."
     cause = None if is_connected else BrokerUnavailable(problem)
-    raise WaitTimeout(f"After {timeout:g} s the flow is still {outlook}") from cause
+    raise WaitTimeout(sentences(waited, verdict.summary, problem)) from cause

@@ -12,7 +12,7 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.api.advice import for_a_terminal, for_the_widget
 from bqflow_widget.flow.advice import Message, Phrase, advise
-from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.snapshot import Finding, Gap
 from tests.support.bullmq import node
 
 OPTIONS = {name: f"--{name.replace('_', '-')}" for name in ("prefix", "max_jobs", "timeout")}
@@ -71,4 +71,21 @@ def test_a_flow_whose_note_names_a_setting_is_saved_with_its_text(redis_bull, tm
     redis_bull.add(node("P", node("A"), node("B")))
     flow = redis_bull.connect().flow("P", max_jobs=2)
     assert any("--max-jobs 2" in for_a_terminal(each.message, OPTIONS) for each in flow.findings)
-    assert bq.load(flow.save(tmp_path / "cut.json")).findings == flow.findings
+    saved = bq.load(flow.save(tmp_path / "cut.json")).findings
+    assert saved == flow.findings
+    assert any("--max-jobs 2" in for_a_terminal(each.message, OPTIONS) for each in saved)
+
+
+def test_a_stored_note_names_flags_in_a_terminal_but_a_quoted_error_does_not():
+    stored, options = "It is slow. Check tcp= and the URL, or raise timeout=.", {"tcp": "--tcp"}
+    note, gap = (
+        Finding(code="tcp-unused", severity="info", message=stored),
+        Gap(kind="other", error=stored),
+    )
+    for message in (note.message, gap.error):
+        assert message == stored
+        assert for_a_terminal(message, options | OPTIONS) == (
+            "It is slow. Check --tcp and the URL, or raise --timeout."
+        )
+    quoting = Finding(code="retrying", severity="info", message=stored)
+    assert for_a_terminal(quoting.message, options) == stored

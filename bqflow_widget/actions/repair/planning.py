@@ -88,7 +88,7 @@ def plan_repair(flows: Iterable[Analysis], scope: Scope, planner: Planner) -> Re
         *_each_kind_first([each for each in whole.steps if each.plan]),
         *[each for each in whole.steps if not each.plan],
     ]
-    fixes = {key: fix for draft in drafts for key, fix in draft.fixes.items()}
+    fixes = {key: fix for draft in drafts for key, fix in draft.fixes.items() if fix}
     whole.warnings[:0] = _likely_to_fail_again([each.job for each in whole.steps], fixes)
     return whole
 
@@ -131,7 +131,7 @@ class _FlowRepair:
         self._errors: dict[str, str] = {}
         self.first: list[JobAction] = []
         """The retries and promotions that may be sent at once."""
-        self.fixes: dict[str, Fix] = {}
+        self.fixes: dict[str, Fix | None] = {}
         """What the errors of these jobs say must be corrected before a retry."""
         self._will_fail: list[Job] = []
         if scope.jobs is not None:
@@ -190,8 +190,8 @@ class _FlowRepair:
             self.first.append(JobAction(Retry() if job.state == "failed" else Promote(), job))
             if cause == "failed" and not failed_child(job):
                 self._errors[job.key] = blocker.detail
-                if fix := next(filter(None, (r.fix_first for r in blocker.remedies)), None):
-                    self.fixes[job.key] = fix
+                fixes = (remedy.fix_first for remedy in blocker.remedies)
+                self.fixes[job.key] = next(filter(None, fixes), None)
 
     def _is_chosen(self, job: Job, cause: str, error: str | None) -> bool:
         scope = self._scope

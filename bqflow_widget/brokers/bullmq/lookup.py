@@ -31,8 +31,8 @@ def ambiguous(job_id: str, keys: Sequence[str]) -> InvalidInput:
 
 
 def likely_removed(queues_searched: int | None) -> str:
-    looked = f"{count(queues_searched, 'queue')} had no such id. " if queues_searched else ""
-    return f"{looked}It may have been removed, as by removeOnComplete or removeOnFail."
+    looked = f"Searched {count(queues_searched, 'queue')}. " if queues_searched else ""
+    return f"{looked}The job may have been removed, such as by removeOnComplete or removeOnFail."
 
 
 def check_name(what: str, text: str) -> None:

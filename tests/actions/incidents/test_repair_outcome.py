@@ -130,3 +130,18 @@ def test_the_rest_takes_a_parent_only_if_its_child_has_succeeded(site):
     assert [(each.key, each.kind) for each in rest.skipped] == [(site.key("a0"), "failed-again")]
     rest.run(confirm=True, timeout=30)
     assert site.work_until(lambda: site.state("P1", "p") == "completed", "p") == ["P1"]
+
+
+def test_a_cancelled_repair_names_no_child_that_it_has_not_read_since(site):
+    outage(site, 3, **FAILS_PARENT)
+    site.work_until(lambda: {site.state(f"P{n}", "p") for n in range(3)} == {"failed"}, "p")
+    result = stopped_after(2, site.broker.repair(site.broker.flows()))
+    assert (result.stopped_by, len(result.unsent), result.lines) == ("cancelled", 4, ())
+
+
+def test_a_preview_warns_of_errors_that_a_retry_alone_does_not_cure(site):
+    site.add(site.node("P", site.node("a"), site.node("b"), queue="p"))
+    site.driver.drain("q", {"a": "TypeError: order.lines is not iterable", "b": RESET})
+    (warning,) = site.broker.repair(site.broker.flows()).preview.warnings
+    assert warning.startswith("1 job ")
+    assert "code" in warning

@@ -174,3 +174,13 @@ def test_an_interrupt_leaves_a_true_record(site, monkeypatch, moment):
     (entry,) = broker.record
     assert entry.outcome == "done"
     assert site.broker.refresh(old).replaced_by in entry.message
+
+
+def test_a_repair_says_nothing_of_the_replayed_flows_that_its_list_left_out(site):
+    site.broker.replay(failed_order(site), confirm=True)
+    site.add(site.node("other", site.node("x", queue="elsewhere"), queue="p"))
+    site.driver.drain("elsewhere", {"x": "ECONNRESET"})
+    flows = site.broker.flows()
+    assert [note.code for note in flows.notes] == ["replaced"]
+    repair = site.broker.repair(flows.groups[0])
+    assert (site.ids(step.key for step in repair.steps), repair.preview.warnings) == (["x"], ())

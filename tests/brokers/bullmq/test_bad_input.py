@@ -139,7 +139,7 @@ def test_password_appears_nowhere(locked, tmp_path):
         (["meta", "q"], bq.InvalidInput, "holds a hash that is not a job"),
         (["bull:q:P:dependencies"], bq.InvalidInput, "belongs to the job bull:q:P"),
         (["session:9"], bq.InvalidInput, "holds a string that is not a job"),
-        (["nope"], bq.JobNotFound, "2 queues had no such id.*removeOnComplete"),
+        (["nope"], bq.JobNotFound, "2 queues.*removeOnComplete"),
         (["nope", "q"], bq.JobNotFound, "may have been removed"),
         (["nope", "qq"], bq.JobNotFound, "no such queue. The queues are q and work"),
         (["A", "work"], bq.JobNotFound, "Another queue has that id: bull:q:A"),

@@ -138,7 +138,7 @@ def _queues_and_workers(reads: Reads) -> Iterator[Check]:
     if not (queues := places.find_queues(reads)):
         yield checked("queues", "warning", places.no_queues_note(reads).message)
         return
-    yield checked("queues", "ok", f"It has {some_queues(queues)}.")
+    yield checked("queues", "ok", f"The schema has {some_queues(queues)}.")
     workers = WorkerList(reads.ask([CONNECTIONS])[0], reads.server)
     listed = [workers.of(queue) for queue in queues]
     if gap := next((each for each in listed if isinstance(each, Gap)), None):
