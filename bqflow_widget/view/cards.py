@@ -48,6 +48,12 @@ def job_card(job: Job) -> Card:
     )
 
 
+def identity_of(job: Job) -> str:
+    """The name, with the queue and the whole id."""
+    where = ", ".join(filter(None, [job.queue and f"queue {job.queue}", f"id {job.id}"]))
+    return f"{one_line(job.label, _WIDTH)} ({one_line(where, 2 * _WIDTH)})"
+
+
 def aside_of(job: Job) -> str:
     """Where there is no room for the subtitle: the id, or the queue if the id is the title."""
     return one_line(job.queue if job.label == job.id else _short_id(job), _WIDTH)

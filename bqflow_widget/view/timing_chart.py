@@ -7,14 +7,15 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split, split_words
 from bqflow_widget.flow.timing.phases import PHASE_WORDS, Segment, Timing
 from bqflow_widget.flow.timing.usual import stage_of, usual_times
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, one_line, span
-from bqflow_widget.view.cards import aside_of, card_of
+from bqflow_widget.view.cards import aside_of, card_of, identity_of
 from bqflow_widget.view.folding import Folded, Node
-from bqflow_widget.view.styles import STATES, Tone
+from bqflow_widget.view.styles import STATES, Tone, shown_state
 from bqflow_widget.view.time_axis import Axis
 
 _COLUMNS = 160
@@ -42,7 +43,7 @@ STYLES: dict[str, Style] = {
     "dependencies": Style(PHASE_WORDS["dependencies"], "amber", 2),
     "failed": Style(PHASE_WORDS["failed"], "red", 2, broken=True),
     "unknown": Style(PHASE_WORDS["unknown"], "grey", 12, broken=True),
-    "usual": Style("usual time", "grey", 22),
+    "usual": Style("when it usually ends", "grey", 22),
 }
 
 
@@ -120,15 +121,20 @@ class TimingChart:
         ran = span(max(runs)) if runs else ""
         if node.is_group:
             aside, bars = card.badge, self._group_bars(lives, axis)
-            times = [f"the longest ran {ran}"] if ran else []
+            sentences = [card.description, ran and f"The slowest ran for {ran}"]
             ran = ran and f"≤ {ran}"
         else:
             aside, bars = aside_of(jobs[node.id]), self._job_bars(lives[0], axis)
-            times = [", ".join(split_words(split(lives[0]))) or _NO_TIMES]
-            times += filter(None, [error_text(jobs[node.id])])
-        if usual := self._usual_bar(node, axis):
-            bars, times = [usual, *bars], [*times, usual.tip]
-        on_path = ["on the critical path"] if critical else []
+            sentences = _job_sentences(jobs[node.id], lives[0])
+        if usual := self._usual_times(node):
+            start, length = usual
+            sentences.append(f"Usually takes {span(length)}")
+            if axis.start <= (end := start + length.total_seconds()) <= axis.end:
+                bars.append(_bar("usual", axis.place(end), axis.place(end), tip=sentences[-1]))
+        if critical:
+            sentences.append("On the critical path")
+        if not node.is_group and (error := error_text(jobs[node.id])):
+            sentences.append(f"Error: {error}")
         return Row(
             id=node.id,
             is_group=node.is_group,
@@ -139,13 +145,13 @@ class TimingChart:
             aside=aside,
             critical=critical,
             ran=ran,
-            description=" · ".join([card.description, *on_path, *times]),
+            description=". ".join(filter(None, sentences)),
             bars=bars,
             note="" if any(lives) else _NO_TIMES,
         )
 
-    def _usual_bar(self, node: Node, axis: Axis) -> Bar | None:
-        """From a job's first start, or from when the first of a group of like jobs was ready."""
+    def _usual_times(self, node: Node) -> tuple[float, timedelta] | None:
+        """When a job first started, or a group's first job was ready, and the usual duration."""
         if not self._usual:
             return None
         snapshot = self.analysis.snapshot
@@ -157,11 +163,7 @@ class TimingChart:
         )
         if first is None or len(stages) > 1 or not (usual := self._usual.get(stages.pop())):
             return None
-        length = usual[node.is_group]
-        end = first + length.total_seconds()
-        if end < axis.start or first > axis.end:
-            return None
-        return _bar("usual", axis.place(first), axis.place(end), tip=f"usually {span(length)}")
+        return first, usual[node.is_group]
 
     def _seconds(self, segment: Segment) -> tuple[float, float]:
         origin = self.origin
@@ -198,6 +200,15 @@ class TimingChart:
             if kind in changes
             for bar in _density_bars(kind, [*accumulate(changes[kind][:-1])])
         ]
+
+
+def _job_sentences(job: Job, life: Sequence[Segment]) -> list[str]:
+    """Without the card's duration, which is of the last attempt alone."""
+    times = ", ".join(split_words(split(life)))
+    return [
+        f"{identity_of(job)}: {STATES[shown_state(job)].word}",
+        f"Time spent: {times}" if times else _NO_TIMES.capitalize(),
+    ]
 
 
 def _density_bars(kind: str, counts: list[int]) -> Iterator[Bar]:

@@ -29,8 +29,8 @@ _OUTCOMES: dict[EntryOutcome, tuple[str, Tone]] = {
     "answered": ("read", "grey"),
     "raised": ("error", "red"),
     "done": ("written", "green"),
-    "partial": ("partial", "amber"),
-    "unknown": ("unknown", "amber"),
+    "partial": ("partly written", "amber"),
+    "unknown": ("outcome unknown", "amber"),
     "refused": ("refused", "red"),
     "not-allowed": ("refused", "red"),
 }
@@ -131,16 +131,16 @@ class EntriesPanel:
         first = max(0, index // _ROWS_AROUND - 1) * _ROWS_AROUND
         writes = sum(entry.is_write for entry in entries)
         tally = f"{count(len(entries) - writes, 'read')}, {count(writes, 'write')}"
-        how = "by a click" if chosen and chosen.by_click else "by a cell"
+        how = "From a click in the explorer" if chosen and chosen.by_click else "From a cell"
         shown: messages.Entries = {
             "name": self._recorder.name,
-            "summary": f"{index + 1:,} of {len(entries):,} · {tally}" if chosen else tally,
+            "summary": f"Entry {index + 1:,} of {len(entries):,} · {tally}" if chosen else tally,
             "unfolded": self._unfolded,
             "rows": [_row(entry) for entry in entries[first : first + 3 * _ROWS_AROUND]],
             "chosen": chosen.number if chosen else None,
             "can_back": index > 0,
             "can_forward": index < len(entries) - 1,
-            "when": f"{clock(chosen.at)}, {how}" if chosen else "",
+            "when": f"{how}, at {clock(chosen.at)}" if chosen else "",
             "answer": self._words,
         }
         self._screen.show(entries=shown)
@@ -149,7 +149,7 @@ class EntriesPanel:
 def _row(entry: Entry) -> messages.EntryRow:
     outcome, tone = _OUTCOMES[entry.outcome]
     if (entry.name, entry.outcome) == ("flow", "raised"):  # As before each search from the id box.
-        outcome, tone = "no flow", "grey"
+        outcome, tone = "no such id", "grey"
     return {
         "number": entry.number,
         "time": entry.at.astimezone(UTC).strftime("%H:%M:%S"),

@@ -66,7 +66,7 @@ def _versions(flow: HistoryFlow) -> messages.Versions:
     markers: list[messages.VersionMarker] = [
         {
             "time": clock(each.at),
-            "status": "vanished" if each.vanished else each.status,
+            "status": "deleted" if each.vanished else each.status,
             "tone": "grey" if each.vanished else STATUSES[each.status],
         }
         for each in flow.versions
@@ -90,7 +90,7 @@ def _chart(runs: Sequence[KeptFlow], flow: Flow) -> messages.Runs:
         words = [
             one_line(run.root, 60),
             clock(run.created_at) if run.created_at else "",
-            status + (", vanished" if run.vanished else ""),
+            status + (", then deleted" if run.vanished else ""),
             span(duration) if duration else "",
         ]
         return {

@@ -76,10 +76,10 @@ def _steps(timing_chart: TimingChart) -> list[PathStep]:
     items, previous = [], -1
     for place in [*sorted(places), len(steps)]:
         if skipped := place - previous - 1:
-            items.append(PathStep(key=None, label=count(skipped, "job"), share="", tip=""))
+            items.append(PathStep(key=None, label=count(skipped, "other job"), share="", tip=""))
         if place < len(steps):
             step, job = steps[place], jobs[steps[place].key]
-            share = span(step.share) if step.share > timedelta() else ""
+            share = f"adds {span(step.share)}" if step.share > timedelta() else ""
             label = one_line(job.label, 28)
             items.append(PathStep(key=step.key, label=label, share=share, tip=named(job)))
         previous = place

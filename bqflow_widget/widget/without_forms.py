@@ -18,12 +18,12 @@ from bqflow_widget.widget.session import Session
 _MOST_REMEDIES = 2
 _NOTE = "Buttons and forms need ipywidgets, which marimo does not run. Use Python instead"
 _REPAIR_GROUP = (
-    "broker.repair(broker.flows().groups[0]) plans the repair of the first group, "
-    "and its .run(confirm=True) makes it."
+    "broker.repair(broker.flows().groups[0]) plans the repair of the first group. "
+    "Call .run(confirm=True) on the plan to start it."
 )
 _WHOLE_FLOW = {
-    "Retries all that the flow needs, in order.": "broker.repair({}).run(confirm=True)",
-    "Adds a flow like this one, with new ids.": "broker.replay({}, confirm=True)",
+    "Retries the failed jobs that block the flow, children first.": "broker.repair({}).run(confirm=True)",
+    "Adds a copy of this flow, with new ids.": "broker.replay({}, confirm=True)",
     "Deletes the whole flow.": "broker.remove_flow({}, confirm=True)",
 }
 

@@ -2,7 +2,7 @@
 import cytoscape from "cytoscape";
 import type { Graph, GraphNode } from "../generated/messages";
 import { Cards } from "./cards";
-import { DRAG_PIXELS, h, onChange } from "./dom";
+import { DRAG_PIXELS, h, isRepeatClick, onChange } from "./dom";
 import { addElements, stylesheet } from "./elements";
 import type { Kernel } from "./kernel";
 import {
@@ -23,6 +23,8 @@ import {
 const OPENED_CARDS = 3;
 /** The verdict's buttons are drawn a moment after the graph. */
 const SETTLING_MS = 500;
+/** These push the graph down when they open. Panning to offset that would hide jobs. */
+const TALL_PANELS = ".bqf-remedies .bqf-opens, .bqe-entries";
 
 export class Canvas {
   readonly element = h("div", { class: "bqf-canvas", role: "group", "aria-label": "Flow graph" });
@@ -45,6 +47,7 @@ export class Canvas {
   private frame: Element | null = null;
   /** What the user asked to see, which may come in a later graph. */
   private awaited: { key: string } | "group" | undefined;
+  private readonly sizeObserver = new ResizeObserver(() => this.resize());
   private readonly drawLinks = onChange((_shape: unknown) => {
     const { cy, graph } = this;
     if (!cy || !graph) return;
@@ -71,8 +74,11 @@ export class Canvas {
       if (!detail || card?.matches(".bqf-list")) return;
       (card ?? element).focus({ preventScroll: true, focusVisible: false } as FocusOptions);
     });
-    kernel.onResize(element, () => this.resize());
-    kernel.onClose(() => this.cy?.destroy());
+    this.sizeObserver.observe(element);
+    kernel.onClose(() => {
+      this.sizeObserver.disconnect();
+      this.cy?.destroy();
+    });
     kernel.watch(["graph", "selected"], () => this.draw());
     kernel.receive("reveal", (key) => {
       this.awaited = { key };
@@ -113,10 +119,7 @@ export class Canvas {
   private keepStill(): void {
     const before = this.offset;
     const { top, height } = this.element.getBoundingClientRect();
-    // A preview that the user opened pushes the graph down, and panning to offset it would hide jobs.
-    const remedies = this.frame?.querySelector(".bqf-remedies");
-    const asked = [...(remedies?.querySelectorAll<HTMLElement>(".bqf-opens") ?? [])];
-    const origin = asked.reduce(
+    const origin = [...(this.frame?.querySelectorAll<HTMLElement>(TALL_PANELS) ?? [])].reduce(
       (sum, part) => sum + part.offsetHeight,
       this.frame?.getBoundingClientRect().top ?? 0,
     );
@@ -124,10 +127,19 @@ export class Canvas {
     if (before === undefined || this.offset === undefined || this.offset === before) return;
     if (this.isSettling()) return;
     const wanted = this.owed + this.offset - before;
-    const anchor = this.selected !== null && this.shows(this.selected) && this.box(this.selected);
+    const anchor = this.mustStayInView();
     const shift = anchor ? shiftWithin(wanted, anchor, this.viewport(), this.screen) : wanted;
     this.cy?.panBy({ x: 0, y: -shift });
     this.owed = wanted - shift;
+  }
+
+  /** The selected job, or the whole graph if it fits and the user has not touched it. */
+  private mustStayInView(): Box | undefined {
+    const whole = this.extent();
+    if (this.untouched && isInView(whole, this.viewport(), this.screen)) return whole;
+    return this.selected !== null && this.shows(this.selected)
+      ? this.box(this.selected)
+      : undefined;
   }
 
   private draw(): void {
@@ -180,6 +192,13 @@ export class Canvas {
       const { x, y } = cy.pan();
       const shift = `translate(${Math.round(x)}px, ${Math.round(y)}px)`;
       this.cards.layer.style.transform = `${shift} scale(${cy.zoom()})`;
+    });
+    // A change of theme hides the page between two frames, which no observer reports. Cytoscape's
+    // own timer can measure it just then, and erase the links. Observing anew reports the next size.
+    cy.on("resize", () => {
+      if (this.element.clientWidth) return;
+      this.sizeObserver.unobserve(this.element);
+      this.sizeObserver.observe(this.element);
     });
     // On a touch screen cytoscape takes the touch, and no click follows.
     cy.on("tap", "node", ({ target, originalEvent }) => {
@@ -234,6 +253,7 @@ export class Canvas {
   private activate(node: GraphNode, event: MouseEvent): void {
     const moved = Math.hypot(event.clientX - this.pressedAt.x, event.clientY - this.pressedAt.y);
     const byKeyboard = event.detail === 0;
+    if (isRepeatClick(event)) return;
     if (byKeyboard || moved < DRAG_PIXELS) this.choose(node);
   }
 
@@ -273,9 +293,9 @@ export class Canvas {
     return node && { x: node.x, y: node.y, width, height };
   }
 
-  private extent(): Size {
+  private extent(): Box {
     const [width, height] = this.graph?.size ?? [1, 1];
-    return { width, height };
+    return { x: 0, y: 0, width, height };
   }
 
   private viewport(): Viewport {

@@ -113,7 +113,7 @@ export class Cards {
 function paint(element: HTMLButtonElement, node: GraphNode): void {
   element.className = `bqf-node bqf-${node.tone}${node.group ? " bqf-group" : ""}`;
   element.classList.toggle("bqf-absent", node.absent);
-  element.title = node.description + (node.group ? "\nClick to open" : "");
+  element.title = node.description + (node.group ? "\nClick to show its jobs" : "");
   element.ariaLabel = [node.highlight, node.description].filter(Boolean).join(": ");
   const parts = node.bar.map(([tone, percent]) => {
     const part = h("i", `bqf-${tone}`);

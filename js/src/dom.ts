@@ -57,6 +57,11 @@ export function onChange<Value>(draw: (value: Value) => void): (value: Value) =>
   };
 }
 
+/** The second click of a double click, which would act on whatever the first one put there. */
+export function isRepeatClick(event: MouseEvent): boolean {
+  return event.detail > 1;
+}
+
 export function textBox(label: string, placeholder = label): HTMLInputElement {
   const plain = { type: "text", spellcheck: "false", autocomplete: "off" };
   return h("input", { ...plain, placeholder, "aria-label": label });

@@ -1,6 +1,6 @@
 // An investigation's entries. Each shows what it read or wrote, and a flow opens in the graph.
 import type { EntryRow } from "../generated/messages";
-import { button, h, iconButton, onChange, redraw, setText } from "./dom";
+import { button, h, onChange, redraw, setText } from "./dom";
 import type { Kernel } from "./kernel";
 
 export function entries(kernel: Kernel): HTMLElement {
@@ -8,12 +8,18 @@ export function entries(kernel: Kernel): HTMLElement {
     h("b", "bqf-address"),
     h("span", { class: "bqf-muted", role: "status" }),
   ];
-  const earlier = iconButton("back", "Previous entry", () => kernel.send("step", { by: -1 }));
-  const later = iconButton("forward", "Next entry", () => kernel.send("step", { by: 1 }));
+  const earlier = button("Previous entry", () => kernel.send("step", { by: -1 }));
+  const later = button("Next entry", () => kernel.send("step", { by: 1 }));
   const fold = button("", () =>
     kernel.send("unfold_entries", { on: !kernel.get("entries")?.unfolded }),
   );
-  const head = h("div", "bqf-filters", name, h("span", "bqf-steps", earlier, later), summary, fold);
+  const head = h(
+    "div",
+    "bqf-filters",
+    name,
+    summary,
+    h("span", "bqe-buttons", earlier, later, fold),
+  );
   const list = h("div", "bqe-list");
   const [when, words] = [h("div", "bqf-muted"), h("div", "bqe-words")];
   const answer = h("div", { class: "bqe-answer", tabindex: "0" }, when, words);

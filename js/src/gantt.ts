@@ -21,7 +21,7 @@ export function drawRow(row: Row, styles: Timeline["styles"], id: string): HTMLE
   symbol.style.marginLeft = `${row.depth * 12}px`;
   const name = h("div", "bqt-name", h("span", "bqt-critical", row.critical && "◆"), symbol);
   name.append(h("span", "bqt-title", row.title), h("span", "bqt-aside", row.aside));
-  name.title = row.is_group ? `${row.description}. Click to open.` : row.description;
+  name.title = row.is_group ? `${row.description}. Click to show its jobs.` : row.description;
   const bars = row.bars.map(({ kind, left, width, thickness, label, tip }) =>
     Object.assign(placed(bar(kind, styles[kind], thickness, label), left, width), { title: tip }),
   );
@@ -41,7 +41,7 @@ export function drawScale({ ticks, squeezed }: Timeline, labelled: boolean): HTM
   );
   if (!squeezed) return marks;
   const idle = h("span", "bqt-idle", labelled && squeezed.label);
-  idle.title = "Nothing ran in this time, so it is drawn shorter";
+  idle.title = "No job ran in this period, so it is not drawn to scale";
   return [...marks, placed(idle, squeezed.place, 1 - squeezed.place)];
 }
 

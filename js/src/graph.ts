@@ -9,10 +9,9 @@ import type { Kernel } from "./kernel";
 export function graphPane(kernel: Kernel): HTMLElement {
   const search = jobSearch(kernel);
   const canvas = new Canvas(kernel, search.browse);
-  const fold = button("Fold", () => kernel.send("fold"));
-  fold.title = "Close the groups that were opened";
+  const fold = button("Close groups", () => kernel.send("fold"));
   const fit = button("Fit", () => canvas.fit());
-  fit.title = "Show the whole graph. Drag to move it; Ctrl or Cmd and the wheel zoom.";
+  fit.title = "Show the whole graph. Drag to move the graph. To zoom, hold Ctrl or Cmd and scroll.";
   const note = h("span", "bqf-muted");
   const tools = h(
     "div",
@@ -31,12 +30,13 @@ export function graphPane(kernel: Kernel): HTMLElement {
     fill(
       legend,
       ...states.map(({ symbol, word, tone }) => h("span", {}, h("b", `bqf-${tone}`, symbol), word)),
-      kinds.includes("child") && h("span", {}, h("i"), "child, runs first"),
-      kinds.includes("dependency") && h("span", {}, h("i", "bqf-dashed"), "runs next"),
+      kinds.includes("child") && h("span", {}, h("i"), "parent → child (the child runs first)"),
+      kinds.includes("dependency") &&
+        h("span", {}, h("i", "bqf-dashed"), "job → the job that runs after it"),
     ),
   );
   kernel.watch(["graph", "work"], (graph) => {
-    const invitation = "Paste a job id, an order number or an error above, or look under Flows.";
+    const invitation = "No flow is open. Use the box above, or choose a flow in the Flows tab.";
     setText(empty, graph ? "" : kernel.get("work").label ? "Reading the flow…" : invitation);
     if (!graph) return;
     fold.hidden = !graph.can_fold;

@@ -1,6 +1,6 @@
 // What a history adds: a slider through a flow's versions, and a chart of its recent runs.
 import type { RunBar, VersionMarker } from "../generated/messages";
-import { button, fill, h, iconButton, onChange, redraw, setText } from "./dom";
+import { button, fill, h, onChange, redraw, setText } from "./dom";
 import type { Kernel } from "./kernel";
 
 export function versions(kernel: Kernel): HTMLElement {
@@ -13,7 +13,7 @@ export function versions(kernel: Kernel): HTMLElement {
     if (!marker) return;
     status.className = `bqf-badge bqf-${marker.tone}`;
     setText(status, marker.status);
-    setText(words, `${index + 1} of ${markers.length} · ${marker.time}`);
+    setText(words, `Version ${index + 1} of ${markers.length} · ${marker.time}`);
     slider.ariaValueText = `${words.textContent}, ${marker.status}`;
     earlier.ariaDisabled = String(index === 0);
     later.ariaDisabled = String(index === markers.length - 1);
@@ -23,8 +23,8 @@ export function versions(kernel: Kernel): HTMLElement {
     describe();
     kernel.send("version", { index: slider.valueAsNumber });
   };
-  const earlier = iconButton("back", "Earlier version", () => moveBy(-1));
-  const later = iconButton("forward", "Later version", () => moveBy(1));
+  const earlier = button("Earlier", () => moveBy(-1));
+  const later = button("Later", () => moveBy(1));
   slider.addEventListener("input", () => moveBy(0));
   const element = h(
     "section",
@@ -70,7 +70,7 @@ export function runs(kernel: Kernel): HTMLElement {
     element.hidden = !state;
     if (!state) return;
     drawBars(state.bars);
-    setText(scale, `0 to ${state.tallest}`);
+    setText(scale, `Tallest bar: ${state.tallest}`);
     setText(summary, state.summary);
     summary.className = state.is_slower ? "bqp-slower bqf-amber" : "bqf-muted";
   });

@@ -1,6 +1,6 @@
 // The Timeline tab. Python has worked the chart out; this draws it and relays clicks.
 import type { PathStep, Timeline } from "../generated/messages";
-import { button, fill, h, redraw, setText, uniqueId } from "./dom";
+import { button, fill, h, isRepeatClick, redraw, setText, uniqueId } from "./dom";
 import { drawLegend, drawRow, drawScale, thinLabels, zoomByDragging } from "./gantt";
 import { runs } from "./history";
 import type { Kernel } from "./kernel";
@@ -11,7 +11,7 @@ export function timeline(kernel: Kernel): HTMLElement {
   const steps = h("div", "bqt-steps");
   const toSelected = button("Zoom to selected", () => zoomTo(kernel.get("selected")));
   const toWhole = button("Whole flow", () => zoomTo(null));
-  const fold = button("Fold", () => kernel.send("fold"));
+  const fold = button("Close groups", () => kernel.send("fold"));
   const origin = h("span", "bqt-title");
   const scale = h("div", { class: "bqt-track", title: "Drag across the chart to zoom" });
   const head = h(
@@ -19,7 +19,7 @@ export function timeline(kernel: Kernel): HTMLElement {
     "bqt-head",
     h("div", "bqt-name", origin),
     scale,
-    h("div", "bqt-ran", "ran"),
+    h("div", { class: "bqt-ran", title: "How long the job ran, over all its attempts" }, "Ran for"),
   );
   const grid = h("div", "bqt-grid");
   const list = h("div", { class: "bqt-list", role: "listbox", tabindex: "0" });
@@ -77,7 +77,7 @@ export function timeline(kernel: Kernel): HTMLElement {
     redraw(steps, h("span", "bqt-aside", "◆ Critical path"), ...chain.slice(1));
     setText(summary, next.summary);
     setText(origin, next.origin);
-    origin.title = `Times count from ${next.origin}`;
+    origin.title = `Times are counted from ${next.origin}`;
     toWhole.disabled = !next.zoomed;
     fill(scale, ...drawScale(next, true));
     thinLabels(head);
@@ -99,9 +99,9 @@ export function timeline(kernel: Kernel): HTMLElement {
     showCursor(true);
   }
 
-  list.addEventListener("click", ({ target }) => {
-    const index = rowElements().findIndex((row) => row.contains(target as Node));
-    if (index >= 0) moveTo(index, true);
+  list.addEventListener("click", (event) => {
+    const index = rowElements().findIndex((row) => row.contains(event.target as Node));
+    if (index >= 0 && !isRepeatClick(event)) moveTo(index, true);
   });
   list.addEventListener("keydown", (event) => {
     const next = { ArrowUp: cursor - 1, ArrowDown: cursor + 1, Home: 0, End: Infinity }[event.key];

@@ -54,7 +54,7 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
         expect(explorer.locator(".bqf-node")).to_have_count(8)
         expect(picture(notebook.page)).to_be_hidden()
 
-        explorer.get_by_role("button", name="Group region ×97").click()
+        explorer.get_by_role("button", name="Group region ×97").dblclick()
         expect(explorer.get_by_role("button", name="Group region ×77")).to_have_count(1)
         assert_readable(notebook.card("region-0"))
         explorer.get_by_role("button", name="Fit").click()
@@ -62,7 +62,7 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
         verdict.get_by_role("button", name="Show").click()
         eventually(lambda: sight(failed)["text_pixels"] >= 11)
         assert_readable(failed)
-        explorer.get_by_role("button", name="Fold").click()
+        explorer.get_by_role("button", name="Close groups").click()
         expect(explorer.locator(".bqf-node")).to_have_count(8)
 
         explorer.get_by_role("combobox", name="Find a job").fill("fetch-50-7")

@@ -40,7 +40,7 @@ def test_a_large_flow_can_be_walked_by_keyboard_and_by_mouse(jupyter, driver):
         assert_in_window(notebook.card("region-9"))
 
         explorer.get_by_role("button", name="Fit").click()
-        explorer.get_by_role("button", name="Fold").click()
+        explorer.get_by_role("button", name="Close groups").click()
         expect(explorer.locator(".bqf-node")).to_have_count(5)
         assert_readable(notebook.card("fetch-87-93"))
 

@@ -40,7 +40,7 @@ def test_a_history_alone_lists_opens_and_steps(explore, demo_history):
         send(explorer, "version", index=place)
         assert (explorer.flow.why(), shown.versions["index"]) == (flow.why(), place)
         assert [(node["id"], node["x"], node["y"]) for node in shown.graph["nodes"]] == places
-    assert shown.versions["markers"][-1]["status"] == "vanished"
+    assert shown.versions["markers"][-1]["status"] == "deleted"
     explorer.show("catalogue-1")
     assert explorer.flow.root.id == "catalogue-1"
     explorer.back()

@@ -47,7 +47,8 @@ def test_10_000_jobs_are_readable_and_in_step_with_the_graph(jupyter, latest_bun
         assert min(page.locator(".bqt-name > *, .bqt-tick").evaluate_all(sizes)) >= 11
 
         # From the timeline to the graph.
-        page.locator(".bqt-group", has_text="×98").click()
+        page.locator(".bqt-group", has_text="×98").dblclick()
+        expect(page.locator(".bqt-group", has_text="×78")).to_have_count(1)
         row(page, "region-3").click()
         notebook.until("e.selected == 'region-3'")
         show(page, "Explore")
@@ -67,7 +68,7 @@ def test_10_000_jobs_are_readable_and_in_step_with_the_graph(jupyter, latest_bun
 
         page.locator(".bqt-step").first.click()
         expect(blocker).to_be_in_viewport(ratio=0.9)
-        page.locator(".bqt").get_by_role("button", name="Fold").click()
+        page.locator(".bqt").get_by_role("button", name="Close groups").click()
         expect(page.locator(".bqt-row")).to_have_count(5)
 
         # The keyboard reaches jobs and groups, and its keys do not reach the notebook.

@@ -20,24 +20,26 @@ def prefill_from(flow: Flow, broker: Broker) -> Prefill:
     if len(flow.jobs) > _MOST_JOBS:
         raise InvalidInput(
             f"A flow of more than {_MOST_JOBS:,} jobs is too long to edit as text. "
-            "Use Replay… in Job methods."
+            "To add a copy of the flow, use Replay."
         )
     gone = [job for job in flow.jobs.values() if job.state == "missing"]
     blanks = {
         job.key: {"name": job.label, "queueName": job.queue or "?", "data": {}} for job in gone
     }
     replay = replayer(broker, flow, ReplayOptions(blanks)).describe()
-    notes = [f"A copy of the flow of {named(flow.root)}, with new ids.", *replay.warnings]
+    notes = [f"This is a copy of the flow of {named(flow.root)}, with new ids.", *replay.warnings]
     if gone:
-        notes.append(f"Fill in or delete {some_jobs(gone)}, which the broker has lost.")
+        notes.append(
+            f"The broker no longer has {some_jobs(gone)}. Fill in the blanks, or delete them."
+        )
     if replay.after and not replay.is_chain_or_tree:
-        notes.append("This text cannot say that a job waits for a sibling: Replay… keeps that.")
+        notes.append("The copy loses the dependencies between siblings. To keep them, use Replay.")
     typed = ((job, part) for job in replay.jobs.values() for part in typed_parts(job.data))
     if analysis_of(flow).snapshot.source.rules.stores_types and (first := next(typed, None)):
         job, (path, kind) = first
         notes.append(
-            f"{written(path)} of {named(job)} may have been {kind}. Here it is plain JSON: "
-            "Replay… keeps such types."
+            f"{written(path)} of {named(job)} may have been {kind}. The copy has plain JSON. "
+            "To keep the type, use Replay."
         )
     method, document = _document(replay)
     return Prefill(as_json(document), " ".join(notes), method)

@@ -44,7 +44,7 @@ def review(broker: Broker, method: Method, text: str) -> Accepted | Rejected:
             return Rejected(str(problem), position)
         return Rejected(f"line {position.line}: {problem}", position)
     if not plan:
-        return Rejected("The list is empty: write at least one job.")
+        return Rejected("The list is empty. Add at least one job.")
     return Accepted(arguments, len(plan), _preview(plan), _python(method, arguments))
 
 

@@ -44,7 +44,7 @@ class CreateTab(Form):
         self.go_to_problem = self.button("Go to the line", self.editor.go_to_fault)
         self.create = self.button("Create", draft.create, button_style="primary")
         self.reset = self.button("Reset to the template", self._reset)
-        self.from_flow = self.button("Start from the open flow", lambda: self._copy_flow(broker))
+        self.from_flow = self.button("Copy the open flow", lambda: self._copy_flow(broker))
         self.open = self.button("Open the new flow", self._open, button_style="primary")
         self.again = self.button("Prepare another", draft.prepare_another)
         self._problem_row = stack(self.problem, row(self.go_to_problem))
@@ -84,7 +84,7 @@ class CreateTab(Form):
             return
         if self.editor.too_long:
             self.draft.reject(
-                f"The editor takes {self.editor.longest:,} characters at most. "
+                f"The text is longer than the limit of {self.editor.longest:,} characters. "
                 f"Save the text to a file, and pass it to broker.{self.draft.method} in a cell."
             )
         else:
@@ -114,7 +114,9 @@ class CreateTab(Form):
             names = {job.key: one_line(job.name, 40) for job in outcome.jobs}
             offered = enumerate(outcome.roots[:_FLOWS_OFFERED], 1)
             roots = [(f"{number}. {names[key]}", key) for number, key in offered]
-            self.open.description = "Open its flow" if outcome.deduplicated else "Open the new flow"
+            self.open.description = (
+                "Open the existing flow" if outcome.deduplicated else "Open the new flow"
+            )
             self.result.value = result_html(outcome, self.draft.sent_at)
         else:
             self.result.value = markup.error(outcome) if outcome else ""
@@ -138,7 +140,7 @@ class CreateTab(Form):
         self.note.value = draft.note and markup.note(draft.note)
         self.create.disabled = not draft.can_create
         was_reset = draft.before_reset is not None
-        undo = "Back to my text" if draft.note else "Undo the reset"
+        undo = "Restore my text" if draft.note else "Undo the reset"
         self.reset.description = undo if was_reset else "Reset to the template"
         # The last good picture stays, faded, so that the page does not jump while one types.
         set_class(self.preview, "bqf-create-stale", bool(self.problem.value))

@@ -30,12 +30,14 @@ class RecordPanel(parts.Form):
         self._drawn = len(self._record)
         parts.set_visible(self._saving, bool(self._record))
         if not self._record:
-            self._table.value = markup.muted("Every write and every refusal will be listed here.")
+            self._table.value = markup.muted(
+                "Nothing has been written yet. Each write will be listed here, even if it is refused."
+            )
             return
         rows = map(_row, reversed(self._record[-_ROWS_SHOWN:]))
-        table = markup.table(["UTC", "Outcome", "Action", "Target", "What happened"], rows)
+        table = markup.table(["Time (UTC)", "Outcome", "Action", "Target", "What happened"], rows)
         if self._drawn > _ROWS_SHOWN:
-            table += markup.muted(f"The newest {_ROWS_SHOWN} of {self._drawn:,}.")
+            table += markup.muted(f"Showing the newest {_ROWS_SHOWN} of {self._drawn:,} actions.")
         self._table.value = table + python_line.shown("broker.record")
 
     def _save(self) -> None:
