@@ -46,7 +46,7 @@ def draw_gantt(timing_chart: TimingChart, frame: Frame = WIDE) -> str:
     legend, height = _legend(rows, bottom + 24, frame)
     parts = [
         _TEXT.format("muted", _MARGIN, 22, f"From {clock(timing_chart.origin)}"),
-        _TEXT.format("muted end", frame.width - _MARGIN, 22, "ran"),
+        _TEXT.format("muted end", frame.width - _MARGIN, 22, "Ran for"),
         *_grid(axis, bottom, frame),
         *[_row(row, head + step * number, frame) for number, row in enumerate(rows)],
         legend,
@@ -123,7 +123,7 @@ def _legend(rows: Sequence[Row], baseline: int, frame: Frame) -> tuple[Markup, i
             if left + width > frame.width:
                 left, baseline = _MARGIN, baseline + _LEGEND_ROW
             sample = Bar(kind, 0, 0, min(style.thickness, 12), "", style.words)
-            parts.append(_bar(sample, left, 22, baseline - 4))
+            parts.append(_bar(sample, left, 0 if kind == "usual" else 22, baseline - 4))
             parts.append(_TEXT.format("muted", left + 28, baseline, style.words))
             left += width
     return Markup().join(parts), baseline + _MARGIN

@@ -101,6 +101,11 @@ def subject(jobs: Sequence[Job]) -> str:
     return count(len(jobs), f"{name} job") if is_shared else count(len(jobs), "job") + where
 
 
+def title_of(job: Job) -> str:
+    """For a card or a row: the job's name, or its queue if the name says nothing."""
+    return _telling_name(job) or job.queue or job.label
+
+
 def _telling_name(job: Job) -> str:
     """Its name, or else an id that a person chose. Empty if neither says what the job is."""
     if job.name != job.id and job.name.lower() not in _GENERIC_NAMES:

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import count, one_line, span
+from bqflow_widget.flow.wording import count, one_line, span, title_of
 from bqflow_widget.view.folding import Node, name_pattern
 from bqflow_widget.view.styles import STATES, Tone, shown_state
 
 _WIDTH = 60
 _SUBTITLE_WIDTH = 24
 _SHORTEST_ID = 6
+_RANDOM_END = re.compile(r"[0-9a-fA-F]{12}$")
 
 
 class Card(NamedTuple):
@@ -36,11 +37,11 @@ def job_card(job: Job) -> Card:
     state = shown_state(job)
     look = STATES[state]
     status = _joined(look.word, _measure(job))
-    title = one_line(job.label, _WIDTH)
+    title = one_line(title_of(job), _WIDTH)
     return Card(
         title=title,
         badge="",
-        subtitle=_joined(job.queue, _short_id(job) if job.label != job.id else ""),
+        subtitle=_subtitle(job),
         status=f"{look.symbol} {status}",
         tone=look.tone,
         counts={state: 1},
@@ -51,12 +52,21 @@ def job_card(job: Job) -> Card:
 def identity_of(job: Job) -> str:
     """The name, with the queue and the whole id."""
     where = ", ".join(filter(None, [job.queue and f"queue {job.queue}", f"id {job.id}"]))
-    return f"{one_line(job.label, _WIDTH)} ({one_line(where, 2 * _WIDTH)})"
+    return f"{one_line(title_of(job), _WIDTH)} ({one_line(where, 2 * _WIDTH)})"
 
 
 def aside_of(job: Job) -> str:
     """Where there is no room for the subtitle: the id, or the queue if the id is the title."""
-    return one_line(job.queue if job.label == job.id else _short_id(job), _WIDTH)
+    return one_line(job.queue if title_of(job) == job.id else _short_id(job), _WIDTH)
+
+
+def _subtitle(job: Job) -> str:
+    """The queue and the id, unless the title is one of them."""
+    if title_of(job) == job.id:
+        return _joined(job.queue)
+    if title_of(job) == job.queue:
+        return _joined(f"id {_short_id(job)}")
+    return _joined(job.queue, _short_id(job))
 
 
 def _short_id(job: Job) -> str:
@@ -64,6 +74,8 @@ def _short_id(job: Job) -> str:
     room = max(_SHORTEST_ID + 1, _SUBTITLE_WIDTH - len(job.queue) - 3)
     if len(job.id) <= room:
         return job.id
+    if _RANDOM_END.search(job.id):  # The same eight characters as in a verdict.
+        return "…" + job.id[-8:]
     whole_words = re.search(r"[-_:./](.+)", job.id[-room:])
     return "…" + (whole_words[1] if whole_words else job.id[-_SHORTEST_ID:])
 
@@ -88,7 +100,7 @@ def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
     if len(heads) > 1:
         title, badge = _common_name(heads), f"×{len(heads):,}"
     else:
-        title, badge = heads[0].label, f"+{len(node.members) - 1:,}"
+        title, badge = title_of(heads[0]), f"+{len(node.members) - 1:,}"
     queues = {job.queue for job in members} - {""}
     where = count(len(queues), "queue") if len(queues) > 1 else "".join(queues)
     size = count(len(node.members), "job")
@@ -99,7 +111,7 @@ def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
     return Card(
         title=title,
         badge=badge,
-        subtitle=_joined(size, where),
+        subtitle=_joined(size, where if where != title else ""),
         status=f"{worst.symbol} {words[0]}" if len(counts) == 1 else symbols,
         tone=worst.tone,
         counts=counts,
@@ -108,7 +120,7 @@ def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
 
 
 def _common_name(jobs: list[Job]) -> str:
-    names = {job.label for job in jobs}
+    names = set(map(title_of, jobs))
     if len(names) > 1:
         names = set(map(name_pattern, names))
     return names.pop() if len(names) == 1 else "other jobs"

@@ -9,7 +9,7 @@ from datetime import UTC, timedelta
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.api.watch import Update, Watch
 from bqflow_widget.flow.job import FINISHED, Job
-from bqflow_widget.flow.wording import one_line, tally
+from bqflow_widget.flow.wording import one_line, tally, title_of
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.reading.reload import has_vanished
 from bqflow_widget.view.cards import aside_of
@@ -152,8 +152,8 @@ def _event(event: Event, update: Update) -> messages.LiveEvent:
     job, look = update.flow.jobs.get(event.key), STATES.get(event.kind)
     return {
         "key": event.key,
-        "name": one_line(job.label if job else event.key, 30),
-        "id": aside_of(job) if job and job.label != job.id else "",
+        "name": one_line(title_of(job) if job else event.key, 30),
+        "id": aside_of(job) if job and title_of(job) != job.id else "",
         "kind": look.word if look else one_line(event.kind, 30),
         "tone": look.tone if look else "grey",
         "time": event.at.astimezone(UTC).strftime("%H:%M:%S UTC"),

@@ -4,7 +4,7 @@ from datetime import timedelta
 from heapq import nlargest
 
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.flow.wording import clock, count, named, one_line, span
+from bqflow_widget.flow.wording import clock, count, named, one_line, span, title_of
 from bqflow_widget.view.folding import Folded
 from bqflow_widget.view.time_axis import Axis
 from bqflow_widget.view.timing_chart import STYLES, TimingChart
@@ -80,7 +80,7 @@ def _steps(timing_chart: TimingChart) -> list[PathStep]:
         if place < len(steps):
             step, job = steps[place], jobs[steps[place].key]
             share = f"adds {span(step.share)}" if step.share > timedelta() else ""
-            label = one_line(job.label, 28)
+            label = one_line(title_of(job), 28)
             items.append(PathStep(key=step.key, label=label, share=share, tip=named(job)))
         previous = place
     return items

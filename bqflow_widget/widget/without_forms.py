@@ -22,7 +22,7 @@ _REPAIR_GROUP = (
     "Call .run(confirm=True) on the plan to start it."
 )
 _WHOLE_FLOW = {
-    "Retries the failed jobs that block the flow, children first.": "broker.repair({}).run(confirm=True)",
+    "Retries the jobs that block the flow, in order.": "broker.repair({}).run(confirm=True)",
     "Adds a copy of this flow, with new ids.": "broker.replay({}, confirm=True)",
     "Deletes the whole flow.": "broker.remove_flow({}, confirm=True)",
 }

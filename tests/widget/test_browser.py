@@ -24,6 +24,13 @@ LABELS_OVERLAP = """(head) => [...head.querySelectorAll(".bqt-tick, .bqt-idle")]
     .map((label) => label.getBoundingClientRect())
     .some((box, index, all) => box.right > all[index + 1]?.left)"""
 
+# What a change of theme does, if cytoscape's timer fires while JupyterLab hides the page.
+MEASURE_WHILE_HIDDEN = """(canvas) => {
+    canvas.hidden = true;
+    canvas._cyreg.cy.resize();
+    canvas.hidden = false;
+}"""
+
 
 @pytest.fixture(scope="module")
 def broker():
@@ -96,6 +103,10 @@ def test_clicks_links_errors_and_the_wheel(jupyter, broker):
         assert_readable(notebook.card("refund-charge"))
         explorer.get_by_role("button", name="Dismiss").click()
         expect(explorer.get_by_role("alert")).to_have_count(0)
+
+        canvas = explorer.locator(".bqf-canvas")
+        canvas.evaluate(MEASURE_WHILE_HIDDEN)
+        expect(canvas.locator("canvas").last).not_to_have_attribute("width", "0")
 
         card = notebook.card("refund")
         left, top, width = sight(card)["place"]

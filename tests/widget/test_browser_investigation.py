@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.widget.driving import stuck_order
-from tests.widget.looking import IMPORT, assert_contrast, assert_selected
+from tests.widget.looking import IMPORT, assert_contrast, assert_readable, assert_selected
 
 
 def test_run_all_shows_what_was_clicked_and_the_file_opens_alone(jupyter, latest_bunqueue):
@@ -32,11 +32,15 @@ def test_run_all_shows_what_was_clicked_and_the_file_opens_alone(jupyter, latest
         expect(notebook.card("order-charge")).to_contain_text("failed")
         assert notebook.value("[entry.outcome for entry in broker.record]") == ["done"]
 
-    with jupyter.notebook(f"{IMPORT}\nbq.explore('incident.bqflow')") as notebook:
+    # The busy kernel sends the entries well after the graph is drawn.
+    alone = f"{IMPORT}\nbq.explore('incident.bqflow')", "import time; time.sleep(3)"
+    with jupyter.notebook(*alone) as notebook:
         explorer = notebook.explorer
         entries = explorer.get_by_role("region", name="Entries")
         expect(notebook.card("order-charge")).to_contain_text("failed")
         expect(explorer.get_by_role("button", name="Refresh", exact=True)).to_be_hidden()
+        entries.get_by_role("button", name="find(").hover()
+        assert_readable(notebook.card("order"))
         entries.get_by_role("button", name="find(").click()
         expect(explorer.get_by_role("region", name="Matches")).to_contain_text("<img src=x>")
         assert_contrast(explorer)

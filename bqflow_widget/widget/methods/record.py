@@ -31,7 +31,7 @@ class RecordPanel(parts.Form):
         parts.set_visible(self._saving, bool(self._record))
         if not self._record:
             self._table.value = markup.muted(
-                "Nothing has been written yet. Each write will be listed here, even if it is refused."
+                "No writes yet. Each will be listed here, even if it is refused."
             )
             return
         rows = map(_row, reversed(self._record[-_ROWS_SHOWN:]))
