@@ -27,7 +27,7 @@ def test_a_job_past_its_ttl_is_not_retried(deployment):
     assert driver.state("A") == "failed"
     remedies = broker.flow("A").why().blockers[0].remedies
     assert "retry" not in [remedy.action for remedy in remedies]
-    assert "its ttl ended" in remedies[0].text
+    assert (remedies[0].replay, "ttl" in remedies[0].text) == (True, True)
 
     driver.send("MoveToWait", id="A")
     assert driver.send("PULL", queue="a")["job"] is None

@@ -19,9 +19,9 @@ HOSTILE = "[bold red]x[/oops] :smile: \x1b[2J\x1b]0;title\x07\x9b31m\u202e\rend"
 def test_why_names_the_blocker_its_evidence_and_the_remedy(bqflow, demo):
     result = bqflow("why", demo.url, "label-1043")
     assert result.stdout.startswith("STUCK")
-    assert "failed on attempt 3 of 3: Payment gateway timed out for order 1043" in result.stdout
+    assert "charge failed: Payment gateway timed out for order 1043" in result.stdout
     assert re.search(r"^  jobs +charge-1043$", result.stdout, re.MULTILINE)
-    assert re.search(r'^  to do +1\. Retry charge "charge-1043"', result.stdout, re.MULTILINE)
+    assert re.search(r"^  to do +1\. Retry charge", result.stdout, re.MULTILINE)
     assert "expires: " in result.stdout
     assert not re.search(r" $", result.stdout, re.MULTILINE)
     assert result.stderr == ""
@@ -72,7 +72,8 @@ def test_a_failed_root_has_a_code_of_its_own(bqflow, latest_bunqueue):
 def test_json_holds_the_whole_verdict(bqflow, demo):
     data = json.loads(bqflow("why", demo.url, "fetch-0-0", "--json").stdout)
     assert set(data) == {
-        *["status", "summary", "headline", "counts", "blockers", "tolerated", "warnings", "eta"],
+        *["status", "summary", "headline", "detail", "hint", "counts", "blockers", "tolerated"],
+        *["warnings", "eta"],
         *["expires_at", "replays", "captured_at", "root", "complete", "findings", "broker"],
     }
     assert data["root"]["key"] == "report"

@@ -52,7 +52,7 @@ def test_markdown_gives_the_verdict_its_time_and_what_was_done(tmp_path):
         at=NOW, broker="b", action="retry", target="a", outcome="done", message="Retried @a."
     )
     text = flow.to_markdown(actions=[entry])
-    assert text.startswith("**STUCK**: P waits on 1 job: a failed")
+    assert text.startswith("**STUCK**: a failed")
     for part in (
         "as of 2026-03-01 12:00:00 UTC",
         "```\nError: boom\n    at charge (worker.js:3)\n```",

@@ -14,8 +14,9 @@ from tests.support.shapes import graphs, report
 
 def shape(flow):
     verdict = flow.why()
+    # Whether to advise a look at the data depends on the error's words, which may be removed.
     blockers = [
-        (each.cause, each.keys, [(remedy.action, remedy.key) for remedy in each.remedies])
+        (each.cause, each.keys, [(r.action, r.key, r.ready) for r in each.remedies if r.action])
         for each in verdict.blockers
     ]
     return verdict.status, blockers, verdict.counts, flow.complete

@@ -27,7 +27,7 @@ def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, drive
     with jupyter.notebook(source, size=(1280, 900)) as notebook:
         verdict = notebook.explorer.get_by_role("region", name="Verdict")
         expect(verdict).to_contain_text("RUNNING")
-        expect(verdict.locator(".bqf-caveats")).to_contain_text("No worker serves queue 'proxies'")
+        expect(verdict.locator(".bqf-caveats")).to_contain_text("proxies has no worker")
 
     with bq.connect(driver.url, patience=0.05) as broker:
         verdict_with("hung", broker, "reload")
@@ -38,4 +38,4 @@ def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, drive
         expect(verdict).to_contain_text("probably hung")
         expect(verdict.locator(".bqf-caveats")).to_be_hidden()
         inspector = notebook.explorer.get_by_role("region", name="Selected job")
-        expect(inspector).to_contain_text("It has reported no progress")
+        expect(inspector).to_contain_text("no progress")

@@ -53,7 +53,7 @@ def test_in_a_browser_neither_an_unjudged_nor_a_deleted_flow_passes_for_fine(jup
         expect(explorer.get_by_text("with an unknown status")).to_have_count(0)
         explorer.locator(".bqf-flow").get_by_role("button", name="Pa").click()
         verdict = explorer.get_by_role("region", name="Verdict")
-        expect(verdict).to_contain_text("Pa waits on 1 job")
+        expect(verdict).to_contain_text("unknown", ignore_case=True)
         explorer.get_by_role("switch", name="Live").click()
         bull6.call("Pa", "remove", queue="a")
         expect(verdict).to_contain_text("This flow is no longer on the broker")

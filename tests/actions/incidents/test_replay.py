@@ -38,7 +38,7 @@ def stored(driver, job_id):
 def test_a_replay_with_corrected_data_finishes_and_leaves_the_old_flow(every_site):
     site, old = every_site, failed_order(every_site)
     fixed = {site.key("charge"): {"cents": 8900}}
-    offered = any(r.replay and "replay" in r.text for r in old.why().blockers[0].remedies)
+    offered = any(r.edit_data == "replay" for r in old.why().blockers[0].remedies)
     assert offered == (site.broker.kind == "Bunqueue")
     with pytest.raises(bq.ConfirmationRequired, match="succeeded: label") as asked:
         site.broker.replay(old, data=fixed)

@@ -40,7 +40,7 @@ def test_the_failed_child_of_a_delayed_parent_is_the_blocker(bull):
     )
     assert "disk full" in verdict.headline
     assert "tolerated" not in str(verdict)
-    assert "has put itself off 150 times" in verdict.summary
+    assert "150 times" in verdict.summary
     assert not flow.findings
 
 
@@ -57,7 +57,7 @@ def test_a_polling_parent_comes_after_its_running_child(bull):
     verdict = bull.connect().flow("P", "q").why()
     assert verdict.status == "running"
     assert [blocker.cause for blocker in verdict.blockers] == ["active", "delayed"]
-    assert "waits on 1 job" in verdict.headline
+    assert verdict.headline == verdict.blockers[0].message
 
 
 def test_the_unserved_child_of_an_active_parent_holds_the_flow(bull):

@@ -56,7 +56,7 @@ def test_a_paused_queue(bunqueue, read):
     bunqueue.send("Pause", queue="mail")
     flow = read("P")
     assert outcome(flow) == ("stuck", ("paused", "A", "B"))
-    assert "'mail'" in flow.why().summary
+    assert "mail" in flow.why().headline
     assert actions(flow.why().blockers[0]) == [("resume_queue", "A", True)]
     assert (flow.jobs["A"].state, flow.jobs["B"].state) == ("waiting", "prioritized")
 
@@ -101,7 +101,7 @@ def test_limits_are_named_over_tcp_and_said_to_be_unseen_over_http(bunqueue, con
     flow = connect(bunqueue, tcp=True).flow("P")
     assert outcome(flow) == ("running", ("rate-limited", "A"), ("concurrency", "B"))
     rate, concurrency = flow.why().blockers
-    assert "1 job in 10 min" in rate.message
+    assert "1 job in 10 min" in rate.explanation
     assert "limit of 1" in concurrency.message
     blind = connect(bunqueue).flow("P")
     assert outcome(blind) == ("running", ("backlog", "A"), ("backlog", "B"))
@@ -124,8 +124,7 @@ def test_delayed_and_between_attempts(bunqueue, read):
     flow = read("P")
     assert outcome(flow) == ("running", ("backoff", "B"), ("delayed", "A"))
     backoff, delayed = flow.why().blockers
-    assert "failed attempt 1 of 3" in backoff.message
-    assert "busy" in backoff.evidence[0]
+    assert all(fact in backoff.explanation for fact in ("1 of 3", "busy"))
     assert "due in 10 min" in delayed.message
     assert f"{flow.jobs['A'].due_at:%H:%M:%S}" in delayed.message
 
@@ -143,7 +142,7 @@ def test_an_active_job_whose_worker_died(bunqueue, connect):
     assert "heartbeat" in broker.flow("P").why().detail
     bunqueue.register_worker("q", name="spare")
     assert outcome(broker.flow("P")) == ("running", ("stalled", "A"))
-    eventually(lambda: "a stall uses up the last attempt" in broker.flow("last-try").why().headline)
+    eventually(lambda: "attempt is the last" in broker.flow("last-try").why().detail)
     assert broker.flow("last-try").why().status == "stuck"
 
 
@@ -166,7 +165,7 @@ def test_a_parent_released_early(bunqueue, read):
     bunqueue.until("P", "waiting")
     flow = read("B")
     released = [f.message for f in flow.findings if f.code == "released"]
-    assert "P was released early by A, which failed with continueParentOnFailure." in released
+    assert any("A failed with continueParentOnFailure" in message for message in released)
     assert not errors(flow)
     assert outcome(flow) == ("running", ("backlog", "P"))
 

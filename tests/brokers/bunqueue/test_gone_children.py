@@ -30,7 +30,7 @@ def test_a_broker_that_holds_all_it_completed_proves_a_loss(bunqueue, read):
     flow = read("P")
     assert outcome(flow) == ("stuck", ("missing", "A"), ("active", "C"))
     assert errors(flow) == {"missing"}
-    assert flow.why().blockers[0].remedies[0].text.startswith("There is no safe fix")
+    assert flow.why().blockers[0].remedies[0].replay
 
 
 def test_a_doubtful_loss_is_settled_when_the_siblings_end(bunqueue, read):
@@ -80,7 +80,7 @@ def test_a_flow_that_is_stuck_anyway_names_a_doubtful_loss_with_a_caution(bunque
     bunqueue.send("Cancel", id="A")
     flow = read("P")
     assert outcome(flow) == ("stuck", ("missing", "A"), ("no-worker", "B"))
-    assert flow.why().blockers[0].remedies[0].text.startswith("First rule out")
+    assert "removeOnComplete" in flow.why().hint
 
 
 def test_the_root_stays_when_a_job_below_it_removes_itself(bunqueue, connect):

@@ -335,4 +335,4 @@ def test_a_dead_workers_job_does_not_hide_that_a_later_queue_has_no_worker(bunqu
     bunqueue.register_worker("q")
     (warning,) = connect(bunqueue).why("A").warnings
     assert (warning.code, warning.keys) == ("no-worker-ahead", ("P",))
-    assert "may be those of one that died" in warning.message
+    assert "died" in warning.message

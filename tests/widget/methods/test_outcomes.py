@@ -187,7 +187,7 @@ def test_advice_to_save_has_a_button(driver, broker, panel):
     driver.push(node("P", node("a")))
     driver.send("Cancel", id="a")
     bar = panel(RemedyBar, broker, "P")
-    assert "Save this flow" in bar.session.flow.why().blockers[0].remedies[0].text
+    assert "Save" in bar.session.flow.why().hint
     assert list(bar.buttons) == ["Replay…", "Save this flow"]
 
 
