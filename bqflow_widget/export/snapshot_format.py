@@ -1,4 +1,4 @@
-"""A snapshot as a JSON document, and back. `docs/snapshot-format.md` describes it.
+"""A snapshot as a JSON document, and back. `docs/formats.md` describes it.
 
 The document has the fields of the models in `flow/`, but for those at their defaults.
 """

@@ -1,4 +1,4 @@
-"""Jobs as JSON, and back exactly, in the form that `docs/snapshot-format.md` describes.
+"""Jobs as JSON, and back exactly, in the form that `docs/formats.md` describes.
 
 msgspec does the work. It refuses a lone surrogate and writes NaN as null, so the rare job that
 holds one goes through the standard library instead.

@@ -1,6 +1,6 @@
 """Everything that was read about one flow. All else is computed from it.
 
-These models and `Job` are also the file format: see `docs/snapshot-format.md` before changing one.
+These models and `Job` are also the file format: see `docs/architecture.md` before changing one.
 """
 
 from datetime import UTC, datetime, timedelta

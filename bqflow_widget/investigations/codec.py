@@ -1,4 +1,4 @@
-"""An answer as JSON, and back as the same types. `docs/investigation-format.md` describes it."""
+"""An answer as JSON, and back as the same types. `docs/formats.md` describes it."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

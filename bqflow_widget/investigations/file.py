@@ -1,4 +1,4 @@
-"""An investigation's entries on disk, as `docs/investigation-format.md` describes them."""
+"""An investigation's entries on disk, as `docs/formats.md` describes them."""
 
 import json
 import secrets

@@ -19,7 +19,7 @@ from bqflow_widget.reading.load import MAX_JOBS, job_limit
 from tests.export.regenerate import KEPT, field_list
 from tests.support.flows import snapshot
 
-MANUAL = Path(__file__).parents[2] / "docs" / "snapshot-format.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "formats.md"
 # Each has a `file` that the first release saved, with its `status` and its `blockers`.
 # Those named "generated-" hold random facts; the others were read from real brokers.
 with gzip.open(KEPT / "v1-verdicts.jsonl.gz") as lines:

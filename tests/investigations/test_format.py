@@ -37,7 +37,7 @@ def assert_holds(new, old):
 
 def test_the_stored_types_are_the_format_of_this_version():
     assert field_list() == (KEPT / f"v{VERSION}-fields.txt").read_text().splitlines(), (
-        "A stored type has changed. Follow 'Changing the format' in docs/investigation-format.md."
+        "A stored type has changed. Follow 'Changing a file format' in docs/architecture.md."
     )
 
 

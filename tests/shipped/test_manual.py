@@ -25,7 +25,7 @@ if commit := os.environ.get("MANUAL_OF"):
     TREE = Path(checkout.name)
     archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", TREE], input=archive, check=True)
-PAGES = [TREE / "README.md", TREE / "CONTRIBUTING.md", *sorted(TREE.glob("docs/*.md"))]
+PAGES = [*sorted(TREE.glob("*.md")), *sorted(TREE.glob("docs/*.md"))]
 
 
 def tokens(page):
@@ -91,3 +91,16 @@ def test_links_within_the_project_lead_somewhere(page):
     targets = {child.attrs.get("href") or child.attrs.get("src") or "" for child in inline}
     own = {target for target in targets if "://" not in target}
     assert {target for target in own if not leads_somewhere(page, target)} == set()
+
+
+def test_the_pages_that_the_code_and_notebooks_name_exist():
+    files = [
+        file
+        for folder in ("benchmarks", "bqflow_widget", "notebooks", "scripts", "tests")
+        for pattern in ("*.py", "*.ipynb")
+        for file in (ROOT / folder).rglob(pattern)
+    ]
+    texts = [file.read_text(encoding="utf-8") for file in files]
+    named = {page for text in texts for page in re.findall(r"\bdocs/[\w-]+\.md", text)}
+    assert named
+    assert {page for page in named if not (ROOT / page).exists()} == set()

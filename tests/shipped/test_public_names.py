@@ -23,6 +23,11 @@ def manual():
     )
 
 
+def words_of_code():
+    code = re.findall(r"```.*?```|`[^`]+`", manual(), re.DOTALL)
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
 def is_ours(value):
     return inspect.isclass(value) and value.__module__.startswith("bqflow_widget")
 
@@ -101,7 +106,11 @@ def test_the_manual_names_every_export():
     assert [name for name in bq.__all__ if f"`{name}" not in text] == []
 
 
+def test_the_manual_still_names_what_the_released_manual_showed():
+    assert set(PINNED.read_text().splitlines()) - surface(words_of_code().__contains__) == set()
+
+
 if __name__ == "__main__":
-    code = re.findall(r"```.*?```|`[^`]+`", manual(), re.DOTALL)
-    shown = set(re.findall(r"\w+", " ".join(code)))
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface(shown.__contains__))))
+    PINNED.write_text(
+        "".join(f"{line}\n" for line in sorted(surface(words_of_code().__contains__)))
+    )

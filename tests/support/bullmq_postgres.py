@@ -10,7 +10,9 @@ from bqflow_widget.demo.postgres import postgres_server
 from tests.support.bullmq import Driver
 
 TABLES = ("job", "job_dependency", "job_log", "event", "meta", "dedup", "rate_limit", "scheduler")
-_MANUAL = (Path(__file__).parents[2] / "docs/postgres.md").read_text().replace("oncall", "guest")
+_MANUAL = (
+    (Path(__file__).parents[2] / "docs/bullmq.md").read_text("utf-8").replace("oncall", "guest")
+)
 READ_GRANTS, WRITE_GRANTS = re.findall(r"```sql\n(.*?)```", _MANUAL, re.DOTALL)
 _THE_JOB = "queue || ':' || id = %s"
 _COLUMNS = {"processedOn": "processed_at_ms", "finishedOn": "finished_at_ms", "name": "name"}

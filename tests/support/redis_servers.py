@@ -14,7 +14,7 @@ from bqflow_widget.demo.process import LOOPBACK, free_ports, running
 from tests.support.bunqueue import eventually
 from tests.support.commands import ROOT
 
-MANUAL = (ROOT / "docs/production.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/bullmq.md").read_text(encoding="utf-8")
 TO_READ, TO_WRITE = (block.split() for block in re.findall(r"```acl\n(.*?)```", MANUAL, re.DOTALL))
 SYNC_AT_ONCE = ("--repl-diskless-sync-delay", "0")
 # Where scripts/test puts conda-forge's build.
