@@ -29,8 +29,8 @@ def markdown(analysis: Analysis, actions: Iterable[ActionEntry]) -> str:
         prose(verdict.detail, 1200),
         verdict.hint and f"**What to do**: {prose(verdict.hint)}",
         f"Flow {code(snapshot.root, 1100)} on {prose(source.kind, 40)} at {code(source.address)}, "
-        f"as of {clock(snapshot.captured_at)}: {tally(verdict.counts) or 'no jobs'}.",
-        f"The broker starts to delete its blocked jobs at {clock(expiry)}." if expiry else "",
+        f"as of {clock(snapshot.captured_at)}: {tally(verdict.counts) or 'no jobs'}."
+        + (f" The broker starts to delete blocked jobs at {clock(expiry)}." if expiry else ""),
         *[
             part
             for number, blocker in enumerate(verdict.blockers[:_MOST])

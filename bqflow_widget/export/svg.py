@@ -119,7 +119,8 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
 
 def _wrapped(text: str, kind: str, room: int, most_lines: int) -> list[str]:
     text = one_line(text, 600)
-    size = {"headline": 15, "strong": 13}.get(kind, 12)  # Bold is about one size wider.
+    # Bold text is up to a third wider in the fonts that stand in for Helvetica.
+    size = {"headline": 18, "strong": 15}.get(kind, 12)
     per_line = int(len(text) * 0.94 * room / max(text_width(text, size), 1))
     return textwrap.wrap(text, max(per_line, 20), max_lines=most_lines)
 
