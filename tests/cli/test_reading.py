@@ -20,8 +20,8 @@ def test_why_names_the_blocker_its_evidence_and_the_remedy(bqflow, demo):
     result = bqflow("why", demo.url, "label-1043")
     assert result.stdout.startswith("STUCK")
     assert "charge failed: Payment gateway timed out for order 1043" in result.stdout
-    assert re.search(r"^  jobs +charge-1043$", result.stdout, re.MULTILINE)
-    assert re.search(r"^  to do +1\. Retry charge", result.stdout, re.MULTILINE)
+    assert re.search(r"^failed +charge-1043$", result.stdout, re.MULTILINE)
+    assert re.search(r"^to do +Retry charge", result.stdout, re.MULTILINE)
     assert "expires: " in result.stdout
     assert not re.search(r" $", result.stdout, re.MULTILINE)
     assert result.stderr == ""
@@ -91,7 +91,7 @@ def test_pasted_arguments_give_the_same_answer(bqflow, demo):
 
 def test_a_folder_with_the_name_of_a_job_is_no_snapshot(bqflow, demo, tmp_path):
     (tmp_path / "backup").mkdir()
-    assert "stranded" in bqflow("why", "backup", **demo.environment).stdout
+    assert "seal-backup" in bqflow("why", "backup", **demo.environment).stdout
 
 
 def test_the_tcp_variable_goes_only_with_the_url_variable(bqflow, demo, latest_bunqueue):
@@ -109,7 +109,7 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert result.exit_code == 4
     assert lines[1].startswith("STUCK  A job failed: Tax service: 503")
     assert lines[2].index("renew-subscription") == lines[0].index("Name")
-    at = next(n for n, line in enumerate(lines) if "failed: Payment gateway timed out" in line)
+    at = next(n for n, line in enumerate(lines) if "Payment gateway timed out" in line)
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
     # As they age, one sample turns stuck from unknown, and two from running.
     totals = {

@@ -56,7 +56,8 @@ def test_markdown_gives_the_verdict_its_time_and_what_was_done(tmp_path):
     for part in (
         "as of 2026-03-01 12:00:00 UTC",
         "```\nError: boom\n    at charge (worker.js:3)\n```",
-        "1. Retry a.",
+        flow.why().detail,
+        f"**What to do**: {flow.why().hint}",
         "`retry()` on `a`, done: Retried `@a`.",
     ):
         assert part in text

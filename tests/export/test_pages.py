@@ -67,7 +67,7 @@ def test_a_report_tells_the_whole_incident_and_asks_for_nothing(jupyter, latest_
             page.locator("#timeline svg").get_by_text("attempt that failed").last
         ).to_be_visible()
         expect(page.locator("#timeline tbody tr").first).to_contain_text('charge "a"')
-        expect(page.locator("#findings")).to_contain_text("expires")
+        expect(page.locator("#findings")).to_contain_text(flow.findings[0].message)
         expect(page.locator("#actions .tag")).to_have_text(["refused", "done"])
         expect(page.locator(".outline")).to_be_hidden()
         assert page.locator("#actions .scrolls").evaluate("(e) => e.scrollWidth <= e.clientWidth")
