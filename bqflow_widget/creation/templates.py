@@ -21,8 +21,8 @@ _RETRIES = {"attempts": 5, "backoff": {"type": "exponential", "delay": 1000}}
 TEMPLATES: Mapping[Method, Template] = {
     "add": Template(
         "Parent and children",
-        "Children run first, then their parent. For default options by queue, put "
-        '"queuesOptions" beside the root’s name.',
+        "Children run first, then their parent. To set default options for each queue, add a "
+        '"queuesOptions" key to the root job.',
         _job(
             "order",
             "orders",

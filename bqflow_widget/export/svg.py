@@ -171,8 +171,8 @@ def _node(node: Node, card: Card, corner: Point, badge: Badge | None) -> Markup:
 
 
 def _badge(badge: Badge) -> Markup:
-    words = fitted(one_line(badge.text), NODE_WIDTH - 30, 13)
-    width = round(text_width(words, 13)) + 12
+    words = fitted(one_line(badge.text), NODE_WIDTH - 36, 13)
+    width = round(text_width(words, 13)) + 18
     left = NODE_WIDTH - 8 - width
     return Markup(
         '<g class="{}"><rect class="ink" x="{}" y="-10" width="{}" height="16" rx="8"/>'
@@ -188,7 +188,7 @@ def text_width(words: str, size: int) -> float:
             return 0.3
         if letter in _WIDE or unicodedata.east_asian_width(letter) in "WF":
             return 0.9 if letter.isascii() else 1
-        return 0.7 if letter.isupper() else 0.56
+        return 0.7 if letter.isupper() else 0.64 if letter.isdigit() else 0.56
 
     return size * sum(map(ems, words))
 

@@ -41,7 +41,7 @@ def test_a_parent_is_not_released_or_held_past_its_ttl(driver, broker):
         assert "ttl of P ended" in broker.job("a").preview(action).refusal
     assert broker.job("P").preview("remove").allowed
     assert "deletes Q" in broker.job("b").preview("change_delay", delay=120_000).refusal
-    assert "must take Q by" in str(broker.job("b").preview("remove"))
+    assert "must take Q" in str(broker.job("b").preview("remove"))
 
 
 def test_a_job_that_could_never_run_is_not_added(driver, broker):

@@ -22,7 +22,7 @@ def test_why_names_the_blocker_its_evidence_and_the_remedy(bqflow, demo):
     assert "charge failed: Payment gateway timed out for order 1043" in result.stdout
     assert re.search(r"^failed +charge-1043$", result.stdout, re.MULTILINE)
     assert re.search(r"^to do +Retry charge", result.stdout, re.MULTILINE)
-    assert "expires: " in result.stdout
+    assert re.search(r"^note +Bunqueue deletes", result.stdout, re.MULTILINE)
     assert not re.search(r" $", result.stdout, re.MULTILINE)
     assert result.stderr == ""
 

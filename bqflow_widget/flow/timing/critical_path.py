@@ -187,6 +187,8 @@ def _summary(analysis: Analysis, steps: list[Step], totals: dict[Phase, timedelt
     opening = f"Took {span(duration)}" if over else f"{span(duration)} so far"
     notable = {phase: length for phase, length in totals.items() if length * 100 >= duration}
     words = [f"{opening}: {listed(split_words(notable), len(PHASES))}."]
+    if len(notable) == 1:
+        words = [f"{opening}, all of it {PHASE_WORDS[next(iter(notable))]}."]
     if len(steps) > 1:
         longest = max(steps, key=lambda step: step.share)
         words.append(

@@ -13,7 +13,7 @@ Phase = Literal["dependencies", "delay", "worker", "running", "failed", "unknown
 PHASES: tuple[Phase, ...] = get_args(Phase)
 PHASE_WORDS: dict[Phase, str] = {
     "dependencies": "waiting for dependencies",
-    "delay": "delay or back-off",
+    "delay": "in a delay or backoff",
     "worker": "waiting for a worker",
     "running": "running",
     "failed": "waiting for a manual retry",

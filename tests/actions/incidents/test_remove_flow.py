@@ -19,7 +19,7 @@ def family(site):
 
 def test_it_removes_all_that_the_broker_lets_go_and_names_the_rest(every_site):
     site, flow = every_site, family(every_site)
-    with pytest.raises(bq.ConfirmationRequired, match="Deletes") as asked:
+    with pytest.raises(bq.ConfirmationRequired, match="deletes") as asked:
         site.broker.remove_flow(flow)
     result = site.broker.remove_flow(flow, confirm=True)
     kept = {"done", "broken", "let-go"} if site.broker.kind == "Bunqueue" else set()

@@ -86,7 +86,7 @@ def test_a_flow_without_all_its_data_is_refused(site):
             broker.replay(flow, confirm=True)
     with pytest.raises(bq.ActionRefused, match="read-only"):
         site.connect(writable=False).replay(old, confirm=True)
-    with pytest.raises(bq.InvalidInput, match="'cents' names 0 jobs"):
+    with pytest.raises(bq.InvalidInput, match="'cents' matches 0 jobs"):
         broker.replay(old, data={"cents": 1}, confirm=True)
     with pytest.raises(bq.InvalidInput, match=r"charge, data\.at: .* is not JSON"):
         broker.replay(old, data={"charge": {"at": WHEN}}, confirm=True)
