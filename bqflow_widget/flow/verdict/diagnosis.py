@@ -121,7 +121,10 @@ def _partly_read(snapshot: Snapshot) -> Blocker:
     notes = [note for note in snapshot.notes if gap_of(note)]
     unread = [job for job in snapshot.jobs.values() if job.state == "unavailable"]
     evidence = [note.message for note in notes]
-    evidence += [f"{named(job)}: {one_line(job.reason or '', 400)}" for job in unread[:3]]
+    evidence += [
+        f"{named(job)} could not be read: {one_line(job.reason or 'no reason is known', 400)}"
+        for job in unread[:3]
+    ]
     if ReadGap.FLOW_GONE in gaps_in(notes):
         message = "The flow is gone from the broker"
         explanation = "The broker does not record whether the flow finished."

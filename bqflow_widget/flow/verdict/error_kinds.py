@@ -63,7 +63,8 @@ _WITHOUT_STATUS = _any_of(
     (
         "data",
         r"^ValueError\b|\b(invalid|malformed|unsupported)(\b|_)|(is|field) required"
-        r"|violates [\w -]*constraint|(column|relation) \S+ does not exist",
+        r"|violates [\w -]*constraint|(column|relation) \S+ does not exist"
+        r"|(is not|must be) an? (number|integer|string|boolean|array|object|valid)\b",
     ),
 )
 

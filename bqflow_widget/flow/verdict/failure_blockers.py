@@ -101,8 +101,6 @@ def _will_fail(trace: DependencyTrace) -> Iterator[Blocker]:
         if causes:
             children = called(causes[0]) if len(causes) == 1 else count(len(causes), "child job")
             message += f", because {children} failed: {error_text(causes[0])}".removesuffix(": ")
-        else:
-            message += " as soon as a worker takes it"
         yield Blocker(
             cause="will-fail",
             keys=tuple(job.key for job in jobs),

@@ -53,7 +53,7 @@ def _stranded(trace: DependencyTrace, jobs: Sequence[Job]) -> Iterator[Blocker]:
         jobs,
         f"{is_or_are(jobs)} stuck in waiting-children with nothing left to wait for",
         sentences(
-            "Every job that it waits for has completed." if has_needs else "It has no children.",
+            "Every awaited job has completed." if has_needs else "There are no children.",
             why,
         ),
         steps,

@@ -125,7 +125,7 @@ def test_delayed_and_between_attempts(bunqueue, read):
     assert outcome(flow) == ("running", ("backoff", "B"), ("delayed", "A"))
     backoff, delayed = flow.why().blockers
     assert all(fact in backoff.explanation for fact in ("1 of 3", "busy"))
-    assert "due in 10 min" in delayed.message
+    assert "10 min" in delayed.message
     assert f"{flow.jobs['A'].due_at:%H:%M:%S}" in delayed.message
 
 

@@ -81,7 +81,7 @@ def test_wait_and_the_command_line_take_the_patience(latest_bunqueue, connect):
     flow = connect(latest_bunqueue, patience=0.5).wait("A", timeout=30)
     assert causes(flow.why()) == ("stuck", ["idle-worker"])
     result = CliRunner().invoke(main, ["why", latest_bunqueue.url, "A", "--patience", "0.5"])
-    assert (result.exit_code, "A has been ready" in result.output) == (4, True)
+    assert (result.exit_code, "taking no jobs" in result.output) == (4, True)
 
 
 @pytest.mark.parametrize("patience", [0, -1, "60", None, True, float("nan")])
@@ -292,7 +292,7 @@ def test_a_queue_name_one_slip_away_is_named(latest_bunqueue, connect, queue, se
     latest_bunqueue.register_worker(served)
     verdict = connect(latest_bunqueue).flow("A").why()
     assert causes(verdict) == ("stuck", ["no-worker"])
-    assert (repr(served) in verdict.headline) == named
+    assert (f"queue {served}," in verdict.detail) == named
 
 
 def test_a_retried_job_goes_to_the_back_of_the_line(bunqueue, connect):
