@@ -4,6 +4,7 @@ import ipywidgets
 
 from bqflow_widget.widget.create.tab import CreateTab
 from bqflow_widget.widget.methods.bars import ActionBar, RemedyBar
+from bqflow_widget.widget.methods.editor import CorrectionEditor
 from bqflow_widget.widget.methods.tab import MethodsTab
 from bqflow_widget.widget.parts import set_visible
 from bqflow_widget.widget.session import Session
@@ -31,8 +32,10 @@ def framed(session: Session, view: View) -> ipywidgets.Box:
 
     slots: dict[str, ipywidgets.Box] = {}
     if not session.is_offline:
-        add(RemedyBar(session, broker), "bqf-remedies")
-        add(FlowWriteCard(session, broker), "bqf-whole-flow")
+        remedies, card = RemedyBar(session, broker), FlowWriteCard(session, broker)
+        card.confirmation.watch(["state"], lambda: remedies.leave_to_card(card.copy))
+        add(remedies, "bqf-remedies")
+        add(card, "bqf-whole-flow").children += (CorrectionEditor(session, broker),)
         slots["explore"] = add(ActionBar(session, broker), "bqf-actions")
     session.watch(["tool"], show_tool)
     return grid

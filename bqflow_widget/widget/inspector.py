@@ -67,7 +67,7 @@ class Inspector:
                 self._failed,
             )
         else:
-            self._why_no_details = "A recording holds the logs of its first blockers only."
+            self._why_no_details = "A recording keeps logs only for its first blockers."
 
     def _received(self, reading: Reading[JobDetails]) -> None:
         self._details, self._details_entry = reading

@@ -13,11 +13,21 @@ from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
 from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.verdict.failure_blockers import example_of
-from bqflow_widget.flow.wording import clock, count, named, one_line, printable, span
+from bqflow_widget.flow.verdict.values import Blocker, Verdict
+from bqflow_widget.flow.wording import (
+    called,
+    clock,
+    count,
+    named,
+    one_line,
+    printable,
+    span,
+    title_of,
+)
 from bqflow_widget.view.styles import STATES, shown_state
 from bqflow_widget.widget.graph_search import job_row, matching
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
-from bqflow_widget.widget.messages import Inspector, Section, Why
+from bqflow_widget.widget.messages import Advice, Inspector, Section, Why
 
 _MOST_ITEMS = 8
 _MOST_FACTS = 60
@@ -27,7 +37,7 @@ _NO_RESULT: dict[ResultStatus, tuple[str, str]] = {
     "no-result": ("none", "The job finished, and the broker holds no result for it."),
     "not-finished": ("not finished", "The job has not finished."),
     "not-stored": ("no longer stored", "The broker no longer stores this job or its result."),
-    "not-captured": ("not captured", "This reading of the flow left it out."),
+    "not-captured": ("not read", "This was not read with the flow."),
 }
 
 
@@ -40,54 +50,59 @@ def inspector_model(
 ) -> Inspector:
     look = STATES[shown_state(job)]
     logs = details.logs if details else analysis.snapshot.logs.get(job.key)
-    sections = [*_links(analysis, job)]
+    error, sections = _own_error(analysis.verdict, job), [*_links(analysis, job)]
     if job.state not in ABSENT:
         known = {name: value for name, value in asdict(job).items() if value != ()}
         raw = details.raw if details else known
         sections = [
             *_failures(job),
             *_stack(job),
-            _section("Details", _attempts(job), facts=_details(job), is_open=not job.error),
+            _section(
+                "Details", _attempts(job), facts=_details(job), is_open=not error
+            ),
             _data(job),
             _result(job),
             _logs(logs, why_no_details),
             *sections,
             _timeline(job),
             _options(job),
-            _section("Raw JSON", "" if details else "as bqflow read it", code=json_text(raw)),
+            _section("Raw JSON", "" if details else "as stored with the flow", code=json_text(raw)),
         ]
     elif job.state == "missing":
         sections.insert(0, _result(job))
     return {
         "key": job.key,
-        "name": one_line(job.label, 120),
+        "name": one_line(title_of(job), 120),
         "state": f"{look.symbol} {look.word}",
         "tone": look.tone,
         "subtitle": _subtitle(job),
-        "error": _safe(job.error or job.pending_failure or error_text(job)),
+        "error": _safe(error),
         "recorded": recorded,
         "why": _why(analysis, job),
+        "advice": _advice(analysis, job),
         "sections": sections,
     }
 
 
 def departed_model(job: Job) -> Inspector:
-    cause = "It was removed or detached. No other job has been selected in its place."
+    cause = "This job was removed, or detached from its parent. Select another job."
     return {
         "key": job.key,
-        "name": one_line(job.label, 120),
+        "name": one_line(title_of(job), 120),
         "state": "left this flow",
         "tone": "grey",
         "subtitle": _subtitle(job),
         "error": "",
         "recorded": "",
-        "why": {"title": "What is known", "cause": cause, "evidence": [], "remedies": []},
+        "why": {"title": "What is known", "cause": cause, "evidence": []},
+        "advice": None,
         "sections": [],
     }
 
 
 def _subtitle(job: Job) -> str:
-    return one_line(" · ".join(filter(None, [job.queue, job.id])), 200)
+    other = job.name if title_of(job) == job.queue else job.queue
+    return one_line(" · ".join(filter(None, [other, job.id])), 200)
 
 
 def _section(
@@ -116,41 +131,64 @@ def _safe(text: str) -> str:
     return printable(clipped(text))
 
 
-def _why(analysis: Analysis, job: Job) -> Why | None:
-    blocker = next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
-    evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
-    title, cause, remedies = "What is known", "", []
+def _own_error(verdict: Verdict, job: Job) -> str:
+    """Left out where the banner is about this job alone, and has its whole error."""
+    error = job.error or job.pending_failure or error_text(job)
+    is_the_subject = bool(verdict.blockers) and verdict.blockers[0].keys == (job.key,)
+    return "" if is_the_subject and error in f"{verdict.headline} {verdict.detail}" else error
+
+
+def _blocker_of(analysis: Analysis, job: Job) -> Blocker | None:
     if job.key in analysis.tolerated:
-        title, cause = "Why it holds nothing up", _tolerance(analysis, job)
-    elif blocker:
-        title = "Why it holds the flow up"
-        if blocker.cause != "failed":  # A failed job's error is already shown.
-            cause = blocker.message.rstrip(".") + "."
+        return None
+    return next((one for one in analysis.verdict.blockers if job.key in one.keys), None)
+
+
+def _why(analysis: Analysis, job: Job) -> Why | None:
+    evidence = [job.reason[0].upper() + job.reason[1:].rstrip(".") + "."] if job.reason else []
+    title, cause = "What is known", ""
+    if job.key in analysis.tolerated:
+        title, cause = "Why the flow does not wait for it", _tolerance(analysis, job)
+    elif blocker := _blocker_of(analysis, job):
+        if blocker is not analysis.verdict.blockers[0]:  # The banner explains the first.
+            title = "Why the flow waits for it"
+            # A failed job's error is already shown.
+            message = "" if blocker.cause == "failed" else blocker.message.rstrip(".") + "."
+            cause = f"{message} {blocker.explanation}"
         evidence += [fact for fact in blocker.evidence if f"{fact.rstrip('.')}." not in evidence]
         if blocker.error and job.error:  # The job shows its own error.
             evidence = [fact for fact in evidence if fact != example_of(blocker.error)]
-        # Among jobs that share a cause, the remedy for a neighbour is not this job's.
-        others = set(blocker.keys) - {job.key}
-        remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
-        if not any(remedy.action for remedy in remedies):
-            remedies = list(blocker.remedies)
-    evidence = list(map(for_the_widget, evidence))
-    if not (cause or evidence or remedies):
+    if not (cause.strip() or evidence):
         return None
+    return {"title": title, "cause": one_line(cause, _LONGEST_FACT), "evidence": _lines(evidence)}
+
+
+def _advice(analysis: Analysis, job: Job) -> Advice | None:
+    if (blocker := _blocker_of(analysis, job)) is None:
+        return None
+    # Among jobs that share a cause, the remedy for a neighbour is not this job's.
+    others = set(blocker.keys) - {job.key}
+    remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
+    if not any(remedy.action for remedy in remedies):
+        remedies = list(blocker.remedies)
+    follows_banner = blocker is analysis.verdict.blockers[0]
     return {
-        "title": title,
-        "cause": one_line(cause, _LONGEST_FACT),
-        "evidence": [one_line(fact, _LONGEST_FACT) for fact in evidence[:_MOST_ITEMS]],
-        "remedies": [one_line(remedy.text, _LONGEST_FACT) for remedy in remedies[:_MOST_ITEMS]],
+        "title": "What else to do" if follows_banner else "What to do",
+        "steps": _lines([remedy.text for remedy in remedies[follows_banner:]]),
+        "next_time": _lines(blocker.prevention),
     }
+
+
+def _lines(messages: Sequence[str]) -> list[str]:
+    return [one_line(for_the_widget(each), _LONGEST_FACT) for each in messages[:_MOST_ITEMS]]
 
 
 def _tolerance(analysis: Analysis, job: Job) -> str:
     parent = analysis.graph.jobs.get(job.parent or "")
     if parent and tolerates_failure(job):
         policy = " and ".join(job.policies)
-        return f"Its failure is tolerated: with {policy}, {named(parent)} runs without its result."
-    return "Its failure is tolerated: the flow does not wait for it."
+        return f"This job has {policy}, so {called(parent)} runs without its result."
+    return "The job failed, but no other job is waiting for it."
 
 
 def _failures(job: Job) -> Iterator[Section]:
@@ -184,8 +222,8 @@ def _attempts(job: Job) -> str:
 def _details(job: Job) -> list[tuple[str, object]]:
     progress = [f"{job.progress:g}%" if job.progress else "", job.progress_message]
     return [
-        ("Attempts", _attempts(job) or f"none failed, of {job.max_attempts} allowed"),
-        ("Put itself off", count(job.deferrals, "time") if job.deferrals else None),
+        ("Attempts", _attempts(job) or f"0 of {job.max_attempts} failed"),
+        ("Delayed itself", count(job.deferrals, "time") if job.deferrals else None),
         ("Worker", job.worker),
         ("Progress", " · ".join(filter(None, progress))),
         ("Created", _when(job.created_at)),
@@ -267,9 +305,11 @@ def _timeline(job: Job) -> Section:
         said = [state, attempt, step.worker, step.error and one_line(step.error)]
         facts.append((_time(step.at), " · ".join(filter(None, said))))
     cut = not job.timeline_complete or len(facts) < len(job.timeline)
-    note = "Times are in UTC." + " Some steps are not known." * cut
+    note = "Times are in UTC." + " Some steps were not recorded." * cut
     hint = count(len(job.timeline), "step") if job.timeline else "not recorded"
-    return _section("Timeline", hint, facts=facts, note=note if facts else "No step is known.")
+    return _section(
+        "Timeline", hint, facts=facts, note=note if facts else "The broker recorded no steps."
+    )
 
 
 def _options(job: Job) -> Section:

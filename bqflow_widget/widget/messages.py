@@ -56,6 +56,7 @@ class Live(TypedDict):
 
 
 class Expiry(TypedDict):
+    broker: str
     what: str
     note: str
     seconds: float
@@ -66,7 +67,8 @@ class Line(TypedDict):
     """A blocker or a finding."""
 
     code: str
-    severity: str
+    label: str
+    tone: Tone
     message: str
     key: str | None
 
@@ -77,14 +79,17 @@ class Banner(TypedDict):
     outdated: str  # Why the flow could not be read again.
     recorded: str  # Which investigation it is from, and when it was read.
     headline: str
-    remedy: str
-    remedy_has_button: bool
+    detail: str
+    hint: str
+    hint_is_a_button: bool
+    flow: str
     counts: str
     incomplete: bool
     expiry: Expiry | None
     blockers: list[Line]
     more_blockers: int
     findings: list[Line]
+    findings_count: str  # Such as "1 warning and 2 notes".
     more_findings: int
 
 
@@ -146,7 +151,12 @@ class Why(TypedDict):
     title: str
     cause: str
     evidence: list[str]
-    remedies: list[str]
+
+
+class Advice(TypedDict):
+    title: str
+    steps: list[str]
+    next_time: list[str]
 
 
 class Inspector(TypedDict):
@@ -158,6 +168,7 @@ class Inspector(TypedDict):
     error: str
     recorded: str
     why: Why | None
+    advice: Advice | None
     sections: list[Section]
 
 

@@ -50,6 +50,7 @@ export interface Live {
 }
 
 export interface Expiry {
+  broker: string;
   what: string;
   note: string;
   seconds: number;
@@ -58,7 +59,8 @@ export interface Expiry {
 
 export interface Line {
   code: string;
-  severity: string;
+  label: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
   message: string;
   key: string | null;
 }
@@ -69,14 +71,17 @@ export interface Banner {
   outdated: string;
   recorded: string;
   headline: string;
-  remedy: string;
-  remedy_has_button: boolean;
+  detail: string;
+  hint: string;
+  hint_is_a_button: boolean;
+  flow: string;
   counts: string;
   incomplete: boolean;
   expiry: Expiry | null;
   blockers: Array<Line>;
   more_blockers: number;
   findings: Array<Line>;
+  findings_count: string;
   more_findings: number;
 }
 
@@ -126,7 +131,12 @@ export interface Why {
   title: string;
   cause: string;
   evidence: Array<string>;
-  remedies: Array<string>;
+}
+
+export interface Advice {
+  title: string;
+  steps: Array<string>;
+  next_time: Array<string>;
 }
 
 export interface JobRow {
@@ -156,6 +166,7 @@ export interface Inspector {
   error: string;
   recorded: string;
   why: Why | null;
+  advice: Advice | null;
   sections: Array<Section>;
 }
 

@@ -1,8 +1,7 @@
-import type { Line } from "../generated/messages";
+import type { Expiry, Line } from "../generated/messages";
 import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
-const SEVERITY_TONES: Record<string, string> = { error: "red", warning: "amber" };
 /** The findings that qualify a verdict, and so are shown beside it. */
 const CAVEATS = ["no-worker-ahead", "presumed-done", "vanished"];
 const MOST_CAVEATS = 2;
@@ -15,7 +14,8 @@ export function banner(kernel: Kernel): HTMLElement {
   const headline = h("div", { class: "bqf-headline", role: "status" });
   const doubt = h("div", "bqf-outdated");
   const recorded = h("div", "bqf-recorded");
-  const remedy = h("div", "bqf-remedy");
+  const detail = h("div", "bqf-detail");
+  const hint = h("div", "bqf-first-step");
   const caveats = h("ul", "bqf-lines bqf-caveats");
   const drawCaveats = onChange((lines: Line[]) => {
     caveats.hidden = !lines.length;
@@ -24,7 +24,7 @@ export function banner(kernel: Kernel): HTMLElement {
   const counts = h("span");
   const expiry = h("span", "bqf-expiry");
   const causes = foldedLines(kernel, "bqf-causes", "explorer.flow.why().blockers");
-  const show = button("Show", () => {
+  const show = button("Show job", () => {
     const key = kernel.get("banner")?.blockers[0]?.key;
     if (key) kernel.send("show", { key });
   });
@@ -35,7 +35,8 @@ export function banner(kernel: Kernel): HTMLElement {
     recorded,
     doubt,
     headline,
-    remedy,
+    detail,
+    hint,
     caveats,
     tally,
     causes.element,
@@ -49,9 +50,9 @@ export function banner(kernel: Kernel): HTMLElement {
     const following = on && connection === "connected" && !kernel.get("work").label;
     const silent = following && age > SILENT_SECONDS;
     const isPast = kernel.get("toolbar").recorded || state?.recorded;
-    const unread = kernel.ended && !isPast && "This is no longer read.";
-    const why = state?.outdated || unread || (silent ? "Live has had no answer." : "");
-    setText(doubt, why && `${why} Below is how it was ${spanWords(age)} ago.`);
+    const unread = kernel.ended && !isPast && "The explorer has stopped reading this flow.";
+    const why = state?.outdated || unread || (silent ? "The broker is not answering." : "");
+    setText(doubt, why && `${why} This is how the flow was ${spanWords(age)} ago.`);
     element.className = `bqf-banner bqf-${why ? "grey" : state?.tone}`;
   };
   // The banner's text changes as a flow runs or its versions change. What is below must not jump.
@@ -76,7 +77,7 @@ export function banner(kernel: Kernel): HTMLElement {
     const left = due.seconds - (due.read_at === null ? 0 : kernel.now() - due.read_at);
     expiry.title = due.note;
     expiry.classList.toggle("bqf-urgent", due.read_at !== null && left < LAST_MINUTES);
-    setText(expiry, expiryWords(due.what, left, due.read_at === null));
+    setText(expiry, expiryWords(due, left, due.read_at === null));
   };
   kernel.watch(["banner"], (state) => {
     element.hidden = !state;
@@ -84,12 +85,14 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(status, state.status.toUpperCase());
     setText(recorded, state.recorded);
     setText(headline, state.headline);
-    setText(remedy, state.remedy_has_button && !kernel.ended ? "" : state.remedy);
-    setText(counts, state.counts + (state.incomplete ? " · incomplete: see the findings" : ""));
+    setText(detail, state.detail);
+    setText(hint, state.hint_is_a_button && !kernel.ended ? "" : state.hint);
+    const unread = state.incomplete ? " · part of the flow could not be read" : "";
+    setText(counts, `${state.flow && `Flow of ${state.flow}: `}${state.counts}${unread}`);
     drawCaveats(state.findings.filter(({ code }) => CAVEATS.includes(code)).slice(0, MOST_CAVEATS));
     show.hidden = !state.blockers[0]?.key;
     const others = state.blockers.length - 1 + state.more_blockers;
-    const title = `${others.toLocaleString("en")} more ${others === 1 ? "blocker" : "blockers"}`;
+    const title = others === 1 ? "The other blocker" : "The other blockers";
     causes.draw([title, "", state.blockers.slice(1), state.more_blockers]);
     drawExpiry();
   });
@@ -102,10 +105,9 @@ export function banner(kernel: Kernel): HTMLElement {
   return element;
 }
 
-function expiryWords(what: string, left: number, recorded: boolean): string {
-  if (left <= 0) return `${what} ${recorded ? "was" : "is"} past its time to be deleted`;
-  if (recorded) return `${what} had ${spanWords(left)} left before the broker would delete it`;
-  return `the broker deletes ${what} in ${spanWords(left)}`;
+function expiryWords({ broker, what }: Expiry, left: number, recorded: boolean): string {
+  const when = left > 0 ? `in ${spanWords(left)}` : "at any moment";
+  return `${broker} ${recorded ? "was due to delete" : "deletes"} ${what} ${when}`;
 }
 
 export function findings(kernel: Kernel): HTMLElement {
@@ -113,9 +115,8 @@ export function findings(kernel: Kernel): HTMLElement {
   const openIf = onChange((serious: boolean) => element.toggleAttribute("open", serious));
   kernel.watch(["banner"], (state) => {
     const [found, more] = [state?.findings ?? [], state?.more_findings ?? 0];
-    const codes = [...new Set(found.map((finding) => finding.code))].join(", ");
-    draw([`Findings (${(found.length + more).toLocaleString("en")})`, codes, found, more]);
-    openIf(Boolean(state?.incomplete) || found.some(({ severity }) => severity === "error"));
+    draw([state?.findings_count ?? "", found[0]?.message ?? "", found, more]);
+    openIf(Boolean(state?.incomplete) || found.some(({ tone }) => tone === "red"));
   });
   return element;
 }
@@ -133,12 +134,11 @@ function foldedLines(kernel: Kernel, classes: string, whole: string) {
   return { element, draw };
 }
 
-function line(kernel: Kernel, { code, severity, message, key }: Line): HTMLElement {
-  const label = severity ? `${severity}: ${code}` : code;
+function line(kernel: Kernel, { code, label, tone, message, key }: Line): HTMLElement {
   return h(
     "li",
     {},
-    h("span", `bqf-badge bqf-${SEVERITY_TONES[severity] ?? "grey"}`, label),
+    h("span", { class: `bqf-badge bqf-${tone}`, title: code }, label),
     h("span", {}, message),
     key !== null && button("Show", () => kernel.send("show", { key }), "bqf-link"),
   );

@@ -93,6 +93,52 @@ export function followClicks(frame: HTMLElement, kernel: Kernel): void {
   }
   changes.observe(frame, { subtree: true, childList: true, attributeFilter: ["style"] });
   kernel.onClose(() => changes.disconnect());
+  keepFocusInside(frame, kernel);
+}
+
+/** When the focused control is removed, hidden or disabled, the nearest part around it takes over. */
+function keepFocusInside(frame: HTMLElement, kernel: Kernel): void {
+  /** The focused element, then its ancestors as they were: a removed element has none. */
+  let held: HTMLElement[] = [];
+  let scheduled = false;
+  const isUsable = (part: HTMLElement) => isShown(part) && !part.matches(":disabled");
+
+  function rescue(): void {
+    scheduled = false;
+    const [control] = held;
+    if (!control || isUsable(control)) return;
+    const focused = frame.ownerDocument.activeElement;
+    const hasFallen = focused === control || focused?.contains(frame);
+    const heir = held.find(isUsable);
+    held = [];
+    if (hasFallen && heir) focus(heir);
+  }
+
+  function soon(): void {
+    if (scheduled || !held.length) return;
+    scheduled = true;
+    requestAnimationFrame(rescue);
+  }
+
+  const { signal } = kernel;
+  frame.addEventListener(
+    "focusin",
+    (event) => {
+      const path = event.composedPath();
+      held = path.slice(0, path.indexOf(frame) + 1).filter((part) => part instanceof HTMLElement);
+    },
+    { signal },
+  );
+  // A control that is being removed still looks usable during this event.
+  const left = () => {
+    if (held[0] && isUsable(held[0]) && !held[0].matches(":focus")) held = [];
+    soon();
+  };
+  frame.addEventListener("focusout", () => queueMicrotask(left), { signal });
+  const changes = new MutationObserver(soon);
+  const attributeFilter = ["disabled", "hidden", "style"];
+  changes.observe(frame, { subtree: true, childList: true, attributeFilter });
+  kernel.onClose(() => changes.disconnect());
 }
 
 function open(part: HTMLElement, opener: HTMLElement | undefined): void {

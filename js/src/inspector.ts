@@ -28,12 +28,18 @@ export function inspector(kernel: Kernel): HTMLElement {
     const isReadingBack = oldLog && job?.key === shown && !isAtEnd(oldLog);
     const place = isReadingBack ? oldLog.scrollTop : Number.MAX_SAFE_INTEGER;
     if (job) {
-      const { key, name, state, subtitle, recorded, error, why } = job;
+      const { key, name, state, subtitle, recorded, error, why, advice } = job;
       part([key, name, state, subtitle], () => header(job));
       if (recorded) part({ recorded }, () => h("div", "bqf-recorded", recorded));
       if (error) part({ error }, () => h("div", "bqf-note bqf-red bqf-failure", error));
+      if (advice?.steps.length) {
+        part([advice.title, advice.steps], () => list(advice.title, advice.steps, true, chosen));
+      }
       if (why) part(why, () => reasons(why, chosen));
       for (const one of job.sections) part(one, () => section(kernel, one, chosen));
+      if (advice?.next_time.length) {
+        part(advice.next_time, () => list("Next time", advice.next_time, false, chosen));
+      }
     }
     for (const [identity, old] of before) if (!parts.has(identity)) old.remove();
     [...parts.values()].forEach((child, index) => {
@@ -60,16 +66,21 @@ function header({ key, name, state, tone, subtitle }: Inspector): HTMLElement {
 }
 
 function reasons(why: NonNullable<Inspector["why"]>, chosen: Map<string, boolean>): HTMLElement {
-  const { title, cause, evidence, remedies } = why;
-  const items = (texts: string[]) => texts.map((text) => h("li", {}, text));
+  const { title, cause, evidence } = why;
   return foldable(
     { title, hint: "", open: true },
     chosen,
     cause && h("p", "bqf-cause", cause),
-    evidence.length > 0 && h("ul", {}, ...items(evidence)),
-    remedies.length > 0 && h("b", "bqf-subheading", "What to do"),
-    remedies.length > 0 && h("ol", {}, ...items(remedies)),
+    evidence.length > 0 && bullets(evidence),
   );
+}
+
+function list(title: string, texts: string[], open: boolean, chosen: Map<string, boolean>) {
+  return foldable({ title, hint: "", open }, chosen, bullets(texts));
+}
+
+function bullets(texts: string[]): HTMLElement {
+  return h("ul", {}, ...texts.map((text) => h("li", {}, text)));
 }
 
 function section(kernel: Kernel, content: Section, chosen: Map<string, boolean>): HTMLElement {

@@ -45,6 +45,11 @@ def cell(url, *arguments, more=""):
     return f"{IMPORT}\ne = bq.explore({', '.join(map(repr, (url, *arguments)))}{more})\ne"
 
 
+def writing(driver, job_id):
+    broker = f"bq.connect({driver.url!r}, tcp={driver.tcp}, writable=True)"
+    return f"{IMPORT}\ne = bq.explore({broker}, {job_id!r})\ne"
+
+
 def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
     with jupyter.notebook(cell(broker.url, "fetch-3-5"), size=(1280, 800)) as notebook:
         explorer, failed = notebook.explorer, notebook.card("fetch-87-93")
@@ -52,11 +57,9 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
         expect(failed).to_be_in_viewport(ratio=0.99)
         expect(failed).to_have_attribute("aria-pressed", "true")
         expect(failed).to_contain_text("✕ failed")
-        expect(explorer.locator(".bqf-failure")).to_have_text("ECONNRESET")
-        expect(explorer.locator(".bqf-failure")).to_be_in_viewport()
         verdict = explorer.get_by_role("region", name="Verdict")
         expect(verdict).to_contain_text(re.compile("STUCK.*ECONNRESET.*9,997 done · 1 failed"))
-        expect(verdict).to_contain_text(re.compile(r"deletes monthly-report.* in \d+ min"))
+        expect(verdict).to_contain_text(re.compile(r"deletes this flow in \d+ min"))
         assert_readable(notebook.card("fetch-3-5"))
         expect(explorer.locator(".bqf-node")).to_have_count(8)
         expect(picture(notebook.page)).to_be_hidden()
@@ -130,7 +133,7 @@ def test_clicks_links_errors_and_the_wheel(jupyter, broker):
 
 
 def test_the_keyboard_alone_reaches_every_job_and_deletes_no_cell(jupyter, broker):
-    with jupyter.notebook(cell(broker.url, "report"), "1") as notebook:
+    with jupyter.notebook(writing(broker, "report"), "1") as notebook:
         explorer, keys = notebook.explorer, notebook.page.keyboard
         expect(notebook.card("fetch-87-93")).to_be_visible()
         explorer.get_by_role("tab", name="Explore").focus()
@@ -163,7 +166,7 @@ def test_the_keyboard_alone_reaches_every_job_and_deletes_no_cell(jupyter, broke
 
 
 def test_tab_goes_down_the_screen_and_escape_closes_a_preview(jupyter, broker):
-    with jupyter.notebook(cell(broker.url, "refund"), "1", size=(520, 1200)) as notebook:
+    with jupyter.notebook(writing(broker, "refund"), "1", size=(520, 1200)) as notebook:
         explorer, keys = notebook.explorer, notebook.page.keyboard
         remedies = explorer.locator(".bqf-remedies")
         retry = remedies.get_by_role("button", name="Retry")
@@ -229,7 +232,7 @@ def test_live_keeps_the_viewport_and_shows_a_lost_connection(jupyter, latest_bun
 
         notebook.run("e.live = False; e.show('old')")
         countdown = explorer.locator(".bqf-expiry.bqf-urgent")
-        expect(countdown).to_contain_text(re.compile(r"deletes old in \d min \d+ s"))
+        expect(countdown).to_contain_text(re.compile(r"deletes this flow in \d min \d+ s"))
         expect(countdown).not_to_have_text(countdown.inner_text())
 
         notebook.run("import threading; e.live = True")
@@ -276,7 +279,7 @@ def test_a_hidden_tab_two_views_and_two_explorers(jupyter, broker):
     with jupyter.notebook(*cells) as notebook:
         hidden, second, other = [notebook.page.locator(".bqflow").nth(n) for n in range(3)]
         expect(other).to_contain_text(re.compile(r"Recording of \d{4}-.* UTC"))
-        expect(other).to_contain_text(re.compile(r"had \d+ min left"))
+        expect(other).to_contain_text(re.compile(r"was due to delete this flow in \d+ min"))
         expect(other.get_by_role("switch")).to_have_count(0)
         second.locator("[data-id='order-ship']").click()
         assert_selected(second, "order-ship")
@@ -320,7 +323,7 @@ def test_hostile_and_huge_text_stays_text_and_the_page_answers(jupyter, latest_b
     latest_bunqueue.fail(error=HOSTILE)
     with jupyter.notebook(cell(latest_bunqueue.url, "top")) as notebook:
         explorer = notebook.explorer
-        expect(explorer.locator(".bqf-failure")).to_have_text(HOSTILE)
+        expect(explorer.locator(".bqf-headline")).to_contain_text(HOSTILE)
         for title in ("Data", "Logs", "Raw JSON"):
             explorer.locator(f"[data-section='{title}'] summary").click()
             expect(explorer.locator(f"[data-section='{title}'] pre")).to_contain_text(HOSTILE)

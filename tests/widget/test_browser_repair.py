@@ -22,7 +22,7 @@ def test_three_clicks_repair_300_flows(jupyter, latest_bunqueue):
         card = explorer.locator(".bqf-whole-flow")
         explorer.get_by_role("tab", name="Flows").click()
         explorer.get_by_role("region", name="Flows").get_by_role("button", name="Repair…").click()
-        confirm = card.get_by_role("button", name="Yes, repair 300 jobs")
+        confirm = card.get_by_role("button", name="Yes, retry 300 jobs")
         expect(confirm).to_be_in_viewport()
         expect(card).to_contain_text("Skips 6 jobs")
         confirm.click()

@@ -27,8 +27,8 @@ def test_the_verdict_comes_before_the_graph(held, explore):
     early = eventually(lambda: view(explorer).banner)
     assert (early["status"], view(explorer).graph) == ("stuck", None)
     assert "ECONNRESET" in early["headline"]
-    assert early["remedy"] == "Retry part-7."
     release.set()
+    assert early["hint"] == explorer.flow.why().hint != ""
     assert len(explorer.flow.jobs) == 61
     assert view(explorer).banner["headline"] == early["headline"]
     assert view(explorer).banner["counts"].startswith("59 done")

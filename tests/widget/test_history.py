@@ -34,7 +34,7 @@ def test_a_history_alone_lists_opens_and_steps(explore, demo_history):
         explorer, "open_flow", root=eventually(lambda: shown.flows)["groups"][0]["rows"][0]["root"]
     )
     assert (explorer.flow.why().status, explorer.selected) == ("stuck", "merge-feeds-12")
-    assert (shown.flows["groups"][0]["can_repair"], shown.banner["remedy"]) == (False, "")
+    assert (shown.flows["groups"][0]["can_repair"], shown.banner["hint"]) == (False, "")
     places = [(node["id"], node["x"], node["y"]) for node in shown.graph["nodes"]]
     for place, flow in enumerate(demo_history.versions("catalogue-12")):
         send(explorer, "version", index=place)
@@ -84,7 +84,7 @@ def test_the_slider_the_runs_and_the_usual_times_in_a_browser(jupyter, demo_hist
         assert_contrast(explorer)
         slider = explorer.get_by_role("slider", name="Version")
         slider.press("Home")
-        expect(verdict).to_contain_text("to go")
+        expect(verdict).to_contain_text("earlier runs")
         slider.press("End")
         expect(verdict).to_contain_text("no longer on the broker")
 

@@ -15,3 +15,14 @@ def test_earlier_attempts_and_the_worker_are_shown():
     facts = {section["title"]: dict(section["facts"]) for section in model["sections"]}
     assert facts["Failed attempts"] == {"Attempt 1": "socket hang up", "Attempt 2": "boom · eu-1"}
     assert facts["Details"]["Worker"] == "eu-1"
+
+
+def test_the_inspector_does_not_repeat_the_banner():
+    flow = stuck()
+    verdict, model = flow.why(), inspector_model(analysis_of(flow), flow.jobs["a"], None, "")
+    assert flow.jobs["a"].error in verdict.headline
+    assert model["error"] == ""
+    assert not (model["why"] and model["why"]["cause"])
+    later = [remedy.text for remedy in verdict.blockers[0].remedies[1:]]
+    assert model["advice"]["steps"] == later
+    assert model["advice"]["next_time"] == list(verdict.prevention) != []

@@ -84,7 +84,7 @@ def test_a_link_to_a_job_that_is_not_in_the_flow_says_so(either, explore):
         assert "This flow has no job 'nobody'" in explorer.error
 
 
-def test_the_inspector_names_the_cause_and_a_tolerated_failure(either, explore):
+def test_the_screen_names_the_cause_and_a_tolerated_failure(either, explore):
     children = [
         either.node("bad", queue="bad", ignoreDependencyOnFailure=True),
         either.node("idle", queue="idle"),
@@ -93,12 +93,12 @@ def test_the_inspector_names_the_cause_and_a_tolerated_failure(either, explore):
     either.driver.drain("bad", {"bad": "boom"})
     explorer = explore(either.broker, either.key("top"))
     assert explorer.selected == either.key("idle", "idle")
-    assert view(explorer).inspector["why"]["cause"].endswith("which no worker serves.")
+    assert banner(explorer)["blockers"][0]["code"] == "no-worker"
     assert "1 failure tolerated: " in banner(explorer)["counts"]
     marks = {one["title"]: one["highlight"] for one in view(explorer).graph["nodes"]}
     assert marks == {"top": "", "bad": "tolerated", "idle": "blocker"}
     explorer.selected = either.key("bad", "bad")
-    assert "tolerated: with ignoreDependencyOnFailure" in view(explorer).inspector["why"]["cause"]
+    assert "ignoreDependencyOnFailure" in view(explorer).inspector["why"]["cause"]
 
 
 def test_a_blocked_job_is_called_blocked_everywhere(either, explore):

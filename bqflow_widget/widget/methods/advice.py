@@ -1,15 +1,13 @@
-"""Help with advice that is no Job method: to repair, replay or save the flow, or to add a job."""
+"""Help with advice that is no Job method: to save the flow, or to add a job."""
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
-from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import clock, named
 from bqflow_widget.widget.create.prefill import Prefill
 
@@ -19,35 +17,6 @@ _WITHOUT_A_SAFE_FIX = ("missing", "stranded", "parked", "cycle", "lost", "expire
 class Addition(NamedTuple):
     label: str
     prefill: Prefill
-
-
-def repair_steps(flow: Flow) -> list[Remedy]:
-    """The remedies that a repair would carry out."""
-    return [
-        remedy
-        for blocker in flow.why().blockers
-        if blocker.needs_person and blocker.cause in REPAIRABLE
-        for remedy in blocker.remedies
-        if remedy.action in ("retry", "promote")
-    ]
-
-
-def replay_remedy(flow: Flow) -> Remedy | None:
-    """A replay that the flow needs comes before one that is only an alternative."""
-    blockers = (blocker for blocker in flow.why().blockers if blocker.needs_person)
-    replays = (remedy for blocker in blockers for remedy in blocker.remedies if remedy.replay)
-    return min(replays, key=lambda remedy: remedy.alternative, default=None)
-
-
-def what_finishes(flow: Flow) -> Literal["replay", "repair", "first-remedy"] | None:
-    """The button to highlight. None if a handler threw UnrecoverableError."""
-    if (replay := replay_remedy(flow)) and not replay.alternative:
-        return "replay"
-    steps = repair_steps(flow)
-    if any(job.gave_up for step in steps if (job := flow.jobs.get(step.key or ""))):
-        return None
-    is_one_step = len({step.key for step in steps}) <= 1 and all(step.ready for step in steps)
-    return "first-remedy" if is_one_step else "repair"
 
 
 def ruled_out(flow: Flow | None, action: str) -> str:
@@ -82,8 +51,8 @@ def additions(flow: Flow) -> Iterator[Addition]:
 
 def _again(job: Job, parent: Job) -> Addition:
     note = (
-        f"This adds {named(job)} again, as a child of {named(parent)}. Its data and options went "
-        "with it: fill them in, and check its name."
+        f"This adds {named(job)} again, as a child of {named(parent)}. The broker lost its data "
+        "and options: fill them in, and check the job's name."
     )
     text = _child_of(parent, job.label, job.queue, jobId=job.id)
     return Addition(f"Add {named(job)} again…", Prefill(text, note))

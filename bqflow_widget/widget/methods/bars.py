@@ -1,182 +1,141 @@
 """Buttons for the likeliest actions: under the verdict, and at the foot of the inspector."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import ipywidgets
 
 from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.actions.editing import UpdateData
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.api.broker import Broker
-from bqflow_widget.api.flow import Flow
-from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.verdict.values import Remedy
-from bqflow_widget.flow.wording import one_line
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import advice
+from bqflow_widget.widget.methods.editor import Correction
 from bqflow_widget.widget.methods.job_write import JobWriteCard
+from bqflow_widget.widget.methods.offers import ADD, CORRECT, OPEN, SAVE, Offer, offers
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.whole_flow.card import FLOW_WRITES, OPENS_CARD
 
-_MOST_REMEDIES = 4
-_MOST_ADDITIONS = 2
-_SAVE, _ADD, _OPEN = "save", "add", "open"
-_REPAIR, _REPLAY, _REMOVE_FLOW = "repair", "replay", "remove_flow"
-
-
-class _ButtonSpec(NamedTuple):
-    key: str
-    action: str
-    label: str
-    tooltip: str = ""
-    enabled: bool = True
-    primary: bool = False
-
 
 class _Bar(parts.Form):
-    """Buttons that each open a preview below them."""
+    """Buttons that each open a preview: below them, or in the card above the tabs."""
 
     def __init__(self, session: Session, broker: Broker, *, of_selection: bool) -> None:
         super().__init__(session)
         self._broker = broker
-        self._drawn: tuple[Sequence[_ButtonSpec], str] | None = None
+        self._drawn: tuple[Sequence[Offer], str] | None = None
         self._buttons = parts.row()
         self._card = JobWriteCard(session, broker, of_selection=of_selection)
         self.children = [self._buttons, self._card]
         self._card.confirmation.watch(["state"], self._show_if_needed)
+        session.observe(lambda _: self._card.confirmation.dismiss(), "requested_write")
 
-    def _show(self, specs: Sequence[_ButtonSpec], remark: str = "") -> None:
+    def _show(self, offered: Sequence[Offer], remark: str = "") -> None:
         # A live flow changes often, and a button must not vanish under the pointer.
-        if (specs, remark) == self._drawn:
+        if (offered, remark) == self._drawn:
             return
-        self._drawn = specs, remark
+        self._drawn = offered, remark
         remarks = [parts.saved_html(markup.muted(remark))] if remark else []
-        parts.replace_children(self._buttons, [*map(self._button, specs), *remarks])
+        parts.replace_children(self._buttons, [*map(self._button, offered), *remarks])
         self._show_if_needed()
 
-    def _button(self, spec: _ButtonSpec) -> ipywidgets.Button:
-        style = {"tooltip": spec.tooltip, "button_style": "primary" if spec.primary else ""}
+    def _button(self, offer: Offer) -> ipywidgets.Button:
+        obstacle = self._broker.why_not_writable if offer.writes else None
         button = self.button(
-            spec.label, lambda: self._clicked(spec), disabled=not spec.enabled, **style
+            offer.label,
+            lambda: self._clicked(offer),
+            disabled=bool(obstacle),
+            tooltip=obstacle or offer.tooltip,
+            button_style="primary" if offer.primary and not obstacle else "",
         )
-        parts.set_class(button, OPENS_CARD, spec.action in FLOW_WRITES)
+        parts.set_class(button, OPENS_CARD, offer.action in (*FLOW_WRITES, CORRECT))
         return button
 
-    def _clicked(self, spec: _ButtonSpec) -> None:
+    def _clicked(self, offer: Offer) -> None:
         flow = self._session.flow
-        if flow and spec.key in flow.jobs:
-            self._card.preview(flow.jobs[spec.key], spec.action)
+        if not (flow and offer.key in flow.jobs):
+            return
+        if offer.action == CORRECT:
+            self._session.selected = offer.key
+            self._session.requested_write = Correction()
+        else:
+            self._card.preview(flow.jobs[offer.key], offer.action)
 
     def _show_if_needed(self) -> None:
         parts.set_visible(self, bool(self._buttons.children or self._card.confirmation.state))
 
 
 class RemedyBar(_Bar):
-    """The remedy that finishes the flow, then the rest. Read-only connections may preview them."""
+    """What can be done about the verdict."""
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=False)
+        self._copy_on_card: str | None = None
         self._saver, self._saved = session.resources.runner(), Html().add_class("bqf-opens")
         self.children += (parts.runner_status(self._saver, can_cancel=False), self._saved)
         session.observe(lambda _: setattr(self._saved, "value", ""), "opened")
         session.watch(["flow", "outdated"], self._draw)
 
-    def _clicked(self, spec: _ButtonSpec) -> None:
+    def leave_to_card(self, copy: str | None) -> None:
+        """While a replay's card offers to open this copy, the bar does not."""
+        if copy != self._copy_on_card:
+            self._copy_on_card = copy
+            self._draw()
+
+    def _clicked(self, offer: Offer) -> None:
         if (flow := self._session.flow) is None:
             return
-        if spec.action == _SAVE:
+        if offer.action == SAVE:
             self._saver.start(
                 "Saving",
                 lambda *_: markup.note(advice.save(flow), kind="ok"),
                 lambda note: setattr(self._saved, "value", note),
             )
-        elif spec.action in FLOW_WRITES:
-            self._session.requested_write = FLOW_WRITES[spec.action](flow, spec.key)
-        elif spec.action == _OPEN:
-            self._session.loader.open(spec.key)
-        elif spec.action == _ADD:
+        elif offer.action in FLOW_WRITES:
+            self._session.requested_write = FLOW_WRITES[offer.action](flow, offer.key)
+        elif offer.action == OPEN:
+            self._session.loader.open(offer.key)
+        elif offer.action == ADD:
             for addition in advice.additions(flow):
-                if addition.label == spec.label:
+                if addition.label == offer.label:
                     self._session.open_create(addition.prefill)
         else:
-            super()._clicked(spec)
+            self._session.requested_write = None  # One question at a time under the verdict.
+            super()._clicked(offer)
 
     def _draw(self) -> None:
         if (flow := self._session.flow) is None:
             return
-        save = _ButtonSpec("", _SAVE, "Save this flow", "To a new file beside this notebook")
-        copy = flow.replaced_by
-        open_copy = (
-            [_ButtonSpec(copy, _OPEN, "Open the flow that replaced it", primary=True)]
-            if copy
-            else []
-        )
+        offered, remark = offers(flow, is_gone=self._session.is_gone), ""
+        if flow.replaced_by and flow.replaced_by == self._copy_on_card:
+            offered = [offer for offer in offered if offer.action == SAVE]
         if self._session.is_gone:
-            self._show([*open_copy, save], "What is on screen is all that is left of it.")
-            return
-        if copy:
-            self._show([*open_copy, _ButtonSpec("", _REMOVE_FLOW, "Remove this flow…")])
-            return
-        remedies: dict[tuple[str, str], Remedy] = {}
-        for blocker in flow.why().blockers[:_MOST_REMEDIES]:
-            for remedy in blocker.remedies:
-                if remedy.action and remedy.key and remedy.key in flow.jobs:
-                    remedies.setdefault((remedy.key, remedy.action), remedy)
-        ready_first = sorted(remedies.items(), key=lambda item: not item[1].ready)
-        best = None if self._broker.why_not_writable else advice.what_finishes(flow)
-        specs = [
-            _ButtonSpec(
-                key,
-                action,
-                _remedy_label(action, flow.jobs[key], remedy),
-                remedy.text if remedy.ready else f"Not yet. {remedy.text}",
-                enabled=remedy.ready,
-                primary=remedy.ready and number == 0 and best == "first-remedy",
-            )
-            for number, ((key, action), remedy) in enumerate(ready_first[:_MOST_REMEDIES])
-        ]
-        waiting = best != _REPAIR and any(not spec.enabled for spec in specs)
-        specs += [one._replace(primary=one.action == best) for one in _whole_flow_buttons(flow)]
-        specs.sort(key=lambda spec: not spec.primary)
-        for addition in islice(advice.additions(flow), _MOST_ADDITIONS):
-            specs.append(_ButtonSpec("", _ADD, addition.label, "Opens Create, filled in"))
-        specs += [save] * advice.should_save(flow)
-        self._show(specs, "One at a time: each must succeed before the next." * waiting)
+            remark = "The broker no longer has this flow. Save it to keep what is on screen."
+        elif any(offer.writes for offer in offered):
+            remark = self._broker.why_not_writable or ""
+        self._show(offered, remark)
 
 
 class ActionBar(_Bar):
-    """What can be done to the selected job in its state."""
+    """What can be done to the selected job. It takes no room where nothing can be written."""
 
     def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session, broker, of_selection=True)
         session.watch(["flow", "selected", "outdated"], self._draw)
 
     def _draw(self) -> None:
-        if (job := self._session.job) is None or self._session.is_gone:
+        session = self._session
+        if (job := session.job) is None or session.is_gone or self._broker.why_not_writable:
             self._show([])
             return
-        handle = self._broker.job(job)
-        specs = []
-        for action in handle.valid_actions:
-            if ACTIONS[action].in_inspector and not advice.ruled_out(self._session.flow, action):
-                why_not = handle.why_not(action) or ""
-                label = f"{ACTIONS[action].label}…"
-                specs.append(_ButtonSpec(job.key, action, label, why_not, enabled=not why_not))
-        self._show(specs, specs[0].tooltip if specs else "")
-
-
-def _whole_flow_buttons(flow: Flow) -> Iterator[_ButtonSpec]:
-    if advice.repair_steps(flow):
-        yield _ButtonSpec("", _REPAIR, "Repair…", "Retries all that has failed, from the leaves up")
-    if replay := advice.replay_remedy(flow):
-        yield _ButtonSpec(replay.key or "", _REPLAY, "Replay…", replay.text)
-
-
-def _remedy_label(action: str, job: Job, remedy: Remedy) -> str:
-    kind = ACTIONS[action]
-    label = f"{kind.verb or kind.label} {one_line(kind.target(job), 48)}"
-    continued = label[0].lower() + label[1:]
-    if not remedy.ready:
-        return f"Then {continued}"
-    return f"Or {continued}…" if remedy.alternative else f"{label}…"
+        valid = self._broker.job(job).valid_actions
+        kinds = [ACTIONS[action] for action in valid if not advice.ruled_out(session.flow, action)]
+        offered = [
+            Offer(job.key, kind.name, f"{kind.label}…", kind.summary)
+            for kind in kinds
+            if kind.in_inspector
+        ]
+        if Retry in kinds and UpdateData in kinds:
+            offered.insert(1, Offer(job.key, CORRECT, "Edit data…", "Then retries the job"))
+        self._show(offered)

@@ -7,14 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from bqflow_widget.actions.catalog import ACTIONS
+from bqflow_widget.actions.catalog import ACTIONS, make_action
 from bqflow_widget.api.broker import write_rules_of
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.methods.fields import input_for
+from bqflow_widget.widget.methods.fields import input_for, with_label
 from bqflow_widget.widget.methods.job_write import JobWrite, JobWriteCard
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
@@ -25,6 +24,7 @@ class Edit:
     job: Job
     """The reading that the form started from."""
     action: str
+    write: type[JobWrite]
     typed: list[object] | None = None
     """The value of each input, once any has been changed."""
     sent: list[object] | None = None
@@ -40,6 +40,7 @@ class EditForm(parts.Form):
         self._previewed = kind.needs_confirmation or kind.previewed
         refused = write_rules_of(card.broker).refused_fields
         fields = [field for field in kind.fields if field.name not in refused.get(kind, ())]
+        self._labels = {field.name: field.label for field in fields}
         self._inputs = {field.name: input_for(field, edit.job) for field in fields}
         self._widgets = [widget for each in self._inputs.values() for widget in each.widgets]
         for widget, value in zip(self._widgets, edit.typed or (), strict=False):
@@ -47,10 +48,10 @@ class EditForm(parts.Form):
         for widget in self._widgets:
             widget.observe(self.handler(self._edited), "value")
         hint = " ".join([kind.hint, *[each.hint for each in self._inputs.values()]]).strip()
-        title = markup.heading(f"{kind.label}: {named(edit.job)}") + markup.muted(hint)
+        title = markup.heading(edit.write.title_for(edit.action, edit.job)) + markup.muted(hint)
         self._line, self._problem = Html(), Html()
         label = "Preview" if self._previewed else "Apply"
-        self._submit = self.button(label, self._apply, button_style="primary")
+        self._submit = self.button(label, self._apply)
         self._compare = self.button("Compare with the new data", self._start_from_newer_data)
         buttons = parts.row(self._submit, self._compare, self.button("Discard", discard))
         self.children = [Html(title), *self._widgets, self._problem, self._line, buttons]
@@ -61,6 +62,7 @@ class EditForm(parts.Form):
         # To prevent a double send, Apply stays disabled until the outcome is closed.
         is_sent = self._confirmation.state is not None and not self._previewed
         self._submit.disabled = is_sent or self._session.job is None
+        self._submit.button_style = "" if self._confirmation.state else "primary"
         parts.set_visible(self._compare, self._with_newer_data() is not None)
 
     def _with_newer_data(self) -> Job | None:
@@ -100,11 +102,12 @@ class EditForm(parts.Form):
             return
         try:
             arguments = self._arguments()
+            make_action(self.edit.action, arguments)
         except InvalidInput as error:
-            self._problem.value = markup.error(error)
+            self._problem.value = markup.error(with_label(error, self._labels))
             return
         self.edit.sent = self.edit.typed
-        write = JobWrite(self._broker.job(self._as_seen()), self.edit.action, arguments)
+        write = self.edit.write(self._broker.job(self._as_seen()), self.edit.action, arguments)
         if self._previewed:
             self._confirmation.preview(write)
         else:

@@ -1,14 +1,14 @@
 """The inputs for each kind of field that an action can have."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import ipywidgets
 
 from bqflow_widget.creation.checks import checked
 from bqflow_widget.creation.json_text import parse_json
-from bqflow_widget.creation.problems import expected
+from bqflow_widget.creation.problems import Problem, expected
 from bqflow_widget.flow.job import Job
 from bqflow_widget.protocols.action import FormField
 from bqflow_widget.widget.unsaved import TextBox
@@ -39,6 +39,13 @@ def number_in(text: str, name: str) -> Any:
     return int(number) if number.is_integer() else number
 
 
+def with_label(error: Exception, labels: Mapping[str, str]) -> Exception:
+    """Names the box that is wrong by its label, in place of the method's argument."""
+    if isinstance(error, Problem) and len(error.path) == 1 and error.path[0] in labels:
+        return Problem(f"{labels[str(error.path[0])]}: {error.text}")
+    return error
+
+
 def _area(field: FormField, value: str, rows: int) -> TextBox:
     area = TextBox(value, description=field.label, placeholder=field.placeholder, rows=rows)
     area.layout.width = "auto"
@@ -51,7 +58,7 @@ def input_for(field: FormField, job: Job) -> Input:
     if field.kind == "json":
         text, hint = json.dumps(initial, indent=2, ensure_ascii=False), ""
         if len(text) > _MOST_EDITABLE_CHARACTERS:
-            text, hint = "", f"The present {field.name} is too large to edit here: use Python."
+            text, hint = "", f"The job's {field.name} is too large to edit here. Use Python."
         least_rows = 2 if isinstance(initial, int | float) else 4
         area = _area(field, text, rows=min(14, max(least_rows, text.count("\n") + 2)))
         return Input([area], lambda: checked(parse_json, area.value, field.name), hint)

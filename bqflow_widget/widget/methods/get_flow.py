@@ -12,7 +12,7 @@ from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowNode, FlowTree
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.methods.fields import number_in, text_box
+from bqflow_widget.widget.methods.fields import number_in, text_box, with_label
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
@@ -29,9 +29,11 @@ class GetFlowPanel(parts.Form):
         self.runner = session.resources.runner()
         self._id, self._queue = text_box("Job id"), text_box("Queue", placeholder="any")
         span = f"0 to {LARGEST_LIMIT}"
-        self._depth, self._children = text_box("Depth", 10, span), text_box("Children", 20, span)
-        for box in (self._depth, self._children):
-            box.layout.width = "11em"
+        self._depth, self._children = (
+            text_box("Depth", 10, span),
+            text_box("Max children", 20, span),
+        )
+        self._depth.layout.width, self._children.layout.width = "10em", "14em"
         self._suggested = ("", "")
         self._answer = Html().add_class("bqf-opens")
         ask = self.button("Get flow", self._ask)
@@ -46,7 +48,7 @@ class GetFlowPanel(parts.Form):
     def _ask(self) -> None:
         job_id, queue = self._id.value, self._queue.value.strip() or None
         depth, children = self._depth.value, self._children.value
-        label = f"get_flow of {one_line(job_id, 60)}"
+        label = f"Reading {one_line(job_id, 60)}"
 
         def read(progress: OnProgress, cancel: Event) -> Markup:
             limits = number_in(depth, "depth"), number_in(children, "max_children")
@@ -59,7 +61,8 @@ class GetFlowPanel(parts.Form):
             return when + _described(tree)
 
         def failed(error: Exception) -> None:
-            self._answer.value = markup.note(f"{label}: {explain(error)}", kind="error")
+            error = with_label(error, {"depth": "Depth", "max_children": "Max children"})
+            self._answer.value = markup.note(f"{label} failed. {explain(error)}", kind="error")
 
         self.runner.start(label, read, lambda html: setattr(self._answer, "value", html), failed)
 

@@ -15,24 +15,24 @@ from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
-from bqflow_widget.errors import ActionRefused, ConfirmationRequired, InvalidInput
+from bqflow_widget.errors import ActionRefused, BqflowError, ConfirmationRequired, InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.wording import named, one_line
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
+from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.writes.card import ConfirmationCard, state_words
 from bqflow_widget.widget.writes.confirmation import WriteState
 from bqflow_widget.widget.writes.write import PreviewedWrite, Write
 
-_RUN_THE_JOB = (Retry.name, Promote.name)
-"""These have worked only once the job has completed."""
-
 
 class ActionResult(NamedTuple):
     message: str
     job_before: Job
+    problem: str = ""
+    """Why the second of two steps was not made, or may not have been."""
 
 
 class JobWrite(Write):
@@ -40,8 +40,21 @@ class JobWrite(Write):
 
     def __init__(self, handle: JobHandle, action: str, arguments: Mapping[str, Any]) -> None:
         self.handle, self.action, self.arguments = handle, action, arguments
-        self.title = f"{ACTIONS[action].label}: {named(handle.seen)}"
+        self.title = self.title_for(action, handle.seen)
         self.can_stop = "cancel" in inspect.signature(getattr(handle, action)).parameters
+
+    @staticmethod
+    def title_for(action: str, job: Job) -> str:
+        return f"{ACTIONS[action].label}: {named(job)}"
+
+    @property
+    def python(self) -> str:
+        return python_line.job_call(self.handle.key, self.action, self.arguments)
+
+    @property
+    def runs_the_job(self) -> bool:
+        """Such a write has worked only once the job has completed."""
+        return self.action in (Retry.name, Promote.name)
 
     def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
         preview = self.handle.preview(self.action, cancel=cancel, **self.arguments)
@@ -79,14 +92,55 @@ class JobWrite(Write):
 
     def outcome(self, result: ActionResult, followed: Job | None, when: Markup) -> Markup:
         message, job = result.message, followed
+        if result.problem and not job:
+            return markup.note(message, when, "\n", markup.tag("b", result.problem), kind="warning")
         if job and not job.succeeded:
-            what = "has failed since" if job.state == "failed" else "has failed an attempt since"
+            what = "then failed" if job.state == "failed" else "then failed an attempt"
             since = f"{named(job)} {what}: {one_line(job.error or 'no reason is recorded', 300)}"
             return markup.note(message, when, "\n", markup.tag("b", since), kind="error")
-        if not job and self.action in _RUN_THE_JOB:
-            return markup.note(message, when, "\nThe job has not been seen to finish yet.")
-        since = f"\n{named(job)} has completed since." if job else ""
+        if not job and self.runs_the_job:
+            return markup.note(message, when, "\nWaiting for the job to finish.")
+        since = f"\n{named(job)} then completed." if job else ""
         return markup.note(message, when, since, kind="ok")
+
+
+class EditAndRetry(JobWrite):
+    """Replaces a failed job's data, then retries the job. One preview shows both."""
+
+    @staticmethod
+    def title_for(action: str, job: Job) -> str:
+        return f"Edit data and retry: {named(job)}"
+
+    @property
+    def python(self) -> str:
+        return f"{super().python}\n{python_line.job_call(self.handle.key, Retry.name, {})}"
+
+    @property
+    def runs_the_job(self) -> bool:
+        return True
+
+    def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
+        edit = super().preview(broker, progress, cancel).preview
+        if edit.allowed:
+            retry = self.handle.preview(Retry.name, cancel=cancel)
+            edit = edit.model_copy(
+                update={
+                    "effects": edit.effects + retry.effects,
+                    "warnings": edit.warnings + retry.warnings,
+                    "refusal": retry.refusal,
+                }
+            )
+        both = edit.model_copy(update={"title": "What will happen"})
+        return PreviewedWrite(both, self.send, "Yes, save the data and retry")
+
+    def send(self, progress: OnProgress, cancel: Event) -> ActionResult:
+        edited = super().send(progress, cancel)
+        try:
+            retried = self.handle.retry(confirm=True)
+        except BqflowError as error:
+            # Raising it would hide that the data has changed.
+            return edited._replace(problem=f"The retry is not confirmed. {explain(error)}")
+        return edited._replace(message=f"{edited.message} {retried.message}")
 
 
 class JobWriteCard(ConfirmationCard):
@@ -112,8 +166,7 @@ class JobWriteCard(ConfirmationCard):
     def _draw_body(self, state: WriteState | None) -> None:
         words = state_words(state, with_title=True) if state else Markup()
         if words and state and isinstance(write := state.write, JobWrite) and not state.has_ended:
-            call = python_line.job_call(write.handle.key, write.action, write.arguments)
-            words += python_line.shown(call)
+            words += python_line.shown(write.python)
         self._say(words or markup.busy(self.confirmation.runner.status["label"]))
         has_ended = bool(state and state.has_ended)
         parts.set_class(self, "bqf-card", not has_ended)

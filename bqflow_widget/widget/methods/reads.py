@@ -11,12 +11,13 @@ from markupsafe import Markup
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.job_handle import JobHandle
+from bqflow_widget.api.pasted import seconds
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import LogLine
 from bqflow_widget.flow.wording import clock, named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods import python_line
-from bqflow_widget.widget.methods.fields import number_in, text_box
+from bqflow_widget.widget.methods.fields import number_in, text_box, with_label
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 
@@ -27,11 +28,12 @@ _READS = {
     "get_logs": "Logs",
     "get_dependencies": "Dependencies",
     "get_dependencies_count": "Dependency counts",
-    "get_children_values": "Children’s values",
+    "get_children_values": "Children’s results",
     "get_failed_children_values": "Failed children",
     "get_ignored_children_failures": "Ignored failures",
-    "get_parent_results": "Parent results",
+    "get_parent_results": "Earlier steps’ results",
 }
+_SECONDS = "Seconds to wait"
 _WAIT = "wait_until_finished"
 _PREDICATE_STATES = ("waiting", "active", "delayed", "completed", "failed", "waiting-children")
 
@@ -41,8 +43,8 @@ class ReadPanel(parts.Form):
         super().__init__(session)
         self._broker = broker
         self.runner = session.resources.runner()
-        self._seconds = text_box("Seconds", 30)
-        self._seconds.layout.width = "10em"
+        self._seconds = text_box(_SECONDS, 30)
+        self._seconds.layout.width = "15em"
         self._answer = Html().add_class("bqf-opens")
         reads = parts.row(*[self._button(method, label) for method, label in _READS.items()])
         wait = parts.row(self._button(_WAIT, "Wait until finished"), self._seconds)
@@ -59,9 +61,9 @@ class ReadPanel(parts.Form):
     def _read(self, method: str, label: str) -> None:
         if (job := self._session.job) is None:
             return
-        title, seconds = f"{label}: {named(job)}", self._seconds.value
+        title, typed = f"{label}: {named(job)}", self._seconds.value
         try:
-            given = {"timeout": number_in(seconds, "timeout")} if method == _WAIT else {}
+            given = {"timeout": _seconds_in(typed)} if method == _WAIT else {}
         except InvalidInput as error:
             self._answer.value = markup.error(error)
             return
@@ -79,6 +81,13 @@ class ReadPanel(parts.Form):
 
         self._answer.value = ""
         self.runner.start(title, read, answer, lambda error: answer(Reading(markup.error(error))))
+
+
+def _seconds_in(text: str) -> float:
+    try:
+        return seconds(number_in(text, "timeout"), _SECONDS, allow_zero=True)
+    except InvalidInput as error:
+        raise with_label(error, {"timeout": _SECONDS}) from None
 
 
 def _call(handle: JobHandle, method: str, given: Mapping[str, Any], cancel: Event) -> Markup:

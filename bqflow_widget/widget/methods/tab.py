@@ -6,7 +6,7 @@ from markupsafe import Markup
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named, one_line
+from bqflow_widget.flow.wording import named, one_line, title_of
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.methods.changes import ChangePanel
 from bqflow_widget.widget.methods.get_flow import GetFlowPanel
@@ -28,18 +28,22 @@ class MethodsTab(parts.Form):
         self.reads = ReadPanel(session, broker)
         self.changes = ChangePanel(session, broker)
         self.get_flow = GetFlowPanel(session, broker)
-        self._reading = _section("Read", self.reads)
-        self._changing = _section("Change", self.changes)
-        self._whole_flow = _section("Whole flow", FlowButtons(session))
-        never = markup.table(["Official methods", "Why not"], broker.never_offered)
+        self._reading = _section("Read this job", self.reads)
+        self._changing = _section("Change this job", self.changes)
+        self._whole_flow = parts.row(
+            parts.saved_html(markup.heading("The whole flow")), FlowButtons(session, broker)
+        )
+        never = markup.table(
+            ["The broker's methods", "Why they are left out"], broker.never_offered
+        )
         self.children = [
+            self._whole_flow,
             self._header,
             self._reading,
             self._changing,
-            self._whole_flow,
-            _section("Record", self.record),
-            _section("Get flow", self.get_flow),
-            _section("Never offered", parts.saved_html(never)),
+            _section("Changes made so far", self.record),
+            _section("Read a job and its children, as getFlow does", self.get_flow),
+            parts.saved_html(markup.folded("Methods that bqflow leaves out, and why", never)),
         ]
         self.changes.confirmation.watch(["state"], self.record.draw)
         session.observe(lambda _: self.record.draw(), "flow_writes")
@@ -58,7 +62,7 @@ class MethodsTab(parts.Form):
             self._header.value = _header(job, self._broker)
             self.get_flow.suggest(job)
         else:
-            left = removed and f"{named(removed)} has left this flow. No job is selected."
+            left = removed and f"{named(removed)} has left this flow. Select another job."
             self._header.value = markup.note(left or _NO_JOB)
         self.record.draw()
 
@@ -70,7 +74,7 @@ def _section(title: str, body: ipywidgets.Widget) -> ipywidgets.VBox:
 
 
 def _header(job: Job, broker: Broker) -> Markup:
-    where = f" in {one_line(job.queue, 80)} " if job.queue else " "
+    where = f" in {one_line(job.queue, 80)} " if job.queue not in ("", title_of(job)) else " "
     name = Markup('<b style="font-size:1.15em">{}</b>').format(markup.text(named(job)))
     obstacle = broker.why_not_writable
     title = markup.tag("p", name, markup.muted(where), markup.state_badge(job.state))

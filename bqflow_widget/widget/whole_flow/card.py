@@ -35,6 +35,11 @@ FLOW_WRITES: dict[str, Callable[[Flow, str | None], FlowWrite]] = {
     "replay": ReplayWrite,
     "remove_flow": lambda flow, key: RemovalWrite(flow),
 }
+_LABELS = {
+    "repair": "Retry all failed jobs",
+    "replay": "Replay as a new flow",
+    "remove_flow": "Remove flow",
+}
 
 
 class FlowWriteCard(ConfirmationCard):
@@ -42,14 +47,27 @@ class FlowWriteCard(ConfirmationCard):
         super().__init__(session, broker)
         self._form: RepairForm | ReplayForm | None = None
         self._drafts: Drafts = {}
+        self._taken_over: Write | None = None
         self._title, self._progress, self._settings = Html(), Html(), parts.stack()
         self.add_class("bqf-card")
         with session.lock:
             self._set_form(None)
             self._start_drawing()
-            session.observe(lambda change: self._open(change.new), "requested_write")
+            session.observe(lambda change: self._requested(change.new), "requested_write")
             session.observe(lambda _: self._flow_opened(), "opened")
             self._attach_other_sending()
+
+    @property
+    def copy(self) -> str | None:
+        """The key of the new flow, while the card shows a replay's outcome."""
+        state = self.confirmation.state
+        return state.result.root if state and isinstance(state.result, Created) else None
+
+    def _requested(self, request: object) -> None:
+        if isinstance(request, Write):
+            self._open(request)
+        else:
+            self.confirmation.dismiss()
 
     def _open(self, write: Write) -> None:
         self._refuse_if_sending()
@@ -73,22 +91,29 @@ class FlowWriteCard(ConfirmationCard):
 
     def _refuse_if_sending(self) -> None:
         if self.confirmation.is_sending or self._attach_other_sending():
-            raise ActionRefused("Another operation is under way. Wait for it to end, or stop it.")
+            raise ActionRefused("Another change is still being sent. Wait for it, or stop it.")
 
     def _attach_other_sending(self) -> bool:
         if sending := UNDER_WAY.get(self.broker.address):
+            self._taken_over = sending.write
             self._lay_out(sending.write)
             self.confirmation.attach(sending)
         return sending is not None
 
     def _flow_opened(self) -> None:
-        """A group's repair stays. So does an outcome, if its flow or that flow's copy is opened."""
+        """Only an outcome stays, and only if its own flow or that flow's copy is opened."""
         state, opened = self.confirmation.state, self._session.flow
-        target = state.write.target if state and isinstance(state.write, FlowWrite) else None
-        if state and opened and isinstance(target, Flow):
-            copy = state.result.root if isinstance(state.result, Created) else None
-            if not (state.result and opened.root.key in (target.root.key, copy)):
-                self.confirmation.dismiss()
+        if not (state and opened and isinstance(state.write, FlowWrite)):
+            return
+        target = state.write.target
+        own = (target.root.key, self.copy) if isinstance(target, Flow) else ()
+        # A cell that is run again takes over a write before it has opened its first flow.
+        if state.write is self._taken_over and self._session.opened == 1:
+            return
+        if state.result and opened.root.key in own:
+            self._draw_buttons()
+        else:
+            self.confirmation.dismiss()
 
     def _lay_out(self, write: Write) -> None:
         """An open form that fits the new write stays, with what was typed in it."""
@@ -156,7 +181,8 @@ class FlowWriteCard(ConfirmationCard):
         write, result = state.write, state.result
         if isinstance(write, ReplayWrite) and isinstance(result, Created) and (root := result.root):
             show, removal = partial(self._session.loader.open, root), RemovalWrite(write.target)
-            yield self.button("Open the new flow", show, button_style="primary")
+            if not (self._session.flow and self._session.flow.root.key == root):
+                yield self.button("Open the new flow", show, button_style="primary")
             yield self.button("Remove the old flow…", partial(self._open, removal))
         if isinstance(write, RepairWrite) and isinstance(result, RepairResult):
             rest = replace(write, earlier=(*write.earlier, result))
@@ -170,13 +196,16 @@ class FlowWriteCard(ConfirmationCard):
 
 
 class FlowButtons(parts.Form):
-    """For the open flow, whatever its verdict."""
+    """For the open flow, whatever its verdict. Their previews need no writable connection."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, broker: Broker) -> None:
         super().__init__(session)
-        labels = {"repair": "Repair…", "replay": "Replay…", "remove_flow": "Remove flow…"}
-        buttons = [self.button(labels[kind], partial(self._request, kind)) for kind in labels]
-        self.children = [parts.row(*[button.add_class(OPENS_CARD) for button in buttons])]
+        only_preview = " (preview only)" if broker.why_not_writable else "…"
+        buttons = [
+            self.button(label + only_preview, partial(self._request, kind)).add_class(OPENS_CARD)
+            for kind, label in _LABELS.items()
+        ]
+        self.children = [parts.row(*buttons)]
 
     def _request(self, kind: str) -> None:
         if flow := self._session.flow:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from bqflow_widget.actions.flow_removal import RemovedFlow
 from bqflow_widget.actions.job_changes import is_another
+from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.api.broker import Broker, flow_remover, replayer
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.repair import RepairResult, RepairTarget
@@ -46,12 +47,13 @@ class RepairWrite(FlowWrite):
     earlier: tuple[RepairResult, ...] = ()
     """The stopped runs that it continues."""
 
-    nothing_to_do = "No job here has failed, or is due too late."
+    nothing_to_do = "There is nothing to retry or promote."
 
     def preview(self, broker: Broker, progress: OnProgress, cancel: Event) -> PreviewedWrite:
         plan = self.earlier[-1].remaining if self.earlier else partial(broker.repair, self.target)
         repair = plan(progress=progress, cancel=cancel)
-        label = f"Yes, repair {count(len(repair.steps), 'job')}" if repair.steps else None
+        verb = "retry" if all(step.action == Retry.name for step in repair.steps) else "repair"
+        label = f"Yes, {verb} {count(len(repair.steps), 'job')}" if repair.steps else None
         send = partial(repair.run, confirm=True)
         return PreviewedWrite(repair.preview, send, label, repair=repair)
 

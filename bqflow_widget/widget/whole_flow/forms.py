@@ -29,8 +29,8 @@ class RepairForm(parts.Form):
         super().__init__(session)
         self._canary = ipywidgets.BoundedIntText(
             max=10**6,
-            description="Canaries",
-            tooltip="So many go first, and the rest only if those succeed",
+            description="Try first",
+            tooltip="This many jobs are sent as a trial. The rest follow only if those succeed.",
             style=_FITTED,
             layout={"width": "140px"},
         )
@@ -38,13 +38,13 @@ class RepairForm(parts.Form):
             RATE,
             min=1,
             max=10**6,
-            description="Jobs a second",
+            description="Jobs per second",
             style=_FITTED,
-            layout={"width": "175px"},
+            layout={"width": "190px"},
         )
         self._reason = TextBox(
             description="Reason",
-            placeholder="for the record",
+            placeholder="optional, kept with the changes",
             layout={"flex": "1 1 200px", "max_width": "420px"},
         )
         self._suggested = 0
@@ -87,12 +87,14 @@ class ReplayForm(parts.Form):
             layout={"width": "100%", "max_width": "640px"},
         ).add_class("bqf-json")
         self._discard = self.button("Discard my changes", self._restore)
-        self._unfinished = _checkbox("Only the jobs that have not succeeded")
+        self._unfinished = _checkbox("Leave out the jobs that succeeded")
         self._unfinished.value = any(each.completed_before_removal for each in flow.jobs.values())
-        self._leave_out = _checkbox("Leave that job out")
-        self._again = _checkbox("Replay it again")
-        what = "is gone. Describe it again" if self._is_gone else "gets this data"
-        editor = parts.stack(Html(markup.muted(f"{named(job)} {what}:")), self._text)
+        self._leave_out = _checkbox("Leave out the missing job")
+        self._again = _checkbox("Make another copy of this flow")
+        prompt = f"Data for {named(job)} in the new flow:"
+        if self._is_gone:
+            prompt = f"The broker no longer has {named(job)}. Enter its name, queue and data:"
+        editor = parts.stack(Html(markup.muted(prompt)), self._text)
         choices = (self._unfinished, self._leave_out, self._again)
         self.children = [editor, parts.row(*choices, self._discard)]
         parts.set_visible(self._leave_out, self._is_gone)

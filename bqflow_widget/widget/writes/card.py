@@ -16,7 +16,7 @@ from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.unsaved import Html
 from bqflow_widget.widget.writes.confirmation import Confirmation, WriteState
 
-_CHANGED = "The flow has changed since the preview, so nothing was done. This is a new preview."
+_CHANGED = "Nothing was sent, because the flow has changed. Check this new preview."
 
 
 class ConfirmationCard(parts.Form):
@@ -59,8 +59,12 @@ class ConfirmationCard(parts.Form):
         self._draw_body(state)
         # While only the jobs' progress changes, no button may vanish under the pointer.
         if not (before and state and before._replace(followed=state.followed) == state):
-            parts.replace_children(self._buttons, self._buttons_for(state) if state else [])
+            self._draw_buttons()
         parts.set_visible(self, state is not None)
+
+    def _draw_buttons(self) -> None:
+        state = self.confirmation.state
+        parts.replace_children(self._buttons, self._buttons_for(state) if state else [])
 
     def _buttons_for(self, state: WriteState) -> Iterator[ipywidgets.Button]:
         if state.sending:

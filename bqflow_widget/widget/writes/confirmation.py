@@ -62,7 +62,7 @@ class Confirmation(Observable):
         if not self.is_sending:
             self.state = WriteState(write)
             self.runner.start(
-                ". ".join(filter(None, ["Checking what would follow", write.title])),
+                "Preparing the preview",
                 partial(write.preview, self._broker),
                 show,
                 partial(self._fail, write),
@@ -116,7 +116,7 @@ class Confirmation(Observable):
         elif poll := state.write.poll(result, state.followed, report):
             self._update(error=None)
             self.runner.start(
-                "Following the jobs",
+                "Waiting for the jobs to finish",
                 poll,
                 lambda _: state.write.after_sending(session, result),
                 lambda error: self._update(error=error),

@@ -138,7 +138,7 @@ def test_get_flow_stays_labelled_with_what_was_asked(stuck, connect, panel):
         assert (tab.field("Job id").value, tab.field("Queue").value) == ("P", "q")
         edited = threading.Event()
         web.on_request = lambda data: edited.wait(20) and None
-        tab.field("Children").value = "1"
+        tab.field("Max children").value = "1"
         tab.click("Get flow")
         tab.field("Job id").value = "nobody"
         edited.set()
@@ -150,7 +150,7 @@ def test_get_flow_stays_labelled_with_what_was_asked(stuck, connect, panel):
         assert '"flow": null' in tab.text
         tab.field("Depth").value = "501"
         tab.click("Get flow")
-        tab.says("depth: expected a whole number from 0 to 500")
+        tab.says("Depth: expected a whole number from 0 to 500")
 
 
 def test_a_double_click_sends_one_write_and_a_lost_reply_is_told(stuck, wire, connect, panel):
@@ -192,12 +192,14 @@ def test_a_preview_that_the_flow_has_outgrown_is_shown_again(driver, broker, pan
     assert "P can run now." not in bar.text
 
 
-def test_read_only_previews_a_remedy_but_cannot_confirm_it(stuck, connect, panel):
-    bar = panel(RemedyBar, connect(stuck, writable=False), "P")
-    bar.click("Retry bad…")
-    bar.says("writable=True")
-    assert "broker.job('bad').retry(confirm=True)" in bar.text
-    assert bar.buttons["Yes, retry"].disabled
+def test_read_only_disables_the_remedies_and_says_why_once(stuck, connect, panel):
+    broker = connect(stuck, writable=False)
+    bar = panel(RemedyBar, broker, "P")
+    assert "Retry bad…" in bar.buttons
+    assert all(one.disabled and not one.button_style for one in bar.buttons.values())
+    assert bar.text.count("writable=True") == 1
+    inspector = panel(ActionBar, broker, "bad")
+    assert (inspector.buttons, inspector.text) == ({}, "")
 
 
 def test_with_no_flow_the_tab_says_to_open_one(broker, panel):

@@ -52,6 +52,9 @@ def test_a_stuck_flow_is_done_in_two_clicks(jupyter, driver):  # noqa: F811
         explorer.get_by_role("button", name="Yes, retry").click()
 
         expect(book.card("report")).to_contain_text("done")
+        explorer.get_by_role("button", name="Close", exact=True).press("Enter")
+        expect(explorer.locator(".bqf-remedies .bqf-outcome")).to_be_hidden()
+        book.page.wait_for_function("document.activeElement.closest('.bqflow')")
         assert book.value("explorer.flow.why().status") == "done"
         assert book.value("[entry.call for entry in broker.record]") == ["retry()"]
         assert (ran, book.errors) == (["eu-7", "report"], [])
@@ -64,11 +67,8 @@ def test_a_cascade_is_repaired_from_the_leaves_up_and_a_form_runs(jupyter, drive
     driver.until("middle", "failed")
     with worker(driver, "leaves", "q") as ran, jupyter.notebook(opening(driver, "top")) as book:
         explorer = book.explorer
-        expect(explorer.get_by_role("button", name="Then retry middle")).to_be_disabled()
-        for key in ("leaf", "middle"):
-            explorer.get_by_role("button", name=f"Retry {key}…").click()
-            explorer.get_by_role("button", name="Yes, retry").click()
-            expect(book.card(key)).to_contain_text("done")
+        explorer.get_by_role("button", name="Retry leaf, then its parent…").click()
+        explorer.get_by_role("button", name="Yes, retry 2 jobs").click()
         expect(book.card("top")).to_contain_text("done")
         assert ran == ["leaf", "middle", "top"]
 

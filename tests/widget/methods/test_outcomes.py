@@ -130,7 +130,7 @@ def test_every_field_works_on_the_broker_that_shows_it(either, panel):
 def test_no_error_names_a_python_call_or_the_brokers_word_for_blocked(either, panel):
     family(either)
     tab = panel(MethodsTab, either.broker, either.key("P"))
-    tab.field("Seconds").value = "0.01"
+    tab.field("Seconds to wait").value = "0.01"
     tab.click("Wait until finished")
     tab.says("P is still blocked after 0.01 s.")
     assert "why()" not in tab.text
@@ -145,13 +145,13 @@ def test_a_retry_says_what_came_of_it(either, panel):
     bar = panel(RemedyBar, either.broker, either.key("P"))
     Controllers(bar.session)  # For Live.
     for errors, sequel, tone in [
-        ({"bad": "boom"}, "bad has failed since: boom", "bqf-red"),
-        ({}, "bad has completed since", "bqf-green"),
+        ({"bad": "boom"}, "bad then failed: boom", "bqf-red"),
+        ({}, "bad then completed", "bqf-green"),
     ]:
         bar.click("Retry bad…")
         bar.click("Yes, retry")
         bar.says("Retried bad.")
-        assert "since" not in bar.text
+        assert "bad then" not in bar.text
         assert "bqf-green" not in bar.markup
         either.driver.drain("bad", errors)
         bar.says(sequel)
@@ -188,7 +188,7 @@ def test_advice_to_save_has_a_button(driver, broker, panel):
     driver.send("Cancel", id="a")
     bar = panel(RemedyBar, broker, "P")
     assert "Save" in bar.session.flow.why().hint
-    assert list(bar.buttons) == ["Replay…", "Save this flow"]
+    assert list(bar.buttons) == ["Replay as a new flow…", "Save this flow", "Remove flow…"]
 
 
 def test_replay_is_highlighted_where_only_a_replay_can_finish_the_flow(driver, broker, panel):
@@ -202,7 +202,7 @@ def test_replay_is_highlighted_where_only_a_replay_can_finish_the_flow(driver, b
         return {label.split()[0]: button.button_style for label, button in buttons.items()}
 
     assert styles("sound")["Promote"] == "primary"
-    assert styles("expired") == {"Promote": "", "Replay…": "primary", "Save": ""}
+    assert styles("expired") == {"Replay": "primary", "Promote": "", "Save": "", "Remove": ""}
 
 
 def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel):
@@ -238,6 +238,6 @@ def test_advice_to_add_a_job_fills_in_create_and_the_flow_recovers(bull6, panel)
 def test_a_stranded_parent_is_offered_a_fresh_child(bull6, panel):
     for parent in ("P1", "P2"):
         bull6.add(bullmq.node(parent, bullmq.node("A")))
-    bar = panel(RemedyBar, bull6.connect(), bull6.key("P2"))
+    bar = panel(RemedyBar, bull6.connect(writable=True), bull6.key("P2"))
     bar.click("Add a child to P2…")
     assert json.loads(bar.session.prefill.text)["opts"] == {"parent": {"id": "P2", "queue": "q"}}
