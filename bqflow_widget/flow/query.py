@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from bqflow_widget.flow.child_failure import child_failure
 from bqflow_widget.flow.job import Job, State
 from bqflow_widget.flow.masking import mask_payload
+from bqflow_widget.flow.references import Reference, is_whole_in, reference_in
 from bqflow_widget.flow.text_search import Clue, clues_to, excerpt, fold
 from bqflow_widget.flow.verdict.error_groups import error_pattern, error_text, group_id
 from bqflow_widget.flow.wording import one_line
@@ -59,7 +60,7 @@ class JobQuery:
         text, error, name = self._folded
         found = []
         if text:
-            found.append(_anywhere(text, job))
+            found.append(self._by_text(text, job))
         found += [_at_path(path, value, job.data) for path, value in self.data]
         if error:
             found.append(_in_error(error, job))
@@ -74,6 +75,14 @@ class JobQuery:
         # A repair must know that only one of the job's children is meant.
         return next((each for each in found if each and each.field == CHILD_ERROR), found[0])
 
+    def _by_text(self, text: str, job: Job) -> Match | None:
+        reference = self._reference
+        if reference.text == text:
+            return _anywhere(text, job)
+        if reference.stands_alone:
+            return _anywhere(reference.text, job) or _anywhere(text, job)
+        return _anywhere(text, job) or _with_labels(reference, job)
+
     @property
     def reads_data(self) -> bool:
         return bool(self.text or self.data)
@@ -81,10 +90,10 @@ class JobQuery:
     @cached_property
     def clues(self) -> tuple[Clue, ...]:
         """A job can match only if its id, name, data and error together show all of these."""
-        text, error, name = self._folded
+        _, error, name = self._folded
         # A whole key matches too, and of that only the id is stored with the job.
         texts = [_shown_by(value) for _, value in self.data]
-        texts += [text.rpartition(":")[2], error, name]
+        texts += [self._reference.text.rpartition(":")[2], error, name]
         ranked = [pair for each in texts for pair in enumerate(clues_to(each))]
         ranked.sort(key=lambda pair: pair[0])
         return tuple(dict.fromkeys(clue for _, clue in ranked))[:_MOST_CLUES]
@@ -97,6 +106,10 @@ class JobQuery:
     @cached_property
     def _folded(self) -> tuple[str, str, str]:
         return fold(self.text), fold(self.error), fold(self.name)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return reference_in(fold(self.text))
 
 
 def _within(part: str, field: str, text: str | None) -> Match | None:
@@ -132,6 +145,17 @@ def _anywhere(part: str, job: Job) -> Match | None:
         or _in_error(part, job)
         or _within(part, "id", job.id)
     )
+
+
+def _with_labels(reference: Reference, job: Job) -> Match | None:
+    """`order 5025` finds `{"orderId": 5025}`, but `HTTP 503` does not find order 503."""
+    match = _anywhere(reference.text, job)
+    if not (match and is_whole_in(reference.text, fold(match.excerpt))):
+        return None
+    if reference.text in (fold(job.id), fold(job.key)) and not reference.text.isdecimal():
+        return match
+    labels = (label in fold(job.queue) or _anywhere(label, job) for label in reference.labels)
+    return match if all(labels) else None
 
 
 def _in_data(part: str, data: Any) -> Match | None:

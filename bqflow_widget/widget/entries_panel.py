@@ -47,7 +47,7 @@ class EntriesPanel:
     ) -> None:
         self._session, self._screen, self._recorder = session, screen, recorder
         self._matches, self._flows = matches, flows
-        self._entries: Sequence[Entry] = recorder.entries
+        self._entries: Sequence[Entry] = _listed(recorder.entries)
         self._chosen: Entry | None = None
         self._words = ""
         self._unfolded = False
@@ -64,11 +64,11 @@ class EntriesPanel:
                 self._choose(first.number)
 
     def _unfold(self, on: bool) -> None:
-        self._unfolded, self._entries = on, self._recorder.entries
+        self._unfolded, self._entries = on, _listed(self._recorder.entries)
         self._draw()
 
     def _step(self, by: int) -> None:
-        self._entries = self._recorder.entries
+        self._entries = _listed(self._recorder.entries)
         if 0 <= (index := self._index + by) < len(self._entries):
             self._choose(self._entries[index].number)
 
@@ -115,7 +115,7 @@ class EntriesPanel:
         flow, entry = self._session.flow, self._session.entry
         if entry and entry != self._chosen and entry.name in FLOW_READS:
             self._chosen, self._words = entry, entry_words(entry, flow)
-            self._entries = self._recorder.entries
+            self._entries = _listed(self._recorder.entries)
         elif not entry:
             self._chosen, self._words = None, ""
         self._draw()
@@ -146,9 +146,24 @@ class EntriesPanel:
         self._screen.show(entries=shown)
 
 
+def _listed(entries: Sequence[Entry]) -> list[Entry]:
+    """Without the id box's tries of a text as an id, which lead up to its search for the text."""
+    searching: set[str] = set()
+    listed = []
+    for entry in reversed(entries):
+        if entry.by_click and entry.name == "find":
+            searching.add(entry.explorer)
+        elif entry.name == "flow" and entry.explorer in searching:
+            if entry.outcome == "raised":
+                continue
+            searching.remove(entry.explorer)
+        listed.append(entry)
+    return listed[::-1]
+
+
 def _row(entry: Entry) -> messages.EntryRow:
     outcome, tone = _OUTCOMES[entry.outcome]
-    if (entry.name, entry.outcome) == ("flow", "raised"):  # As before each search from the id box.
+    if (entry.name, entry.outcome) == ("flow", "raised"):
         outcome, tone = "no such id", "grey"
     return {
         "number": entry.number,

@@ -17,6 +17,7 @@ from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.api.history import History
 from bqflow_widget.errors import Cancelled
+from bqflow_widget.flow.headings import heading
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, tally
 from bqflow_widget.histories.entries import KeptFlow
@@ -34,7 +35,6 @@ RESCAN_SECONDS = 60.0
 _REST_PER_SCAN = 20
 """A slow scan is repeated only after so many times its length, to spare the broker."""
 _FAILURES = ("failed", "will-fail")
-_CAUSE_WORDS = {"failed": "a job failed", "will-fail": "a job will fail"}
 
 
 class FlowsTab(traitlets.HasTraits):
@@ -105,7 +105,7 @@ class FlowsTab(traitlets.HasTraits):
         self.scanner.cancel()
         self._due = math.inf
         if self.found is None:
-            self.scanner.error = Cancelled("The scan was cancelled before it had listed any flow.")
+            self.scanner.error = Cancelled("The scan was cancelled before it listed any flows.")
 
     def _open(self, root: str) -> None:
         self._session.loader.open(root)
@@ -166,7 +166,7 @@ class FlowsTab(traitlets.HasTraits):
         gaps = (note for note in shown.notes if note.code != "replaced")
         notes = [one_line(for_the_widget(note.message, "flows"), 700) for note in gaps]
         if rest := groups[_MOST_GROUPS:]:
-            notes.append(f"{count(len(rest), 'more group')} not shown. Use the filters.")
+            notes.append(f"Use the filters to see the other {count(len(rest), 'group')}.")
         flows: messages.Flows = {
             "summary": " · ".join([_summary(shown, found), *replaced]),
             "scanned_at": self._scanned_at,
@@ -195,11 +195,10 @@ class FlowsTab(traitlets.HasTraits):
     def _group(self, group: FlowGroup) -> messages.FlowGroup:
         most = FIRST_ROWS + MORE_ROWS * self._pages[_reason(group)]
         is_repairable = group.status in ("failed", "stuck") and group.cause in REPAIRABLE
-        cause = _CAUSE_WORDS.get(group.cause or "", group.cause)
         return {
             "status": group.status,
             "tone": "grey" if group.cause == "replaced" else STATUSES[group.status],
-            "title": one_line(": ".join(filter(None, [cause, group.detail]))),
+            "title": heading(group.cause, group.detail),
             "size": count(len(group.flows), "flow"),
             "rows": [_row(flow) for flow in group.flows[:most]],
             "hidden": len(group.flows[most:]),

@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
+from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import clean_text
+from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.query import JobQuery, Match
+from bqflow_widget.flow.references import reference_in
 from bqflow_widget.flow.text_search import fold
 from bqflow_widget.flow.wording import one_line, printable
 from bqflow_widget.view.cards import job_card
 from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget.conditions import conditions
 from bqflow_widget.widget.messages import Found, JobRow
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
@@ -18,11 +23,19 @@ PAGE = 50
 _LONGEST_TEXT = 2048
 
 
+class _Search(NamedTuple):
+    ids: set[str]
+    """The text as it was typed, and without what a ticket puts around an id."""
+    words: list[JobQuery]
+    conditions: JobQuery | None = None
+
+
 def answer_searches(session: Session, screen: Screen) -> None:
     def find(request: str, text: str, start: int, group: str | None = None) -> None:
-        jobs = matching(_candidates(session, group, text), text)
-        words, shown = _words(text), jobs[start : start + PAGE]
-        rows = [job_row(job, next(_deeper_matches(job, words), None)) for job in shown]
+        search = _search(text)
+        jobs = _matching(_candidates(session, group, text), search)
+        shown = jobs[start : start + PAGE]
+        rows = [job_row(job, next(_deeper_matches(job, search), None)) for job in shown]
         page = Found(request=request, rows=rows, start=start, total=len(jobs), page_size=PAGE)
         screen.tell(found=page)
 
@@ -40,35 +53,53 @@ def _candidates(session: Session, group: str | None, text: str) -> Iterable[Job]
 
 
 def matching(jobs: Iterable[Job], text: str) -> list[Job]:
-    """Jobs with every word in their key, name, queue, state, error or data.
+    return _matching(jobs, _search(text))
+
+
+def _matching(jobs: Iterable[Job], search: _Search) -> list[Job]:
+    """Jobs that meet the conditions, with every word in their key, name, state, error or data.
 
     An exact id comes first, then the most urgent states.
     """
-    wanted, words = _cleaned(text), _words(text)
     found: defaultdict[str, list[Job]] = defaultdict(list)
+    is_narrowed = bool(search.words or search.conditions)
     for job in jobs:
-        if not words or all(_deeper_matches(job, words)):
-            found["exact" if wanted in (job.id, job.key) else shown_state(job)].append(job)
+        if job.id in search.ids or job.key in search.ids:
+            if not search.conditions or search.conditions.match(job):
+                found["exact"].append(job)
+        elif not is_narrowed or all(_deeper_matches(job, search)):
+            found[shown_state(job)].append(job)
     return [job for rank in ("exact", *STATES) for job in found[rank]]
 
 
-def _cleaned(text: str) -> str:
-    text = text[:_LONGEST_TEXT]
-    return clean_text(text, "The search") if any(map(str.isalnum, text)) else text.strip()
+def _search(typed: str) -> _Search:
+    text = typed[:_LONGEST_TEXT]
+    text = clean_text(text, "The search") if any(map(str.isalnum, text)) else text.strip()
+    try:
+        asked = conditions(text)
+        rest = asked.pop("text", "")
+        narrowed = job_query(**asked) if asked else None
+    except InvalidInput:  # Such as `state:fai`, while it is being typed.
+        rest, narrowed = text, None
+    reference = reference_in(rest)
+    labels = () if reference.stands_alone else reference.labels
+    words = fold(printable(" ".join([reference.text, *labels]))).split()
+    ids = {rest} if labels else {rest, reference.text}
+    return _Search(ids, [JobQuery(word) for word in words], narrowed)
 
 
-def _words(text: str) -> list[JobQuery]:
-    return [JobQuery(word) for word in fold(printable(_cleaned(text))).split()]
-
-
-def _deeper_matches(job: Job, words: list[JobQuery]) -> Iterator[Match | None]:
-    """For each word that the job's row does not show, where its error or its data has it."""
+def _deeper_matches(job: Job, search: _Search) -> Iterator[Match | None]:
+    """Where the job has each word that its row does not show, and then the conditions."""
     state = shown_state(job)
     shown = fold(f"{job.key} {job.name} {job.queue} {state} {STATES[state].word}")
-    for word in words:
+    for word in search.words:
         if word.text not in shown:
             stored = f"{job.data} {job.error} {job.pending_failure}"
             yield word.match(job) if word.may_match(stored) else None
+    if search.conditions:
+        match = search.conditions.match(job)
+        if not match or match.field not in ("state", "queue", "name"):
+            yield match
 
 
 def job_row(job: Job, match: Match | None = None) -> JobRow:

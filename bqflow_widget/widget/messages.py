@@ -27,6 +27,7 @@ class Toolbar(TypedDict):
     link: str
     can_back: bool
     can_forward: bool
+    can_search: bool
     recent: list[Recent]
 
 
@@ -332,6 +333,8 @@ class Matches(TypedDict):
     searched_at: float | None  # None until the search has ended.
     recorded: str
     can_repeat: bool
+    choice: str  # Why no flow was opened, when the text is a job's id and something else too.
+    unlisted_id: str  # A number that may be the id of a job that the search has not reached.
     work: Work
     notes: list[str]
     unfolded: bool

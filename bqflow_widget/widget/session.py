@@ -112,6 +112,11 @@ class Session(Observable):
         return self.recorder is not None and self.recorder.source is None
 
     @property
+    def can_search(self) -> bool:
+        """A broker or a recording can be searched for text. A history alone cannot."""
+        return self.broker is not None or self.history is None
+
+    @property
     def plays_back(self) -> bool:
         """Whether clicks are answered from an investigation's file where it can."""
         return self.recorder is not None and not self.recorder.live
@@ -305,7 +310,7 @@ def _read_at(flow: Flow) -> float:
 
 
 def _no_such_node(node: str) -> str:
-    return f"This flow has no job {one_line(node, 80)!r}, so another is selected."
+    return f"This flow has no job {one_line(node, 80)!r}, so another job is selected."
 
 
 def _first_selection(flow: Flow) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from datetime import UTC
+from functools import partial
 
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.api.links import TOOLS, Link, Tool, is_link, parse_link
 from bqflow_widget.api.pasted import clean_id, clean_text
+from bqflow_widget.errors import JobNotFound
 from bqflow_widget.flow.wording import clock, one_line
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.recent import Recent, recent_roots, remember
@@ -92,7 +94,8 @@ class Toolbar:
                 return
             link = self._visits[target]
             if link.root and link.root != link_of(session).root:
-                session.loader.open(link.root, select=link.node, tool=link.mode)
+                failed = partial(self._step_past, link.root, direction)
+                session.loader.open(link.root, select=link.node, tool=link.mode, failed=failed)
                 self._returning_to = target
                 return
             session.loader.runner.cancel()
@@ -103,6 +106,23 @@ class Toolbar:
             with session.hold_trait_notifications():
                 session.selected, session.tool = selected, link.mode
             self._draw()
+
+    def _step_past(self, root: str, direction: int, error: Exception) -> None:
+        """Forgets a flow that has been deleted, and goes on to the view beyond it."""
+        self._returning_to = None
+        if not isinstance(error, JobNotFound):
+            self._session.report(error)
+            return
+        kept: list[Link] = []
+        for place, visit in enumerate(self._visits):
+            if visit.root != root and kept[-1:] != [visit]:
+                kept.append(visit)
+            if place == self._position:
+                position = len(kept) - 1
+        self._visits, self._position = kept, position
+        self._draw()
+        self._step(direction)
+        self._session.error = f"Skipped the flow {one_line(root, 80)}, which has been deleted."
 
     def _record(self, _: object) -> None:
         link, returning = link_of(self._session), self._returning_to
@@ -153,6 +173,7 @@ class Toolbar:
             "link": str(link),
             "can_back": self._position > 0,
             "can_forward": self._position < len(self._visits) - 1,
+            "can_search": self._session.can_search,
             "recent": self._recent,
         }
         self._screen.show(toolbar=toolbar, tool=self._session.tool)

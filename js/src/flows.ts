@@ -11,7 +11,7 @@ type Choice = [value: string, label: string];
 const RESCAN_CHECK_TICKS = 10;
 const STATUSES: Choice[] = [
   ["", "Any status"],
-  ["failed", "failed, or a job failed"],
+  ["failed", "failed, or has a failed job"],
   ...["stuck", "unknown", "running", "done"].map((word): Choice => [word, word]),
 ];
 const AGES: Choice[] = [
@@ -23,10 +23,10 @@ const AGES: Choice[] = [
   ["3600", "Older than 1 h"],
   ["86400", "Older than 1 day"],
 ];
-const COLUMNS = ["Flow", "Queue", "Age", "Jobs", "Time left"];
+const COLUMNS = ["Flow", "Queue", "Age", "Jobs", "Deleted in"];
 
 export function flows(kernel: Kernel): HTMLElement {
-  const name = textBox("Name");
+  const name = textBox("Name", "Filter by flow name");
   const status = h("select", { "aria-label": "Status" });
   const queue = h("select", { "aria-label": "Queue" });
   const age = h("select", { "aria-label": "Age" });
@@ -55,7 +55,7 @@ export function flows(kernel: Kernel): HTMLElement {
     }
     for (const cell of results.querySelectorAll<HTMLElement>("[data-left]")) {
       const left = Number(cell.dataset.left) - passed;
-      setText(cell, left > 0 ? `${spanWords(left)} left` : "past its time");
+      setText(cell, left > 0 ? spanWords(left) : "a moment");
     }
   };
   let ticks = 0;

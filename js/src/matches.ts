@@ -5,10 +5,10 @@ import { button, h, iconButton, onChange, redraw, setText, spanWords } from "./d
 import type { Kernel } from "./kernel";
 import { progress } from "./toolbar";
 
-const COLUMNS = ["Job", "State", "Age", "Match"];
+const COLUMNS = ["Job", "State", "Age", "Found in"];
 const FEW = 8;
 const HINT =
-  "Narrow it with words such as state:failed queue:mail error:timeout data.order.id:1042";
+  "To narrow the search, add words such as state:failed queue:mail error:timeout data.order.id:1042";
 
 export function matches(kernel: Kernel): HTMLElement {
   let state: Matches | null = null;
@@ -19,8 +19,9 @@ export function matches(kernel: Kernel): HTMLElement {
   const work = progress(() => kernel.send("stop_search"));
   const fold = button("", () => kernel.send("unfold_matches", { on: !state?.unfolded }));
   const again = button("Search again", () => kernel.send("search_again"));
+  const asId = button("", () => kernel.send("open_as_id"));
   const close = iconButton("close", "Close the matches", () => kernel.send("close_matches"));
-  const buttons = h("span", "bqf-steps", fold, again, close);
+  const buttons = h("span", "bqf-steps", asId, fold, again, close);
   const head = h("div", "bqf-filters", title, summary, age, recorded, work.element, buttons);
   const results = h("div", "bqf-results");
   const about = { class: "bqf-matches", "aria-label": "Matches", hidden: "" };
@@ -31,11 +32,12 @@ export function matches(kernel: Kernel): HTMLElement {
     setText(age, at ? `searched ${spanWords(kernel.now() - at)} ago` : "");
   };
   const drawResults = onChange(
-    ([rows, hidden, notes, error]: [MatchRow[], number, string[], string]) =>
+    ([rows, hidden, notes, error, choice]: [MatchRow[], number, string[], string, string]) =>
       redraw(
         results,
         error && h("div", { class: "bqf-note bqf-red", role: "alert" }, error),
         ...notes.map((note) => h("div", "bqf-note bqf-amber", note)),
+        choice && h("div", "bqf-choice", choice),
         rows.length > FEW && h("div", "bqf-narrow bqf-muted", HINT),
         rows.length > 0 && table(kernel, rows, hidden),
       ),
@@ -44,18 +46,21 @@ export function matches(kernel: Kernel): HTMLElement {
   kernel.receive("matches", (next) => {
     state = next;
     element.hidden = !next;
-    if (!next) return drawResults([[], 0, [], ""]);
+    element.classList.toggle("bqf-choosing", Boolean(next?.unfolded && next.rows.length));
+    if (!next) return drawResults([[], 0, [], "", ""]);
+    setText(asId, `Open job ${next.unlisted_id}`);
+    asId.hidden = !next.unlisted_id || !next.unfolded;
     setText(title, `Search for “${next.text}”`);
     setText(summary, next.summary);
     setText(recorded, next.recorded);
-    setText(fold, next.unfolded ? "Hide" : "Show matches");
+    setText(fold, next.unfolded ? "Hide matches" : "Show matches");
     fold.ariaExpanded = String(next.unfolded);
     fold.hidden = !next.rows.length && !next.notes.length;
     again.hidden = !next.can_repeat || (!next.searched_at && !next.work.error);
     results.hidden = !next.unfolded && !next.work.error;
     work.draw(next.work);
     drawAge();
-    drawResults([next.rows, next.hidden, next.notes, next.work.error]);
+    drawResults([next.rows, next.hidden, next.notes, next.work.error, next.choice]);
   });
   return element;
 }

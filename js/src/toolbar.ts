@@ -66,13 +66,15 @@ export function toolbar(kernel: Kernel): HTMLElement {
 }
 
 function investigationBadge(file: string, offline: boolean): HTMLElement {
-  const title = offline ? `Only ${file} answers.` : `What you open or change is kept in ${file}.`;
+  const title = offline
+    ? `No broker is connected. Everything here is read from ${file}.`
+    : `What you open or change is saved in ${file}.`;
   return h("span", { class: "bqf-badge bqf-violet", title }, offline ? "no broker" : "● recording");
 }
 
 function idBox(kernel: Kernel): HTMLElement {
   const recent = h("datalist", { id: uniqueId() });
-  const input = textBox("Job id or dashboard link", "Job id, link, or any text to search for");
+  const input = textBox("Job id or dashboard link");
   input.setAttribute("list", recent.id);
   let sent = "";
   const open = () => {
@@ -90,7 +92,10 @@ function idBox(kernel: Kernel): HTMLElement {
   );
   // Left empty once a flow opens, since the browser offers only the roots that match the text.
   kernel.clearOnOpen(input, () => input.value === sent);
-  kernel.watch(["toolbar"], (state) => drawRecent(state.recent));
+  kernel.watch(["toolbar"], (state) => {
+    input.placeholder = state.can_search ? "Job id, link or search text" : "Job id or link";
+    drawRecent(state.recent);
+  });
   return h("span", "bqf-open", input, recent, button("Open", open));
 }
 

@@ -22,6 +22,7 @@ def test_run_all_shows_what_was_clicked_and_the_file_opens_alone(jupyter, latest
         box.fill("zoe")
         box.press("Enter")
         explorer.get_by_role("button", name="Search again").wait_for()
+        explorer.get_by_role("button", name="Hide matches").click()
         explorer.get_by_role("button", name="Retry…").click()
         explorer.get_by_role("button", name="Yes, retry").click()
         expect(notebook.card("order-charge")).to_contain_text("waiting")

@@ -23,7 +23,7 @@ def test_a_role_with_the_manuals_grants_finds_and_mends_a_flow(jupyter, postgres
         explorer.get_by_role("tab", name="Flows").click()
         flows = explorer.get_by_role("region", name="Flows")
         expect(flows).to_contain_text("card declined")
-        expect(flows).not_to_contain_text("Time left")
+        expect(flows).not_to_contain_text("Deleted in")
         explorer.locator(".bqf-remedies").get_by_role("button", name="Retry").click()
         explorer.get_by_role("button", name="Yes, retry").click()
         bull.work("q", "pay")

@@ -20,6 +20,9 @@ def test_an_order_number_leads_to_the_blocker(jupyter, latest_bunqueue):
         expect(matches.get_by_role("table")).to_be_hidden()
         matches.get_by_role("button", name="Show").click()
         expect(matches.get_by_role("table")).to_be_visible()
+        verdict = explorer.get_by_role("region", name="Verdict")
+        expect(verdict).to_be_hidden()
         matches.get_by_role("button", name="Close the matches").click()
         expect(matches).to_be_hidden()
+        expect(verdict).to_be_visible()
         assert notebook.errors == []

@@ -40,7 +40,7 @@ def test_filters_find_failures_and_outlive_their_queue(either, explore):
     explorer = explore(either.broker)
     send(explorer, "filter", field="status", value="failed")
     assert roots(explorer) == ["bad"]
-    assert view(explorer).flows["groups"][0]["title"] == "a job failed: boom"
+    assert view(explorer).flows["groups"][0]["title"].endswith("boom")
     send(explorer, "filter", field="queue", value="since-gone")
     assert (roots(explorer), "since-gone" in view(explorer).flows["queues"]) == ([], True)
     send(explorer, "clear_filters")

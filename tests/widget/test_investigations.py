@@ -154,7 +154,9 @@ def test_a_click_writes_once_and_the_file_opens_alone(incident, explore):
     alone = explore(str(incident.path))
     assert alone.flow.jobs[incident.charge].state == "failed"
     answers = {}
-    for entry in incident.entries:
+    listed = [entry for entry in incident.entries if entry.outcome != "raised"]
+    assert len(listed) == len(incident.entries) - 1  # The id box tried "zoe" as an id.
+    for entry in listed:
         send(alone, "step", by=1) if answers else send(alone, "entry", number=entry.number)
         assert alone.error == ""
         assert view(alone).entries["chosen"] == entry.number

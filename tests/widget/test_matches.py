@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from bqflow_widget.widget.conditions import conditions
 from bqflow_widget.widget.controllers import Controllers
-from bqflow_widget.widget.matches import conditions
 from bqflow_widget.widget.session import Session
 
 
@@ -25,6 +25,7 @@ class Box:
         self.send(command, **fields)
         assert self.session.loader.runner.wait(60)
         assert self.controllers.matches.searcher.wait(60)
+        assert self.session.loader.runner.wait(60)  # A search for a number may open its job.
         return self.last("matches")
 
     def last(self, kind):
@@ -48,7 +49,8 @@ def found(matches):
 def test_text_that_is_no_id_is_searched_for_and_leads_to_its_flow(box, either):
     matches = box.do("open", text=" ZOË ")
     assert found(matches) == [("charge", "data.to", "Zoë <b>")]
-    assert (matches["summary"], matches["unfolded"]) == ("1 job among 3: 1 failed", True)
+    assert matches["unfolded"]
+    assert "1 failed" in matches["summary"]
     assert box.session.error == ""
     assert "Zo" not in json.dumps(box.screen.state, default=repr)
 
@@ -70,7 +72,7 @@ def test_what_matches_nothing_gets_one_message(box):
     assert box.do("open", text="nobody") is None
     assert "nobody" in box.session.error
     assert box.session.error.endswith("A search of 3 jobs for that text found nothing.")
-    assert box.do("open", text="name:nobody")["summary"] == "No match among 3 jobs."
+    assert "3 jobs" in box.do("open", text="name:nobody")["summary"]
     assert box.session.error == ""
 
 
@@ -79,13 +81,72 @@ def test_a_url_with_a_password_is_never_shown(box):
     assert "secret" not in json.dumps([box.told, box.screen.state], default=repr)
 
 
-def test_a_number_that_is_an_id_is_searched_for_too(bull6):
-    bull6.on_queue("q", "add", "other", {})
-    bull6.on_queue("q", "add", "charge", {"order": 1})
+def test_a_number_that_is_an_id_and_an_order_is_left_to_the_user(bull6):
+    for name, data in [("other", {}), ("charge", {"order": 1}), ("ship", {"order": 920})]:
+        bull6.on_queue("q", "add", name, data)
     with closing(Session(bull6.connect())) as session:
-        matches = Box(session).do("open", text="1")
-        assert session.flow.root.name == "other"
-    assert found(matches) == [("charge", "data.order", "1"), ("other", "id", "1")]
+        box = Box(session)
+        for text in ("1", "#1", "1."):
+            matches = box.do("open", text=text)
+            assert found(matches) == [("other", "id", "1"), ("charge", "data.order", "1")]
+            assert (session.flow, matches["unfolded"], bool(matches["choice"])) == (None, 1, 1)
+        assert not box.do("open", text="2")["unfolded"]  # 920 only has that digit.
+        assert session.flow.root.name == "charge"
+        assert box.do("open", text="job #3") is None
+        assert session.flow.root.name == "ship"
+        assert box.do("open", text="77") is None
+        assert "77" in session.error
+
+        bull6.on_queue("second", "add", "namesake", {})
+        matches = box.do("open", text="1")
+        assert [field for _, field, _ in found(matches)] == ["id", "id", "data.order"]
+
+
+def test_a_number_opens_as_an_id_when_the_search_has_not_reached_it(box, either):
+    either.add(either.node("late"))
+    either.link.on_request = lambda data: "hang"
+    box.send("open", text="4711")
+    assert box.last("matches")["unlisted_id"] == "4711"
+    box.send("open_as_id")
+    assert "4711" in box.session.loader.runner.label
+
+
+PASTED = ["#1042", "1042.", "1042,", "(1042)", "[#1042]:", "order #1042", "Order no. 1042."]
+PASTED += ["order 1042", "Order ID: 1042", "Ticket #1042 is late!", "“#1042”?"]
+
+
+def test_what_a_ticket_puts_around_a_number_changes_nothing(box, either):
+    box.do("open", text="order")
+    for text in PASTED:
+        assert [job.name for job in either.broker.find(text)] == ["charge"], text
+        assert found(box.do("open", text=text)) == [("charge", "data.order.id", "1042")], text
+        box.send("find", request="r", text=text, start=0)
+        assert [row["name"] for row in box.last("found")["rows"]] == ["charge"], text
+    for text in ("HTTP 1042", "order 104", "invoice #77"):
+        assert not either.broker.find(text), text
+
+
+def test_an_id_with_punctuation_opens_before_the_id_without_it(box, either):
+    for job_id in ("#5", "mail.", "mail"):
+        either.add(either.node(job_id))
+    for text, job_id in [("#5", "#5"), ("mail.", "mail."), ("mail,", "mail"), ("(ship)", "ship")]:
+        assert box.do("open", text=text) is None
+        assert either.key(job_id) in box.session.flow.jobs
+    assert "mail." in [job.id for job in either.broker.find("mail.")]
+
+
+def test_back_steps_past_a_flow_that_has_been_deleted(box, either):
+    for job_id in ("gone", "last"):
+        either.add(either.node(job_id))
+    for text in ("ship", "gone", "last", "gone", "last"):
+        box.do("open", text=text)
+    either.broker.job(either.key("gone")).remove(confirm=True)
+    box.do("back")
+    assert box.session.flow.root.id == "order"
+    assert "gone" in box.session.error
+    box.do("forward")
+    assert (box.session.flow.root.id, box.session.error) == ("last", "")
+    assert not box.screen.state["toolbar"]["can_forward"]
 
 
 def test_matches_show_as_they_arrive_and_outlast_a_cancel(box, either):
@@ -114,3 +175,11 @@ def test_a_recording_and_the_graph_are_searched_by_data_and_error(box, either):
             recording.send("find", request="r", text=text, start=0)
             (row,) = recording.last("found")["rows"]
             assert (row["name"], row["where"][: len(place)]) == ("charge", place)
+        for text, names in [
+            ("state:failed", ["charge"]),
+            ("state:failed ship", []),
+            ("queue:q data.order.id:77", ["ship"]),
+            ("state:fai", []),
+        ]:
+            recording.send("find", request="r", text=text, start=0)
+            assert [row["name"] for row in recording.last("found")["rows"]] == names

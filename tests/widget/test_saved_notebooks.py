@@ -138,6 +138,7 @@ def test_as_jupyterlab_saves_it(jupyter, cell, tmp_path):
         explorer.locator(".bqf-toolbar input").first.fill(DATA)
         page.keyboard.press("Enter")
         shows(DATA, ".bqf-matches code")
+        click("Hide matches")
         click("Flows", "tab")
         shows("cannot reach", ".bqf-flows")
         assert notebook.errors == []
