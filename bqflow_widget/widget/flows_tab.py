@@ -78,7 +78,7 @@ class FlowsTab(traitlets.HasTraits):
     def _draw_scan(self, work: messages.Work) -> None:
         if self.scanner.error and self.found is None:
             work["error"] = self._session.explain(self.scanner.error)
-        self._screen.show(scan=work)
+        self._screen.show(scan=work | {"label": work["label"].removeprefix("Scanning: ")})
 
     def _scan(self, *, fresh: bool) -> None:
         started = time.monotonic()

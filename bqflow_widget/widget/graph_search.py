@@ -104,7 +104,7 @@ def _deeper_matches(job: Job, search: _Search) -> Iterator[Match | None]:
 
 def job_row(job: Job, match: Match | None = None) -> JobRow:
     card = job_card(job)
-    where = [job.queue, job.id if job.id != job.label else ""]
+    where = [each for each in (job.queue, job.id) if each != card.title]
     if match:
         where = [": ".join(match), *where]
     return {

@@ -296,9 +296,7 @@ class Matches:
         now = datetime.now(UTC) if self._session.broker or not flow else flow.captured_at
         now = self._entry.at if self._entry else now
         work = self.searcher.status
-        if progress := self.searcher.progress:
-            work["label"] = f"{progress.stage}, {progress.done:,}"
-            work["label"] += f" of {progress.total:,}" if progress.total else ""
+        work["label"] = work["label"].removeprefix("Searching: ")
         matches: messages.Matches = {
             "text": one_line(_CREDENTIALS.sub("…", self._typed), 60),
             "summary": self._summary,

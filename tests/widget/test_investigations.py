@@ -176,6 +176,18 @@ def test_a_click_writes_once_and_the_file_opens_alone(incident, explore):
     assert incident.requests == []
 
 
+def test_a_number_opens_its_job_from_the_file(incident, explore):
+    incident.either.add(incident.either.node("4711"))
+    for offline in (False, True):
+        explorer = explore(incident.run(offline=offline), incident.charge)
+        log_of(explorer)
+        send(explorer, "open", text="#4711")
+        eventually(lambda one=explorer: one.flow.root.id == "4711")
+        assert (explorer.error, bool(view(explorer).banner["recorded"])) == ("", offline)
+        explorer.close()
+    assert incident.requests == []
+
+
 def test_what_the_file_lacks_gives_a_short_message(incident, explore):
     log_of(explore(incident.run(), incident.charge))
     explorer = explore(bq.investigation(incident.path))
