@@ -52,7 +52,7 @@ def job_card(job: Job) -> Card:
 def identity_of(job: Job) -> str:
     """The name, with the queue and the whole id."""
     where = ", ".join(filter(None, [job.queue and f"queue {job.queue}", f"id {job.id}"]))
-    return f"{one_line(title_of(job), _WIDTH)} ({one_line(where, 2 * _WIDTH)})"
+    return f"{one_line(job.label, _WIDTH)} ({one_line(where, 2 * _WIDTH)})"
 
 
 def aside_of(job: Job) -> str:
@@ -108,10 +108,12 @@ def _group_card(node: Node, jobs: Mapping[str, Job]) -> Card:
     worst = STATES[next(iter(counts))]
     symbols = "  ".join(f"{STATES[state].symbol} {number:,}" for state, number in counts.items())
     title = one_line(title, _WIDTH)
+    # The badge gives the size, unless the members have jobs below them.
+    subtitle = _joined(size if len(members) > len(heads) else "", where if where != title else "")
     return Card(
         title=title,
         badge=badge,
-        subtitle=_joined(size, where if where != title else ""),
+        subtitle=subtitle,
         status=f"{worst.symbol} {words[0]}" if len(counts) == 1 else symbols,
         tone=worst.tone,
         counts=counts,

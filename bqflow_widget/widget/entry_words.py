@@ -32,7 +32,7 @@ def _words(answer: object) -> str:
         case BqflowError():
             return explain(answer)
         case Flow():
-            return f"{answer.why().status.capitalize()}: {answer.why().headline}"
+            return _lines([f"Verdict: {answer.why().status}", answer.why().headline])
         case flow_list.FlowList():
             return flow_list.totals(answer)
         case job_list.JobList():

@@ -20,7 +20,8 @@ export function drawRow(row: Row, styles: Timeline["styles"], id: string): HTMLE
   const symbol = h("span", `bqt-symbol bqf-${row.tone}`, row.symbol);
   symbol.style.marginLeft = `${row.depth * 12}px`;
   const name = h("div", "bqt-name", h("span", "bqt-critical", row.critical && "◆"), symbol);
-  name.append(h("span", "bqt-title", row.title), h("span", "bqt-aside", row.aside));
+  const aside = h("span", "bqt-aside", h("span", "bqt-id", row.aside));
+  name.append(h("span", "bqt-title", row.title), aside);
   name.title = row.is_group ? `${row.description}. Click to show its jobs.` : row.description;
   const bars = row.bars.map(({ kind, left, width, thickness, label, tip }) =>
     Object.assign(placed(bar(kind, styles[kind], thickness, label), left, width), { title: tip }),

@@ -76,7 +76,8 @@ export function timeline(kernel: Kernel): HTMLElement {
     const chain = next.steps.flatMap((step) => [h("span", "bqt-aside", "›"), drawStep(step)]);
     redraw(steps, h("span", "bqt-aside", "◆ Critical path"), ...chain.slice(1));
     setText(summary, next.summary);
-    setText(origin, next.origin);
+    const [date, ...time] = next.origin.split(" ");
+    fill(origin, "From ", h("span", "bqt-date", `${date} `), time.join(" "));
     origin.title = `Times are counted from ${next.origin}`;
     toWhole.disabled = !next.zoomed;
     fill(scale, ...drawScale(next, true));
