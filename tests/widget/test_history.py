@@ -92,4 +92,8 @@ def test_the_slider_the_runs_and_the_usual_times_in_a_browser(jupyter, demo_hist
         runs = explorer.get_by_role("group", name="Recent runs")
         runs.get_by_role("button", name="catalogue-10").click()
         expect(runs).to_contain_text("fetch-prices ran")
-        expect(explorer.locator(".bqt-track [data-kind=usual]")).to_have_count(5)
+        slow = explorer.locator(".bqt-row", has_text="fetch-prices")
+        mark, bar = (slow.locator(f"[data-kind={kind}]") for kind in ("usual", "running"))
+        mark.hover()  # Fails if the bar covers the mark.
+        place, run = mark.bounding_box(), bar.bounding_box()
+        assert 0.1 < (place["x"] - run["x"]) / run["width"] < 0.3

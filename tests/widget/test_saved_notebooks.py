@@ -39,7 +39,7 @@ assert e.flow
 forms.click("Replay…")
 eventually(lambda: "Yes, replay" in forms.buttons)
 e.tool = "create"
-forms.click("Copy the open flow")
+forms.click("Start from the open flow")
 eventually(lambda: {DATA!r} in next(forms.shown(JsonEditor)).value)
 e.tool = "flows"
 eventually(lambda: view(e).flows)
@@ -130,7 +130,7 @@ def test_as_jupyterlab_saves_it(jupyter, cell, tmp_path):
         assert_clean(notebook.save())
 
         click("Create", "tab")
-        click("Copy the open flow")
+        click("Start from the open flow")
         editor = explorer.get_by_role("textbox", name="The new flow, as JSON")
         expect(editor).to_have_value(re.compile(DATA))
         explorer.get_by_role("checkbox", name="Show as Python").check()

@@ -231,7 +231,7 @@ def test_create_starts_from_the_open_flow(bunqueue_site, opened):  # noqa: F811
     for job_id, method in [("P0", "add"), ("two", "add_chain")]:
         explorer, panel = opened(place.broker, job_id)
         explorer.tool = "create"
-        panel.click("Copy the open flow")
+        panel.click("Start from the open flow")
         panel.says("copy of the flow")
         assert panel.field("Method").value == method
         eventually(lambda: (b := panel.buttons.get("Create 2 jobs")) and not b.disabled)  # noqa: B023

@@ -44,7 +44,7 @@ class CreateTab(Form):
         self.go_to_problem = self.button("Go to the line", self.editor.go_to_fault)
         self.create = self.button("Create", draft.create, button_style="primary")
         self.reset = self.button("Reset to the template", self._reset)
-        self.from_flow = self.button("Copy the open flow", lambda: self._copy_flow(broker))
+        self.from_flow = self.button("Start from the open flow", lambda: self._copy_flow(broker))
         self.open = self.button("Open the new flow", self._open, button_style="primary")
         self.again = self.button("Prepare another", draft.prepare_another)
         self._problem_row = stack(self.problem, row(self.go_to_problem))
