@@ -21,6 +21,7 @@ export interface Toolbar {
   link: string;
   can_back: boolean;
   can_forward: boolean;
+  can_search: boolean;
   recent: Array<Recent>;
 }
 
@@ -355,6 +356,8 @@ export interface Matches {
   searched_at: number | null;
   recorded: string;
   can_repeat: boolean;
+  choice: string;
+  unlisted_id: string;
   work: Work;
   notes: Array<string>;
   unfolded: boolean;
@@ -402,6 +405,7 @@ export interface Events {
   more_matches: [];
   mounted: [];
   open: [{ text: string }];
+  open_as_id: [];
   open_flow: [{ root: string }];
   open_group: [{ node_id: string }];
   open_match: [{ key: string }];
