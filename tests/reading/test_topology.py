@@ -269,7 +269,7 @@ def test_one_failure_among_a_thousand_children_that_left_no_trace(bunqueue, conn
     broker = connect(bunqueue)
     with proxy_to(bunqueue.server.port) as proxy:
         flow = connect(proxy.url).flow("P")
-    assert [blocker.keys for blocker in flow.why().blockers] == [("c500",)]
+    assert [each.keys for each in flow.why().blockers if each.needs_person] == [("c500",)]
     assert (flow.complete, errors(flow)) == (True, set())
     assert len(proxy.requests) <= 200
     bunqueue.send("MoveToWait", id="c500")

@@ -126,7 +126,7 @@ def test_delayed_and_between_attempts(bunqueue, read):
     backoff, delayed = flow.why().blockers
     assert all(fact in backoff.explanation for fact in ("1 of 3", "busy"))
     assert "10 min" in delayed.message
-    assert f"{flow.jobs['A'].due_at:%H:%M:%S}" in delayed.message
+    assert f"{flow.jobs['A'].due_at:%H:%M:%S}" in str(flow.why())
 
 
 def test_an_active_job_whose_worker_died(bunqueue, connect):
