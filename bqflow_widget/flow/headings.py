@@ -20,6 +20,7 @@ _WORDS: dict[Cause, _Words] = {
     "stranded": _Words("not woken", "A parent is still blocked, with no child left to wait for"),
     "parked": _Words("no children", "Waiting for children that were never added"),
     "cycle": _Words("cycle", "Jobs wait for each other"),
+    "server": _Words("server", "The server refuses the workers' writes"),
     "paused": _Words("paused", "Jobs are paused"),
     "no-worker": _Words("no worker", "No worker is connected"),
     "stalled": _Words("stalled", "A job has stalled"),

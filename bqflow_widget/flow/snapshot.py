@@ -49,6 +49,16 @@ GapKind = Literal[
     "other",
 ]
 Limiter = Literal["token-bucket", "fixed-window", "worker", "manual"]
+ServerFault = Literal[
+    "memory-full",
+    "save-failed",
+    "too-few-replicas",
+    "replica",
+    "read-only",
+    "no-standby",
+    "disk-full",
+    "storage-failed",
+]
 Departure = Literal["detached", "removed"]
 JobLoss = Literal["removal", "eviction", "deletion"]
 Stranding = Literal["lost-completion", "reused-id"]
@@ -199,6 +209,20 @@ class RateLimit(Value):
     period: timedelta = timedelta()
 
 
+class ServerFacts(Value):
+    """The server that holds a queue."""
+
+    fault: ServerFault | None = None
+    """Why it refuses writes that the queue's workers need."""
+    stops_all: bool = False
+    """The fault lets no worker write. Otherwise some jobs may still start or finish."""
+    evidence: str = ""
+    """The server's own figures, settings or error that show the fault."""
+    evicted_keys: int | None = None
+    """Since it started, of any queue or application."""
+    eviction_policy: str | None = None
+
+
 class QueueFacts(Value):
     """A queue that the flow waits on or will reach. None always means "could not be seen"."""
 
@@ -218,6 +242,7 @@ class QueueFacts(Value):
     near_misses: tuple[NearMiss, ...] = ()
     restarted_at: Time | None = None
     """When the broker restarted, if so lately that unlisted workers may be on their way back."""
+    server: ServerFacts | None = None
     activity: Activity | None = None
     """Read only where time may change the verdict."""
     unseen: tuple[Gap, ...] = ()

@@ -20,6 +20,7 @@ Cause = Literal[
     "stranded",
     "parked",
     "cycle",
+    "server",
     "paused",
     "no-worker",
     "stalled",
