@@ -35,6 +35,7 @@ _KEPT_FIELDS = {
         "Facts": "",
         "QueueFacts": "",
         "JobFacts": "",
+        "Retention": "",
         "Worker": "id name",
         "NearMiss": "queue prefix",
         "Activity": "",
@@ -91,7 +92,7 @@ _JOB_FIELDS = (
     *("gave_up", "pending_failure", "attempts", "max_attempts", "deferrals", "worker", "priority"),
     *("progress", "options", "created_at", "due_at", "retry_at", "started_at", "finished_at"),
     *("heartbeat_at", "timeline", "timeline_complete", "reason", "problem"),
-    "completed_before_removal",
+    *("completed_before_removal", "failed_before_removal"),
 )
 _DICTS_BY_NAME = {"Snapshot.jobs", "Facts.queues", "Facts.jobs", "Activity.runs", "Activity.usual"}
 _DICTS_BY_NAME |= {"RepairPlan.last_jobs", "FinishedRun.jobs"}

@@ -162,6 +162,8 @@ class Job(
     `not-completed` if the broker shows that it did not go by completing."""
     completed_before_removal: bool = False
     """The job is `missing`, but there is evidence that it succeeded."""
+    failed_before_removal: bool = False
+    """The job is `missing`, but was seen to fail. Its other fields are as they were last read."""
 
     @property
     def succeeded(self) -> bool:
@@ -169,7 +171,7 @@ class Job(
 
     @property
     def has_failed(self) -> bool:
-        """True too of a `missing` job whose error its parent has kept."""
+        """True too of a `missing` job whose error its parent or an earlier reading has kept."""
         return self.state == "failed" or (self.state == "missing" and self.error is not None)
 
     @property

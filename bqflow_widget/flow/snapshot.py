@@ -248,6 +248,13 @@ class QueueFacts(Value):
     unseen: tuple[Gap, ...] = ()
 
 
+class Retention(Value):
+    """The limits in a `removeOnFail`: how many failed jobs a queue keeps, and for how long."""
+
+    count: Annotated[int, Field(ge=0)] | None = None
+    age: Duration | None = None
+
+
 class JobFacts(Value):
     """What costs too much to learn about every job, and is learnt for a few blockers."""
 
@@ -261,6 +268,10 @@ class JobFacts(Value):
     """The job is active, but no worker holds its lease."""
     stall_after: timedelta | None = None
     """Replaces the queue's setting."""
+    queue_retention: Retention | None = None
+    """Of a failed job: the strictest limits among its queue's latest failed jobs."""
+    newer_failures: int | None = None
+    """Of a failed job: how many of its queue's failed jobs are newer."""
 
 
 _NO_QUEUE_FACTS = QueueFacts(unseen=(Gap(kind="queue-not-read"),))

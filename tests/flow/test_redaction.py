@@ -92,6 +92,7 @@ def test_every_field_of_a_job_has_been_judged():
         attempts max_attempts priority progress options created_at due_at started_at finished_at
         gave_up deferrals worker
         heartbeat_at retry_at timeline_complete reason problem completed_before_removal
+        failed_before_removal
     """
     assert set(Job.__struct_fields__) == removed | partly | set(harmless.split())
 
