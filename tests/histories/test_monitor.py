@@ -150,7 +150,7 @@ def test_a_failed_delivery_is_tried_again_even_after_it_has_cleared(on_bull, his
     assert receiver.refused == [alarm]
     assert "<!channel>" not in str(alarm)
     assert "@everyone" not in str(alarm)
-    assert "1 done" in cleared["message"]
+    assert "1 flow finished" in cleared["message"]
     assert b"s3cret" not in Path(history.location).read_bytes()
 
 

@@ -29,7 +29,7 @@ def test_the_blocker_is_selected_whichever_job_was_pasted(explore, orders):
     assert explorer.link == "root=order&node=order-charge&mode=explore"
     marks = {one["id"]: one["highlight"] for one in view(explorer).graph["nodes"]}
     assert marks == {"order": "", "order-ship": "asked for", "order-charge": "blocker"}
-    assert view(explorer).inspector["error"] == "card declined"
+    assert "card declined" in view(explorer).banner["headline"]
     assert section(explorer, "Stack")["code"] == "Error: card declined"
     assert json.loads(section(explorer, "Data")["code"]) == {"cents": 8900}
     assert 3500 < view(explorer).banner["expiry"]["seconds"] <= 3600

@@ -165,7 +165,7 @@ def test_a_replaced_flow_leads_to_its_copy_and_is_replayed_only_by_choice(site, 
     explorer, panel = opened(site.broker, "P0")
     banner = view(explorer).banner
     assert (banner["status"], banner["tone"]) == ("replaced", "grey")
-    assert site.ids([copy])[0][-8:] in banner["headline"]
+    assert site.ids([copy])[0][-8:] in banner["detail"]
     assert not [label for label in panel.buttons if label.startswith(("Retry", "Repair"))]
     explorer.tool = "flows"
     listed = eventually(lambda: view(explorer).flows)
@@ -207,7 +207,7 @@ def test_a_missing_child_can_be_left_out_of_a_replay(bunqueue_site, opened):  # 
     place.driver.send("Cancel", id="a")
     _, panel = opened(place.broker, "P")
     panel.click("Replay as a new flow…")
-    panel.says("a is gone from the broker, and its name")
+    panel.says("no longer has a.")
     panel.field("Leave out the missing job").value = True
     panel.says("P will not see the result of a")
     panel.click("Yes, replay")
