@@ -25,7 +25,7 @@ Row = Sequence[Any]
 LIGHT_FIELDS = (
     *("name", "parentKey", "finishedOn", "timestamp", "processedOn", "opts", "parent", "priority"),
     *("atm", "attemptsMade", "defa", "failedReason", "stacktrace", "progress"),
-    *("pb", "ats", "stc"),
+    *("pb", "ats", "stc", "stalledCounter"),
 )
 FIELDS = (*LIGHT_FIELDS, "data", "returnvalue")
 POLICIES: dict[str, Policy] = {
@@ -124,7 +124,7 @@ def job_from(key: str, job_id: str, queue: str, row: Row) -> Job:
     # Most jobs have started as often as they have ended, on a worker with no name.
     if any(row[10:15]) or row[15] != row[8]:
         fields["state"], fields["options"] = state, job.options
-        _add_history(fields, ended, *row[10:17])
+        _add_history(fields, ended, *row[10:18])
     return replace(job, **fields) if fields else job
 
 
@@ -149,7 +149,8 @@ def _add_children(
     tolerated: list[str],
     unsuccessful: list[str],
 ) -> None:
-    needed = {*awaited, *processed, *unsuccessful}
+    # BullMQ 5.42 to 5.46 also list some tolerated failures as unsuccessful.
+    needed = {*awaited, *processed, *set(unsuccessful).difference(tolerated)}
     # BullMQ keeps no order. Shorter keys first puts "part-9" before "part-10".
     children = tuple(sorted(sorted(needed.union(tolerated)), key=len))
     fields["children"] = children
@@ -157,7 +158,7 @@ def _add_children(
 
 
 def _add_history(fields: dict[str, Any], ended: int, *texts: Any) -> None:
-    deferred, reason, traces, progress, worker, started, stalled = texts
+    deferred, reason, traces, progress, worker, started, *stalls = texts
     state = fields["state"]
     if deferred and state != "completed":
         fields["pending_failure"] = deferred
@@ -167,7 +168,8 @@ def _add_history(fields: dict[str, Any], ended: int, *texts: Any) -> None:
     if worker:
         fields["worker"] = worker
     if started and int(started) > ended:
-        add_deferrals(fields, int(started), ended, int(stalled or 0))
+        # BullMQ 5.49 renamed the count of stalls, and began it again.
+        add_deferrals(fields, int(started), ended, sum(int(number or 0) for number in stalls))
     if progress:
         _add_progress(fields, progress)
 

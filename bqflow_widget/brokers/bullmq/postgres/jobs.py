@@ -41,7 +41,7 @@ _JOBS = f"""
             opts::text,
             CASE WHEN opts ?| ARRAY[{_NAMES}] THEN json_build_object({_FLAGS})::text END,
             priority, attempts_made, NULL, deferred_failure, failed_reason, stacktrace::text,
-            progress::text, processed_by, attempts_started, stalled_count,
+            progress::text, processed_by, attempts_started, stalled_count, NULL,
             CASE WHEN $3 AND {_SMALL} THEN data::text END,
             CASE WHEN $3 AND {_SMALL} THEN return_value::text END,
             {STATE},
