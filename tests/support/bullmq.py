@@ -15,9 +15,12 @@ from bqflow_widget.demo.process import LOOPBACK, free_ports
 from tests.support.bunqueue import eventually
 
 RUNTIMES = {5: Path(__file__).with_name("bullmq5"), 6: BULLMQ_RUNTIME}
-EARLY_5 = 5.7
-"""An old client, for the few tests of what it stores differently."""
-_PROJECTS = RUNTIMES | {EARLY_5: Path(__file__).with_name("bullmq57")}
+EARLY_5, MIDDLE_5 = 5.7, 5.45
+"""Old clients, which store some things differently."""
+_PROJECTS = RUNTIMES | {
+    EARLY_5: Path(__file__).with_name("bullmq57"),
+    MIDDLE_5: Path(__file__).with_name("bullmq545"),
+}
 READ_ONLY_RULES = "~* +@read +@connection +multi +exec -@dangerous"
 
 

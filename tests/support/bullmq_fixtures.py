@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from tests.support.bullmq import RUNTIMES, driven_bullmq
+from tests.support.bullmq import EARLY_5, MIDDLE_5, RUNTIMES, driven_bullmq
 from tests.support.bullmq_postgres import driven_postgres
 
 POSTGRES = "postgres"
@@ -37,6 +37,8 @@ latest_bull = _each_of(6, POSTGRES)
 """For tests that depend on the storage, but not on the version."""
 redis_bull = _each_of(*RUNTIMES)
 """For tests that are about Redis itself."""
+old_bull = _each_of(EARLY_5, MIDDLE_5)
+"""Redis, with each of the old clients."""
 
 
 @pytest.fixture
