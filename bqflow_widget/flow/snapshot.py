@@ -112,6 +112,10 @@ class Rules(Value):
     """A worker can block a job that depends on nothing, and only a client releases it."""
     workers_always_listed: bool = False
     """No client can take jobs without showing among the workers."""
+    hides_worker_limits: bool = False
+    """A worker keeps its own rate limit, and the broker knows nothing of it."""
+    storage_known: bool = False
+    """The lifetimes are those of this broker's storage, and not only of the usual one."""
     loses_jobs_by: JobLoss | None = None
     """The usual way in which a job goes missing while it is still awaited."""
     strands_jobs_by: Stranding | None = None
@@ -119,9 +123,9 @@ class Rules(Value):
 
     @property
     def lifetime_note(self) -> str:
-        """What to say beside `blocked_lifetime`, since no reply names the broker's storage."""
+        """What to say beside `blocked_lifetime`, if the broker's storage could not be told."""
         note = "This holds for memory and SQLite storage, not for PostgreSQL."
-        return note if self.blocked_lifetime else ""
+        return note if self.blocked_lifetime and not self.storage_known else ""
 
 
 class Source(Value):
@@ -164,6 +168,8 @@ class ActiveJob(Value):
     """A checksum of its progress, which may hold data. None if it has reported none."""
     progressed_at: Time | None = None
     """When its progress was last seen to move."""
+    progress_same_since: Time | None = None
+    """When this progress was first read, where the broker keeps no time for it."""
 
 
 class UsualDuration(Value):
@@ -264,6 +270,10 @@ class JobFacts(Value):
     """The job exists, but is in none of its queue's lists."""
     group_paused: bool = False
     """The job's group is paused, though its queue is not."""
+    group_limited: bool = False
+    """A window of its group's rate limit is open."""
+    beyond_search: bool = False
+    """The job was not found in its queue's lists, which are too long to search whole."""
     lease_lost: bool = False
     """The job is active, but no worker holds its lease."""
     stall_after: timedelta | None = None
