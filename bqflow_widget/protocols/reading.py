@@ -15,6 +15,7 @@ from bqflow_widget.flow.snapshot import (
     Finding,
     Gap,
     Replacement,
+    Retention,
     Source,
     UsualDuration,
 )
@@ -81,6 +82,8 @@ def no_such_queue(name: str, queues: Sequence[str]) -> Finding:
 class Ending(NamedTuple):
     succeeded: bool
     error: str | None = None
+    removed_by_hand: bool = False
+    """A client removed this one job, as opposed to a limit or a clean-up."""
 
 
 class JobQueries(Protocol):
@@ -161,6 +164,14 @@ class Reader(Protocol):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         """What the workers of these jobs' queues have done lately. Ask for `facts` first."""
+
+    def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
+        """By queue, given one failed job of each: the limits that its latest failures apply."""
+        return {}
+
+    def newer_failures(self, failed: Sequence[Job]) -> dict[str, int]:
+        """By key, how many failed jobs of the same queue are newer."""
+        return {}
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         """By key, for those of these jobs whose flow was replayed on this broker: the copies."""

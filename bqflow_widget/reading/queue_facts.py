@@ -10,6 +10,7 @@ from bqflow_widget.protocols.reading import Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
 from bqflow_widget.reading.confirmation import TracedFlow
+from bqflow_widget.reading.retention_facts import with_retention
 
 SECOND_LOOK_AFTER = timedelta(seconds=0.4)
 _LOOK_AT_PROGRESS = timedelta(seconds=2)
@@ -29,6 +30,9 @@ class QueueFactsReader:
 
     def facts(self, traced: Sequence[TracedFlow]) -> Facts:
         """For all of these flows at once."""
+        return with_retention(self._of_pending_jobs(traced), traced, self._reader)
+
+    def _of_pending_jobs(self, traced: Sequence[TracedFlow]) -> Facts:
         flows = [TracedFlow(each, jobs) for each, blocking in traced if (jobs := pending(blocking))]
         if not flows:
             return Facts()

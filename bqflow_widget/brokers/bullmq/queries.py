@@ -15,8 +15,8 @@ from bqflow_widget.protocols.reading import Ending
 
 EVENTS_SEARCHED = 10_000
 """For the end of a job that has removed itself."""
-MOVES = ("waiting", "active", "delayed", "waiting-children", "completed", "failed")
-"""The events that give a job a new state."""
+MOVES = ("waiting", "active", "delayed", "waiting-children", "completed", "failed", "removed")
+"""The events that give a job a new state, and the one for a client's removal of it."""
 
 _COUNTS = {
     "delay": "delay",
@@ -95,12 +95,15 @@ class StoredJobQueries(ABC):
         queues: defaultdict[str, dict[str, Job]] = defaultdict(dict)
         for job in gone:
             queues[job.key.removesuffix(job.id)][job.id] = job
-        found = {}
+        found: dict[str, Ending] = {}
         for left in queues.values():
             for move in self.recent_moves(list(left.values())):
-                if (own := left.pop(move.job_id, None)) and move.event in FINISHED:
+                if move.event == "removed":
+                    if own := left.get(move.job_id):
+                        found[own.key] = Ending(False, removed_by_hand=True)
+                elif (own := left.pop(move.job_id, None)) and move.event in FINISHED:
                     error = (move.error or "") if move.event == "failed" else None
-                    found[own.key] = Ending(move.event == "completed", error)
+                    found[own.key] = Ending(move.event == "completed", error, own.key in found)
                 if not left:
                     break
         return found

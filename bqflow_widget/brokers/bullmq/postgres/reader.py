@@ -16,12 +16,13 @@ from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.postgres.lookup import key_of
 from bqflow_widget.brokers.bullmq.postgres.queries import PostgresQueries
 from bqflow_widget.brokers.bullmq.postgres.replay_marks import read_replays
+from bqflow_widget.brokers.bullmq.postgres.retention import count_newer_failures, read_retention
 from bqflow_widget.brokers.bullmq.postgres.schema import version_notes
 from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Retention
 from bqflow_widget.protocols.reading import Reader, ScanPage, Search
 
 _LOG = f"""
@@ -77,6 +78,12 @@ class PostgresReader(Reader):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return read_activity(self._reads, pending, patience)
+
+    def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
+        return read_retention(self._reads, failed)
+
+    def newer_failures(self, failed: Sequence[Job]) -> dict[str, int]:
+        return count_newer_failures(self._reads, failed)
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         return read_replays(self._reads, jobs)

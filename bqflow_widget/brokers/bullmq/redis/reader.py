@@ -18,13 +18,22 @@ from bqflow_widget.brokers.bullmq.redis.member_scan import member_pages
 from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
+from bqflow_widget.brokers.bullmq.redis.retention import count_newer_failures, read_retention
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, QueueFacts, Replacement
+from bqflow_widget.flow.snapshot import (
+    Activity,
+    Facts,
+    Finding,
+    Gap,
+    QueueFacts,
+    Replacement,
+    Retention,
+)
 from bqflow_widget.protocols.reading import Reader, ScanPage, Search
 from bqflow_widget.protocols.task import Task
 
@@ -74,6 +83,12 @@ class BullMQReader(Reader):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return FactFinder(self._caller, self._names.prefix, self.now()).activity(pending, patience)
+
+    def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
+        return read_retention(self._caller, failed)
+
+    def newer_failures(self, failed: Sequence[Job]) -> dict[str, int]:
+        return count_newer_failures(self._caller, failed)
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         return read_replays(self._caller, self._names.prefix, jobs)
