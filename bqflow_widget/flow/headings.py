@@ -26,6 +26,7 @@ _WORDS: dict[Cause, _Words] = {
     "stalled": _Words("stalled", "A job has stalled"),
     "hung": _Words("hung", "A job is running far longer than usual"),
     "idle-worker": _Words("idle worker", "Workers are connected but take no jobs"),
+    "starved": _Words("starved", "Newer jobs keep going first"),
     "unknown": _Words("unknown", "The cause is not known"),
     "rate-limited": _Words("rate limit", "Waiting for the rate limit"),
     "concurrency": _Words("concurrency", "Waiting for the concurrency limit"),

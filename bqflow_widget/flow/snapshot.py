@@ -28,6 +28,8 @@ ReadTime = Annotated[
     AwareDatetime, Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
 ]
 
+Count = Annotated[int, Field(ge=0, lt=10**15)]
+
 Severity = Literal["error", "warning", "info"]
 
 GapKind = Literal[
@@ -61,6 +63,7 @@ ServerFault = Literal[
 ]
 Departure = Literal["detached", "removed"]
 JobLoss = Literal["removal", "eviction", "deletion"]
+PriorityOrder = Literal["lowest-first", "highest-first"]
 Stranding = Literal["lost-completion", "reused-id"]
 
 _NAME_SETTINGS = ("cap", "no-queues", "tcp-unused", "unreadable")
@@ -116,6 +119,8 @@ class Rules(Value):
     """A worker keeps its own rate limit, and the broker knows nothing of it."""
     storage_known: bool = False
     """The lifetimes are those of this broker's storage, and not only of the usual one."""
+    priority_order: PriorityOrder | None = None
+    """Which jobs a worker takes first. No priority counts as 0."""
     loses_jobs_by: JobLoss | None = None
     """The usual way in which a job goes missing while it is still awaited."""
     strands_jobs_by: Stranding | None = None
@@ -179,6 +184,31 @@ class UsualDuration(Value):
     slowest: Duration
 
 
+class Arrivals(Value):
+    """Jobs that lately became ready in a queue, and that its order treats alike."""
+
+    priority: int | None = None
+    """None if they were removed before they could be read."""
+    lifo: bool = False
+    grouped: bool = False
+    earlier: Count = 0
+    later: Count = 0
+    """How many came in each half of the time since `Activity.arrivals_from`."""
+    latest: Time
+    latest_taken: Time | None = None
+    """When the newest of those that a worker has taken became ready."""
+
+
+class Tally(Value):
+    """A queue's counts at one moment. Two of them give its rates."""
+
+    at: ReadTime
+    completed: Count
+    """Ever, removed jobs included."""
+    others: Count
+    """Ready, active and failed."""
+
+
 class Activity(Value):
     """What a queue's workers have done lately."""
 
@@ -194,6 +224,17 @@ class Activity(Value):
     moving: bool = False
     """A worker took or finished a job between two looks."""
     per_minute: Annotated[float, Field(gt=0, lt=1e12)] | None = None
+    """How many jobs the workers get through."""
+    added_per_minute: Annotated[float, Field(ge=0, lt=1e12)] | None = None
+    """How many jobs keep becoming ready. A single burst does not count."""
+    arrivals: tuple[Arrivals, ...] = ()
+    arrivals_from: Time | None = None
+    tally: Tally | None = None
+    """Set where `arrivals` misses jobs, so that only counts can give the rates."""
+    give_backs: Count = 0
+    """How often in a row the workers gave their jobs back and took jobs again, finishing none."""
+    retaken_after: Duration | None = None
+    """How long they waited the last time."""
     runs: dict[str, ActiveJob] = Field(default_factory=dict)
     """By key. In a busy queue, only those that have run longest."""
     usual: dict[str, UsualDuration] = Field(default_factory=dict)

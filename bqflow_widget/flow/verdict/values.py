@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Literal, get_args
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from bqflow_widget.flow.advice import MessageText
 from bqflow_widget.flow.job import Value
@@ -26,6 +26,7 @@ Cause = Literal[
     "stalled",
     "hung",
     "idle-worker",
+    "starved",
     "unknown",
     "rate-limited",
     "concurrency",
@@ -49,6 +50,8 @@ class Remedy(Value):
     text: MessageText
     action: str | None = None
     key: str | None = None
+    arguments: dict[str, int] = Field(default_factory=dict)
+    """Those to give that method."""
     ready: bool = True
     """False while the remedies before it must take effect first, and after UnrecoverableError."""
     alternative: bool = False
@@ -59,6 +62,9 @@ class Remedy(Value):
     """What most likely must be corrected before this retry can succeed."""
     edit_data: DataEdit | None = None
     """How to correct the data of job `key`: with `update_data`, or in a replay of the flow."""
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.action, self.key))
 
 
 class ErrorGroup(Value):
