@@ -150,7 +150,7 @@ def test_a_handler_that_gave_up_and_one_with_no_message(app):
 
 def test_an_error_that_repeats_alike_is_corrected_before_a_retry(app):
     children = {
-        "A": {"errors": ["order 7 has no postcode"] * 2},
+        "A": {"errors": ["order 7 was declined"] * 2},
         "B": {"errors": ["disk full", "no such shop"]},
         "C": {"errors": ["gateway timed out"] * 2},
     }

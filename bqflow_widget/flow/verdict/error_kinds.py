@@ -64,7 +64,10 @@ _WITHOUT_STATUS = _any_of(
         "data",
         r"^ValueError\b|\b(invalid|malformed|unsupported)(\b|_)|(is|field) required"
         r"|violates [\w -]*constraint|(column|relation) \S+ does not exist"
-        r"|(is not|must be) an? (number|integer|string|boolean|array|object|valid)\b",
+        r"|(is not|must be) an? (number|integer|string|boolean|array|object|valid)\b"
+        r"|missing (a )?required (field|propert|param|argument)"
+        r"|\b(order|invoice|customer|user|product|item|record|row|payload)( \S*\d\S*)? "
+        r"(has no|lacks|is missing) \w",
     ),
 )
 

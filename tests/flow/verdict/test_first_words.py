@@ -21,6 +21,9 @@ KINDS = {
         "ValidationError: timeout must be a number",
         'invalid input syntax for type uuid: "x"',
         'column "total" does not exist',
+        "Order 503 has no postcode",
+        "customer cus_81 is missing an email address",
+        "Missing required parameter: to",
     ],
     "code": [
         "Cannot read properties of undefined (reading 'timeout')",
@@ -45,7 +48,8 @@ KINDS = {
     ],
     None: [
         "boom",
-        "Order 404 has no postcode",
+        "Order 404 was declined",
+        "Partition 3 has no leader",
         "404 rows were skipped",
         "Message failed: 421 4.7.0 Recipient deferred",
         "child bull:invalid:7 failed",
