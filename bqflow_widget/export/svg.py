@@ -18,6 +18,7 @@ from bqflow_widget.view.styles import DARK, LIGHT, STATUSES, Colours, Tone
 
 _MARGIN = 22
 _PADDING = 10
+_CARD_ROOM = NODE_WIDTH - 2 * _PADDING
 _LEAST_BANNER_WIDTH = 640
 _LINE = 19
 _NARROW, _WIDE = frozenset("fijlrtI.,:;'|!()[] ·-"), frozenset("mwMW@…")
@@ -152,22 +153,30 @@ def _link(route: Route) -> Markup:
 
 
 def _node(node: Node, card: Card, corner: Point, badge: Badge | None) -> Markup:
-    room = NODE_WIDTH - 2 * _PADDING
     box = Markup('<rect class="box" x="{0}" y="{0}" width="{1}" height="{2}" rx="7"/>')
-    line = Markup('<text class="{}" x="{}" y="{}">{}</text>')
-    title = fitted(card.title, room - text_width(f" {card.badge}", 14), 14)
+    title = fitted(card.title, _CARD_ROOM - text_width(f" {card.badge}", 14), 14)
     parts = [
         Markup("<title>{}</title>").format(card.description),
         *[
             box.format(shift, NODE_WIDTH, NODE_HEIGHT)
             for shift in ([4, 0] if node.is_group else [0])
         ],
-        line.format("name", _PADDING, 19, f"{title} {card.badge}".strip()),
-        line.format("muted", _PADDING, 36, fitted(card.subtitle, room, 12)),
-        line.format("ink", _PADDING, 53, fitted(card.status, room, 12)),
+        _card_line("name", 19, f"{title} {card.badge}".strip(), 14),
+        _card_line("muted", 36, fitted(card.subtitle, _CARD_ROOM, 12), 12),
+        _card_line("ink", 53, fitted(card.status, _CARD_ROOM, 12), 12),
     ]
     group = Markup('<g transform="translate({} {})"><g class="{}">{}</g>{}</g>')
     return group.format(*corner, card.tone, Markup().join(parts), _badge(badge) if badge else "")
+
+
+def _card_line(kind: str, baseline: int, words: str, size: int) -> Markup:
+    """A line that a wider font could push out of its card is given a fixed length."""
+    width, length = text_width(words, size), Markup()
+    if width * 1.25 > _CARD_ROOM:
+        fixed = Markup(' textLength="{:.0f}" lengthAdjust="spacingAndGlyphs"')
+        length = fixed.format(min(width * 1.08, _CARD_ROOM))
+    line = Markup('<text class="{}" x="{}" y="{}"{}>{}</text>')
+    return line.format(kind, _PADDING, baseline, length, words)
 
 
 def _badge(badge: Badge) -> Markup:

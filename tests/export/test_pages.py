@@ -8,8 +8,10 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 import bqflow_widget as bq
+from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.export.svg import draw_svg
 from tests.support.bunqueue import node
-from tests.support.flows import HOSTILE, hostile, stuck
+from tests.support.flows import HOSTILE, flow_of, hostile, stuck
 from tests.support.jupyter import jupyter  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -166,3 +168,18 @@ def test_ipycytoscape_draws_the_folded_view(jupyter):  # noqa: F811
         nodes = {key: rest for key, *rest in notebook.page.wait_for_function(drawn).json_value()}
     assert nodes["P"][0] < nodes["a"][0] == nodes["b"][0]
     assert len({colour for _, colour in nodes.values()}) == 3
+
+
+def test_names_and_ids_stay_inside_the_cards_of_a_picture(jupyter):  # noqa: F811
+    ids = ["etl-tuesday-customers", "0199a1b2-7c3d-7eff-8abc-def01e9b6017", "deadbeef" * 4]
+    names = dict(
+        zip(ids, ["extract-transform-refunds", "send-abandoned-baskets", "job"], strict=True)
+    )
+    flow = flow_of(dict(zip(ids, [None, *ids], strict=False)), name=names)
+    room_left = """(lines) => lines.map((line) => line.parentNode.querySelector(".box")
+        .getBoundingClientRect().right - line.getBoundingClientRect().right)"""
+    with jupyter.page() as page:
+        page.set_content(draw_svg(analysis_of(flow), verdict=False))
+        margins = page.locator(".box ~ text").evaluate_all(room_left)
+    assert len(margins) == 9
+    assert min(margins) >= 8
