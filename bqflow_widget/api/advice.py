@@ -22,7 +22,9 @@ def for_a_terminal(message: str, options: Mapping[str, str]) -> str:
 
 def for_the_widget(message: str, method: str = "") -> str:
     """Adds the call that takes the settings. `method` is the broker's that gave the message."""
-    named = {p.name: p.value or "…" for p in parts_of(message) if isinstance(p, Setting)}
+    parts = parts_of(message)
+    named = {p.name: p.value or "…" for p in parts if isinstance(p, Setting)}
+    message = "".join((isinstance(p, Phrase) and p.in_the_widget) or str(p) for p in parts)
     if settings := [f"{name}={value}" for name, value in named.items() if name in _OF_CONNECT]:
         return f"{message} In the cell: bq.explore(bq.connect(…, {', '.join(settings)}))"
     if "max_jobs" in named:

@@ -231,7 +231,7 @@ def queries_of(kept: History) -> "Queries":
 
 def kept_list(flows: Sequence[KeptFlow], notes: Sequence[Finding] = ()) -> FlowList:
     def labelled(flow: KeptFlow) -> KeptFlow:
-        detail = f"{flow.detail} (vanished)" if flow.detail else "vanished"
+        detail = f"{flow.detail} (deleted)" if flow.detail else "vanished"
         return flow.model_copy(update={"detail": detail}) if flow.vanished else flow
 
     return FlowList(worst_first([labelled(flow) for flow in reworded(flows)]), notes)

@@ -33,6 +33,8 @@ class Phrase(NamedTuple):
 
     in_python: str
     in_a_terminal: str
+    in_the_widget: str = ""
+    """Empty where the widget has no control for it."""
 
     def __str__(self) -> str:
         return self.in_python

@@ -83,9 +83,10 @@ class Queries:
         rows = [r for r in rows if queue in (None, r.queue) and address in (None, r.broker)]
         shown = repr(one_line(job_id, 80))
         if not rows:
+            listing = Phrase("history.flows()", "`bqflow flows`", "The Flows tab")
             raise JobNotFound(
                 f"The history has no job {shown}{' at that time' if at else ''}. "
-                + Message(Phrase("history.flows()", "`bqflow flows`"), " lists what it has.")
+                + Message(listing, " lists what it has.")
             )
         for field in ("broker", "queue"):
             if len(places := sorted({one_line(getattr(row, field)) for row in rows} - {""})) > 1:

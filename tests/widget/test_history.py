@@ -51,6 +51,7 @@ def test_an_id_that_the_history_lacks_is_an_error(explore, demo_history):
     explorer = explore(demo_history)
     send(explorer, "open", text="nothing")
     assert "The history has no job 'nothing'" in explorer.error
+    assert "history.flows()" not in explorer.error
 
 
 def test_the_history_answers_for_what_the_broker_has_lost(explore, app, tmp_path):  # noqa: F811
