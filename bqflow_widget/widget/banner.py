@@ -53,7 +53,7 @@ def banner_model(
         "headline": _text(verdict.headline),
         "detail": _text(verdict.detail),
         "hint": "" if has_vanished else _text(verdict.hint),
-        "hint_is_a_button": bool(read_at) and _says_no_more_than_its_button(verdict),
+        "hint_is_a_button": bool(read_at) and hint_is_a_button(verdict),
         "flow": named(analysis.graph.jobs[analysis.snapshot.root]),
         "counts": counts,
         "incomplete": not analysis.complete,
@@ -100,7 +100,7 @@ def _text(message: str) -> str:
     return one_line(for_the_widget(message), _LONGEST_LINE)
 
 
-def _says_no_more_than_its_button(verdict: Verdict) -> bool:
+def hint_is_a_button(verdict: Verdict) -> bool:
     remedy = next((one for blocker in verdict.blockers[:1] for one in blocker.remedies), None)
     is_plain_retry = remedy and remedy.action == "retry" and remedy.ready and not remedy.fix_first
     return bool(is_plain_retry or verdict.replaced_by)

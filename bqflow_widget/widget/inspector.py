@@ -30,6 +30,7 @@ class Inspector:
         self._details_entry: Entry | None = None
         self._why_no_details = ""
         session.watch(["flow", "selected"], self._follow)
+        session.observe(lambda _: self._draw(), "outdated")
 
     def _follow(self) -> None:
         job = self._session.job
@@ -92,6 +93,8 @@ class Inspector:
             model = inspector_model(
                 analysis_of(flow), job, self._details, self._why_no_details, self._when()
             )
+            if self._session.is_gone:
+                model["advice"] = None
         elif self._session.removed_job:
             model = departed_model(self._session.removed_job)
         self._screen.show(inspector=model)

@@ -25,6 +25,7 @@ from bqflow_widget.flow.wording import (
     title_of,
 )
 from bqflow_widget.view.styles import STATES, shown_state
+from bqflow_widget.widget.banner import hint_is_a_button
 from bqflow_widget.widget.graph_search import job_row, matching
 from bqflow_widget.widget.markup import MOST_CHARACTERS, clipped, json_text
 from bqflow_widget.widget.messages import Advice, Inspector, Section, Why
@@ -57,9 +58,7 @@ def inspector_model(
         sections = [
             *_failures(job),
             *_stack(job),
-            _section(
-                "Details", _attempts(job), facts=_details(job), is_open=not error
-            ),
+            _section("Details", _attempts(job), facts=_details(job), is_open=not error),
             _data(job),
             _result(job),
             _logs(logs, why_no_details),
@@ -171,10 +170,16 @@ def _advice(analysis: Analysis, job: Job) -> Advice | None:
     remedies = [remedy for remedy in blocker.remedies if remedy.key not in others]
     if not any(remedy.action for remedy in remedies):
         remedies = list(blocker.remedies)
-    follows_banner = blocker is analysis.verdict.blockers[0]
+    title = "What to do"
+    if remedies and remedies[0] in analysis.verdict.blockers[0].remedies[:1]:
+        if all(remedy.alternative for remedy in remedies[1:]):
+            title, remedies = "What else to do", remedies[1:]
+        # Later steps make no sense alone, so the first stays unless the banner spells it out.
+        elif not hint_is_a_button(analysis.verdict):
+            title, remedies = "What to do next", remedies[1:]
     return {
-        "title": "What else to do" if follows_banner else "What to do",
-        "steps": _lines([remedy.text for remedy in remedies[follows_banner:]]),
+        "title": title,
+        "steps": _lines([remedy.text for remedy in remedies]),
         "next_time": _lines(blocker.prevention),
     }
 

@@ -44,6 +44,7 @@ export class Canvas {
   /** How far below the top of the explorer the canvas is, and how much of that no pan offsets. */
   private offset: number | undefined;
   private owed = 0;
+  private widthAtOffset = 0;
   private frame: Element | null = null;
   /** What the user asked to see, which may come in a later graph. */
   private awaited: { key: string } | "group" | undefined;
@@ -117,8 +118,10 @@ export class Canvas {
 
   /** When what stands above the canvas grows or shrinks, the cards stay put on the screen. */
   private keepStill(): void {
-    const before = this.offset;
-    const { top, height } = this.element.getBoundingClientRect();
+    const { top, width, height } = this.element.getBoundingClientRect();
+    // At another width the whole page is laid out anew, so there is no place to keep.
+    const before = width === this.widthAtOffset ? this.offset : undefined;
+    this.widthAtOffset = width;
     const origin = [...(this.frame?.querySelectorAll<HTMLElement>(TALL_PANELS) ?? [])].reduce(
       (sum, part) => sum + part.offsetHeight,
       this.frame?.getBoundingClientRect().top ?? 0,

@@ -1,8 +1,9 @@
+import pytest
 from msgspec.structs import replace
 
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.widget.inspector_model import inspector_model
-from tests.support.flows import stuck
+from tests.support.flows import flow_of, stuck
 
 
 def test_earlier_attempts_and_the_worker_are_shown():
@@ -26,3 +27,17 @@ def test_the_inspector_does_not_repeat_the_banner():
     later = [remedy.text for remedy in verdict.blockers[0].remedies[1:]]
     assert model["advice"]["steps"] == later
     assert model["advice"]["next_time"] == list(verdict.prevention) != []
+
+
+@pytest.mark.parametrize(("error", "in_the_banner"), [("ECONNRESET", 0), ("HTTP 422", 1)])
+def test_later_steps_are_never_shown_without_the_first(error, in_the_banner):
+    flow = flow_of(
+        {"R": None, "P": "R", "a": "P"},
+        states={"R": "waiting-children", "P": "failed", "a": "failed"},
+        error={"a": error, "P": "child a failed"},
+        policies={"a": ("failParentOnFailure",)},
+    )
+    (blocker,) = flow.why().blockers
+    assert [remedy.key for remedy in blocker.remedies if remedy.action == "retry"] == ["a", "P"]
+    advice = inspector_model(analysis_of(flow), flow.jobs["a"], None, "")["advice"]
+    assert advice["steps"] == [remedy.text for remedy in blocker.remedies[in_the_banner:]]

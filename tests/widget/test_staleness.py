@@ -62,6 +62,16 @@ def test_a_flow_that_was_removed_says_so_once(either, explore):
     assert not explorer.live
 
 
+def test_a_flow_that_was_removed_gets_no_advice(either, explore):
+    either.add(either.node("solo"))
+    explorer = explore(either.broker, either.key("solo"))
+    assert eventually(lambda: view(explorer).inspector)["advice"]
+    either.broker.job(explorer.flow.root).remove(confirm=True)
+    explorer._session.loader.refresh_and_follow()
+    assert "no longer" in explorer.error
+    assert view(explorer).inspector["advice"] is None
+
+
 def test_the_log_of_a_running_job_follows(either, explore, monkeypatch):
     monkeypatch.setattr(inspector, "LOG_SECONDS", 0)
     either.add(either.node("top", either.node("leaf"), queue="tops"))
