@@ -48,6 +48,7 @@ _KEPT_FIELDS = {
         "EarlierRun": "",
         "StageTimes": "queue name",
         "Replacement": "key",
+        "DroppedAdds": "key by",
         "Finding": "code severity message keys",
         "Coverage": "",
         "Found": "",

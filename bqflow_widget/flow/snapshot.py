@@ -367,6 +367,19 @@ class Replacement(Value):
     at: Time
 
 
+class DroppedAdds(Value):
+    """Later adds for which the broker made no job, because of one that it already had."""
+
+    key: str
+    """That of the job which was kept."""
+    by: Literal["job-id", "deduplication"]
+    times: PositiveInt
+    last_at: ReadTime
+    holds_key: bool = False
+    """The job still held its deduplication key."""
+    key_expires_at: ReadTime | None = None
+
+
 class Snapshot(Value):
     source: Source
     captured_at: ReadTime
@@ -392,6 +405,8 @@ class Snapshot(Value):
     """Completed runs of the same flow, from a history."""
     replays: tuple[Replacement, ...] = ()
     """The copies that were made of it on this broker, oldest first."""
+    dropped_adds: tuple[DroppedAdds, ...] = ()
+    """As far as the broker's events show them."""
 
     @property
     def patience(self) -> timedelta:
