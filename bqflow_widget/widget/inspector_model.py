@@ -177,9 +177,12 @@ def _advice(analysis: Analysis, job: Job) -> Advice | None:
         # Later steps make no sense alone, so the first stays unless the banner spells it out.
         elif not hint_is_a_button(analysis.verdict):
             title, remedies = "What to do next", remedies[1:]
+    steps = _lines([remedy.text for remedy in remedies])
+    if steps and steps[0].startswith("Or "):  # What it follows is in the banner.
+        steps[0] = steps[0][3].upper() + steps[0][4:]
     return {
         "title": title,
-        "steps": _lines([remedy.text for remedy in remedies]),
+        "steps": steps,
         "next_time": _lines(blocker.prevention),
     }
 

@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from bqflow_widget.api.flow import analysis_of
+from bqflow_widget.flow.snapshot import Rules, Source
 from bqflow_widget.widget.inspector_model import inspector_model
-from tests.support.flows import flow_of, stuck
+from tests.support.flows import changed, flow_of, stuck
 
 
 def test_earlier_attempts_and_the_worker_are_shown():
@@ -41,3 +42,11 @@ def test_later_steps_are_never_shown_without_the_first(error, in_the_banner):
     assert [remedy.key for remedy in blocker.remedies if remedy.action == "retry"] == ["a", "P"]
     advice = inspector_model(analysis_of(flow), flow.jobs["a"], None, "")["advice"]
     assert advice["steps"] == [remedy.text for remedy in blocker.remedies[in_the_banner:]]
+
+
+def test_an_alternative_that_heads_the_list_stands_alone():
+    source = Source(kind="Broker", address="", rules=Rules(can_detach_failed=True))
+    flow = changed(stuck(error={"a": "ECONNRESET"}), source=source)
+    assert flow.why().blockers[0].remedies[1].text.startswith("Or detach")
+    (step,) = inspector_model(analysis_of(flow), flow.jobs["a"], None, "")["advice"]["steps"]
+    assert step.startswith("Detach")
