@@ -11,7 +11,7 @@ from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import sentences
 from bqflow_widget.protocols.task import Task
 
-_CURED_BY_A_WORKER = frozenset({"no-worker", "idle-worker", "stalled"})
+_MAY_PASS = frozenset({"no-worker", "idle-worker", "stalled", "server"})
 
 
 class FlowFailed(BqflowError):
@@ -25,8 +25,7 @@ class FlowFailed(BqflowError):
 
 def is_decided(verdict: Verdict) -> bool:
     return verdict.status in ("done", "failed") or any(
-        blocker.cause == "replaced"
-        or (blocker.needs_person and blocker.cause not in _CURED_BY_A_WORKER)
+        blocker.cause == "replaced" or (blocker.needs_person and blocker.cause not in _MAY_PASS)
         for blocker in verdict.blockers
     )
 

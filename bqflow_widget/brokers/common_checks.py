@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from bqflow_widget.flow.wording import count, listed, one_line, span
+from bqflow_widget.flow.snapshot import ServerFacts
+from bqflow_widget.flow.verdict.server_wording import FAULT_WORDS
+from bqflow_widget.flow.wording import count, listed, one_line, sentences, span
 from bqflow_widget.protocols.checks import Check, checked
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -21,6 +23,15 @@ def encryption_check(plain_hosts: Sequence[str], has_credentials: bool, cure: st
     exposed = "Credentials and job data cross" if has_credentials else "Job data crosses"
     message = f"{exposed} the network in clear text."
     return checked("encryption", "warning" if has_credentials else "limited", message, cure)
+
+
+def fault_check(server: ServerFacts) -> Check | None:
+    """In the verdict's words, if the server refuses writes that workers need."""
+    if server.fault is None:
+        return None
+    words = FAULT_WORDS[server.fault]
+    message = sentences(f"{words.headline}.", words.effect, server.evidence)
+    return checked("server", "warning", message, sentences(*words.remedies))
 
 
 def clock_check(broker_ahead: timedelta) -> Check:

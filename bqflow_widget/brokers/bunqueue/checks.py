@@ -6,12 +6,18 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
+from bqflow_widget.brokers.bunqueue.health import STORAGE
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE, Storage
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
-from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
+from bqflow_widget.brokers.common_checks import (
+    clock_check,
+    encryption_check,
+    fault_check,
+    some_queues,
+)
 from bqflow_widget.errors import AuthError, MalformedReply
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.wording import count, one_line
@@ -52,10 +58,7 @@ class BunqueueChecks:
         if not isinstance(health, dict) or "version" not in health:
             raise MalformedReply("Its health report names no version.")
         message = f"Bunqueue {one_line(str(health['version']), 40)} at {self._settings.url}."
-        if health.get("ok"):
-            return checked("server", "ok", message)
-        message += f" Its storage is failing: {one_line(str(health.get('storage')))}."
-        return checked("server", "warning", message, "Check its disk or database, and its log.")
+        return fault_check(self._requests.ask(STORAGE)) or checked("server", "ok", message)
 
     def _encryption(self) -> Check:
         settings = self._settings

@@ -16,6 +16,7 @@ from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
 from bqflow_widget.flow.verdict.missing_blockers import missing_blockers, presumed_successes
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.replaced import with_replays
+from bqflow_widget.flow.verdict.server_blockers import server_warnings, with_server_state
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import (
@@ -39,6 +40,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     ]
     blockers += list(paused_ahead(trace, blockers))
     blockers += list(missing_blockers(trace, any(blocker.needs_person for blocker in blockers)))
+    blockers = with_server_state(trace, blockers)
     status = _status(trace, blockers, complete)
     has_unknown = any(blocker.cause == "unknown" for blocker in blockers)
     if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):
@@ -55,7 +57,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     remarks = list(step_remarks(trace))
     if tolerated and status != "done":
         remarks.append(tolerated_words(tolerated))
-    if _is_out_of_date(snapshot) and status == "done":
+    if _is_out_of_date(snapshot) and status != "unknown":
         remarks.append("The replica that was read may be out of date.")
     elif not complete and status != "unknown":
         remarks.append("Part of the flow could not be read.")
@@ -67,6 +69,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     if counts:
         remarks.append(f"Jobs{'' if is_counted else ' that have not completed'}: {tally(counts)}.")
     may_go_on = status in ("running", "unknown")
+    warnings = (*unserved_ahead(trace), *presumed_successes(trace)) if may_go_on else ()
     verdict = Verdict(
         status=status,
         headline=lead.headline,
@@ -75,7 +78,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         summary=summary_words(lead.headline, lead.detail, *remarks),
         counts=counts,
         blockers=(*blockers, *polling),
-        warnings=(*unserved_ahead(trace), *presumed_successes(trace)) if may_go_on else (),
+        warnings=(*warnings, *server_warnings(trace, blockers)),
         tolerated=tuple(tolerated),
         expires_at=expiry and expiry[0],
         eta=eta,
@@ -89,7 +92,7 @@ def _status(trace: DependencyTrace, blockers: Sequence[Blocker], complete: bool)
     if not open_ended and not blockers and all(job.succeeded for job in last):
         return "done"
     if _is_out_of_date(trace.graph.snapshot):
-        return "unknown"
+        return "stuck" if any(blocker.cause == "server" for blocker in blockers) else "unknown"
     retrying = {job.key for job in trace.ends if job.state != "failed"}
     if any(j.state == "failed" and j.key in trace.waiter and j.key not in retrying for j in last):
         return "failed"

@@ -7,6 +7,7 @@ from bqflow_widget.flow.graph import SuccessChance
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are, replay
+from bqflow_widget.flow.verdict.server_wording import NO_EVICTION
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker
 from bqflow_widget.flow.wording import broker_name, sentences, some_jobs, span, subject
@@ -32,7 +33,6 @@ _WAYS_OUT: dict[JobLoss | None, list[str]] = {
     ],
     "deletion": ["Replay the flow, then remove this one. The job cannot safely be added again."],
 }
-_NO_EVICTION = "Run Redis with maxmemory-policy noeviction, so that it never evicts a job."
 
 
 class _Gone(NamedTuple):
@@ -113,5 +113,5 @@ def _missing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:
         ),
         [*[_RULE_OUT_SUCCESS] * may_have_succeeded, *map(replay, _WAYS_OUT[rules.loses_jobs_by])],
         evidence,
-        [_NO_EVICTION] * (rules.loses_jobs_by == "eviction"),
+        [NO_EVICTION] * (rules.loses_jobs_by == "eviction"),
     )

@@ -6,14 +6,14 @@ from bqflow_widget.flow.job import PENDING, Job
 from bqflow_widget.flow.verdict.evidence import Evidence, evidence_key
 from bqflow_widget.flow.verdict.expired_blockers import has_expired
 from bqflow_widget.flow.verdict.movement import movements
-from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready
+from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready, server
 from bqflow_widget.flow.verdict.pending_causes.causes import Explain
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker, Cause
 from bqflow_widget.flow.wording import one_line
 
-_CAUSES = (*obstacles.CAUSES, *active.CAUSES, *ready.CAUSES)
+_CAUSES = (*server.CAUSES, *obstacles.CAUSES, *active.CAUSES, *ready.CAUSES)
 
 
 def pending_blockers(trace: DependencyTrace) -> Iterator[Blocker]:

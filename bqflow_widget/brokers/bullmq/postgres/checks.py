@@ -8,8 +8,14 @@ from bqflow_widget.brokers.bullmq.postgres import places, schema
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.failures import Refusal
+from bqflow_widget.brokers.bullmq.postgres.health import HEALTH, Health
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
-from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
+from bqflow_widget.brokers.common_checks import (
+    clock_check,
+    encryption_check,
+    fault_check,
+    some_queues,
+)
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.snapshot import Gap
 from bqflow_widget.flow.wording import one_line
@@ -57,7 +63,8 @@ def postgres_checks(reads: Reads) -> Iterator[Check]:
         return
     ((version, role, fsync, commit, vacuum, unlogged),) = reads.rows(_SETTINGS)
     server = reads.server
-    yield checked("server", "ok", f"PostgreSQL {one_line(version)} answers.")
+    fault = fault_check(Health(reads.ask([HEALTH])[0], server).of())
+    yield fault or checked("server", "ok", f"PostgreSQL {one_line(version)} answers.")
     for note in server.replica_notes():
         status: CheckStatus = "warning" if server.is_cut_off else "limited"
         yield checked("replica", status, note.message, "Connect to the primary.")

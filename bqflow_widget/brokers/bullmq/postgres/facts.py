@@ -6,6 +6,7 @@ from typing import Any
 
 from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
+from bqflow_widget.brokers.bullmq.postgres.health import HEALTH, Health
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_for
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
 from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number, stored_time
@@ -54,26 +55,28 @@ def read_facts(
 ) -> Facts:
     """In one round trip, however many queues there are."""
     ready = sorted((job for job in pending if job.state in READY), key=_turn)[:_PLACED_JOBS]
-    queues, connections, ahead, leases = reads.ask(
+    queues, connections, state, ahead, leases = reads.ask(
         [
             Statement(_QUEUES, [sorted({job.queue for job in (*pending, *later)})]),
             CONNECTIONS,
+            HEALTH,
             Statement(_AHEAD, pairs_for(ready)),
             Statement(_LEASES, pairs_for(job for job in pending if job.state == "active")),
         ]
     )
+    health = Health(state, reads.server)
     if reads.server.is_cut_off:  # There, locks run out and queues stand still in any case.
-        unseen = QueueFacts(
-            unseen=(Gap(kind="other", error=reads.server.replica_notes()[0].message),)
+        unseen = (Gap(kind="other", error=reads.server.replica_notes()[0].message),)
+        return Facts(
+            queues={row[0]: QueueFacts(unseen=unseen, server=health.of(row[0])) for row in queues}
         )
-        return Facts(queues={row[0]: unseen for row in queues})
     now, workers = reads.now(), WorkerList(connections, reads.server)
     jobs = {key: JobFacts(ahead=number) for key, number in ahead}
     for key, until in leases:
         if until is not None and until < now.timestamp() * 1000:
             jobs[key] = JobFacts(lease_lost=True)
     restart = recent_restart(reads.server.started_at, now, pending)
-    facts = {row[0]: _queue(row, workers, now, patience, restart) for row in queues}
+    facts = {row[0]: _queue(row, workers, health, now, patience, restart) for row in queues}
     return Facts(queues=facts, jobs=jobs)
 
 
@@ -84,6 +87,7 @@ def _turn(job: Job) -> tuple[int, float]:
 def _queue(
     row: Sequence[Any],
     workers: WorkerList,
+    health: Health,
     now: datetime,
     patience: timedelta,
     restart: datetime | None,
@@ -109,5 +113,6 @@ def _queue(
         checks_stalls=checked is not None and now - checked < max(patience, _TWO_STALL_CHECKS),
         near_misses=workers.near_misses(name) if listed == () else (),
         restarted_at=restart if listed == () or isinstance(listed, Gap) else None,
+        server=health.of(name),
         unseen=tuple(unseen),
     )

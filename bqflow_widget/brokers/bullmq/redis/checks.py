@@ -23,7 +23,11 @@ from bqflow_widget.brokers.bullmq.redis.permissions import (
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.sentinels import Opinion, Sentinels, doubt_in, newest_of
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.redis.settings_checks import settings_checks
+from bqflow_widget.brokers.bullmq.redis.settings_checks import (
+    fault_checks,
+    read_nodes,
+    settings_checks,
+)
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList
 from bqflow_widget.brokers.common_checks import clock_check, encryption_check, some_queues
 from bqflow_widget.flow.wording import count, one_line
@@ -44,8 +48,9 @@ class RedisChecks:
     def __iter__(self) -> Iterator[Check]:
         if self._server.sentinels:
             yield _sentinels(self._server.sentinels, self._caller.task)
-        server, role = self._caller.run(self._server.address.node, _server_and_role)
-        yield server
+        server, role = self._caller.run_anywhere(_server_and_role)
+        nodes = read_nodes(self._caller)
+        yield from fault_checks(nodes) or [server]
         if role is Role.CUT_OFF:
             yield checked("replica", "warning", NOTES[role].message, "Mend its link.")
         elif role is not Role.PRIMARY:
@@ -61,7 +66,7 @@ class RedisChecks:
         yield self._writing(role)
         if self._server.sentinels:
             yield self._failover()
-        yield from settings_checks(self._caller)
+        yield from settings_checks(nodes, self._server.sentinels is not None)
 
     @property
     def _key(self) -> str:
@@ -73,7 +78,7 @@ class RedisChecks:
 
     def _encryption(self) -> Check:
         address = self._server.address
-        node = self._caller.run(address.node, lambda connection: connection.node)
+        node = self._caller.run_anywhere(lambda connection: connection.node)
         plain = [] if address.tls else [node]
         if address.service and not address.service.login.tls:
             plain += address.service.sentinels

@@ -24,7 +24,7 @@ class Queues(NamedTuple):
 def find_queues(caller: Caller, most_keys: int | None = None) -> Queues:
     nodes, gap = caller.primaries(), None
     if nodes is None:
-        nodes = [caller.server.address.node]
+        nodes = [caller.server.entry]
         gap = "Only one node of the cluster was searched: this user may not run CLUSTER SLOTS."
     found: set[str] = set()
     most_keys = most_keys or MAX_KEYS_SCANNED

@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number
 from bqflow_widget.brokers.bullmq.redis.activity import read_activity
 from bqflow_widget.brokers.bullmq.redis.address import Node
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.health import Health, for_workers_on_replica, read_health
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
@@ -16,7 +17,7 @@ from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
 from bqflow_widget.brokers.queue_clues import recent_restart
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts
+from bqflow_widget.flow.snapshot import Activity, Facts, Gap, JobFacts, QueueFacts, ServerFacts
 from bqflow_widget.flow.wording import one_line
 
 MAX_LIST_SEARCH = 100_000
@@ -61,6 +62,7 @@ class FactFinder:
         self._prefix = prefix
         self._now = now
         self._workers: dict[Node, WorkerList] = {}
+        self._health: dict[Node, Health] = {}
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job]) -> Facts:
         own = grouped(pending, queue_key)
@@ -93,10 +95,22 @@ class FactFinder:
         found = read_activity(self._caller, by_queue, patience, self._now)
         return {by_queue[queue][0].queue: seen for queue, seen in found.items()}
 
+    def server(self, queue: str, name: str) -> ServerFacts:
+        """A replica is at fault only if the queue's workers are connected to it."""
+        if (node := self._caller.server.node_for(queue)) not in self._health:
+            self._health[node] = self._caller.run(node, read_health)
+        health = self._health[node]
+        if health.is_replica and self._worker_list(queue).of(*self._place(queue, name)):
+            return for_workers_on_replica(health)
+        return health.server
+
+    def _place(self, queue: str, name: str) -> tuple[str, str]:
+        return queue.rpartition(":")[::2] if name == queue else (self._prefix, name)
+
     def _queue(self, queue: str, name: str, counts: _Counts, pending: Sequence[Job]) -> QueueFacts:
         paused, concurrency = counts.settings[:2]
         listing = self._worker_list(queue)
-        place = queue.rpartition(":")[::2] if name == queue else (self._prefix, name)
+        place = self._place(queue, name)
         workers = None if listing.unseen else listing.of(*place)
         unseen = listing.unseen
         if workers == () and counts.active and listing.may_have_unnamed:
@@ -112,6 +126,7 @@ class FactFinder:
             rate_limited=limited,
             concurrency=stored_number(concurrency),
             checks_stalls=bool(counts.stall_check),
+            server=self.server(queue, name),
             near_misses=listing.near_misses(*place) if workers == () else (),
             restarted_at=None
             if workers

@@ -12,7 +12,7 @@ from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, Refusa
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
-from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, queue_key
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup
 from bqflow_widget.brokers.bullmq.redis.member_scan import member_pages
 from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
@@ -76,10 +76,15 @@ class BullMQReader(Reader):
         return JobScan(self._caller, self._names, self._jobs, query).pages(most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
-        if not (role := self._clock_and_role.role).is_current:
-            unseen = QueueFacts(unseen=(Gap(kind="other", error=NOTES[role].message),))
-            return Facts(queues={job.queue: unseen for job in (*pending, *later)})
-        return FactFinder(self._caller, self._names.prefix, self.now()).facts(pending, later)
+        finder = FactFinder(self._caller, self._names.prefix, self.now())
+        if (role := self._clock_and_role.role).is_current:
+            return finder.facts(pending, later)
+        unseen = (Gap(kind="other", error=NOTES[role].message),)
+        queues = {
+            name: QueueFacts(unseen=unseen, server=finder.server(queue_key(job), name))
+            for name, job in {job.queue: job for job in (*pending, *later)}.items()
+        }
+        return Facts(queues=queues)
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return FactFinder(self._caller, self._names.prefix, self.now()).activity(pending, patience)
@@ -131,7 +136,7 @@ class BullMQReader(Reader):
                 theirs = datetime.fromtimestamp(int(time[0]) + int(time[1]) / 1e6, UTC)
             return _ClockAndRole(theirs - ours, role_of(connection))
 
-        return self._caller.run(self._caller.server.address.node, ask)
+        return self._caller.run_anywhere(ask)
 
 
 def _is_unlisted_child(job: Job, jobs: Mapping[str, Job]) -> bool:

@@ -29,6 +29,7 @@ from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task, in_backgrou
 _TRUSTED_SECONDS = 1.0
 _STRAGGLER_SECONDS = 0.5
 _POLL_SECONDS = 0.1
+_QUESTIONS = ("MASTER", "SENTINELS", "GET-MASTER-ADDR-BY-NAME")
 _FAILING_OVER = frozenset({"o_down", "failover_in_progress"})
 
 
@@ -39,6 +40,7 @@ class Opinion(NamedTuple):
     """Each failover raises it."""
     primary: Node
     failing_over: bool
+    """A failover has begun, and has not promoted a replica yet."""
     seems_down: bool
     """It gets no answer from the primary. If enough agree, a failover follows."""
     replicas: int
@@ -129,29 +131,34 @@ class Sentinels:
             return self._opinion(connection)
 
     def _opinion(self, connection: NodeConnection) -> Opinion:
-        questions = [("SENTINEL", about, self.service.name) for about in ("MASTER", "SENTINELS")]
-        primary, others = replies = connection.ask(questions)
-        if refusal := first_refusal(replies):
+        questions = [("SENTINEL", about, self.service.name) for about in _QUESTIONS]
+        primary, others, address = connection.ask(questions)
+        if refusal := first_refusal([primary, others]):
             raise self._refused(connection, refusal)
         try:
             fields = _fields(primary)
             out_of_touch = [each for each in others if "s_down" in _fields(each)["flags"]]
+            node, flags = (fields["ip"], int(fields["port"])), fields["flags"].split(",")
+            # The address changes at the promotion. MASTER describes the old primary until every
+            # replica has followed, which can take minutes.
+            if isinstance(address, list) and (promoted := (address[0], int(address[1]))) != node:
+                node, flags = promoted, []
             return Opinion(
                 epoch=int(fields["config-epoch"]),
-                primary=(fields["ip"], int(fields["port"])),
-                failing_over=not _FAILING_OVER.isdisjoint(fields["flags"].split(",")),
-                seems_down="s_down" in fields["flags"].split(","),
+                primary=node,
+                failing_over=not _FAILING_OVER.isdisjoint(flags),
+                seems_down="s_down" in flags,
                 replicas=int(fields["num-slaves"]),
                 has_majority=2 * len(out_of_touch) < len(others) + 1,
             )
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except (LookupError, TypeError, ValueError, AttributeError):
             raise MalformedReply(f"{connection.name} does not answer as a Sentinel does.") from None
 
     def _refused(self, connection: NodeConnection, refusal: Refusal) -> BqflowError:
         if refusal.code == "NOPERM":
             return AuthError(
                 f"{connection.name} does not let this user ask for the primary. "
-                "Allow it +sentinel|master +sentinel|sentinels."
+                "Allow it +sentinel|master +sentinel|sentinels +sentinel|get-master-addr-by-name."
             )
         (watched,) = connection.ask([("SENTINEL", "MASTERS")])
         if not isinstance(watched, list):

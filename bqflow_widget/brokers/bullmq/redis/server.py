@@ -19,7 +19,7 @@ from bqflow_widget.brokers.bullmq.redis.connection import (
     node_pool,
 )
 from bqflow_widget.brokers.bullmq.redis.sentinels import Sentinels
-from bqflow_widget.errors import BrokerError, BrokerUnavailable
+from bqflow_widget.errors import AuthError, BrokerError, BrokerUnavailable
 from bqflow_widget.flow.grouping import grouped, slices
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import Task
@@ -28,6 +28,11 @@ T = TypeVar("T")
 
 _REDIRECTS = 3
 _PIPELINE = 5000
+_OTHER_NODES_TRIED = 3
+
+
+class _Rerouted(NotRun):
+    """The cluster's entry node is down, and another node has taken that part."""
 
 
 class Server:
@@ -39,6 +44,8 @@ class Server:
 
     def __init__(self, address: Address, timeout: float, tls: ssl.SSLContext | None) -> None:
         self.address = address
+        self.entry = address.node
+        """The node that is asked first: the URL's, or on a cluster another once that is down."""
         self.timeout = timeout
         self.runs_scripts = True
         """Until EVAL_RO is refused."""
@@ -46,28 +53,68 @@ class Server:
         self.sentinels = Sentinels(address.service, timeout, tls) if address.service else None
         self._pool = node_pool(address, timeout, tls)
         self._slot_owners: dict[int, Node] = {}
+        self._cluster_nodes: list[Node] = []
 
     def run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
         """Lends `work` a connection to the node; or, with Sentinels, to the primary."""
         if self.sentinels:
             return self._run_on_primary(self.sentinels, task, work)
+        is_entry, began = node == self.entry, False
+
+        def begin(connection: NodeConnection) -> T:
+            nonlocal began
+            if self.clustered and not self._cluster_nodes:
+                self.slot_ranges(connection)
+            began = True
+            return work(connection)
+
         try:
-            return self._run(node, task, work)
+            return self._run(node, task, begin)
         except Moved as moved:
             self._slot_owners[moved.slot] = moved.node
+            self._remember([moved.node])
             raise
-        except BrokerUnavailable:
+        except BrokerUnavailable as error:
             self._slot_owners.clear()  # Another node may have taken over.
+            if is_entry and not began and self._enter_elsewhere(node, task):
+                raise _Rerouted(error.message) from None
             raise
+
+    def slot_ranges(self, connection: NodeConnection) -> list[list[Node]] | None:
+        """The nodes of each range, its primary first. None if this user may not list them."""
+        (reply,) = connection.ask([("CLUSTER", "SLOTS")])
+        self._remember([connection.node])
+        if isinstance(reply, Refusal):
+            return None
+        own_host = connection.node[0]
+        ranges = [[(host or own_host, port) for host, port, *_ in each[2:]] for each in reply]
+        self._remember(node for nodes in ranges for node in nodes)
+        return ranges
 
     def node_for(self, key: str) -> Node:
         """The node that is believed to have the key."""
-        return self._slot_owners.get(key_slot(key.encode()), self.address.node)
+        return self._slot_owners.get(key_slot(key.encode()), self.entry)
 
     def close(self) -> None:
         self._pool.close()
         if self.sentinels:
             self.sentinels.close()
+
+    def _remember(self, nodes: Iterable[Node]) -> None:
+        self._cluster_nodes = list(dict.fromkeys([*self._cluster_nodes, *nodes]))
+
+    def _enter_elsewhere(self, down: Node, task: Task) -> bool:
+        """Tries a few nodes of the cluster. Those that are down go last, for the next time."""
+        others = [node for node in self._cluster_nodes if node != down]
+        for node in others[:_OTHER_NODES_TRIED]:
+            try:
+                self._run(node, task, self.slot_ranges)
+            except (BrokerUnavailable, AuthError):
+                self._cluster_nodes = [*(n for n in self._cluster_nodes if n != node), node]
+            else:
+                self.entry = node
+                return True
+        return False
 
     def _run(self, node: Node, task: Task, work: Callable[[NodeConnection], T]) -> T:
         with self._pool.lend(node, task) as connection:
@@ -126,10 +173,16 @@ class Caller:
         checked = on_the_same_primary if self._keeps_to_one_primary else work
         return self.server.run(node, self.task, checked)
 
+    def run_anywhere(self, work: Callable[[NodeConnection], T]) -> T:
+        """Runs `work` that any node of a cluster can do."""
+        with suppress(_Rerouted):
+            return self.run(self.server.entry, work)
+        return self.run(self.server.entry, work)
+
     def run_for_key(self, key: str, work: Callable[[NodeConnection], T]) -> T:
-        """Runs `work` on the key's node. It is repeated only after MOVED, when nothing has run."""
+        """Runs `work` on the key's node. It is repeated only when nothing has run."""
         for _ in range(_REDIRECTS):
-            with suppress(Moved):
+            with suppress(Moved, _Rerouted):
                 return self.run(self.server.node_for(key), work)
         return self.run(self.server.node_for(key), work)
 
@@ -183,8 +236,8 @@ class Caller:
         return dict(zip(flat[::2], flat[1::2], strict=True))
 
     def keyless(self, *command: str | int, node: Node | None = None) -> Any:
-        node = node or self.server.address.node
-        return self.run(node, lambda connection: connection.ask([command]))[0]
+        ask = methodcaller("ask", [command])
+        return (self.run(node, ask) if node else self.run_anywhere(ask))[0]
 
     def by_slot(self, items: Iterable[T], key: Callable[[T], str] = str) -> list[list[T]]:
         """Groups that one command or transaction may span. Only a cluster has several."""
@@ -194,15 +247,12 @@ class Caller:
 
     def primaries(self) -> list[Node] | None:
         """None if this user may not list the nodes of the cluster."""
-        seed = self.server.address.node
         if not self.clustered():
-            return [seed]
-        ranges = self.keyless("CLUSTER", "SLOTS")
-        if isinstance(ranges, Refusal):
-            return None
-        return sorted({(primary[0] or seed[0], primary[1]) for _, _, primary, *_ in ranges})
+            return [self.server.entry]
+        ranges = self.run_anywhere(self.server.slot_ranges)
+        return None if ranges is None else sorted({nodes[0] for nodes in ranges})
 
     def clustered(self) -> bool:
         if self.server.clustered is None:
-            self.run(self.server.address.node, lambda connection: None)
+            self.run_anywhere(lambda connection: None)
         return bool(self.server.clustered)

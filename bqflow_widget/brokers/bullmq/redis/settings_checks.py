@@ -1,46 +1,63 @@
-"""The settings with which Redis loses jobs. Managed servers refuse CONFIG, and some INFO too."""
+"""What makes Redis refuse or lose jobs. Managed servers refuse CONFIG, and some INFO too."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from bqflow_widget.brokers.bullmq.redis.address import host_and_port
+from bqflow_widget.brokers.bullmq.redis.address import Node, host_and_port
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection
-from bqflow_widget.brokers.bullmq.redis.replication import info_fields
+from bqflow_widget.brokers.bullmq.redis.health import Fields, number, read_health
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.common_checks import fault_check
+from bqflow_widget.flow.snapshot import ServerFacts
+from bqflow_widget.flow.verdict.server_wording import at_risk_of_eviction
 from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.checks import Check, checked
 
 _SETTINGS = ("maxmemory-policy", "maxmemory", "appendonly", "save", "min-replicas-to-write")
 _NEARLY_FULL = 0.9
 
-_Fields = Mapping[str, str]
+
+class NodeState(NamedTuple):
+    fields: Fields
+    """Of INFO and CONFIG."""
+    server: ServerFacts
 
 
-def settings_checks(caller: Caller) -> Iterator[Check]:
+def read_nodes(caller: Caller) -> dict[Node, NodeState]:
+    nodes = caller.primaries() or [caller.server.entry]
+    return {node: caller.run(node, _state) for node in nodes}
+
+
+def fault_checks(nodes: Mapping[Node, NodeState]) -> list[Check]:
+    """One for each node that refuses the workers' writes."""
+    checks = {node: fault_check(state.server) for node, state in nodes.items()}
+    return [_naming(node, check) for node, check in checks.items() if check]
+
+
+def settings_checks(nodes: Mapping[Node, NodeState], has_sentinels: bool) -> Iterator[Check]:
     """Where the primaries of a cluster differ, each check names its node."""
-    nodes = caller.primaries() or [caller.server.address.node]
-    found = {node: caller.run(node, _fields) for node in nodes}
-    tests = [_eviction, _memory, _persistence, *([_isolation] if caller.server.sentinels else [])]
-    for test in tests:
-        results = {node: test(fields) for node, fields in found.items()}
-        if len(set(results.values())) == 1:
-            yield results[nodes[0]]
-            continue
-        for node, check in results.items():
-            yield check.model_copy(update={"message": f"{host_and_port(node)}: {check.message}"})
+    for test in [_eviction, _memory, _persistence, *[_isolation] * has_sentinels]:
+        results = {node: test(state.fields) for node, state in nodes.items()}
+        if len(distinct := set(results.values())) == 1:
+            yield from distinct
+        else:
+            yield from (_naming(node, check) for node, check in results.items())
 
 
-def _fields(connection: NodeConnection) -> _Fields:
-    info, *settings = connection.ask([("INFO",), *[("CONFIG", "GET", n) for n in _SETTINGS]])
+def _naming(node: Node, check: Check) -> Check:
+    return check.model_copy(update={"message": f"{host_and_port(node)}: {check.message}"})
+
+
+def _state(connection: NodeConnection) -> NodeState:
+    settings = connection.ask([("CONFIG", "GET", name) for name in _SETTINGS])
     given = [pair for pair in settings if isinstance(pair, list) and len(pair) == 2]
-    return {name.replace("-", "_"): value for name, value in given} | info_fields(info)
+    server, _, info = read_health(connection)
+    fields = {name.replace("-", "_"): value for name, value in given} | info
+    return NodeState(fields, server)
 
 
-def _number(fields: _Fields, name: str) -> int | None:
-    return int(text) if (text := fields.get(name, "")).isdecimal() else None
-
-
-def _eviction(fields: _Fields) -> Check:
-    policy, evicted = fields.get("maxmemory_policy"), _number(fields, "evicted_keys")
+def _eviction(fields: Fields) -> Check:
+    policy, evicted = fields.get("maxmemory_policy"), number(fields, "evicted_keys")
     cure = "Set maxmemory-policy to noeviction."
     past = f" It has evicted {count(evicted, 'key')} since it started." if evicted else ""
     if policy is None:
@@ -52,17 +69,15 @@ def _eviction(fields: _Fields) -> Check:
     if policy == "noeviction":
         advice = "Look for flows with missing jobs."
         return checked("eviction", "warning", f"Redis is set to evict no keys.{past}", advice)
-    loss = "jobs and their links, with no trace"
-    if policy.startswith("volatile"):
-        loss = "the locks of active jobs, which then run twice"
+    loss = at_risk_of_eviction(policy)
     when = "once a maxmemory is set and reached"
-    when = when if _number(fields, "maxmemory") == 0 else "when its memory is full"
+    when = when if number(fields, "maxmemory") == 0 else "when its memory is full"
     message = f"The policy is {one_line(policy, 40)}: {when}, Redis deletes {loss}.{past}"
     return checked("eviction", "warning", message, cure)
 
 
-def _memory(fields: _Fields) -> Check:
-    used, most = _number(fields, "used_memory"), _number(fields, "maxmemory")
+def _memory(fields: Fields) -> Check:
+    used, most = number(fields, "used_memory"), number(fields, "maxmemory")
     if used is None or most is None:
         return checked(
             "memory", "unknown", "Redis does not show how much memory it uses.", "Allow +info."
@@ -76,7 +91,7 @@ def _memory(fields: _Fields) -> Check:
     return checked("memory", "warning", f"{message} When it is full, it takes no new job.", advice)
 
 
-def _persistence(fields: _Fields) -> Check:
+def _persistence(fields: Fields) -> Check:
     if "err" in (fields.get("rdb_last_bgsave_status"), fields.get("aof_last_write_status")):
         message = "The last write to disk failed, so Redis may refuse jobs or lose them."
         return checked("persistence", "warning", message, "Check its disk and its log.")
@@ -95,8 +110,8 @@ def _persistence(fields: _Fields) -> Check:
     return checked("persistence", "warning", message, "Set appendonly to yes.")
 
 
-def _isolation(fields: _Fields) -> Check:
-    replicas = _number(fields, "min_replicas_to_write")
+def _isolation(fields: Fields) -> Check:
+    replicas = number(fields, "min_replicas_to_write")
     if replicas or "min_slaves_good_slaves" in fields:  # INFO has that only if it is set.
         return checked("isolation", "ok", "A primary that is cut off stops taking jobs.")
     if replicas is None and "connected_slaves" not in fields:
