@@ -37,6 +37,9 @@ class Bunqueue(_Either):
     def add(self, flow):
         self.driver.push(flow)
 
+    def add_numbered(self, number):
+        self.add(self.node(str(number)))
+
     def take(self, queue="q"):
         self.driver.register_worker(queue)
         self.driver.pull(queue)
@@ -57,6 +60,11 @@ class BullMQ(_Either):
 
     def add(self, flow):
         self.driver.add(flow)
+
+    def add_numbered(self, number):
+        """BullMQ refuses a number as a custom id, so the queue's counter gives it."""
+        self.driver.redis.set(f"{self.driver.qualified()}:id", number - 1)
+        self.driver.on_queue("q", "add", "job", {})
 
     def take(self, queue="q"):
         self.driver.take(queue)

@@ -177,7 +177,7 @@ def test_a_click_writes_once_and_the_file_opens_alone(incident, explore):
 
 
 def test_a_number_opens_its_job_from_the_file(incident, explore):
-    incident.either.add(incident.either.node("4711"))
+    incident.either.add_numbered(4711)
     for offline in (False, True):
         explorer = explore(incident.run(offline=offline), incident.charge)
         log_of(explorer)

@@ -145,7 +145,7 @@ def test_a_retry_says_what_came_of_it(either, panel):
     bar = panel(RemedyBar, either.broker, either.key("P"))
     Controllers(bar.session)  # For Live.
     for errors, sequel, tone in [
-        ({"bad": "boom"}, "bad then failed: boom", "bqf-red"),
+        ({"bad": "bang"}, "bad then failed: bang", "bqf-red"),
         ({}, "bad then completed", "bqf-green"),
     ]:
         bar.click("Retry bad…")
