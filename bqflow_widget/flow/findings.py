@@ -11,6 +11,7 @@ from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.steps import is_step_job
+from bqflow_widget.flow.verdict.deleted_failures import is_deleted_failure
 from bqflow_widget.flow.verdict.expiry import expiry_findings
 from bqflow_widget.flow.verdict.plain_blocker import is_or_are
 from bqflow_widget.flow.verdict.values import Verdict
@@ -70,7 +71,11 @@ def _unavailable(graph: Graph) -> Iterator[Finding]:
 
 
 def _missing(graph: Graph, verdict: Verdict) -> Iterator[Finding]:
-    gone = [job for job in graph.jobs_to_check if job.state == "missing"]
+    gone = [
+        job
+        for job in graph.jobs_to_check
+        if job.state == "missing" and not is_deleted_failure(job, graph)
+    ]
     if not gone:
         return
     awaited = {
@@ -100,6 +105,8 @@ def _links(graph: Graph) -> Iterator[Finding]:
     unsettled = set(graph.snapshot.unsettled)
     groups: defaultdict[tuple[Kind, str], list[OddLink]] = defaultdict(list)
     for link in odd_links_in(graph):
+        if is_deleted_failure(link.child, graph):
+            continue
         if link.kind not in BROKEN or unsettled.isdisjoint((link.parent.key, link.child.key)):
             policy = " and ".join(link.child.policies) if link.kind == "tolerated" else ""
             groups[link.kind, policy].append(link)

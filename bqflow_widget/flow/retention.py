@@ -27,7 +27,7 @@ def retention_of(option: object) -> Retention | None:
 def keeps_none(option: object) -> bool:
     """Whether a job with this option is deleted as soon as it ends."""
     retention = retention_of(option)
-    return retention is not None and retention.count == 0
+    return retention is not None and (retention.count == 0 or retention.age == timedelta())
 
 
 def strictest(retentions: Iterable[Retention | None]) -> Retention | None:

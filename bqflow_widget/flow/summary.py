@@ -41,11 +41,13 @@ class FlowSummary(Value):
     expires_at: AwareDatetime | None
     time_left: timedelta | None
     error: str | None = None
-    """One real error: of the worst blocker or, in a flow that is done, of a tolerated failure."""
+    """One real error: of the worst blocker or, in a flow that is done, of a failure it went past."""
     error_group: str | None = None
     """The `ErrorGroup.id` of that error."""
     tolerated: int = 0
     """How many jobs failed without holding the flow up."""
+    deleted_failures: int = 0
+    """How many failed children were deleted, so that their parent went on without them."""
 
 
 Summary = TypeVar("Summary", bound=FlowSummary)
@@ -81,7 +83,13 @@ def reworded(flows: Sequence[Summary]) -> list[Summary]:
         if len({detail for _, detail in texts}) > 1
     }
     return [
-        flow.model_copy(update={"detail": _error_words(words, blocks=bool(flow.cause))})
+        flow.model_copy(
+            update={
+                "detail": _error_words(
+                    words, blocks=bool(flow.cause), deleted=bool(flow.deleted_failures)
+                )
+            }
+        )
         if (words := shared.get(flow.error_group or ""))
         else flow
         for flow in flows
@@ -96,6 +104,7 @@ def worst_first(flows: Sequence[Summary]) -> list[Summary]:
             flow.cause == "replaced",
             STATUSES_WORST_FIRST.index(flow.status),
             CAUSES_WORST_FIRST.index(flow.cause) if flow.cause else 0,
+            flow.status == "done" and not flow.deleted_failures,
             flow.status == "done" and not flow.tolerated,
             -alike[flow.status, flow.cause, flow.detail],
             flow.detail,
@@ -107,11 +116,14 @@ def worst_first(flows: Sequence[Summary]) -> list[Summary]:
 
 
 def _main_error(verdict: Verdict) -> ErrorGroup | None:
-    return verdict.blockers[0].error if verdict.blockers else next(iter(verdict.tolerated), None)
+    if verdict.blockers:
+        return verdict.blockers[0].error
+    return next(iter(verdict.deleted_failures or verdict.tolerated), None)
 
 
-def _error_words(error: str, *, blocks: bool) -> str:
-    return error if blocks else ": ".join(filter(None, ["tolerated failures", error]))
+def _error_words(error: str, *, blocks: bool, deleted: bool) -> str:
+    kind = "deleted failures" if deleted else "tolerated failures"
+    return error if blocks else ": ".join(filter(None, [kind, error]))
 
 
 def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
@@ -121,7 +133,9 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
     error = _main_error(verdict)
     detail = worst.detail if worst else ""
     if error:
-        detail = _error_words(errors[error.id], blocks=bool(worst))
+        detail = _error_words(
+            errors[error.id], blocks=bool(worst), deleted=bool(verdict.deleted_failures)
+        )
     return FlowSummary(
         root=root.key,
         name=root.label,
@@ -133,6 +147,7 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
         error=error.example if error else None,
         error_group=error.id if error else None,
         tolerated=sum(len(group.keys) for group in verdict.tolerated),
+        deleted_failures=sum(len(group.keys) for group in verdict.deleted_failures),
         headline=verdict.headline,
         counts=verdict.counts,
         created_at=root.created_at,

@@ -147,9 +147,14 @@ def some_jobs(jobs: Sequence[Job], most: int = 3) -> str:
 
 
 def count_states(jobs: Iterable[Job]) -> dict[str, int]:
-    """Jobs by state. One that was removed after it succeeded counts as completed."""
+    """Jobs by state. One that was removed counts by how it ended, if that is known."""
     counts: Counter[str] = Counter(
-        "completed" if job.completed_before_removal else job.state for job in jobs
+        "completed"
+        if job.completed_before_removal
+        else "failed"
+        if job.failed_before_removal
+        else job.state
+        for job in jobs
     )
     return {state: counts[state] for state in STATE_WORDS if state in counts}
 

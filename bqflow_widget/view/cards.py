@@ -83,6 +83,8 @@ def _short_id(job: Job) -> str:
 def _measure(job: Job) -> str:
     if job.completed_before_removal:
         return "removed"
+    if job.failed_before_removal:
+        return "deleted"
     if job.duration is not None:
         return span(job.duration)
     if job.state == "active" and job.progress:

@@ -59,5 +59,7 @@ DARK: dict[Tone, Colours] = {
 
 
 def shown_state(job: Job) -> str:
-    """A job that was removed after it succeeded is drawn as completed."""
+    """A job that was removed is drawn as completed or failed, if it was seen to end so."""
+    if job.failed_before_removal:
+        return "failed"
     return "completed" if job.completed_before_removal else job.state

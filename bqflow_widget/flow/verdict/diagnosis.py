@@ -6,6 +6,12 @@ from bqflow_widget.flow.gaps import ReadGap, gap_of, gaps_in
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import estimate
+from bqflow_widget.flow.verdict.deleted_failures import (
+    deleted_failures,
+    deletion_warnings,
+    keys_under,
+    lead_when_done,
+)
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.expired_blockers import expired_blockers
 from bqflow_widget.flow.verdict.expiry import deletion_words, expiring
@@ -16,6 +22,7 @@ from bqflow_widget.flow.verdict.look_ahead import paused_ahead, unserved_ahead
 from bqflow_widget.flow.verdict.missing_blockers import missing_blockers, presumed_successes
 from bqflow_widget.flow.verdict.pending_blockers import pending_blockers
 from bqflow_widget.flow.verdict.replaced import with_replays
+from bqflow_widget.flow.verdict.retention_warnings import retention_warnings
 from bqflow_widget.flow.verdict.server_blockers import server_warnings, with_server_state
 from bqflow_widget.flow.verdict.step_jobs import set_aside_polling, step_remarks
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -49,13 +56,19 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     blockers, polling = set_aside_polling(trace, blockers)
     counts = count_states(snapshot.jobs.values())
     expiry = next(iter(expiring(snapshot)), None)
+    deleted = deleted_failures(graph)
+    not_tolerated = keys_under(graph, deleted)
     tolerated = error_groups(
-        job for job in graph.jobs_to_check if job.has_failed and job.key not in trace.waiter
+        job
+        for job in graph.jobs_to_check
+        if job.has_failed and job.key not in trace.waiter and job.key not in not_tolerated
     )
     eta = estimate(graph) if status == "running" else None
     lead = lead_of(blockers, tolerated, eta)
+    if deleted and status == "done":
+        lead = lead_when_done(graph, deleted)
     remarks = list(step_remarks(trace))
-    if tolerated and status != "done":
+    if tolerated and (deleted or status != "done"):
         remarks.append(tolerated_words(tolerated))
     if _is_out_of_date(snapshot) and status != "unknown":
         remarks.append("The replica that was read may be out of date.")
@@ -78,8 +91,14 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         summary=summary_words(lead.headline, lead.detail, *remarks),
         counts=counts,
         blockers=(*blockers, *polling),
-        warnings=(*warnings, *server_warnings(trace, blockers)),
+        warnings=(
+            *deletion_warnings(graph, deleted),
+            *retention_warnings(trace),
+            *warnings,
+            *server_warnings(trace, blockers),
+        ),
         tolerated=tuple(tolerated),
+        deleted_failures=tuple(error_groups(deleted)),
         expires_at=expiry and expiry[0],
         eta=eta,
         captured_at=snapshot.captured_at,

@@ -13,6 +13,11 @@ from bqflow_widget.flow.verdict.error_groups import (
 )
 from bqflow_widget.flow.verdict.failure_remedies import RetryPlan, needed_correction
 from bqflow_widget.flow.verdict.last_resorts import is_orphan
+from bqflow_widget.flow.verdict.retention_warnings import (
+    AVOID_TRIMMING,
+    is_released_by_trimming,
+    trimming_limit,
+)
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Remedy
 from bqflow_widget.flow.verdict.workers import SuspectWorker, WorkerResults
@@ -82,7 +87,7 @@ def _failed(
         evidence=tuple(_evidence(group, jobs, suspect)),
         remedies=remedies,
         hint=plan.hint(remedies[0]),
-        prevention=tuple(_prevention(trace, jobs[0], would_retry_help=not correction)),
+        prevention=tuple(_prevention(trace, jobs, would_retry_help=not correction)),
         error=group,
     )
 
@@ -140,7 +145,10 @@ def _consequences(
         yield f"The failure was passed up to {above}."
     elif waiter and trace.is_held(waiter):
         succeeds = "this job succeeds" if len(jobs) == 1 else "these jobs succeed"
-        yield f"The flow cannot finish until {succeeds}."
+        if is_released_by_trimming(trace.graph.snapshot, jobs):
+            yield f"The flow waits until {succeeds}, or until removeOnFail deletes {'it' if len(jobs) == 1 else 'them'}."
+        else:
+            yield f"The flow cannot finish until {succeeds}."
     if is_orphan(trace, job):
         yield "The parent is gone, and a retry cannot bring the parent back."
     elif policy := _policy_not_in_force(job):
@@ -166,7 +174,10 @@ def _evidence(
         yield f"BullMQ reads {policy} from the job's parent field, but it is only in the options."
 
 
-def _prevention(trace: DependencyTrace, job: Job, would_retry_help: bool) -> Iterator[str]:
+def _prevention(
+    trace: DependencyTrace, jobs: Sequence[Job], would_retry_help: bool
+) -> Iterator[str]:
+    job = jobs[0]
     if would_retry_help and job.attempts == job.max_attempts == 1 and job.parent:
         yield _SET_ATTEMPTS
     parent = trace.waiter.get(job.key)
@@ -175,6 +186,8 @@ def _prevention(trace: DependencyTrace, job: Job, would_retry_help: bool) -> Ite
             yield f"For {policy} to take effect, add flows with a current BullMQ client."
         elif not job.policies:
             yield _SET_A_POLICY
+    if parent and trimming_limit(trace.graph.snapshot, jobs):
+        yield AVOID_TRIMMING
 
 
 def _check_worker(suspect: SuspectWorker | None) -> Iterator[Remedy]:

@@ -29,7 +29,7 @@ def lead_of(
         return Lead(f"About {span(eta.left)} left", detail, hint)
     others = sum(each.needs_person for each in blockers[1:])
     more = f"The flow has {count(others, 'other blocker')}." if others else ""
-    return _fitted(first.message, first.error, sentences(first.explanation, more), hint)
+    return fitted(first.message, first.error, sentences(first.explanation, more), hint)
 
 
 def summary_words(headline: str, *more: str) -> str:
@@ -47,10 +47,10 @@ def _completed(tolerated: Sequence[ErrorGroup]) -> Lead:
     detail = "A failure policy tolerated this, so the parent ran without the result."
     if others := len(tolerated) - 1:
         detail += f" The failed jobs have {count(others, 'other error')} too."
-    return _fitted(headline, tolerated[0], detail, "")
+    return fitted(headline, tolerated[0], detail, "")
 
 
-def _fitted(message: str, error: ErrorGroup | None, detail: str, hint: str) -> Lead:
+def fitted(message: str, error: ErrorGroup | None, detail: str, hint: str) -> Lead:
     """An error that the headline has no room for is given whole in the detail."""
     if len(message) > LONGEST_HEADLINE and error and error.message:
         detail = summary_words(f"The error: {error.message}", detail)

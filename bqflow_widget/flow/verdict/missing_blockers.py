@@ -6,6 +6,7 @@ from typing import NamedTuple
 from bqflow_widget.flow.graph import SuccessChance
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, JobLoss
+from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.plain_blocker import blocker, is_or_are, replay
 from bqflow_widget.flow.verdict.server_wording import NO_EVICTION
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -47,7 +48,9 @@ def missing_blockers(trace: DependencyTrace, stuck_anyway: bool) -> Iterator[Blo
     blamed = {SuccessChance.NONE}
     if stuck_anyway or any(each.success is SuccessChance.NONE for each in gone):
         blamed.add(SuccessChance.POSSIBLE)
-    yield from _missing(trace, [each for each in gone if each.success in blamed])
+    lost = [each for each in gone if each.success in blamed]
+    yield from _deleted_after_failing(trace, [e for e in lost if e.job.failed_before_removal])
+    yield from _missing(trace, [each for each in lost if not each.job.failed_before_removal])
     # A restart erases the results of all such jobs, so it only earns a warning.
     doubtful = [
         job for job, _, success in gone if success not in blamed and job.problem != "restart"
@@ -87,6 +90,24 @@ def _awaited(trace: DependencyTrace) -> list[_Gone]:
         # A failed waiter is a blocker itself, and can be retried without this job.
         if (waiter := trace.waiter[job.key]) and trace.is_held(waiter)
     ]
+
+
+def _deleted_after_failing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:
+    """An earlier reading saw these jobs fail, so their error is known."""
+    if not gone:
+        return
+    jobs, held = [each.job for each in gone], [*{e.waiter.key: e.waiter for e in gone}.values()]
+    was, which = ("was", "it") if len(jobs) == 1 else ("were", "them")
+    error = error_groups(jobs)[0].message
+    yield from blocker(
+        "missing",
+        jobs,
+        f"failed and {was} then deleted{error and ': '}{error}",
+        f"{subject(held)} {is_or_are(held)} still waiting for {which}. A deleted job cannot be "
+        "retried.",
+        [replay("Fix the cause of the failure, then replay the flow.")],
+        prevention=["Leave removeOnFail out on a job that another job waits for."],
+    )
 
 
 def _missing(trace: DependencyTrace, gone: list[_Gone]) -> Iterator[Blocker]:

@@ -147,8 +147,10 @@ class Verdict(Value):
     """Worst first."""
     tolerated: tuple[ErrorGroup, ...] = ()
     """The failures that hold nothing up, the largest group first."""
+    deleted_failures: tuple[ErrorGroup, ...] = ()
+    """Failed children that were deleted, so that their parent stopped waiting for them."""
     warnings: tuple[Finding, ...] = ()
-    """What may stop a flow that is not stuck yet. `flow.findings` has them too."""
+    """What may stop the flow, or let it finish with work left out. `flow.findings` has them too."""
     expires_at: AwareDatetime | None = None
     """When the broker will delete the first of the blocked jobs."""
     eta: Eta | None = None
