@@ -70,7 +70,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     remarks = list(step_remarks(trace))
     if tolerated and (deleted or status != "done"):
         remarks.append(tolerated_words(tolerated))
-    if _is_out_of_date(snapshot) and status != "unknown":
+    if _is_out_of_date(snapshot) and (status != "unknown" or has_unknown):
         remarks.append("The replica that was read may be out of date.")
     elif not complete and status != "unknown":
         remarks.append("Part of the flow could not be read.")

@@ -52,7 +52,7 @@ def _state(connection: NodeConnection) -> NodeState:
     settings = connection.ask([("CONFIG", "GET", name) for name in _SETTINGS])
     given = [pair for pair in settings if isinstance(pair, list) and len(pair) == 2]
     server, _, info = read_health(connection)
-    fields = {name.replace("-", "_"): value for name, value in given} | info
+    fields = {name.replace("-", "_"): value for name, value in given} | dict(info)
     return NodeState(fields, server)
 
 
