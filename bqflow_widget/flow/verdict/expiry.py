@@ -57,7 +57,7 @@ def lifetime_words(snapshot: Snapshot, state: State) -> str:
     rules = snapshot.source.rules
     if state == BLOCKED:
         lifetime = span(rules.blocked_lifetime or timedelta())
-        rule = f"in waiting-children {lifetime} after it was added"
+        rule = f"blocked {lifetime} after it was added"
     else:
         rule = f"active {span(rules.active_lifetime or timedelta())} after it started"
     return sentences(f"The broker deletes any job that is still {rule}.", rules.lifetime_note)
