@@ -19,7 +19,8 @@ class Planner:
     """It caches the jobs that it reads, so make a new one for each operation."""
 
     def __init__(self, backend: Backend, writer: Writer, task: Task) -> None:
-        reader, rules = backend.reader(task, payloads=False), backend.source.rules
+        reader = backend.reader(task, payloads=False)
+        rules = reader.source(backend.source).rules
         self.context = PlanContext(reader, rules, writer.write_rules)
         self._task = task
         self._writer = writer

@@ -125,6 +125,10 @@ class Reader(Protocol):
         """
         return nullcontext()
 
+    def source(self, known: Source) -> Source:
+        """The backend's source, with the rules that only the running broker can show."""
+        return known
+
     def find(self, job_id: str, queue: str | None) -> Job:
         """The job that a user named. Raises unless it can be read whole."""
 

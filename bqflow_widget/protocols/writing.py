@@ -32,9 +32,11 @@ class WriteSession(Protocol):
 class Writer(Protocol):
     """Making one does no I/O; threads may share it. Only a session changes the broker."""
 
-    write_rules: WriteRules
     obstacle: str | None
     """Why these connection settings allow no write at all, if they allow none."""
+
+    @property
+    def write_rules(self) -> WriteRules: ...
 
     def check(self, action: Action) -> None:
         """Raises `InvalidInput` for arguments that this broker cannot take. Does no I/O."""

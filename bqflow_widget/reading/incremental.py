@@ -66,7 +66,7 @@ def update_flow(
         snapshot = bare_snapshot(
             jobs,
             earlier.start,
-            backend.source,
+            traversal.source,
             reader.now(),
             notes=notes,
             open_ended=earlier.open_ended,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Set
 from datetime import timedelta
+from functools import cached_property
 from itertools import filterfalse
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ _JUST_NOW = timedelta(seconds=1.5)
 
 class Traversal:
     def __init__(self, reader: Reader, task: Task, source: Source, max_jobs: int) -> None:
-        self.source = source
+        self._source = source
         self.jobs: dict[str, Job] = {}
         self.capped = False
         self.unsettled: set[str] = set()
@@ -34,6 +35,10 @@ class Traversal:
         self.reader = reader
         self.task = task
         self.max_jobs = max_jobs
+
+    @cached_property
+    def source(self) -> Source:
+        return self.reader.source(self._source)
 
     def add_ancestors(self, job: Job) -> None:
         """Ancestors come first, so that a capped flow still has its root."""

@@ -17,14 +17,13 @@ def lease(driver, queue):
     return eventually(pull)["token"]
 
 
-def test_a_failed_child_is_detached_only_if_the_storage_is_declared(postgres_pair, connect):
+def test_a_failed_child_can_be_detached(postgres_pair, connect):
     first, second = postgres_pair
     first.push(node("P", node("a", queue="a")))
     first.fail("a")
-    with pytest.raises(bq.ActionRefused, match='storage="postgres"'):
-        connect(second).job("a").remove_child_dependency(confirm=True)
+    eventually(lambda: "remove_child_dependency" in connect(second).job("a").valid_actions)
 
-    broker = connect(second, storage="postgres")
+    broker = connect(second)
     remedies = broker.flow("P").why().blockers[0].remedies
     (remedy,) = [each for each in remedies if each.action == "remove_child_dependency"]
     assert broker.job(remedy.key).preview(remedy.action).releases == ("P",)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from bqflow_widget.brokers.bunqueue.job_fields import stored_job
+from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.request import LISTING, Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE
@@ -28,6 +29,7 @@ def read_activity(
     counts: Mapping[str, Mapping[str, int]],
     patience: timedelta,
     now: datetime,
+    progress: ProgressLog,
 ) -> dict[str, Activity | Gap]:
     """`counts` has the number of each queue's jobs in each state."""
     most = max(_FEWEST_SAMPLED, _SAMPLE_BYTES // requests.bytes_per_job)
@@ -55,7 +57,7 @@ def read_activity(
             read_at=now,
             moved_at=max(filter(None, [*starts, *(job.ended_at for job in jobs)]), default=None),
             per_minute=pace(filter(None, (job.ended_at for job in done)), now),
-            runs=runs[queue],
+            runs={key: progress.compared(key, run, now) for key, run in runs[queue].items()},
             usual=usual_durations((job.name, job.duration) for job in done),
         )
     return found | _with_removed_jobs(requests, found, counts, now - patience)

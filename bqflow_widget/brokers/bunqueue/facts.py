@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bunqueue.activity import read_activity
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.request import Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.rules import ACTIVE_LIFETIME
 from bqflow_widget.brokers.queue_clues import NearNames, recent_restart
 from bqflow_widget.errors import BqflowError, BrokerError
 from bqflow_widget.flow.grouping import grouped
@@ -24,8 +26,6 @@ from bqflow_widget.flow.snapshot import (
     RateLimit,
     Worker,
 )
-
-ACTIVE_LIFETIME = timedelta(minutes=30)
 
 # On SQLite a page holds the broker up for longer the deeper it lies: about 0.2 s at this depth.
 _LONGEST_LINE_SEARCHED = 20_000
@@ -42,8 +42,13 @@ class _Summary(NamedTuple):
 
 class FactFinder:
     def __init__(
-        self, requests: Requests, listings: Listings, started_at: Callable[[], datetime | None]
+        self,
+        requests: Requests,
+        listings: Listings,
+        started_at: Callable[[], datetime | None],
+        progress: ProgressLog,
     ) -> None:
+        self._progress = progress
         self._requests = requests
         self._listings = listings
         self._started_at = started_at
@@ -70,7 +75,7 @@ class FactFinder:
         jobs = {}
         for queue in served:
             jobs.update(self._first_in_line(queue, [j for j in ready[queue] if j.state in READY]))
-        jobs.update(self._in_paused_groups(queues, [job for own in ready.values() for job in own]))
+        jobs.update(self._in_held_groups(queues, [job for own in ready.values() for job in own]))
         for job in pending:
             own_limit = job.options.get("stallTimeout")
             if job.state == "active" and isinstance(own_limit, int) and 0 < own_limit < 10**12:
@@ -83,7 +88,12 @@ class FactFinder:
     ) -> dict[str, Activity | Gap]:
         counts = {queue: summary.counts for queue, summary in self._summaries.items()}
         return read_activity(
-            self._requests, grouped(pending, lambda job: job.queue), counts, patience, now
+            self._requests,
+            grouped(pending, lambda job: job.queue),
+            counts,
+            patience,
+            now,
+            self._progress,
         )
 
     def _in_bulk(self, names: Iterable[str]) -> dict[str, _Fields]:
@@ -136,28 +146,36 @@ class FactFinder:
             else:
                 queues[name].update(limits)
 
-    def _in_paused_groups(
+    def _in_held_groups(
         self, queues: Mapping[str, _Fields], ready: Sequence[Job]
     ) -> dict[str, JobFacts]:
         groups = {
             j.key: (j.queue, str(j.options["groupId"])) for j in ready if "groupId" in j.options
         }
+        with suppress(*FAILED_READ):
+            if groups and self._requests.is_version_2_8:
+                return {}  # It cannot pause or limit a group.
         asked = {
-            (queue, group): Request(None, _is_paused, "IsGroupPaused", queue=queue, groupId=group)
+            (queue, group, fact): Request(None, pick, command, queue=queue, groupId=group)
             for queue, group in groups.values()
+            for fact, command, pick in (
+                ("group_paused", "IsGroupPaused", _is_paused),
+                ("group_limited", "GetGroupRateLimitTtl", _has_open_window),
+            )
         }
         answers = self._requests.ask_all(asked)
         gaps = {}
-        for queue, group in asked:
-            if (answer := answers.get((queue, group))) is None:
+        held: defaultdict[tuple[str, str], _Fields] = defaultdict(dict)
+        for queue, group, fact in asked:
+            if (answer := answers.get((queue, group, fact))) is None:
                 gaps[queue] = Gap(kind="groups-need-tcp")
             elif isinstance(answer, BqflowError):
                 gaps[queue] = Gap(kind="group-failed", error=answer.message)
+            elif answer:
+                held[queue, group][fact] = True
         for queue, gap in gaps.items():
             queues[queue]["unseen"].append(gap)
-        return {
-            key: JobFacts(group_paused=True) for key in groups if answers.get(groups[key]) is True
-        }
+        return {key: JobFacts(**held[group]) for key, group in groups.items() if group in held}
 
     def _dropped(self, pending: Sequence[Job], now: datetime) -> dict[str, JobFacts]:
         """SQLite keeps such a job as active. Only its progress is asked of the broker's memory."""
@@ -241,6 +259,10 @@ def _summary_by_queue(reply: Any) -> dict[str, _Summary]:
 
 def _is_paused(reply: Any) -> bool:
     return bool(reply["data"]["paused"])
+
+
+def _has_open_window(reply: Any) -> bool:
+    return float(reply["data"]["ttl"]) > 0
 
 
 def _limits(reply: Any) -> _Fields:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from bqflow_widget.brokers.bunqueue.job_fields import STATES, StoredJob
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
 
 T = TypeVar("T")
@@ -22,7 +23,6 @@ _PAGE_BYTES = 8 * 2**20
 _OVERLAP = 10
 _FEW_QUEUES = 3
 _WAVE = 256
-_JOBS_HELD_IN_PROCESS = ("completedJobs", "processingTotal", "queuedTotal", "waitingDepsTotal")
 _FAILED_PAGES_TOLERATED = 40
 _REWINDS_TOLERATED = 5
 # Listed in this order, a job that moves on meanwhile is seen twice rather than never.
@@ -43,12 +43,17 @@ class Window(NamedTuple):
 
 
 class Listings:
-    def __init__(self, requests: Requests, *, payloads: bool = True) -> None:
+    def __init__(
+        self, requests: Requests, *, payloads: bool = True, storage: StorageProbe | None = None
+    ) -> None:
         self.gaps = 0
         """How often jobs were, or may have been, passed over."""
         self.positions: dict[str, int] = {}
         """Where each waiting job stood in its queue's listing."""
+        self.partly_listed: dict[tuple[str, str], int] = {}
+        """By queue and state, the size of each listing of which `within` read only a part."""
         self._requests = requests
+        self._storage = storage or StorageProbe()
         self._payloads = payloads
         self._failed_pages = 0
         self._one_state_only = False
@@ -87,14 +92,9 @@ class Listings:
     def _takes_bursts(self) -> bool:
         """Whether many listings that name no state may run at once.
 
-        On PostgreSQL each of their jobs costs a query, and too many make other clients' reads
-        fail. No reply names the storage, but only memory and SQLite keep jobs in the process.
+        On PostgreSQL each of their jobs costs a query, and too many make other clients' reads fail.
         """
-        try:
-            held = self._requests.ask(Request("/stats", lambda reply: dict(reply["collections"])))
-        except FAILED_READ:
-            return False
-        return any(map(held.get, _JOBS_HELD_IN_PROCESS))
+        return self._storage.look(self._requests) is False
 
     def _jobs_per_page(self, queue: str, most: int) -> int:
         each = self._requests.bytes_by_queue.get(queue, self._requests.bytes_per_job)
@@ -126,7 +126,12 @@ class Listings:
             return
         for state, size in self.counts(queue).items():
             span = blocked_window if state == "waiting-children" else window
-            yield from self.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE)
+            read = 0
+            for page in self.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE):
+                read += len(page)
+                yield page
+            if read < size:
+                self.partly_listed[queue, state] = size
 
     def scan(
         self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0

@@ -14,33 +14,48 @@ from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
 from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
+from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
+from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.advice import Message, Phrase
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Rules
+from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.reading import JobQueries, Reader, ScanPage, Search
 
 
 class BunqueueReader(Reader):
-    def __init__(self, requests: Requests, rules: Rules, payloads: bool, finished: bool) -> None:
+    def __init__(
+        self,
+        requests: Requests,
+        storage: StorageProbe,
+        progress: ProgressLog,
+        payloads: bool,
+        finished: bool,
+    ) -> None:
         self._finished = finished
+        self._storage = storage
         self.requests = requests
         """For what only Bunqueue is asked: by its writer, creator and administration."""
-        self._listings = Listings(requests, payloads=payloads)
+        self._listings = Listings(requests, payloads=payloads, storage=storage)
         self._bulk = BulkReads(requests, self._listings, payloads, finished)
-        self._searches = Searches(requests, self._listings, self._bulk, rules)
+        self._searches = Searches(requests, self._listings, self._bulk, storage)
         self._absences = Absences(requests, self._listings, self._bulk.parse)
-        self._fact_finder = FactFinder(requests, self._listings, self._absences.broker_started_at)
+        self._fact_finder = FactFinder(
+            requests, self._listings, self._absences.broker_started_at, progress
+        )
         self._dead_letters = DeadLetters(requests)
         self._last_found: dict[str, Any] = {}
+
+    def source(self, known: Source) -> Source:
+        return known.model_copy(update={"rules": self._storage.rules(self.requests)})
 
     def find(self, job_id: str, queue: str | None) -> Job:
         raw = self._snapshot(job_id)
@@ -57,6 +72,7 @@ class BunqueueReader(Reader):
                 f"{one_line(queue, 80)!r}. Leave the queue out: the id is enough."
             )
         self._last_found = {job_id: raw}
+        self._storage.rules(self.requests)  # They also decide which actions the job allows.
         return self._pruned(self._dead_letters.enrich({job_id: job}))[job_id]
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:

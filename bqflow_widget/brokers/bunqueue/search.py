@@ -2,13 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.job_fields import IrregularJob, StoredJob
+from bqflow_widget.brokers.bunqueue.later_steps import (
+    list_unfinished,
+    read_steps_between,
+    unsearched_note,
+)
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
@@ -41,15 +48,21 @@ class _Share(NamedTuple):
 
 class Searches:
     def __init__(
-        self, requests: Requests, listings: Listings, bulk: BulkReads, rules: Rules
+        self, requests: Requests, listings: Listings, bulk: BulkReads, storage: StorageProbe
     ) -> None:
-        self._rules = rules
+        self._storage = storage
         self._requests = requests
         self._listings = listings
         self._bulk = bulk
         self._searched: Window | None = None
         self._candidates: dict[str, StoredJob] = {}
         self._exhaustive = True
+        self._searched_all: dict[bool, bool] = {}
+        """By whether the flow seemed finished: whether no later step can have been passed over."""
+
+    @cached_property
+    def _rules(self) -> Rules:
+        return self._storage.rules(self._requests)
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         chained = not self._bulk.chain_steps.isdisjoint(jobs)
@@ -64,15 +77,24 @@ class Searches:
         searched_later = self._searched and self._searched.last > window.last + 1
         if chained and not (at_once or searched_later or self._waiters_of(jobs)):
             self._list_candidates(jobs, Window(window.first, window.last + _STEP_BY_STEP_MS), True)
-        later = list(self._bulk.parse_all(self._waiters_of(jobs)).values())
-        if later := list(continuations(later, jobs)):
+        if later := self._continuations(jobs):
             return Search(later)
+        finished = all(job.succeeded for job in jobs.values())
+        if (chained or finished) and finished not in self._searched_all:
+            self._searched_all[finished] = self._search_other_times(jobs, window, finished)
+            if later := self._continuations(jobs):
+                return Search(later)
         strays = self._strays(jobs, window) if chained else {}
         # Whichever flow they belong to, steps that have completed hold nothing up.
         beyond = [*strays.values(), *self._waiters_of(strays).values()]
         are_done = all(step.state == "completed" for step in beyond)
         notes = [
             *self._caveats(jobs, chained),
+            *(
+                [unsearched_note(jobs.values())]
+                if chained and self._may_have_missed(finished)
+                else []
+            ),
             *_stray_notes(list(strays), "info" if are_done else "warning"),
             *self._expiry_notes(self._old_steps(jobs.values()), _awaited(jobs.values())),
         ]
@@ -189,8 +211,26 @@ class Searches:
             self._requests.task.report("Looking for later steps", number, len(queues))
         self._exhaustive &= self._listings.gaps == gaps
 
+    def _continuations(self, jobs: Mapping[str, Job]) -> list[Job]:
+        later = list(self._bulk.parse_all(self._waiters_of(jobs)).values())
+        return list(continuations(later, jobs))
+
+    def _search_other_times(self, jobs: Mapping[str, Job], window: Window, finished: bool) -> bool:
+        """Gives whether the search was whole. A step behind an unfinished one is blocked."""
+        listed_jobs, is_whole = list_unfinished(self._listings, only_blocked=not finished)
+        self._candidates.update((stored.id, stored) for stored in listed_jobs)
+        if self._listings.partly_listed and any(job.succeeded for job in jobs.values()):
+            self._candidates |= read_steps_between(self._requests, self._candidates, jobs, window)
+        return is_whole
+
+    def _may_have_missed(self, finished: bool) -> bool:
+        """Whether a flow could be called done while a step that was not found is unfinished."""
+        return finished and self._exhaustive and not self._searched_all[finished]
+
     def _old_steps(self, jobs: Iterable[Job]) -> dict[str, Job]:
         """Steps of chains that took so long that the broker would have deleted any after them."""
+        if not self._bulk.chain_steps:
+            return {}
         lifetime, now = self._rules.blocked_lifetime, self._requests.now()
         return {
             job.key: job
@@ -205,13 +245,12 @@ class Searches:
 
     def _expiry_notes(self, old_steps: Mapping[str, Job], awaited: set[str]) -> list[Finding]:
         late = [job for key, job in old_steps.items() if key not in awaited]
-        lifetime = self._rules.blocked_lifetime
-        if not (late and lifetime):
+        if not (late and (lifetime := self._rules.blocked_lifetime)):
             return []
         message = (
             f"Any steps after {some_jobs(late)} may have been deleted: the broker deletes a step "
             f"that is still blocked after {span(lifetime)}. {self._rules.lifetime_note}"
-        )
+        ).strip()
         return [ReadGap.LATER_STEPS.note(message, (job.key for job in late))]
 
     def _waiters_of(self, jobs: Collection[str]) -> dict[str, StoredJob]:

@@ -23,7 +23,6 @@ from bqflow_widget.brokers.bunqueue.write_connection import NEEDS_TCP, WriteConn
 from bqflow_widget.creation.checks import checked
 from bqflow_widget.creation.problems import expected
 from bqflow_widget.errors import ActionRefused, BrokerError
-from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.job import BLOCKED, PRESENT, READY, UNFINISHED, UNSTARTED, Job, awaits
 from bqflow_widget.flow.wording import clock, count, named, some_jobs
 from bqflow_widget.protocols.action import Action, ActionPlan, AllowedStates, WriteRules
@@ -51,8 +50,7 @@ _GATES: dict[type[Action], AllowedStates] = {
     ),
     Detach: AllowedStates(
         UNFINISHED,
-        "Bunqueue detaches a finished child only on PostgreSQL. "
-        + advise("If that is its storage, connect with {storage}.", storage='"postgres"'),
+        "Bunqueue detaches a finished child only on PostgreSQL.",
     ),
 }
 _POSTGRES_GATES = _GATES | {Detach: AllowedStates(PRESENT)}
@@ -63,9 +61,12 @@ class BunqueueWriter(Writer):
         self._backend = backend
         self._writes = writes
         self._budget = Budget(COMMANDS_PER_MINUTE)
-        allowed_states = _POSTGRES_GATES if backend.storage == "postgres" else _GATES
-        self.write_rules = WriteRules(allowed_states, retry_erases=_RETRY_ERASES)
         self.obstacle = None if backend.settings.tcp else NEEDS_TCP
+
+    @property
+    def write_rules(self) -> WriteRules:
+        allowed_states = _POSTGRES_GATES if self._backend.storage.on_postgres else _GATES
+        return WriteRules(allowed_states, retry_erases=_RETRY_ERASES)
 
     def check(self, action: Action) -> None:
         match action:
@@ -102,7 +103,7 @@ class BunqueueWriter(Writer):
                 f"This takes at least {minutes} min, because the jobs are removed one by one "
                 "within the broker's rate limit. It is safe to stop partway."
             )
-        if self._backend.storage == "postgres":
+        if self._backend.storage.on_postgres:
             plan.warnings += _postgres_warnings(plan.action, job)
         elif parent and any(isinstance(action, Detach) for action, _ in plan.commands):
             plan.warnings += _detachment_warnings(plan, parent, context)

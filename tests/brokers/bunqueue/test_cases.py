@@ -268,7 +268,7 @@ def test_a_parent_that_will_soon_be_deleted(bunqueue, read, connect):
     bunqueue.push(node("P", node("A"), timestamp=minutes_ago(50)))
     flow = read("A")
     assert "in 10 min" in finding(flow, "expires").message
-    assert "SQLite" in finding(flow, "expires").message
+    assert "PostgreSQL" not in finding(flow, "expires").message
     assert "P in 10 min" in flow.why().summary
     assert flow.why().expires_at == flow.root.created_at + timedelta(hours=1)
     assert connect(bunqueue, storage="postgres").flow("A").why().expires_at is None

@@ -8,7 +8,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.support.bunqueue import chain, eventually, node
-from tests.support.outcomes import actions, errors, finding, outcome
+from tests.support.outcomes import actions, errors, outcome
 from tests.support.tls import tls_bunqueue
 
 
@@ -71,13 +71,6 @@ def test_verdicts_on_postgres(on_postgres):
 
     driver.push(node("S", node("soon", queue="c", delay=50)))
     reaches(broker, "S", ("running", ("backlog", "soon")))
-
-
-def test_only_declared_postgres_storage_drops_the_countdown(postgres_pair, connect):
-    driver, _ = postgres_pair
-    driver.push(node("P", node("A")))
-    assert "not for PostgreSQL" in finding(connect(driver).flow("P"), "expires").message
-    assert not connect(driver, storage="postgres").flow("P").findings
 
 
 def test_a_watch_sees_what_the_other_broker_did(postgres_pair, connect):
