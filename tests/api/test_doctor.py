@@ -133,6 +133,8 @@ def test_bunqueue_behind_a_proxy_with_its_own_clock_and_few_routes(latest_bunque
             return http_reply(404, "no such route", "text/plain")
         if b"/stats" in data:
             return http_reply(200, json.dumps({"ok": True, "stats": {"completed": 49_000}}))
+        if b"/storage " in data:
+            return http_reply(200, json.dumps({"ok": True, "data": {"diskFull": True}}))
         if b"/health " in data:
             body = json.dumps({"ok": False, "version": "2.9.5", "storage": {"diskFull": True}})
             dated = b"Date: Mon, 01 Jan 2001 00:00:00 GMT\r\nContent-Type"

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.bunqueue.activity import read_activity
+from bqflow_widget.brokers.bunqueue.health import STORAGE
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.request import Request, stall_interval
@@ -97,7 +98,7 @@ class FactFinder:
         )
 
     def _in_bulk(self, names: Iterable[str]) -> dict[str, _Fields]:
-        """What two requests tell of every queue."""
+        """What three requests tell of every queue."""
         unseen, workers, self._summaries = [], None, {}
         try:
             workers = self._requests.ask(Request("/workers", _workers_by_queue))
@@ -107,10 +108,13 @@ class FactFinder:
             self._summaries = self._requests.ask(Request("/queues/summary", _summary_by_queue))
         except FAILED_READ as error:
             unseen.append(Gap(kind="queues-failed", error=error.message))
+        server = None
+        with suppress(*FAILED_READ):  # A proxy may pass on only some routes.
+            server = self._requests.ask(STORAGE)
         near = NearNames(workers or ())
         queues = {}
         for name in sorted(names):
-            fields: _Fields = {"workers": None, "unseen": list(unseen)}
+            fields: _Fields = {"workers": None, "unseen": list(unseen), "server": server}
             if workers is not None:
                 fields["workers"] = workers.get(name, ())
             if fields["workers"] == ():

@@ -70,7 +70,8 @@ class Health:
         """A role's setting overrides the database's, and the database's the server's."""
         if read_only := sorted(role for role in roles if self._roles.get(role)):
             return f"the role {one_line(read_only[0], 63)}"
-        if roles and roles <= self._roles.keys():
+        exempt = {role for role, is_read_only in self._roles.items() if not is_read_only}
+        if exempt and roles <= exempt:  # Workers that are not listed may have such a role.
             return None
         if self._on_database is not None:
             return "the database" if self._on_database else None

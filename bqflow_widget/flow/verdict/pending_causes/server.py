@@ -43,6 +43,8 @@ def _refusing_writes(group: PendingGroup) -> Explanation:
     remedies = fault_remedies(server.fault)
     if group.facts.workers == ():
         remedies.append(Remedy(text=f"Then check that a worker for {group.queue} is running."))
+    elif not server.stops_all and server.fault != "replica":
+        remedies.append(Remedy(text="If jobs still do not start after that, restart the workers."))
     return Explanation(
         words.headline,
         sentences(words.effect, f"{group.they('is', 'are')} held up."),
