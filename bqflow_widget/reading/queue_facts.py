@@ -104,7 +104,10 @@ def _time_matters(queue: QueueMovement) -> bool:
         return bool(starts) and _lease_without_worker(queue)
     if facts.workers:
         return queue.seems_still or (facts.ready or 0) >= _LONG_BACKLOG
-    return facts.workers is None or bool(facts.active) or queue.moved_within(_JUST_NOW)
+    # A worker that cannot be listed may be between two jobs, and so hold no lock.
+    if facts.workers is None or queue.snapshot.source.rules.workers_always_listed:
+        return True
+    return bool(facts.active) or queue.moved_within(_JUST_NOW)
 
 
 def _lacks_stall_check(facts: QueueFacts) -> bool:

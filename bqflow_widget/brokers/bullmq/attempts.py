@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from bqflow_widget.brokers.bullmq.python_client import NO_TRACE, plain_reason
 from bqflow_widget.flow.stacks import thrown
 
 # BullMQ fails these with UnrecoverableError itself, and no handler had a say.
@@ -18,8 +19,10 @@ def add_errors(fields: dict[str, Any], reason: str | None, traces: Sequence[obje
     state = fields["state"]
     stacks = [tuple(str(trace).splitlines()) for trace in traces]
     if state != "completed" and (reason or state == "failed"):
+        stack = stacks.pop() if stacks else ()
+        reason = reason and plain_reason(reason, stack)
         fields["error"] = reason or None
-        fields["stack"] = stacks.pop() if stacks else ()
+        fields["stack"] = () if stack == NO_TRACE else stack
         if state == "failed" and not _BROKERS_OWN.match(reason or "") and _gave_up(fields):
             fields["gave_up"] = True
     if stacks:

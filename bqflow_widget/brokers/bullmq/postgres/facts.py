@@ -9,6 +9,7 @@ from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.health import HEALTH, Health
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_for
 from bqflow_widget.brokers.bullmq.postgres.workers import CONNECTIONS, WorkerList
+from bqflow_widget.brokers.bullmq.python_client import awaits_first_stall_check
 from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number, stored_time
 from bqflow_widget.brokers.queue_clues import recent_restart
 from bqflow_widget.flow.job import READY, Job
@@ -98,6 +99,7 @@ def _queue(
     window_left = (window_end or 0) - round(now.timestamp() * 1000)
     limit, limited = rate_limit(most, duration, started, window_left)
     checked = stored_time(settings.get("stalled-check"))
+    checks = checked is not None and now - checked < max(patience, _TWO_STALL_CHECKS)
     listed = workers.of(name)
     unseen = [listed] if isinstance(listed, Gap) else []
     if listed == () and active:
@@ -110,7 +112,7 @@ def _queue(
         rate_limit=limit,
         rate_limited=limited,
         concurrency=stored_number(settings.get("concurrency")),
-        checks_stalls=checked is not None and now - checked < max(patience, _TWO_STALL_CHECKS),
+        checks_stalls=checks or awaits_first_stall_check(workers.in_python(name), now),
         near_misses=workers.near_misses(name) if listed == () else (),
         restarted_at=restart if listed == () or isinstance(listed, Gap) else None,
         server=health.of(name),

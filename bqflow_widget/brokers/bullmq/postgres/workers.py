@@ -11,7 +11,7 @@ from bqflow_widget.flow.snapshot import Gap, NearMiss, Worker
 # Any role sees the names. The address and the time are null for other roles' connections.
 CONNECTIONS = Statement("""
     SELECT application_name, coalesce(host(client_addr) || ':' || client_port, 'process ' || pid),
-        extract(epoch FROM backend_start)::float8
+        extract(epoch FROM backend_start)::float8, query LIKE 'LISTEN %', current_schema()
     FROM pg_stat_activity WHERE datname = current_database() AND application_name <> ''
 """)
 
@@ -28,21 +28,38 @@ _POOLED = Gap(
 class WorkerList:
     def __init__(self, connections: Rows, server: Server) -> None:
         self._server = server
+        self._python_prefix = f"{connections[0][-1]}:" if connections else ""
+        self._listening: set[str] = set()
         self._workers: defaultdict[str, list[Worker]] = defaultdict(list)
-        for name, address, seconds in connections:
+        for name, address, seconds, listens, _ in connections:
             queue, _, own = name.partition(":w:")
             since = datetime.fromtimestamp(seconds, UTC) if seconds else None
             worker = Worker(id=address, name=own, connected_at=since)
             self._workers[queue].append(worker)
+            if listens:
+                self._listening.add(address)
             if len(name) == _LONGEST_NAME and name.endswith((":", ":w")):
                 self._workers[name.rpartition(":")[0]].append(worker)
-        self._names = NearNames(self._workers)
+        self._names = NearNames({name.removeprefix(self._python_prefix) for name in self._workers})
 
     def of(self, queue: str) -> tuple[Worker, ...] | Gap:
         if self._server.is_replica:
             return _ON_REPLICA
-        found = tuple(worker for name in _as_shown(queue) for worker in self._workers.get(name, ()))
+        found = tuple(dict.fromkeys([*self._named(queue), *self.in_python(queue)]))
         return _POOLED if self._server.is_pooled and not found else found
+
+    def in_python(self, queue: str) -> list[Worker]:
+        """Each names one connection for its queries, and a second once it has waited for a job."""
+        named = self._named(self._python_prefix + queue)
+        shown = [each for each in named if each.connected_at]
+        listening = [each for each in shown if each.id in self._listening]
+        querying = [each for each in shown if each.id not in self._listening]
+        # What other roles' connections do is hidden.
+        hidden = sorted((each for each in named if not each.connected_at), key=lambda w: w.name)
+        return [*max(querying, listening, key=len), *hidden[::2]]
+
+    def _named(self, name: str) -> list[Worker]:
+        return [worker for shown in _as_shown(name) for worker in self._workers.get(shown, ())]
 
     def near_misses(self, queue: str) -> tuple[NearMiss, ...]:
         return tuple(NearMiss(queue=name) for name in self._names.of(queue))

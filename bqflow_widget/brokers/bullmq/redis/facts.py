@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bullmq.python_client import awaits_first_stall_check
 from bqflow_widget.brokers.bullmq.queue_state import rate_limit, stored_number
 from bqflow_widget.brokers.bullmq.redis.activity import read_activity
 from bqflow_widget.brokers.bullmq.redis.address import Node
@@ -13,7 +14,12 @@ from bqflow_widget.brokers.bullmq.redis.health import Health, for_workers_on_rep
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
-from bqflow_widget.brokers.bullmq.redis.workers import WorkerList, can_be_listed
+from bqflow_widget.brokers.bullmq.redis.unnamed_workers import (
+    Unserved,
+    served_unnamed,
+    with_unnamed_worker,
+)
+from bqflow_widget.brokers.bullmq.redis.workers import WorkerList
 from bqflow_widget.brokers.queue_clues import recent_restart
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
@@ -76,10 +82,9 @@ class FactFinder:
             else:
                 counts[queue] = _Counts(*replies)
                 queues[queue] = self._queue(queue, names[queue], counts[queue], own.get(queue, ()))
-        unserved = {queue: counts[queue] for queue in counts if queues[queue].workers == ()}
-        for queue in self._served_unnamed(unserved):
-            unnamed = {"workers": None, "near_misses": (), "unseen": (Gap(kind="workers-unnamed"),)}
-            queues[queue] = queues[queue].model_copy(update=unnamed)
+        unserved = {q: self._unserved(q, counts[q]) for q in counts if queues[q].workers == ()}
+        for queue in served_unnamed(unserved, self._caller):
+            queues[queue] = with_unnamed_worker(queues[queue])
 
         def in_state(state: str) -> _ByQueue:
             jobs = (job for job in pending if job.state == state and queue_key(job) in counts)
@@ -125,7 +130,8 @@ class FactFinder:
             rate_limit=limit,
             rate_limited=limited,
             concurrency=stored_number(concurrency),
-            checks_stalls=bool(counts.stall_check),
+            checks_stalls=bool(counts.stall_check)
+            or awaits_first_stall_check(listing.in_python(*place), self._now),
             server=self.server(queue, name),
             near_misses=listing.near_misses(*place) if workers == () else (),
             restarted_at=None
@@ -142,21 +148,9 @@ class FactFinder:
             )
         return self._workers[node]
 
-    def _served_unnamed(self, unserved: Mapping[str, _Counts]) -> list[str]:
-        """The queues that had a worker just now, of a kind that Redis cannot list."""
-        recent = {q: own for q, own in unserved.items() if own.stall_check or own.active}
-        ran_by = self._caller.ask_grouped(
-            {
-                queue: [("HGET", f"{queue}:{n}", "pb") for n in own.last_taken + own.last_completed]
-                for queue, own in recent.items()
-            }
-        )
-        return [
-            queue
-            for queue, names in ran_by.items()
-            if self._worker_list(queue).has_unnamed
-            or any(isinstance(name, str) and not can_be_listed(name) for name in names)
-        ]
+    def _unserved(self, queue: str, counts: _Counts) -> Unserved:
+        in_use = bool(counts.stall_check or counts.active or counts.started)
+        return Unserved(self._worker_list(queue), in_use, counts.last_taken, counts.last_completed)
 
     def _waiting(self, by_queue: _ByQueue, counts: Mapping[str, _Counts]) -> dict[str, JobFacts]:
         """Finds these jobs in the wait lists. They read as waiting only by being nowhere else."""
