@@ -150,9 +150,10 @@ def refine(plan: ActionPlan, context: PlanContext, dependencies: Dependencies) -
             )
         case Remove() if parent and parent.state not in ABSENT:
             if dependencies.is_unsuccessful(job, parent):
+                first = "the parent first" if job.succeeded else "the child"
                 raise ActionRefused(
                     f"{named(parent)} could then never succeed: BullMQ would keep counting "
-                    f"{named(job)} as a failed child. Retry the child, or remove the parent "
+                    f"{named(job)} as a failed child. Retry {first}, or remove the parent "
                     "together with its children."
                 )
             delivered = job.state == "completed" and job.key in parent.children

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from bqflow_widget.flow.child_failure import failed_child
-from bqflow_widget.flow.job import Job, Policy
+from bqflow_widget.flow.job import Job, Policy, awaits
 from bqflow_widget.flow.verdict.error_groups import (
     error_group,
     error_groups,
@@ -151,7 +151,7 @@ def _consequences(
             yield f"The flow cannot finish until {succeeds}."
     if is_orphan(trace, job):
         yield "The parent is gone, and a retry cannot bring the parent back."
-    elif policy := _policy_not_in_force(job):
+    elif policy := _policy_not_in_force(job) or _policy_not_applied(trace, job):
         yield f"The job's option {policy} had no effect."
 
 
@@ -184,6 +184,9 @@ def _prevention(
     if parent and trace.is_held(parent) and job.parent == parent.key:
         if policy := _policy_not_in_force(job):
             yield f"For {policy} to take effect, add flows with a current BullMQ client."
+        elif policy := _policy_not_applied(trace, job):
+            broker = broker_name(trace.graph.snapshot)
+            yield f"For {policy} to take effect, run the workers on a current version of {broker}."
         elif not job.policies:
             yield _SET_A_POLICY
     if parent and trimming_limit(trace.graph.snapshot, jobs):
@@ -200,6 +203,13 @@ def _failed_above(trace: DependencyTrace, origins: Sequence[Job]) -> list[Job]:
     nearest = {waiter.key: job for job in origins if (waiter := trace.waiter.get(job.key))}
     found = {job.key: job for origin in nearest.values() for job in trace.failed_above(origin)}
     return [found[key] for key in reversed(trace.waiter) if key in found] if found else []
+
+
+def _policy_not_applied(trace: DependencyTrace, job: Job) -> str | None:
+    """A worker that is older than this policy leaves the parent waiting."""
+    parent = trace.graph.jobs.get(job.parent or "")
+    waits = parent is not None and awaits(parent, job)
+    return job.policies[0] if waits and job.policies == ("continueParentOnFailure",) else None
 
 
 def _policy_not_in_force(job: Job) -> str | None:

@@ -33,6 +33,7 @@ _SET_FIELDS = """
 for field = 2, #ARGV do redis.call("HSET", KEYS[1], ARGV[field], ARGV[1]) end
 return 1
 """
+SETTLE_CHILDREN = "settleChildren"
 # Whether the script also ends the wait for children that are gone, in Lua.
 _REMOVALS = {"removeJob": "false", "removeUnprocessedChildren": "true"}
 # Redis says these at a script's first write, so nothing has changed.
@@ -41,7 +42,7 @@ _NO_WRITES = ("READONLY", "OOM ", "MISCONF", "NOREPLICAS")
 
 class Condition(NamedTuple):
     command: Sequence[str]
-    wanted: str | bool
+    wanted: str | int | bool
     """The exact reply; or whether there must be one, other than 0."""
     otherwise: str
 
@@ -147,6 +148,8 @@ def _source(name: str, keys: int) -> str:
         return _CLEAR_LOGS
     if name == SET_FIELDS:
         return _SET_FIELDS
+    if name == SETTLE_CHILDREN:
+        return files(__package__).joinpath("settle_children.lua").read_text()
     source = official_source("commands", f"{name}-{keys}.lua")
     if name not in _REMOVALS:
         return source

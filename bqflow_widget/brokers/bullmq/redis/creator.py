@@ -10,6 +10,7 @@ from redis.crc import key_slot
 from bqflow_widget.brokers.bullmq.addition import Addition, id_taken
 from bqflow_widget.brokers.bullmq.dialect import DIALECT
 from bqflow_widget.brokers.bullmq.redis.backend import BullMQBackend
+from bqflow_widget.brokers.bullmq.redis.client_versions import review_for_workers
 from bqflow_widget.brokers.bullmq.redis.conditional_write import (
     Call,
     Condition,
@@ -53,7 +54,11 @@ class BullMQCreator:
         return _Addition(self._backend, plan).root_key
 
     def create(self, plan: CreationPlan, write: Sender) -> Created:
-        return _Addition(self._backend, plan).send(write)
+        backend = self._backend
+        if backend.version != 6:
+            notes = review_for_workers(plan, backend.prefix, Caller(backend.server))
+            plan = replace(plan, notes=(*plan.notes, *notes))
+        return _Addition(backend, plan).send(write)
 
 
 class _Addition(Addition):

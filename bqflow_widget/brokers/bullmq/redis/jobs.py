@@ -41,6 +41,7 @@ WINDOW = 20 * SLICE
 
 _SCRIPT = files(__package__).joinpath("read_jobs.lua").read_bytes()
 _IGNORE = POLICIES["idof"]
+_REMOVES_DEPENDENCY = '"rdof":true'
 _SHORT_SLICE = 20
 _NARROW_LEVELS = 6
 """After this many small reads in a row, the flow is taken to be a chain, and read ahead."""
@@ -65,6 +66,8 @@ class Jobs:
         keyless = [key for key in wanted if not queues[key]] if "" in names else []
         jobs = {key: unavailable_job(key, key, "malformed", no_key) for key in keyless}
 
+        unsuccessful: dict[str, list[str]] = {}
+
         @gc_paused()
         def take(rows: Iterable[tuple[str, RowOrError]], size: int = 0) -> None:
             self._decoder.spend(size)
@@ -74,6 +77,8 @@ class Jobs:
                         self._read_ahead[key] = row
                 elif isinstance(row, list) and (row[0] or any(row[:-3])):
                     jobs[key] = self._decoder.job(key, key[len(queue) + 1 :], names[queue], row)
+                    if row[-1] and row[-1][-1]:
+                        unsuccessful[key] = row[-1][-1]
                 else:
                     jobs[key] = _absent(key, key[len(queue) + 1 :], names[queue], row)
 
@@ -96,6 +101,7 @@ class Jobs:
         self._returned.update(jobs)
         self._ask_parents(jobs, wanted)
         self._add_ignored_policies(jobs)
+        self._drop_released_children(jobs, unsuccessful)
         return {key: jobs[key] for key in wanted}
 
     def notes(self) -> list[Finding]:
@@ -164,6 +170,24 @@ class Jobs:
             if ignored == 1:
                 options = {name: value for name, value in job.options.items() if name != _IGNORE}
                 jobs[job.key] = replace(job, policies=(_IGNORE,), options=options)
+
+    def _drop_released_children(
+        self, jobs: dict[str, Job], unsuccessful: Mapping[str, list[str]]
+    ) -> None:
+        """BullMQ 5.42 to 5.46 list a child as unsuccessful despite removeDependencyOnFailure."""
+        pairs = [
+            (key, child)
+            for key, children in unsuccessful.items()
+            if jobs[key].state != "failed" and not jobs[key].pending_failure
+            for child in children
+        ]
+        links = self._caller.ask_each([("HGET", child, "parent") for _, child in pairs])
+        for (key, child), link in zip(pairs, links, strict=True):
+            if isinstance(link, str) and _REMOVES_DEPENDENCY in link:
+                job = jobs[key]
+                children = tuple(filter(child.__ne__, job.children))
+                needed = tuple(filter(child.__ne__, job.depends_on))
+                jobs[key] = replace(job, children=children, depends_on=needed)
 
 
 def _absent(key: str, job_id: str, queue: str, answer: RowOrError) -> Job:

@@ -58,7 +58,12 @@ class BullMQQueries(StoredJobQueries):
         return bool(self._caller.one("SISMEMBER", f"{parent.key}:dependencies", child.key))
 
     def is_unsuccessful(self, child: Job, parent: Job) -> bool:
-        return self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
+        """Older clients also list there a child that is pending, or that has completed since."""
+        listed = self._caller.one("ZSCORE", f"{parent.key}:unsuccessful", child.key) is not None
+        return listed and not (
+            self.is_pending(child, parent)
+            or self._caller.one("HEXISTS", f"{parent.key}:processed", child.key)
+        )
 
     def is_next_scheduled_run(self, job: Job) -> bool:
         if not job.id.startswith("repeat:"):

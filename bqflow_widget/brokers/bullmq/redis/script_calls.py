@@ -15,13 +15,13 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import (
     safe_to_enqueue,
 )
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, queue_key
+from bqflow_widget.brokers.bullmq.redis.retried_children import Settled, nothing_unmet
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.write_rules import (
     just_changed,
     log_line,
     retry_relinks,
     used_up_starts,
-    would_fail_again,
 )
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, Job
 from bqflow_widget.flow.wording import named
@@ -33,7 +33,7 @@ _RESUMED_PER_CALL = 7000
 
 
 def conditions_for(
-    action: Action, job: Job, parent: Job | None, version: int | None
+    action: Action, job: Job, parent: Job | None, version: int | None, settled: Settled
 ) -> list[Condition]:
     queue = queue_key(job)
     moves = action.moves_job or isinstance(action, _UNLINKS + _ENQUEUES)
@@ -47,8 +47,7 @@ def conditions_for(
             Condition(("HGET", job.key, "finishedOn"), _stored(job.finished_at), changed),
         ]
     if isinstance(action, retrying.Retry):
-        unmet = ("EXISTS", f"{job.key}:dependencies", f"{job.key}:unsuccessful")
-        conditions.append(Condition(unmet, False, would_fail_again(job)))
+        conditions += nothing_unmet(job, settled)
         # Someone else may have retried it since it was read, and it may have failed again.
         ended = ("HGET", job.key, "finishedOn")
         conditions.append(Condition(ended, _stored(job.finished_at), changed))

@@ -10,6 +10,7 @@ from bqflow_widget.brokers.bullmq.redis.conditional_write import Call, Condition
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
 from bqflow_widget.brokers.bullmq.redis.removal import refine_removal
+from bqflow_widget.brokers.bullmq.redis.retried_children import settled_children, settling
 from bqflow_widget.brokers.bullmq.redis.script_calls import calls_for, conditions_for
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.write_rules import (
@@ -29,7 +30,7 @@ from bqflow_widget.brokers.bullmq.writing import (
 )
 from bqflow_widget.errors import ActionRefused
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.wording import named, one_line, some_jobs
+from bqflow_widget.flow.wording import count, named, one_line, some_jobs
 from bqflow_widget.protocols.action import ActionPlan, JobAction
 from bqflow_widget.protocols.plan_context import PlanContext
 from bqflow_widget.protocols.task import Task
@@ -60,7 +61,18 @@ class BullMQWriter(AtomicWriter):
         """Tests the write's conditions with plain reads, so that a preview can report them."""
         caller, version = Caller(self._backend.server, task), self._backend.version
         _warn_of_duplicates(plans, caller)
-        groups = [conditions_for(plan.action, plan.job, plan.parent, version) for plan in plans]
+        retries = [plan for plan in plans if isinstance(plan.action, Retry)]
+        settled = settled_children([plan.job for plan in retries], caller)
+        for plan in retries:
+            if own := settled.get(plan.job.key):
+                plan.effects.append(
+                    f"BullMQ still counts {count(len(own), 'child job')} as failed by mistake. "
+                    f"The retry corrects that, so {named(plan.job)} gets every result."
+                )
+        groups = [
+            conditions_for(p.action, p.job, p.parent, version, settled.get(p.job.key, {}))
+            for p in plans
+        ]
         conditions = [condition for group in groups for condition in group]
         replies = caller.ask_each([condition.command for condition in conditions])
         reasons = map(_unmet, conditions, replies)
@@ -77,9 +89,15 @@ class BullMQWriter(AtomicWriter):
                 calls, on_data = self._data_update(action, job)
             else:
                 calls, on_data = calls_for(action, job, self._caller), []
+            retried = [job] if isinstance(action, Retry) else []
+            settled = settled_children(retried, self._caller).get(job.key, {})
         if not calls:
             return False
-        conditions = conditions_for(action, job, parent, self._backend.version) + on_data
+        calls += settling(job.key, list(settled))
+        if parent and isinstance(action, Remove | Detach):
+            # BullMQ 5.42 to 5.46 list a failed child as both pending and unsuccessful.
+            calls += settling(parent.key, [job.key])
+        conditions = conditions_for(action, job, parent, self._backend.version, settled) + on_data
         result, *_ = run_if(self._caller, [queue_key(job)], conditions, calls)
         raise_if_declined(action, result)
         return bool(result) or not isinstance(action, RemoveDeduplicationKey)
