@@ -5,6 +5,7 @@ from collections.abc import Container
 from bqflow_widget.actions.editing import UpdateData
 from bqflow_widget.actions.js_json import stringify
 from bqflow_widget.actions.retrying import Retry
+from bqflow_widget.flow.retention import keeps_none
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.protocols.action import ActionPlan
 
@@ -19,7 +20,7 @@ def note_common_options(plan: ActionPlan, known: Container[str]) -> None:
         )
     if isinstance(action, Retry):
         for option, ends in (("removeOnComplete", "succeeds"), ("removeOnFail", "fails again")):
-            if _keeps_none(options.get(option)):
+            if keeps_none(options.get(option)):
                 plan.effects.append(f"If the job {ends}, the broker deletes it ({option}).")
     if isinstance(action, UpdateData) and isinstance(limit := options.get("sizeLimit"), int):
         size = len(stringify(action.data).encode())
@@ -28,8 +29,3 @@ def note_common_options(plan: ActionPlan, known: Container[str]) -> None:
                 f"The new data takes {size:,} bytes, over its sizeLimit of {limit:,}. "
                 "The broker does not check that on an update."
             )
-
-
-def _keeps_none(retention: object) -> bool:
-    kept = retention.get("count") if isinstance(retention, dict) else retention
-    return kept is True or (kept == 0 and kept is not False)

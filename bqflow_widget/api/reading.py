@@ -27,9 +27,11 @@ from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import State
+from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
+from bqflow_widget.histories.earlier_runs import reading_with_lost_failures
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -37,6 +39,7 @@ from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
 from bqflow_widget.reading.scan import scan_flows
+from bqflow_widget.reading.seen_failures import with_seen_failures
 from bqflow_widget.reading.unfinished import load_unfinished
 
 FLOWS_LIMIT = 50_000
@@ -118,6 +121,8 @@ class ReadingBroker(HasDoor):
 
         def read() -> Flow:
             flow = Flow(load_unfinished(self._backend, task, key, queue, usual=self._door.usual))
+            if self._failures_in_history(flow):  # They may lie below a completed job.
+                return self._load(task, key, queue, payloads=False)
             if flow.why().status == "running":
                 runs = analysis_of(self._door.with_earlier_runs(flow)).snapshot.earlier_runs
                 if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
@@ -267,11 +272,21 @@ class ReadingBroker(HasDoor):
         payloads: bool = True,
     ) -> Flow:
         usual = self._door.usual
-        return flow_of(load_flow(self._backend, task, key, queue, limit, payloads, usual=usual))
+        flow = flow_of(load_flow(self._backend, task, key, queue, limit, payloads, usual=usual))
+        if earlier := self._failures_in_history(flow):
+            reader = self._backend.reader(task, payloads=False)
+            return Flow(with_seen_failures(earlier, analysis_of(flow).snapshot, reader))
+        return flow
 
     def _reload(self, task: Task, flow: Flow) -> Flow:
         earlier = analysis_of(flow).snapshot
-        return Flow(reload_flow(self._backend, task, earlier, usual=self._door.usual))
+        current = reload_flow(self._backend, task, earlier, usual=self._door.usual)
+        return Flow(with_seen_failures(earlier, current, self._backend.reader(task)))
+
+    def _failures_in_history(self, flow: Flow) -> Snapshot | None:
+        """The history's reading of the flow, if it has a failed job that this reading lacks."""
+        history, snapshot = self._door.history, analysis_of(flow).snapshot
+        return reading_with_lost_failures(snapshot, history) if history else None
 
     def _wait(
         self,

@@ -25,6 +25,7 @@ from bqflow_widget.reading.listener import (
     Listener,
 )
 from bqflow_widget.reading.reload import has_vanished, reload_flow, vanished
+from bqflow_widget.reading.seen_failures import with_seen_failures, without_seen_failures
 
 POLL_SECONDS = 5.0
 _DEBOUNCE_SECONDS = 0.05
@@ -150,7 +151,12 @@ class Watch:
             self._trusted = False
         try:
             updated = self._updated(listener, hints, polling) if self._trusted else None
-            snapshot = updated or self._reloaded(listener)
+            snapshot = with_seen_failures(
+                earlier,
+                updated or self._reloaded(listener),
+                self._backend.reader(self._task),
+                listener.ending,
+            )
         except Cancelled:
             raise
         except BqflowError as error:
@@ -184,7 +190,7 @@ class Watch:
         return update_flow(
             self._backend,
             self._task,
-            earlier,
+            without_seen_failures(earlier),
             self._unread,
             all_facts=polling or hints.queues_changed or hints.resumed,
             completed=listener.completed,

@@ -12,7 +12,7 @@ from bqflow_widget.creation.copied_options import options_for
 from bqflow_widget.creation.plan import CreationPlan, Dialect, Method, NewJob
 from bqflow_widget.creation.planning import make_plan
 from bqflow_widget.creation.problems import Problem, quoted, written
-from bqflow_widget.creation.replay_source import ReplaySource
+from bqflow_widget.creation.replay_source import ReplaySource, lacks_contents
 from bqflow_widget.creation.typed_values import type_in_doubt, typed_parts
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
@@ -103,7 +103,10 @@ class Replay:
         pending = [job.key for job in self._graph.last_jobs]
         for key in pending:
             job = jobs[key]
-            over = job.succeeded or (job.state == "missing" and job.has_failed)
+            was_tolerated = (
+                job.state == "missing" and job.has_failed and not job.failed_before_removal
+            )
+            over = job.succeeded or was_tolerated
             if key in chosen or (options.unfinished_only and over):
                 continue
             if key in dropped:
@@ -134,7 +137,7 @@ class Replay:
 
     def _node(self, job: Job) -> dict[str, Any]:
         change = dict(self._options.changes.get(job.key) or {})
-        if job.state == "missing":
+        if lacks_contents(job):
             return self._node_for_missing(job, change)
         if not job.has_payloads and "data" not in change:
             raise ActionRefused(

@@ -42,6 +42,12 @@ class ReplaySource(NamedTuple):
         ]
 
 
+def lacks_contents(job: Job) -> bool:
+    """Whether the job is gone, and no reading has kept its data for a copy."""
+    was_read = job.failed_before_removal and job.created_at and job.has_payloads
+    return job.state == "missing" and not was_read
+
+
 def is_same_flow(seen: Snapshot, now: Snapshot) -> bool:
     """False if its ids belong to other jobs, as on another broker or after they were reused."""
     return any(_is_same(job, now.jobs.get(key)) for key, job in seen.jobs.items())

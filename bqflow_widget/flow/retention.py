@@ -41,6 +41,11 @@ def strictest(retentions: Iterable[Retention | None]) -> Retention | None:
     )
 
 
+def spares_awaited_jobs(rules: Rules) -> bool:
+    """Bunqueue on PostgreSQL, which has no sweep, ignores `removeOnFail` on an awaited job."""
+    return rules.loses_jobs_by == "removal" and rules.blocked_lifetime is None
+
+
 def deletion_releases_parent(job: Job, rules: Rules) -> bool:
     """Whether the parent stops waiting when `removeOnFail` deletes this child."""
     if job.policies or not rules.retry_needs_children:

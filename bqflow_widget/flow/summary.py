@@ -41,7 +41,7 @@ class FlowSummary(Value):
     expires_at: AwareDatetime | None
     time_left: timedelta | None
     error: str | None = None
-    """One real error: of the worst blocker or, in a flow that is done, of a failure it went past."""
+    """One real error: of the worst blocker or, in a flow that is done, of any failed job."""
     error_group: str | None = None
     """The `ErrorGroup.id` of that error."""
     tolerated: int = 0

@@ -37,6 +37,10 @@ _FATES = {
     "failed": ("failed for another reason", "failed for another reason"),
     "unknown": ("has an unknown status", "have an unknown status"),
     "replaced": ("was replaced by a replay", "were replaced by a replay"),
+    "left-out": (
+        "went on without its failed jobs, which were deleted",
+        "went on without their failed jobs, which were deleted",
+    ),
     "deleted": ("was deleted before it finished", "were deleted before they finished"),
 }
 
@@ -161,6 +165,8 @@ class Alarms:
 def _fate_of(flow: KeptFlow) -> tuple[str, str]:
     if flow.cause == "replaced":
         return _FATES["replaced"]
+    if flow.deleted_failures:
+        return _FATES["left-out"]
     return _FATES[flow.status if flow.on_broker or flow.status == "done" else "deleted"]
 
 

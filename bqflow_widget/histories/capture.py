@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from bqflow_widget.histories.entries import (
     Entry,
     JobEvents,
     continued,
+    ending_in,
     fingerprint_of,
     new_id,
     present_jobs,
@@ -35,6 +37,7 @@ from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.replays import replays_if_readable
 from bqflow_widget.reading.scan import flow_members, flows_in
+from bqflow_widget.reading.seen_failures import with_seen_failures
 from bqflow_widget.reading.traversal import Traversal
 
 _SAMPLED_AT_EACH_END = 10
@@ -247,7 +250,12 @@ class Capture:
             return None
         now = current.captured_at if current else self._reader.now()
         if snapshot := continued(earlier, current, seen, now):
-            return Entry(flow, Analysis(snapshot), snapshot.jobs)
+            announced = partial(ending_in, seen, earlier)
+            whole = with_seen_failures(earlier, snapshot, self._reader, announced)
+            if whole is not snapshot:  # The broker's events quote errors as they were.
+                whole = mask_snapshot(whole)
+            listed = present_jobs(current.jobs.values()) if current else {}
+            return Entry(flow, Analysis(whole), whole.jobs | listed)
         if current and current.replays:
             earlier = earlier.model_copy(update={"replays": current.replays})
         remains = present_jobs(current.jobs.values()) if current else {}

@@ -8,6 +8,7 @@ from bqflow_widget.errors import HistoryError
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, UsualDuration
 from bqflow_widget.flow.timing.usual import stage_of
+from bqflow_widget.histories.entries import new_id
 from bqflow_widget.protocols.reading import UsualTimes
 
 if TYPE_CHECKING:
@@ -26,6 +27,18 @@ def usual_times(queries: "Queries", address: str) -> UsualTimes:
         return found
 
     return look_up
+
+
+def reading_with_lost_failures(snapshot: Snapshot, queries: "Queries") -> Snapshot | None:
+    """The flow as it was last stored, if a job that had failed then is not in `snapshot`."""
+    flow, jobs = new_id(snapshot), snapshot.jobs
+    with suppress(HistoryError):
+        if any(kept.error_group or kept.deleted_failures for kept in queries.flows_by_id([flow])):
+            for earlier in queries.last_seen([flow]).values():
+                failed = (key for key, job in earlier.jobs.items() if job.has_failed)
+                if any(key not in jobs or jobs[key].state == "missing" for key in failed):
+                    return earlier
+    return None
 
 
 def with_earlier_runs(snapshot: Snapshot, queries: "Queries") -> Snapshot:

@@ -15,6 +15,7 @@ from bqflow_widget.flow.job import PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Facts, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.timing.usual import stage_of
+from bqflow_widget.protocols.reading import Ending
 
 # An event's time may be this machine's, and a reading's the broker's.
 _CLOCKS_AGREE = timedelta(seconds=0.25)
@@ -129,6 +130,14 @@ def continued(
     return base.model_copy(update=changes)
 
 
+def ending_in(seen: Mapping[str, JobEvents], earlier: Snapshot, key: str) -> Ending | None:
+    """How a job of `earlier` ended, if its last event says so."""
+    own = seen.get(key)
+    if own is None or own.ended_at is None or _is_of_later_job(own, earlier):
+        return None
+    return Ending(own.error is None, own.error)
+
+
 def present_jobs(jobs: Iterable[Job]) -> dict[str, Job]:
     return {job.key: job for job in jobs if job.state in PRESENT}
 
@@ -146,11 +155,15 @@ def _remembered(old: Job, gone: Job | None, ended: Job | None) -> Job:
     return replace(gone or missing_job(old.key, old.id), **known)
 
 
+def _is_of_later_job(seen: JobEvents, earlier: Snapshot) -> bool:
+    return bool(seen.added_at and seen.added_at > earlier.captured_at + _CLOCKS_AGREE)
+
+
 def _ended(old: Job, seen: JobEvents | None, earlier: Snapshot) -> Job | None:
-    """The job as its last event left it, unless the event was about a later job of that id."""
-    if seen is None or seen.ended_at is None or old.state not in PRESENT or old.state == "failed":
+    """The job as its last event left it."""
+    if seen is None or seen.ended_at is None or _is_of_later_job(seen, earlier):
         return None
-    if seen.added_at and seen.added_at > earlier.captured_at + _CLOCKS_AGREE:
+    if old.state not in PRESENT or (old.state == "failed" and seen.error is not None):
         return None
     started_at = seen.started_at or old.started_at
     return replace(

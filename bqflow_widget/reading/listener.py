@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 from bqflow_widget.errors import BqflowError, BrokerUnavailable
 from bqflow_widget.flow.job import Job
-from bqflow_widget.protocols.reading import Backend, Event, EventStream
+from bqflow_widget.protocols.reading import Backend, Ending, Event, EventStream
 from bqflow_widget.protocols.task import CANCEL_CHECK_SECONDS, Task
 
 _MOST_EVENTS = 1000
+_AFTER_A_FAILURE = ("retried", "waiting", "delayed", "active", "completed", "added", "pushed")
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 15.0
 
@@ -35,6 +36,8 @@ class Listener:
     def __init__(self, backend: Backend, jobs: Mapping[str, Job]) -> None:
         self.completed: set[str] = set()
         """The jobs whose latest event was their completion."""
+        self._errors: dict[str, str] = {}
+        """Of the jobs whose latest move was a failure."""
         self._backend = backend
         self._jobs = jobs
         self._queues = _queues_of(jobs)
@@ -66,6 +69,13 @@ class Listener:
             task.check()
             if self._news.wait(min(left, CANCEL_CHECK_SECONDS)):
                 return
+
+    def ending(self, key: str) -> Ending | None:
+        """How the job ended, if its latest event says so."""
+        with self._lock:
+            if key in self._errors:
+                return Ending(False, self._errors[key])
+            return Ending(True) if key in self.completed else None
 
     def take(self) -> Hints:
         with self._lock:
@@ -109,6 +119,7 @@ class Listener:
             self._stream, self._hints.problem, self._hints.resumed = stream, None, True
             self._hints.interrupted |= self._was_cut
             self._was_cut = False
+            self._errors.clear()  # A retry may have been missed.
             self._news.set()
         for event in stream:
             self._note(event)
@@ -124,6 +135,10 @@ class Listener:
                     self.completed.add(event.key)
                 elif event.kind in ("active", "failed"):
                     self.completed.discard(event.key)
+                if event.kind == "failed":
+                    self._errors[event.key] = event.error or ""
+                elif event.kind in _AFTER_A_FAILURE:
+                    self._errors.pop(event.key, None)
             else:
                 return
             self._news.set()

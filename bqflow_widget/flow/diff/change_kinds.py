@@ -49,9 +49,10 @@ def change_kinds(
         yield "started"
     if new.state in PENDING and ("progress" in fields or "progress_message" in fields):
         yield "progressed"
+    has_failed_since = new.has_failed and not (new.failed_before_removal and old.state == "failed")
     if moved and new.succeeded and (new.state == "completed" or not old.succeeded):
         yield "completed"
-    elif (moved and new.has_failed) or (new.state in PENDING and new.attempts > old.attempts):
+    elif (moved and has_failed_since) or (new.state in PENDING and new.attempts > old.attempts):
         yield "failed-again" if old.state == "failed" else "failed"
     if moved and new.state == "missing":
         yield "removed"

@@ -146,7 +146,8 @@ def _consequences(
     elif waiter and trace.is_held(waiter):
         succeeds = "this job succeeds" if len(jobs) == 1 else "these jobs succeed"
         if is_released_by_trimming(trace.graph.snapshot, jobs):
-            yield f"The flow waits until {succeeds}, or until removeOnFail deletes {'it' if len(jobs) == 1 else 'them'}."
+            them = "it" if len(jobs) == 1 else "them"
+            yield f"The flow waits until {succeeds}, or until removeOnFail deletes {them}."
         else:
             yield f"The flow cannot finish until {succeeds}."
     if is_orphan(trace, job):

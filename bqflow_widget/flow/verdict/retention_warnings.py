@@ -9,6 +9,7 @@ from bqflow_widget.flow.retention import (
     deletion_releases_parent,
     keeps_none,
     retention_of,
+    spares_awaited_jobs,
     strictest,
 )
 from bqflow_widget.flow.snapshot import Finding, Retention, Snapshot
@@ -33,7 +34,8 @@ AVOID_TRIMMING = (
 
 def retention_warnings(trace: DependencyTrace) -> Iterator[Finding]:
     yield from _trimmed_later(trace)
-    yield from _deleted_at_once(trace)
+    if not spares_awaited_jobs(trace.graph.snapshot.source.rules):
+        yield from _deleted_at_once(trace)
 
 
 def trimming_limit(snapshot: Snapshot, failed: Sequence[Job]) -> Retention | None:

@@ -8,6 +8,7 @@ from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.plan import Method
 from bqflow_widget.creation.problems import written
 from bqflow_widget.creation.replay import Replay, ReplayOptions
+from bqflow_widget.creation.replay_source import lacks_contents
 from bqflow_widget.creation.typed_values import typed_parts
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import named, some_jobs
@@ -22,7 +23,7 @@ def prefill_from(flow: Flow, broker: Broker) -> Prefill:
             f"A flow of more than {_MOST_JOBS:,} jobs is too long to edit as text. "
             "To add a copy of the flow, use Replay."
         )
-    gone = [job for job in flow.jobs.values() if job.state == "missing"]
+    gone = [job for job in flow.jobs.values() if lacks_contents(job)]
     blanks = {
         job.key: {"name": job.label, "queueName": job.queue or "?", "data": {}} for job in gone
     }

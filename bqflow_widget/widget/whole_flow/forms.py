@@ -10,6 +10,7 @@ from bqflow_widget.actions.repair.values import RepairSettings
 from bqflow_widget.api.repair import RATE
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.creation.json_text import parse_json
+from bqflow_widget.creation.replay_source import lacks_contents
 from bqflow_widget.flow.wording import named
 from bqflow_widget.widget import markup, parts
 from bqflow_widget.widget.session import Session
@@ -75,7 +76,7 @@ class ReplayForm(parts.Form):
         flow, self.subject = write.target, write.subject
         self._job = job = flow.jobs.get(write.key or "", flow.root)
         self._drafts, self._draft_key = drafts, (job.key, job.created_at)
-        self._is_gone = job.state == "missing"
+        self._is_gone = lacks_contents(job)
         given = {"name": job.name, "queueName": job.queue, "data": {}}
         self._original = as_json(given if self._is_gone else job.data)
         is_editable = len(self._original) <= _LONGEST_TEXT and (self._is_gone or job.has_payloads)
