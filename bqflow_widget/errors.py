@@ -29,6 +29,9 @@ class InvalidInput(BqflowError, ValueError):
 class JobNotFound(WithPythonAdvice):
     """The broker says that it has no such job."""
 
+    reason = ""
+    """What became of the job or of its add, where the broker still shows that."""
+
 
 class AuthError(BqflowError):
     """The broker refused the credentials, or wants some."""

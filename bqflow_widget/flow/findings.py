@@ -11,6 +11,7 @@ from bqflow_widget.flow.job import BLOCKED, PENDING, Job
 from bqflow_widget.flow.links import BROKEN, Kind, OddLink, odd_links_in
 from bqflow_widget.flow.snapshot import Finding, Severity, Snapshot
 from bqflow_widget.flow.steps import is_step_job
+from bqflow_widget.flow.verdict.add_faults import add_notes
 from bqflow_widget.flow.verdict.deleted_failures import is_deleted_failure
 from bqflow_widget.flow.verdict.expiry import expiry_findings
 from bqflow_widget.flow.verdict.plain_blocker import is_or_are
@@ -40,6 +41,7 @@ def find_faults(graph: Graph, verdict: Verdict) -> tuple[Finding, ...]:
         *_cycles(graph),
         *_ahead_of_children(graph),
         *_job_faults(graph),
+        *add_notes(snapshot, verdict.status),
         *expiry_findings(snapshot),
     ]
     return tuple(sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)))

@@ -11,6 +11,7 @@ from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
+    DroppedAdds,
     Facts,
     Finding,
     Gap,
@@ -179,6 +180,10 @@ class Reader(Protocol):
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         """By key, for those of these jobs whose flow was replayed on this broker: the copies."""
+
+    def dropped_adds(self, jobs: Sequence[Job]) -> tuple[DroppedAdds, ...] | None:
+        """The later adds that these jobs made the broker drop. None if it keeps no record."""
+        return None
 
     def logs(self, key: str) -> tuple[LogLine, ...]: ...
 

@@ -11,6 +11,7 @@ from bqflow_widget.protocols.reading import Backend, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import bare_snapshot, logs_of
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.dropped_adds import dropped_adds_of
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.gone_jobs import wait_for_siblings
 from bqflow_widget.reading.queue_facts import QueueFactsReader
@@ -93,6 +94,7 @@ def load_from(start: Job, traversal: Traversal, usual: UsualTimes | None) -> Ana
     )
     return analysis.updated(
         replays=replays_of([analysis.snapshot], reader).get(analysis.snapshot.root, ()),
+        dropped_adds=dropped_adds_of(analysis.snapshot, reader),
         logs=logs_of(blocking, reader, {}),
         notes=(*analysis.snapshot.notes, *reader.notes()),
         capped_at=max_jobs if traversal.capped else None,

@@ -14,6 +14,7 @@ from bqflow_widget.flow.snapshot import Departure, Snapshot
 from bqflow_widget.flow.wording import named
 from bqflow_widget.protocols.reading import Backend, Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.dropped_adds import with_earlier_drops
 from bqflow_widget.reading.load import has_payloads, job_limit, load_from
 from bqflow_widget.reading.traversal import Traversal
 
@@ -28,6 +29,7 @@ def reload_flow(
     reader = backend.reader(task, payloads=has_payloads(earlier))
     with reader.instant():
         snapshot = _load_again(backend, reader, task, earlier, usual)
+    snapshot = with_earlier_drops(snapshot, earlier)
     ghosts = {
         key: replace(job, name=old.name, queue=old.queue)
         for key, job in snapshot.jobs.items()

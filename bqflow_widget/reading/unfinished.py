@@ -2,6 +2,7 @@
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
+from bqflow_widget.flow.repeated_adds import may_be_doubled
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, QueueMovement, movements
 from bqflow_widget.protocols.reading import Backend, UsualTimes
@@ -56,7 +57,9 @@ def _rests_on_finished_jobs(snapshot: Snapshot) -> bool:
         not set(job.depends_on) <= set(job.children) for job in jobs
     ):
         return True
-    blocking = blocking_jobs(Graph(snapshot))
+    if may_be_doubled(graph := Graph(snapshot)):
+        return True
+    blocking = blocking_jobs(graph)
     if any(
         map(_needs_their_times, movements(snapshot, snapshot.facts, pending(blocking)).values())
     ):

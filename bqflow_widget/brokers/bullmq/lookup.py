@@ -30,6 +30,12 @@ def ambiguous(job_id: str, keys: Sequence[str]) -> InvalidInput:
     )
 
 
+def explained(head: str, reason: str) -> JobNotFound:
+    error = JobNotFound(f"{head} {reason}")
+    error.reason = reason
+    return error
+
+
 def likely_removed(queues_searched: int | None) -> str:
     looked = f"Searched {count(queues_searched, 'queue')}. " if queues_searched else ""
     return f"{looked}The job may have been removed, such as by removeOnComplete or removeOnFail."

@@ -1,6 +1,14 @@
 """From what a user typed to one job's key, or to an error that says where else to look."""
 
-from bqflow_widget.brokers.bullmq.lookup import ambiguous, check_name, likely_removed, quoted, some
+from bqflow_widget.brokers.bullmq.absent_ids import AbsentIds
+from bqflow_widget.brokers.bullmq.lookup import (
+    ambiguous,
+    check_name,
+    explained,
+    likely_removed,
+    quoted,
+    some,
+)
 from bqflow_widget.brokers.bullmq.postgres import places
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.keys import PRESENT, pairs_of
@@ -12,7 +20,7 @@ _HOLDERS = f"""
 """
 
 
-def key_of(reads: Reads, job_id: str, queue: str | None) -> str:
+def key_of(reads: Reads, job_id: str, queue: str | None, absent: AbsentIds) -> str:
     """`job_id` may be a whole key, or an id with or without its `queue`."""
     check_name("job id", job_id)
     guesses = [job_id] if ":" in job_id else []
@@ -27,10 +35,10 @@ def key_of(reads: Reads, job_id: str, queue: str | None) -> str:
     holders = [f"{name}:{job_id}" for name, holds in queues.items() if holds]
     if queue or not holders:
         place = f"the queue {quoted(queue)} of " if queue else ""
-        raise JobNotFound(
-            f"No job {quoted(job_id)} is in {place}{reads.database.address}. "
-            + _advice(reads, queue, list(queues), holders)
-        )
+        head = f"No job {quoted(job_id)} is in {place}{reads.database.address}."
+        if reason := absent.explain(job_id, [queue] if queue else list(queues)):
+            raise explained(head, reason)
+        raise JobNotFound(f"{head} " + _advice(reads, queue, list(queues), holders))
     if len(holders) > 1:
         raise ambiguous(job_id, holders)
     return holders[0]

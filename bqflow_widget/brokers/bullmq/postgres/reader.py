@@ -5,10 +5,13 @@ from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any
 
+from bqflow_widget.brokers.bullmq.absent_ids import AbsentIds
+from bqflow_widget.brokers.bullmq.add_traces import read_dropped_adds
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
 from bqflow_widget.brokers.bullmq.postgres import job_scan
 from bqflow_widget.brokers.bullmq.postgres.activity import read_activity
+from bqflow_widget.brokers.bullmq.postgres.add_traces import PostgresAddTraces
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.facts import read_facts
 from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
@@ -22,7 +25,15 @@ from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChil
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Retention
+from bqflow_widget.flow.snapshot import (
+    Activity,
+    DroppedAdds,
+    Facts,
+    Finding,
+    Gap,
+    Replacement,
+    Retention,
+)
 from bqflow_widget.protocols.reading import Reader, ScanPage, Search
 
 _LOG = f"""
@@ -54,7 +65,8 @@ class PostgresReader(Reader):
         return self._reads.instant()
 
     def find(self, job_id: str, queue: str | None) -> Job:
-        key = key_of(self._reads, job_id, queue)
+        absent = AbsentIds(PostgresAddTraces(self._reads), self.read)
+        key = key_of(self._reads, job_id, queue, absent)
         return whole(self.read({key: None})[key])
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
@@ -87,6 +99,9 @@ class PostgresReader(Reader):
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         return read_replays(self._reads, jobs)
+
+    def dropped_adds(self, jobs: Sequence[Job]) -> tuple[DroppedAdds, ...]:
+        return read_dropped_adds(PostgresAddTraces(self._reads), jobs)
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         rows = self._reads.rows(_LOG, *pairs_of([key]))

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from bqflow_widget.brokers.bullmq.lookup import ambiguous, check_name, likely_removed, quoted, some
+from bqflow_widget.brokers.bullmq.absent_ids import AbsentIds
+from bqflow_widget.brokers.bullmq.lookup import (
+    ambiguous,
+    check_name,
+    explained,
+    likely_removed,
+    quoted,
+    some,
+)
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, QUEUE_PARTS, KeyNames
@@ -16,9 +24,10 @@ from bqflow_widget.flow.wording import listed, one_line
 
 
 class Lookup:
-    def __init__(self, caller: Caller, names: KeyNames) -> None:
+    def __init__(self, caller: Caller, names: KeyNames, absent: AbsentIds) -> None:
         self._caller = caller
         self._names = names
+        self._absent = absent
         self._denied: Refusal | None = None
 
     def key_of(self, job_id: str, queue: str | None) -> str:
@@ -79,6 +88,10 @@ class Lookup:
             f"No job {quoted(job_id)} is in {place}{self._caller.server.address} "
             f"under the prefix {quoted(self._names.prefix)}."
         )
+        ours = queues.under(self._names.prefix)
+        searched = self._names.queue_keys(queue) if queue else ours
+        if reason := self._absent.explain(job_id, searched, self._names.prefix):
+            return explained(head, reason)
         if holders:
             return JobNotFound(f"{head} " + self._elsewhere(job_id, holders))
         if self._denied:
@@ -86,7 +99,6 @@ class Lookup:
                 f"The job {quoted(job_id)} is not among the keys that this user may read. "
                 f"Redis said: {one_line(str(self._denied))}."
             )
-        ours = queues.under(self._names.prefix)
         namesakes = [key for key in queues.keys if queue and key.endswith(f":{queue}")]
         if queue and namesakes and not set(namesakes) & set(self._names.queue_keys(queue)):
             advice = _other_prefix("That queue is", [k[: -len(queue) - 1] for k in namesakes])

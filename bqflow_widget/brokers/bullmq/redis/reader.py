@@ -6,8 +6,11 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from bqflow_widget.brokers.bullmq.absent_ids import AbsentIds
+from bqflow_widget.brokers.bullmq.add_traces import read_dropped_adds
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
+from bqflow_widget.brokers.bullmq.redis.add_traces import RedisAddTraces, without_made_up_ids
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, Refusal
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
@@ -27,6 +30,7 @@ from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
+    DroppedAdds,
     Facts,
     Finding,
     Gap,
@@ -56,7 +60,8 @@ class BullMQReader(Reader):
         self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
 
     def find(self, job_id: str, queue: str | None) -> Job:
-        key = Lookup(self._caller, self._names).key_of(job_id, queue)
+        absent = AbsentIds(RedisAddTraces(self._caller, self.now), self.read)
+        key = Lookup(self._caller, self._names, absent).key_of(job_id, queue)
         return whole(self.read({key: None})[key])
 
     def read(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
@@ -97,6 +102,10 @@ class BullMQReader(Reader):
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         return read_replays(self._caller, self._names.prefix, jobs)
+
+    def dropped_adds(self, jobs: Sequence[Job]) -> tuple[DroppedAdds, ...]:
+        traces = RedisAddTraces(self._caller, self.now)
+        return read_dropped_adds(traces, without_made_up_ids(self._caller, jobs))
 
     def logs(self, key: str) -> tuple[LogLine, ...]:
         logs = f"{key}:logs"
