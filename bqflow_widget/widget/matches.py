@@ -100,7 +100,9 @@ class Matches:
             self._toolbar.follow(Link(ids[0]), failed=failed)
         else:
             self._session.loader.runner.cancel()
-            self._session.error = ""
+            # What became of an id matters even if some job's data has that text too.
+            is_explained = isinstance(error, JobNotFound) and error.reason
+            self._session.error = explain(error) if error and is_explained else ""
             self._search(typed, error)
 
     def show_recorded(self, found: JobList, entry: Entry) -> None:
