@@ -8,8 +8,9 @@ from bqflow_widget.actions.removal import Detach, Remove
 from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.brokers.bullmq.dialect import LOWEST_PRIORITY
 from bqflow_widget.errors import ActionRefused, BrokerError, InvalidInput
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import ABSENT, BLOCKED, FINISHED, QUEUED, UNFINISHED, UNSTARTED, Job
-from bqflow_widget.flow.wording import count, named
+from bqflow_widget.flow.wording import count, named, one_line
 from bqflow_widget.protocols.action import (
     Action,
     ActionPlan,
@@ -137,6 +138,11 @@ def refine(plan: ActionPlan, context: PlanContext, dependencies: Dependencies) -
                     f"{named(job)} needs two retries: the first retry only clears BullMQ's "
                     "pending failure, and a worker then fails the job without running it. A "
                     "repair sends both."
+                )
+            if (child := failed_child(job)) and child.key not in job.children:
+                warnings.append(
+                    f"{named(job)} will run without the result of {one_line(child.key)}, which "
+                    "failed and is no longer its child."
                 )
             if parent and parent.pending_failure and parent.state != "failed":
                 warnings.append(

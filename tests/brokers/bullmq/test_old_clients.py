@@ -116,6 +116,9 @@ def test_another_job_with_the_childs_id_is_not_taken_for_the_child(bull5):
 def test_a_parent_runs_without_a_failed_child_that_was_taken_away(old_bull, action):
     broker = failed_parent(old_bull)
     getattr(broker.job("A", "q"), action)(confirm=True)
+    assert f"without the result of {old_bull.key('A')}" in str(
+        broker.job("P", "p").preview("retry")
+    )
     broker.job("P", "p").retry(confirm=True)
     assert (old_bull.drain("p"), old_bull.state("P", "p")) == (["P"], "completed")
     flow = broker.flow("P", "p")

@@ -21,7 +21,7 @@ HEALTH = Statement("""
         (SELECT is_read_only FROM overrides WHERE setrole = 0 ORDER BY setdatabase DESC LIMIT 1),
         (SELECT json_object_agg(pg_get_userbyid(setrole), is_read_only ORDER BY setdatabase)
             FROM overrides WHERE setrole <> 0),
-        (SELECT json_agg(json_build_array(application_name, usename))
+        (SELECT json_agg(json_build_array(application_name, usename, current_schema()))
             FROM pg_stat_activity WHERE datname = current_database() AND application_name <> ''
                 AND (pg_is_in_recovery() OR EXISTS (SELECT FROM overrides WHERE setrole <> 0))),
         CASE WHEN current_setting('synchronous_standby_names') <> '' THEN
@@ -40,7 +40,7 @@ class Health:
         ((self._on_server, self._on_database, roles, clients, self._standbys),) = rows
         self._roles: dict[str, bool] = roles or {}
         # Each worker has its role as its id, and is looked for on a replica too.
-        connections = [(name, role or "", None) for name, role in clients or ()]
+        connections = [(name, role or "", None, False, at) for name, role, at in clients or ()]
         self._workers = WorkerList(connections, server._replace(is_replica=False))
         self._server = server
 

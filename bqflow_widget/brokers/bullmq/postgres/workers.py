@@ -8,10 +8,11 @@ from bqflow_widget.brokers.bullmq.postgres.database import Server
 from bqflow_widget.brokers.queue_clues import NearNames
 from bqflow_widget.flow.snapshot import Gap, NearMiss, Worker
 
-# Any role sees the names. The address and the time are null for other roles' connections.
+# Any role sees the names. The address, time and query are null for other roles' connections.
 CONNECTIONS = Statement("""
     SELECT application_name, coalesce(host(client_addr) || ':' || client_port, 'process ' || pid),
-        extract(epoch FROM backend_start)::float8, query LIKE 'LISTEN %', current_schema()
+        extract(epoch FROM backend_start)::float8,
+        CASE WHEN backend_start IS NOT NULL THEN query LIKE 'LISTEN %' END, current_schema()
     FROM pg_stat_activity WHERE datname = current_database() AND application_name <> ''
 """)
 
@@ -29,15 +30,14 @@ class WorkerList:
     def __init__(self, connections: Rows, server: Server) -> None:
         self._server = server
         self._python_prefix = f"{connections[0][-1]}:" if connections else ""
-        self._listening: set[str] = set()
+        self._listens: dict[str, bool | None] = {}
         self._workers: defaultdict[str, list[Worker]] = defaultdict(list)
         for name, address, seconds, listens, _ in connections:
             queue, _, own = name.partition(":w:")
             since = datetime.fromtimestamp(seconds, UTC) if seconds else None
             worker = Worker(id=address, name=own, connected_at=since)
             self._workers[queue].append(worker)
-            if listens:
-                self._listening.add(address)
+            self._listens[address] = listens
             if len(name) == _LONGEST_NAME and name.endswith((":", ":w")):
                 self._workers[name.rpartition(":")[0]].append(worker)
         self._names = NearNames({name.removeprefix(self._python_prefix) for name in self._workers})
@@ -51,11 +51,11 @@ class WorkerList:
     def in_python(self, queue: str) -> list[Worker]:
         """Each names one connection for its queries, and a second once it has waited for a job."""
         named = self._named(self._python_prefix + queue)
-        shown = [each for each in named if each.connected_at]
-        listening = [each for each in shown if each.id in self._listening]
-        querying = [each for each in shown if each.id not in self._listening]
-        # What other roles' connections do is hidden.
-        hidden = sorted((each for each in named if not each.connected_at), key=lambda w: w.name)
+        named.sort(key=lambda each: each.name)
+        querying, listening, hidden = (
+            [each for each in named if self._listens[each.id] is kind]
+            for kind in (False, True, None)
+        )
         return [*max(querying, listening, key=len), *hidden[::2]]
 
     def _named(self, name: str) -> list[Worker]:

@@ -38,13 +38,13 @@ class WorkerList:
         self._plain: defaultdict[tuple[int, str, str], list[Worker]] = defaultdict(list)
         listing, info = connection.ask_with_hello([("CLIENT", "LIST"), ("INFO", "server")])
         self.started_at = _start_time(info) if isinstance(info, str) else None
-        if connection.is_replica:
-            self.unseen = Gap(kind="workers-on-primary")
-        elif isinstance(listing, str):
+        if isinstance(listing, str):
             for line in listing.splitlines():
                 self._add(dict(pair.partition("=")[::2] for pair in line.split(" ")), now)
         else:
             self.unseen = Gap(kind="workers-refused")
+        if connection.is_replica:
+            self.unseen = Gap(kind="workers-on-primary")
 
     def of(self, prefix: str, queue: str) -> tuple[Worker, ...]:
         in_node = self._encoded.get((self._database, prefix, queue), ())
