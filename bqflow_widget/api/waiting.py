@@ -11,7 +11,7 @@ from bqflow_widget.flow.verdict.values import Verdict
 from bqflow_widget.flow.wording import sentences
 from bqflow_widget.protocols.task import Task
 
-_MAY_PASS = frozenset({"no-worker", "idle-worker", "stalled", "server"})
+_MAY_PASS = frozenset({"no-worker", "idle-worker", "starved", "stalled", "server"})
 
 
 class FlowFailed(BqflowError):

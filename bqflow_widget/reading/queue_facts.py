@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from bqflow_widget.flow.job import BLOCKED
 from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts, UsualDuration
+from bqflow_widget.flow.verdict.headway import LONG_BACKLOG, STARVED_AFTER_PATIENCES
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, QueueMovement, movements
 from bqflow_widget.protocols.reading import Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
@@ -12,11 +13,12 @@ from bqflow_widget.reading.capture import pending
 from bqflow_widget.reading.confirmation import TracedFlow
 from bqflow_widget.reading.evictions import with_evictions
 from bqflow_widget.reading.retention_facts import with_retention
+from bqflow_widget.reading.tallies import with_counted_rates
 
 SECOND_LOOK_AFTER = timedelta(seconds=0.4)
 _LOOK_AT_PROGRESS = timedelta(seconds=2)
 _JUST_NOW = timedelta(seconds=1)
-_LONG_BACKLOG = 20
+_LOOK_AT_COUNTS = timedelta(seconds=2)
 
 
 class QueueFactsReader:
@@ -100,10 +102,14 @@ def _time_matters(queue: QueueMovement) -> bool:
         return True
     if starts and _lacks_stall_check(facts):
         return True
+    if facts.rate_limit and facts.rate_limit.limiter == "manual":
+        return True
     if queue.waited is None or facts.paused:
         return bool(starts) and _lease_without_worker(queue)
+    if facts.workers and queue.waited > queue.patience * STARVED_AFTER_PATIENCES:
+        return True
     if facts.workers:
-        return queue.seems_still or (facts.ready or 0) >= _LONG_BACKLOG
+        return queue.seems_still or (facts.ready or 0) >= LONG_BACKLOG
     # A worker that cannot be listed may be between two jobs, and so hold no lock.
     if facts.workers is None or queue.snapshot.source.rules.workers_always_listed:
         return True
@@ -131,6 +137,9 @@ def _pause(queue: QueueMovement, earlier: Facts | None) -> timedelta:
         if not (last.activity and key in last.activity.runs)
     ):
         return max(SECOND_LOOK_AFTER, min(_LOOK_AT_PROGRESS, queue.patience * HUNG_AFTER_PATIENCES))
+    # A watch has its next reading for this.
+    if not earlier and any(queue.headway(job).outlook == "unmeasured" for job in queue.pending):
+        return _LOOK_AT_COUNTS
     if _lacks_stall_check(facts) and not _lacks_stall_check(last) and _has_stalled(queue):
         doubt = True
     elif facts.workers:
@@ -160,7 +169,8 @@ def _compared(first: Facts, second: Facts, *, just_before: bool) -> Facts:
     for name in first.queues.keys() & second.queues.keys():
         old, new = first.queues[name], second.queues[name]
         checks = True if just_before and old.checks_stalls else new.checks_stalls
-        seen = {"activity": _since(old, new, just_before), "checks_stalls": checks}
+        activity = with_counted_rates(old.activity, _since(old, new, just_before))
+        seen = {"activity": activity, "checks_stalls": checks}
         queues[name] = new.model_copy(update=seen)
     return Facts(queues=second.queues | queues, jobs=second.jobs)
 

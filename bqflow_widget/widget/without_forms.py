@@ -68,7 +68,8 @@ class WithoutForms:
         for blocker in flow.why().blockers if flow else ():
             for remedy in blocker.remedies:
                 if remedy.action and remedy.key and remedy.ready:
-                    yield _call(one_line(remedy.text, 300), remedy.key, remedy.action)
+                    about = one_line(remedy.text, 300)
+                    yield _call(about, remedy.key, remedy.action, **remedy.arguments)
 
     def _methods(self, job: Job) -> Iterator[Call]:
         for action in self._broker.job(job).valid_actions:
@@ -82,7 +83,7 @@ class WithoutForms:
             yield {"about": method, "code": as_python(method, arguments)}
 
 
-def _call(about: str, key: str, action: str) -> Call:
+def _call(about: str, key: str, action: str, **given: object) -> Call:
     parameters = inspect.signature(ACTIONS[action]).parameters.values()
     needed = {one.name: _ToFillIn() for one in parameters if one.default is one.empty}
-    return {"about": about, "code": job_call(key, action, needed)}
+    return {"about": about, "code": job_call(key, action, needed | given)}

@@ -3,7 +3,7 @@ import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
 /** The findings that qualify a verdict, and so are shown beside it. */
-const CAVEATS = ["no-worker-ahead", "presumed-done", "vanished"];
+const CAVEATS = ["no-worker-ahead", "backlog-growing", "presumed-done", "vanished"];
 const MOST_CAVEATS = 2;
 const LAST_MINUTES = 10 * 60;
 /** Live reads the flow every few seconds, but its time-out may be long. */

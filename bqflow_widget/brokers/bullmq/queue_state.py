@@ -2,10 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from bqflow_widget.brokers.queue_clues import pace
-from bqflow_widget.flow.snapshot import ActiveJob, Activity, RateLimit, UsualDuration
+from bqflow_widget.flow.snapshot import (
+    LONGEST_DURATION,
+    ActiveJob,
+    Activity,
+    RateLimit,
+    UsualDuration,
+)
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES
 
 EVENTS = 100
@@ -24,6 +31,8 @@ class PastEvent(NamedTuple):
     at: datetime
     kind: str
     job_id: str
+    prev: str = ""
+    """The state that the job left."""
 
 
 class Latest(NamedTuple):
@@ -48,6 +57,7 @@ def activity_from(
     traces += [run.started_at for run in runs.values()]
     traces += [*latest.completed_at[:1], *latest.failed_at[:1]]
     covered = bool(events) and (latest.all_events or now - events[-1].at > patience)
+    give_backs, retaken_after = _give_backs(events)
     return Activity(
         read_at=now,
         moved_at=max(traces, default=None),
@@ -55,9 +65,23 @@ def activity_from(
         conclusive=covered and now - events[0].at > _WAKE_UP,
         per_minute=pace((event.at for event in events if event.kind == "active"), now)
         or pace(latest.completed_at, now),
+        give_backs=give_backs,
+        retaken_after=retaken_after,
         runs=dict(runs),
         usual=dict(usual),
     )
+
+
+def _give_backs(events: Sequence[PastEvent]) -> tuple[int, timedelta | None]:
+    """Since a job last finished: how often one was taken after a give-back, and how soon."""
+    pauses, taken_at = [], None
+    for event in takewhile(lambda event: event.kind not in ("completed", "failed"), events):
+        if event.kind == "active":
+            taken_at = event.at
+        elif taken_at and (event.kind, event.prev) == ("waiting", "active"):
+            pauses.append(max(timedelta(), min(taken_at - event.at, LONGEST_DURATION)))
+            taken_at = None
+    return len(pauses), next(iter(pauses), None)
 
 
 def needs_usual_durations(

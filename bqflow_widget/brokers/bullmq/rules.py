@@ -11,6 +11,7 @@ def rules(loses_jobs_by: JobLoss, keeps_links_to_missing: bool = False) -> Rules
         retry_needs_children=True,
         workers_always_listed=True,
         keeps_links_to_missing=keeps_links_to_missing,
+        priority_order="lowest-first",
         loses_jobs_by=loses_jobs_by,
         strands_jobs_by="reused-id",
     )

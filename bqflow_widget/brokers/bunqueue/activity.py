@@ -10,14 +10,15 @@ from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.request import LISTING, Request, stall_interval
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE
+from bqflow_widget.brokers.bunqueue.traffic import add_traffic, can_list
 from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.brokers.queue_clues import pace, progress_mark
 from bqflow_widget.errors import BqflowError
-from bqflow_widget.flow.job import Job, moment
+from bqflow_widget.flow.job import FINISHED, READY, Job, moment
 from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap
 from bqflow_widget.flow.verdict.movement import usual_durations
 
-_SAMPLES = {"active": 100, "completed": 50, "failed": 5, "delayed": 5}
+_SAMPLES = {"active": 100, "delayed": 5} | dict.fromkeys((*READY, *FINISHED), 50)
 _SAMPLE_BYTES = 2**20
 _FEWEST_SAMPLED = 5
 _RUNS_READ_SINGLY = 20
@@ -38,7 +39,7 @@ def read_activity(
             (queue, state): _latest(queue, state, size, min(sample, most))
             for queue in by_queue
             for state, sample in _SAMPLES.items()
-            if (size := counts.get(queue, {}).get(state))
+            if (size := counts.get(queue, {}).get(state)) and can_list(requests, state, size)
         }
     )
     found: dict[str, Activity | Gap] = {}
@@ -53,13 +54,17 @@ def read_activity(
         jobs = seen[queue].values()
         starts = [start for job in jobs if (start := _last_start(job))]
         done = [job for job in jobs if job.state == "completed"]
+        failed = [job for job in jobs if job.state == "failed"]
+        # Each sample reaches back to another time, so each has its own pace.
+        ends = [job.ended_at for job in done], [_last_start(job) for job in failed]
         found[queue] = Activity(
             read_at=now,
             moved_at=max(filter(None, [*starts, *(job.ended_at for job in jobs)]), default=None),
-            per_minute=pace(filter(None, (job.ended_at for job in done)), now),
+            per_minute=sum(pace(filter(None, times), now) or 0 for times in ends) or None,
             runs={key: progress.compared(key, run, now) for key, run in runs[queue].items()},
             usual=usual_durations((job.name, job.duration) for job in done),
         )
+    found = add_traffic(requests, found, seen, counts, patience)
     return found | _with_removed_jobs(requests, found, counts, now - patience)
 
 

@@ -17,6 +17,7 @@ _USUAL = Rules(
     stall_uses_attempt=True,
     locks_failed_data=True,
     stores_types=True,
+    priority_order="highest-first",
     loses_jobs_by="removal",
     strands_jobs_by="lost-completion",
 )

@@ -6,6 +6,7 @@ from bqflow_widget.flow.gaps import ReadGap, gap_of, gaps_in
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import estimate
+from bqflow_widget.flow.verdict.backlogs import growing_backlogs, is_overtaken
 from bqflow_widget.flow.verdict.deleted_failures import (
     deleted_failures,
     deletion_warnings,
@@ -63,7 +64,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         for job in graph.jobs_to_check
         if job.has_failed and job.key not in trace.waiter and job.key not in not_tolerated
     )
-    eta = estimate(graph) if status == "running" else None
+    eta = estimate(graph) if status == "running" and not is_overtaken(trace) else None
     lead = lead_of(blockers, tolerated, eta)
     if deleted and status == "done":
         lead = lead_when_done(graph, deleted)
@@ -82,7 +83,11 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     if counts:
         remarks.append(f"Jobs{'' if is_counted else ' that have not completed'}: {tally(counts)}.")
     may_go_on = status in ("running", "unknown")
-    warnings = (*unserved_ahead(trace), *presumed_successes(trace)) if may_go_on else ()
+    warnings = (
+        (*unserved_ahead(trace), *growing_backlogs(trace), *presumed_successes(trace))
+        if may_go_on
+        else ()
+    )
     verdict = Verdict(
         status=status,
         headline=lead.headline,

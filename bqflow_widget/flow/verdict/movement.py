@@ -8,6 +8,7 @@ from functools import cached_property
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import ActiveJob, Facts, Snapshot, UsualDuration
+from bqflow_widget.flow.verdict.headway import Headway, Place, headway_of
 
 HUNG_AFTER_PATIENCES = 10
 _HUNG_AFTER_USUAL = 20
@@ -33,11 +34,12 @@ class QueueMovement:
         # A watch reads jobs more often than queues, and nothing is known of the time since.
         self.now = self.activity.read_at if self.activity else snapshot.captured_at
         self._usual: dict[str, UsualDuration | None] = {}
+        self._headways: dict[Place, Headway] = {}
 
     @cached_property
     def waited(self) -> timedelta | None:
         """How long the first of the flow's ready or overdue jobs has been so."""
-        times = (self._ready_since(job) for job in self.pending if self._is_ready(job))
+        times = (self.ready_since(job) for job in self.pending if self._is_ready(job))
         first = min(filter(None, times), default=None)
         return self.now - first if first else None
 
@@ -131,12 +133,23 @@ class QueueMovement:
             )
         return self._usual[name]
 
+    def headway(self, job: Job) -> Headway:
+        """Whether the line ahead of the job shrinks."""
+        if not (self.activity and self.activity.arrivals and self._is_ready(job)):
+            return Headway()
+        # A job that has had an attempt lost its place then.
+        since = max(filter(None, [self.ready_since(job), job.started_at]), default=self.now)
+        if (place := Place.of(job, since)) not in self._headways:
+            order = self.snapshot.source.rules.priority_order
+            self._headways[place] = headway_of(place, self.facts, order, self.patience)
+        return self._headways[place]
+
     def _is_ready(self, job: Job) -> bool:
         if job.state == "delayed":
             return bool(job.due_at and job.due_at <= self.now and not job.retry_at)
         return job.state != "active"
 
-    def _ready_since(self, job: Job) -> datetime | None:
+    def ready_since(self, job: Job) -> datetime | None:
         jobs = self.snapshot.jobs
         times = [job.created_at, job.due_at, job.timeline[-1].at if job.timeline else None]
         if needed := job.children or job.depends_on:

@@ -6,14 +6,25 @@ from bqflow_widget.flow.job import PENDING, Job
 from bqflow_widget.flow.verdict.evidence import Evidence, evidence_key
 from bqflow_widget.flow.verdict.expired_blockers import has_expired
 from bqflow_widget.flow.verdict.movement import movements
-from bqflow_widget.flow.verdict.pending_causes import active, obstacles, ready, server
+from bqflow_widget.flow.verdict.pending_causes import (
+    active,
+    given_back,
+    obstacles,
+    overtaken,
+    ready,
+    server,
+)
 from bqflow_widget.flow.verdict.pending_causes.causes import Explain
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.verdict.values import Blocker, Cause
 from bqflow_widget.flow.wording import one_line
 
-_CAUSES = (*server.CAUSES, *obstacles.CAUSES, *active.CAUSES, *ready.CAUSES)
+_CAUSES = [
+    cause
+    for module in (server, obstacles, given_back, active, overtaken, ready)
+    for cause in module.CAUSES
+]
 
 
 def pending_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
@@ -24,7 +35,8 @@ def pending_blockers(trace: DependencyTrace) -> Iterator[Blocker]:
     groups: dict[tuple[Cause, bool, Explain, str], list[Job]] = {}
     group_of: dict[Hashable, list[Job]] = {}
     for job in pending:
-        if (key := evidence_key(trace, job)) not in group_of:
+        key = evidence_key(trace, job), queues[job.queue].headway(job).outlook
+        if key not in group_of:
             judged = _judge(Evidence(trace, job, queues[job.queue]))
             group_of[key] = groups.setdefault((*judged, job.queue), [])
         group_of[key].append(job)

@@ -43,7 +43,7 @@ _RATE_LIMITS: dict[Limiter, str] = {
     "token-bucket": "The rate limit is {jobs} in {period}.",
     "fixed-window": "The rate limit is {jobs} per {period}.",
     "worker": "The workers' limiter allows {jobs} per time window.",
-    "manual": "The queue was rate-limited by hand, for another {period}.",
+    "manual": "rateLimit() was called on the queue, and lasts for another {period}.",
 }
 
 

@@ -60,7 +60,7 @@ class _Bar(parts.Form):
             self._session.selected = offer.key
             self._session.requested_write = Correction()
         else:
-            self._card.preview(flow.jobs[offer.key], offer.action)
+            self._card.preview(flow.jobs[offer.key], offer.action, **offer.arguments)
 
     def _show_if_needed(self) -> None:
         parts.set_visible(self, bool(self._buttons.children or self._card.confirmation.state))

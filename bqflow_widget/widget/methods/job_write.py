@@ -154,8 +154,8 @@ class JobWriteCard(ConfirmationCard):
         if of_selection:
             session.observe(self._selection_changed, "selected")
 
-    def preview(self, job: Job, action: str) -> None:
-        self.confirmation.preview(JobWrite(self.broker.job(job), action, {}))
+    def preview(self, job: Job, action: str, **arguments: object) -> None:
+        self.confirmation.preview(JobWrite(self.broker.job(job), action, arguments))
 
     def _selection_changed(self, change: traitlets.Bunch) -> None:
         # A removal clears the selection, and its outcome must stay on screen.

@@ -1,11 +1,11 @@
 """The buttons under a verdict: each says what it does to this flow, and no two do the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 from bqflow_widget.actions.catalog import ACTIONS
-from bqflow_widget.actions.editing import ResumeQueue
+from bqflow_widget.actions.editing import ChangePriority, ResumeQueue
 from bqflow_widget.actions.removal import Detach
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.actions.retrying import Promote, Retry
@@ -30,6 +30,8 @@ class Offer(NamedTuple):
     label: str
     tooltip: str = ""
     primary: bool = False
+    arguments: Mapping[str, int] = {}
+    """For a Job method."""
 
     @property
     def writes(self) -> bool:
@@ -137,12 +139,15 @@ def _of(flow: Flow, blocker: Blocker) -> Iterator[Offer]:
             how = "with corrected data" if remedy.edit_data else "as a new flow"
             found.setdefault(REPLAY, Offer(remedy.key or "", REPLAY, f"Replay {how}…", text))
         if job and remedy.action and remedy.ready and not (is_rerun and _is_repaired(remedy)):
-            label = f"{_label(remedy.action, job)}…"
-            found.setdefault(remedy.action, Offer(job.key, remedy.action, label, text))
+            label = f"{_label(remedy.action, job, remedy.arguments)}…"
+            offer = Offer(job.key, remedy.action, label, text, arguments=remedy.arguments)
+            found.setdefault(remedy.action, offer)
     yield from found.values()
 
 
-def _label(action: str, job: Job) -> str:
+def _label(action: str, job: Job, arguments: Mapping[str, int]) -> str:
+    if action == ChangePriority.name:
+        return f"Give {_short(job)} priority {arguments['priority']:,}"
     if action == ResumeQueue.name:
         return f"Resume {one_line(queue_words(job.queue), _LONGEST_NAME)}"
     if action == Detach.name:

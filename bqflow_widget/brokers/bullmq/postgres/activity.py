@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from bqflow_widget.brokers.arrivals import Rank
 from bqflow_widget.brokers.bullmq.postgres.connection import Rows, Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.queue_state import (
@@ -18,14 +19,25 @@ from bqflow_widget.brokers.bullmq.queue_state import (
     progress_reports,
     stored_time,
 )
+from bqflow_widget.brokers.bullmq.traffic import TRAFFIC_EVENTS, lately, with_traffic
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap
 from bqflow_widget.flow.verdict.movement import usual_durations
 
 _EVENTS = f"""
-    SELECT created_at_ms, event, data ->> 'jobId' FROM event WHERE queue = own
+    SELECT created_at_ms, event, data ->> 'jobId', data ->> 'prev' FROM event WHERE queue = own
     ORDER BY id DESC LIMIT {EVENTS}
+"""
+# A job that was added with lifo has a negative seq.
+_TRAFFIC = f"""
+    SELECT created_at_ms, event, data ->> 'jobId', job.priority, job.seq < 0 FROM (
+        SELECT * FROM event WHERE queue = own ORDER BY id DESC LIMIT {TRAFFIC_EVENTS}
+    ) latest LEFT JOIN LATERAL (
+        SELECT priority, seq FROM job
+        WHERE event = 'waiting' AND queue = own AND id = latest.data ->> 'jobId' OFFSET 0
+    ) job ON true
+    WHERE event IN ('waiting', 'active') ORDER BY latest.id DESC
 """
 _ACTIVE = f"""
     SELECT id, name, processed_at_ms, locked_until_ms, md5(progress::text) FROM job
@@ -51,17 +63,14 @@ def read_activity(
             Statement(_EACH.format(_ACTIVE), [queues, own]),
             Statement(_EACH.format(_ENDED.format("completed", LIKE_JOBS)), [queues]),
             Statement(_EACH.format(_ENDED.format("failed", 1)), [queues]),
+            Statement(_EACH.format(_TRAFFIC), [queues]),
         ]
     )
-    events, active, completed, failed = map(_by_queue, answers)
+    events, active, completed, failed, traffic = map(_by_queue, answers)
     now = reads.now()
     found: dict[str, Activity | Gap] = {}
     for queue in queues:
-        seen = [
-            PastEvent(at, kind, job_id or "")
-            for stored, kind, job_id in events[queue]
-            if (at := stored_time(stored))
-        ]
+        seen = _parse_events(events[queue])
         runs = _runs(queue, active[queue], seen, now)
         slow = needs_usual_durations(runs, patience, now)
         usual = usual_durations(
@@ -71,7 +80,10 @@ def read_activity(
         )
         # Busy queues push out a quiet one's events, so a short list may not be all that it had.
         latest = Latest(seen, False, _ends(completed[queue]), _ends(failed[queue]))
-        found[queue] = activity_from(latest, runs, usual, patience, now)
+        activity = activity_from(latest, runs, usual, patience, now)
+        moves = lately(_parse_events([row[:3] for row in traffic[queue]]), patience, now)
+        ranks = {row[2]: Rank(*row[3:]) for row in traffic[queue] if row[3] is not None}
+        found[queue] = with_traffic(activity, moves, ranks)
     return found
 
 
@@ -80,6 +92,14 @@ def _by_queue(rows: Rows) -> defaultdict[str, Rows]:
     for row in rows:
         by_queue[row[0]].append(row[1:])
     return by_queue
+
+
+def _parse_events(rows: Sequence[Sequence[Any]]) -> list[PastEvent]:
+    return [
+        PastEvent(at, *(text or "" for text in texts))
+        for stored, *texts in rows
+        if (at := stored_time(stored))
+    ]
 
 
 def _ends(jobs: Sequence[Sequence[Any]]) -> list[datetime]:

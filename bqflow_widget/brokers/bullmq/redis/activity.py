@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
 
 from bqflow_widget.brokers.bullmq.queue_state import (
     EVENTS,
@@ -17,6 +16,8 @@ from bqflow_widget.brokers.bullmq.queue_state import (
 )
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal, first_refusal
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.bullmq.redis.traffic import parse_events, read_traffic
+from bqflow_widget.brokers.bullmq.traffic import with_traffic
 from bqflow_widget.brokers.queue_clues import progress_mark
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import ActiveJob, Activity, Gap, UsualDuration
@@ -27,14 +28,14 @@ from bqflow_widget.flow.wording import one_line
 def read_activity(
     caller: Caller, by_queue: Mapping[str, Sequence[Job]], patience: timedelta, now: datetime
 ) -> dict[str, Activity | Gap]:
-    """By the queue's key. Up to three round trips, however many queues there are."""
+    """By the queue's key. Up to five round trips, however many queues there are."""
     latest = caller.ask_grouped({queue: _latest(queue) for queue in by_queue})
     found: dict[str, Activity | Gap] = {}
     for queue, replies in latest.items():
         if refusal := first_refusal(replies):
             found[queue] = Gap(kind="activity-failed", error=f"{one_line(str(refusal))}.")
     latest = {queue: replies for queue, replies in latest.items() if queue not in found}
-    events = {queue: _events(replies[0]) for queue, replies in latest.items()}
+    events = {queue: parse_events(replies[0]) for queue, replies in latest.items()}
     active = {}
     for queue, (_, ids, *_) in latest.items():
         own = [job.id for job in by_queue[queue] if job.state == "active"][:RUNS]
@@ -42,11 +43,13 @@ def read_activity(
     runs = _runs(caller, active, events)
     slow = [queue for queue, own in runs.items() if needs_usual_durations(own, patience, now)]
     usual = _usual(caller, {queue: latest[queue][2][::2] for queue in slow})
+    traffic = read_traffic(caller, {queue: own[0] for queue, own in latest.items()}, patience, now)
     for queue, (_, _, completed, failed) in latest.items():
         completed_at = list(filter(None, map(stored_time, completed[1::2])))
         failed_at = list(filter(None, map(stored_time, failed[1::2])))
         seen = Latest(events[queue], len(events[queue]) < EVENTS, completed_at, failed_at)
-        found[queue] = activity_from(seen, runs[queue], usual.get(queue, {}), patience, now)
+        activity = activity_from(seen, runs[queue], usual.get(queue, {}), patience, now)
+        found[queue] = with_traffic(activity, *traffic[queue])
     return found
 
 
@@ -57,16 +60,6 @@ def _latest(queue: str) -> list[Command]:
         ("ZREVRANGE", f"{queue}:completed", 0, LIKE_JOBS - 1, "WITHSCORES"),
         ("ZREVRANGE", f"{queue}:failed", 0, 0, "WITHSCORES"),
     ]
-
-
-def _events(entries: Sequence[Any]) -> list[PastEvent]:
-    """The newest first."""
-    events = []
-    for entry_id, flat in entries:
-        fields = dict(zip(flat[::2], flat[1::2], strict=False))
-        if at := stored_time(entry_id.partition("-")[0]):
-            events.append(PastEvent(at, fields.get("event", ""), fields.get("jobId", "")))
-    return events
 
 
 def _runs(

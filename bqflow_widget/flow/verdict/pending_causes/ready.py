@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from bqflow_widget.flow.advice import advise
+from bqflow_widget.flow.verdict.backlogs import jobs_a_minute
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
@@ -94,7 +95,8 @@ def _concurrency(group: PendingGroup) -> Explanation:
 @CAUSES.add("backlog", lambda _: True)
 def _backlog(group: PendingGroup) -> Explanation:
     known = (group.snapshot.facts.of(job)[1].ahead for job in group.jobs)
-    ahead = min((number for number in known if number is not None), default=None)
+    places = [number for number in known if number is not None]
+    ahead = min(places, default=None)
     ready, activity = group.facts.ready, group.movement.activity
     message = f"{group.they('is', 'are')} waiting for a free worker"
     if ahead is None:
@@ -103,14 +105,18 @@ def _backlog(group: PendingGroup) -> Explanation:
         explanation = f"{capitalised(group.queue)} has {count(ahead, 'other job')} ahead."
     else:
         explanation = f"No other job is ahead in {group.queue}."
-    if activity and (rate := activity.per_minute) and ready:
-        jobs_left = ready if ahead is None else min(ahead + len(group.jobs), ready)
-        time_left = span(timedelta(minutes=min(jobs_left / rate, 10**8)))
+    # Groups take turns, so a grouped job's place in the queue says little about its wait.
+    takes_turns = any("groupId" in job.options for job in group.jobs)
+    if activity and (rate := activity.per_minute) and ready and not takes_turns:
+        last = ready if ahead is None else max(ahead + len(group.jobs), max(places) + 1)
+        overtaking = max(group.movement.headway(job).per_minute for job in group.jobs)
+        time_left = span(timedelta(minutes=min(min(last, ready) / (rate - overtaking), 10**8)))
         message = f"About {time_left} left in {group.queue}"
         behind = f", behind {count(ahead, 'other job')}" if ahead else ""
-        explanation = (
-            f"{group.waiting} there{behind}. "
-            f"The queue finishes {rate:,.{0 if rate >= 10 else 1}f} jobs a minute."
+        explanation = sentences(
+            f"{group.waiting} there{behind}.",
+            f"The queue finishes {jobs_a_minute(rate)}.",
+            f"Newer jobs that go first arrive at {jobs_a_minute(overtaking)}." * bool(overtaking),
         )
     return Explanation(
         message,
