@@ -40,7 +40,7 @@ _FLOW_COLUMNS = {
     **dict.fromkeys(["root", "name", "queue"], _TEXT),
     "status": "category",
     **dict.fromkeys(["cause", "detail", "error", "error_group", "headline"], _TEXT),
-    "tolerated": "int64",
+    **dict.fromkeys(["tolerated", "deleted_failures"], "int64"),
     **dict.fromkeys(["created_at", "expires_at"], _TIME),
     **dict.fromkeys(["age", "time_left"], _LENGTH),
     "queues": "object",

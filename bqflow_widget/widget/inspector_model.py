@@ -11,6 +11,7 @@ from bqflow_widget.api.details import JobDetails
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, LogLine, ResultStatus
 from bqflow_widget.flow.links import tolerates_failure
+from bqflow_widget.flow.verdict.deleted_failures import is_deleted_failure
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.verdict.failure_blockers import example_of
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
@@ -52,7 +53,7 @@ def inspector_model(
     look = STATES[shown_state(job)]
     logs = details.logs if details else analysis.snapshot.logs.get(job.key)
     error, sections = _own_error(analysis.verdict, job), [*_links(analysis, job)]
-    if job.state not in ABSENT:
+    if job.state not in ABSENT or (job.failed_before_removal and job.created_at):
         known = {name: value for name, value in asdict(job).items() if value != ()}
         raw = details.raw if details else known
         sections = [
@@ -148,6 +149,9 @@ def _why(analysis: Analysis, job: Job) -> Why | None:
     title, cause = "What is known", ""
     if job.key in analysis.tolerated:
         title, cause = "Why the flow does not wait for it", _tolerance(analysis, job)
+    elif is_deleted_failure(job, analysis.graph):
+        title, evidence = "Why the flow does not wait for it", []
+        cause = "The job failed and was then deleted. A parent stops waiting for a deleted child."
     elif blocker := _blocker_of(analysis, job):
         if blocker is not analysis.verdict.blockers[0]:  # The banner explains the first.
             title = "Why the flow waits for it"

@@ -3,7 +3,14 @@ import { button, h, onChange, redraw, setText, spanWords } from "./dom";
 import type { Kernel } from "./kernel";
 
 /** The findings that qualify a verdict, and so are shown beside it. */
-const CAVEATS = ["no-worker-ahead", "backlog-growing", "presumed-done", "vanished"];
+const CAVEATS = [
+  "no-worker-ahead",
+  "backlog-growing",
+  "presumed-done",
+  "remove-on-fail",
+  "failure-deleted",
+  "vanished",
+];
 const MOST_CAVEATS = 2;
 const LAST_MINUTES = 10 * 60;
 /** Live reads the flow every few seconds, but its time-out may be long. */
@@ -89,7 +96,10 @@ export function banner(kernel: Kernel): HTMLElement {
     setText(hint, state.hint_is_a_button && !kernel.ended ? "" : state.hint);
     const unread = state.incomplete ? " · part of the flow could not be read" : "";
     setText(counts, `${state.flow && `Flow of ${state.flow}: `}${state.counts}${unread}`);
-    drawCaveats(state.findings.filter(({ code }) => CAVEATS.includes(code)).slice(0, MOST_CAVEATS));
+    // The headline of a flow that is done tells of its deleted failures.
+    const isSaid = (code: string) => code === "failure-deleted" && state.status === "done";
+    const shown = state.findings.filter(({ code }) => CAVEATS.includes(code) && !isSaid(code));
+    drawCaveats(shown.slice(0, MOST_CAVEATS));
     show.hidden = !state.blockers[0]?.key;
     const others = state.blockers.length - 1 + state.more_blockers;
     const title = others === 1 ? "The other blocker" : "The other blockers";

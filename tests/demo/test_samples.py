@@ -81,6 +81,8 @@ def test_the_same_samples_turn_stuck_on_bullmq():
             verdict = verdict_with(cause, broker, root)
             ids = [key.rpartition(":")[2] for key in verdict.blockers[0].keys]
             assert (verdict.status, ids) == ("stuck", [job_id])
+        (warning,) = broker.why("royalties").warnings
+        assert (warning.code, len(warning.keys)) == ("remove-on-fail", 4)
 
 
 def test_an_order_notifies_only_after_its_charge(untouched):

@@ -104,7 +104,8 @@ def _review(plan: CreationPlan) -> list[str]:
     if risky:
         notes.append(
             f"removeOnFail is set on {count(risky, 'job')} with no failure policy. When such a job "
-            "fails and is deleted, its parent runs as if nothing had failed."
+            "fails and is deleted, its parent runs as if nothing had failed. On PostgreSQL, a "
+            "count or an age leaves the parent waiting forever instead."
         )
     return notes
 

@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
-import { large, small, workers } from "../runtime/samples.mjs";
+import { large, small, trimmed, workers } from "../runtime/samples.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
 const bullmq = require("bullmq");
@@ -71,5 +71,5 @@ for (const [name, concurrency] of Object.entries(workers)) {
 startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildren: true });
 // The large flow goes first, so that its load does not show in the others' timelines.
 await add(large);
-await Promise.all(small.map(add));
+await Promise.all([...small, trimmed].map(add));
 console.log("samples ready");

@@ -69,6 +69,13 @@ const handlers = {
     return { percent: 19 };
   },
 
+  async "pay-author"(job, run) {
+    await sleep(60);
+    const duringOutage = job.id === `royalties-${job.data.author}` && run === 1;
+    if (duringOutage && job.data.bank === "north") throw new Error("The bank did not answer");
+    return { paid: true };
+  },
+
   async "send-code"(job) {
     if (job.id === "sign-in-code") throw new Error("The SMS provider did not answer");
     return { sent: true };

@@ -131,6 +131,19 @@ export const parked = {
   settles: { "statement-accounts": "waiting-children" },
 };
 
+/** Later failures in the queue would delete these four. Only BullMQ takes a count. */
+export const trimmed = {
+  flow: job("royalties", "send-statements", "reports", {
+    children: range(6).map((n) =>
+      job(`royalties-${n + 1}`, "pay-author", "payouts", {
+        data: { author: n + 1, bank: n < 4 ? "north" : "south" },
+        removeOnFail: 8,
+      }),
+    ),
+  }),
+  settles: { "royalties-4": "failed", "royalties-6": "completed" },
+};
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.
@@ -314,6 +327,7 @@ export const workers = {
   notifications: 2,
   orders: 2,
   payments: 4,
+  payouts: 1,
   regions: 50,
   reports: 1,
   search: 1,
