@@ -14,8 +14,11 @@ from tests.support.bullmq import driven_bullmq, driving, node
 from tests.support.bunqueue import eventually
 from tests.support.proxy import proxy_to
 from tests.support.redis_servers import (
+    SYNC_AT_ONCE,
     TO_READ,
     TO_WRITE,
+    client_of,
+    replica_of,
     sentinel_group,
     sentinel_server,
     valkey_server,
@@ -79,6 +82,33 @@ def test_a_watch_and_a_write_follow_a_failover_that_one_sentinel_has_missed():
                 bull.work()
                 assert any(update.flow.why().status == "done" for update in checks)
             assert group.PASSWORD not in f"{broker} {broker.record} {broker.flow('A').why()}"
+
+
+def test_a_promotion_is_followed_while_the_failover_still_waits_for_another_replica():
+    # This replica never learns of the new primary, so the failover stays in its last step.
+    deaf = ("--replica-priority", "0", "--rename-command", "SLAVEOF", "")
+    with (
+        driven_bullmq(*SYNC_AT_ONCE) as bull,
+        replica_of(bull.server) as new,
+        replica_of(bull.server, *deaf, "--rename-command", "REPLICAOF", ""),
+        sentinel_server(bull.server.port) as server,
+        client_of(server) as sentinel,
+        client_of(new) as on_new,
+    ):
+        bull.add(node("P", node("A")))
+        eventually(lambda: on_new.exists("bull:q:A"))
+        eventually(
+            lambda: (
+                [r["master-link-status"] for r in sentinel.sentinel_slaves("jobs")] == ["ok"] * 2
+            )
+        )
+        sentinel.execute_command("SENTINEL", "FAILOVER", "jobs")
+        eventually(lambda: sentinel.sentinel_get_master_addr_by_name("jobs")[1] == new.port)
+        broker = bull.connect(f"redis+sentinel://{LOOPBACK}:{server.port}/jobs", writable=True)
+        broker.job("A").log("after")
+        assert [line.message for line in broker.details("A").logs] == ["after"]
+        assert (on_new.llen(LOGS), bull.redis.llen(LOGS)) == (1, 0)
+        assert sentinel.sentinel_master("jobs")["port"] == bull.server.port
 
 
 def _replaying(port):

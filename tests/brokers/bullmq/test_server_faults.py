@@ -135,7 +135,7 @@ def test_a_full_redis_lets_a_running_job_finish_but_not_a_stalled_one(bull):
     assert causes(broker.why("P")) == STUCK
 
 
-def test_a_failed_flow_warns_that_its_retry_needs_the_server(bull):
+def test_the_server_is_named_beside_a_failure(bull):
     bull.add(node("Q", node("B", queue="other"), node("C", queue="other"), queue="top"))
     bull.drain("other", {"B": "boom"}, most=1)
     lose_replicas(bull)
