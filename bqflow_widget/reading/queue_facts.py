@@ -11,8 +11,8 @@ from bqflow_widget.protocols.reading import Reader, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import pending
 from bqflow_widget.reading.confirmation import TracedFlow
-from bqflow_widget.reading.evictions import with_evictions
 from bqflow_widget.reading.retention_facts import with_retention
+from bqflow_widget.reading.server_facts import with_server_facts
 from bqflow_widget.reading.tallies import with_counted_rates
 
 SECOND_LOOK_AFTER = timedelta(seconds=0.4)
@@ -33,7 +33,7 @@ class QueueFactsReader:
 
     def facts(self, traced: Sequence[TracedFlow]) -> Facts:
         """For all of these flows at once."""
-        facts = with_evictions(self._of_pending_jobs(traced), traced, self._reader)
+        facts = with_server_facts(self._of_pending_jobs(traced), traced, self._reader)
         return with_retention(facts, traced, self._reader)
 
     def _of_pending_jobs(self, traced: Sequence[TracedFlow]) -> Facts:

@@ -58,7 +58,7 @@ class FactFinder:
 
     def gather(self, pending: Sequence[Job], later: Sequence[Job], now: datetime) -> Facts:
         by_queue, self._positions_sought = grouped(pending, lambda job: job.queue), 0
-        if not by_queue:
+        if not (by_queue or later):
             return Facts()
         queues = self._in_bulk({*by_queue, *(job.queue for job in later)})
         ready = {

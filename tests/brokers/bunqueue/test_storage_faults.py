@@ -41,6 +41,13 @@ def test_a_full_disk(tmp_path):
         eventually(stores_a_job)
         assert causes(broker.why("P")) == ("running", ["backlog"])
 
+        # The broker counts the child as completed, fails to store that, and never wakes the parent.
+        full.touch()
+        eventually(lambda: not stores_a_job())
+        assert not driver.attempt("ACK", id=driver.pull(), result=LARGE * 2)["ok"]
+        verdict = verdict_with("stranded", broker, "P")
+        assert [warning.code for warning in verdict.warnings] == ["server-fault"]
+
 
 def test_a_read_only_database():
     with (

@@ -1,4 +1,4 @@
-"""Asks whether the server has evicted keys, for flows that have lost a job or a link."""
+"""Reads the server's state for flows that have lost a job or a link, as an eviction can cause."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,12 @@ from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.reading.confirmation import TracedFlow
 
 
-def with_evictions(facts: Facts, traced: Sequence[TracedFlow], reader: Reader) -> Facts:
+def with_server_facts(facts: Facts, traced: Sequence[TracedFlow], reader: Reader) -> Facts:
     """Such a flow may have no pending job, so that no queue of it has been read."""
     roots = {
         root.queue: root
         for each in traced
-        if each.flow.source.rules.loses_jobs_by == "eviction"
-        and any(job.state in ("missing", BLOCKED) for job in each.blocking)
+        if any(job.state in ("missing", BLOCKED) for job in each.blocking)
         and facts.of(root := each.flow.jobs[each.flow.root])[0].server is None
     }
     if not roots:
