@@ -17,6 +17,7 @@ from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Event
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.dropped_adds import with_earlier_drops, with_new_drops
 from bqflow_widget.reading.incremental import update_flow
 from bqflow_widget.reading.listener import (
     FIRST_RETRY_SECONDS,
@@ -157,6 +158,8 @@ class Watch:
                 self._backend.reader(self._task),
                 listener.ending,
             )
+            snapshot = with_earlier_drops(snapshot, earlier)
+            snapshot = with_new_drops(snapshot, events, self._backend, self._task)
         except Cancelled:
             raise
         except BqflowError as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import FINISHED, Job
+from bqflow_widget.flow.snapshot import DroppedAdds
 
 _ONE_ADD = timedelta(milliseconds=250)
 """A client stamps the jobs of one add far less than this apart."""
@@ -47,12 +48,12 @@ def deduplication_of(job: Job) -> Deduplication | None:
 
 def doublings(graph: Graph) -> Iterator[Doubling]:
     snapshot = graph.snapshot
-    repeats = {each.key: each.times for each in snapshot.dropped_adds if each.by == "job-id"}
+    repeats = {each.key: each for each in snapshot.dropped_adds if each.by == "job-id"}
     for parent in _parents(graph):
-        times = repeats.get(parent.key) or repeats.get(snapshot.root, 0)
+        repeat = repeats.get(parent.key) or repeats.get(snapshot.root)
         # An id that the client made up is never added twice, but a root's UUID may be chosen.
         is_made_up = parent.key != snapshot.root and is_uuid(parent.id)
-        if not is_made_up and (found := _doubling(parent, _children(parent, graph), times)):
+        if not is_made_up and (found := _doubling(parent, _children(parent, graph), repeat)):
             yield found
 
 
@@ -101,26 +102,37 @@ def _created(job: Job) -> datetime:
     return job.created_at
 
 
-def _doubling(parent: Job, children: Sequence[Job], repeats: int) -> Doubling | None:
-    """`repeats` is how many later adds the broker recorded."""
+def _doubling(parent: Job, children: Sequence[Job], repeat: DroppedAdds | None) -> Doubling | None:
+    """`repeat` is the broker's record of later adds, if it has one."""
     if parent.deferrals or not children:  # A step job adds children as it goes.
         return None
-    if not repeats and max(map(_created, children)) - _created(parent) <= _ONE_ADD:
+    if not repeat and max(map(_created, children)) - _created(parent) <= _ONE_ADD:
         return None
     own = sorted(_from_flow_producer(parent, children), key=_created)
     first, *later = _by_add(parent, own)
-    if repeats and not later:
-        size, rest = divmod(len(own), repeats + 1)
-        is_repeated = own and not rest and _shape(own[:size] * (repeats + 1)) == _shape(own)
-        return Doubling(parent, repeats + 1, own[size:], False) if is_repeated else None
     extra = own[len(first) :]
-    if repeats:
-        return Doubling(parent, repeats + 1, extra, False)
+    if repeat:
+        return (
+            Doubling(parent, repeat.times + 1, extra, False)
+            if later
+            else _burst(parent, own, repeat)
+        )
     if not (first and later) or any(_shape(each) != _shape(first) for each in later):
         return None
     # One more child, for a parent that still waits, is as likely to be meant.
     is_too_late = parent.ended_at and parent.ended_at < _created(extra[0])
     return Doubling(parent, len(later) + 1, extra, True) if first[1:] or is_too_late else None
+
+
+def _burst(parent: Job, children: Sequence[Job], repeat: DroppedAdds) -> Doubling | None:
+    """Adds in quick succession, as after a double click, show as children that repeat in turn."""
+    adds = repeat.times + 1
+    size, rest = divmod(len(children), adds)
+    if rest or not size or repeat.last_at - _created(parent) > 4 * _ONE_ADD:
+        return None
+    is_in_turn = _created(children[size - 1]) < _created(children[size])
+    is_repeated = _shape([*children[:size]] * adds) == _shape(children)
+    return Doubling(parent, adds, children[size:], True) if is_in_turn and is_repeated else None
 
 
 def _from_flow_producer(parent: Job, children: Sequence[Job]) -> list[Job]:

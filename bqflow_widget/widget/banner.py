@@ -41,7 +41,7 @@ def banner_model(
     status, tone = _status(verdict)
     if verdict.replaced_by and status != "replaced":
         counts += f" · replayed as {one_line(verdict.replaced_by, 80)}"
-    if (verdict.tolerated or verdict.deleted_failures) and verdict.status == "done":
+    if (verdict.tolerated or verdict.warnings) and verdict.status == "done":
         tone = "amber"
     elif verdict.tolerated and (error := verdict.tolerated[0].message):
         counts += f": {one_line(error, 80)}"

@@ -9,6 +9,9 @@ const CAVEATS = [
   "presumed-done",
   "remove-on-fail",
   "failure-deleted",
+  "add-dropped",
+  "added-again",
+  "drops-adds",
   "vanished",
 ];
 const MOST_CAVEATS = 2;

@@ -81,6 +81,8 @@ def test_the_same_samples_turn_stuck_on_bullmq():
             verdict = verdict_with(cause, broker, root)
             ids = [key.rpartition(":")[2] for key in verdict.blockers[0].keys]
             assert (verdict.status, ids) == ("stuck", [job_id])
+        for root, code in {"welcome-8812": "add-dropped", "payout": "added-again"}.items():
+            assert [warning.code for warning in broker.why(root).warnings] == [code]
         (warning,) = broker.why("royalties").warnings
         assert (warning.code, len(warning.keys)) == ("remove-on-fail", 4)
 

@@ -5,7 +5,7 @@ import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
-import { large, small, trimmed, workers } from "../runtime/samples.mjs";
+import { addedAgain, large, small, trimmed, workers } from "../runtime/samples.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
 const bullmq = require("bullmq");
@@ -65,11 +65,17 @@ async function add({ chain, flow = nested(chain), pause, remove, addsChildren, s
   }
 }
 
+async function addTwice(sample) {
+  await add(sample);
+  await sleep(500);
+  await add(sample);
+}
+
 for (const [name, concurrency] of Object.entries(workers)) {
   new Worker(name, handle, { connection, concurrency }).on("error", console.error);
 }
 startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildren: true });
 // The large flow goes first, so that its load does not show in the others' timelines.
 await add(large);
-await Promise.all([...small, trimmed].map(add));
+await Promise.all([...[...small, trimmed].map(add), ...addedAgain.map(addTwice)]);
 console.log("samples ready");

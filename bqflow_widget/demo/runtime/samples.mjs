@@ -144,6 +144,25 @@ export const trimmed = {
   settles: { "royalties-4": "failed", "royalties-6": "completed" },
 };
 
+/** Each is added twice under one id. Only BullMQ takes that without an error. */
+export const addedAgain = [
+  {
+    flow: job("welcome-8812", "send-welcome", "notifications", {
+      data: { email: "customer-8812@example.com" },
+      children: [job("welcome-8812-coupon", "issue-coupon", "orders")],
+    }),
+    settles: { "welcome-8812": "completed" },
+  },
+  {
+    // Its children have no jobId, so each add makes new ones.
+    flow: job("payout", "close-payout", "reports", {
+      children: ["north", "south"].map((seller) =>
+        job(undefined, "pay-seller", "payments", { data: { seller }, delay: 2 * HOUR }),
+      ),
+    }),
+  },
+];
+
 export const small = [
   {
     // Two pages at a time, about four seconds each: some 40 minutes of work.

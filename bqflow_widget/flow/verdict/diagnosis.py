@@ -6,6 +6,7 @@ from bqflow_widget.flow.gaps import ReadGap, gap_of, gaps_in
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import estimate
+from bqflow_widget.flow.verdict.add_faults import with_add_faults
 from bqflow_widget.flow.verdict.backlogs import growing_backlogs, is_overtaken
 from bqflow_widget.flow.verdict.deleted_failures import (
     deleted_failures,
@@ -108,6 +109,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
         eta=eta,
         captured_at=snapshot.captured_at,
     )
+    verdict = with_add_faults(verdict, graph)
     return with_replays(verdict, snapshot) if snapshot.replays else verdict
 
 

@@ -10,11 +10,12 @@ from bqflow_widget.actions.removal import Detach
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.actions.retrying import Promote, Retry
 from bqflow_widget.api.advice import for_the_widget
-from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.verdict.values import Blocker, Remedy
 from bqflow_widget.flow.wording import called, count, named, one_line, queue_words
 from bqflow_widget.widget.methods import advice
+from bqflow_widget.widget.methods.add_cures import add_cures
 
 SAVE, ADD, OPEN, CORRECT = "save", "add", "open", "correct"
 REPAIR, REPLAY, REMOVE_FLOW = "repair", "replay", "remove_flow"
@@ -63,7 +64,8 @@ def offers(flow: Flow, *, is_gone: bool = False) -> list[Offer]:
     ]
     # Alone, it would read as the advice for a flow that only lacks a worker.
     can_give_up = offered and any(blocker.needs_person for blocker in blockers)
-    return [*offered, _REMOVE] if can_give_up else offered
+    cures = [Offer(*cure) for cure in add_cures(analysis_of(flow))]
+    return [*offered, *cures, _REMOVE] if can_give_up else [*offered, *cures]
 
 
 def _best(flow: Flow, steps: list[Offer]) -> Offer | None:
