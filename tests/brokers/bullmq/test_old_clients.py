@@ -202,3 +202,5 @@ def test_a_policy_that_the_worker_ignored_is_named(middle):
     assert causes(verdict) == ("stuck", ["failed"])
     assert "continueParentOnFailure had no effect" in verdict.blockers[0].explanation
     assert "current version" in " ".join(verdict.blockers[0].prevention)
+    opened(middle, "q")
+    assert "5.47" in " ".join(broker.replay(broker.flow("P", "p"), confirm=True).notes)

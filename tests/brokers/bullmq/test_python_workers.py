@@ -1,4 +1,4 @@
-"""Workers of Python's bullmq: version 2 names no connection, and version 3 names several."""
+"""Workers of Python's bullmq: 2.15 names no connection, and 3.4 names several."""
 
 from functools import partial
 
@@ -84,7 +84,7 @@ def test_a_new_worker_is_given_time_for_its_first_stall_check(client):
 
 def test_a_failure_is_read_and_repaired(client):
     bull, workers = client
-    error = 'no price for "crème" in C:\\shop'
+    error = '"crème"'  # It is JSON already, so that one decoding too many would show.
     bull.add(parent_of(node("A", failParentOnFailure=True), node("B")))
     broker = bull.connect(writable=True)
     with workers("q", "p", errors={"A": error}):
@@ -94,7 +94,7 @@ def test_a_failure_is_read_and_repaired(client):
     assert flow.jobs[bull.key("A")].error == error
     assert (flow.root.error, flow.root.stack) == (f"child {bull.key('A')} failed", ())
     assert [blocker.keys for blocker in flow.why().blockers] == [(bull.key("A"),)]
-    assert [job.id for job in broker.find(error='"crème"')] == ["A"]
+    assert [job.id for job in broker.find(error="crème")] == ["A"]
     with workers("q", "p"):
         broker.repair(flow).run(confirm=True)
         bull.until("P", "completed", "p")

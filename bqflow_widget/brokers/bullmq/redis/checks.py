@@ -160,7 +160,10 @@ class RedisChecks:
             return checked("workers", "limited", unknown, advice)
         if any(each.has_unnamed for each in lists):
             message = "Some workers' connections have no name, so their queues are not known."
-            advice = "Let workers run CLIENT SETNAME, and give them names with no space."
+            advice = (
+                "Let workers run CLIENT SETNAME, and give them names with no space. "
+                "In Python, use bullmq 2.26 or later."
+            )
             return checked("workers", "limited", message, advice)
         names = self._names(self._queues)
         idle = [name for name in names if not any(each.of(self._prefix, name) for each in lists)]

@@ -1,7 +1,7 @@
 """Children that their parent still lists as unsuccessful, though they no longer hold it up.
 
 Older clients' `Job.retry`, and BullMQ 5's `Queue.retryJobs`, leave that entry behind. From 5.52.3
-a worker fails the parent for it, and from 5.47 the parent does not get the child's new result.
+a worker fails the parent for it, and from 5.48 the parent does not get the child's new result.
 """
 
 from collections.abc import Sequence

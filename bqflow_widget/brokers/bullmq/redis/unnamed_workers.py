@@ -1,4 +1,4 @@
-"""Workers whose connections have no name, such as Python's in version 2."""
+"""Workers whose connections have no name, such as those of Python's bullmq 2.15."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
