@@ -13,6 +13,7 @@ from bqflow_widget.flow.verdict.headway import Headway, Place, headway_of
 HUNG_AFTER_PATIENCES = 10
 _HUNG_AFTER_USUAL = 20
 _FEWEST_LIKE_JOBS = 5
+_MILLISECOND = timedelta(milliseconds=1)
 # A worker connects a moment before it takes its first job.
 _WORKER_START = timedelta(seconds=5)
 _LIMITS_UNSEEN = ("limits-need-tcp", "limits-failed")
@@ -39,7 +40,7 @@ class QueueMovement:
     @cached_property
     def waited(self) -> timedelta | None:
         """How long the first of the flow's ready or overdue jobs has been so."""
-        times = (self.ready_since(job) for job in self.pending if self._is_ready(job))
+        times = (self._ready_since(job) for job in self.pending if self._is_ready(job))
         first = min(filter(None, times), default=None)
         return self.now - first if first else None
 
@@ -137,19 +138,25 @@ class QueueMovement:
         """Whether the line ahead of the job shrinks."""
         if not (self.activity and self.activity.arrivals and self._is_ready(job)):
             return Headway()
-        # A job that has had an attempt lost its place then.
-        since = max(filter(None, [self.ready_since(job), job.started_at]), default=self.now)
-        if (place := Place.of(job, since)) not in self._headways:
+        if (place := Place.of(job, self.in_line_since(job))) not in self._headways:
             order = self.snapshot.source.rules.priority_order
             self._headways[place] = headway_of(place, self.facts, order, self.patience)
         return self._headways[place]
+
+    def in_line_since(self, job: Job) -> datetime:
+        """A job joins the line anew after an attempt, and after a delay that left no due time."""
+        times, delay = [self._ready_since(job), job.started_at], job.options.get("delay")
+        age = self.now - (job.created_at or self.now)
+        if isinstance(delay, int | float) and 0 < delay < age / _MILLISECOND:
+            times.append(self.now - age + delay * _MILLISECOND)
+        return max(filter(None, times), default=self.now)
 
     def _is_ready(self, job: Job) -> bool:
         if job.state == "delayed":
             return bool(job.due_at and job.due_at <= self.now and not job.retry_at)
         return job.state != "active"
 
-    def ready_since(self, job: Job) -> datetime | None:
+    def _ready_since(self, job: Job) -> datetime | None:
         jobs = self.snapshot.jobs
         times = [job.created_at, job.due_at, job.timeline[-1].at if job.timeline else None]
         if needed := job.children or job.depends_on:

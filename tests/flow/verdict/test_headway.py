@@ -31,7 +31,7 @@ def ago(minutes):
 
 
 def verdict_of(
-    *arrivals, waited=20, priority=1, ready=101, order="lowest-first", limit=None, **seen
+    *arrivals, waited=20, priority=1, ready=101, order="lowest-first", limit=None, delay=0, **seen
 ):
     """The workers take 10 jobs a minute, and `arrivals` are those of the last 10 minutes."""
     activity = Activity(
@@ -47,7 +47,7 @@ def verdict_of(
         rate_limited=bool(limit),
     )
     job = Job(
-        key="A", id="A", state="waiting", queue="q", priority=priority, created_at=ago(waited)
+        key="A", id="A", state="waiting", queue="q", priority=priority, created_at=ago(waited), options={"delay": delay}
     )
     snapshot = Snapshot(
         source=Source(kind="Test", address="", rules=Rules(priority_order=order)),
@@ -71,6 +71,7 @@ def came(earlier, later, priority=0, latest=NOW, **more):
         pytest.param([came(50, 50)], {}, STARVED, None, id="as fast as they finish"),
         pytest.param([came(25, 25), came(25, 25, 1, lifo=True)], {}, STARVED, None, id="two kinds"),
         pytest.param([came(50, 50)], {"waited": 9}, WAITS, None, id="not for long yet"),
+        pytest.param([came(50, 50)], {"delay": 15 * 60_000}, WAITS, None, id="was delayed"),
         pytest.param([came(25, 25)], {}, WAITS, "20 min", id="half as fast"),
         pytest.param([came(50, 50, 1)], {}, WAITS, "10 min", id="same priority"),
         pytest.param([came(50, 50, 2)], {}, WAITS, "10 min", id="later priority"),

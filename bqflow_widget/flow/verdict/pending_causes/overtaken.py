@@ -64,7 +64,7 @@ def _overtaken(group: PendingGroup) -> Explanation:
 
 
 def _has_waited(group: PendingGroup) -> str:
-    since = min(filter(None, map(group.movement.ready_since, group.jobs)), default=group.now)
+    since = min(map(group.movement.in_line_since, group.jobs))
     which = "The job" if len(group.jobs) == 1 else "The oldest"
     return f"{which} has waited {span(group.now - since)} in {group.queue}."
 
