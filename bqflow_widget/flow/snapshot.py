@@ -206,7 +206,7 @@ class Tally(Value):
     completed: Count
     """Ever, removed jobs included."""
     others: Count
-    """Ready, active and failed."""
+    """Ready or active."""
 
 
 class Activity(Value):

@@ -35,6 +35,7 @@ SAMPLES = {
 OUTAGE = {f"subscription-{order}": "stuck" for order in range(5000, 5100)}
 STUCK_IN_TIME = {
     "payroll": ("idle-worker", "payroll-bonuses"),
+    "archive": ("starved", "archive-reindex"),
     "certificates": ("hung", "certificate-legacy"),
 }
 

@@ -95,6 +95,21 @@ function startUnreliableWorkers({ Worker, connection }) {
   new Worker("certificates", renew, { ...options, name: "renewer" }).on("error", console.error);
 }
 
+/** For an hour, each urgent update is followed by another, so the worker takes nothing else. */
+function startIndexer({ Worker, Queue, connection, urgent }) {
+  const queue = new Queue("indexing", { connection });
+  const end = Date.now() + 3_600_000;
+  const update = () => queue.add("index-update", {}, urgent);
+  const index = async (job) => {
+    await sleep(400);
+    if (job.name === "index-update" && Date.now() < end) await update();
+    return { ok: true };
+  };
+  Promise.all([update(), update(), update()]).then(() =>
+    new Worker("indexing", index, { connection, batchSize: 1 }).on("error", console.error),
+  );
+}
+
 /** It blocks its first job to wait for children, and then never adds them. */
 export function startParkingWorker({ Worker, connection }) {
   let runs = 0;
@@ -112,4 +127,5 @@ export function startApplications(client) {
   new Worker("catalogue", step, { connection }).on("error", console.error);
   startSummarisers(client);
   startUnreliableWorkers(client);
+  startIndexer(client);
 }

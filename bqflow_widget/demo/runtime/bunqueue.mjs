@@ -2,7 +2,7 @@
 // The argument is the broker's TCP port.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import { DelayedError, FlowProducer, TcpConnectionPool, Worker } from "bunqueue/client";
+import { DelayedError, FlowProducer, Queue, TcpConnectionPool, Worker } from "bunqueue/client";
 import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
 import { expired, expiring, large, parked, small, workers } from "./samples.mjs";
@@ -58,7 +58,7 @@ for (const [queue, concurrency] of Object.entries(workers)) {
   const options = { connection, concurrency, batchSize: concurrency, pollTimeout: 1000 };
   new Worker(queue, handle, options).on("error", console.error);
 }
-startApplications({ Worker, DelayedError, connection });
+startApplications({ Worker, Queue, DelayedError, connection, urgent: { priority: 10 } });
 startParkingWorker({ Worker, connection });
 // The large flows go first, so that their load does not show in the others' timelines.
 await add(large);

@@ -304,6 +304,11 @@ export const small = [
     settles: Object.fromEntries(hosts.map((host) => [`certificate-${host}`, "completed"])),
   },
   {
+    flow: job("archive", "publish-archive", "search", {
+      children: [job("archive-reindex", "reindex", "indexing", { priority: 5 })],
+    }),
+  },
+  {
     flow: nightlyRun("monday", { orders: 30_000, refundsSchema: 1 }),
     settles: { "etl-monday": "completed" },
   },
