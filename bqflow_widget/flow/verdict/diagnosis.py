@@ -51,6 +51,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     blockers += list(missing_blockers(trace, any(blocker.needs_person for blocker in blockers)))
     blockers = with_server_state(trace, blockers)
     status = _status(trace, blockers, complete)
+    is_only_partly_read = not blockers and status != "done"
     has_unknown = any(blocker.cause == "unknown" for blocker in blockers)
     if (status == "unknown" and not has_unknown) or (status == "failed" and not blockers):
         blockers.append(_partly_read(snapshot))
@@ -72,7 +73,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     remarks = list(step_remarks(trace))
     if tolerated and (deleted or status != "done"):
         remarks.append(tolerated_words(tolerated))
-    if _is_out_of_date(snapshot) and (status != "unknown" or has_unknown):
+    if _is_out_of_date(snapshot) and not is_only_partly_read:
         remarks.append("The replica that was read may be out of date.")
     elif not complete and status != "unknown":
         remarks.append("Part of the flow could not be read.")

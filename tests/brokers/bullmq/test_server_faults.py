@@ -119,10 +119,13 @@ def test_a_failed_save_counts_only_while_it_stops_writes(tmp_path):
         for each in (broker, bull.connect(without_info)):
             assert causes(verdict := each.why("P")) == STUCK
             assert "disk" in verdict.headline
-        assert causes(bull.connect(bull.user(f"{AS_IN_THE_MANUAL} -ping")).why("P")) == STUCK
+        without_ping = bull.connect(bull.user(AS_IN_THE_MANUAL), patience=0.2)
+        assert verdict_with("server", without_ping, bull.key("A")).status == "stuck"
         bull.stop_workers()
         configure(bull, {"stop-writes-on-bgsave-error": "no"})
         assert causes(broker.why("P")) == ("stuck", ["no-worker"])
+        start_workers(bull)
+        assert without_ping.wait("P", "done").why().blockers == ()
 
 
 def test_a_full_redis_lets_a_running_job_finish_but_not_a_stalled_one(bull):

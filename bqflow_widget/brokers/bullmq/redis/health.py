@@ -11,9 +11,13 @@ from bqflow_widget.flow.wording import count, one_line
 Fields = Mapping[str, str]
 """Of INFO, and empty if that is refused."""
 
-_Fault = tuple[ServerFault, str]
-
 _SAVES = ("rdb_last_bgsave_status", "aof_last_write_status")
+
+
+class _Fault(NamedTuple):
+    kind: ServerFault
+    evidence: str
+    stops_all: bool = False
 
 
 class Health(NamedTuple):
@@ -36,10 +40,10 @@ def _server_facts(connection: NodeConnection, info: Fields) -> ServerFacts:
             or _too_few_replicas(connection, info)
             or _full_memory(connection, info)
         )
-    fault, evidence = found or (None, "")
+    fault, evidence, stops_all = found or (None, "", False)
     return ServerFacts(
         fault=fault,
-        stops_all=fault in ("save-failed", "too-few-replicas"),
+        stops_all=stops_all,
         evidence=evidence,
         evicted_keys=number(info, "evicted_keys"),
         eviction_policy=one_line(info.get("maxmemory_policy", ""), 40) or None,
@@ -72,10 +76,11 @@ def _failed_save(connection: NodeConnection, info: Fields) -> _Fault | None:
     (reply,) = connection.ask([("PING",)])
     if not isinstance(reply, Refusal):
         return None
-    # For a user who may not PING, it is enough that other clients have been refused.
-    if reply.code == "MISCONF" or "errorstat_MISCONF" in info:
-        return "save-failed", f"{failed[0]} is err." if failed else "Redis answers with MISCONF."
-    return None
+    evidence = f"{failed[0]} is err." if failed else "Redis answers with MISCONF."
+    if reply.code == "MISCONF":
+        return _Fault("save-failed", evidence, stops_all=True)
+    # This user may not PING. Others have been refused, though the settings may have changed since.
+    return _Fault("save-failed", evidence) if "errorstat_MISCONF" in info else None
 
 
 def _too_few_replicas(connection: NodeConnection, info: Fields) -> _Fault | None:
@@ -88,10 +93,11 @@ def _too_few_replicas(connection: NodeConnection, info: Fields) -> _Fault | None
     wanted = number(setting, "min-replicas-to-write")
     if good >= (wanted or 1):
         return None
-    return (
+    return _Fault(
         "too-few-replicas",
         f"Redis has {count(good, 'good replica')}, and min-replicas-to-write is "
         f"{wanted or 'at least 1'}.",
+        stops_all=True,
     )
 
 
@@ -100,11 +106,11 @@ def _full_memory(connection: NodeConnection, info: Fields) -> _Fault | None:
         # Up to version 7.0, a full Redis queues no command in a transaction, not even a read.
         replies = connection.ask([("MULTI",), ("PING",), ("EXEC",)])
         is_full = any(isinstance(reply, Refusal) and reply.code == "OOM" for reply in replies)
-        return ("memory-full", "Redis answers with OOM.") if is_full else None
+        return _Fault("memory-full", "Redis answers with OOM.") if is_full else None
     used = (number(info, "used_memory") or 0) - (number(info, "mem_not_counted_for_evict") or 0)
     if not (limit := number(info, "maxmemory")) or used <= limit or _can_evict(info):
         return None
-    return (
+    return _Fault(
         "memory-full",
         f"Redis uses {used / 2**20:,.1f} MiB, and its maxmemory is {limit / 2**20:,.1f} MiB.",
     )
