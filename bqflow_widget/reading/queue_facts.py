@@ -106,7 +106,7 @@ def _time_matters(queue: QueueMovement) -> bool:
         return True
     if queue.waited is None or facts.paused:
         return bool(starts) and _lease_without_worker(queue)
-    if facts.workers and queue.waited > queue.patience * STARVED_AFTER_PATIENCES:
+    if facts.workers and _may_be_overtaken(queue, queue.waited):
         return True
     if facts.workers:
         return queue.seems_still or (facts.ready or 0) >= LONG_BACKLOG
@@ -114,6 +114,12 @@ def _time_matters(queue: QueueMovement) -> bool:
     if facts.workers is None or queue.snapshot.source.rules.workers_always_listed:
         return True
     return bool(facts.active) or queue.moved_within(_JUST_NOW)
+
+
+def _may_be_overtaken(queue: QueueMovement, waited: timedelta) -> bool:
+    """A job with a priority is the usual one to be, so it is checked early."""
+    is_long = waited > queue.patience * STARVED_AFTER_PATIENCES
+    return is_long or (waited > _JUST_NOW and any(job.priority for job in queue.pending))
 
 
 def _lacks_stall_check(facts: QueueFacts) -> bool:

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import bqflow_widget as bq
+from tests.brokers.bullmq.test_headway import FEED, add_flow
 from tests.support.bunqueue import driven_bunqueue, node
 from tests.support.verdicts import verdict_with
 from tests.widget.looking import IMPORT
@@ -39,3 +40,18 @@ def test_the_banner_warns_ahead_and_the_inspector_gives_the_times(jupyter, drive
         expect(verdict.locator(".bqf-caveats")).to_be_hidden()
         inspector = notebook.explorer.get_by_role("region", name="Selected job")
         expect(inspector).to_contain_text("no progress")
+
+
+def test_a_starved_job_is_freed_from_the_banner(jupyter, bull6):
+    key = add_flow(bull6, priority=1, timestamp=1_000_000)
+    bull6.work("parents")
+    bull6.js(FEED, number=1, opts={"removeOnComplete": True})
+    verdict_with("starved", bull6.connect(), key)
+    source = f"{IMPORT}\nbq.explore(bq.connect({bull6.url!r}, writable=True), {key!r})"
+    with jupyter.notebook(source, size=(1280, 900)) as notebook:
+        explorer = notebook.explorer
+        expect(explorer.get_by_role("region", name="Verdict")).to_contain_text("starved")
+        explorer.get_by_role("button", name="priority 0").click()
+        expect(explorer).to_contain_text("from 1 to 0")
+        explorer.get_by_role("button", name="Yes,").click()
+        bull6.until("P", "completed", "parents")

@@ -53,12 +53,9 @@ def test_a_job_with_a_priority_starves_until_it_has_none(bull, removed, tmp_path
 
 def test_an_overtaken_job_has_no_estimate_before_it_counts_as_starved(latest_bull):
     key = add_flow(latest_bull, priority=7)
-    latest_bull.js(
-        "await queue('q').addBulk(Array(30).fill({ name: 'other', opts }))", opts={"priority": 2}
-    )
     latest_bull.js(FEED, number=1, opts={"priority": 2})
-    eventually(lambda: latest_bull.on_queue("q", "getCompletedCount") > 80)
-    verdict = latest_bull.connect().flow(key).why()
+    broker = latest_bull.connect()
+    verdict = eventually(lambda: "newer" in (read := broker.flow(key).why()).headline and read)
     assert (causes(verdict), estimates(verdict)) == (("running", ["backlog"]), False)
     assert verdict.blockers[0].remedies[0].action == "change_priority"
 

@@ -47,7 +47,13 @@ def verdict_of(
         rate_limited=bool(limit),
     )
     job = Job(
-        key="A", id="A", state="waiting", queue="q", priority=priority, created_at=ago(waited), options={"delay": delay}
+        key="A",
+        id="A",
+        state="waiting",
+        queue="q",
+        priority=priority,
+        created_at=ago(waited),
+        options={"delay": delay},
     )
     snapshot = Snapshot(
         source=Source(kind="Test", address="", rules=Rules(priority_order=order)),
@@ -136,4 +142,4 @@ def test_a_job_that_is_given_back_in_a_loop_is_not_waited_for(rounds, seconds, e
     limit = RateLimit(limiter="manual", period=timedelta(seconds=20))
     verdict = verdict_of(limit=limit, give_backs=rounds, retaken_after=timedelta(seconds=seconds))
     assert causes(verdict) == expected
-    assert ("limiter" in verdict.hint) == (verdict.status != "running")
+    assert "limiter" in verdict.hint

@@ -71,13 +71,19 @@ def _idle_worker(group: PendingGroup) -> Explanation:
 
 @CAUSES.add("rate-limited", lambda seen: seen.facts.rate_limited)
 def _rate_limited(group: PendingGroup) -> Explanation:
-    own_limiter = group.facts.rate_limit and group.facts.rate_limit.limiter == "worker"
+    limiter = group.facts.rate_limit and group.facts.rate_limit.limiter
+    remedy = "Wait, or raise the queue's rate limit."
+    if limiter == "manual":
+        remedy = (
+            "Check that every worker has a limiter, since BullMQ enforces rateLimit() only then. "
+            "If so, wait until the limit ends."
+        )
     doubt = "BullMQ does not store a worker's limit: it may be higher, and not reached yet."
     return Explanation(
         f"{capitalised(group.queue)} has reached its rate limit",
         sentences(f"{group.waiting} there.", group.rate_limit),
-        [doubt if own_limiter and group.facts.active else "", group.load, group.workers],
-        [Remedy(text="Wait, or raise the queue's rate limit.")],
+        [doubt if limiter == "worker" and group.facts.active else "", group.load, group.workers],
+        [Remedy(text=remedy)],
     )
 
 
