@@ -124,7 +124,10 @@ def test_bunqueue_on_sqlite_with_another_brokers_port_and_a_token(latest_bunqueu
 def test_bunqueue_on_postgres(postgres_pair):
     first, second = postgres_pair
     first.push(node("P", node("A")))
-    assert not_ok(checks_of(first.url, tcp=second.tcp, storage="postgres")) == {}
+    assert not_ok(checks_of(first.url, tcp=second.tcp)) == {}
+    assert not_ok(checks_of(first.url, tcp=second.tcp, storage="memory")) == {
+        "persistence": "warning"
+    }
 
 
 def test_bunqueue_behind_a_proxy_with_its_own_clock_and_few_routes(latest_bunqueue):

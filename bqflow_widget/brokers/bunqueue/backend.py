@@ -48,7 +48,7 @@ class BunqueueBackend:
         return BunqueueEvents(self.http.events())
 
     def checks(self, task: Task) -> Iterable[Check]:
-        return BunqueueChecks(self.http, self.reader(task).requests)
+        return BunqueueChecks(self.http, self.reader(task).requests, self.storage)
 
     def close(self) -> None:
         self.http.close()

@@ -10,7 +10,8 @@ from bqflow_widget.brokers.bunqueue.health import STORAGE
 from bqflow_widget.brokers.bunqueue.http import Http
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
-from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE, Storage
+from bqflow_widget.brokers.bunqueue.settings import COMPLETED_CACHE
+from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.tcp import Tcp
 from bqflow_widget.brokers.common_checks import (
     clock_check,
@@ -30,7 +31,8 @@ _SQLITE_METRIC = b"bunqueue_sqlite_database_size_bytes"
 
 
 class BunqueueChecks:
-    def __init__(self, http: Http, requests: Requests) -> None:
+    def __init__(self, http: Http, requests: Requests, storage: StorageProbe) -> None:
+        self._storage = storage
         self._http = http
         self._settings = http.settings
         self._requests = requests
@@ -47,8 +49,9 @@ class BunqueueChecks:
         yield clock_check(self._http.clock_skew)
         yield self._tcp()
         on_sqlite = self._reports_sqlite()
-        yield self._persistence(on_sqlite)
-        yield self._sweep("sqlite" if on_sqlite else self._settings.storage)
+        seen_on_postgres = False if on_sqlite else self._storage.look(self._requests)
+        yield self._persistence(on_sqlite, seen_on_postgres)
+        yield self._sweep(on_sqlite)
         yield _or_unknown("completed", self._completed)
         yield _or_unknown("failed", self._failed)
         yield _or_unknown("stalls", self._stalls)
@@ -114,11 +117,17 @@ class BunqueueChecks:
         )
         return checked("tcp", "unknown", message)
 
-    def _persistence(self, on_sqlite: bool) -> Check:
+    def _persistence(self, on_sqlite: bool, on_postgres: bool | None) -> Check:
         declared = self._settings.storage
         if on_sqlite and declared not in (None, "sqlite"):
             message = f"The storage was declared as {declared}, but the broker reports SQLite."
             return checked("persistence", "warning", message, advise("Give sqlite as {storage}."))
+        if declared and on_postgres not in (None, declared == "postgres"):
+            use = "uses" if on_postgres else "does not use"
+            message = f"The storage was declared as {declared}, but the broker {use} PostgreSQL."
+            return checked("persistence", "warning", message, advise("Leave {storage} out."))
+        if on_postgres:
+            return checked("persistence", "ok", "Jobs are kept in PostgreSQL.")
         if declared == "memory":
             message = "The broker keeps nothing on disk, so a restart loses every job."
             return checked("persistence", "warning", message, "Start it with --data-path.")
@@ -138,20 +147,21 @@ class BunqueueChecks:
             return _SQLITE_METRIC in self._http.get(self._requests.task, "/prometheus")[0]
         return False
 
-    def _sweep(self, storage: Storage | None) -> Check:
-        if storage == "postgres":
+    def _sweep(self, on_sqlite: bool) -> Check:
+        if self._storage.on_postgres and not on_sqlite:
             return checked("sweep", "ok", "On PostgreSQL, the broker never deletes a blocked job.")
         message = (
             "With memory or SQLite storage, the broker deletes a job that is still blocked an "
             "hour after its creation."
         )
         advice = "Keep flows shorter than that, or use PostgreSQL storage."
-        return checked("sweep", "warning" if storage else "unknown", message, advice)
+        is_named = on_sqlite or self._settings.storage
+        return checked("sweep", "warning" if is_named else "unknown", message, advice)
 
     def _completed(self) -> Check:
         held = self._requests.ask(Request("/stats", lambda reply: int(reply["stats"]["completed"])))
         message = f"The broker holds {count(held, 'completed job')}."
-        if held < COMPLETED_CACHE * _NEARLY_FULL or self._settings.storage == "postgres":
+        if held < COMPLETED_CACHE * _NEARLY_FULL or self._storage.on_postgres:
             return checked("completed", "ok", message)
         message += (
             f" By default it keeps only {COMPLETED_CACHE:,}, and a parent whose completed child "

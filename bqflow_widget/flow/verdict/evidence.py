@@ -21,7 +21,8 @@ def evidence_key(trace: DependencyTrace, job: Job) -> Hashable:
         return job.key
     snapshot = trace.graph.snapshot
     own = snapshot.facts.jobs.get(job.key)
-    held = (own.lost, own.group_paused) if own else None
+    flags = (own.lost, own.beyond_search, own.group_paused, own.group_limited) if own else None
+    held = flags, job.options.get("groupId")
     if job.state != "delayed":
         return job.queue, held
     retrying = bool(job.attempts or job.retry_at)

@@ -8,6 +8,7 @@ from bqflow_widget.flow.verdict.expired_blockers import has_expired
 from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.pending_causes import (
     active,
+    doubts,
     given_back,
     obstacles,
     overtaken,
@@ -22,7 +23,7 @@ from bqflow_widget.flow.wording import one_line
 
 _CAUSES = [
     cause
-    for module in (server, obstacles, given_back, active, overtaken, ready)
+    for module in (server, obstacles, given_back, active, doubts, overtaken, ready)
     for cause in module.CAUSES
 ]
 

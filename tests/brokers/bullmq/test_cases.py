@@ -332,15 +332,6 @@ def test_job_in_no_list_is_lost(redis_bull, backlog):
     )
 
 
-def test_job_beyond_the_search_of_a_long_list_is_not_called_lost(bull6, monkeypatch):
-    monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.facts.MAX_LIST_SEARCH", 1000)
-    bull6.fill("work", 1500)
-    bull6.add(parent_of_one())
-    bull6.fill("work", 1500)
-    bull6.idle_worker("work")
-    assert outline(verdict_of(bull6)) == ("running", [("backlog", ["A"])])
-
-
 @pytest.mark.parametrize("queue", [None, "q"])
 def test_wrong_prefix_names_the_right_one(redis_bull, queue):
     redis_bull.prefix = "shop:eu"

@@ -12,6 +12,7 @@ from bqflow_widget.brokers.bullmq.redis.address import Node
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.health import Health, for_workers_on_replica, read_health
 from bqflow_widget.brokers.bullmq.redis.keys import queue_key
+from bqflow_widget.brokers.bullmq.redis.long_lists import LongListSearch
 from bqflow_widget.brokers.bullmq.redis.pipeline_reads import state_commands, states_from
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.unnamed_workers import (
@@ -158,7 +159,7 @@ class FactFinder:
         for queue, jobs in by_queue.items():
             length = counts[queue].wait + counts[queue].paused
             listed = length <= min(_SHORT_LIST + 2 * len(jobs), _LONGEST_LISTED)
-            # A lost job is left behind by its siblings, so it is among the oldest.
+            # The oldest show where to look for the others.
             oldest = sorted(jobs, key=lambda job: job.created_at or 0)[:_SEARCHED_JOBS]
             lines[queue] = _Line(jobs if listed else oldest, listed)
         facts = self._places(lines, thorough=False)
@@ -167,7 +168,14 @@ class FactFinder:
             for queue, line in lines.items()
             if (unplaced := [job for job in line.jobs if job.key not in facts])
         }
-        return facts | self._places(suspects, thorough=True)
+        facts |= self._places(suspects, thorough=True)
+        for queue, line in lines.items():
+            if not line.listed and (rest := [j for j in by_queue[queue] if j.key not in facts]):
+                places = (facts[job.key].ahead for job in line.jobs if job.key in facts)
+                search = LongListSearch(self._caller, queue, rest)
+                lengths = counts[queue].wait, counts[queue].paused
+                facts |= search.facts(lengths, near=min(filter(None, places), default=0))
+        return facts
 
     def _places(self, lines: Mapping[str, _Line], *, thorough: bool) -> dict[str, JobFacts]:
         """How many are ahead of each job found; and, if `thorough`, which are surely nowhere."""

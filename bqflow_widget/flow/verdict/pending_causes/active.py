@@ -3,6 +3,7 @@
 from bqflow_widget.flow.snapshot import UsualDuration
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
+from bqflow_widget.flow.verdict.pending_causes.doubts import may_be_progressing, progress_remedies
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, sentences, span
@@ -41,6 +42,26 @@ def _stalled(group: PendingGroup) -> Explanation:
         sentences(sign, outlook),
         [group.workers],
         [remedy, Remedy(text=logs)],
+    )
+
+
+def _may_be_slow(seen: Evidence) -> bool:
+    return seen.is_hung() and may_be_progressing(seen.movement, seen.movement.runs[seen.job.key])
+
+
+@CAUSES.add("unknown", _may_be_slow)
+def _hung_or_slow(group: PendingGroup) -> Explanation:
+    run = group.movement.runs[group.job.key]
+    usual = group.movement.usual(run.name)
+    return Explanation(
+        f"{group.they('is', 'are')} either hung or slow",
+        sentences(
+            f"{'The job' if len(group.jobs) == 1 else 'One job'} has been running for "
+            f"{span(group.now - run.started_at)}.",
+            _usually(usual) if usual else "",
+        ),
+        [f"The job has reported progress, but {group.broker} does not say when.", group.workers],
+        progress_remedies(group, run),
     )
 
 
