@@ -66,4 +66,6 @@ await settle(large);
 const others = [expired, expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
+// Unlike the worker that paused itself, one that has taken no job cannot be at its rate limit.
+new Worker("exports", handle, { connection }).on("error", console.error).pause();
 console.log("samples ready");
