@@ -18,7 +18,9 @@ from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import PENDING, Job
+from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.replays import replayed_as
+from bqflow_widget.flow.verdict.deleted_failures import keys_to_redo
 from bqflow_widget.flow.wording import count, listed, named, one_line, some_jobs
 
 _MOST_LINES = 5
@@ -100,13 +102,13 @@ class Replay:
         jobs, options = self._graph.jobs, self._options
         dropped = {key for key, change in options.changes.items() if change is None}
         chosen: dict[str, Job] = {}
+        to_redo = keys_to_redo(self._graph)
         pending = [job.key for job in self._graph.last_jobs]
         for key in pending:
             job = jobs[key]
-            was_tolerated = (
-                job.state == "missing" and job.has_failed and not job.failed_before_removal
-            )
-            over = job.succeeded or was_tolerated
+            is_needed = job.failed_before_removal and not tolerates_failure(job)
+            was_tolerated = job.state == "missing" and job.has_failed and not is_needed
+            over = (job.succeeded or was_tolerated) and key not in to_redo
             if key in chosen or (options.unfinished_only and over):
                 continue
             if key in dropped:

@@ -73,7 +73,7 @@ def test_json_holds_the_whole_verdict(bqflow, demo):
     data = json.loads(bqflow("why", demo.url, "fetch-0-0", "--json").stdout)
     assert set(data) == {
         *["status", "summary", "headline", "detail", "hint", "counts", "blockers", "tolerated"],
-        *["warnings", "eta"],
+        *["deleted_failures", "warnings", "eta"],
         *["expires_at", "replays", "captured_at", "root", "complete", "findings", "broker"],
     }
     assert data["root"]["key"] == "report"

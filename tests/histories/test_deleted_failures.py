@@ -1,10 +1,15 @@
 """A warning comes before removeOnFail deletes a child, and a failure that was seen stays."""
 
 import re
+from contextlib import closing
 
 import pytest
 
 import bqflow_widget as bq
+from bqflow_widget.api.door import door_of
+from bqflow_widget.api.history import queries_of
+from bqflow_widget.histories.monitor import Monitor
+from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import node
 from tests.support.bunqueue import eventually
 
@@ -148,6 +153,34 @@ def test_a_refresh_keeps_them_and_a_replay_has_their_data(bull6, tmp_path):
     assert "bank said 503" in after.to_markdown()
     copy = broker.flow(broker.replay(after, confirm=True).root)
     assert sorted(job.data["n"] for job in copy.jobs.values() if job.parent) == [*range(6)]
+    again = broker.replay(broker.refresh(after), unfinished_only=True, again=True, confirm=True)
+    redone = broker.flow(again.root).jobs.values()
+    assert sorted(job.data["n"] for job in redone if job.parent) == [*range(4)]
+
+
+@pytest.mark.parametrize("option", [True, 8])
+def test_a_monitor_keeps_them_when_every_job_removes_itself(bull6, history, option):
+    options = {"removeOnComplete": True, "removeOnFail": option}
+    child = {"name": "job", "queueName": "work", "opts": options}
+    bull6.add({**child, "queueName": "q", "children": [child] * 6})
+    broker = bull6.connect()
+    failing = [job.id for job in broker.flow(broker.flows()[0].root).jobs.values() if job.parent][
+        :4
+    ]
+    monitor = Monitor(
+        queries_of(history), door_of(broker).backend, Task(), payloads=False, limit=100
+    )
+    with closing(monitor.passes(every=0.01)) as passes:
+        next(passes)
+        bull6.drain("work", dict.fromkeys(failing, "bank said 503"))
+        if option == 8:
+            next(passes)
+            fail_others(bull6, 8, removeOnFail=8)
+        bull6.drain()
+        for _ in range(2):
+            assert next(passes).error is None
+    (kept,) = history.flows()
+    assert_ran_without_four(history.flow(kept))
 
 
 @pytest.mark.parametrize("removed", [False, True], ids=["parent-kept", "parent-removed"])

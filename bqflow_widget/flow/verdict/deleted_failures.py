@@ -1,6 +1,6 @@
 """Failed children that the broker deleted, so that their parent went on without them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import BLOCKED, FINISHED, Job
@@ -23,23 +23,32 @@ def deleted_failures(graph: Graph) -> list[Job]:
     return [job for job in graph.jobs_to_check if is_deleted_failure(job, graph)]
 
 
+def keys_to_redo(graph: Graph) -> set[str]:
+    """Of the deleted failures, and of the jobs that went on without them."""
+    return _reach(deleted_failures(graph), graph.after)
+
+
 def keys_under(graph: Graph, jobs: Sequence[Job]) -> set[str]:
     """Of these jobs and of all that they waited for."""
+    return _reach(jobs, graph.before)
+
+
+def _reach(jobs: Sequence[Job], links: Callable[[str], Sequence[str]]) -> set[str]:
     found = {job.key for job in jobs}
     pending = list(found)
     for key in pending:
-        pending += (below := set(graph.before(key)) - found)
-        found |= below
+        pending += (linked := set(links(key)) - found)
+        found |= linked
     return found
 
 
 def lead_when_done(graph: Graph, deleted: Sequence[Job]) -> Lead:
     error, *others = error_groups(deleted)
     headline = ": ".join(filter(None, [_ran_without(graph, deleted), error.message]))
-    what = "job" if len(deleted) == 1 else "jobs"
+    what = "job was" if len(deleted) == 1 else "jobs were"
     detail = sentences(
-        f"The failed {what} had no failure policy, but a parent stops waiting for a child that is "
-        "deleted, as by removeOnFail.",
+        f"The failed {what} deleted, probably by removeOnFail.",
+        "A parent stops waiting for a deleted child.",
         f"The failed jobs have {count(len(others), 'other error')} too." if others else "",
     )
     hint = "Check the flow's result. To do the missing work, fix the cause and replay the flow."

@@ -25,7 +25,7 @@ from bqflow_widget.flow.wording import (
     subject,
 )
 
-_CODE = "remove-on-fail"
+REMOVE_ON_FAIL = "remove-on-fail"
 AVOID_TRIMMING = (
     "The removeOnFail of any job that fails, or of its worker, trims all failed jobs of that "
     "queue. Leave removeOnFail out in queues whose failed children you want to retry."
@@ -143,4 +143,4 @@ def _option(job: Job) -> object:
 
 def _warning(jobs: Sequence[Job], message: str) -> Finding:
     keys = tuple(job.key for job in jobs)
-    return Finding(code=_CODE, severity="warning", message=message, keys=keys)
+    return Finding(code=REMOVE_ON_FAIL, severity="warning", message=message, keys=keys)

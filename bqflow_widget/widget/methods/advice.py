@@ -8,6 +8,7 @@ from bqflow_widget.actions.retrying import Retry
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.creation.document import as_json
 from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.verdict.retention_warnings import REMOVE_ON_FAIL
 from bqflow_widget.flow.wording import clock, named
 from bqflow_widget.widget.create.prefill import Prefill
 
@@ -26,7 +27,14 @@ def ruled_out(flow: Flow | None, action: str) -> str:
 
 
 def should_save(flow: Flow) -> bool:
-    return any(blocker.cause in _WITHOUT_A_SAFE_FIX for blocker in flow.why().blockers)
+    """Whether the flow's data is needed for a fix, and the broker may not keep it."""
+    verdict = flow.why()
+    at_risk = (key for each in verdict.warnings if each.code == REMOVE_ON_FAIL for key in each.keys)
+    return (
+        any(blocker.cause in _WITHOUT_A_SAFE_FIX for blocker in verdict.blockers)
+        or any(flow.jobs[key].state == "failed" for key in at_risk)
+        or bool(verdict.deleted_failures)
+    )
 
 
 def save(flow: Flow) -> str:

@@ -52,6 +52,9 @@ def offers(flow: Flow, *, is_gone: bool = False) -> list[Offer]:
         return [_SAVE]
     blockers = flow.why().blockers
     steps = [*_rerun(flow), *(each for one in blockers[:_MOST_BLOCKERS] for each in _of(flow, one))]
+    if not blockers and (deleted := flow.why().deleted_failures):
+        tooltip = "Adds a new flow that includes the deleted jobs"
+        steps.append(Offer(deleted[0].keys[0], REPLAY, "Replay as a new flow…", tooltip))
     best = _best(flow, steps)
     by_label: dict[str, Offer] = {}
     for step in sorted(steps, key=lambda step: step is not best):
