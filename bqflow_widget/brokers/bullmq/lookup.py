@@ -30,8 +30,8 @@ def ambiguous(job_id: str, keys: Sequence[str]) -> InvalidInput:
     )
 
 
-def explained(head: str, reason: str) -> JobNotFound:
-    error = JobNotFound(f"{head} {reason}")
+def explained(head: str, reason: str, elsewhere: str) -> JobNotFound:
+    error = JobNotFound(f"{head} {reason}" + (elsewhere and " " + elsewhere))
     error.reason = reason
     return error
 

@@ -37,7 +37,7 @@ def key_of(reads: Reads, job_id: str, queue: str | None, absent: AbsentIds) -> s
         place = f"the queue {quoted(queue)} of " if queue else ""
         head = f"No job {quoted(job_id)} is in {place}{reads.database.address}."
         if reason := absent.explain(job_id, [queue] if queue else list(queues)):
-            raise explained(head, reason)
+            raise explained(head, reason, _advice(reads, queue, [], holders) if holders else "")
         raise JobNotFound(f"{head} " + _advice(reads, queue, list(queues), holders))
     if len(holders) > 1:
         raise ambiguous(job_id, holders)

@@ -88,10 +88,11 @@ class Lookup:
             f"No job {quoted(job_id)} is in {place}{self._caller.server.address} "
             f"under the prefix {quoted(self._names.prefix)}."
         )
-        ours = queues.under(self._names.prefix)
+        ours = queues.under(prefix := self._names.prefix)
         searched = self._names.queue_keys(queue) if queue else ours
-        if reason := self._absent.explain(job_id, searched, self._names.prefix):
-            return explained(head, reason)
+        # A job that this user may not read is not gone, whatever its events say.
+        if reason := "" if self._denied else self._absent.explain(job_id, searched, prefix):
+            return explained(head, reason, self._elsewhere(job_id, holders) if holders else "")
         if holders:
             return JobNotFound(f"{head} " + self._elsewhere(job_id, holders))
         if self._denied:
