@@ -125,9 +125,8 @@ def test_bunqueue_on_postgres(postgres_pair):
     first, second = postgres_pair
     first.push(node("P", node("A")))
     assert not_ok(checks_of(first.url, tcp=second.tcp)) == {}
-    assert not_ok(checks_of(first.url, tcp=second.tcp, storage="memory")) == {
-        "persistence": "warning"
-    }
+    assert checks_of(first.url, storage="memory")["persistence"].status == "warning"
+    assert "PostgreSQL" in checks_of(first.url, storage="sqlite")["persistence"].message
 
 
 def test_bunqueue_behind_a_proxy_with_its_own_clock_and_few_routes(latest_bunqueue):
