@@ -78,7 +78,8 @@ class QueueMovement:
         if self.activity is None or not self.seems_still or self.is_busy or facts.rate_limited:
             return False
         # Only a limit on the whole queue counts the jobs of a worker that has gone.
-        limited = facts.concurrency or any(gap.kind in _LIMITS_UNSEEN for gap in facts.unseen)
+        unseen = any(gap.kind in _LIMITS_UNSEEN for gap in facts.unseen)
+        limited = facts.concurrency or (unseen and not self._workers_are_silent)
         abandoned = any(run.abandoned for run in self.runs.values())
         if limited and abandoned and facts.checks_stalls is not False:
             return False  # The stall check is about to free a place.
@@ -87,6 +88,12 @@ class QueueMovement:
             worker.connected_at is None or self.now - worker.connected_at >= grace
             for worker in facts.workers
         )
+
+    @property
+    def _workers_are_silent(self) -> bool:
+        """A frozen worker stays listed for a while, but would not use a place that came free."""
+        beats = [worker.last_seen or self.now for worker in self.facts.workers or ()]
+        return bool(beats) and self.now - max(beats) > self.patience
 
     @property
     def may_move_unseen(self) -> bool:

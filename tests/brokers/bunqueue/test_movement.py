@@ -117,7 +117,7 @@ def test_a_job_is_hung_unless_its_progress_moves(bunqueue, connect, tcp):
 
     bunqueue.send("Progress", id="A", progress=10)
     assert causes(broker.flow("A", progress=advance).why()) == ("running", ["active"])
-    assert causes(broker.flow("A").why()) == ("stuck", ["hung"])
+    assert causes(verdict_with("hung", broker, "A")) == ("stuck", ["hung"])
 
 
 def test_a_backlog_that_leaves_no_trace_is_seen_to_drain(latest_bunqueue, connect):
@@ -227,15 +227,16 @@ def test_a_parent_that_its_child_fails_is_no_sign_of_a_worker(latest_bunqueue, c
 
 
 @pytest.mark.parametrize(
-    ("listed", "limit", "expected"),
+    ("listed", "limit", "tcp", "expected"),
     [
-        (True, None, ("stuck", ["idle-worker"])),
-        (False, None, ("stuck", ["no-worker"])),
-        (True, 1, ("running", ["concurrency"])),
+        (True, None, True, ("stuck", ["idle-worker"])),
+        (True, None, False, ("stuck", ["idle-worker"])),  # HTTP hides limits, but not its silence.
+        (False, None, True, ("stuck", ["no-worker"])),
+        (True, 1, True, ("running", ["concurrency"])),
     ],
 )
 def test_an_abandoned_job_holds_a_place_only_under_a_limit(
-    tmp_path, connect, listed, limit, expected
+    tmp_path, connect, listed, limit, tcp, expected
 ):
     (tmp_path / "preload.mjs").write_text(NO_STALL_CHECK)
     with driven_bunqueue(env={"BUN_OPTIONS": f"--preload={tmp_path / 'preload.mjs'}"}) as driver:
@@ -248,7 +249,7 @@ def test_an_abandoned_job_holds_a_place_only_under_a_limit(
         driver.pull()
         driver.push(parent_of(node("A")))
         time.sleep(0.2)  # Past the stall interval and the patience.
-        assert causes(connect(driver, tcp=True, patience=0.05).flow("A").why()) == expected
+        assert causes(connect(driver, tcp=tcp, patience=0.05).flow("A").why()) == expected
 
 
 def test_a_queue_that_moves_has_a_worker_though_none_registered(bunqueue, connect):
