@@ -1,6 +1,8 @@
 // What workers.mjs needs of BullMQ, through the official client.
 
 import { createRequire } from "node:module";
+import { setTimeout as sleep } from "node:timers/promises";
+import { pythonWorkers } from "./python.mjs";
 
 const ignore = () => {};
 
@@ -44,12 +46,20 @@ function repeatDeadlockedQueries(pool) {
   };
 }
 
-export async function connect({ folder, url, patienceMs }) {
+export async function connect({ folder, url, patienceMs, python }) {
   const require = createRequire(`${folder}/`);
   const bullmq = require("bullmq");
   const isRedis = url.startsWith("redis");
   const { connection, ping, lose } = await (isRedis ? onRedis : onPostgres)(require, url);
   const queues = new Map();
+  const producer = new bullmq.FlowProducer({ connection }).on("error", ignore);
+  const startWorker = python ? pythonWorkers(python, url) : nodeWorker;
+
+  async function nodeWorker(name, handler, options) {
+    const worker = new bullmq.Worker(name, handler, { connection, ...options });
+    await worker.on("error", ignore).waitUntilReady();
+    return worker;
+  }
 
   function queue(name) {
     if (!queues.has(name)) queues.set(name, new bullmq.Queue(name, { connection }).on("error", ignore));
@@ -83,8 +93,19 @@ export async function connect({ folder, url, patienceMs }) {
     UnrecoverableError: bullmq.UnrecoverableError,
     reclaimsJobs: false,
     namesOnlyWaitingWorkers: !isRedis,
-    producer: new bullmq.FlowProducer({ connection }).on("error", ignore),
+    producer,
     putOff,
+
+    async backOff(worker) {
+      await worker.rateLimit(patienceMs);
+      throw bullmq.Worker.RateLimitError();
+    },
+
+    /** A moment after the first add, as a producer that is run again would. */
+    async addAgain(node) {
+      await sleep(400);
+      await (node.children ? producer.add(node) : queue(node.queueName).add(node.name, node.data, node.opts));
+    },
 
     /** The two patterns of BullMQ's guide: a parent that is released early, and a step job. */
     async awaitChildren(job, token, notes) {
@@ -103,8 +124,7 @@ export async function connect({ folder, url, patienceMs }) {
     },
 
     async worker(name, handler, { lockMs = 4 * patienceMs, limit, idle, ...options }) {
-      const worker = new bullmq.Worker(name, handler, {
-        connection,
+      const worker = await startWorker(name, handler, {
         lockDuration: lockMs,
         stalledInterval: patienceMs / 2,
         maxStalledCount: 100,
@@ -113,7 +133,6 @@ export async function connect({ folder, url, patienceMs }) {
         limiter: limit,
         ...options,
       });
-      await worker.on("error", ignore).waitUntilReady();
       if (idle === "paused") await worker.pause(true);
       return worker;
     },
@@ -132,10 +151,16 @@ export async function connect({ folder, url, patienceMs }) {
     },
 
     state: (name, id) => queue(name).getJobState(id),
-    hasParent: async (name, id) => Boolean((await queue(name).getJob(id))?.parentKey),
+    async hasParent(name, id) {
+      // Early 5 gives a detached job the parent in its options.
+      if (isRedis) return Boolean(await connection.hexists(`bull:${name}:${id}`, "parentKey"));
+      return Boolean((await queue(name).getJob(id))?.parentKey);
+    },
     isMarkedToFail: async (name, id) => Boolean((await queue(name).getJob(id))?.deferredFailure),
     hasWorker: async (name) => (await queue(name).getWorkersCount()) > 0,
     fill: async (name, jobs) => void (await queue(name).addBulk(jobs)),
+    fillUrgent: async (name, jobs) => void (await queue(name).addBulk(jobs)),
+    urgentJobs: async (name) => (await queue(name).getJobs(["waiting", "active"])).filter(Boolean),
     pause: (name) => queue(name).pause(),
     resume: (name) => queue(name).resume(),
     configure: ignore,

@@ -2,6 +2,8 @@
 
 import * as client from "bunqueue/client";
 
+const URGENT = 10;
+
 export async function connect({ port, patienceMs }) {
   const connection = { host: "127.0.0.1", port };
   const pool = new client.TcpConnectionPool({ ...connection, poolSize: 1 });
@@ -13,10 +15,18 @@ export async function connect({ port, patienceMs }) {
     return reply;
   }
 
+  // The broker takes a ttl in a flow, but the client has no option for one.
+  const producer = new client.FlowProducer({ connection: { ...connection, poolSize: 2 } });
+  const sendAsItIs = producer.tcp.send.bind(producer.tcp);
+  producer.tcp.send = (command) => {
+    for (const { input } of command.jobs ?? []) if (input.data.ttl) input.ttl = input.data.ttl;
+    return sendAsItIs(command);
+  };
+
   return {
     UnrecoverableError: client.UnrecoverableError,
     reclaimsJobs: true,
-    producer: new client.FlowProducer({ connection }),
+    producer,
 
     /** An active job cannot be given children here, so a step job first steps aside. */
     async awaitChildren(job, _, notes) {
@@ -79,6 +89,11 @@ export async function connect({ port, patienceMs }) {
     hasParent: async (_, id) => Boolean((await send("GetJob", { id })).job.parentId),
     lose: (_, id) => send("Cancel", { id }),
     fill: (queue, jobs) => send("PUSHB", { queue, jobs }),
+    fillUrgent: (queue, jobs) => send("PUSHB", { queue, jobs: jobs.map((job) => ({ ...job, priority: URGENT })) }),
+    async urgentJobs(queue) {
+      const { jobs } = await send("GetJobs", { queue, state: ["prioritized", "active"], limit: 10_000 });
+      return jobs.filter((job) => job.priority >= URGENT);
+    },
     pause: (queue) => send("Pause", { queue }),
     resume: (queue) => send("Resume", { queue }),
     ping: () => send("Ping"),

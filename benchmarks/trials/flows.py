@@ -3,68 +3,29 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
+from uuid import UUID
 
+from benchmarks.trials.setups import LEAVES_ONLY, LONG_RUNS, SOUND, Queue, Setup
 
-class Setup(StrEnum):
-    """A broker, with where it keeps its jobs or how it is read."""
-
-    BUNQUEUE = "bunqueue"
-    BUNQUEUE_HTTP = "bunqueue-http"
-    BULLMQ = "bullmq"
-    BULLMQ_POSTGRES = "bullmq-postgres"
-
-    @property
-    def broker(self) -> str:
-        return self.partition("-")[0]
-
-
-class Queue(StrEnum):
-    """A round has one queue for each condition of its workers."""
-
-    HEALTHY = "healthy"
-    SPARE = "spare"
-    """Healthy too, so that flows cross queues."""
-    TRIMMED = "trimmed"
-    """Healthy. On BullMQ, its jobs keep only the last few that completed."""
-    BACKLOG = "backlog"
-    SLOW = "slow"
-    """Every slot is taken by a job that runs for longer than `patience`."""
-    LIMITED = "rate-limited"
-    """The limit's window is longer than `patience`."""
-    ABSENT = "absent"
-    PAUSED = "paused"
-    UNSTARTED = "worker-not-started"
-    SUSPENDED = "worker-paused"
-    FROZEN = "frozen"
-    KILLED = "killed"
-    RELIEVED = "one-of-two-killed"
-    UNCHECKED = "no-stall-check"
-    """One of two is killed, and the other has `skipStalledCheck`."""
-    HANGING = "hanging"
-    """Some handlers never return, and there are slots to spare."""
-    CRAWLING = "crawling"
-    """Some jobs run for as long as a hung one, but report progress."""
-    CLOGGED = "clogged"
-    """The only slot goes to a handler that never returns."""
-
-
-SOUND = (Queue.HEALTHY, Queue.SPARE, Queue.TRIMMED)
-LONG_RUNS = (Queue.HANGING, Queue.CRAWLING, Queue.CLOGGED)
-TROUBLES = tuple(queue for queue in Queue if queue not in SOUND)
 TOLERANT = ("continueParentOnFailure", "ignoreDependencyOnFailure", "removeDependencyOnFailure")
 POLICIES = ("failParentOnFailure", *TOLERANT)
 SHAPES = {
     "bullmq": ("tree", "tree", "tree", "wide", "deep", "steps", "polling"),
     "bunqueue": ("tree", "tree", "tree", "wide", "deep", "steps", "chain", "fan-in", "fan-out"),
 }
+_STEP_JOBS = ("steps", "polling")
 USUAL_NAME = "resize"
 """Each round first completes some jobs of this name, so that there are like jobs to compare."""
 TWO_HOURS_MS = 7_200_000
 WINDOW = 4
 """Verdicts are taken over this long, but for some on jobs that run long."""
-_DURATIONS = {Queue.BACKLOG: 0.1, Queue.SLOW: 1.5, **dict.fromkeys(LONG_RUNS, 0)}
+_DURATIONS = {
+    Queue.BACKLOG: 0.1,
+    Queue.NO_LIMITER: 0,
+    Queue.SLOW: 1.5,
+    **dict.fromkeys(LONG_RUNS, 0),
+}
 _KILLED_OR_FROZEN = (Queue.FROZEN, Queue.KILLED, Queue.RELIEVED, Queue.UNCHECKED)
 
 
@@ -113,9 +74,15 @@ class Flow:
         self.seed, self._setup, broker = seed, setup, setup.broker
         self.random = rng = random.Random(f"{broker} {seed}")
         self.jobs: dict[str, Job] = {}
-        self.shape = rng.choice(SHAPES[broker])
+        self._is_plain = setup.has_python_workers or setup is Setup.BULLMQ_5_7
+        """No handler adds children or delays its job."""
+        self.shape = rng.choice(
+            [shape for shape in SHAPES[broker] if not (self._is_plain and shape in _STEP_JOBS)]
+        )
         self.stage = rng.choices(["first", "second", "live"], [1, 2, 4])[0]
         """When it is added: before a restart, before the faults, or just before its verdict."""
+        if setup.has_server_fault:
+            self.stage = "second"
         self.moment = rng.uniform(0, WINDOW)
         self.head_start = rng.uniform(0, 0.3)
         """How long a live flow runs before its verdict."""
@@ -123,6 +90,10 @@ class Flow:
         self._troubles = rng.choices(troubles, k=rng.choices([0, 1, 2], [7, 11, 2])[0])
         self._failure_rate = rng.choice([0, 0.3])
         self._removes_all = rng.random() < 0.05
+        self.second_add: tuple[str, dict[str, Any]] | None = None
+        """The finding that it should earn, and what is added."""
+        if broker == "bullmq" and Queue.ABSENT in troubles and rng.random() < 0.03:
+            self.shape = "added-twice"
         self.method, self.argument = self._build()
         needed = {other.id for job in self.jobs.values() for other in job.needs}
         self.last = [job for job in self.jobs.values() if job.id not in needed]
@@ -130,6 +101,15 @@ class Flow:
         lasting = [job for job in self._declared() if not _may_vanish(job)]
         intact = not any(map(_may_vanish, self.jobs.values()))
         self.asked = rng.choice(lasting) if intact else self.last[0]
+        root = self.last[0]
+        if broker == "bullmq" and not (self.second_add or _may_vanish(root)) and rng.random() < 0.1:
+            self.second_add = "add-dropped", Job(root.id, root.queue, script={"new": 1}).node()
+
+    @property
+    def longest_delay(self) -> int:
+        """In ms, of those that the trial waits for."""
+        delays = [job.options.get("delay", 0) for job in self.jobs.values()]
+        return max(delay % TWO_HOURS_MS for delay in delays)
 
     def _build(self) -> tuple[str, list[Any]]:
         rng = self.random
@@ -146,7 +126,9 @@ class Flow:
             start = self._job(first=True)
             later = [self._job(after=start).node() for _ in range(rng.randint(2, 3))]
             return "addTree", [start.node(later)]
-        if self.shape in ("steps", "polling"):
+        if self.shape == "added-twice":
+            return "add", [self._added_twice()]
+        if self.shape in _STEP_JOBS:
             return "add", [self._step_job().node()]
         widths = {
             "tree": [(1, 3), (0, 2), (0, 1)],
@@ -162,6 +144,22 @@ class Flow:
         if any("continueParentOnFailure" in below.options for below in job.children):
             self._may_start_early(job)
         return job
+
+    def _added_twice(self) -> dict[str, Any]:
+        """The root keeps its id, and its children get new ones. They wait for the second add."""
+        # PostgreSQL records no second add of a flow, and one more child may well be meant.
+        width = self.random.randint(2 if self._setup.on_postgres else 1, 3)
+        root = self._job(queue=Queue.HEALTHY)
+        root.options.pop("removeOnComplete", None)
+        for n in range(2 * width):
+            script = {"flow": self.seed, "ms": 1 + n % width}
+            made_up = UUID(int=self.random.getrandbits(128), version=4)  # As FlowProducer's are.
+            child = Job(str(made_up), Queue.ABSENT, script=script)
+            self.jobs[child.id] = child
+            root.children.append(child)
+        nodes = [child.node() for child in root.children]
+        self.second_add = "added-again", root.node(nodes[width:])
+        return root.node(nodes[:width])
 
     def _step_job(self) -> Job:
         rng = self.random
@@ -181,7 +179,7 @@ class Flow:
     def _may_start_early(self, job: Job) -> None:
         job.script["mayStartEarly"] = True
         # There, moveToWaitingChildren does not hold a parent that was released early.
-        job.script["polling"] = self._setup is Setup.BULLMQ_POSTGRES
+        job.script["polling"] = self._setup.on_postgres
 
     def _job(
         self,
@@ -195,6 +193,9 @@ class Flow:
         sound = SOUND if child else SOUND[:2]
         troubled = self._troubles and rng.random() < (0.5 if first else 0.25)
         queue = queue or rng.choice(self._troubles if troubled else sound)
+        # A job that is added before its queue has the fault would not show it.
+        if queue in LEAVES_ONLY and not (first and child and self.stage != "first"):
+            queue = Queue.HEALTHY
         job = Job(f"f{self.seed}-{len(self.jobs)}", queue, after=[after] if after else [])
         self.jobs[job.id] = job
         job.options = self._options(queue, child, removable=child or first)
@@ -202,6 +203,15 @@ class Flow:
         job.script = {"flow": self.seed, "ms": self._ms(_DURATIONS.get(queue, duration))}
         if queue is Queue.CLOGGED:
             job.script["hangs"] = True
+        elif queue is Queue.OVERTAKEN:
+            # BullMQ takes jobs with no priority first, and Bunqueue takes them last.
+            job.options.pop("lifo", None)
+            job.options["priority"] = int(self.broker == "bullmq")
+        elif queue is Queue.FEW_FAILURES_KEPT:
+            job.options = {"removeOnFail": rng.choice([2, {"count": 2}])}
+            job.script["fails"] = 99
+        elif self.broker == "bunqueue" and child and rng.random() < 0.02:
+            self._give_ttl(job, first)
         elif queue in LONG_RUNS and first and self.stage == "second":
             self._run_long(job)
         elif rng.random() < self._failure_rate:
@@ -213,7 +223,7 @@ class Flow:
             job.script["lost"] = self.broker == "bullmq" or rng.random() < 0.5
         elif first and rng.random() < 0.1:
             job.options["delay"] = self._ms(rng.uniform(0.1, 2))
-        elif queue in SOUND and rng.random() < 0.05:
+        elif queue in SOUND and not self._is_plain and rng.random() < 0.05:
             job.script["putsOff"] = rng.randint(1, 3)
         return job
 
@@ -221,7 +231,7 @@ class Flow:
         rng = self.random
         options: dict[str, Any] = {"attempts": rng.choice([1, 1, 2, 3]), "backoff": self._ms(0.1)}
         if child and rng.random() < 0.5:
-            options[rng.choice(POLICIES)] = True
+            options[rng.choice(self._policies)] = True
         if rng.random() < 0.1:
             options["priority"] = rng.randint(1, 3)
         elif rng.random() < 0.05:
@@ -234,6 +244,20 @@ class Flow:
         if removable and rng.random() < 0.08:
             options["removeOnFail"] = rng.choice([True, {"count": 10_000}]) if limits else True
         return options
+
+    @property
+    def _policies(self) -> list[str]:
+        """A parent that starts early removes its other children, which only newer Node can do."""
+        able = not (self._setup.has_old_workers or self._setup.has_python_workers)
+        return [policy for policy in POLICIES if able or policy != "continueParentOnFailure"]
+
+    def _give_ttl(self, job: Job, first: bool) -> None:
+        """An ample one, or one that ends before the job is due."""
+        job.options = {"attempts": 1}
+        job.script["ttl"] = TWO_HOURS_MS
+        if first and self.random.random() < 0.75:
+            job.script |= {"ttl": self._ms(1), "expires": True}
+            job.options["delay"] = self._ms(2)
 
     def _run_long(self, job: Job) -> None:
         rng = self.random
@@ -256,4 +280,6 @@ class Flow:
 
 def _may_vanish(job: Job) -> bool:
     ways = ("removeOnComplete", "removeOnFail", "continueParentOnFailure")
-    return bool(job.script.get("lost")) or any(way in job.options for way in ways)
+    return bool(job.script.get("lost") or job.script.get("expires")) or any(
+        way in job.options for way in ways
+    )

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import Flow, Job, Queue
+from benchmarks.trials.flows import Flow, Job
+from benchmarks.trials.setups import Queue, Setup
 
 States = Mapping[str, str]
 """By job id, as the broker's own client gives them."""
 GONE = "unknown"
 BLOCKED = "waiting-children"
+ENDED = ("done", "failed", "not found")
+STARVED_AFTER = 11
+"""Ten times `patience`, and one more for a newer job to be seen going first."""
+_FIRST_PYTHON_STALL_CHECK_MS = 35_000
 
 _NOBODY_LISTED = {Queue.ABSENT, Queue.KILLED}
 _TAKES_NOTHING = {Queue.UNSTARTED, Queue.SUSPENDED, Queue.FROZEN, Queue.CLOGGED}
@@ -21,6 +26,8 @@ TRUE_OF = {
     "idle-worker": _TAKES_NOTHING,
     "stalled": _STRUCK,
     "hung": {Queue.HANGING, Queue.CLOGGED, Queue.FROZEN},
+    "starved": {Queue.OVERTAKEN},
+    "rate-limited": {Queue.NO_LIMITER},
 }
 """The queues in which each cause can need a person."""
 
@@ -31,7 +38,7 @@ def true_of(cause: str, unlisted: set[Queue]) -> set[Queue]:
 
 
 class Outcome(StrEnum):
-    """From the best to the worst. The rule for each is in docs/trials.md."""
+    """From the best to the worst. Those between are wrong too, but for a reason that is known."""
 
     RIGHT = "Right"
     WARNED = "Warned"
@@ -39,7 +46,7 @@ class Outcome(StrEnum):
     IDLE_AHEAD = "Idle ahead"
     NOTHING_TO_COMPARE = "Nothing to compare"
     TOO_EARLY = "Too early"
-    STARVED = "Starved"
+    MACHINE_BUSY = "Machine busy"
     UNDECIDED = "Undecided"
     WRONG = "Wrong"
 
@@ -54,6 +61,8 @@ class Reading:
     ended: float
     verdict: bq.Verdict | None
     """None if every job that was asked for is gone."""
+    after: States
+    """The states just after a verdict that the flow has ended; for any other, those before it."""
 
     @property
     def status(self) -> str:
@@ -64,7 +73,7 @@ class Reading:
 class Diary:
     """What the trial itself saw happen, and when."""
 
-    broker: str
+    setup: Setup
     patience: float
     struck: float
     """When the workers were killed or frozen, and the queue paused."""
@@ -77,6 +86,8 @@ class Diary:
     """When a step job had added each child."""
     hung: Mapping[str, float]
     """When each handler began to hang; by a queue's name, when the latest there did."""
+    moved: Mapping[str, float]
+    """When a job of each flow last started or ended, by its seed."""
     slowest: Mapping[str, float]
     lags: list[tuple[float, float]]
 
@@ -101,18 +112,13 @@ def judge(reading: Reading, rest: States, diary: Diary) -> tuple[Outcome, str]:
     flow, finished = reading.flow, has_finished(reading.flow, rest)
     if reading.status == "unknown":
         return Outcome.UNDECIDED, reading.verdict.headline
-    if reading.status == "not found":
-        gone = all(rest[job.id] == GONE for job in flow.last)
-        return _right_if(finished and gone, "it had not finished, or had not removed itself")
-    if reading.status == "done":
-        return _right_if(finished, "it had not finished")
-    if reading.status == "failed":
-        return _right_if(any(rest[job.id] == "failed" for job in flow.last), "it had not failed")
+    if reading.status in ENDED:
+        return _judge_ended(reading, rest)
     if reading.status == "stuck":
-        return _judge_stuck(reading, finished, diary)
+        return _judge_stuck(reading, rest, diary)
     if finished:
         return Outcome.RIGHT, ""
-    holding = [job for last in flow.last for job in _holding(last, rest, diary.broker)]
+    holding = holding_up(flow, rest)
     excuses = [(_excuse(job, reading, rest, diary), job) for job in holding]
     outcome, job = max(excuses, key=lambda excuse: list(Outcome).index(excuse[0]))
     return outcome, f"it came to rest at {job.id}, {rest[job.id]} in {job.queue}"
@@ -122,25 +128,69 @@ def _right_if(holds: bool, otherwise: str) -> tuple[Outcome, str]:
     return (Outcome.RIGHT, "") if holds else (Outcome.WRONG, otherwise)
 
 
-def _judge_stuck(reading: Reading, finished: bool, diary: Diary) -> tuple[Outcome, str]:
+def _judge_ended(reading: Reading, rest: States) -> tuple[Outcome, str]:
+    """It must be so when it is said, and not only in the end."""
+    flow, now = reading.flow, reading.after
+    if reading.status == "failed":
+        if not any(now[job.id] == rest[job.id] == "failed" for job in flow.last):
+            return Outcome.WRONG, "it had not failed"
+        return _right_if(bool(reading.verdict.blockers), "it names no blocker")
+    if reading.status == "not found" and any(now[job.id] != GONE for job in flow.last):
+        return Outcome.WRONG, "it had not removed itself"
+    return _right_if(has_finished(flow, now), "it had not finished")
+
+
+def _judge_stuck(reading: Reading, rest: States, diary: Diary) -> tuple[Outcome, str]:
     blockers = [blocker for blocker in reading.verdict.blockers if blocker.needs_person]
-    untrue = [
-        blocker.cause
-        for blocker in blockers
-        if blocker.cause in TRUE_OF
-        and not queues_of(blocker, reading.flow) <= true_of(blocker.cause, diary.unlisted)
-    ]
+    if not any(blocker.keys for blocker in blockers):
+        return Outcome.WRONG, "it names no blocker that needs a person"
+    finished = has_finished(reading.flow, rest)
+    if finished and _warns_of_its_release(reading, rest):
+        return Outcome.RIGHT, ""
+    untrue = [each.cause for each in blockers if not _is_true(each, reading, rest, diary)]
     if not (finished or untrue):
         return Outcome.RIGHT, ""
     claimed = untrue or [blocker.cause for blocker in blockers]
-    reason = f"{'it finished' if finished else 'its queue was sound'} despite {', '.join(claimed)}"
+    reason = f"{'it finished despite' if finished else 'there was no'} {', '.join(claimed)}"
     since = reading.began - diary.patience
     lagged = any(start < reading.ended and end > since for start, end in diary.lags)
     # A longer hold-up costs a hung handler its lock, and so frees its job, whenever it comes.
     if set(claimed) == {"hung"}:
         lagged |= any(end - start > diary.patience for start, end in diary.lags)
     timed = set(claimed) <= {"idle-worker", "stalled", "hung", "parked"}
-    return Outcome.STARVED if lagged and timed else Outcome.WRONG, reason
+    return Outcome.MACHINE_BUSY if lagged and timed else Outcome.WRONG, reason
+
+
+def _is_true(blocker: bq.Blocker, reading: Reading, rest: States, diary: Diary) -> bool:
+    jobs = [reading.flow.jobs[job_id(key)] for key in blocker.keys]
+    match blocker.cause:
+        case "server":
+            return diary.setup.refuses_writes
+        case "failed":
+            return all(rest[job.id] in ("failed", GONE) for job in jobs)
+        case "missing":
+            return all(rest[job.id] == GONE for job in jobs)
+        case "expired":
+            return all(job.script.get("expires") for job in jobs)
+        case cause if cause in TRUE_OF:
+            return {job.queue for job in jobs} <= true_of(cause, diary.unlisted)
+    return any(rest[job.id] != "completed" for job in jobs)
+
+
+def _warns_of_its_release(reading: Reading, rest: States) -> bool:
+    """Later failures removed the failed jobs that held it, as the verdict said they would."""
+    verdict = reading.verdict
+    held = {key for blocker in verdict.blockers if blocker.needs_person for key in blocker.keys}
+    return held <= warned_of_removal(verdict) and all(rest[job_id(key)] == GONE for key in held)
+
+
+def warned_of_removal(verdict: bq.Verdict) -> set[str]:
+    warnings = [warning for warning in verdict.warnings if warning.code == "remove-on-fail"]
+    return {key for warning in warnings for key in warning.keys}
+
+
+def holding_up(flow: Flow, rest: States) -> list[Job]:
+    return [job for last in flow.last for job in _holding(last, rest, flow.broker)]
 
 
 def queues_of(blocker: bq.Blocker, flow: Flow) -> set[Queue]:
@@ -154,7 +204,8 @@ def _holding(job: Job, rest: States, broker: str) -> Iterator[Job]:
         return
     if state == GONE:
         dropped = broker == "bunqueue" and job.options.keys() & {"removeOnFail", "removeOnComplete"}
-        if job.script.get("lost") or (dropped == {"removeOnFail"} and not job.is_tolerated):
+        lost = job.script.get("lost") or job.script.get("expires")
+        if lost or (dropped == {"removeOnFail"} and not job.is_tolerated):
             yield job
         return
     below = []
@@ -173,10 +224,19 @@ def _excuse(job: Job, reading: Reading, rest: States, diary: Diary) -> Outcome:
     """Why `running` was all that could be said, though `job` then held the flow up."""
     before, after = reading.states[job.id], rest[job.id]
     just_struck = job.queue in _STRUCK and reading.began < diary.struck + diary.patience
+    if diary.setup.has_python_workers and job.queue is Queue.FROZEN and before == "active":
+        just_struck = reading.began < diary.struck + _FIRST_PYTHON_STALL_CHECK_MS
     if before == GONE:
         return Outcome.NOT_YET_ADDED if after != GONE else Outcome.WRONG
     if job.id in diary.hung:
         return _excuse_hang(job.id, job, reading, diary)
+    if job.queue is Queue.OVERTAKEN:
+        since = max(diary.struck, diary.added[reading.flow.seed])
+        early = reading.began < since + STARVED_AFTER * diary.patience
+        return Outcome.TOO_EARLY if early else Outcome.WRONG
+    if job.queue is Queue.NO_LIMITER:
+        early = reading.began < _ready_by(job, reading.flow, diary) + diary.patience
+        return Outcome.TOO_EARLY if early else Outcome.WRONG
     if before == "active" and just_struck:
         return Outcome.TOO_EARLY
     if job.queue not in _NOBODY_LISTED | _TAKES_NOTHING or after in (BLOCKED, "failed", GONE):

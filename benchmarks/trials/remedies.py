@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import Flow, Job, Queue
+from benchmarks.trials.flows import Flow, Job
 from benchmarks.trials.judge import (
     BLOCKED,
     GONE,
@@ -17,12 +17,14 @@ from benchmarks.trials.judge import (
     true_of,
 )
 from benchmarks.trials.results import AT_END
+from benchmarks.trials.setups import Queue
 
 if TYPE_CHECKING:
     from benchmarks.trials.rounds import Round
 
 _MOST_WAVES = 20
 _NO_SAFE_REMEDY = {"missing", "stranded"}
+_BAD_WORKERS = set().union(*TRUE_OF.values()) - {Queue.PAUSED, Queue.OVERTAKEN}
 _FIRST_RETRY = "retry (first of two)"
 
 
@@ -41,10 +43,16 @@ class Repair:
     def run(self, readings: list[Reading]) -> None:
         """Carries out every remedy that is ready, lets the flows run, and asks again."""
         self.workers.ask("hurry")
-        for _ in range(_MOST_WAVES):
+        refusing = self.round.plan.setup.refuses_writes
+        for wave in range(_MOST_WAVES):
             readings = [reading for reading in readings if reading.verdict]
-            steps = [step for own in self.round.readers.map(self._act, readings) for step in own]
-            steps += [step for reading in readings for step in self._mend_queues(reading)]
+            if refusing and wave == 0:
+                steps = self._mend_server(readings)
+            else:
+                steps = [
+                    step for own in self.round.readers.map(self._act, readings) for step in own
+                ]
+                steps += [step for reading in readings for step in self._mend_queues(reading)]
             if not steps:
                 break
             self.round.rest()
@@ -69,25 +77,27 @@ class Repair:
 
     def _act(self, reading: Reading) -> list[Step]:
         """The remedies that are a method of one job. Some flows take the alternative."""
-        chosen: dict[str, str] = {}
+        chosen: dict[str, bq.Remedy] = {}
         for blocker in _lasting(reading):
             offered = [r for r in blocker.remedies if r.action not in (None, "resume_queue")]
             alternatives = [r for r in offered if r.alternative and reading.flow.seed % 3 == 0]
             usual = [r for r in offered if _is_due(r, reading) and not r.alternative]
-            chosen = {remedy.key: remedy.action for remedy in alternatives[:1] or usual} | chosen
+            chosen = {remedy.key: remedy for remedy in alternatives[:1] or usual} | chosen
         # A failed parent's retry may have to wait for a child, and a trial cannot wait for hours.
         if not chosen and reading.status == "failed":
             chosen = {
-                remedy.key: remedy.action
+                remedy.key: remedy
                 for blocker in reading.verdict.blockers
                 for remedy in blocker.remedies
                 if remedy.action == "promote"
             }
         steps = []
-        for key, action in chosen.items():
+        for key, remedy in chosen.items():
+            action = remedy.action
+            confirm = {} if action in ("promote", "change_priority") else {"confirm": True}
             method = getattr(self.round.broker(writable=True).job(key), action)
             try:
-                method(**({} if action == "promote" else {"confirm": True}))
+                method(**remedy.arguments, **confirm)
             except bq.ActionRefused as refusal:
                 self.results.refused(reading, action, str(refusal))
             else:
@@ -95,11 +105,21 @@ class Repair:
                 steps.append(Step(reading, name, [reading.flow.jobs[job_id(key)]]))
         return steps
 
+    def _mend_server(self, readings: list[Reading]) -> list[Step]:
+        """First of all, since no other remedy can be written until then."""
+        self.round.set_server_fault(False)
+        return [
+            Step(reading, "server", [reading.flow.jobs[job_id(key)] for key in blocker.keys])
+            for reading in readings
+            for blocker in _lasting(reading)
+            if blocker.cause == "server"
+        ]
+
     def _mend_queues(self, reading: Reading) -> list[Step]:
         """Resumes a queue, or starts or restarts its worker: once, for all the flows in it."""
         steps = []
         for blocker in _lasting(reading):
-            if blocker.cause not in TRUE_OF:
+            if blocker.cause not in TRUE_OF or blocker.cause == "starved":
                 continue
             at_fault = true_of(blocker.cause, self.round.unlisted)
             for queue in queues_of(blocker, reading.flow) & at_fault - self.mended:
@@ -109,11 +129,22 @@ class Repair:
                 elif blocker.cause == "paused":
                     self.workers.ask("resume", queue)
                 else:
-                    self.workers.ask("stop", queue)
-                    self.workers.ask("work", queue, {"concurrency": 1000})
+                    self._restart_worker(queue)
             jobs = [reading.flow.jobs[job_id(key)] for key in blocker.keys]
             steps.append(Step(reading, blocker.cause, jobs))
+        for blocker in reading.verdict.blockers:
+            # Told to check the workers, a person finds them at fault.
+            if blocker.cause == "unknown" and blocker.detail in _BAD_WORKERS:
+                if Queue(blocker.detail) not in self.mended:
+                    self.mended.add(Queue(blocker.detail))
+                    self._restart_worker(Queue(blocker.detail))
+                jobs = [reading.flow.jobs[job_id(key)] for key in blocker.keys]
+                steps.append(Step(reading, "unknown", jobs))
         return steps
+
+    def _restart_worker(self, queue: Queue) -> None:
+        self.workers.ask("stop", queue)
+        self.workers.ask("work", queue, {"concurrency": 1000})
 
     def _has_moved(self, job: Job, step: Step, now: States) -> bool:
         before = step.reading.states[job.id]

@@ -1,16 +1,20 @@
 """What the trials found, and its tables."""
 
+import itertools
+import statistics
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import bqflow_widget as bq
 from benchmarks.trials.flows import Job
-from benchmarks.trials.judge import Outcome, Reading, States
+from benchmarks.trials.judge import ENDED, Outcome, Reading, States, holding_up
 
 AT_RANDOM, AT_REST, AT_END = "At a random moment", "At rest", "With no remedy left"
+ONCE_STOPPED, WHILE_WAITING = "Once it had stopped", "While it waited"
 _STATUSES = ("running", "stuck", "failed", "done", "not found", "unknown")
+_MOMENTS = (ONCE_STOPPED, WHILE_WAITING, AT_RANDOM, AT_REST, AT_END)
 _counting = threading.Lock()
 
 
@@ -25,6 +29,14 @@ class Story:
 class Results:
     flows: int = 0
     follow: int | None = None
+    stopped: int = 0
+    """The flows that did not finish with no help."""
+    ages: list[float] = field(default_factory=list)
+    """For how long each had stood still at its verdict, in units of `patience`."""
+    overlooked: Counter[str] = field(default_factory=Counter)
+    """Those whose verdict was then wrong, by the queue where they stopped."""
+    undecided: Counter[str] = field(default_factory=Counter)
+    """The same for those whose verdict was `unknown`."""
     verdicts: Counter[tuple[str, str, Outcome]] = field(default_factory=Counter)
     remedies: Counter[tuple[str, bool]] = field(default_factory=Counter)
     agreements: Counter[bool] = field(default_factory=Counter)
@@ -32,14 +44,20 @@ class Results:
     beyond_repair: int = 0
     misses: list[Story] = field(default_factory=list)
     others: list[Story] = field(default_factory=list)
-    """Of verdicts that were starved or undecided, and of the flow that is followed."""
+    """Of verdicts that were undecided or met a busy machine, and of the flow that is followed."""
 
     def add(self, when: str, reading: Reading, rest: States, outcome: Outcome, why: str) -> None:
         self.verdicts[when, reading.status, outcome] += 1
+        if when == ONCE_STOPPED and outcome is not Outcome.RIGHT:
+            queues = sorted({job.queue for job in holding_up(reading.flow, rest)})
+            tally = self.undecided if outcome is Outcome.UNDECIDED else self.overlooked
+            tally[" and ".join(queues)] += 1
         reason = f"{when.lower()}, {reading.status}: {outcome.lower()}" + (why and f": {why}")
         if outcome is Outcome.WRONG:
             self.misses.append(_story(reading, rest, reason))
-        elif outcome in (Outcome.STARVED, Outcome.UNDECIDED) or reading.flow.seed == self.follow:
+        elif (
+            outcome in (Outcome.MACHINE_BUSY, Outcome.UNDECIDED) or reading.flow.seed == self.follow
+        ):
             self.others.append(_story(reading, rest, reason))
 
     def compare(
@@ -72,18 +90,35 @@ class Results:
             if name != "follow":
                 setattr(self, name, getattr(self, name) + value)
 
-    def count(self, *outcomes: Outcome) -> int:
-        return sum(n for (_, _, outcome), n in self.verdicts.items() if outcome in outcomes)
+    def count(self, when: str, status: str | None = None, outcome: Outcome | None = None) -> int:
+        return sum(
+            n
+            for key, n in self.verdicts.items()
+            if key[0] == when and status in (None, key[1]) and outcome in (None, key[2])
+        )
 
-    @property
-    def unknown_share(self) -> float:
-        """Of the verdicts at a random moment."""
-        return self.verdicts[AT_RANDOM, "unknown", Outcome.UNDECIDED] / max(1, self.flows)
+    def headline(self) -> list[object]:
+        """Its row of the main table, where a verdict that is not right is wrong, whatever for."""
+        right = self.count(ONCE_STOPPED, outcome=Outcome.RIGHT)
+        unknown = self.count(ONCE_STOPPED, "unknown")
+
+        def wrong(statuses: Iterable[str], moments: Iterable[str]) -> str:
+            keys = list(itertools.product(moments, statuses))
+            total = sum(self.count(*key) for key in keys)
+            return f"{total - sum(self.count(*key, Outcome.RIGHT) for key in keys):,} of {total:,}"
+
+        failed = sum(n for (_, cleared), n in self.remedies.items() if not cleared)
+        return [
+            *(self.flows, self.stopped, right, unknown, self.stopped - right - unknown),
+            wrong(["stuck", *ENDED], _MOMENTS),
+            wrong(["running"], [AT_RANDOM]),
+            f"{failed:,} of {self.remedies.total():,}",
+        ]
 
     def markdown(self) -> str:
         columns = [outcome for outcome in Outcome if outcome is not Outcome.UNDECIDED]
         rows = []
-        for when in (AT_RANDOM, AT_REST, AT_END):
+        for when in _MOMENTS:
             for status in _STATUSES:
                 counts = [self.verdicts[when, status, outcome] for outcome in columns]
                 if total := sum(self.verdicts[when, status, outcome] for outcome in Outcome):
@@ -92,17 +127,31 @@ class Results:
             [f"`{name}`", self.remedies[name, True], self.remedies[name, False]]
             for name in sorted({name for name, _ in self.remedies})
         ]
+        age = statistics.median(self.ages or [0])
         return "\n".join(
             [
                 *_table(["Taken", "Status", "Verdicts", *columns], rows),
                 *_table(["Remedy, or its cause", "Cleared", "Not cleared"], remedies),
-                f"Of {self.flows:,} flows, {self.unknown_share:.2%} were `unknown` at the random "
-                f"moment (the aim is under 1%). The remedies finished {self.repaired:,}; for "
+                f"A flow that stopped was judged a median of {age:.1f} times `patience` later. "
+                f"Wrong then, by queue: {_listed(self.overlooked)}. "
+                f"Unknown then: {_listed(self.undecided)}. "
+                f"The remedies finished {self.repaired:,} flows; for "
                 f"{self.beyond_repair:,} the verdict said that no fix is safe. `why` and a full "
                 f"load agreed on {self.agreements[True]:,} of {self.agreements.total():,} flows at "
                 f"rest. Misses of any kind: {len(self.misses):,}.",
             ]
         )
+
+
+def main_table(results: Mapping[str, Results]) -> str:
+    heads = ["Setup", "Flows", "Stopped", "Right", "`unknown`", "Wrong"]
+    heads += ["False `stuck`, `failed` or `done`", "`running` at random, then stopped"]
+    rows = [[f"`{setup}`", *own.headline()] for setup, own in results.items()]
+    return "\n".join(_table([*heads, "Remedies that failed"], rows))
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {n:,}" for name, n in counts.most_common()) or "none"
 
 
 def _table(heads: list[str], rows: Iterable[list[object]]) -> Iterator[str]:

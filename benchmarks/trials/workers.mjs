@@ -13,24 +13,48 @@ const calmed = new Set(); // flows in which nothing more goes wrong
 const runs = new Map(); // how often each job's handler has reached its script
 const throwing = new Map(); // jobs whose failure the broker may not have yet, and since when
 const parked = new Map(); // unfinished jobs of which nothing is expected: {queue, hung, polledAt}
-const diary = { ended: {}, joined: {}, hung: {}, lags: [] };
+const atWork = new Set(); // the runs of handlers that are taking their time
+const diary = { ended: {}, joined: {}, hung: {}, moved: {}, lags: [] };
 let activity = 0;
 let hurried = false;
+let refusingSince = null;
+
+function moved(job) {
+  activity++;
+  diary.moved[job.data.flow] = Date.now();
+}
+
+/** Each such job adds the next before it ends, so the line never empties, even on a busy machine. */
+async function overtake(job) {
+  await sleep(patienceMs / 5);
+  await requests.addUrgent(job.queueName, 1);
+}
+
+/** As if a service answered 429 until the worker really slows down. */
+async function backOff(job, worker) {
+  if (!parked.has(job.id)) moved(job);
+  parked.set(job.id, { queue: job.queueName, backsOff: true });
+  await sleep(patienceMs / 5);
+  await broker.backOff(worker);
+}
 
 async function handle(job, token) {
   const script = job.data;
+  if (script.overtakes) return overtake(job);
+  const { backsOff, worker } = workers.get(job.queueName) ?? {};
+  if (backsOff) return backOff(job, worker);
   const startedAt = activity;
   throwing.delete(job.id);
   if (parked.get(job.id)?.polledAt === undefined) {
     parked.delete(job.id);
-    activity++;
+    moved(job);
   }
   const steppedAside = await broker.awaitChildren(job, token, {
     polled: () => parked.set(job.id, { queue: job.queueName, polledAt: startedAt }),
     added: (wave) => wave.map(({ opts }) => (diary.joined[opts.jobId] = Date.now())),
-    movedOn: () => parked.delete(job.id) && activity++,
+    movedOn: () => parked.delete(job.id) && moved(job),
   });
-  if (steppedAside) return void activity++;
+  if (steppedAside) return moved(job);
   const run = runs.get(job.id) ?? 0;
   runs.set(job.id, run + 1);
   if (run < script.putsOff) await broker.putOff(job, token);
@@ -39,7 +63,11 @@ async function handle(job, token) {
     parked.set(job.id, { queue: job.queueName, hung: true });
     await new Promise(() => {});
   }
-  if (script.ms && !hurried) await (script.reportsProgress ? crawl(job, script.ms) : sleep(script.ms));
+  if (script.ms && !hurried) {
+    atWork.add(job);
+    await (script.reportsProgress ? crawl(job, script.ms) : sleep(script.ms)).finally(() => atWork.delete(job));
+    moved(job);
+  }
   if (run < script.fails && !calmed.has(script.flow)) {
     throwing.set(job.id, Date.now());
     throw new (script.givesUp ? broker.UnrecoverableError : Error)(`ECONNRESET in ${job.id}`);
@@ -56,8 +84,9 @@ async function crawl(job, ms) {
 }
 
 function ended(job) {
-  activity++;
-  if (!job) return;
+  if (!job) return void activity++;
+  if (job.data.overtakes) return;
+  moved(job);
   throwing.delete(job.id);
   diary.ended[job.id] = Date.now();
 }
@@ -73,6 +102,11 @@ async function watchLag() {
 }
 
 async function isQuiet(queue) {
+  if (refusingSince) {
+    // Longer than a lock lasts, in case the server still lets a stall check through.
+    const last = Math.max(refusingSince, ...Object.values(diary.moved));
+    return atWork.size === 0 && Date.now() - last > 5 * patienceMs;
+  }
   for (const [id, job] of parked) {
     if (job.queue !== queue || job.hung) continue;
     // A worker of another process may have taken a polling job, and ended it or died with it.
@@ -81,7 +115,10 @@ async function isQuiet(queue) {
     if (isTaken || ["unknown", "failed", "completed"].includes(state)) parked.delete(id);
   }
   const { ready, active, delayed, paused } = await broker.counts(queue);
-  const { served, concurrency, skipStalledCheck } = workers.get(queue) ?? {};
+  const { served, concurrency, skipStalledCheck, backsOff, overtaken } = workers.get(queue) ?? {};
+  if (backsOff) return true;
+  // Only the jobs that keep arriving are left at their priority.
+  if (overtaken) return (await broker.urgentJobs(queue)).every((job) => job.data.overtakes);
   const own = [...parked.values()].filter((job) => job.queue === queue);
   const hung = own.filter((job) => job.hung).length;
   const abandoned = !broker.reclaimsJobs && (!served || skipStalledCheck);
@@ -94,7 +131,7 @@ async function isQuiet(queue) {
 const members = (node) => [node, ...(node.children ?? []).flatMap(members)];
 
 const requests = {
-  async work(queue, { idle, ...options }) {
+  async work(queue, { idle, backsOff, ...options }) {
     const held = new Set();
     const holding = (job, token) => {
       held.add(job.id);
@@ -102,17 +139,23 @@ const requests = {
     };
     const autorun = idle !== "unstarted";
     const worker = await broker.worker(queue, holding, { ...options, idle, autorun });
-    workers.set(queue, { ...options, worker, held, served: !idle });
+    workers.set(queue, { ...options, worker, held, backsOff, served: !idle });
     worker.on("completed", ended).on("failed", ended);
   },
 
   async stop(queue) {
     await workers.get(queue)?.worker.close(true);
-    for (const [id, job] of parked) if (job.queue === queue && job.hung) parked.delete(id);
+    for (const [id, job] of parked) if (job.queue === queue && (job.hung || job.backsOff)) parked.delete(id);
   },
 
-  async add(method, args) {
+  async addUrgent(queue, jobs) {
+    workers.get(queue).overtaken = true;
+    await broker.fillUrgent(queue, Array(jobs).fill({ name: "urgent", data: { overtakes: true } }));
+  },
+
+  async add(method, args, again) {
     await broker.producer[method](...args);
+    if (again) await broker.addAgain(again);
     for (const { queueName, data, opts } of args.flat().flatMap(members)) {
       if (data.lost) await broker.lose(queueName, opts.jobId);
       else if (opts.delay > 3_600_000) parked.set(opts.jobId, { queue: queueName });
@@ -124,7 +167,7 @@ const requests = {
   async calm(flow, jobs) {
     calmed.add(flow);
     for (const [queue, id] of jobs) {
-      while (throwing.has(id) && (await broker.state(queue, id)) === "active") await sleep(10);
+      while (!refusingSince && throwing.has(id) && (await broker.state(queue, id)) === "active") await sleep(10);
     }
     return requests.states(jobs);
   },
@@ -169,6 +212,9 @@ const requests = {
 
   states: (jobs) => Promise.all(jobs.map(([queue, id]) => broker.state(queue, id))),
   diary: () => diary,
+  /** When a job of each flow last started or ended, and the flows that have a handler at work. */
+  movement: () => [diary.moved, [...atWork].map((job) => job.data.flow)],
+  setRefusing: (refusing) => (refusingSince = refusing ? Date.now() : null),
   isPolling: (id) => parked.get(id)?.polledAt !== undefined,
   /** Once the verdicts are judged, there is no need for jobs to take time. */
   hurry: () => (hurried = true),

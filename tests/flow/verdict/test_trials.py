@@ -5,20 +5,30 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import bqflow_widget as bq
-from benchmarks.trials.flows import Queue, Setup
 from benchmarks.trials.judge import Outcome
-from benchmarks.trials.results import AT_RANDOM, AT_REST
+from benchmarks.trials.results import AT_RANDOM, AT_REST, ONCE_STOPPED
 from benchmarks.trials.rounds import Plan, run_round
+from benchmarks.trials.setups import Queue, Setup
 from bqflow_widget.flow.verdict.movement import QueueMovement
 from tests.support.bunqueue import RUNTIMES
 
 pytestmark = pytest.mark.slow
 
 FLOWS = 50
+# These rest on rates, which a busy machine distorts. Their causes have tests of their own.
+TIMED = (Queue.OVERTAKEN, Queue.NO_LIMITER)
+QUICK = (Queue.ABSENT, Queue.PAUSED, Queue.BACKLOG, Queue.LIMITED, Queue.FEW_FAILURES_KEPT)
+
+
+def mixed(setup, seeds=range(FLOWS), **settings):
+    troubles = [queue for queue in setup.troubles if queue not in TIMED]
+    return Plan(setup, seeds, 0.5, troubles=troubles, **settings)
+
+
 PLANS = {
-    "BullMQ": Plan(Setup.BULLMQ, range(FLOWS), 0.5, restarts=True),
-    "Bunqueue 2.9": Plan(Setup.BUNQUEUE, range(FLOWS), 0.5, restarts=True),
-    "Bunqueue 2.8": Plan(Setup.BUNQUEUE, range(FLOWS, 2 * FLOWS), 0.5, project=RUNTIMES["2.8.59"]),
+    "BullMQ": mixed(Setup.BULLMQ, restarts=True),
+    "Bunqueue 2.9": mixed(Setup.BUNQUEUE, restarts=True),
+    "Bunqueue 2.8": mixed(Setup.BUNQUEUE, range(FLOWS, 2 * FLOWS), project=RUNTIMES["2.8.59"]),
 }
 
 
@@ -36,13 +46,33 @@ def test_the_broker_bears_out_every_verdict_and_remedy(slices, broker):
 
 @pytest.mark.parametrize("setup", [Setup.BULLMQ_POSTGRES, Setup.BUNQUEUE_HTTP])
 def test_the_slower_setups_bear_them_out_too(setup):
-    assert_borne_out(run_round(Plan(setup, range(FLOWS), 0.5, restarts=True)))
+    assert_borne_out(run_round(mixed(setup, restarts=True)))
+
+
+@pytest.mark.parametrize("setup", [Setup.BULLMQ_5_7, Setup.BULLMQ_5_45, Setup.PYTHON])
+def test_other_clients_bear_them_out(setup):
+    results = run_round(Plan(setup, range(20), 0.5, troubles=QUICK))
+    assert_no_miss(results)
+    assert results.count(ONCE_STOPPED, "stuck", Outcome.RIGHT) >= 2
+    assert results.repaired >= 2
+
+
+def test_flows_go_on_once_the_server_takes_writes_again():
+    results = run_round(Plan(Setup.NO_REPLICAS, range(20), 0.5))
+    assert_no_miss(results)
+    assert results.count(ONCE_STOPPED, outcome=Outcome.RIGHT) == results.stopped
+    assert results.remedies["server", True]
+
+
+def assert_no_miss(results):
+    assert not results.misses, "\n\n".join(f"{m.reason}\n{m.details}" for m in results.misses)
 
 
 def assert_borne_out(results):
-    assert not results.misses, "\n\n".join(f"{m.reason}\n{m.details}" for m in results.misses)
+    assert_no_miss(results)
     # What is seen at a random moment depends on the machine's load; what is seen at rest does not.
-    assert sum(n for (when, *_), n in results.verdicts.items() if when == AT_RANDOM) == FLOWS
+    assert results.count(AT_RANDOM) == FLOWS
+    assert results.count(ONCE_STOPPED) == results.stopped
     assert results.verdicts[AT_REST, "stuck", Outcome.RIGHT] >= 5
     assert {"no-worker", "idle-worker", "retry"} <= {name for name, _ in results.remedies}
     assert results.repaired >= 5
@@ -55,7 +85,9 @@ def reasons_for_misses(trouble):
 
 def test_a_verdict_that_overlooks_an_idle_worker_is_caught(monkeypatch):
     monkeypatch.setattr(QueueMovement, "is_idle", False)
-    assert "at rest, running: wrong" in reasons_for_misses(Queue.UNSTARTED)
+    reasons = reasons_for_misses(Queue.UNSTARTED)
+    assert "once it had stopped, running: wrong" in reasons
+    assert "at rest, running: wrong" in reasons
 
 
 def test_a_remedy_that_does_nothing_is_caught(monkeypatch):
