@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
-from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, LogLine, State
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
@@ -45,7 +45,7 @@ class Search(NamedTuple):
     jobs: Sequence[Job] = ()
     notes: Sequence[Finding] = ()
     queues: Sequence[str] = ()
-    """The queues that were searched, where `Backend.events` needs their names."""
+    """The queues that were found, or that were searched where `Backend.events` needs that."""
 
     @property
     def exhaustive(self) -> bool:
@@ -64,6 +64,8 @@ class ScanPage(NamedTuple):
     queues: Sequence[str] = ()
     """Queues that no earlier page named, where `Backend.events` needs their names."""
 
+
+SuspectKind = Literal["failed", "pending", "broken"]
 
 UsualTimes = Callable[[Sequence[Job]], Mapping[str, UsualDuration]]
 """By key, how long jobs like these took before, as far as a history knows."""
@@ -146,7 +148,36 @@ class Reader(Protocol):
         """Every blocked job that may wait for more than its children. `key` is any job's."""
         return Search()
 
-    def member_pages(self, most: int) -> Iterator[ScanPage]:
+    def in_flow(self, job: Job) -> bool:
+        """Whether the job itself shows that it belongs to a flow."""
+        return bool(job.parent or job.children or job.depends_on or job.state == BLOCKED)
+
+    def queue_names(self, only: str | None = None) -> Search:
+        """Every queue, or `only` that one, which needs no search if it exists."""
+        pages = list(self.scan(JobQuery(queue=only), 10**7))
+        queues = sorted({job.queue for page in pages for job in page.jobs if job.queue})
+        return Search((), [note for page in pages for note in page.notes], queues)
+
+    def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
+        """Jobs of these queues, in a flow or not, by cursor. It may give more, but never fewer.
+
+        - failed: every failed job, newest first, with the queues taking turns.
+        - pending: every active job, and the representatives of each queue: both ends of each list
+          or group of ready jobs, the delayed job that is due first, and a blocked job.
+        - broken: the jobs that can be wrong in a healthy queue: blocked with nothing to wait for,
+          waiting for a job that is missing or lost, in a cycle, marked to fail, lost, past a ttl,
+          due after a deadline, or unreadable.
+        """
+        states: frozenset[State] = frozenset({"failed"}) if kind == "failed" else UNFINISHED
+        for queue in queues:
+            yield from self.scan(JobQuery(queue=queue, states=states), 10**7)
+
+    def member_pages(
+        self,
+        most: int,
+        queues: Sequence[str] | None = None,
+        states: Collection[State] | None = None,
+    ) -> Iterator[ScanPage]:
         """Jobs that belong to some flow, blocked ones first, among about `most` scanned.
 
         The iterator is a cursor: it reads on only when asked, and a page's size has a bound.

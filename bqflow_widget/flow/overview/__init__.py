@@ -1,0 +1,1 @@
+"""What is wrong on a whole broker, as values."""
