@@ -13,4 +13,4 @@ def test_the_alarm_clears_though_no_job_of_the_old_flow_has_changed(app, tmp_pat
     app.finish()
     once(app, location, "--notify", receiver.url)
     assert [message["type"] for message in receiver.messages] == ["failure", "success"]
-    assert "1 replaced" in receiver.messages[1]["message"]
+    assert "1 flow was replaced" in receiver.messages[1]["message"]

@@ -50,7 +50,7 @@ def test_each_notebook_is_tested_and_holds_no_outputs():
 
 def test_the_tour_finds_the_failure_from_a_healthy_job(run, demo):
     shown = run("tour.ipynb", demo.environment)
-    for expected in ("fetch-87-93", "ECONNRESET", "no-worker", "charge-1043", "RUNNING"):
+    for expected in ("fetch-87-93", "ECONNRESET", "No worker", "charge-1043", "RUNNING"):
         assert expected in shown
 
 

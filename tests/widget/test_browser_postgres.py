@@ -24,7 +24,7 @@ def test_a_role_with_the_manuals_grants_finds_and_mends_a_flow(jupyter, postgres
         flows = explorer.get_by_role("region", name="Flows")
         expect(flows).to_contain_text("card declined")
         expect(flows).not_to_contain_text("Deleted in")
-        explorer.locator(".bqf-remedies").get_by_role("button", name="Retry").click()
+        explorer.locator(".bqf-remedies").get_by_role("button", name="Retry charge").click()
         explorer.get_by_role("button", name="Yes, retry").click()
         bull.work("q", "pay")
         expect(explorer.locator(".bqf-status")).to_have_text("DONE")

@@ -48,14 +48,14 @@ def test_the_banner_says_when_live_has_had_no_answer(jupyter, latest_bunqueue):
             link.on_request = lambda data: unanswered.append(data) or "hang"
             eventually(lambda: unanswered, 60)
             notebook.page.clock.fast_forward(20_000)
-            expect(verdict).to_contain_text("Live has had no answer. Below is how it was")
+            expect(verdict).to_contain_text("not answering. This is how the flow was")
             expect(verdict).to_contain_class("bqf-grey")
 
             link.on_request = lambda data: None
             link.disconnect()
             notebook.page.clock.set_system_time(time.time())
             expect(verdict).to_contain_class("bqf-red")
-            expect(verdict).not_to_contain_text("Below is how it was")
+            expect(verdict).not_to_contain_text("This is how the flow was")
 
 
 def test_the_flows_tab_scans_again_only_while_seen_and_not_pointed_at(jupyter, latest_bunqueue):

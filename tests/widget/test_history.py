@@ -87,7 +87,9 @@ def test_the_slider_the_runs_and_the_usual_times_in_a_browser(jupyter, demo_hist
         slider.press("Home")
         expect(verdict).to_contain_text("earlier runs")
         slider.press("End")
-        expect(verdict).to_contain_text("no longer on the broker")
+        expect(verdict).to_contain_text("gone from the broker")
+        expect(verdict.locator(".bqf-expiry")).to_be_hidden()
+        expect(verdict.locator(".bqf-causes")).to_be_hidden()
 
         explorer.get_by_role("tab", name="Timeline").click()
         runs = explorer.get_by_role("group", name="Recent runs")

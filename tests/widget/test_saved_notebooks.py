@@ -36,7 +36,7 @@ forms.says({TYPED!r})
 forms.click("Yes, update data")
 eventually(lambda: e._session.broker.record)
 assert e.flow
-forms.click("Replay…")
+forms.click("Replay as a new flow…")
 eventually(lambda: "Yes, replay" in forms.buttons)
 e.tool = "create"
 forms.click("Start from the open flow")
@@ -124,7 +124,7 @@ def test_as_jupyterlab_saves_it(jupyter, cell, tmp_path):
         shows(TYPED, ".bqf-card pre")
         click("Yes, update data")
         shows("update_data", ".bqf-table")
-        click("Replay…")
+        click("Replay as a new flow…")
         replayed = explorer.locator(".bqf-whole-flow textarea")
         assert MARKER in replayed.input_value()
         assert_clean(notebook.save())

@@ -53,7 +53,8 @@ def test_stuck_flow_is_repaired_in_jupyterlab(jupyter, bull6):  # noqa: F811
     )
     with jupyter.notebook(cell) as book:
         expect(book.card("shop:eu:fetch:eu-7")).to_contain_text("failed")
-        book.explorer.get_by_role("button", name="Retry eu-7").click()
+        book.explorer.get_by_role("button", name="Retry fetch").click()
+        expect(book.explorer.locator(".bqf-remedies")).to_contain_text("eu-7")
         expect(book.explorer.get_by_text("count of attempts")).to_be_visible()
         book.explorer.get_by_role("button", name="Yes, retry").click()
         expect(book.card("shop:eu:q:report")).to_contain_text("done")

@@ -49,7 +49,7 @@ def test_from_a_misspelt_option_to_the_new_flow(jupyter, latest_bunqueue):  # no
 
         notebook.run(SHORTEN_EDITOR)
         editor.fill("x" * 2001)
-        expect(tab).to_contain_text("2,000 characters at most")
+        expect(tab).to_contain_text("limit of 2,000 characters")
 
         editor.fill(MISSPELT)
         expect(tab).to_contain_text("line 5: children[0].opts.atempts: did you mean attempts?")
