@@ -25,9 +25,10 @@ from bqflow_widget.api.pasted import (
 from bqflow_widget.api.waiting import FlowFailed, is_decided, wait_for
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import State
-from bqflow_widget.flow.snapshot import Snapshot
+from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
@@ -35,10 +36,11 @@ from bqflow_widget.histories.earlier_runs import reading_with_lost_failures
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.reading.flow_listing import list_flows
+from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
-from bqflow_widget.reading.scan import scan_flows
 from bqflow_widget.reading.seen_failures import with_seen_failures
 from bqflow_widget.reading.unfinished import load_unfinished
 
@@ -169,17 +171,30 @@ class ReadingBroker(HasDoor):
         progress: OnProgress | None = None,
         cancel: threading.Event | None = None,
     ) -> FlowList:
-        """The flows on the broker, worst first, from a scan of up to `limit` jobs.
+        """The flows on the broker, worst first. The filters are those of `FlowList.filter`.
 
-        The filters are those of `FlowList.filter`.
+        It scans up to `limit` jobs. For stuck and failed flows alone, healthy jobs do not count.
         """
         wanted = FlowFilter(status, queue, name, older_than, newer_than)
         most = whole_number(limit, "limit", LARGEST_MAX_JOBS)
-        snapshots, notes = self._door.call(
-            Call("flows", {**wanted.arguments, "limit": None if most == FLOWS_LIMIT else most}),
-            lambda: scan_flows(self._backend, Task(progress, cancel), most, usual=self._door.usual),
-        )
-        return wanted.apply(without_replaced(summarise(snapshots), notes))
+        judged: list[Analysis] = []
+
+        def read() -> tuple[list[Snapshot], list[Finding]]:
+            found = list_flows(
+                self._backend,
+                Task(progress, cancel),
+                most,
+                statuses=wanted.statuses,
+                queue=clean_queue(queue),
+                usual=self._door.usual,
+            )
+            judged.extend(found.judged)
+            return found.flows, found.notes
+
+        arguments = {**wanted.arguments, "limit": None if most == FLOWS_LIMIT else most}
+        with gc_less_often():
+            snapshots, notes = self._door.call(Call("flows", arguments), read)
+            return wanted.apply(without_replaced(summarise(snapshots, judged), notes))
 
     def find(
         self,

@@ -11,7 +11,7 @@ from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import FINISHED, Job
 from bqflow_widget.flow.snapshot import DroppedAdds
 
-_ONE_ADD = timedelta(milliseconds=250)
+ONE_ADD = timedelta(milliseconds=250)
 """A client stamps the jobs of one add far less than this apart."""
 # FlowProducer makes up such ids. `Queue.add` numbers its jobs, also when it gives them a parent.
 is_uuid = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}").fullmatch
@@ -66,7 +66,7 @@ def reused_children(graph: Graph) -> list[Job]:
         for child in _children(parent, graph)
         if child.finished_at and child.finished_at < parent.created_at
         if child.state in FINISHED and child.parent == parent.key and not child.id.isdecimal()
-        if _created(child) < parent.created_at - _ONE_ADD
+        if _created(child) < parent.created_at - ONE_ADD
     ]
 
 
@@ -80,7 +80,7 @@ def may_be_doubled(graph: Graph) -> bool:
     if root.succeeded:
         return any(map(is_uuid, (key.rpartition(":")[2] for key in root.depends_on)))
     own = _from_flow_producer(root, _children(root, graph))
-    return any(_created(child) - root.created_at > 4 * _ONE_ADD for child in own)
+    return any(_created(child) - root.created_at > 4 * ONE_ADD for child in own)
 
 
 def _keeps_first_add(graph: Graph) -> bool:
@@ -106,7 +106,7 @@ def _doubling(parent: Job, children: Sequence[Job], repeat: DroppedAdds | None) 
     """`repeat` is the broker's record of later adds, if it has one."""
     if parent.deferrals or not children:  # A step job adds children as it goes.
         return None
-    if not repeat and max(map(_created, children)) - _created(parent) <= _ONE_ADD:
+    if not repeat and max(map(_created, children)) - _created(parent) <= ONE_ADD:
         return None
     own = sorted(_from_flow_producer(parent, children), key=_created)
     first, *later = _by_add(parent, own)
@@ -128,7 +128,7 @@ def _burst(parent: Job, children: Sequence[Job], repeat: DroppedAdds) -> Doublin
     """Adds in quick succession, as after a double click, show as children that repeat in turn."""
     adds = repeat.times + 1
     size, rest = divmod(len(children), adds)
-    if rest or not size or repeat.last_at - _created(parent) > 4 * _ONE_ADD:
+    if rest or not size or repeat.last_at - _created(parent) > 4 * ONE_ADD:
         return None
     is_in_turn = _created(children[size - 1]) < _created(children[size])
     is_repeated = _shape([*children[:size]] * adds) == _shape(children)
@@ -150,7 +150,7 @@ def _by_add(parent: Job, children: Sequence[Job]) -> list[list[Job]]:
     """`children` come oldest first. The first list has those that were added with the parent."""
     adds: list[list[Job]] = [[]]
     for before, job in pairwise([parent, *children]):
-        if _created(job) - _created(before) > _ONE_ADD:
+        if _created(job) - _created(before) > ONE_ADD:
             adds.append([])
         adds[-1].append(job)
     return adds

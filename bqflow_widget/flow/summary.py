@@ -2,16 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
-from typing import TypeVar
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
 
 from pydantic import AwareDatetime
 
+from bqflow_widget.flow.alike import sort_alike
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.job import QUEUED, Value
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.verdict.error_groups import error_groups
 from bqflow_widget.flow.verdict.error_patterns import pattern_of
+from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.verdict.values import (
     CAUSES_WORST_FIRST,
     STATUSES_WORST_FIRST,
@@ -53,8 +55,23 @@ class FlowSummary(Value):
 Summary = TypeVar("Summary", bound=FlowSummary)
 
 
-def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
-    analyses = [Analysis(snapshot) for snapshot in snapshots]
+def summarise(snapshots: Iterable[Snapshot], judged: Iterable[Analysis] = ()) -> list[FlowSummary]:
+    """The analyses in `judged` save judging their snapshots again."""
+    known = {id(each.snapshot): each for each in judged}
+
+    def analysed(flow: Snapshot) -> Analysis:
+        return known.get(id(flow)) or known.setdefault(id(flow), Analysis(flow))
+
+    groups, others = sort_alike(snapshots)
+    alike = []
+    for group in groups:
+        if not group.is_worth_sampling:
+            others += group.flows
+        elif shared := _shared_summary([analysed(flow) for flow in group.extremes()]):
+            alike += [_like(shared, flow) for flow in group.flows]
+        else:
+            groups += group.halves()
+    analyses = [analysed(flow) for flow in others]
     # Errors are worded again across the flows: each alone cannot tell which parts vary.
     failed = [
         each.snapshot.jobs[key]
@@ -63,7 +80,7 @@ def summarise(snapshots: Iterable[Snapshot]) -> list[FlowSummary]:
         for key in error.keys
     ]
     errors = {group.id: group.message for group in error_groups(failed)}
-    return worst_first([_summary(each, errors) for each in analyses])
+    return worst_first([*alike, *(_summary(each, errors) for each in analyses)])
 
 
 def summary_of(analysis: Analysis) -> FlowSummary:
@@ -115,6 +132,34 @@ def worst_first(flows: Sequence[Summary]) -> list[Summary]:
     )
 
 
+def _shared_summary(extremes: Sequence[Analysis]) -> FlowSummary | None:
+    """None unless all say the same. Like flows may differ in their blocked jobs' names."""
+    for each in extremes:
+        worst = [key for blocker in each.verdict.blockers[:1] for key in blocker.keys]
+        if any(each.snapshot.jobs[key].state not in QUEUED for key in worst):
+            return None
+    summaries = [summary_of(each) for each in extremes]
+    said = {(each.status, each.cause, each.detail, each.headline) for each in summaries}
+    return summaries[0] if len(said) == 1 else None
+
+
+def _like(shared: FlowSummary, flow: Snapshot) -> FlowSummary:
+    expires_at = next((moment for moment, _ in expiring(flow)), None)
+    return shared.model_copy(update={**_own_fields(flow, expires_at), "counts": {**shared.counts}})
+
+
+def _own_fields(flow: Snapshot, expires_at: datetime | None) -> dict[str, Any]:
+    root, now = flow.jobs[flow.root], flow.captured_at
+    return {
+        "root": root.key,
+        "name": root.label,
+        "created_at": root.created_at,
+        "age": max(timedelta(), now - root.created_at) if root.created_at else None,
+        "expires_at": expires_at,
+        "time_left": max(timedelta(), expires_at - now) if expires_at else None,
+    }
+
+
 def _main_error(verdict: Verdict) -> ErrorGroup | None:
     if verdict.blockers:
         return verdict.blockers[0].error
@@ -128,7 +173,6 @@ def _error_words(error: str, *, blocks: bool, deleted: bool) -> str:
 
 def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
     snapshot, verdict = analysis.snapshot, analysis.verdict
-    root, now = snapshot.jobs[snapshot.root], snapshot.captured_at
     worst = next(iter(verdict.blockers), None)
     error = _main_error(verdict)
     detail = worst.detail if worst else ""
@@ -137,9 +181,8 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
             errors[error.id], blocks=bool(worst), deleted=bool(verdict.deleted_failures)
         )
     return FlowSummary(
-        root=root.key,
-        name=root.label,
-        queue=root.queue,
+        **_own_fields(snapshot, verdict.expires_at),
+        queue=snapshot.jobs[snapshot.root].queue,
         queues=tuple(sorted({job.queue for job in snapshot.jobs.values() if job.queue})),
         status=verdict.status,
         cause=worst.cause if worst else None,
@@ -150,8 +193,4 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
         deleted_failures=sum(len(group.keys) for group in verdict.deleted_failures),
         headline=verdict.headline,
         counts=verdict.counts,
-        created_at=root.created_at,
-        age=max(timedelta(), now - root.created_at) if root.created_at else None,
-        expires_at=verdict.expires_at,
-        time_left=max(timedelta(), verdict.expires_at - now) if verdict.expires_at else None,
     )

@@ -7,6 +7,7 @@ from datetime import datetime
 from bqflow_widget.errors import BrokerError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, choose_root
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -51,6 +52,14 @@ def bare_snapshot(
         or (top is not None and (top not in kept or kept[top].state in ABSENT)),
         unsettled=tuple(sorted(key for key in unsettled if key in kept)),
     )
+
+
+def plain_snapshots(jobs: Iterable[Job], source: Source, now: datetime) -> list[Snapshot]:
+    """One for each queue. Jobs with no links get the blockers that each would as a flow of one."""
+    return [
+        bare_snapshot({job.key: job for job in own}, own[0].key, source, now)
+        for own in grouped(jobs, lambda job: job.queue).values()
+    ]
 
 
 @gc_paused()

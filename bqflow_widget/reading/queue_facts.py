@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from bqflow_widget.flow.job import BLOCKED
+from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Activity, Facts, QueueFacts, UsualDuration
 from bqflow_widget.flow.verdict.headway import LONG_BACKLOG, STARVED_AFTER_PATIENCES
 from bqflow_widget.flow.verdict.movement import HUNG_AFTER_PATIENCES, QueueMovement, movements
@@ -31,19 +31,20 @@ class QueueFactsReader:
         self._reader, self._task, self._usual, self._earlier = reader, task, usual, earlier
         self._second_look: Facts | None = None
 
-    def facts(self, traced: Sequence[TracedFlow]) -> Facts:
-        """For all of these flows at once."""
-        facts = with_server_facts(self._of_pending_jobs(traced), traced, self._reader)
+    def facts(self, traced: Sequence[TracedFlow], alike: Sequence[Job] = ()) -> Facts:
+        """For all of these flows at once, and for the pending jobs of flows that are `alike`."""
+        facts = with_server_facts(self._of_pending_jobs(traced, alike), traced, self._reader)
         return with_retention(facts, traced, self._reader)
 
-    def _of_pending_jobs(self, traced: Sequence[TracedFlow]) -> Facts:
+    def _of_pending_jobs(self, traced: Sequence[TracedFlow], alike: Sequence[Job]) -> Facts:
         flows = [TracedFlow(each, jobs) for each, blocking in traced if (jobs := pending(blocking))]
         if not flows:
             return Facts()
         later = {
             j.queue: j for each in flows for j in each.flow.jobs.values() if j.state == BLOCKED
         }
-        facts = self._reader.facts([j for _, jobs in flows for j in jobs], list(later.values()))
+        asked = [*(job for _, jobs in flows for job in jobs), *alike]
+        facts = self._reader.facts(asked, list(later.values()))
         timed = [each for each in _movements(flows, facts) if _time_matters(each)]
         if not timed:
             return facts

@@ -1,19 +1,24 @@
-"""Finds the flows on a broker, with no id to start from."""
+"""Sorts many jobs into their flows, and reads what the verdicts on all of them need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
+from bqflow_widget.flow.alike import sort_alike
+from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import QUEUED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.wording import count, some_jobs
 from bqflow_widget.protocols.reading import Backend, Reader, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot
+from bqflow_widget.reading.capture import bare_snapshot, plain_snapshots
 from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.gc_tuning import gc_paused
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
+from bqflow_widget.reading.pages import collect
 from bqflow_widget.reading.queue_facts import QueueFactsReader
-from bqflow_widget.reading.replays import replays_of
+from bqflow_widget.reading.replays import replays_if_readable, replays_of
 from bqflow_widget.reading.reused_ids import separate_flows
 from bqflow_widget.reading.traversal import Traversal
 
@@ -22,34 +27,29 @@ _LINKS_NOT_FOLLOWED = ReadGap.CAP.note(
 )
 
 
-def scan_flows(
-    backend: Backend, task: Task, limit: int, *, usual: UsualTimes | None
-) -> tuple[list[Snapshot], list[Finding]]:
-    """The flows, and notes on what the scan may have missed."""
-    reader = backend.reader(task, payloads=False)
-    with reader.instant():
-        search = flow_members(reader, limit)
-        traversal = Traversal(reader, task, backend.source, max(MAX_JOBS, 2 * limit))
-        traversal.expand(search.jobs)
-        return flows_in(traversal, search, usual)
+class JudgedFlows(NamedTuple):
+    flows: list[Snapshot]
+    notes: list[Finding]
+    """On what the search may have missed."""
+    judged: list[Analysis]
+    """Of some of the flows, with the verdicts that were needed on the way."""
+    plain: list[Analysis]
+    """For each queue, its jobs that are in no flow."""
+
+    def analyses(self) -> list[Analysis]:
+        known = {id(each.snapshot): each for each in self.judged}
+        return [known.get(id(flow)) or Analysis(flow) for flow in self.flows]
 
 
 def flow_members(reader: Reader, limit: int) -> Search:
     """All of `Reader.member_pages`, with the last reading of each job."""
-    jobs: dict[str, Job] = {}
-    notes: list[Finding] = []
-    queues: list[str] = []
-    for page in reader.member_pages(limit):
-        jobs.update({job.key: job for job in page.jobs if job.state != "missing"})
-        notes += page.notes
-        queues += page.queues
-    return Search(list(jobs.values()), notes, queues)
+    return collect(reader.member_pages(limit)).search
 
 
 def flows_of(
     jobs: Sequence[Job], backend: Backend, task: Task, *, usual: UsualTimes | None
 ) -> tuple[list[Snapshot], list[Finding]]:
-    """As `scan_flows`, for the flows of jobs that were read earlier."""
+    """The flows of jobs that were read earlier, and notes on what may have been missed."""
     if not jobs:
         return [], []
     reader = backend.reader(task, payloads=False)
@@ -74,45 +74,112 @@ def flows_of(
 def flows_in(
     traversal: Traversal, search: Search, usual: UsualTimes | None
 ) -> tuple[list[Snapshot], list[Finding]]:
-    """The separate flows among the jobs that were read, each with the facts of all."""
-    reader, task = traversal.reader, traversal.task
+    """The separate flows among the jobs that were read. A plain job is a flow of one."""
+    return judge_flows(traversal, search, usual, lambda _: True)[:2]
+
+
+def judge_flows(
+    traversal: Traversal, search: Search, usual: UsualTimes | None, in_flow: Callable[[Job], bool]
+) -> JudgedFlows:
+    """Each flow has the facts of all. `in_flow` is asked about a job that stands alone."""
+    reader = traversal.reader
     traversal.settle()
-    remnants = 0
-
-    def capture() -> list[Snapshot]:
-        nonlocal remnants
-        found = list(_separate(traversal, search, reader.now()))
-        flows = [flow for flow in found if not _is_remnant(flow)]
-        remnants = len(found) - len(flows)
-        task.report("Checking the queues", len(flows), len(flows))
-        return flows
-
-    traced = confirmed_flows(traversal, capture, QueueFactsReader(reader, task, usual).facts)
+    capture = _Capture(traversal, search, in_flow)
+    facts = QueueFactsReader(reader, traversal.task, usual)
+    traced = confirmed_flows(traversal, capture, lambda own: facts.facts(own, capture.queued()))
     partial = traversal.capped or any(job.state == "unavailable" for job in traversal.jobs.values())
     notes = [note for note in search.notes if not note.keys]
     notes += [*([_LINKS_NOT_FOLLOWED] if partial else []), *reader.notes()]
-    if remnants:
+    if capture.remnants:
         message = (
-            f"Not listed: {count(remnants, 'flow')} with a removed root and only completed jobs "
-            "left."
+            f"Not listed: {count(capture.remnants, 'flow')} with a removed root and only completed "
+            "jobs left."
         )
         notes.append(ReadGap.ROOT_GONE.note(message, severity="info"))
-    replays = replays_of([each.flow for each in traced if each.blocking], reader)
-    flows = [
-        flow.model_copy(update={"replays": replays[flow.root]}) if flow.root in replays else flow
-        for flow in (each.flow for each in traced)
-    ]
-    return flows, notes
+    plain = [each.analysis for each in traced[capture.flows_traced :]]
+    traced = traced[: capture.flows_traced]
+    alike = [flow.model_copy(update={"facts": traced[0].flow.facts}) for flow in capture.alike]
+    unfinished = [each.flow for each in traced if each.blocking]
+    unfinished += [flow for flow in alike if not all(job.succeeded for job in flow.jobs.values())]
+    replays = replays_of(unfinished, reader)
+
+    def with_replays(flow: Snapshot) -> Snapshot:
+        return (
+            flow.model_copy(update={"replays": replays[flow.root]})
+            if flow.root in replays
+            else flow
+        )
+
+    flows = [with_replays(flow) for flow in (*(each.flow for each in traced), *alike)]
+    return JudgedFlows(
+        flows, notes, [each.analysis for each in traced], _not_replayed(plain, reader)
+    )
 
 
-def _separate(traversal: Traversal, search: Search, now: datetime) -> Iterator[Snapshot]:
+class _Capture:
+    """Makes the snapshots to trace: those of flows, and then those of plain jobs."""
+
+    def __init__(
+        self, traversal: Traversal, search: Search, in_flow: Callable[[Job], bool]
+    ) -> None:
+        self._traversal, self._search, self._in_flow = traversal, search, in_flow
+        self._is_first = True
+        self.remnants = self.flows_traced = 0
+        self.alike: list[Snapshot] = []
+        """Flows that are not traced, since those that are stand for them."""
+
+    @gc_paused()
+    def _sample(self, flows: list[Snapshot]) -> list[Snapshot]:
+        groups, sample = sort_alike(flows)
+        sample += [flow for group in groups for flow in group.extremes()]
+        chosen = set(map(id, sample))
+        self.alike = [flow for flow in flows if id(flow) not in chosen]
+        return [flow for flow in flows if id(flow) in chosen]
+
+    def __call__(self) -> list[Snapshot]:
+        traversal, now = self._traversal, self._traversal.reader.now()
+        linked: list[dict[str, Job]] = []
+        plain: list[Job] = []
+        for jobs in separate_flows(traversal.jobs, traversal.reader):
+            if len(jobs) > 1 or self._in_flow(job := next(iter(jobs.values()))):
+                linked.append(jobs)
+            elif not job.succeeded:
+                plain.append(job)
+        found = list(_snapshots(linked, traversal, self._search, now))
+        flows = [flow for flow in found if not (flow.notes and _is_remnant(flow))]
+        self.remnants, self.alike = len(found) - len(flows), []
+        traversal.task.report("Checking the queues", len(flows), len(flows))
+        # A second capture means that a job has changed, and then no flow can stand for another.
+        if self._is_first:
+            flows, self._is_first = self._sample(flows), False
+        self.flows_traced = len(flows)
+        return [*flows, *plain_snapshots(plain, traversal.source, now)]
+
+    def queued(self) -> list[Job]:
+        return [job for flow in self.alike for job in flow.jobs.values() if job.state in QUEUED]
+
+
+def _not_replayed(plain: Sequence[Analysis], reader: Reader) -> list[Analysis]:
+    jobs = [job for each in plain for job in each.snapshot.jobs.values()]
+    if not (replayed := replays_if_readable(jobs, reader)):
+        return list(plain)
+    first = plain[0].snapshot
+    left = [job for job in jobs if job.key not in replayed]
+    snapshots = plain_snapshots(left, first.source, first.captured_at)
+    return [Analysis(each.model_copy(update={"facts": first.facts})) for each in snapshots]
+
+
+def _snapshots(
+    flows: Sequence[dict[str, Job]], traversal: Traversal, search: Search, now: datetime
+) -> Iterator[Snapshot]:
     notes_by_key = {key: [note] for note in search.notes for key in note.keys}
-    for jobs in separate_flows(traversal.jobs, traversal.reader):
+    is_exhaustive = search.exhaustive
+    for jobs in flows:
         cut = traversal.capped and any(
             key not in jobs for job in jobs.values() for key in (*job.children, *job.depends_on)
         )
         # Only a scan of everything shows that a chain has no further step.
-        chain = not search.exhaustive and not any(job.children for job in jobs.values())
+        chain = not is_exhaustive and not any(job.children for job in jobs.values())
         caveats = [
             note.model_copy(update={"keys": ()})
             for key in jobs

@@ -2,6 +2,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.support.bunqueue import driven_bunqueue
+from tests.support.sites import bull_site, bunqueue_site, every_site, site  # noqa: F401
 
 
 @pytest.fixture(params=["2.8.59", "2.9.5", "2.9.5 on SQLite"])

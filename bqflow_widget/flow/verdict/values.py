@@ -39,6 +39,7 @@ Cause = Literal[
 Fix = Literal["data", "code", "credentials", "account"]
 DataEdit = Literal["in-place", "replay"]
 STATUSES_WORST_FIRST: tuple[Status, ...] = get_args(Status)
+NOT_HEALTHY: tuple[Status, ...] = ("failed", "stuck", "unknown")
 CAUSES_WORST_FIRST: tuple[Cause, ...] = get_args(Cause)
 MOST_ACTIONS = 10
 """A blocker of more jobs than this names an action for only so many of them."""
