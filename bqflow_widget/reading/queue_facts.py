@@ -103,7 +103,7 @@ def _time_matters(queue: QueueMovement) -> bool:
         return True
     if starts and _lacks_stall_check(facts):
         return True
-    if facts.rate_limit and facts.rate_limit.limiter == "manual":
+    if queue.may_give_jobs_back:
         return True
     if queue.waited is None or facts.paused:
         return bool(starts) and _lease_without_worker(queue)

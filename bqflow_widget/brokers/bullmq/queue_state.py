@@ -72,10 +72,22 @@ def activity_from(
     )
 
 
+def _with_prev(events: Sequence[PastEvent]) -> list[PastEvent]:
+    """Older clients do not say where a job came from, but its event before does. Newest first."""
+    last: dict[str, str] = {}
+    filled = []
+    for event in reversed(events):
+        filled.append(event._replace(prev=event.prev or last.get(event.job_id, "")))
+        if event.kind != "progress":
+            last[event.job_id] = event.kind
+    return filled[::-1]
+
+
 def _give_backs(events: Sequence[PastEvent]) -> tuple[int, timedelta | None]:
     """Since a job last finished: how often one was taken after a give-back, and how soon."""
     pauses, taken_at = [], None
-    for event in takewhile(lambda event: event.kind not in ("completed", "failed"), events):
+    recent = list(takewhile(lambda event: event.kind not in ("completed", "failed"), events))
+    for event in _with_prev(recent):
         if event.kind == "active":
             taken_at = event.at
         elif taken_at and (event.kind, event.prev) == ("waiting", "active"):

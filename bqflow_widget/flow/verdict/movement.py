@@ -95,6 +95,16 @@ class QueueMovement:
         beats = [worker.last_seen or self.now for worker in self.facts.workers or ()]
         return bool(beats) and self.now - max(beats) > self.patience
 
+    @cached_property
+    def may_give_jobs_back(self) -> bool:
+        """Whether a handler has called rateLimit(), or may be between two such calls."""
+        if limit := self.facts.rate_limit:
+            return limit.limiter == "manual"
+        return self.moved_within(self.patience * 2) and any(
+            job.deferrals > 1 and job.state != "delayed" and not job.children
+            for job in self.pending
+        )
+
     @property
     def may_move_unseen(self) -> bool:
         """Whether jobs may have completed within the patience, and left no trace."""

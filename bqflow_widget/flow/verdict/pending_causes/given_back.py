@@ -20,8 +20,8 @@ _LIMITER = (
 
 
 def _give_backs(seen: Evidence) -> int:
-    limit, activity = seen.facts.rate_limit, seen.facts.activity
-    return activity.give_backs if activity and limit and limit.limiter == "manual" else 0
+    activity = seen.facts.activity
+    return activity.give_backs if activity and seen.movement.may_give_jobs_back else 0
 
 
 def _ignores_limit(seen: Evidence) -> bool:
