@@ -1,5 +1,6 @@
 """Holds a verdict against what the broker then did. Nothing here uses bqflow's reading of a job."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -86,6 +87,8 @@ class Diary:
     """When a step job had added each child."""
     hung: Mapping[str, float]
     """When each handler began to hang; by a queue's name, when the latest there did."""
+    looping: Mapping[str, float]
+    """When each job that its handler keeps giving back was taken for the third time."""
     moved: Mapping[str, float]
     """When a job of each flow last started or ended, by its seed."""
     slowest: Mapping[str, float]
@@ -235,7 +238,7 @@ def _excuse(job: Job, reading: Reading, rest: States, diary: Diary) -> Outcome:
         early = reading.began < since + STARVED_AFTER * diary.patience
         return Outcome.TOO_EARLY if early else Outcome.WRONG
     if job.queue is Queue.NO_LIMITER:
-        early = reading.began < _ready_by(job, reading.flow, diary) + diary.patience
+        early = reading.began < diary.looping.get(job.id, math.inf)
         return Outcome.TOO_EARLY if early else Outcome.WRONG
     if before == "active" and just_struck:
         return Outcome.TOO_EARLY

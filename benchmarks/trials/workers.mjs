@@ -14,7 +14,7 @@ const runs = new Map(); // how often each job's handler has reached its script
 const throwing = new Map(); // jobs whose failure the broker may not have yet, and since when
 const parked = new Map(); // unfinished jobs of which nothing is expected: {queue, hung, polledAt}
 const atWork = new Set(); // the runs of handlers that are taking their time
-const diary = { ended: {}, joined: {}, hung: {}, moved: {}, lags: [] };
+const diary = { ended: {}, joined: {}, hung: {}, looping: {}, moved: {}, lags: [] };
 let activity = 0;
 let hurried = false;
 let refusingSince = null;
@@ -32,8 +32,10 @@ async function overtake(job) {
 
 /** As if a service answered 429 until the worker really slows down. */
 async function backOff(job, worker) {
-  if (!parked.has(job.id)) moved(job);
-  parked.set(job.id, { queue: job.queueName, backsOff: true });
+  const round = (parked.get(job.id)?.round ?? 0) + 1;
+  if (round === 1) moved(job);
+  if (round === 3) diary.looping[job.id] = Date.now();
+  parked.set(job.id, { queue: job.queueName, round });
   await sleep(patienceMs / 5);
   await broker.backOff(worker);
 }
@@ -145,7 +147,7 @@ const requests = {
 
   async stop(queue) {
     await workers.get(queue)?.worker.close(true);
-    for (const [id, job] of parked) if (job.queue === queue && (job.hung || job.backsOff)) parked.delete(id);
+    for (const [id, job] of parked) if (job.queue === queue && (job.hung || job.round)) parked.delete(id);
   },
 
   async addUrgent(queue, jobs) {

@@ -9,7 +9,7 @@ from benchmarks.trials.results import ONCE_STOPPED, Results
 from benchmarks.trials.setups import Queue, Setup
 
 FLOW = Flow(1, Setup.BULLMQ, 1, [Queue.ABSENT])
-DIARY = Diary(Setup.BULLMQ, 1000, 0, set(), {}, {}, {}, {}, {}, {}, [])
+DIARY = Diary(Setup.BULLMQ, 1000, 0, set(), {}, {}, {}, {}, {}, {}, {}, [])
 
 
 def all_jobs(state):
