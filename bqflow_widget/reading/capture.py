@@ -8,7 +8,7 @@ from bqflow_widget.errors import BrokerError, BrokerUnavailable, InvalidInput
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, choose_root
 from bqflow_widget.flow.grouping import grouped
-from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine
+from bqflow_widget.flow.job import ABSENT, PENDING, Job, LogLine, moment
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
 from bqflow_widget.flow.wording import named, one_line
@@ -16,6 +16,10 @@ from bqflow_widget.protocols.reading import Reader
 from bqflow_widget.reading.gc_tuning import gc_paused
 
 _BLOCKERS_WITH_LOGS = 5
+# A copy takes a tenth of the time that making the defaults does, and a list makes thousands.
+_BLANK = Snapshot(
+    source=Source(kind="", address=""), captured_at=moment(0), root="", start="", jobs={}
+)
 
 
 @gc_paused()
@@ -41,17 +45,18 @@ def bare_snapshot(
     if root not in kept or kept[root].parent in kept or not kept[root].succeeded:
         root = choose_root(kept)
     top = kept[root].parent
-    return Snapshot.model_construct(
-        source=source,
-        captured_at=now,
-        root=root,
-        start=start if start in kept else root,
-        jobs=kept,
-        notes=(*notes, *_root_gone([job for job in orphans if job.parent in gone_parents])),
-        open_ended=open_ended
+    fields = {
+        "source": source,
+        "captured_at": now,
+        "root": root,
+        "start": start if start in kept else root,
+        "jobs": kept,
+        "notes": (*notes, *_root_gone([job for job in orphans if job.parent in gone_parents])),
+        "open_ended": open_ended
         or (top is not None and (top not in kept or kept[top].state in ABSENT)),
-        unsettled=tuple(sorted(key for key in unsettled if key in kept)),
-    )
+        "unsettled": tuple(sorted(key for key in unsettled if key in kept)),
+    }
+    return _BLANK.model_copy(update=fields)
 
 
 def plain_snapshots(jobs: Iterable[Job], source: Source, now: datetime) -> list[Snapshot]:
