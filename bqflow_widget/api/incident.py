@@ -131,11 +131,14 @@ class _Timeline:
 
     def _list(self, entry: Entry, snapshots: Sequence[Snapshot], notes: Sequence[Finding]) -> None:
         flows = FlowList(summarise(snapshots), notes)
-        self.fates.read(flows, are_all=entry.name == "flows" and flows.complete)
+        # A filter by status still reads every flow that needs a person, and one by queue does not.
+        by_status, by_queue = (f"{name}=" in entry.arguments for name in ("status", "queue"))
+        self.fates.read(flows, are_all=entry.name == "flows" and flows.complete and not by_queue)
         for snapshot in snapshots:
             self._note_failures(list(snapshot.jobs.values()))
         statuses = Counter(flow.status for flow in flows)
         where = "on the broker" if entry.name == "flows" else "of the jobs that were found"
+        where = "that the filter led to" if by_status or by_queue else where
         title = f"{count(len(flows), 'flow')} {where}"
         title += ": " * bool(flows) + ", ".join(f"{n:,} {s}" for s, n in statuses.items())
         lines = [group.title for group in flows.groups if group.status != "done"]

@@ -60,7 +60,12 @@ def parse_age(_: click.Context, __: click.Parameter, text: str | None) -> timede
     help="Only flows older than this, such as 90s, 15m, 2h or 1d.",
 )
 @click.option("--newer-than", metavar="AGE", callback=parse_age, help="Only flows newer than this.")
-@click.option("--limit", default=50_000, show_default=True, help="Scan no more jobs than this.")
+@click.option(
+    "--limit",
+    default=50_000,
+    show_default=True,
+    help="Scan no more jobs than this. With --status stuck,failed, healthy jobs do not count.",
+)
 @click.option(
     "--all",
     "every",
