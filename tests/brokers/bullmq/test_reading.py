@@ -304,12 +304,10 @@ def test_flows_lists_running_and_finished_flows_and_says_when_bounded(bull):
     assert len(broker.flows(limit=30)) == 6
 
 
-def test_the_search_for_queues_is_bounded(bull6, monkeypatch):
-    bull6.fill("plain", 50)
-    broker = bull6.connect()
+def test_the_search_for_queues_goes_through_every_key(bull6, monkeypatch):
+    bull6.add(*[node(f"p{n}", node("c", queue=f"q{n}")) for n in range(20)])
     monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.discovery._SCAN_PAGE", 5)
-    monkeypatch.setattr("bqflow_widget.brokers.bullmq.redis.discovery.MAX_KEYS_SCANNED", 5)
-    assert "stopped after about 5 keys" in broker.flows().notes[0].message
+    assert len(bull6.connect().find(name="c")) == 20
 
 
 def test_live_view_needs_no_poll_and_no_scripts(bull):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from bqflow_widget.brokers.bullmq.redis.checks import RedisChecks
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
+from bqflow_widget.brokers.bullmq.redis.known_queues import LastSearch
 from bqflow_widget.brokers.bullmq.redis.reader import BullMQReader
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.rules import rules
@@ -21,6 +22,7 @@ class BullMQBackend(Backend):
         self, server: Server, prefix: str, version: int | None, patience: timedelta
     ) -> None:
         self._patience = patience
+        self._last_search = LastSearch()
         self.server = server
         self.prefix = prefix
         self.version = version
@@ -36,7 +38,9 @@ class BullMQBackend(Backend):
         return self.server.address.has_credentials
 
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> BullMQReader:
-        return BullMQReader(self.server, self.prefix, task, payloads=payloads, finished=finished)
+        return BullMQReader(
+            self.server, self.prefix, self._last_search, task, payloads=payloads, finished=finished
+        )
 
     def events(self, queues: Collection[str]) -> EventStream:
         return RedisEvents(self.server, self.prefix, queues)

@@ -12,7 +12,7 @@ from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
 
-_STATES: dict[str, State] = {
+STATE_OF_PART: dict[str, State] = {
     "failed": "failed",
     "active": "active",
     "waiting-children": "waiting-children",
@@ -22,7 +22,7 @@ _STATES: dict[str, State] = {
     "wait": "waiting",
     "completed": "completed",
 }
-_LISTS = ("active", "paused", "wait")
+LISTS = ("active", "paused", "wait")
 _HEAD = 500
 _PAGE = 2000
 _OVERLAP = 50
@@ -37,15 +37,15 @@ class Place(NamedTuple):
     part: str
 
     def size(self) -> Command:
-        return "LLEN" if self.part in _LISTS else "ZCARD", f"{self.queue}:{self.part}"
+        return "LLEN" if self.part in LISTS else "ZCARD", f"{self.queue}:{self.part}"
 
     def page(self, start: int, length: int) -> Command:
         """From the end at which jobs arrive. Those that leave by the other end shift nothing."""
-        command = "LRANGE" if self.part in _LISTS else "ZREVRANGE"
+        command = "LRANGE" if self.part in LISTS else "ZREVRANGE"
         return command, f"{self.queue}:{self.part}", start, start + length - 1
 
     def from_oldest(self, start: int, length: int) -> Command:
-        if self.part in _LISTS:
+        if self.part in LISTS:
             return "LRANGE", f"{self.queue}:{self.part}", -start - length, -start - 1
         return "ZRANGE", f"{self.queue}:{self.part}", start, start + length - 1
 
@@ -66,7 +66,9 @@ class JobKeys:
         """Jobs moved so fast that some may have been passed over."""
         self._caller = caller
         self._queues = queues
-        self._parts = [part for part, state in _STATES.items() if state in states or not states]
+        self._parts = [
+            part for part, state in STATE_OF_PART.items() if state in states or not states
+        ]
         self._sizes: dict[Place, int] = {}
         self._given: set[str] = set()
 

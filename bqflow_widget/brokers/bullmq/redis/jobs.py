@@ -82,22 +82,7 @@ class Jobs:
                 else:
                     jobs[key] = _absent(key, key[len(queue) + 1 :], names[queue], row)
 
-        # The script takes the id to be what follows the last colon.
-        plain = [key for key, queue in queues.items() if key.rfind(":") == len(queue)]
-        if self._read_ahead:
-            take((key, self._read_ahead.pop(key)) for key in plain if key in self._read_ahead)
-        unread = [key for key in plain if key not in jobs] if jobs else plain
-        prefetch = self._prefetch_arguments(unread, wanted)
-        for group in self._caller.by_slot(unread):
-            for window in slices(group, WINDOW):
-                if self._caller.server.runs_scripts:
-                    self._run_script(window, prefetch, take)
-        pipeline = PipelineRead(
-            self._caller, queues, payloads=self._payloads, finished=self._finished
-        )
-        for group in self._caller.by_slot(filterfalse(jobs.__contains__, wanted)):
-            for window in slices(group, WINDOW):
-                take(pipeline.read(window, self._decoder.spend).items())
+        self._fetch(wanted, queues, jobs, take)
         self._returned.update(jobs)
         self._ask_parents(jobs, wanted)
         self._add_ignored_policies(jobs)
@@ -106,6 +91,31 @@ class Jobs:
 
     def notes(self) -> list[Finding]:
         return self._decoder.notes()
+
+    def _fetch(
+        self,
+        wanted: Mapping[str, Job | None],
+        queues: Mapping[str, str],
+        done: Mapping[str, Job],
+        take: Callable[..., None],
+    ) -> None:
+        """Gives `take` a row for each key, from the cheapest source. `take` adds it to `done`."""
+        # The script takes the id to be what follows the last colon.
+        plain = [key for key, queue in queues.items() if key.rfind(":") == len(queue)]
+        if self._read_ahead:
+            take((key, self._read_ahead.pop(key)) for key in plain if key in self._read_ahead)
+        unread = [key for key in plain if key not in done] if done else plain
+        prefetch = self._prefetch_arguments(unread, wanted)
+        for group in self._caller.by_slot(unread):
+            for window in slices(group, WINDOW):
+                if self._caller.server.runs_scripts:
+                    self._run_script(window, prefetch, take)
+        pipeline = PipelineRead(
+            self._caller, queues, payloads=self._payloads, finished=self._finished
+        )
+        for group in self._caller.by_slot(filterfalse(done.__contains__, wanted)):
+            for window in slices(group, WINDOW):
+                take(pipeline.read(window, self._decoder.spend).items())
 
     def _run_script(
         self, keys: Sequence[str], prefetch: Command, take: Callable[..., None]

@@ -1,13 +1,11 @@
 """Lists the jobs of flows a round at a time, while workers move them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.discovery import find_queues
-from bqflow_widget.brokers.bullmq.redis.job_keys import Place, refusal_notes
+from bqflow_widget.brokers.bullmq.redis.job_keys import STATE_OF_PART, Place, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, collections_of
-from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.shares import (
     PAGE_OF_JOBS,
@@ -17,9 +15,9 @@ from bqflow_widget.brokers.bullmq.shares import (
     shares_of,
     unseen_notes,
 )
-from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.grouping import slices
-from bqflow_widget.flow.job import BLOCKED, FINISHED
+from bqflow_widget.flow.job import BLOCKED, FINISHED, State
+from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage
 
 # In the order of a job's life, so that a job which moves on is listed where it arrives.
@@ -28,27 +26,16 @@ _SPAN = 2000
 _OVERLAP = 50
 
 
-def member_pages(caller: Caller, names: KeyNames, jobs: Jobs, most: int) -> Iterator[ScanPage]:
-    queues = find_queues(caller)
-    ours = queues.under(names.prefix)
-    notes = [ReadGap.CAP.note(queues.gap)] if queues.gap else []
-    if not (ours or notes):
-        notes.append(no_queues_note(caller, queues))
-    members = MemberKeys(caller, ours, most)
-    total = sum(members.sizes.values())
-    yield ScanPage((), 0, total, notes, [names.queue_name(key) for key in ours])
-    for keys in members.rounds():
-        for part in slices(keys, PAGE_OF_JOBS):
-            yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), members.scanned, total)
-    notes = refusal_notes(names, members.refused)
-    notes += unseen_notes(members.sizes, members.shares, most)
-    notes += [MOVED_TOO_FAST] if members.slipped else []
-    yield ScanPage((), members.scanned, total, notes)
-
-
 class MemberKeys:
-    def __init__(self, caller: Caller, queues: Sequence[str], most: int) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        queues: Sequence[str],
+        most: int | None,
+        states: Collection[State] | None = None,
+    ) -> None:
         self._caller = caller
+        self.queues = queues
         self._begun: set[Place] = set()
         self._last_round: set[str] = set()
         self._rounds = 0
@@ -56,14 +43,21 @@ class MemberKeys:
         self.refused: set[str] = set()
         self.slipped = False
         """Jobs moved so fast that some may have been passed over."""
-        self.sizes = self._sizes((queue, part) for part in _PARTS for queue in queues)
-        self.shares = shares_of(self.sizes, most)
+        parts = [part for part in _PARTS if states is None or STATE_OF_PART[part] in states]
+        self.sizes = self._sizes((queue, part) for part in parts for queue in queues)
+        self.most = sum(self.sizes.values()) if most is None else most
+        self.shares = self.sizes if most is None else shares_of(self.sizes, most)
 
-    def rounds(self) -> Iterator[list[str]]:
-        """The keys of blocked jobs, then of others with a parent or children."""
+    def listed(self) -> Iterator[tuple[list[str], list[str]]]:
+        """For each round, the keys of blocked jobs and of all others."""
         for spans in in_rounds(self._spans()):
             blocked, others = self._list(spans)
             self.scanned += len(blocked) + len(others)
+            yield blocked, others
+
+    def rounds(self) -> Iterator[list[str]]:
+        """The keys of blocked jobs, then of others with a parent or children."""
+        for blocked, others in self.listed():
             yield [*blocked, *self._linked(others)]
 
     def _sizes(self, places: Iterable[tuple[str, str]]) -> Sizes:
@@ -127,3 +121,18 @@ class MemberKeys:
             for key, parent, children in zip(part, replies, replies[len(part) :], strict=False):
                 if parent == 1 or (isinstance(children, int) and children):
                     yield key
+
+
+def member_pages(
+    members: MemberKeys, names: KeyNames, jobs: Jobs, found: Sequence[Finding]
+) -> Iterator[ScanPage]:
+    """`found` has the notes of the search for queues."""
+    total = sum(members.sizes.values())
+    yield ScanPage((), 0, total, found, [names.queue_name(key) for key in members.queues])
+    for keys in members.rounds():
+        for part in list(slices(keys, PAGE_OF_JOBS)) or [[]]:
+            yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), members.scanned, total)
+    notes = refusal_notes(names, members.refused)
+    notes += unseen_notes(members.sizes, members.shares, members.most)
+    notes += [MOVED_TOO_FAST] if members.slipped else []
+    yield ScanPage((), members.scanned, total, notes)

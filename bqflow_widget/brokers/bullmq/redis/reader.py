@@ -1,6 +1,6 @@
 """One operation's reads from BullMQ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -16,17 +16,19 @@ from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, queue_key
+from bqflow_widget.brokers.bullmq.redis.known_queues import KnownQueues, LastSearch
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup
-from bqflow_widget.brokers.bullmq.redis.member_scan import member_pages
+from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys, member_pages
 from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.retention import count_newer_failures, read_retention
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
+from bqflow_widget.brokers.bullmq.redis.suspects import Suspects
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
 from bqflow_widget.errors import BrokerUnavailable
-from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -38,7 +40,7 @@ from bqflow_widget.flow.snapshot import (
     Replacement,
     Retention,
 )
-from bqflow_widget.protocols.reading import Reader, ScanPage, Search
+from bqflow_widget.protocols.reading import Reader, ScanPage, Search, SuspectKind
 from bqflow_widget.protocols.task import Task
 
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
@@ -51,10 +53,18 @@ class _ClockAndRole(NamedTuple):
 
 class BullMQReader(Reader):
     def __init__(
-        self, server: Server, prefix: str, task: Task, *, payloads: bool, finished: bool
+        self,
+        server: Server,
+        prefix: str,
+        last_search: LastSearch,
+        task: Task,
+        *,
+        payloads: bool,
+        finished: bool,
     ) -> None:
         self._caller = Caller(server, task)
         self._names = KeyNames(self._caller, prefix)
+        self._known = KnownQueues(self._caller, self._names, last_search)
         self._finished = finished
         self._unlisted = UnlistedChildren(self._caller, self._names)
         self._jobs = Jobs(self._caller, self._names, payloads=payloads, finished=finished)
@@ -74,11 +84,28 @@ class BullMQReader(Reader):
         found = self.read(dict.fromkeys(keys)).values() if keys else ()
         return Search([job for job in found if _is_unlisted_child(job, jobs)])
 
-    def member_pages(self, most: int) -> Iterator[ScanPage]:
-        return member_pages(self._caller, self._names, self._jobs, most)
+    def queue_names(self, only: str | None = None) -> Search:
+        keys, notes = self._known.find(only)
+        return Search((), notes, [self._names.queue_name(key) for key in keys])
+
+    def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
+        keys = self._known.keys_of(queues)
+        return Suspects(self._caller, self._names, self._jobs, self._known, keys).pages(kind)
+
+    def member_pages(
+        self,
+        most: int,
+        queues: Sequence[str] | None = None,
+        states: Collection[State] | None = None,
+    ) -> Iterator[ScanPage]:
+        keys, notes = (
+            self._known.find(None) if queues is None else (self._known.keys_of(queues), [])
+        )
+        members = MemberKeys(self._caller, keys, most, states)
+        yield from member_pages(members, self._names, self._jobs, notes)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
-        return JobScan(self._caller, self._names, self._jobs, query).pages(most)
+        return JobScan(self._caller, self._names, self._jobs, query).pages(self._known, most)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         finder = FactFinder(self._caller, self._names.prefix, self.now())

@@ -1,0 +1,104 @@
+"""Which queues a call reads. On a large database, a search for them serves several calls."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
+from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
+from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.protocols.reading import no_such_queue
+
+SMALL_DATABASE = 200_000
+"""Up to this many keys, a scan takes about a tenth of a second, and every call makes its own."""
+_KEYS_A_SECOND = 10_000
+"""Searches that are repeated at this pace take about 1% of Redis's time."""
+_LONGEST_KEPT_SECONDS = 300
+
+_REMEMBERED = Finding(
+    code="queues-remembered",
+    severity="info",
+    message="This database is large, so the list of queues is up to 5 minutes old. "
+    "To see a newer queue, name it or connect again.",
+)
+
+
+@dataclass
+class LastSearch:
+    """What a connection keeps between calls. Threads share it, so values are only replaced."""
+
+    began: float | None = None
+    queues: frozenset[str] = frozenset()
+    lost_parents: frozenset[str] = frozenset()
+
+
+class KnownQueues:
+    """For one operation. It deals in the keys of queues."""
+
+    def __init__(self, caller: Caller, names: KeyNames, last: LastSearch) -> None:
+        self._caller, self._names = caller, names
+        self.last = last
+        self.has_searched = False
+
+    def find(self, name: str | None, *, fresh: bool = False) -> tuple[list[str], list[Finding]]:
+        """The named queue, or all under the prefix, and notes on what may be missing."""
+        if name and (named := self._existing(self._names.queue_keys(name))):
+            self.remember(named[:1])
+            return named[:1], []
+        if not (name or fresh) and self._is_recent() and (kept := self._remembered()):
+            return kept, [_REMEMBERED]
+        queues = self._search()
+        ours = queues.under(self._names.prefix)
+        if not (ours or queues.gap):
+            return [], [no_queues_note(self._caller, queues)]
+        if name:
+            return [], [no_such_queue(name, [self._names.queue_name(key) for key in ours])]
+        return ours, [ReadGap.CAP.note(queues.gap)] if queues.gap else []
+
+    def keys_of(self, names: Sequence[str]) -> list[str]:
+        """With no search. Only a name with a colon can stand for more than one key."""
+        guesses = [self._names.queue_keys(name) for name in dict.fromkeys(names)]
+        exist = set(self._existing([key for keys in guesses if keys[1:] for key in keys]))
+        return [next(filter(exist.__contains__, keys), keys[0]) for keys in guesses]
+
+    def remember(self, queues: Sequence[str]) -> None:
+        self.last.queues = self.last.queues.union(queues)
+
+    @property
+    def is_database_small(self) -> bool:
+        return self._size <= SMALL_DATABASE
+
+    @cached_property
+    def _size(self) -> int:
+        """0 if Redis will not say, so that nothing is taken from memory."""
+        nodes = self._caller.primaries() or [self._caller.server.entry]
+        sizes = [self._caller.keyless("DBSIZE", node=node) for node in nodes]
+        return sum(size for size in sizes if isinstance(size, int))
+
+    def _is_recent(self) -> bool:
+        if (began := self.last.began) is None or self.is_database_small:
+            return False
+        return time.monotonic() - began < min(self._size / _KEYS_A_SECOND, _LONGEST_KEPT_SECONDS)
+
+    def _remembered(self) -> list[str]:
+        ours = Queues(sorted(self.last.queues), None).under(self._names.prefix)
+        replies = self._caller.ask_each([("EXISTS", f"{key}:meta") for key in ours])
+        # One that this user may not read stays, so that the refusal is reported.
+        return [key for key, reply in zip(ours, replies, strict=True) if reply != 0]
+
+    def _search(self) -> Queues:
+        began, queues = time.monotonic(), find_queues(self._caller)
+        self.has_searched = True
+        if not queues.gap:
+            self.last.queues = frozenset(queues.keys)
+            # A small database may soon be a large one, with other queues.
+            self.last.began = began if queues.scanned > SMALL_DATABASE else None
+        return queues
+
+    def _existing(self, queues: Sequence[str]) -> list[str]:
+        replies = self._caller.ask_each([("EXISTS", f"{key}:meta") for key in queues])
+        return [key for key, found in zip(queues, replies, strict=True) if found]

@@ -1,0 +1,110 @@
+"""Finds jobs that are in none of their queue's lists and sets, for many jobs at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+
+from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
+from bqflow_widget.brokers.bullmq.redis.discovery import HashScan
+from bqflow_widget.brokers.bullmq.redis.job_keys import LISTS, Place
+from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, SORTED_STATES, KeyNames
+from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.flow.grouping import slices
+
+_BATCH = 250_000
+"""Ids that are kept for one reading of the lists. It bounds our memory."""
+_IDS_IN_A_COMMAND = 2000
+_LIST_PAGE = 5000
+_PAGES_AT_ONCE = 10
+_NOT_JOBS = JOB_PARTS | {"meta"}
+
+
+class LostJobs:
+    """Collects jobs, since only a reading of a whole list shows that a job is not in it."""
+
+    def __init__(self, caller: Caller, prefix: str) -> None:
+        self._caller, self._prefix = caller, prefix
+        self._ids: defaultdict[str, set[str]] = defaultdict(set)
+        self._number = 0
+        self.queues: set[str] = set()
+        """Those of all the jobs that were added."""
+
+    @property
+    def is_full(self) -> bool:
+        return self._number >= _BATCH
+
+    def add(self, keys: Sequence[str]) -> None:
+        ids = self._ids
+        # One `KeyNames` for all would remember something of every id that has a colon.
+        for key, queue in KeyNames(self._caller, self._prefix).split(keys).items():
+            ids[queue].add(key[len(queue) + 1 :])
+        self._number += len(keys)
+        self.queues.update(ids)
+
+    def take(self, states: Sequence[str] = SORTED_STATES) -> list[str]:
+        """The keys of those that are in no list and none of these sets, by two searches.
+
+        The second finds a job that moved from one place to another during the first.
+        """
+        ids, self._ids, self._number = self._ids, defaultdict(set), 0
+        for _ in range(2):
+            places = [Place(q, part) for q in ids if ids[q] for part in (*states, *LISTS)]
+            sizes = self._caller.ask_each([place.size() for place in places])
+            filled = {
+                at: n for at, n in zip(places, sizes, strict=True) if isinstance(n, int) and n
+            }
+            for state in states:
+                self._drop_sorted(ids, [place for place in filled if place.part == state])
+            self._drop_listed(ids, {at: n for at, n in filled.items() if at.part in LISTS})
+        return [f"{queue}:{job_id}" for queue, left in ids.items() for job_id in sorted(left)]
+
+    def _drop_sorted(self, ids: dict[str, set[str]], places: Iterable[Place]) -> None:
+        asked = [
+            (place, part)
+            for place in places
+            for part in slices(list(ids[place.queue]), _IDS_IN_A_COMMAND)
+        ]
+        commands: list[Command] = [("ZMSCORE", ":".join(place), *part) for place, part in asked]
+        for (place, part), scores in zip(asked, self._caller.ask_each(commands), strict=True):
+            if not isinstance(scores, Refusal):
+                ids[place.queue].difference_update(compress(part, scores))
+
+    def _drop_listed(self, ids: dict[str, set[str]], sizes: dict[Place, int]) -> None:
+        """From the newest job on, so that a job which moves up is still ahead of the search."""
+        pages = [
+            (place, start, min(size, _LIST_PAGE))
+            for place, size in sizes.items()
+            for start in range((size - 1) // _LIST_PAGE * _LIST_PAGE, -1, -_LIST_PAGE)
+        ][::-1]
+        while pages:
+            asked, room = [], _PAGES_AT_ONCE * _LIST_PAGE
+            while pages and room > 0:
+                place, start, length = pages.pop()
+                if ids[place.queue]:
+                    asked.append((place, start))
+                    room -= length
+            commands = [place.from_oldest(start, _LIST_PAGE) for place, start in asked]
+            for (place, _), listed in zip(asked, self._caller.ask_each(commands), strict=True):
+                if not isinstance(listed, Refusal):
+                    ids[place.queue].difference_update(listed)
+
+
+def stored_jobs(
+    caller: Caller, prefix: str, queues: Sequence[str], *, only_parents: bool
+) -> Iterator[list[str]]:
+    """Pages of the keys that may be jobs of these queues, from a scan of every key.
+
+    That alone finds a lost job for which no other job waits. With `only_parents` it gives the
+    jobs that have a child's result, and most keys never cross the network.
+    """
+    start = re.sub(r"[*?\[\]\\]", r"\\\g<0>", queues[0] if len(queues) == 1 else prefix)
+    starts = tuple(f"{queue}:" for queue in queues)
+    wanted = set(queues)
+    for keys in HashScan(caller, f"{start}:*:processed" if only_parents else f"{start}:*"):
+        jobs = []
+        for key in (key.removesuffix(":processed") for key in keys) if only_parents else keys:
+            queue, _, last = key.rpartition(":")
+            if last not in _NOT_JOBS and (queue in wanted or key.startswith(starts)):
+                jobs.append(key)
+        yield jobs
