@@ -1,80 +1,75 @@
 """Searches jobs: PostgreSQL rules most of them out, and the rest are read."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from bqflow_widget.brokers.bullmq.decoding import search_stopped
 from bqflow_widget.brokers.bullmq.postgres import places
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
-from bqflow_widget.brokers.bullmq.shares import (
-    PAGE_OF_JOBS,
-    Span,
-    in_rounds,
-    shares_of,
-    unseen_notes,
-)
+from bqflow_widget.brokers.bullmq.postgres.walk import Filter, Walk
+from bqflow_widget.brokers.bullmq.shares import PAGE_OF_JOBS, shares_of, unseen_notes
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.grouping import slices
-from bqflow_widget.flow.job import FINISHED
+from bqflow_widget.flow.job import FINISHED, State
 from bqflow_widget.flow.query import JobQuery
-from bqflow_widget.protocols.reading import ScanPage, no_such_queue
+from bqflow_widget.protocols.reading import ScanPage
 
 _HEAD = 500
 _LONGEST_SPAN = 50_000
 _READ_AT_ONCE = 2000
-_IN_A_FLOW = """
+_IN_A_FLOW = Filter("""
     state = 'waiting-children' OR job.parent_id IS NOT NULL OR EXISTS (
         SELECT FROM job_dependency WHERE parent_queue = job.queue AND parent_id = job.id OFFSET 0
     )
-"""
+""")
 
 
-def member_pages(reads: Reads, jobs: Jobs, most: int) -> Iterator[ScanPage]:
+def member_pages(
+    reads: Reads,
+    jobs: Jobs,
+    most: int,
+    queues: Sequence[str] | None,
+    states: Collection[State] | None,
+) -> Iterator[ScanPage]:
     """In one transaction, so each round begins exactly where the last one ended."""
     with reads.instant():
-        reads.task.report("Looking for queues", 0)
-        if not (queues := places.find_queues(reads)):
-            yield ScanPage(notes=[places.no_queues_note(reads)])
-            return
-        sizes = places.sizes_of(reads, queues)
-        shares = shares_of(sizes, most)
-        scanned, total = 0, sum(sizes.values())
-        yield ScanPage((), scanned, total, unseen_notes(sizes, shares, most), queues)
-        for spans in in_rounds(
-            Span(*at, start, min(_LONGEST_SPAN, share - start))
-            for at, share in shares.items()
-            for start in range(0, share, _LONGEST_SPAN)
-        ):
-            reads.task.report("Looking for flows", scanned, min(total, most))
-            keys = places.keys_in(reads, spans, _IN_A_FLOW, newest_first=FINISHED)
-            scanned += sum(span.length for span in spans)
+        if queues is None:
+            reads.task.report("Looking for queues", 0)
+            _, notes, queues = places.queue_names(reads)
+            if notes:
+                yield ScanPage(notes=notes)
+                return
+        sizes = places.sizes_of(reads, queues, states or ())
+        shares, total = shares_of(sizes, most), sum(sizes.values())
+        yield ScanPage((), 0, total, unseen_notes(sizes, shares, most), queues)
+        walk = Walk(reads, shares, dict.fromkeys(places.INDEXES, _IN_A_FLOW), FINISHED)
+        for keys in walk.in_order(_LONGEST_SPAN):
+            reads.task.report("Looking for flows", walk.passed, min(total, most))
             for part in slices(keys, PAGE_OF_JOBS):
-                found = jobs.read(dict.fromkeys(part))
-                yield ScanPage(list(found.values()), scanned, total)
+                yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), walk.passed, total)
 
 
 def scan(reads: Reads, jobs: Jobs, query: JobQuery, most: int) -> Iterator[ScanPage]:
     """In one transaction, so no job is passed over as it moves from state to state."""
     with reads.instant():
-        queues = places.find_queues(reads)
-        if not queues:
-            yield ScanPage(notes=[places.no_queues_note(reads)])
-        elif query.queue and query.queue not in queues:
-            yield ScanPage(notes=[no_such_queue(query.queue, queues)])
+        _, notes, queues = places.queue_names(reads, query.queue)
+        if notes:
+            yield ScanPage(notes=notes)
         else:
-            sizes = places.sizes_of(reads, [query.queue] if query.queue else queues, query.states)
-            yield from _search(reads, jobs, query, sizes, most)
+            yield from _search(
+                reads, jobs, query, places.sizes_of(reads, queues, query.states), most
+            )
 
 
 def _search(
-    reads: Reads, jobs: Jobs, query: JobQuery, sizes: Mapping[tuple[str, str], int], most: int
+    reads: Reads, jobs: Jobs, query: JobQuery, sizes: Mapping[places.Place, int], most: int
 ) -> Iterator[ScanPage]:
-    scanned, total = 0, sum(sizes.values())
-    condition, patterns = _may_match(query)
-    for spans in _rounds(sizes, most):
-        keys = places.keys_in(reads, spans, condition, patterns)
-        scanned += sum(span.length for span in spans) - len(keys)
+    total = sum(sizes.values())
+    walk = Walk(reads, sizes, dict.fromkeys(places.INDEXES, _may_match(query)), places.INDEXES)
+    for lengths in _rounds(sizes, most):
+        keys = walk.page({place: n for place, n in lengths.items() if place in walk.left})
+        scanned = walk.passed - len(keys)
         for start in range(0, len(keys) or 1, _READ_AT_ONCE):
             try:
                 found = jobs.read(dict.fromkeys(keys[start : start + _READ_AT_ONCE]))
@@ -85,24 +80,24 @@ def _search(
             yield ScanPage(list(found.values()), scanned, total)
 
 
-def _rounds(sizes: Mapping[tuple[str, str], int], most: int) -> Iterator[list[Span]]:
+def _rounds(sizes: Mapping[places.Place, int], most: int) -> Iterator[dict[places.Place, int]]:
     """Every place gets its turn, so a search that ends early has seen the newest of each."""
     start = 0
     while most and (left := {at: size - start for at, size in sizes.items() if size > start}):
         length = max(1, min(max(_HEAD, 8 * start), min(most, _LONGEST_SPAN) // len(left)))
-        spans = []
+        lengths = {}
         for at, size in left.items():
             if taken := min(size, length, most):
-                spans.append(Span(*at, start, taken))
+                lengths[at] = taken
                 most -= taken
-        yield spans
+        yield lengths
         start += length
 
 
-def _may_match(query: JobQuery) -> tuple[str, list[object]]:
-    """A condition on `job`, and its values: for each clue, a pattern for each spelling."""
+def _may_match(query: JobQuery) -> Filter:
+    """Its values are, for each clue, a pattern for each spelling."""
     if not query.clues:
-        return "true", []
+        return Filter()
     text = "concat(job.id, name, failed_reason, deferred_failure"
     text += ", data::text)" if query.reads_data else ")"
     shown = " AND ".join(
@@ -115,4 +110,4 @@ def _may_match(query: JobQuery) -> tuple[str, list[object]]:
     ]
     # Under "C", only ASCII is lowered, which is what the clues expect.
     lowered = f'SELECT lower({text} COLLATE "C") AS stored OFFSET 0'
-    return f"(SELECT {shown} FROM ({lowered}) own)", patterns
+    return Filter(f"(SELECT {shown} FROM ({lowered}) own)", patterns)

@@ -1,17 +1,18 @@
-"""Lists queues, and the jobs in each of their states, by the index that the state has."""
+"""Lists queues, and counts the jobs in each of their states, by the index that the state has."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.lookup import quoted, some
-from bqflow_widget.brokers.bullmq.postgres.connection import Statement
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.schema import CANDIDATES
-from bqflow_widget.brokers.bullmq.shares import Span
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
-from bqflow_widget.flow.job import State
 from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.protocols.reading import Search, no_such_queue
+
+Place = tuple[str, str]
+"""A queue, and one of its states."""
 
 # Steps from one queue to the next in the primary key, whatever the number of jobs.
 QUEUES = """
@@ -21,23 +22,47 @@ QUEUES = """
         SELECT (SELECT min(queue) FROM job WHERE queue > used.queue)
         FROM used WHERE used.queue IS NOT NULL
     )
-    SELECT queue FROM used WHERE queue IS NOT NULL UNION SELECT queue FROM meta
+    SELECT queue FROM used WHERE queue IS NOT NULL
+    UNION SELECT queue FROM meta UNION SELECT queue FROM scheduler
+"""
+_EXISTS = """
+    SELECT (SELECT min(id) FROM job WHERE queue = $1) IS NOT NULL
+        OR EXISTS (SELECT FROM meta WHERE queue = $1)
+        OR EXISTS (SELECT FROM scheduler WHERE queue = $1)
 """
 
-# Each state's jobs, and the order of its index. The last column leaves no ties.
-_INDEXES: dict[State, tuple[str, tuple[str, ...]]] = {
-    "waiting-children": ("state = 'waiting-children'", ("seq",)),
-    "failed": ("state = 'failed'", ("finished_at_ms", "seq")),
-    "active": ("state = 'active'", ("locked_until_ms", "seq")),
-    "delayed": ("state = 'delayed'", ("process_at_ms", "seq")),
-    "prioritized": ("state = 'waiting' AND priority > 0", ("priority", "seq")),
-    "waiting": ("state = 'waiting' AND priority <= 0", ("priority", "seq")),
-    "completed": ("state = 'completed'", ("finished_at_ms", "seq")),
+
+class Index(NamedTuple):
+    """How the jobs of one state are ordered: by a column, and then by `seq`, which is unique."""
+
+    predicate: str
+    rank: str
+    lowest: int = -(2**63) + 1
+    highest: int = 2**63 - 1
+
+
+INDEXES: dict[str, Index] = {
+    "waiting-children": Index("state = 'waiting-children'", "seq"),
+    "failed": Index("state = 'failed'", "finished_at_ms"),
+    "active": Index("state = 'active'", "locked_until_ms"),
+    "delayed": Index("state = 'delayed'", "process_at_ms"),
+    "prioritized": Index("state = 'waiting'", "priority", lowest=1),
+    "waiting": Index("state = 'waiting'", "priority", highest=0),
+    "completed": Index("state = 'completed'", "finished_at_ms"),
 }
+_PRIORITIES = {"prioritized": " AND priority > 0", "waiting": " AND priority <= 0"}
 
 
 def find_queues(reads: Reads) -> list[str]:
     return sorted(queue for (queue,) in reads.rows(QUEUES))
+
+
+def queue_names(reads: Reads, only: str | None = None) -> Search:
+    if only and reads.rows(_EXISTS, only)[0][0]:
+        return Search(queues=[only])
+    if not (queues := find_queues(reads)):
+        return Search(notes=[no_queues_note(reads)])
+    return Search(notes=[no_such_queue(only, queues)]) if only else Search(queues=queues)
 
 
 def no_queues_note(reads: Reads) -> Finding:
@@ -61,13 +86,13 @@ def other_schemas_advice(reads: Reads) -> str:
     )
 
 
-def sizes_of(
-    reads: Reads, queues: Sequence[str], states: Collection[State] = ()
-) -> dict[tuple[str, str], int]:
+def sizes_of(reads: Reads, queues: Sequence[str], states: Collection[str] = ()) -> dict[Place, int]:
     """By queue and state, in the order in which they get a share of a limit."""
-    wanted = [state for state in _INDEXES if state in states or not states]
+    wanted = [state for state in INDEXES if state in states or not states]
     counts = ", ".join(
-        f"(SELECT count(*) FROM job WHERE queue = own AND {_INDEXES[state][0]})" for state in wanted
+        "(SELECT count(*) FROM job WHERE queue = own "
+        f"AND {INDEXES[state].predicate}{_PRIORITIES.get(state, '')})"
+        for state in wanted
     )
     rows = reads.rows(f"SELECT own, {counts} FROM json_array_elements_text($1) own", list(queues))
     return {
@@ -76,31 +101,3 @@ def sizes_of(
         for row in rows
         if row[column]
     }
-
-
-def keys_in(
-    reads: Reads,
-    spans: Iterable[Span],
-    condition: str,
-    values: Sequence[object] = (),
-    *,
-    newest_first: Collection[State] = tuple(_INDEXES),
-) -> list[str]:
-    """The jobs of these spans that meet a condition on `job`, whose values begin with $2."""
-    by_state = defaultdict(list)
-    for span in spans:
-        by_state[span.state].append(span._asdict())
-    statements = []
-    for state, (where, columns) in _INDEXES.items():
-        order = ", ".join(f"{name} {'DESC' if state in newest_first else ''}" for name in columns)
-        sql = f"""
-            SELECT job.queue || ':' || job.id
-            FROM json_to_recordset($1) page (queue text, start int8, length int8), LATERAL (
-                SELECT * FROM job WHERE queue = page.queue AND {where}
-                ORDER BY {order} OFFSET page.start LIMIT page.length
-            ) job
-            WHERE {condition}
-        """
-        if state in by_state:
-            statements.append(Statement(sql, [by_state[state], *values]))
-    return [key for rows in reads.ask(statements) for (key,) in rows]

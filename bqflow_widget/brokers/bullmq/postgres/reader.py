@@ -1,6 +1,6 @@
 """One operation's reads from BullMQ's tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,7 +9,7 @@ from bqflow_widget.brokers.bullmq.absent_ids import AbsentIds
 from bqflow_widget.brokers.bullmq.add_traces import read_dropped_adds
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
-from bqflow_widget.brokers.bullmq.postgres import job_scan
+from bqflow_widget.brokers.bullmq.postgres import job_scan, places, suspects
 from bqflow_widget.brokers.bullmq.postgres.activity import read_activity
 from bqflow_widget.brokers.bullmq.postgres.add_traces import PostgresAddTraces
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
@@ -23,7 +23,7 @@ from bqflow_widget.brokers.bullmq.postgres.retention import count_newer_failures
 from bqflow_widget.brokers.bullmq.postgres.schema import version_notes
 from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
-from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -34,7 +34,7 @@ from bqflow_widget.flow.snapshot import (
     Replacement,
     Retention,
 )
-from bqflow_widget.protocols.reading import Reader, ScanPage, Search
+from bqflow_widget.protocols.reading import Reader, ScanPage, Search, SuspectKind
 
 _LOG = f"""
     SELECT line.* FROM {PAIRS}, LATERAL (
@@ -76,8 +76,19 @@ class PostgresReader(Reader):
         found = self.read(dict.fromkeys(self._unlisted.of(jobs))).values()
         return Search([job for job in found if job.parent in jobs])
 
-    def member_pages(self, most: int) -> Iterator[ScanPage]:
-        return job_scan.member_pages(self._reads, self._jobs, most)
+    def queue_names(self, only: str | None = None) -> Search:
+        return places.queue_names(self._reads, only)
+
+    def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
+        return suspects.suspect_pages(self._reads, self._jobs, queues, kind)
+
+    def member_pages(
+        self,
+        most: int,
+        queues: Sequence[str] | None = None,
+        states: Collection[State] | None = None,
+    ) -> Iterator[ScanPage]:
+        return job_scan.member_pages(self._reads, self._jobs, most, queues, states)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return job_scan.scan(self._reads, self._jobs, query, most)
