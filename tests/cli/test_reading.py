@@ -111,11 +111,11 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert lines[2].index("renew-subscription") == lines[0].index("Name")
     at = next(n for n, line in enumerate(lines) if "Payment gateway timed out" in line)
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
-    # As they age, one sample turns stuck from unknown, and two from running.
+    # As they age, one sample turns stuck from unknown, and three from running.
     totals = {
-        f"123 flows: {stuck + aged} stuck, {unknown}{3 - aged} running, 4 done"
+        f"124 flows: {stuck + aged} stuck, {unknown}{4 - aged} running, 4 done"
         for stuck, unknown in [(115, "1 unknown, "), (116, "")]
-        for aged in range(3)
+        for aged in range(4)
     }
     assert not totals.isdisjoint(lines)
 
