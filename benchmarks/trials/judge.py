@@ -160,7 +160,7 @@ def _judge_stuck(reading: Reading, rest: States, diary: Diary) -> tuple[Outcome,
     # A longer hold-up costs a hung handler its lock, and so frees its job, whenever it comes.
     if set(claimed) == {"hung"}:
         lagged |= any(end - start > diary.patience for start, end in diary.lags)
-    timed = set(claimed) <= {"idle-worker", "stalled", "hung", "parked"}
+    timed = set(claimed) <= {"idle-worker", "stalled", "hung", "parked", "starved"}
     return Outcome.MACHINE_BUSY if lagged and timed else Outcome.WRONG, reason
 
 
