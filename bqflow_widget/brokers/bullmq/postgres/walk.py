@@ -112,12 +112,13 @@ def _page_sql(index: Index, wanted: Filter, backwards: bool) -> str:
             WHERE spent < page.room
         """
         unranked = f"SELECT *, 0 FROM ({unranked}) job"
+    last = "min" if backwards else "max"
     return f"""
         SELECT page.queue, found.* FROM json_to_recordset($1)
             page (queue text, rank int8, seq int8, length int8, room int8, is_first bool),
         LATERAL (
             SELECT count(*),
-                {"min" if backwards else "max"}(ARRAY[{rank}, seq]) FILTER (WHERE {rank} IS NOT NULL),
+                {last}(ARRAY[{rank}, seq]) FILTER (WHERE {rank} IS NOT NULL),
                 json_agg(id) FILTER (WHERE {wanted.condition})
             FROM ({jobs} UNION ALL {unranked}) job
         ) found
