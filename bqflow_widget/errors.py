@@ -31,6 +31,8 @@ class JobNotFound(WithPythonAdvice):
 
     reason = ""
     """What became of the job or of its add, where the broker still shows that."""
+    scheduler: Any = None
+    """The `Scheduler` that has this id, if one has."""
 
 
 class AuthError(BqflowError):

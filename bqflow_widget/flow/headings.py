@@ -27,6 +27,7 @@ _WORDS: dict[Cause, _Words] = {
     "hung": _Words("hung", "A job is running far longer than usual"),
     "idle-worker": _Words("idle worker", "Workers are connected but take no jobs"),
     "starved": _Words("starved", "Newer jobs keep going first"),
+    "scheduler": _Words("scheduler", "A scheduler's jobs are not running"),
     "unknown": _Words("unknown", "The cause is not known"),
     "rate-limited": _Words("rate limit", "Waiting for the rate limit"),
     "concurrency": _Words("concurrency", "Waiting for the concurrency limit"),

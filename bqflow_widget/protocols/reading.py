@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, LogLine, State
 from bqflow_widget.flow.masking import masked_repr
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -200,6 +202,14 @@ class Reader(Protocol):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         """What the workers of these jobs' queues have done lately. Ask for `facts` first."""
+
+    def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
+        """Each one's counts, facts and rates. Its oldest ready job is among the suspects."""
+        return ()
+
+    def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
+        """Those of these queues, or `only` those that a user means by this id."""
+        return SchedulerSearch()
 
     def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
         """By queue, given one failed job of each: the limits that its latest failures apply."""

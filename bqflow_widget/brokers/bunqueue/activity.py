@@ -36,7 +36,9 @@ def read_activity(
     most = max(_FEWEST_SAMPLED, _SAMPLE_BYTES // requests.bytes_per_job)
     pages = requests.ask_all(
         {
-            (queue, state): _latest(queue, state, size, min(sample, most))
+            (queue, state): sample_of(
+                queue, state, size, min(sample, most), oldest=state == "active"
+            )
             for queue in by_queue
             for state, sample in _SAMPLES.items()
             if (size := counts.get(queue, {}).get(state)) and can_list(requests, state, size)
@@ -105,15 +107,15 @@ def _with_removed_jobs(
     }
 
 
-def _latest(queue: str, state: str, size: int, limit: int) -> Request[list[Job]]:
-    """Listings are by creation: the oldest of the active jobs, and the newest of the others."""
+def sample_of(queue: str, state: str, size: int, limit: int, *, oldest: bool) -> Request[list[Job]]:
+    """The oldest or the newest of the `size` jobs in a state, by their creation."""
 
     def jobs(reply: Any) -> list[Job]:
         return [parse_job(job, job.id, payloads=False) for job in map(stored_job, reply["jobs"])]
 
-    offset = 0 if state == "active" else max(0, size - limit)
+    offset = 0 if oldest else max(0, size - limit)
     # Only TCP can list from the newest.
-    order = {"asc": state == "active", "offset": 0}
+    order = {"asc": oldest, "offset": 0}
     return Request(
         LISTING, jobs, "GetJobs", order, queue=queue, state=state, limit=limit, offset=offset
     )

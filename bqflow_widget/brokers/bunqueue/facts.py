@@ -84,13 +84,30 @@ class FactFinder:
         jobs.update(self._dropped(pending, now))
         return Facts(queues={name: QueueFacts(**own) for name, own in queues.items()}, jobs=jobs)
 
+    def of_queues(
+        self, names: Sequence[str]
+    ) -> tuple[dict[str, QueueFacts], dict[str, dict[str, int]]]:
+        """With the counts of those that the broker lists."""
+        queues = self._in_bulk(names)
+        counts = {name: self._summaries[name].counts for name in names if name in self._summaries}
+        for name, own in counts.items():
+            if any(own.values()):
+                self._requests.select_transport_by_queue(name, max(own, key=own.__getitem__))
+        self._add_limits(queues, names)
+        return {name: QueueFacts(**own) for name, own in queues.items()}, counts
+
     def activity(
         self, pending: Sequence[Job], patience: timedelta, now: datetime
+    ) -> dict[str, Activity | Gap]:
+        return self.activity_in(grouped(pending, lambda job: job.queue), patience, now)
+
+    def activity_in(
+        self, by_queue: Mapping[str, Sequence[Job]], patience: timedelta, now: datetime
     ) -> dict[str, Activity | Gap]:
         counts = {queue: summary.counts for queue, summary in self._summaries.items()}
         return read_activity(
             self._requests,
-            grouped(pending, lambda job: job.queue),
+            by_queue,
             counts,
             patience,
             now,

@@ -26,7 +26,7 @@ def add_traffic(
     read = {queue: own for queue, own in found.items() if isinstance(own, Activity)}
     tallies = requests.ask_all(
         {
-            queue: _tally(requests, queue)
+            queue: tally_of(requests, queue)
             for queue in read
             # Such jobs leave the listings as they complete.
             if any(job.options.get("removeOnComplete") for job in seen[queue].values())
@@ -75,7 +75,7 @@ def _rank(job: Job) -> Rank:
     return Rank(job.priority, bool(job.options.get("lifo")), "groupId" in job.options)
 
 
-def _tally(requests: Requests, queue: str) -> Request[Tally]:
+def tally_of(requests: Requests, queue: str) -> Request[Tally]:
     def pick(reply: Any) -> Tally:
         counts = reply["counts"]
         others = sum(int(counts[state]) for state in (*READY, "active"))

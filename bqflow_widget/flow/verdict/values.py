@@ -27,6 +27,7 @@ Cause = Literal[
     "hung",
     "idle-worker",
     "starved",
+    "scheduler",
     "unknown",
     "rate-limited",
     "concurrency",

@@ -18,12 +18,17 @@ from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
 from bqflow_widget.brokers.bullmq.postgres.keys import PAIRS, pairs_of
 from bqflow_widget.brokers.bullmq.postgres.lookup import key_of
 from bqflow_widget.brokers.bullmq.postgres.queries import PostgresQueries
+from bqflow_widget.brokers.bullmq.postgres.queue_overviews import read_overviews
 from bqflow_widget.brokers.bullmq.postgres.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.postgres.retention import count_newer_failures, read_retention
+from bqflow_widget.brokers.bullmq.postgres.schedulers import PostgresSchedulers
 from bqflow_widget.brokers.bullmq.postgres.schema import version_notes
 from bqflow_widget.brokers.bullmq.postgres.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
+from bqflow_widget.brokers.bullmq.schedulers import read_schedulers
 from bqflow_widget.flow.job import Job, LogLine, State
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -101,6 +106,13 @@ class PostgresReader(Reader):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return read_activity(self._reads, pending, patience)
+
+    def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
+        return read_overviews(self._reads, queues, self._patience)
+
+    def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
+        storage = PostgresSchedulers(self._reads)
+        return read_schedulers(self, self._reads.task, storage, queues, only)
 
     def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
         return read_retention(self._reads, failed)

@@ -20,15 +20,20 @@ from bqflow_widget.brokers.bullmq.redis.known_queues import KnownQueues, LastSea
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup
 from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys, member_pages
 from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
+from bqflow_widget.brokers.bullmq.redis.queue_overviews import read_overviews
 from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
 from bqflow_widget.brokers.bullmq.redis.replication import NOTES, Role, role_of
 from bqflow_widget.brokers.bullmq.redis.retention import count_newer_failures, read_retention
+from bqflow_widget.brokers.bullmq.redis.schedulers import RedisSchedulers
 from bqflow_widget.brokers.bullmq.redis.server import Caller, Server
 from bqflow_widget.brokers.bullmq.redis.suspects import Suspects
 from bqflow_widget.brokers.bullmq.redis.unlisted_children import UnlistedChildren
 from bqflow_widget.brokers.bullmq.rows import parse_result
+from bqflow_widget.brokers.bullmq.schedulers import read_schedulers
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.job import Job, LogLine, State
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import (
     Activity,
@@ -120,6 +125,14 @@ class BullMQReader(Reader):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return FactFinder(self._caller, self._names.prefix, self.now()).activity(pending, patience)
+
+    def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
+        keys = {self._names.queue_name(key): key for key in self._known.keys_of(queues)}
+        return read_overviews(self, self._caller, keys)
+
+    def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
+        storage = RedisSchedulers(self._caller, self._names, self._known)
+        return read_schedulers(self, self._caller.task, storage, queues, only)
 
     def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
         return read_retention(self._caller, failed)

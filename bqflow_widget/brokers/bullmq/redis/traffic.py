@@ -15,10 +15,10 @@ _MOST_BYTES = 2**20
 """Of one queue's events, which hold the results of jobs."""
 
 
-def read_traffic(
+def read_moves(
     caller: Caller, newest: Mapping[str, Sequence[Any]], patience: timedelta, now: datetime
-) -> dict[str, tuple[list[PastEvent], dict[str, Rank]]]:
-    """`newest` has the latest entries of each queue's stream. Up to two round trips."""
+) -> dict[str, list[PastEvent]]:
+    """`newest` has the latest entries of each queue's stream."""
     start = window_start(patience, now)
     older = caller.ask_grouped({q: _further_back(q, own, start) for q, own in newest.items()})
     events = {}
@@ -26,6 +26,14 @@ def read_traffic(
         # The page begins with the entry that the first one ended with.
         more = [entry for page in older[queue] if isinstance(page, list) for entry in page[1:]]
         events[queue] = lately(parse_events([*entries, *more]), patience, now)
+    return events
+
+
+def read_traffic(
+    caller: Caller, newest: Mapping[str, Sequence[Any]], patience: timedelta, now: datetime
+) -> dict[str, tuple[list[PastEvent], dict[str, Rank]]]:
+    """As `read_moves`, with the ranks of the jobs that joined. Up to two round trips."""
+    events = read_moves(caller, newest, patience, now)
     # Where no job is taken, the order does not matter.
     joined = {
         queue: list({event.job_id for event in own if event.kind == "waiting"})
