@@ -43,6 +43,7 @@ def test_jobs_that_push_others_past_the_cursor_leave_a_gap(redis_bull):
 def test_a_limit_keeps_the_blocked_jobs_that_have_waited_longest(bull):
     for n in range(8):
         bull.add(node(f"p{n}", node(f"c{n}")))
-    flows = bull.connect().flows(limit=6)
+    bull.idle_worker()  # A stuck flow would be listed past the limit.
+    flows = bull.connect(patience=3600).flows(limit=6)
     assert {flow.root for flow in flows} == {bull.key(f"p{n}") for n in range(6)}
     assert not flows.complete
