@@ -54,6 +54,8 @@ from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.diff.compare import JobChange
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Failure, Job, LogLine, Transition
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import ScheduledRun, Scheduler
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.snapshot import Finding, Replacement
 from bqflow_widget.flow.summary import FlowSummary
@@ -128,6 +130,7 @@ __all__ = [
     "OutcomeUnknown",
     "Preview",
     "Progress",
+    "QueueOverview",
     "Remedy",
     "RemovedFlow",
     "Repair",
@@ -135,6 +138,8 @@ __all__ = [
     "RepairResult",
     "RepairStep",
     "Replacement",
+    "ScheduledRun",
+    "Scheduler",
     "Skipped",
     "Stage",
     "Step",

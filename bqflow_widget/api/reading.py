@@ -19,15 +19,17 @@ from bqflow_widget.api.pasted import (
     Seconds,
     clean_id,
     clean_queue,
+    clean_text,
     seconds,
     whole_number,
 )
 from bqflow_widget.api.waiting import FlowFailed, is_decided, wait_for
 from bqflow_widget.api.watch import POLL_SECONDS, Watch
-from bqflow_widget.errors import InvalidInput
+from bqflow_widget.errors import InvalidInput, JobNotFound
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import State
+from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
@@ -41,6 +43,7 @@ from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.job_search import LIMIT, SCAN_LIMIT, Found, find_jobs
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS, MAX_JOBS, load_flow
 from bqflow_widget.reading.reload import reload_flow
+from bqflow_widget.reading.schedulers import find_scheduler
 from bqflow_widget.reading.seen_failures import with_seen_failures
 from bqflow_widget.reading.unfinished import load_unfinished
 
@@ -118,6 +121,7 @@ class ReadingBroker(HasDoor):
         """The status and blockers of `flow(job_id).why()`, from the flow's unfinished part alone.
 
         Unless it has an `eta`, its `counts` leave out completed jobs and whatever lies below them.
+        A scheduler's id gives the verdict on that scheduler.
         """
         key, queue, task = clean_id(job_id), clean_queue(queue), Task(progress, cancel)
 
@@ -131,7 +135,24 @@ class ReadingBroker(HasDoor):
                     return self._load(task, key, queue, payloads=False)
             return flow
 
-        return self._door.call(Call("why", {"job_id": key, "queue": queue}), read).why()
+        try:
+            return self._door.call(Call("why", {"job_id": key, "queue": queue}), read).why()
+        except JobNotFound as missing:
+            if isinstance(missing.scheduler, Scheduler):
+                return missing.scheduler.why()
+            raise
+
+    def scheduler(
+        self, scheduler_id: str, queue: str | None = None, *, cancel: threading.Event | None = None
+    ) -> Scheduler:
+        """A BullMQ job scheduler or repeatable job, or a Bunqueue cron."""
+        name, queue = clean_text(scheduler_id, "The scheduler's id"), clean_queue(queue)
+
+        def read() -> Scheduler:
+            reader = self._backend.reader(Task(cancel=cancel), payloads=False)
+            return find_scheduler(reader, name, queue, self._backend.source.patience)
+
+        return self._door.call(Call("scheduler", {"scheduler_id": name, "queue": queue}), read)
 
     def refresh(
         self,

@@ -34,6 +34,10 @@ _KEPT_FIELDS = {
         "Rules": "priority_order loses_jobs_by strands_jobs_by",
         "Facts": "",
         "QueueFacts": "",
+        "ServerFacts": "fault evidence eviction_policy",
+        "QueueOverview": "name counts",
+        "Scheduler": "id queue kind job_name pattern timezone",
+        "ScheduledRun": "key state",
         "JobFacts": "",
         "Retention": "",
         "Worker": "id name",
@@ -108,7 +112,7 @@ _EMPTIED: dict[str, Any] = {
     "ActiveJob.progress_mark": None,
 }
 _ERROR_TEXTS = {"Event.error", "DlqEntry.error", "DlqAttempt.error", "FinishedRun.stopped"}
-_ERROR_TEXTS |= {"RepairStep.error", "StepResult.error"}
+_ERROR_TEXTS |= {"RepairStep.error", "StepResult.error", "ScheduledRun.error"}
 
 _CALLS_WITH_NO_JOB_TEXT = {"is_paused", "ping", "promote_jobs", "add_job", "add_jobs"}
 _CALLS_WITH_NO_JOB_TEXT |= {"job.remove_deduplication_key"}

@@ -22,6 +22,8 @@ from bqflow_widget.flow import snapshot
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, Value
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import ScheduledRun, Scheduler
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.verdict.values import ErrorGroup
 from bqflow_widget.investigations.codec import Codec, StoredType, by_its_fields
@@ -46,6 +48,7 @@ _BY_THEIR_FIELDS = (
     ],
     *(ActionEntry, Check, Coverage, Created, CreatedJob, ErrorGroup, Event, Found),
     *(JobDetails, LogLine, Match, PlannedStep, Preview, PreviewedEffects, RemovedFlow),
+    *(QueueOverview, ScheduledRun, Scheduler),
     *(RepairOutcome, RepairPlan, ReplaySource, Update),
 )
 
@@ -63,7 +66,7 @@ def _error_type(kind: type) -> StoredType:
     return StoredType(kind, to_fields, from_fields)
 
 
-_ERROR_FIELDS = ("plain", "reason", "job", "preview")
+_ERROR_FIELDS = ("plain", "reason", "job", "preview", "scheduler")
 
 
 def _plan_without_commands(action: str, job: Job, warnings: list[str]) -> ActionPlan:
@@ -90,5 +93,6 @@ _TYPES = (
     *_SPECIAL,
 )
 CODEC = Codec(
-    {stored.kind.__name__: stored for stored in _TYPES}, shared={snapshot.Source, snapshot.Facts}
+    {stored.kind.__name__: stored for stored in _TYPES},
+    shared={snapshot.Source, snapshot.Facts, QueueOverview},
 )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 from rich.text import Text
@@ -20,10 +20,11 @@ from bqflow_widget.cli.sources import (
     with_links_as_ids,
 )
 from bqflow_widget.cli.terminal import advice, badge, labelled, on_one_line, plain, print_json, say
-from bqflow_widget.errors import WaitTimeout
+from bqflow_widget.errors import JobNotFound, WaitTimeout
 from bqflow_widget.export.steps import steps_for
 from bqflow_widget.flow.headings import cause_label
-from bqflow_widget.flow.verdict.values import Blocker
+from bqflow_widget.flow.overview.schedulers import Scheduler
+from bqflow_widget.flow.verdict.values import Blocker, Verdict
 from bqflow_widget.flow.wording import clock, count, listed, named, tally
 
 _MOST_SHOWN = 10
@@ -38,10 +39,18 @@ _SEVERITY_STYLES = {"error": "red", "warning": "yellow", "info": "dim"}
 def why(words: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Say which jobs hold a flow up, why, and what to do.
 
-    Give the broker's URL and the id of any job in the flow, or a snapshot file.
+    Give the broker's URL and the id of any job in the flow, or a snapshot file. The id of a
+    scheduler or a cron works too.
+
     Exits with 0 done, 3 running, 4 stuck, 5 failed, 6 unknown, or 2 after an error.
     """
-    _finish(read_flow(words, options, payloads=False), as_json)
+    try:
+        flow = read_flow(words, options, payloads=False)
+    except JobNotFound as missing:
+        if missing.scheduler is None:
+            raise
+        _finish_scheduler(missing.scheduler, as_json)
+    _finish(flow, as_json)
 
 
 @click.command(cls=CliCommand)
@@ -78,6 +87,19 @@ def _finish(flow: Flow, as_json: bool) -> None:
     sys.exit(EXIT_CODES[flow.why().status])
 
 
+def _finish_scheduler(scheduler: Scheduler, as_json: bool) -> NoReturn:
+    verdict = scheduler.why()
+    if as_json:
+        print_json({**verdict.model_dump(), "scheduler": scheduler.row()})
+    else:
+        _say_headline(verdict)
+        say("", _row("read", clock(scheduler.read_at)))
+        for blocker in verdict.blockers:
+            say(*_rows("evidence", blocker.evidence), *_step_rows("steps", blocker, verdict.hint))
+        say(*_rows("next time", verdict.prevention))
+    sys.exit(EXIT_CODES[verdict.status])
+
+
 def _as_data(flow: Flow) -> dict[str, Any]:
     source = analysis_of(flow).snapshot.source
     return {
@@ -91,14 +113,18 @@ def _as_data(flow: Flow) -> dict[str, Any]:
     }
 
 
-def _show(flow: Flow) -> None:
-    verdict = flow.why()
-    source = analysis_of(flow).snapshot.source
+def _say_headline(verdict: Verdict) -> None:
     say(labelled(badge(verdict.status), plain(verdict.headline, "bold"), _INDENT))
     if verdict.detail:
         say(_row("", verdict.detail))
     if verdict.hint:
         say(_row("to do", advice(verdict.hint), "bold"))
+
+
+def _show(flow: Flow) -> None:
+    verdict = flow.why()
+    source = analysis_of(flow).snapshot.source
+    _say_headline(verdict)
     counts = tally(verdict.counts) or "no jobs"
     say("", _row("flow", f"{named(flow.root)}: {counts}"))
     say(_row("read", f"{clock(flow.captured_at)}, from {source.kind} at {source.address}"))
@@ -130,8 +156,12 @@ def _blocker_lines(blocker: Blocker, hint: str, *, is_first: bool) -> Iterator[T
         yield from _rows("", filter(None, [blocker.explanation]))
         yield _row("  jobs", keys)
     yield from _rows("  evidence", blocker.evidence)
+    yield from _step_rows("  steps", blocker, hint)
+
+
+def _step_rows(label: str, blocker: Blocker, hint: str) -> Iterator[Text]:
     if (steps := steps_for(blocker)) != [hint]:
-        yield from _rows("  steps", [f"{n}. " + step for n, step in enumerate(steps, 1)])
+        yield from _rows(label, [f"{n}. " + step for n, step in enumerate(steps, 1)])
 
 
 def _rows(label: str, texts: Iterable[str]) -> Iterator[Text]:

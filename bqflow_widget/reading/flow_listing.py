@@ -13,6 +13,7 @@ from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.pages import collect, member_pages
 from bqflow_widget.reading.scan import JudgedFlows, judge_flows
+from bqflow_widget.reading.schedulers import read_schedulers
 from bqflow_widget.reading.suspects import Suspects
 from bqflow_widget.reading.traversal import Traversal
 
@@ -110,6 +111,11 @@ class _Listing:
             for what, where in (("jobs have failed", failed), ("jobs are stuck", stuck))
             if where
         ]
+        schedulers, _ = read_schedulers(self._reader, asked, (), self._source.patience)
+        if late := sorted({each.queue for each in schedulers if each.problem}):
+            problems.append(
+                f"a scheduler needs attention in {listed(list(map(queue_words, late)))}"
+            )
         if not problems:
             return found
         overview = Phrase("broker.overview()", "`bqflow overview`", "The overview")

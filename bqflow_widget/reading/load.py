@@ -16,6 +16,7 @@ from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.gone_jobs import wait_for_siblings
 from bqflow_widget.reading.queue_facts import QueueFactsReader
 from bqflow_widget.reading.replays import replays_of
+from bqflow_widget.reading.schedulers import find_job
 from bqflow_widget.reading.traversal import Traversal
 
 MAX_JOBS = 100_000
@@ -37,7 +38,8 @@ def load_flow(
     task.report("Finding the job", 0)
     traversal = Traversal(reader, task, backend.source, max_jobs)
     with reader.instant():
-        return load_from(reader.find(job_id, queue), traversal, usual)
+        start = find_job(reader, job_id, queue, backend.source.patience)
+        return load_from(start, traversal, usual)
 
 
 def job_limit(snapshot: Snapshot) -> int:

@@ -12,6 +12,7 @@ from bqflow_widget.errors import (
     InvalidInput,
     JobNotFound,
 )
+from bqflow_widget.flow.advice import Message, Phrase
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.overview.schedulers import Scheduler, SchedulerSearch, SchedulerStatus
@@ -29,7 +30,7 @@ def read_schedulers(
     patience: timedelta | None,
 ) -> SchedulerSearch:
     """Worst first. `queues` tell why a scheduler is overdue."""
-    found = reader.schedulers(names)
+    found = reader.schedulers(names) if names else SchedulerSearch()
     return found._replace(schedulers=_in_context(found.schedulers, queues, patience))
 
 
@@ -37,7 +38,7 @@ def find_scheduler(
     reader: Reader, scheduler_id: str, queue: str | None, patience: timedelta | None
 ) -> Scheduler:
     search = reader.queue_names(queue)
-    found, notes = reader.schedulers(search.queues, scheduler_id)
+    found, notes = reader.schedulers(search.queues, scheduler_id) if search.queues else ((), ())
     shown = f'"{one_line(scheduler_id, 120)}"'
     if not found:
         gaps = (note.message for note in (*search.notes, *notes))
@@ -66,8 +67,8 @@ def find_job(reader: Reader, job_id: str, queue: str | None, patience: timedelta
             raise
     error = JobNotFound(
         f'"{one_line(job_id, 120)}" is the id of a scheduler, not of a job. '
-        + scheduler.why().summary,
-        in_python="broker.scheduler(id) gives the scheduler.",
+        f"Its status is {scheduler.status}.",
+        in_python=Message(Phrase("broker.why(id)", "`bqflow why`"), " says more."),
     )
     error.scheduler = scheduler
     raise error

@@ -12,8 +12,10 @@ from bqflow_widget.protocols.reading import Backend, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS
+from bqflow_widget.reading.queues import read_queues
 from bqflow_widget.reading.representatives import Hold, Line, held_lines
 from bqflow_widget.reading.scan import JudgedFlows, judge_flows
+from bqflow_widget.reading.schedulers import read_schedulers
 from bqflow_widget.reading.suspects import Suspects
 from bqflow_widget.reading.traversal import Traversal
 
@@ -46,6 +48,9 @@ def survey(
         preview = _Preview(backend, task, usual, known, so_far)
         suspects.add_failed(preview.show_first("failed"))
         pending = suspects.add_pending()
+        queues = read_queues(reader, names.queues, suspects.representatives)
+        schedulers, notes = read_schedulers(reader, names.queues, queues, backend.source.patience)
+        known = replace(known, queues=queues, schedulers=schedulers, notes=(*known.notes, *notes))
         preview.show(pending, known)
         suspects.add_broken(preview.show_first("broken"))
         suspects.add_members_of_lines()
@@ -124,7 +129,7 @@ def _has_alarm(plain: Analysis) -> bool:
 def _line_sizes(known: Survey) -> Mapping[Line, int]:
     return {
         Line(queue.name, states): sum(queue.counts.get(state, 0) for state in states)
-        for queue in getattr(known, "queues", ())
+        for queue in known.queues
         if queue.counts
         for states in _LINES
     }

@@ -47,6 +47,8 @@ class Suspects:
         self._queues, self._limit, self._usual = queues, limit, usual
         self.jobs: dict[str, Job] = {}
         self.notes: list[Finding] = []
+        self.representatives: Collection[Job] = ()
+        """With the active jobs, and healthy or not."""
         self.lines: dict[Line, Hold] = {}
         """Those that may be held up."""
         self.cut_lines: set[Line] = set()
@@ -69,6 +71,7 @@ class Suspects:
         """The active jobs and representatives that do not look healthy. It also gives them."""
         found = self.read("pending")
         self.notes += found.notes
+        self.representatives = list(found.jobs.values())
         unlinked = UnlinkedTraversal(self._reader, self._task, self._source, len(found.jobs))
         suspects, self.lines = triage(list(found.jobs.values()), unlinked, self._usual)
         self.jobs |= {job.key: job for job in suspects}

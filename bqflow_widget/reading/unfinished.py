@@ -9,6 +9,7 @@ from bqflow_widget.protocols.reading import Backend, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, pending
 from bqflow_widget.reading.load import MAX_JOBS, load_flow, load_from
+from bqflow_widget.reading.schedulers import find_job
 from bqflow_widget.reading.traversal import Traversal
 
 _NOTE = Finding(code="unfinished-only", severity="info", message="Completed jobs were not read.")
@@ -22,7 +23,8 @@ def load_unfinished(
     task.report("Finding the job", 0)
     traversal = _UnfinishedTraversal(reader, task, backend.source, MAX_JOBS)
     with reader.instant():
-        snapshot = load_from(reader.find(job_id, queue), traversal, usual).snapshot
+        start = find_job(reader, job_id, queue, backend.source.patience)
+        snapshot = load_from(start, traversal, usual).snapshot
     if _rests_on_finished_jobs(snapshot):
         snapshot = load_flow(
             backend, task, job_id, queue, MAX_JOBS, payloads=False, usual=usual

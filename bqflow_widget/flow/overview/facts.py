@@ -5,6 +5,8 @@ from datetime import datetime
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Value
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.snapshot import Count, Finding, Source
 
 
@@ -29,6 +31,9 @@ class Survey:
     plain: tuple[Analysis, ...] = ()
     """Jobs in no flow, as one snapshot a queue. Of its verdict, only the blockers apply."""
     unread: tuple[UnreadJobs, ...] = ()
+    queues: tuple[QueueOverview, ...] = ()
+    schedulers: tuple[Scheduler, ...] = ()
+    """Worst first."""
     notes: tuple[Finding, ...] = ()
     partial: bool = False
     """The survey is still going on."""

@@ -22,6 +22,8 @@ from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import listed, one_line
 
+_SCHEDULER = ":repeat:"
+
 
 class Lookup:
     def __init__(self, caller: Caller, names: KeyNames, absent: AbsentIds) -> None:
@@ -64,12 +66,16 @@ class Lookup:
             if isinstance(reply, Refusal) and reply.code != "WRONGTYPE":
                 self._denied = reply
         pairs = zip(keys, replies, strict=True)
-        return [key for key, reply in pairs if isinstance(reply, list) and any(reply)]
+        found = {key: reply for key, reply in pairs if isinstance(reply, list) and any(reply)}
+        # A scheduler's hash has a name too.
+        return [key for key, (_, created) in found.items() if created or _SCHEDULER not in key]
 
     def _refuse_other_keys(self, keys: Sequence[str]) -> None:
         kinds = self._caller.ask_each([("TYPE", key) for key in keys])
         for key, kind in zip(keys, kinds, strict=True):
             if isinstance(kind, Refusal) or kind == "none" or (kind == "hash" and self._denied):
+                continue
+            if kind == "hash" and _SCHEDULER in key:
                 continue
             owner, _, part = key.rpartition(":")
             if part in JOB_PARTS and self._jobs_among([owner]):

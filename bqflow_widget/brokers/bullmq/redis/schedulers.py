@@ -106,7 +106,7 @@ class RedisSchedulers:
         return due
 
     def _with_legacy_jobs(self, found: list[StoredScheduler]) -> list[StoredScheduler]:
-        """The options `key` and `repeatKeyHashAlgorithm` give a job an id that cannot be guessed."""
+        """With the option `key`, or another hash than MD5, a job's id cannot be guessed."""
         legacy = {n: each for n, each in enumerate(found) if each.is_legacy}
         exists = self._caller.ask_each([("EXISTS", each.job_key) for each in legacy.values()])
         lacking = {
