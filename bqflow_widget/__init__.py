@@ -24,6 +24,8 @@ from bqflow_widget.api.history import History, history
 from bqflow_widget.api.investigation import Investigation, investigation
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.overview import Overview
+from bqflow_widget.api.problem import Problem
 from bqflow_widget.api.repair import Repair, RepairResult
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.api.timing import CriticalPath
@@ -128,7 +130,9 @@ __all__ = [
     "MissingDependency",
     "NotRecorded",
     "OutcomeUnknown",
+    "Overview",
     "Preview",
+    "Problem",
     "Progress",
     "QueueOverview",
     "Remedy",

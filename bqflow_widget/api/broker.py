@@ -14,7 +14,8 @@ from bqflow_widget.api.checkup import Checkup, examine
 from bqflow_widget.api.creating import CreatingBroker
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.job_handle import JobHandle
-from bqflow_widget.api.pasted import clean_id, clean_queue
+from bqflow_widget.api.overview import Overview
+from bqflow_widget.api.pasted import clean_id, clean_queue, whole_number
 from bqflow_widget.api.reading import ReadingBroker
 from bqflow_widget.api.removing import FlowRemover
 from bqflow_widget.api.repair import Repair, RepairTarget, repair_of
@@ -31,6 +32,8 @@ from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.protocols.writing import Creator, Writer
+from bqflow_widget.reading.load import LARGEST_MAX_JOBS
+from bqflow_widget.reading.survey import SURVEY_LIMIT, survey
 from bqflow_widget.reading.tree import LARGEST_LIMIT, FlowTree, read_tree
 
 if TYPE_CHECKING:
@@ -89,6 +92,31 @@ class Broker(ReadingBroker, CreatingBroker):
         """
         return examine(self._door, Task(cancel=cancel))
 
+    def overview(
+        self,
+        queue: str | None = None,
+        *,
+        limit: int = SURVEY_LIMIT,
+        so_far: Callable[[Overview], object] | None = None,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Overview:
+        """What is wrong on the broker, or in one queue, with its queues and schedulers.
+
+        It reads up to `limit` failed jobs, and as many stuck ones. Healthy jobs do not count.
+        `so_far` gets a partial overview as the first problems are found.
+        """
+        queue, most = clean_queue(queue), whole_number(limit, "limit", LARGEST_MAX_JOBS)
+        door, task = self._door, Task(progress, cancel)
+        tell = None if so_far is None else lambda part: so_far(Overview(part, door))
+        found = door.call(
+            Call("overview", {"queue": queue, "limit": None if most == SURVEY_LIMIT else most}),
+            lambda: survey(
+                self._backend, task, queue=queue, limit=most, usual=door.usual, so_far=tell
+            ),
+        )
+        return Overview(found, door)
+
     def job(self, key: str | int | Job, queue: str | None = None) -> JobHandle:
         """The Job methods of one job, which is read now.
 
@@ -137,8 +165,8 @@ class Broker(ReadingBroker, CreatingBroker):
     ) -> Repair:
         """Plans the retries that these flows need, from a fresh reading. It sends no write.
 
-        Of a `FlowGroup`, only the group's own error is repaired; of a `JobList`, only those jobs
-        and the ones that they wait for. The parents that they took down are always included.
+        Of a `Problem` or a `FlowGroup`, only its own error is repaired; of a `JobList`, only those
+        jobs and the ones that they wait for. The parents that they took down are always included.
         """
         return repair_of(target, self._door, self._operator, Task(progress, cancel))
 

@@ -14,6 +14,7 @@ from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.recorder import Recorder
 from bqflow_widget.api.watch import Update
 from bqflow_widget.errors import BqflowError, BrokerUnavailable, NotRecorded
+from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.wording import clock, one_line
 from bqflow_widget.investigations.entries import Entry, EntryOutcome
@@ -27,10 +28,11 @@ T = TypeVar("T")
 _Broker = TypeVar("_Broker", bound=Broker)
 
 FLOW_READS = ("flow", "refresh", "wait", "wait_until_done", "watch", "watch.checks")
-_FLOW_LISTS = ("flows", "jobs.flows")
+_FLOW_LISTS = ("flows", "jobs.flows", "overview")
 _SUBJECTS = {
     "flow": "this flow",
     "flows": "a list of all flows",
+    "overview": "an overview",
     "find": "this search",
     "details": "this job's log",
 }
@@ -133,7 +135,8 @@ class ExplorerRecorder(Recorder):
                 return None
         holders = [e for e in entries if e.name in (*FLOW_READS, *_FLOW_LISTS)]
         for entry in self._nearest_first(holders, self._stepped_to):
-            for snapshot in snapshots_in(entry, self.recording.answer(entry)):
+            answer = self.recording.answer(entry)
+            for snapshot in (*snapshots_in(entry, answer), *_plain_jobs_in(answer, job_id)):
                 jobs = snapshot.jobs
                 by_id = (job.id == job_id and queue in (None, job.queue) for job in jobs.values())
                 if job_id in jobs or any(by_id):
@@ -249,7 +252,19 @@ def snapshots_in(entry: Entry, answer: object) -> list[Snapshot]:
     flow = answer.flow if isinstance(answer, Update) else answer
     if isinstance(flow, Flow):
         return [analysis_of(flow).snapshot]
+    if isinstance(answer, Survey):
+        return [each.snapshot for each in answer.flows]
     return list(answer[0]) if entry.name in _FLOW_LISTS and isinstance(answer, tuple) else []
+
+
+def _plain_jobs_in(answer: object, job_id: str) -> list[Snapshot]:
+    """Those with this id or key, each as a flow of one."""
+    return [
+        each.snapshot.model_copy(update={"root": key, "start": key, "jobs": {key: job}})
+        for each in (answer.plain if isinstance(answer, Survey) else ())
+        for key, job in each.snapshot.jobs.items()
+        if job_id in (key, job.id)
+    ]
 
 
 def for_explorer(

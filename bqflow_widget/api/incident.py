@@ -17,6 +17,9 @@ from bqflow_widget.export.incident import Incident, Item
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.overview.facts import Survey
+from bqflow_widget.flow.overview.problem_wording import totals
+from bqflow_widget.flow.overview.problems import find_problems, worst_status
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summarise, summary_of
 from bqflow_widget.flow.verdict.error_groups import error_groups, error_text
@@ -70,6 +73,8 @@ class _Timeline:
                 self._search(entry, answer)
             case (snapshots, notes) if entry.name in ("flows", "jobs.flows"):
                 self._list(entry, snapshots, notes)
+            case Survey():
+                self._overview(entry, answer)
             case RepairOutcome():
                 self._outcome(entry, answer)
             case [Check(), *_]:
@@ -144,6 +149,16 @@ class _Timeline:
         lines = [group.title for group in flows.groups if group.status != "done"]
         tone = STATUSES[flows[0].status] if flows else "grey"
         self._read(entry, "list", tone, title + _ending(flows.coverage), lines)
+
+    def _overview(self, entry: Entry, survey: Survey) -> None:
+        problems, coverage = find_problems(survey), Coverage(survey.notes)
+        are_all = coverage.complete and survey.queue is None
+        self.fates.read(map(summary_of, survey.flows), are_all=are_all)
+        self.fates.surveyed(problems, are_all=are_all)
+        self._note_failures([job for problem in problems for job in problem.members])
+        status = worst_status(problems, is_complete=coverage.complete)
+        lines = [problem.headline for problem in problems]
+        self._read(entry, "overview", STATUSES[status], f"{totals(problems, survey)}.", lines)
 
     def _search(self, entry: Entry, found: Found) -> None:
         jobs = [job for job, _ in found.matches]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from bqflow_widget.api.flow_list import FlowList
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.export.incident import Incident, Item
+from bqflow_widget.flow.overview.problem import ProblemSummary
 from bqflow_widget.flow.summary import FlowSummary, reworded, worst_first
 from bqflow_widget.flow.wording import clock, count, span
 from bqflow_widget.investigations.entries import Entry
@@ -15,6 +16,7 @@ from bqflow_widget.view.styles import Tone
 _MOST_LINES = 4
 _FINISHED, _HELD_UP = "finished", "still stuck or failed"
 _UNREAD = "not checked since the last change"
+_STILL_THERE, _GONE = "still there", "gone from the last overview"
 _FATES = {"done": _FINISHED, "running": "running", "unknown": "of unknown status"}
 _CONTENTS = (
     "This report leaves out job data, results and logs. It includes job ids, names and queues, "
@@ -29,6 +31,9 @@ class FlowFates:
     def __init__(self) -> None:
         self.first_seen: dict[str, FlowSummary] = {}
         self.last: dict[str, str] = {}
+        self.problems: dict[str, ProblemSummary] = {}
+        """Those outside flows, by id, as they were first seen."""
+        self.last_of_problems: dict[str, str] = {}
 
     def read(self, flows: Iterable[FlowSummary], *, are_all: bool = False) -> None:
         if are_all:
@@ -42,7 +47,18 @@ class FlowFates:
             if fate == _HELD_UP or flow.root in self.last:
                 self.last[flow.root] = fate
 
+    def surveyed(self, problems: Iterable[ProblemSummary], *, are_all: bool) -> None:
+        if are_all:
+            self.last_of_problems = dict.fromkeys(self.last_of_problems, _GONE)
+        for problem in problems:
+            is_news = not problem.roots and problem.status != "unknown"
+            if is_news or problem.id in self.problems:
+                self.problems.setdefault(problem.id, problem)
+                self.last_of_problems[problem.id] = _STILL_THERE
+
     def written(self) -> None:
+        there = [key for key, fate in self.last_of_problems.items() if fate == _STILL_THERE]
+        self.last_of_problems |= dict.fromkeys(there, _UNREAD)
         self.last = {root: _UNREAD if f == _HELD_UP else f for root, f in self.last.items()}
 
     def repaired(self, roots: Iterable[str]) -> None:
@@ -73,13 +89,14 @@ def summarised(
         + group.flows[0].headline
         for group in groups
     ]
-    # An incident of plain jobs shows only in its searches.
+    seen += [problem.headline for problem in fates.problems.values()]
+    # With no overview, an incident of plain jobs shows only in its searches.
     seen = seen or [line for item in items if item.tag == "search" for line in item.lines]
     done = [f"{item.time} {item.title}" for item in items if item.kind == "write"]
     return Incident(
         file.path.stem,
         subtitle,
-        *_ending(Counter(fates.last.values())),
+        *_ending(Counter(fates.last.values()), Counter(fates.last_of_problems.values())),
         _first(list(dict.fromkeys(seen))) or ["No stuck or failed flow was seen."],
         _first(done) or ["Nothing was written to the broker."],
         items,
@@ -87,7 +104,21 @@ def summarised(
     )
 
 
-def _ending(fates: Counter[str]) -> tuple[str, Tone, str]:
+def _ending(flows: Counter[str], problems: Counter[str]) -> tuple[str, Tone, str]:
+    status, tone, words = _ending_of_flows(flows)
+    if not problems:
+        return status, tone, words
+    each = ", ".join(f"{number:,} {fate}" for fate, number in problems.most_common())
+    others = f"Of {count(problems.total(), 'problem')} outside flows: {each}."
+    words = f"{words} {others}" if flows else others
+    if problems[_STILL_THERE] or status == "unresolved":
+        return "unresolved", "red", words
+    if problems[_UNREAD] or status == "not confirmed":
+        return "not confirmed", "amber", words
+    return "resolved", "green", words
+
+
+def _ending_of_flows(fates: Counter[str]) -> tuple[str, Tone, str]:
     if not fates:
         return "no verdict", "grey", "No flow was seen to be stuck or failed."
     each = ", ".join(f"{number:,} {fate}" for fate, number in fates.most_common())

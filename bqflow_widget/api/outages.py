@@ -14,6 +14,7 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.gaps import is_whole
+from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.protocols.checks import Check
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
@@ -39,7 +40,9 @@ def _has_gaps(result: object) -> bool:
     match result:
         case Flow():
             return not result.complete
-        case Found(notes=notes) | tuple([_, Coverage(notes=notes)]) | tuple([list(), list(notes)]):
+        case Found(notes=notes) | Survey(notes=notes):
+            return not is_whole(notes)
+        case tuple([_, Coverage(notes=notes)]) | tuple([list(), list(notes)]):
             return not is_whole(notes)
     return False
 

@@ -35,6 +35,8 @@ _KEPT_FIELDS = {
         "Facts": "",
         "QueueFacts": "",
         "ServerFacts": "fault evidence eviction_policy",
+        "Survey": "queue",
+        "UnreadJobs": "queue like",
         "QueueOverview": "name counts",
         "Scheduler": "id queue kind job_name pattern timezone",
         "ScheduledRun": "key state",

@@ -32,11 +32,13 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.job_list import JobList
 from bqflow_widget.api.pasted import Seconds, seconds
+from bqflow_widget.api.problem import Problem
 from bqflow_widget.api.repair_outcome import OutcomePoller, RepairOutcome
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.creation.problems import described
 from bqflow_widget.errors import ActionRefused, InvalidInput
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import PRESENT, Job, missing_job
 from bqflow_widget.flow.query import CHILD_ERROR
@@ -47,7 +49,7 @@ from bqflow_widget.protocols.calls import Call, leave_result
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.scan import flows_of
 
-RepairTarget = Flow | FlowList | FlowGroup | FlowSummary | JobList
+RepairTarget = Flow | FlowList | FlowGroup | FlowSummary | JobList | Problem
 
 RATE, TIMEOUT = 50, 60
 _LONGEST_REASON = 1000
@@ -302,10 +304,21 @@ def _understood(target: object) -> tuple[Sequence[Job], Scope, Coverage]:
             quoting = frozenset(k for k, at in target.matches.items() if at.field == CHILD_ERROR)
             scope = Scope({job.key: job for job in target}, quoting, orphans=True)
             return list(target), scope, target.coverage
+        case Problem():
+            return _of_problem(target)
     raise InvalidInput(
-        f"repair() takes a Flow, a FlowList, one of its groups or a JobList, not "
+        f"repair() takes a Problem, a Flow, a FlowList, one of its groups or a JobList, not "
         f"{one_line(described(target), 80)}. For a job id, pass broker.flow(id)."
     )
+
+
+def _of_problem(problem: Problem) -> tuple[Sequence[Job], Scope, Coverage]:
+    jobs = {job.key: job for job in problem.members}
+    parents = frozenset(key for key, job in jobs.items() if failed_child(job))
+    scope = Scope(jobs, parents, problem.error.id if problem.error else None, problem.cause)
+    # A job that is gone may not lead to its flow.
+    roots = [missing_job(root, root) for root in problem.roots]
+    return roots if problem.cause == "missing" else problem.members, scope, problem.coverage
 
 
 def _root_of(flow: FlowSummary) -> Job:

@@ -21,28 +21,28 @@ from bqflow_widget.flow.wording import STATE_WORDS
 if TYPE_CHECKING:
     import pandas
 
-_TIME = "datetime64[us, UTC]"
-_LENGTH = "timedelta64[us]"
+TIME = "datetime64[us, UTC]"
+LENGTH = "timedelta64[us]"
 # Kept in Python, because Arrow, which pandas prefers, refuses text with a lone surrogate.
-_TEXT = "string[python]"
+TEXT = "string[python]"
 _COLUMNS = {
-    **dict.fromkeys(["id", "queue", "name"], _TEXT),
+    **dict.fromkeys(["id", "queue", "name"], TEXT),
     "state": "category",
-    **dict.fromkeys(["parent", "error"], _TEXT),
+    **dict.fromkeys(["parent", "error"], TEXT),
     **dict.fromkeys(["attempts", "max_attempts", "priority"], "Int64"),
     "progress": "Float64",
-    **dict.fromkeys(["created_at", "due_at", "started_at", "finished_at"], _TIME),
-    "duration": _LENGTH,
+    **dict.fromkeys(["created_at", "due_at", "started_at", "finished_at"], TIME),
+    "duration": LENGTH,
     **dict.fromkeys(["children", "depends_on", "data", "result"], "object"),
 }
 _UNKNOWN_WHEN_ABSENT = {"attempts", "max_attempts", "priority", "progress"}
 _FLOW_COLUMNS = {
-    **dict.fromkeys(["root", "name", "queue"], _TEXT),
+    **dict.fromkeys(["root", "name", "queue"], TEXT),
     "status": "category",
-    **dict.fromkeys(["cause", "detail", "error", "error_group", "headline"], _TEXT),
+    **dict.fromkeys(["cause", "detail", "error", "error_group", "headline"], TEXT),
     **dict.fromkeys(["tolerated", "deleted_failures"], "int64"),
-    **dict.fromkeys(["created_at", "expires_at"], _TIME),
-    **dict.fromkeys(["age", "time_left"], _LENGTH),
+    **dict.fromkeys(["created_at", "expires_at"], TIME),
+    **dict.fromkeys(["age", "time_left"], LENGTH),
     "queues": "object",
 }
 
@@ -52,7 +52,7 @@ class _JobTable:
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         pd = self._pd = require("pandas", extra="pandas", needed_by="to_pandas()")
-        self._index = pd.Index([job.key for job in jobs], dtype=_TEXT, name="key")
+        self._index = pd.Index([job.key for job in jobs], dtype=TEXT, name="key")
         self._columns: dict[str, Any] = {}
         for name, dtype in (_COLUMNS | {"state": pd.CategoricalDtype(get_args(State))}).items():
             value, unknown = attrgetter(name), ABSENT if name in _UNKNOWN_WHEN_ABSENT else ()
@@ -68,9 +68,9 @@ class _JobTable:
 
 def matches_frame(found: Sequence[tuple[Job, Match]]) -> "pandas.DataFrame":
     table = _JobTable([mask_job(job) for job, _ in found])
-    table.add("worker", [job.worker for job, _ in found], _TEXT)
+    table.add("worker", [job.worker for job, _ in found], TEXT)
     for name in Match._fields:
-        table.add(name, [getattr(match, name) for _, match in found], _TEXT)
+        table.add(name, [getattr(match, name) for _, match in found], TEXT)
     return table.frame()
 
 
@@ -82,19 +82,19 @@ def data_frame(analysis: Analysis) -> "pandas.DataFrame":
     timing = Timing(analysis.graph)
     splits = [split(segments) if segments else {} for segments in map(timing.segments, jobs)]
     for phase in PHASES:
-        add(f"time_{phase}", [lengths.get(phase) for lengths in splits], _LENGTH)
+        add(f"time_{phase}", [lengths.get(phase) for lengths in splits], LENGTH)
     critical = {step.key for step in find_critical_path(analysis).steps}
     add("critical", [job.key in critical for job in jobs], "bool")
     causes = {key: each.cause for each in reversed(analysis.verdict.blockers) for key in each.keys}
-    add("cause", [causes.get(job.key) for job in jobs], _TEXT)
-    add("root", [analysis.snapshot.root] * len(jobs), _TEXT)
+    add("cause", [causes.get(job.key) for job in jobs], TEXT)
+    add("root", [analysis.snapshot.root] * len(jobs), TEXT)
     groups = error_groups(job for job in jobs if error_text(job))
     group_of = {key: group for group in groups for key in group.keys}
     in_order = [group_of.get(job.key) for job in jobs]
-    add("error_group", [group and group.id for group in in_order], _TEXT)
-    add("error_message", [group and group.message for group in in_order], _TEXT)
+    add("error_group", [group and group.id for group in in_order], TEXT)
+    add("error_message", [group and group.message for group in in_order], TEXT)
     add("errors", [tuple(failure.error for failure in job.failures) for job in masked], "object")
-    add("worker", [job.worker for job in jobs], _TEXT)
+    add("worker", [job.worker for job in jobs], TEXT)
     add("deferrals", [None if job.state in ABSENT else job.deferrals for job in jobs], "Int64")
     add("progress_detail", list(map(_progress_detail, masked)), "object")
     return table.frame()

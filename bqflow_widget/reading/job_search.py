@@ -1,15 +1,19 @@
 """Finds the jobs that meet a query, and says what the search did not reach."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.flow.advice import advise
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.gaps import ReadGap
+from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import Job
-from bqflow_widget.flow.query import JobQuery, Match
+from bqflow_widget.flow.query import CHILD_ERROR, JobQuery, Match
 from bqflow_widget.flow.snapshot import Finding
+from bqflow_widget.flow.text_search import excerpt
+from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, some_jobs
 from bqflow_widget.protocols.reading import Reader, ScanPage
 from bqflow_widget.protocols.task import Task
@@ -17,6 +21,7 @@ from bqflow_widget.protocols.task import Task
 LIMIT = 1000
 SCAN_LIMIT = 500_000
 
+_JOBS_IN_A_READ = 2000
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -78,6 +83,27 @@ def find_jobs(
         )
         notes.append(ReadGap.CAP.note(message))
     return found(*[note for note in reader.notes() if note.code != "payload-limit"])
+
+
+def read_again(reader: Reader, task: Task, earlier: Sequence[Job]) -> Found:
+    """These jobs as they are now. Only a job that was missing before is listed as missing."""
+    jobs = [job for job in earlier if job.state == "missing"]
+    for batch in slices([job for job in earlier if job.state != "missing"], _JOBS_IN_A_READ):
+        read = reader.read(dict.fromkeys(job.key for job in batch))
+        jobs += [job for job in read.values() if job.state != "missing"]
+        task.report("Reading jobs", len(jobs), len(earlier))
+    notes = [note for note in reader.notes() if note.code != "payload-limit"]
+    if gone := len(earlier) - len(jobs):
+        message = f"Not listed: {count(gone, 'job')} that the broker has removed since."
+        notes.append(Finding(code="removed", severity="info", message=message))
+    jobs.sort(key=_age_order, reverse=True)
+    return Found([(job, _error_or_state(job)) for job in jobs], len(earlier), notes)
+
+
+def _error_or_state(job: Job) -> Match:
+    if error := error_text(job):
+        return Match(CHILD_ERROR if failed_child(job) else "error", excerpt(error))
+    return Match("state", job.state)
 
 
 def _age_order(job: Job) -> tuple[datetime, int, str]:

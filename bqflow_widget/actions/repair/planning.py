@@ -172,7 +172,7 @@ class _FlowRepair:
             self._skip(job, "failed-again", why)
         elif not self._is_chosen(job, cause, blocker.error.id if blocker.error else None):
             why = "It was not chosen for this repair, and no chosen job waits for it."
-            if self._scope.jobs is None:
+            if self._scope.jobs is None or self._scope.cause:
                 why = (
                     "It has a different problem, which this repair does not cover. "
                     f"{heading(cause, blocker.detail)}"
@@ -196,7 +196,9 @@ class _FlowRepair:
     def _is_chosen(self, job: Job, cause: str, error: str | None) -> bool:
         scope = self._scope
         if scope.jobs is not None:
-            return job.key in self._needed or (job.key in self._above and bool(failed_child(job)))
+            if failed_child(job):
+                return job.key in self._needed or job.key in self._above
+            return job.key in self._needed and scope.error in (None, error)
         if scope.cause in _FAILURES:
             return error == scope.error or bool(failed_child(job))
         return scope.cause in (None, cause)

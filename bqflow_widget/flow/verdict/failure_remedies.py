@@ -50,6 +50,10 @@ def needed_correction(job: Job) -> Correction | None:
     return None
 
 
+def retry_words(jobs: str, fix: Fix | None, edit: DataEdit | None) -> str:
+    return (_FIX_AND_RETRY[fix, edit] if fix else "Retry {}.").format(jobs)
+
+
 class RetryPlan:
     """From the leaves up: a parent that is retried early runs without its children's results."""
 
@@ -130,7 +134,7 @@ class RetryPlan:
         yield from self._retries(job, retry)
 
     def _retry_words(self, jobs: str) -> str:
-        return (_FIX_AND_RETRY[self._fix, self._edit] if self._fix else "Retry {}.").format(jobs)
+        return retry_words(jobs, self._fix, self._edit)
 
     def _retries(self, job: Job, first: Remedy) -> Iterator[Remedy]:
         yield first.model_copy(update={"action": "retry", "key": job.key})

@@ -1,0 +1,115 @@
+"""`bqflow overview`: what is wrong on a broker, worst first."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+from rich.text import Text
+
+from bqflow_widget.api.overview import Overview
+from bqflow_widget.api.problem import Problem
+from bqflow_widget.cli import sources
+from bqflow_widget.cli.exit_codes import EXIT_CODES, CliCommand, json_option
+from bqflow_widget.cli.terminal import (
+    advice,
+    badge,
+    labelled,
+    on_one_line,
+    plain,
+    print_json,
+    progress_bar,
+    say,
+)
+from bqflow_widget.export.text_table import text_table
+from bqflow_widget.flow.overview.problem_wording import expiry_words, size_words, time_words
+from bqflow_widget.flow.wording import count, listed, sentences
+from bqflow_widget.reading.survey import SURVEY_LIMIT
+from bqflow_widget.view.overview_tables import Table, queue_table, scheduler_table
+
+_MOST_PROBLEMS = 30
+_MOST_ROWS = 15
+_KEYS_SHOWN = 3
+_KEYS_IN_JSON = 100
+_INDENT = 9
+
+
+@click.command(cls=CliCommand)
+@click.argument("url", required=False)
+@click.option("--queue", help="Only this queue.")
+@click.option(
+    "--limit",
+    default=SURVEY_LIMIT,
+    show_default=True,
+    help="Read no more failed jobs than this, and no more stuck ones.",
+)
+@click.option("--all", "every", is_flag=True, help="List every problem, queue and scheduler.")
+@sources.connection_options
+@json_option
+def overview(url: str | None, every: bool, as_json: bool, **options: Any) -> None:
+    """Say what is wrong on a broker: in flows, other jobs, schedulers or the server.
+
+    Exits with 0 if there is no problem, or else with 5 failed, 4 stuck or 6 unknown. If part of
+    the broker could not be read, it exits with 6 instead of 0.
+    """
+    with sources.open_broker(url, options) as broker, progress_bar() as progress:
+        found = broker.overview(options["queue"], limit=options["limit"], progress=progress)
+    if as_json:
+        print_json(_as_data(found, None if every else _KEYS_IN_JSON))
+    else:
+        _show(found, every)
+    sys.exit(EXIT_CODES[found.status])
+
+
+def _as_data(found: Overview, most_keys: int | None) -> dict[str, Any]:
+    return {
+        "status": found.status,
+        "complete": found.complete,
+        "notes": found.notes,
+        "captured_at": found.captured_at,
+        "problems": [
+            each.row()
+            | {"remedies": each.remedies, "evidence": each.evidence}
+            | {"keys": each.keys[:most_keys], "roots": each.roots[:most_keys]}
+            for each in found.problems
+        ],
+        "queues": [each.row() for each in found.queues],
+        "schedulers": [each.row() for each in found.schedulers],
+    }
+
+
+def _show(found: Overview, every: bool) -> None:
+    shown = found.problems[: None if every else _MOST_PROBLEMS]
+    for problem in shown:
+        say(*_problem_lines(problem), "")
+    if hidden := len(found.problems) - len(shown):
+        say(f"and {count(hidden, 'more problem')}; --all lists them", "")
+    most = None if every else _MOST_ROWS
+    _show_table(queue_table(found.queues[:most]), found.queues)
+    _show_table(scheduler_table(found.schedulers[:most]), found.schedulers)
+    say(plain(f"{found.headline}."))
+    for note in found.notes:
+        say(plain(advice(note.message), "dim" if note.severity == "info" else "yellow"))
+
+
+def _problem_lines(problem: Problem) -> Iterator[Text]:
+    yield labelled(badge(problem.status), plain(problem.headline, "bold"), _INDENT)
+    extent = [f"{words}." for words in (size_words(problem), time_words(problem)) if words]
+    for label, text in (
+        ("", sentences(*extent, expiry_words(problem))),
+        ("", problem.detail),
+        ("to do", problem.hint),
+        ("jobs", listed([on_one_line(key) for key in problem.keys], _KEYS_SHOWN)),
+    ):
+        if text:
+            yield labelled(Text(label, "dim"), plain(advice(text)), _INDENT)
+
+
+def _show_table(table: Table, whole: Sequence[object]) -> None:
+    if not table.rows:
+        return
+    header, *lines = text_table([table.columns, *table.rows]).split("\n")
+    say(plain(header, "dim"), *map(plain, lines))
+    if hidden := len(whole) - len(table.rows):
+        say(f"and {hidden:,} more; --all lists them")
+    say("")
