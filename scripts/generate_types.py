@@ -88,7 +88,7 @@ def event_handlers():
     """Some events exist only with a broker or an investigation. Neither is ever called."""
     session = Session(Mock(kind="", address="", has_credentials=True))
     screen = Controllers(session).screen
-    EntriesPanel(session, screen, Mock(entries=[]), Mock(), Mock())
+    EntriesPanel(session, screen, Mock(entries=[]), Mock(), Mock(), Mock())
     close_tree(View(screen, height=0))
     return screen.handlers
 

@@ -8,7 +8,7 @@ from bqflow_widget.api.pasted import clean_text
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.flow.wording import printable
 
-Tool = Literal["explore", "timeline", "create", "operations", "flows"]
+Tool = Literal["overview", "explore", "timeline", "create", "operations", "flows"]
 TOOLS: tuple[Tool, ...] = get_args(Tool)
 
 _LONGEST_KEY = 2048

@@ -9,7 +9,9 @@ from bqflow_widget.api.explorer_recorder import FLOW_READS, ExplorerRecorder, sn
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowList, without_replaced
 from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.overview import Overview
 from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, one_line
 from bqflow_widget.investigations.entries import Entry, EntryOutcome
@@ -20,6 +22,7 @@ from bqflow_widget.widget.entry_words import entry_words
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.loader import analysed
 from bqflow_widget.widget.matches import Matches
+from bqflow_widget.widget.overview.tab import OverviewTab
 from bqflow_widget.widget.recorded_flow import RecordedFlow
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
@@ -44,9 +47,10 @@ class EntriesPanel:
         recorder: ExplorerRecorder,
         matches: Matches,
         flows: FlowsTab,
+        overview: OverviewTab,
     ) -> None:
         self._session, self._screen, self._recorder = session, screen, recorder
-        self._matches, self._flows = matches, flows
+        self._matches, self._flows, self._overview = matches, flows, overview
         self._entries: Sequence[Entry] = _listed(recorder.entries)
         self._chosen: Entry | None = None
         self._words = ""
@@ -56,11 +60,12 @@ class EntriesPanel:
         self._draw()
 
     def start(self) -> None:
-        """Opens the list on its first flow, or else on its first entry."""
-        flows = [e for e in self._entries if e.name in FLOW_READS and e.outcome == "answered"]
+        """Opens the list on its first overview or flow, or else on its first entry."""
+        calls = ("overview", *FLOW_READS)
+        screens = [e for e in self._entries if e.name in calls and e.outcome == "answered"]
         with self._session.lock:
             self._unfold(on=True)
-            for first in (flows or self._entries)[:1]:
+            for first in (screens or self._entries)[:1]:
                 self._choose(first.number)
 
     def _unfold(self, on: bool) -> None:
@@ -91,6 +96,9 @@ class EntriesPanel:
             assert self._session.broker is not None
             coverage, door = Coverage(tuple(answer.notes)), door_of(self._session.broker)
             return JobList(answer.matches, coverage, answer.scanned, door)
+        if isinstance(answer, Survey):
+            assert self._session.broker is not None
+            return Overview(answer, door_of(self._session.broker))
         snapshots = snapshots_in(entry, answer)
         if entry.name in FLOW_READS and snapshots:
             return analysed(RecordedFlow(Flow(snapshots[0]), entry))
@@ -108,6 +116,8 @@ class EntriesPanel:
             self._matches.show_recorded(answer, entry)
         elif isinstance(answer, FlowList):
             self._flows.show_recorded(answer, entry)
+        elif isinstance(answer, Overview):
+            self._overview.show_recorded(answer, entry)
         self._draw()
 
     def _follow_flow(self, _: object) -> None:

@@ -10,6 +10,7 @@ from bqflow_widget.actions.repair.planning import RepairPlan
 from bqflow_widget.api import flow_list, job_list
 from bqflow_widget.api.details import JobDetails
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.overview import Overview
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job, LogLine
@@ -35,6 +36,8 @@ def _words(answer: object) -> str:
             return _lines([f"Verdict: {answer.why().status}", answer.why().headline])
         case flow_list.FlowList():
             return flow_list.totals(answer)
+        case Overview():
+            return _lines([answer.headline, *(problem.headline for problem in answer.problems)])
         case job_list.JobList():
             return job_list.totals(answer)
         case JobDetails(job=job, logs=logs):

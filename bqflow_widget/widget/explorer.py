@@ -98,7 +98,7 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         controllers = Controllers(session)
         self._screen, self._toolbar = controllers.screen, controllers.toolbar
         self._flows, self._after_writes = controllers.flows, controllers.after_writes
-        self._entries = controllers.entries
+        self._overview, self._entries = controllers.overview, controllers.entries
         self._view = view = View(self._screen, height)
         self._fallback = controllers.fallback
         has_forms = not in_marimo()
@@ -180,8 +180,8 @@ class FlowExplorer(ipywidgets.Box):  # type: ignore[misc]
         return self._session
 
     def _wait_for_content(self) -> None:
-        if self._settled().flow is None and self._flows:
-            self._flows.scanner.wait()
+        if self._settled().flow is None and (tab := self._fallback.scan):
+            tab.scanner.wait()
 
     def _pass_on(self, change: traitlets.Bunch) -> None:
         def notify() -> None:
@@ -207,9 +207,9 @@ def explore(
     """Shows the flow of any of its jobs, with what blocks it selected.
 
     `source` is a broker, a broker's URL (by default `BQFLOW_URL`), or a `History`, a `Flow`, or
-    an `Investigation` or its path, to look at with no broker. With neither `job_id` nor `link`, its
-    flows are listed, or an investigation's entries. The flow loads in the background, and what goes
-    wrong there is shown in the widget. `height` is in pixels.
+    an `Investigation` or its path, to look at with no broker. With neither `job_id` nor `link`, it
+    opens on a broker's overview, a history's flows or an investigation's entries. The flow loads in
+    the background, and what goes wrong there is shown in the widget. `height` is in pixels.
     """
     if job_id is not None and link is not None:
         raise InvalidInput("Give a job id or link=, not both.")
@@ -229,7 +229,7 @@ def explore(
         elif explorer._entries and not isinstance(source, Broker):
             explorer._entries.start()
         elif not isinstance(source, Flow):
-            explorer._toolbar.follow(Link(mode="flows"))
+            explorer._toolbar.follow(Link(mode=explorer._session.first_tool))
     except BaseException:
         explorer.close()
         raise

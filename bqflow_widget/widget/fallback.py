@@ -6,7 +6,7 @@ Jupyter ignores the kernel's updates to it, so each is also told to the views: s
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -17,7 +17,7 @@ from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.export.display import flow_bundle
 from bqflow_widget.flow.wording import shareable
 from bqflow_widget.widget import markup
-from bqflow_widget.widget.flows_tab import FlowsTab
+from bqflow_widget.widget.scanning import ScanningTab
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 
@@ -25,8 +25,10 @@ _publish: Callable[..., object] = display
 
 
 class Fallback:
-    def __init__(self, session: Session, screen: Screen, flows: FlowsTab | None) -> None:
-        self._session, self._screen, self._flows = session, screen, flows
+    def __init__(self, session: Session, screen: Screen, scans: Sequence[ScanningTab[Any]]) -> None:
+        self._session, self._screen, self._scans = session, screen, scans
+        self.scan = next((tab for tab in scans if tab.tool == session.first_tool), None)
+        """The tab whose result stands in while no flow is open: the last that was shown."""
         token = secrets.token_hex(6)
         self._name = f"bqf-fallback-{token}"
         self._shown: tuple[object, ...] | None = None
@@ -34,18 +36,19 @@ class Fallback:
         screen.show(token=token)
         screen.on(picture=self._tell_views)
         session.observe(self._update, ["flow", "error"])
-        if flows:
-            flows.observe(self._update, "found")
-            flows.scanner.observe(self._update, "error")
+        session.observe(self._follow_tool, "tool")
+        for tab in scans:
+            tab.observe(self._update, "found")
+            tab.scanner.observe(self._update, "error")
 
     def bundle(self) -> dict[str, str]:
-        flow, flows = self._session.flow, self._flows
+        flow, scan = self._session.flow, self.scan
         entry = self._session.entry
         if flow:
             bundle = flow_bundle(analysis_of(flow))
-        elif flows and flows.found is not None and not self._session.error:
-            bundle = {"text/plain": repr(flows.found), "text/html": flows.found._repr_html_()}
-            entry = flows.entry
+        elif scan and scan.found is not None and not self._session.error:
+            bundle = {"text/plain": repr(scan.found), "text/html": scan.found._repr_html_()}
+            entry = scan.entry
         else:
             words = shareable(self._error()) or "No flow has been read yet."
             bundle = {"text/plain": words, "text/html": markup.tag("p", words)}
@@ -60,6 +63,11 @@ class Fallback:
         with self._session.lock:
             self._shown, self._published = self._subject(), self.bundle()
             _publish(self._published, raw=True, display_id=self._name)
+
+    def _follow_tool(self, _: object) -> None:
+        self.scan = next((tab for tab in self._scans if tab.tool == self._session.tool), self.scan)
+        if self.scan and self.scan.found is not None:
+            self._update(None)
 
     def _update(self, _: object) -> None:
         if self._shown is not None and self._shown != (subject := self._subject()):
@@ -78,10 +86,10 @@ class Fallback:
             verdict = session.flow.why()
             needs = [(one.cause, one.keys[0]) for one in verdict.blockers if one.needs_person]
             return session.loads, session.entry, verdict.status, needs
-        return self._error(), self._flows and self._flows.found
+        return self._error(), self.scan and self.scan.found
 
     def _error(self) -> str:
-        of_scan = self._flows.scanner.error if self._flows else None
+        of_scan = self.scan.scanner.error if self.scan else None
         return self._session.error or (self._session.explain(of_scan) if of_scan else "")
 
 

@@ -1,14 +1,10 @@
 """The Flows tab: scans the broker, or a history, while it is shown, and filters what it found."""
 
-import math
 import threading
-import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
-
-import traitlets
 
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.advice import for_the_widget
@@ -16,41 +12,30 @@ from bqflow_widget.api.broker import Broker
 from bqflow_widget.api.explorer_recorder import Reading
 from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
 from bqflow_widget.api.history import History
-from bqflow_widget.errors import Cancelled
 from bqflow_widget.flow.headings import heading
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.wording import count, one_line, tally
 from bqflow_widget.histories.entries import KeptFlow
-from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
+from bqflow_widget.widget.scanning import ScanningTab
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
 from bqflow_widget.widget.whole_flow.flow_writes import RepairWrite
 
 FIRST_ROWS, MORE_ROWS = 5, 50
 _MOST_GROUPS = 50
-RESCAN_SECONDS = 60.0
-_REST_PER_SCAN = 20
-"""A slow scan is repeated only after so many times its length, to spare the broker."""
 _FAILURES = ("failed", "will-fail")
 
 
-class FlowsTab(traitlets.HasTraits):
-    found = traitlets.Any(None, help="The FlowList of the last scan that finished.")
-
+class FlowsTab(ScanningTab[FlowList]):
     def __init__(self, session: Session, screen: Screen, source: Broker | History) -> None:
-        super().__init__()
-        self._session, self._screen, self._source = session, screen, source
-        self.scanner = session.resources.runner()
+        super().__init__(session, "flows", lambda work: screen.show(scan=work))
+        self._screen, self._source = screen, source
         self._filters: dict[messages.Filter, str] = dict.fromkeys(get_args(messages.Filter), "")
-        self._scanned_at: float | None = None
-        self.entry: Entry | None = None
-        """That of the investigation, if the list is from its file."""
         self._pages: Counter[tuple[object, ...]] = Counter()
         self._groups: Sequence[FlowGroup] = ()
-        self._due, self._writes_seen = 0.0, 0
         screen.on(
             scan=self.scan,
             rescan=self._scan_if_due,
@@ -61,37 +46,6 @@ class FlowsTab(traitlets.HasTraits):
             open_flow=self._open,
             repair_group=self._repair,
         )
-        self.scanner.watch_status(self._draw_scan)
-        session.observe(self._entered, "tool")
-        session.observe(self._flow_written, "flow_writes")
-
-    def scan(self) -> None:
-        """Asks the broker, whatever an investigation has."""
-        self._scan(fresh=not self._session.is_offline)
-
-    def show_recorded(self, found: FlowList, entry: Entry) -> None:
-        self.scanner.cancel()
-        self.scanner.error = None
-        self._scanned(Reading(found, entry), 0)
-        self._session.tool = "flows"
-
-    def _draw_scan(self, work: messages.Work) -> None:
-        if self.scanner.error and self.found is None:
-            work["error"] = self._session.explain(self.scanner.error)
-        self._screen.show(scan=work | {"label": work["label"].removeprefix("Scanning: ")})
-
-    def _scan(self, *, fresh: bool) -> None:
-        started = time.monotonic()
-        self._due, self._writes_seen = started + RESCAN_SECONDS, self._writes
-        self.scanner.start(
-            "Scanning",
-            partial(self._read, fresh),
-            lambda found: self._scanned(found, time.monotonic() - started),
-        )
-
-    @property
-    def _writes(self) -> int:
-        return len(self._source.record) if isinstance(self._source, Broker) else 0
 
     def _read(
         self, fresh: bool, progress: OnProgress, cancel: threading.Event
@@ -101,12 +55,6 @@ class FlowsTab(traitlets.HasTraits):
         flows = partial(self._source.flows, progress=progress, cancel=cancel)
         return self._session.read(flows, fresh=fresh)
 
-    def _cancel(self) -> None:
-        self.scanner.cancel()
-        self._due = math.inf
-        if self.found is None:
-            self.scanner.error = Cancelled("The scan was cancelled before it listed any flows.")
-
     def _open(self, root: str) -> None:
         self._session.loader.open(root)
 
@@ -114,43 +62,20 @@ class FlowsTab(traitlets.HasTraits):
         for chosen in self._groups[group : group + 1]:
             self._session.requested_write = RepairWrite(chosen)
 
-    def _entered(self, _: object) -> None:
-        if self.found is None or self._due == math.inf:
-            self._due = 0
-        self._scan_if_due()
-
-    def _flow_written(self, _: object) -> None:
-        """A scan that is under way may have passed the jobs before they changed."""
-        self._due = 0
-        if self._session.tool == "flows" and not self._session.abandoned:
-            self.scan()
-
-    def _scan_if_due(self) -> None:
-        """The browser asks only while the list is visible, so a hidden list causes no scans."""
-        is_due = time.monotonic() >= self._due or self._writes > self._writes_seen
-        if is_due and self._session.tool == "flows" and not (self.scanner.busy or self.entry):
-            self._scan(fresh=self.found is not None)
-
-    def _scanned(self, reading: Reading[FlowList], seconds: float) -> None:
-        self.entry, self._scanned_at = reading.entry, None if reading.entry else time.time()
-        self.found = reading.value
-        self._due += _REST_PER_SCAN * seconds
-        self._list()
-
     def _filter(self, field: messages.Filter, value: str) -> None:
         self._filters[field] = value
         self._pages.clear()
-        self._list()
+        self._draw()
 
     def _clear_filters(self) -> None:
         self._filters = dict.fromkeys(self._filters, "")
-        self._list()
+        self._draw()
 
     def _more(self, group: int) -> None:
         self._pages.update(_reason(one) for one in self._groups[group : group + 1])
-        self._list()
+        self._draw()
 
-    def _list(self) -> None:
+    def _draw(self) -> None:
         found: FlowList | None = self.found
         if found is None:
             return

@@ -14,6 +14,8 @@ from bqflow_widget.widget.recent import Recent
 Connection = Literal["connecting", "connected", "lost"]
 Highlight = Literal["", "blocker", "tolerated", "asked for"]
 Filter = Literal["name", "status", "queue", "age"]
+CellLink = Literal["", "problems", "scheduler"]
+OverviewPart = Literal["problems", "queues", "schedulers"]
 
 
 class Toolbar(TypedDict):
@@ -203,6 +205,95 @@ class Flows(TypedDict):
     groups: list[FlowGroup]
 
 
+class ProblemRow(TypedDict):
+    id: str
+    tone: Tone
+    label: str
+    title: str
+    queue: str
+    jobs: str
+    since: str
+    bars: list[float]  # Its failures over time, each as a share of the tallest.
+    last: str
+    ongoing: bool
+
+
+class Failures(TypedDict):
+    scale: str
+    bars: list[tuple[float, str]]
+    start: str
+    end: str
+
+
+class Member(TypedDict):
+    key: str
+    is_job: bool  # A flow opens on its blocker, and a job on itself.
+    name: str
+    id: str
+    age: str
+
+
+class Members(TypedDict):
+    """The flows of a problem, or its jobs."""
+
+    title: str
+    rows: list[Member]
+    hidden: int
+
+
+class OpenProblem(TypedDict):
+    """The panel beside the list. It shows a scheduler too."""
+
+    id: str
+    tone: Tone
+    title: str
+    size: str
+    detail: str
+    steps: list[str]
+    evidence: list[str]
+    can_repair: bool
+    failures: Failures | None
+    members: list[Members]
+    note: str
+
+
+class Column(TypedDict):
+    title: str
+    tip: str
+    is_number: bool
+
+
+class Cell(TypedDict):
+    text: str
+    tone: Tone | None
+    link: CellLink  # A click lists the problems of the queue `target`, or opens that scheduler.
+    target: str
+
+
+class Table(TypedDict):
+    columns: list[Column]
+    rows: list[list[Cell]]
+    sorted_by: str
+    descending: bool
+
+
+class Overview(TypedDict):
+    status: str  # Empty until there is one that can be claimed.
+    tone: Tone
+    headline: str
+    read_at: float | None
+    recorded: str
+    notes: list[str]
+    parts: list[tuple[OverviewPart, str, str]]  # With a title and a size.
+    part: OverviewPart
+    filter: str
+    problems: list[ProblemRow]
+    opened: OpenProblem | None
+    table: Table | None  # The queues or the schedulers.
+    hidden: int
+    empty: str
+
+
 class PathStep(TypedDict):
     key: str | None  # None for a run of jobs that is left out.
     label: str
@@ -304,6 +395,8 @@ class State(TypedDict, total=False):
     graph: Graph | None
     inspector: Inspector | None
     timeline: Timeline | None
+    overview_work: Work | None
+    overview: Overview | None
     scan: Work | None
     flows: Flows | None
     python: Calls | None

@@ -14,6 +14,7 @@ from bqflow_widget.api.history import History
 from bqflow_widget.api.links import TOOLS, Tool
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput, JobNotFound
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.reading.load import MAX_JOBS
@@ -50,6 +51,9 @@ class Session(Observable):
     error = traitlets.Unicode("", help="Shown above the tabs until it is dismissed.")
     prefill = traitlets.Instance(Prefill, allow_none=True)
     requested_write = traitlets.Any(help="A repair, replay or removal, for its card to preview.")
+    requested_scheduler = traitlets.Instance(
+        Scheduler, allow_none=True, help="One whose id was given, for the overview to open."
+    )
     flow_writes = traitlets.Int(0, help="Counts the repairs, replays and removals that ended.")
     opened = traitlets.Int(0, help="Counts the flows opened; a refresh keeps the count.")
     live = traitlets.Bool(False, help="Whether the flow is followed as it changes.")
@@ -143,6 +147,14 @@ class Session(Observable):
             return False
         is_listed = tool == "flows" and self.history is not None
         return self.broker is not None or is_listed or tool in ("explore", "timeline")
+
+    @property
+    def first_tool(self) -> Tool:
+        """With no id: the overview, unless all there is to show is a list of flows."""
+        if self.recorder and self.is_offline:
+            calls = {entry.name for entry in self.recorder.entries}
+            return "flows" if "flows" in calls and "overview" not in calls else "overview"
+        return "overview" if self.broker else "flows"
 
     def stay_live_until_done(self) -> None:
         if not self.live:

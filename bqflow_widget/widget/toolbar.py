@@ -16,6 +16,7 @@ from bqflow_widget.widget.session import Session
 
 _MOST_VISITS = 100
 _TITLES: dict[Tool, str] = {
+    "overview": "Overview",
     "explore": "Explore",
     "timeline": "Timeline",
     "create": "Create",

@@ -21,6 +21,10 @@ _REPAIR_GROUP = (
     "broker.repair(broker.flows().groups[0]) plans the repair of the first group. "
     "Call .run(confirm=True) on the plan to start it."
 )
+_REPAIR_PROBLEM = (
+    "broker.repair(broker.overview().problems[0]) plans the repair of the first problem. "
+    "Call .run(confirm=True) on the plan to start it."
+)
 _WHOLE_FLOW = {
     "Retries the jobs that block the flow, in order.": "broker.repair({}).run(confirm=True)",
     "Adds a copy of this flow, with new ids.": "broker.replay({}, confirm=True)",
@@ -43,9 +47,12 @@ class WithoutForms:
     def __init__(self, session: Session, screen: Screen, broker: Broker) -> None:
         self._session, self._screen, self._broker = session, screen, broker
         session.watch(["flow", "selected", "tool", "outdated"], self._draw)
-        # Repair in the Flows tab would open a form.
-        hint = f"{_NOTE}: {_REPAIR_GROUP}"
-        session.observe(lambda _: session.set_trait("error", hint), "requested_write")
+        session.observe(self._explain_repair, "requested_write")
+
+    def _explain_repair(self, _: object) -> None:
+        """Repair would open a form."""
+        call = _REPAIR_PROBLEM if self._session.tool == "overview" else _REPAIR_GROUP
+        self._session.error = f"{_NOTE}: {call}"
 
     def _draw(self) -> None:
         session = self._session

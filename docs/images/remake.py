@@ -31,6 +31,11 @@ with (
     matches.screenshot(path=FOLDER / "finding.png")
     matches.get_by_role("button", name="Close the matches").click()
 
+    explorer.get_by_role("tab", name="Overview").click()
+    overview = explorer.get_by_role("region", name="Overview")
+    overview.get_by_role("button", name="Read again").wait_for()
+    overview.screenshot(path=FOLDER / "overview.png")
+
     notebook.set_theme("dark")
     notebook.run("explorer.show('crawl'); explorer.live = True")
     explorer.locator(".bqf-event").nth(3).wait_for()

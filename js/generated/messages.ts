@@ -225,6 +225,91 @@ export interface Timeline {
   styles: Record<string, Style>;
 }
 
+export interface ProblemRow {
+  id: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  label: string;
+  title: string;
+  queue: string;
+  jobs: string;
+  since: string;
+  bars: Array<number>;
+  last: string;
+  ongoing: boolean;
+}
+
+export interface Failures {
+  scale: string;
+  bars: Array<[number, string]>;
+  start: string;
+  end: string;
+}
+
+export interface Member {
+  key: string;
+  is_job: boolean;
+  name: string;
+  id: string;
+  age: string;
+}
+
+export interface Members {
+  title: string;
+  rows: Array<Member>;
+  hidden: number;
+}
+
+export interface OpenProblem {
+  id: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  title: string;
+  size: string;
+  detail: string;
+  steps: Array<string>;
+  evidence: Array<string>;
+  can_repair: boolean;
+  failures: Failures | null;
+  members: Array<Members>;
+  note: string;
+}
+
+export interface Column {
+  title: string;
+  tip: string;
+  is_number: boolean;
+}
+
+export interface Cell {
+  text: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet" | null;
+  link: "" | "problems" | "scheduler";
+  target: string;
+}
+
+export interface Table {
+  columns: Array<Column>;
+  rows: Array<Array<Cell>>;
+  sorted_by: string;
+  descending: boolean;
+}
+
+export interface Overview {
+  status: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  headline: string;
+  read_at: number | null;
+  recorded: string;
+  notes: Array<string>;
+  parts: Array<["problems" | "queues" | "schedulers", string, string]>;
+  part: "problems" | "queues" | "schedulers";
+  filter: string;
+  problems: Array<ProblemRow>;
+  opened: OpenProblem | null;
+  table: Table | null;
+  hidden: number;
+  empty: string;
+}
+
 export interface FlowRow {
   root: string;
   name: string;
@@ -317,8 +402,8 @@ export interface State {
   token: string;
   framed: boolean;
   height: number;
-  tool: "explore" | "timeline" | "create" | "operations" | "flows";
-  tabs: Array<["explore" | "timeline" | "create" | "operations" | "flows", string]>;
+  tool: "overview" | "explore" | "timeline" | "create" | "operations" | "flows";
+  tabs: Array<["overview" | "explore" | "timeline" | "create" | "operations" | "flows", string]>;
   selected: string | null;
   toolbar: Toolbar;
   work: Work;
@@ -327,6 +412,8 @@ export interface State {
   graph: Graph | null;
   inspector: Inspector | null;
   timeline: Timeline | null;
+  overview_work: Work | null;
+  overview: Overview | null;
   scan: Work | null;
   flows: Flows | null;
   python: Calls | null;
@@ -389,12 +476,14 @@ export interface Events {
   app: [];
   back: [];
   cancel: [];
+  cancel_overview: [];
   cancel_scan: [];
   clear_filters: [];
   close_matches: [];
   dismiss: [];
   entry: [{ number: number }];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
+  filter_overview: [{ text: string }];
   find: [{ request: string; text: string; start: number; group?: string | null }];
   fold: [];
   forward: [];
@@ -403,25 +492,36 @@ export interface Events {
   markdown: [];
   more_flows: [{ group: number }];
   more_matches: [];
+  more_members: [];
+  more_overview: [];
   mounted: [];
   open: [{ text: string }];
   open_as_id: [];
   open_flow: [{ root: string }];
   open_group: [{ node_id: string }];
+  open_job: [{ key: string; select: boolean }];
   open_match: [{ key: string }];
+  open_problem: [{ problem: string }];
   open_run: [{ run: string }];
+  open_scheduler: [{ key: string }];
+  overview_part: [{ part: "problems" | "queues" | "schedulers" }];
   picture: [];
+  problems_of: [{ queue: string }];
+  read_overview: [];
   refresh: [];
   repair_group: [{ group: number }];
+  repair_problem: [{ problem: string }];
+  reread_overview: [];
   rescan: [];
   scan: [];
   search_again: [];
   select: [{ key: string }];
   show: [{ key: string }];
   shown: [{ view: string }];
+  sort_overview: [{ title: string }];
   step: [{ by: number }];
   stop_search: [];
-  tool: [{ tool: "explore" | "timeline" | "create" | "operations" | "flows" }];
+  tool: [{ tool: "overview" | "explore" | "timeline" | "create" | "operations" | "flows" }];
   unfold_entries: [{ on: boolean }];
   unfold_matches: [{ on: boolean }];
   version: [{ index: number }];

@@ -14,6 +14,7 @@ import { onReconnect } from "./jupyter";
 import { Kernel } from "./kernel";
 import { followKeys } from "./keyboard";
 import { matches } from "./matches";
+import { overview } from "./overview";
 import { pythonLines } from "./python";
 import { timeline } from "./timeline";
 import { notice, tabs, toolbar } from "./toolbar";
@@ -37,7 +38,7 @@ export function mount(
     h("style", {}, `${picture}, .jp-OutputArea-child:has(${picture}) { display: none !important }`),
     ...[toolbar, entries, notice, matches, versions, banner].map((panel) => panel(kernel)),
     h("div", "bqf-tab-row", tabs(kernel), activity(kernel)),
-    ...[graphPane, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
+    ...[overview, graphPane, inspector, findings, timeline, flows].map((panel) => panel(kernel)),
     ...pythonLines(kernel),
   );
   kernel.watch(["tool", "height", "graph"], () => {

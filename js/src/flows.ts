@@ -3,12 +3,12 @@
 import type { FlowRow, Flows } from "../generated/messages";
 import { button, fill, h, onChange, redraw, setText, spanWords, textBox } from "./dom";
 import type { Kernel } from "./kernel";
+import { askWhileSeen } from "./rescans";
 import { progress } from "./toolbar";
 
 type Filter = keyof Flows["filters"];
 type Choice = [value: string, label: string];
 
-const RESCAN_CHECK_TICKS = 10;
 const STATUSES: Choice[] = [
   ["", "Any status"],
   ["failed", "failed, or has a failed job"],
@@ -58,16 +58,8 @@ export function flows(kernel: Kernel): HTMLElement {
       setText(cell, left > 0 ? spanWords(left) : "a moment");
     }
   };
-  let ticks = 0;
-  kernel.everySecond(() => {
-    drawAge();
-    // Not while a row is about to be chosen, since a new list may have another in its place.
-    const isInUse = results.matches(":hover, :focus-within");
-    const isSeen = !document.hidden && results.checkVisibility();
-    if (++ticks % RESCAN_CHECK_TICKS === 0 && isSeen && !isInUse && !kernel.isSilent()) {
-      kernel.send("rescan");
-    }
-  });
+  kernel.everySecond(drawAge);
+  askWhileSeen(kernel, results, () => kernel.send("rescan"));
 
   const drawQueues = onChange((queues: string[]) =>
     offer(queue, [["", "Any queue"], ...queues.map((one): Choice => [one, one])]),

@@ -36,7 +36,7 @@ export function graphPane(kernel: Kernel): HTMLElement {
     ),
   );
   kernel.watch(["graph", "work"], (graph) => {
-    const invitation = "No flow is open. Use the box above, or choose a flow in the Flows tab.";
+    const invitation = "No flow is open. Use the box above, or choose one in Overview or Flows.";
     setText(empty, graph ? "" : kernel.get("work").label ? "Reading the flow…" : invitation);
     if (!graph) return;
     fold.hidden = !graph.can_fold;

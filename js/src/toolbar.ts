@@ -19,9 +19,10 @@ const ENDED = "The kernel was restarted or shut down. Run this cell again to go 
 export function toolbar(kernel: Kernel): HTMLElement {
   const back = iconButton("back", "Back", () => kernel.send("back"));
   const forward = iconButton("forward", "Forward", () => kernel.send("forward"));
-  const refresh = iconButton("refresh", "Refresh", () =>
-    kernel.send(kernel.get("tool") === "flows" ? "scan" : "refresh"),
-  );
+  const refresh = iconButton("refresh", "Refresh", () => {
+    const tool = kernel.get("tool");
+    kernel.send(tool === "overview" ? "read_overview" : tool === "flows" ? "scan" : "refresh");
+  });
   const link = copyButton("link", "Copy the link to this view", () => kernel.get("toolbar").link);
   const { copy, byHand } = markdownCopy(kernel);
   const ended = h("div", { role: "alert" });

@@ -34,6 +34,12 @@ def send(explorer, command, **fields):
     return [reply for reply in replies if not reply.keys() & {"answered", "changes"}]
 
 
+def overview_of(explorer):
+    assert explorer._overview.scanner.wait(60)
+    assert view(explorer).overview_work["error"] == ""
+    return view(explorer).overview
+
+
 def section(explorer, title):
     return next(one for one in view(explorer).inspector["sections"] if one["title"] == title)
 

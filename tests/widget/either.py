@@ -17,6 +17,9 @@ class _Either:
         self.link = stack.enter_context(proxy_to(driver.server.port))
         self.broker = stack.enter_context(self._connect(writable=True, timeout=60))
 
+    def add_plain(self, job_id, queue):
+        self.add(self.node(job_id, queue=queue))
+
     def cut_link(self):
         self.link.on_request = lambda data: "drop"
         self.link.disconnect()

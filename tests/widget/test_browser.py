@@ -86,6 +86,7 @@ def test_the_failed_job_of_ten_thousand_is_on_the_first_screen(jupyter, broker):
 def test_clicks_links_errors_and_the_wheel(jupyter, broker):
     with jupyter.notebook(cell(broker.url), "print('\\n' * 200)") as notebook:
         page, explorer = notebook.page, notebook.explorer
+        explorer.get_by_role("tab", name="Flows").click()
         explorer.get_by_role("textbox", name="Name").fill("refu")
         expect(explorer.locator(".bqf-flow")).to_have_count(1)
         explorer.get_by_role("button", name="refund").click()
@@ -188,6 +189,8 @@ def test_tab_goes_down_the_screen_and_escape_closes_a_preview(jupyter, broker):
         keys.press("End")
         expect(explorer.get_by_role("tab", name="Flows")).to_have_attribute("aria-selected", "true")
         keys.press("Home")
+        expect(explorer.get_by_role("tab", selected=True)).to_have_text("Overview")
+        keys.press("ArrowRight")
         keys.press("ArrowRight")
         rows = explorer.get_by_role("listbox", name="Jobs over time")
         expect(rows).to_be_visible()
@@ -249,6 +252,7 @@ def test_both_themes_and_a_narrow_window_are_readable(jupyter, broker):
         for theme in ("light", "dark"):
             notebook.set_theme(theme)
             for tab, sign in [
+                ("Overview", ".bqo-members"),
                 ("Flows", ".bqf-flow"),
                 ("Job methods", ".bqf-pane button:visible"),
                 ("Create", ".bqf-pane button:visible"),
@@ -330,5 +334,7 @@ def test_hostile_and_huge_text_stays_text_and_the_page_answers(jupyter, latest_b
         assert len(explorer.inner_html()) < 200_000
         explorer.get_by_role("tab", name="Flows").click()
         expect(explorer.locator(".bqf-flow")).to_contain_text(HOSTILE)
+        explorer.get_by_role("tab", name="Overview").click()
+        expect(explorer.locator(".bqo-open")).to_contain_text(HOSTILE)
         expect(notebook.page.locator("img[src='x'], mjx-container")).to_have_count(0)
         assert notebook.page.evaluate("window.hacked") is None

@@ -20,8 +20,9 @@ def test_three_clicks_repair_300_flows(jupyter, latest_bunqueue):
     with jupyter.notebook(f"{IMPORT}\nbq.explore({broker}, 'order-0')", size=(1366, 768)) as book:
         explorer = book.explorer
         card = explorer.locator(".bqf-whole-flow")
-        explorer.get_by_role("tab", name="Flows").click()
-        explorer.get_by_role("region", name="Flows").get_by_role("button", name="Repair…").click()
+        explorer.get_by_role("tab", name="Overview").click()
+        overview = explorer.get_by_role("region", name="Overview")
+        overview.get_by_role("button", name="Repair…").click()
         confirm = card.get_by_role("button", name="Yes, retry 300 jobs")
         expect(confirm).to_be_in_viewport()
         expect(card).to_contain_text("Skips 6 jobs")

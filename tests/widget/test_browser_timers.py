@@ -11,8 +11,8 @@ from tests.widget.driving import port_of, stuck_order
 from tests.widget.looking import IMPORT
 
 ALWAYS_DUE = """
-from bqflow_widget.widget import flows_tab
-flows_tab.RESCAN_SECONDS = flows_tab._REST_PER_SCAN = 0
+from bqflow_widget.widget import scanning
+scanning.RESCAN_SECONDS = scanning._REST_PER_SCAN = 0
 """
 COUNT_RESCANS = """() => {
     const send = WebSocket.prototype.send;
@@ -60,7 +60,8 @@ def test_the_banner_says_when_live_has_had_no_answer(jupyter, latest_bunqueue):
 
 def test_the_flows_tab_scans_again_only_while_seen_and_not_pointed_at(jupyter, latest_bunqueue):
     stuck_order(latest_bunqueue)
-    with with_clock(jupyter, ALWAYS_DUE, f"bq.explore({latest_bunqueue.url!r})") as notebook:
+    cell = f"bq.explore({latest_bunqueue.url!r}, link='mode=flows')"
+    with with_clock(jupyter, ALWAYS_DUE, cell) as notebook:
         page, tab = notebook.page, notebook.explorer.get_by_role("region", name="Flows")
         page.evaluate(COUNT_RESCANS)
 

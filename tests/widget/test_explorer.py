@@ -119,9 +119,9 @@ def test_a_token_and_unselected_payloads_reach_no_trait_repr_or_file(explore, tm
         stuck_order(driver)
         explorer = explore(broker, "order")
         assert explorer.flow
-        for tool in ("timeline", "create", "operations", "flows"):
+        for tool in ("overview", "timeline", "create", "operations", "flows"):
             explorer.tool = tool
-        eventually(lambda: view(explorer).flows)
+        eventually(lambda: view(explorer).flows and explorer._overview.found)
         saved = widget_state() + repr(explorer) + repr(explorer._repr_mimebundle_())
         assert "card declined" in saved
         assert "s3cret" not in saved
@@ -187,7 +187,7 @@ def test_the_flows_tab_groups_filters_pages_and_opens(explore, latest_bunqueue):
     for number in range(7):
         stuck_order(latest_bunqueue, f"order{number}", f"timed out after {number} s")
     stuck_order(latest_bunqueue, "refund", "bank closed")
-    explorer = explore(latest_bunqueue.url)
+    explorer = explore(latest_bunqueue.url, link="mode=flows")
 
     def listed():
         return [(len(one["rows"]), one["hidden"]) for one in view(explorer).flows["groups"]]

@@ -1,6 +1,6 @@
 """The Flows tab over time."""
 
-from bqflow_widget.widget import flows_tab
+from bqflow_widget.widget import scanning
 from tests.support.bunqueue import eventually
 from tests.widget.driving import send, view
 
@@ -16,14 +16,14 @@ def add(either, name):
 
 def test_it_is_scanned_again_when_old_or_after_a_write(either, explore, monkeypatch):
     add(either, "first")
-    explorer = explore(either.broker)
+    explorer = explore(either.broker, link="mode=flows")
     assert roots(explorer) == ["first"]
     add(either, "second")
     send(explorer, "rescan")
     assert roots(explorer) == ["first"]
 
-    monkeypatch.setattr(flows_tab, "RESCAN_SECONDS", 0)
-    monkeypatch.setattr(flows_tab, "_REST_PER_SCAN", 0)
+    monkeypatch.setattr(scanning, "RESCAN_SECONDS", 0)
+    monkeypatch.setattr(scanning, "_REST_PER_SCAN", 0)
     either.broker.job(either.key("first")).log("a write")
     explorer.tool = "explore"
     explorer.tool = "flows"
@@ -37,7 +37,7 @@ def test_filters_find_failures_and_outlive_their_queue(either, explore):
     for name in ("bad", "idle"):
         add(either, name)
     either.driver.drain("bads", {"bad-kid": "boom"})
-    explorer = explore(either.broker)
+    explorer = explore(either.broker, link="mode=flows")
     send(explorer, "filter", field="status", value="failed")
     assert roots(explorer) == ["bad"]
     assert view(explorer).flows["groups"][0]["title"].endswith("boom")
@@ -49,7 +49,7 @@ def test_filters_find_failures_and_outlive_their_queue(either, explore):
 
 def test_a_cancelled_first_scan_says_so_and_stays_cancelled(either, explore):
     either.link.on_request = lambda data: "hang"
-    explorer = explore(either.broker)
+    explorer = explore(either.broker, link="mode=flows")
     eventually(lambda: either.link.requests)
     send(explorer, "cancel_scan")
     send(explorer, "rescan")

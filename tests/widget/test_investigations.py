@@ -8,7 +8,7 @@ import pytest
 import bqflow_widget as bq
 from bqflow_widget.demo.process import free_ports
 from tests.support.bunqueue import eventually
-from tests.widget.driving import our_threads, section, send, view, widget_state
+from tests.widget.driving import our_threads, overview_of, section, send, view, widget_state
 from tests.widget.methods.panels import Panel
 
 FILE = "incident.bqflow"
@@ -176,6 +176,35 @@ def test_a_click_writes_once_and_the_file_opens_alone(incident, explore):
     assert incident.requests == []
 
 
+def test_the_overview_and_its_jobs_come_from_the_file(incident, explore):
+    either = incident.either
+    either.add_plain("mail", "mails")
+    either.driver.drain("mails", {"mail": "mailbox full"})
+    first = explore(incident.run())
+    problems = overview_of(first)["problems"]
+    first.close()
+
+    for source in (incident.run, lambda: incident.run(offline=True), lambda: incident.path):
+        again = explore(source())
+        assert (again.error, again.tool) == ("", "overview")
+        shown = overview_of(again)
+        assert (shown["problems"], FILE in shown["recorded"]) == (problems, True)
+        assert FILE in again._repr_mimebundle_()["text/plain"]
+        for key, size in (incident.charge, 2), (either.key("mail", "mails"), 1):
+            send(again, "open_job", key=key, select=True)
+            assert (again.selected, len(again.flow.jobs)) == (key, size)
+            assert again.flow.why().blockers[0].keys == (key,)
+        assert incident.requests == []
+        again.close()
+
+
+def test_a_file_with_a_list_of_flows_and_no_overview_opens_on_the_list(incident, explore):
+    incident.run().flows()
+    explorer = explore(incident.run(offline=True))
+    assert explorer.tool == "flows"
+    assert flows_of(explorer)["groups"][0]["rows"][0]["root"] == incident.order
+
+
 def test_a_number_opens_its_job_from_the_file(incident, explore):
     incident.either.add_numbered(4711)
     for offline in (False, True):
@@ -233,4 +262,5 @@ def test_a_file_that_is_not_there_is_refused(explore, tmp_path):
 def test_with_the_broker_down_the_cell_says_how_to_keep_an_investigation(explore, job_id):
     explorer = explore(f"redis://127.0.0.1:{free_ports(1)[0]}", job_id)
     assert "investigation=" in explorer._repr_mimebundle_()["text/plain"]
-    assert "investigation=" in (view(explorer).work if job_id else view(explorer).scan)["error"]
+    shown = view(explorer)
+    assert "investigation=" in (shown.work if job_id else shown.overview_work)["error"]

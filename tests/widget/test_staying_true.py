@@ -10,7 +10,7 @@ from tests.widget.looking import IMPORT
 
 def test_the_flows_tab_says_how_many_flows_its_filter_could_not_judge(explore, bull6):
     bull6.add(*[bullmq.node(f"P{q}", bullmq.node("A", queue=q), queue=q) for q in "ab"])
-    explorer = explore(bull6.connect(bull6.user()))
+    explorer = explore(bull6.connect(bull6.user()), link="mode=flows")
     assert eventually(lambda: view(explorer).flows)["notes"] == []
     send(explorer, "filter", field="status", value="stuck")
     shown = view(explorer).flows
@@ -45,6 +45,7 @@ def test_in_a_browser_neither_an_unjudged_nor_a_deleted_flow_passes_for_fine(jup
     bull6.add(*[bullmq.node(f"P{q}", bullmq.node("A", queue=q), queue=q) for q in "ab"])
     with jupyter.notebook(f"{IMPORT}\ne = bq.explore({bull6.user()!r})\ne") as notebook:
         explorer = notebook.explorer
+        explorer.get_by_role("tab", name="Flows").click()
         status = explorer.get_by_label("Status")
         expect(explorer.locator(".bqf-flow")).to_have_count(2)
         status.select_option("stuck")

@@ -1,0 +1,1 @@
+"""The Overview tab: the first screen when there is no job id."""
