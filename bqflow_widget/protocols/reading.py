@@ -160,6 +160,10 @@ class Reader(Protocol):
         queues = sorted({job.queue for page in pages for job in page.jobs if job.queue})
         return Search((), [note for page in pages for note in page.notes], queues)
 
+    def likely_queues(self) -> Sequence[str]:
+        """Where `queue_names` will take long: some queues that are known at once."""
+        return ()
+
     def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
         """Jobs of these queues, in a flow or not, by cursor. It may give more, but never fewer.
 

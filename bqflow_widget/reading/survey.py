@@ -8,7 +8,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import BLOCKED, READY, Job, State
 from bqflow_widget.flow.overview.facts import Survey, UnreadJobs
 from bqflow_widget.flow.verdict.values import NOT_HEALTHY
-from bqflow_widget.protocols.reading import Backend, Search, UsualTimes
+from bqflow_widget.protocols.reading import Backend, Reader, ScanPage, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS
@@ -40,6 +40,8 @@ def survey(
     """`limit` applies to each of: failed jobs, broken jobs, and jobs that a queue holds up."""
     reader = backend.reader(task, payloads=False)
     with reader.instant():
+        if so_far and queue is None:
+            _show_early_failures(backend, reader, task, usual, so_far)
         names = reader.queue_names(queue)
         known = Survey(reader.source(backend.source), reader.now(), queue, notes=tuple(names.notes))
         if not names.queues:
@@ -60,6 +62,16 @@ def survey(
         suspects.note_cut(suspects.cut_lines - counted)
         found = suspects.judge()
         return _with_jobs(replace(known, captured_at=reader.now()), found, suspects.cut_lines)
+
+
+def _show_early_failures(
+    backend: Backend, reader: Reader, task: Task, usual: UsualTimes | None, so_far: SoFar
+) -> None:
+    """So that the first problem need not wait for a long search for queues."""
+    queues = reader.likely_queues()
+    if queues and (jobs := next(reader.suspect_pages(queues, "failed"), ScanPage()).jobs):
+        known = Survey(reader.source(backend.source), reader.now())
+        _Preview(backend, task, usual, known, so_far).show(jobs, known)
 
 
 class _Preview:

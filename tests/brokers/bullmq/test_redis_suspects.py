@@ -72,7 +72,9 @@ def add_broken(bull):
     bull.add(node("lost-plain", queue="roots"), node("step", queue="steps"))
     client.delete(key("wait", "roots"))
     client.sadd(key("step:dependencies", "steps"), key("never", "bad"))
-    return {*names, "lost-child", "marked", "lost-root", "lost-plain", "step"}
+    bull.add(node("deleted", node("orphan", queue="bad")))
+    bull.evict(key("deleted"))
+    return {*names, "orphan", "lost-child", "marked", "lost-root", "lost-plain", "step"}
 
 
 def test_healthy_jobs_are_not_suspects(bull6, connect):
@@ -84,7 +86,7 @@ def test_each_kind_of_broken_job_is_found_among_healthy_ones(bull6, connect):
     add_healthy(bull6)
     expected = add_broken(bull6)
     assert suspects(connect(), "broken") == expected
-    elsewhere = {"lost-child", "lost-root", "lost-plain", "step"}
+    elsewhere = {"orphan", "lost-child", "lost-root", "lost-plain", "step"}
     assert suspects(connect(), "broken", "q") == expected - elsewhere
 
 
@@ -190,6 +192,21 @@ def test_a_search_for_jobs_sees_a_new_queue_at_once(large):
     broker.flows()
     large.add(node("wanted", queue="new"))
     assert [job.id for job in broker.find(name="wanted")] == ["wanted"]
+
+
+def test_a_failure_is_shown_before_a_long_search_for_queues(large):
+    large.add(node("served", queue="a"), node("unserved", queue="b"))
+    for queue in "ab":
+        large.drain(queue, {"served": "boom", "unserved": "boom"})
+    large.idle_worker("a")
+    before, shown = scans(large), []
+
+    def note(part):
+        shown.append(([problem.queue for problem in part.problems], scans(large)))
+
+    overview = large.connect().overview(so_far=note)
+    assert shown[0] == (["a"], before)
+    assert sorted(problem.queue for problem in overview.problems) == ["a", "b"]
 
 
 def test_a_lost_root_is_still_given_between_searches(large):

@@ -13,11 +13,17 @@ local sets = {}
 for n, key in ipairs(KEYS) do sets[n] = key .. ":dependencies" end
 local may_wait = blocked or call("EXISTS", unpack(sets)) > 0
 
+local last_parent -- Siblings tend to come together.
+
 local function check(key, set)
   local row = call("HMGET", key, "name", "timestamp", "opts", "defa", "parentKey")
   local opts = row[3] or "{}"
   if row[4] or not (row[1] and tonumber(row[2] or "")) then return suspects end
   if byte(opts) ~= OPEN or byte(opts, -1) ~= CLOSE then return suspects end
+  if row[5] and row[5] ~= last_parent then
+    if call("EXISTS", row[5]) == 0 then return suspects end
+    last_parent = row[5]
+  end
   if not may_wait then return end
   local number = call("SCARD", set)
   if number == 0 then return blocked and suspects end

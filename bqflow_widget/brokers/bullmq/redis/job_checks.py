@@ -23,7 +23,7 @@ _LEVELS_CLIMBED = 32
 @dataclass
 class Checked:
     suspects: list[str] = field(default_factory=list)
-    """Malformed, marked to fail, blocked on nothing, or waiting for a job that is not theirs."""
+    """Malformed, marked to fail, orphaned, blocked on nothing, or waiting for another's child."""
     awaited: list[str] = field(default_factory=list)
     """Children that exist and name their waiter. Their states have not been looked at."""
     parents: dict[str, str] = field(default_factory=dict)
@@ -88,10 +88,14 @@ def _by_pipeline(caller: Caller, keys: Sequence[str], blocked: bool) -> Iterator
     commands: list[Command] = [("HMGET", key, *_FIELDS) for key in keys]
     commands += [("SCARD", f"{key}:dependencies") for key in keys]
     replies = caller.ask(keys[0], commands)
+    named = list({row[-1] for row in replies[: len(keys)] if isinstance(row, list) and row[-1]})
+    exist = caller.ask_each([("EXISTS", parent) for parent in named])
+    gone = {parent for parent, number in zip(named, exist, strict=True) if number != 1}
     checked = Checked()
     waiters: dict[str, int] = {}
     for key, row, number in zip(keys, replies, replies[len(keys) :], strict=False):
-        if not _is_sound(row) or isinstance(number, Refusal) or (blocked and not number):
+        is_sound = _is_sound(row) and row[-1] not in gone
+        if not is_sound or isinstance(number, Refusal) or (blocked and not number):
             checked.suspects.append(key)
         elif number:
             waiters[key] = number

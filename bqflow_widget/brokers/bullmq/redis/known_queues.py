@@ -3,12 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
 from bqflow_widget.brokers.bullmq.redis.server import Caller
+from bqflow_widget.brokers.bullmq.redis.workers import WorkerList
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import no_such_queue
@@ -58,6 +60,16 @@ class KnownQueues:
         if name:
             return [], [no_such_queue(name, [self._names.queue_name(key) for key in ours])]
         return ours, [ReadGap.CAP.note(queues.gap)] if queues.gap else []
+
+    def likely(self, now: datetime) -> list[str]:
+        """If `find` is about to make a long search: the queues that were known, or have workers."""
+        if self.is_database_small or self._is_recent():
+            return []
+        server, prefix = self._caller.server, self._names.prefix
+        for node in self._caller.primaries() or [server.entry]:
+            workers = self._caller.run(node, lambda link: WorkerList(link, server.address.db, now))
+            self.remember([f"{prefix}:{name}" for name in workers.queues(prefix)])
+        return self._remembered()
 
     def keys_of(self, names: Sequence[str]) -> list[str]:
         """With no search. Only a name with a colon can stand for more than one key."""

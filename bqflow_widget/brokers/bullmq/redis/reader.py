@@ -93,6 +93,9 @@ class BullMQReader(Reader):
         keys, notes = self._known.find(only)
         return Search((), notes, [self._names.queue_name(key) for key in keys])
 
+    def likely_queues(self) -> list[str]:
+        return [self._names.queue_name(key) for key in self._known.likely(self.now())]
+
     def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
         keys = self._known.keys_of(queues)
         return Suspects(self._caller, self._names, self._jobs, self._known, keys).pages(kind)

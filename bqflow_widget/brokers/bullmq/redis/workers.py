@@ -58,6 +58,11 @@ class WorkerList:
         yet_to_wait = [each for each in named if self._commands[each.id] in _JUST_CONNECTED]
         return [*waiting, *yet_to_wait][: max(len(waiting), len(named) // 2)] or named[:1]
 
+    def queues(self, prefix: str) -> list[str]:
+        """The names that workers give. Not all exist, since a name in base64 is read both ways."""
+        here = (self._database, prefix)
+        return [queue for queue, places in self._places.items() if here in places]
+
     def near_misses(self, prefix: str, queue: str) -> tuple[NearMiss, ...]:
         """Workers of this queue's name elsewhere, or of nearly its name here."""
         found = [
