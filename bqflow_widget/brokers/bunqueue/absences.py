@@ -51,7 +51,7 @@ class Absences:
             elif self._is_from_before_restart(waiter):
                 reason = "the broker no longer has this job, and has restarted since it was added"
                 found[key] = replace(found[key], problem="restart", reason=reason)
-            elif waiter.state == BLOCKED and self._holds_all_completed:
+            elif waiter.state == BLOCKED and self.holds_all_completed:
                 reason = "the broker no longer has this job, and has removed none that completed"
                 update = {"problem": "not-completed", "reason": reason}
                 found[key] = replace(found[key], **update)
@@ -105,7 +105,7 @@ class Absences:
         return bool(added and self._stats and added < self._stats.started_at)
 
     @cached_property
-    def _holds_all_completed(self) -> bool:
+    def holds_all_completed(self) -> bool:
         """Jobs that it recovered at its start would make up for as many that it has removed."""
         if not (self._stats and self._stats.completed_adds_up):
             return False

@@ -1,5 +1,6 @@
 """What only the dead-letter queue knows of a failed job: some reasons, and automatic retries."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -19,8 +20,16 @@ Entries = dict[str, dict[str, Any]]
 
 class DeadLetters:
     def __init__(self, requests: Requests) -> None:
+        self._remember = False
+        self._read: dict[str, tuple[Entries, Iterator[Entries]]] = {}
         self._requests = requests
         self._auto_retries: dict[str, int] = {}
+
+    def remembering(self) -> "DeadLetters":
+        """One for a single scan, which reads each page of a dead-letter queue only once."""
+        other = DeadLetters(self._requests)
+        other._remember, other._auto_retries = True, self._auto_retries
+        return other
 
     def enrich(self, jobs: dict[str, Job]) -> dict[str, Job]:
         failed = grouped((j for j in jobs.values() if j.state == "failed"), lambda job: job.queue)
@@ -44,21 +53,27 @@ class DeadLetters:
         return self._auto_retries[queue]
 
     def _entries(self, queue: str, keys: set[str], retries: int) -> Entries:
-        """Reads the oldest page, which gives the total, and then from the newest backwards."""
         if not keys:
             return {}
+        entries, pages = self._read.pop(queue, ({}, self._pages(queue, retries)))
+        while not keys <= entries.keys() and (page := next(pages, None)) is not None:
+            entries.update(page)
+        if self._remember:
+            self._read[queue] = entries, pages
+        return {key: entries[key] for key in keys & entries.keys()}
+
+    def _pages(self, queue: str, retries: int) -> Iterator[Entries]:
+        """The oldest page, which gives the total, and then from the newest backwards."""
 
         def page(reply: Any) -> tuple[int, Entries]:
             entries = {entry["job"]["id"]: _fields(entry, retries) for entry in reply["entries"]}
             return int(reply["total"]), entries
 
         request = partial(Request, "/queues/{queue}/dlq", page, queue=queue, limit=_PAGE)
-        total, entries = self._requests.ask(request())
+        total, oldest = self._requests.ask(request())
+        yield oldest
         for offset in range(total - _PAGE, 0, -_PAGE):
-            if keys <= entries.keys():
-                break
-            entries.update(self._requests.ask(request(offset=offset))[1])
-        return {key: entries[key] for key in keys & entries.keys()}
+            yield self._requests.ask(request(offset=offset))[1]
 
 
 def _auto_retries(reply: Any) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
-from bqflow_widget.brokers.bunqueue.listing import LISTED_STATES, SHORT_PAGE, Listings
+from bqflow_widget.brokers.bunqueue.listing import BLOCK, LISTED_STATES, SHORT_PAGE, Listings
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.wire import parse_job
 from bqflow_widget.flow.gaps import ReadGap
@@ -16,8 +16,6 @@ from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, no_such_queue
 
-_BLOCK = 1950
-_OVERLAP = 20
 _JOBS_AT_ONCE = 10_000
 _FORGETS_QUEUES = ReadGap.LATER_STEPS.note(
     "Bunqueue 2.8 does not list queues that hold only completed jobs. "
@@ -82,7 +80,7 @@ class JobScan:
             ]
             small += wanted
             self._total += len(wanted)
-            if len(small) >= _BLOCK:
+            if len(small) >= BLOCK:
                 yield small
                 small = []
         cursors: deque[_Cursor] = deque()
@@ -91,7 +89,7 @@ class JobScan:
             if size := sum(sizes.get(state, 0) for state in self._states):
                 self._requests.select_transport_by_queue(queue, next(iter(sizes)))
                 self._total += size
-                cursors.append(_Cursor(queue, min(size, _BLOCK), self._queue_pages(queue, sizes)))
+                cursors.append(_Cursor(queue, min(size, BLOCK), self._queue_pages(queue, sizes)))
         yield small
         yield from self._round_robin(cursors)
 
@@ -112,7 +110,7 @@ class JobScan:
 
     def _queue_pages(self, queue: str, sizes: dict[str, int]) -> Iterator[list[StoredJob]]:
         wanted = [state for state in self._states if state in sizes]
-        if len(wanted) > 1 and sum(sizes[state] for state in wanted) > _BLOCK:
+        if len(wanted) > 1 and sum(sizes[state] for state in wanted) > BLOCK:
             # A first look at every state, so that a long backlog does not keep the others waiting.
             for state in reversed(wanted):
                 start = max(0, sizes[state] - SHORT_PAGE)
@@ -120,24 +118,9 @@ class JobScan:
             sizes = self._listings.counts(queue)
         for state in self._states:
             if state in sizes:
-                yield from self._backwards(queue, state, sizes[state])
+                yield from self._listings.backwards(queue, state, sizes[state])
                 if state not in FINISHED and state != self._states[-1]:
                     sizes = self._listings.counts(queue)  # Jobs may have moved to a later state.
-
-    def _backwards(self, queue: str, state: str, end: int) -> Iterator[list[StoredJob]]:
-        """Each block is read until it meets the one after it, however the jobs have shifted."""
-        later: set[str] = set()
-        length = SHORT_PAGE
-        while end and not self._requests.down:
-            start = max(0, end - length)
-            block: set[str] = set()
-            for page in self._listings.pages(queue, state, start, end - start + _OVERLAP):
-                yield page
-                block.update(stored.id for stored in page)
-                if page[-1].id in later:
-                    break
-            later |= block
-            end, length = start, _BLOCK
 
     def _candidates(self, page: list[StoredJob]) -> list[Job]:
         query = self._query

@@ -16,7 +16,9 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 SHORT_PAGE = 250
+BLOCK = 1950
 _LONG_PAGE = 2000
+_BLOCK_OVERLAP = 20
 _SMALL_QUEUE = 100
 _MOST_JOBS_IN_A_STATE = 12_000
 _PAGE_BYTES = 8 * 2**20
@@ -134,7 +136,15 @@ class Listings:
                 self.partly_listed[queue, state] = size
 
     def scan(
-        self, queue: str, state: str, size: int, window: Window, *, most: int, expected: int = 0
+        self,
+        queue: str,
+        state: str,
+        size: int,
+        window: Window,
+        *,
+        most: int,
+        expected: int = 0,
+        longest: int = 0,
     ) -> Iterator[list[StoredJob]]:
         """Pages that cover `window`, of about `most` jobs in all. `size` is the state's count."""
         try:
@@ -145,7 +155,8 @@ class Listings:
             self.gaps += 1
             return
         read = 0
-        for page in self.pages(queue, state, start, max(SHORT_PAGE, min(expected, size))):
+        first = max(SHORT_PAGE, min(expected, size))
+        for page in self.pages(queue, state, start, first, longest=longest):
             yield page
             read += len(page)
             if page[-1].created_at > window.last:
@@ -167,15 +178,50 @@ class Listings:
                 high = middle
         return low
 
-    def pages(self, queue: str, state: str, offset: int, limit: int) -> Iterator[list[StoredJob]]:
+    def backwards(
+        self,
+        queue: str,
+        state: str,
+        end: int,
+        *,
+        first: int = SHORT_PAGE,
+        block: int = BLOCK,
+        since: float = -math.inf,
+    ) -> Iterator[list[StoredJob]]:
+        """From the newest job back to those created at `since`. `end` is the state's count.
+
+        Jobs that workers take from the front cannot hide others this way. Each block is read until
+        it meets the one after it, however the jobs have shifted.
+        """
+        later: set[str] = set()
+        reached, length = math.inf, first
+        while end and reached >= since and not self._requests.down:
+            length = min(length, self._jobs_per_page(queue, _PAGE_BYTES) * 9 // 10 + 1)
+            start = max(0, end - length)
+            limit = end - start + min(_BLOCK_OVERLAP, length // 10 + 1)
+            ids: set[str] = set()
+            oldest = reached
+            for page in self.pages(queue, state, start, limit, longest=limit + 1):
+                yield [stored for stored in page if stored.id not in later]
+                ids.update(stored.id for stored in page)
+                oldest = min(oldest, page[0].created_at)
+                if page[-1].id in later or page[-1].created_at > reached:
+                    break
+            later, reached = ids or later, oldest
+            end, length = start, block
+
+    def pages(
+        self, queue: str, state: str, offset: int, limit: int, *, longest: int = 0
+    ) -> Iterator[list[StoredJob]]:
         """From `offset` to the listing's end, in pages that grow from `limit` jobs."""
         seen: set[str] = set()
         overlap = rewinds = 0
         limit += 1  # A page that is not full shows that the listing has ended.
         while True:
             # Until a page has shown how large this queue's jobs are, a long one could be huge.
-            longest = _LONG_PAGE if queue in self._requests.bytes_by_queue else SHORT_PAGE + 1
-            limit = self._jobs_per_page(queue, min(limit, longest))
+            is_sized = queue in self._requests.bytes_by_queue
+            most = max(longest, _LONG_PAGE) if is_sized else SHORT_PAGE + _BLOCK_OVERLAP + 1
+            limit = self._jobs_per_page(queue, min(limit, most))
             page = self._page(queue, state, offset - overlap, limit + overlap)
             if page is None:
                 if self._requests.down or self._failed_pages > _FAILED_PAGES_TOLERATED:

@@ -1,7 +1,7 @@
 """One operation's reads from Bunqueue."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,21 +14,23 @@ from bqflow_widget.brokers.bunqueue.frames import as_json_data
 from bqflow_widget.brokers.bunqueue.job_queries import BunqueueJobQueries
 from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
+from bqflow_widget.brokers.bunqueue.places import Places
 from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.storage import StorageProbe
+from bqflow_widget.brokers.bunqueue.suspects import Suspects, queue_names
 from bqflow_widget.brokers.bunqueue.waiters import find_blocked_jobs
 from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.advice import Message, Phrase
-from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.job import Job, LogLine, State
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import JobQueries, Reader, ScanPage, Search
+from bqflow_widget.protocols.reading import JobQueries, Reader, ScanPage, Search, SuspectKind
 
 
 class BunqueueReader(Reader):
@@ -46,12 +48,21 @@ class BunqueueReader(Reader):
         """For what only Bunqueue is asked: by its writer, creator and administration."""
         self._listings = Listings(requests, payloads=payloads, storage=storage)
         self._bulk = BulkReads(requests, self._listings, payloads, finished)
-        self._searches = Searches(requests, self._listings, self._bulk, storage)
+        self._places = Places(requests, Listings(requests, payloads=payloads, storage=storage))
+        self._searches = Searches(requests, self._listings, self._places, self._bulk, storage)
         self._absences = Absences(requests, self._listings, self._bulk.parse)
         self._fact_finder = FactFinder(
             requests, self._listings, self._absences.broker_started_at, progress
         )
         self._dead_letters = DeadLetters(requests)
+        self._suspects = Suspects(
+            requests,
+            self._places,
+            self._bulk,
+            self._dead_letters,
+            storage,
+            lambda: self._absences.holds_all_completed,
+        )
         self._last_found: dict[str, Any] = {}
 
     def source(self, known: Source) -> Source:
@@ -81,15 +92,33 @@ class BunqueueReader(Reader):
         )
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
-        siblings = self._absences.siblings(jobs)
-        search = Search(siblings) if siblings else self._searches.later_jobs(jobs)
+        if siblings := self._absences.siblings(jobs):
+            search = Search(siblings)
+        elif (later := self._suspects.later_jobs(jobs)) is not None:
+            search = Search(later, self._searches.deleted_step_notes(jobs.values()))
+        else:
+            search = self._searches.later_jobs(jobs)
         return search._replace(jobs=self._enriched(search.jobs))
 
     def blocked_jobs(self, key: str) -> Search:
         return find_blocked_jobs(self.requests, key)
 
-    def member_pages(self, most: int) -> Iterator[ScanPage]:
-        for page in self._searches.member_pages(most):
+    def in_flow(self, job: Job) -> bool:
+        return super().in_flow(job) or job.key in self._bulk.chain_steps
+
+    def queue_names(self, only: str | None = None) -> Search:
+        return queue_names(self.requests, self._listings, only)
+
+    def suspect_pages(self, queues: Sequence[str], kind: SuspectKind) -> Iterator[ScanPage]:
+        return self._suspects.pages(queues, kind)
+
+    def member_pages(
+        self,
+        most: int,
+        queues: Sequence[str] | None = None,
+        states: Collection[State] | None = None,
+    ) -> Iterator[ScanPage]:
+        for page in self._searches.member_pages(most, queues, states):
             yield page._replace(jobs=self._enriched(page.jobs))
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:

@@ -1,7 +1,7 @@
 """Finds jobs that no link points to: the later steps of a chain, or the members of any flow."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -14,12 +14,13 @@ from bqflow_widget.brokers.bunqueue.later_steps import (
     unsearched_note,
 )
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
+from bqflow_widget.brokers.bunqueue.places import Place, Places
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.gaps import ReadGap
-from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job import READY, Job, State
 from bqflow_widget.flow.snapshot import Finding, Rules, Severity
 from bqflow_widget.flow.wording import count, listed, one_line, some_jobs, span
 from bqflow_widget.protocols.reading import ScanPage, Search
@@ -48,8 +49,14 @@ class _Share(NamedTuple):
 
 class Searches:
     def __init__(
-        self, requests: Requests, listings: Listings, bulk: BulkReads, storage: StorageProbe
+        self,
+        requests: Requests,
+        listings: Listings,
+        places: Places,
+        bulk: BulkReads,
+        storage: StorageProbe,
     ) -> None:
+        self._places = places
         self._storage = storage
         self._requests = requests
         self._listings = listings
@@ -63,6 +70,10 @@ class Searches:
     @cached_property
     def _rules(self) -> Rules:
         return self._storage.rules(self._requests)
+
+    @property
+    def _gaps(self) -> int:
+        return self._listings.gaps + self._places.listings.gaps
 
     def later_jobs(self, jobs: Mapping[str, Job]) -> Search:
         chained = not self._bulk.chain_steps.isdisjoint(jobs)
@@ -96,19 +107,25 @@ class Searches:
                 else []
             ),
             *_stray_notes(list(strays), "info" if are_done else "warning"),
-            *self._expiry_notes(self._old_steps(jobs.values()), _awaited(jobs.values())),
+            *self.deleted_step_notes(jobs.values()),
         ]
         return Search(notes=notes)
 
-    def member_pages(self, most: int) -> Iterator[ScanPage]:
+    def deleted_step_notes(self, jobs: Collection[Job]) -> list[Finding]:
+        return self._expiry_notes(self._old_steps(jobs), _awaited(jobs))
+
+    def member_pages(
+        self, most: int, queues: Sequence[str] | None, states: Collection[State] | None
+    ) -> Iterator[ScanPage]:
         """A queue's failed jobs come in one page, so that its dead letters are read only once."""
-        gaps = self._listings.gaps
-        queues = self._requests.queues()
+        gaps = self._gaps
+        is_filtered = queues is not None or states is not None
+        queues = self._requests.queues() if queues is None else queues
         members: list[Job] = []
         old_steps: dict[str, Job] = {}
         awaited: set[str] = set()
-        for page in self._members_of(queues, most):
-            members += page.jobs
+        for page in self._members_of(queues, _as_listed(states), most):
+            members += [job for job in page.jobs if _is_in(job, states)]
             old_steps |= self._old_steps(page.jobs)
             awaited |= _awaited(page.jobs)
             if len(members) >= _PAGE_JOBS:
@@ -117,7 +134,7 @@ class Searches:
         looked, total = page.scanned, page.total
         if self._requests.down:
             raise self._requests.down
-        if total > most or self._listings.gaps > gaps:
+        if total > most or self._gaps > gaps:
             message = (
                 f"Looked at {looked:,} of {count(total, 'job')} in "
                 f"{count(len(queues), 'queue')}, blocked and failed jobs first, so flows may "
@@ -127,12 +144,16 @@ class Searches:
                 "may be missing from this list. Scan again."
             )
             notes = [ReadGap.CAP.note(message)]
+        elif is_filtered:
+            notes = []
         else:
             self._bulk.all_listed = True
             notes = self._expiry_notes(old_steps, awaited)
         yield ScanPage(members, looked, total, notes)
 
-    def _members_of(self, queues: list[str], most: int) -> Iterator[ScanPage]:
+    def _members_of(
+        self, queues: Sequence[str], wanted: Collection[str] | None, most: int
+    ) -> Iterator[ScanPage]:
         """Small queues come first, each in one request."""
         small: set[str] = set()
         looked = 0
@@ -141,20 +162,22 @@ class Searches:
             self._requests.task.report("Looking at the queues", number, len(queues))
             if page is None:
                 continue
+            self._requests.select_transport(next(iter(page), None))
+            self._places.keep_queue(queue, page)
+            if wanted is not None:
+                page = [stored for stored in page if stored.state in wanted]
             # Half of the limit is kept for the worst states of the larger queues.
             if looked + len(page) > most // 2:
                 break
-            self._requests.select_transport(next(iter(page), None))
             small.add(queue)
             looked += len(page)
             yield ScanPage(self._linked_among(page), looked, looked)
         large = [queue for queue in queues if queue not in small]
-        counts = dict(
-            zip(large, self._requests.side_by_side(self._listings.counts, large), strict=True)
-        )
-        for queue, states in counts.items():
-            for state in states:
-                self._requests.select_transport_by_queue(queue, state)
+        sizes = self._places.counts(large)
+        counts = {
+            queue: {s: n for s, n in sizes[queue].items() if wanted is None or s in wanted}
+            for queue in large
+        }
         total = looked + sum(sum(states.values()) for states in counts.values())
         yield ScanPage((), looked, total)
         for listed_jobs, linked in self._members_in(_shares(counts, most - looked)):
@@ -176,7 +199,12 @@ class Searches:
     def _pages_of(self, share: _Share) -> Iterator[tuple[int, list[Job]]]:
         queue, state, size, most = share
         looked = 0
-        for page in self._listings.scan(queue, state, size, Window(), most=most, expected=most):
+        pages = self._listings.scan(
+            queue, state, size, Window(), most=most, expected=most, longest=_PAGE_JOBS
+        )
+        if most == size:  # The search for problems outside flows then needs no request.
+            pages = self._places.keeping_ends(Place(queue, state, size), pages)
+        for page in pages:
             page = page if most == size else page[: most - looked]
             looked += len(page)
             yield len(page), self._linked_among(page)
@@ -300,6 +328,17 @@ class Searches:
             return self._requests.is_version_2_8
         except FAILED_READ:
             return True
+
+
+def _as_listed(states: Collection[State] | None) -> set[str] | None:
+    """A paused queue lists its ready jobs under `paused`."""
+    if states is None:
+        return None
+    return {*states} if READY.isdisjoint(states) else {*states, "paused"}
+
+
+def _is_in(job: Job, states: Collection[State] | None) -> bool:
+    return states is None or job.state in states or job.state == "unavailable"
 
 
 def _shares(counts: Mapping[str, Mapping[str, int]], limit: int) -> list[_Share]:
