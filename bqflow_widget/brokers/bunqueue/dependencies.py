@@ -12,16 +12,22 @@ from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 
 
 class Waiter(Struct, gc=False):
-    """A job with dependencies, or a blocked one. Times are in epoch milliseconds."""
+    """What a survey keeps of a linked job. Times are in epoch milliseconds."""
 
     key: str
     queue: str
     state: str
-    """As the broker lists it."""
     created_at: float
+    parent: str | None
     needs: tuple[str, ...]
     deadline: float
     """When the broker gives up on the job."""
+
+    @classmethod
+    def of(cls, stored: StoredJob, deadline: float = math.inf) -> "Waiter":
+        place = intern(stored.queue), intern(stored.state)
+        links = stored.parent_id, stored.depends_on
+        return cls(stored.id, *place, stored.created_at, *links, deadline)
 
 
 class Dependencies:
@@ -32,13 +38,10 @@ class Dependencies:
     def add_blocked(self, page: Iterable[StoredJob], lifetime_ms: float) -> None:
         for stored in page:
             deadline = min(ttl_end(stored), stored.created_at + lifetime_ms)
-            self.blocked[stored.id] = self.add(stored, stored.state, deadline)
+            self.blocked[stored.id] = self.add(stored, deadline)
 
-    def add(self, stored: StoredJob, state: str, deadline: float = math.inf) -> Waiter:
-        needs = stored.depends_on
-        waiter = Waiter(
-            stored.id, intern(stored.queue), intern(state), stored.created_at, needs, deadline
-        )
+    def add(self, stored: StoredJob, deadline: float = math.inf) -> Waiter:
+        waiter, needs = Waiter.of(stored, deadline), stored.depends_on
         if needs != stored.children_ids:  # A child has a link to its parent.
             for key in set(needs).difference(stored.children_ids):
                 self._followers[key].append(waiter)

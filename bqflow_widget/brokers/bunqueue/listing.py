@@ -11,6 +11,7 @@ from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
 from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.wire import LINK_KEYS
+from bqflow_widget.flow.job import FINISHED
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -54,6 +55,8 @@ class Listings:
         """Where each waiting job stood in its queue's listing."""
         self.partly_listed: dict[tuple[str, str], int] = {}
         """By queue and state, the size of each listing of which `within` read only a part."""
+        self.listed_in_motion: set[str] = set()
+        """The queues with unfinished jobs that `within` read one state at a time."""
         self._requests = requests
         self._storage = storage or StorageProbe()
         self._payloads = payloads
@@ -127,6 +130,8 @@ class Listings:
             yield page
             return
         for state, size in self.counts(queue).items():
+            if state not in FINISHED:
+                self.listed_in_motion.add(queue)
             span = blocked_window if state == "waiting-children" else window
             read = 0
             for page in self.scan(queue, state, size, span, most=_MOST_JOBS_IN_A_STATE):

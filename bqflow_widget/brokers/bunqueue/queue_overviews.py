@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
-from bqflow_widget.brokers.bunqueue.listing import Listings
+from bqflow_widget.brokers.bunqueue.places import Places
 from bqflow_widget.brokers.bunqueue.requests import Requests
 from bqflow_widget.brokers.bunqueue.traffic import tally_of
 from bqflow_widget.flow.job import BLOCKED, State
@@ -20,11 +20,11 @@ _Rates = tuple[float | None, float | None]
 
 
 def read_overviews(
-    requests: Requests, listings: Listings, finder: FactFinder, names: Sequence[str]
+    requests: Requests, places: Places, finder: FactFinder, names: Sequence[str]
 ) -> list[QueueOverview]:
     facts, summed = finder.of_queues(names)
     # The summary of all queues leaves out blocked jobs.
-    own = dict(zip(summed, requests.side_by_side(listings.counts, list(summed)), strict=True))
+    own = places.counts(list(summed))
     counts = {name: _counts(summed.get(name), own.get(name, {}), facts[name]) for name in names}
     in_use = [name for name in names if any(counts[name].values()) or facts[name].workers]
     rates: dict[str, _Rates] = {name: (0, 0) for name in names if counts[name]}

@@ -16,9 +16,11 @@ from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.places import Places
 from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
+from bqflow_widget.brokers.bunqueue.queue_overviews import read_overviews
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
+from bqflow_widget.brokers.bunqueue.schedulers import read_crons
 from bqflow_widget.brokers.bunqueue.search import Searches
 from bqflow_widget.brokers.bunqueue.storage import StorageProbe
 from bqflow_widget.brokers.bunqueue.suspects import Suspects, queue_names
@@ -27,6 +29,8 @@ from bqflow_widget.brokers.bunqueue.wire import parse_logs
 from bqflow_widget.errors import BqflowError, BrokerError, JobNotFound, MalformedReply
 from bqflow_widget.flow.advice import Message, Phrase
 from bqflow_widget.flow.job import Job, LogLine, State
+from bqflow_widget.flow.overview.queues import QueueOverview
+from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import one_line
@@ -129,6 +133,12 @@ class BunqueueReader(Reader):
 
     def activity(self, pending: Sequence[Job], patience: timedelta) -> dict[str, Activity | Gap]:
         return self._fact_finder.activity(pending, patience, self.now())
+
+    def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
+        return read_overviews(self.requests, self._places, self._fact_finder, queues)
+
+    def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
+        return read_crons(self.requests, self._listings, self._dead_letters, queues, only)
 
     def replays(self, jobs: Sequence[Job]) -> dict[str, tuple[Replacement, ...]]:
         return read_replays(self.requests, jobs)

@@ -92,6 +92,8 @@ class Searches:
             return Search(later)
         finished = all(job.succeeded for job in jobs.values())
         if (chained or finished) and finished not in self._searched_all:
+            if chained and finished:
+                self._list_moving_queues_again(self._searched or window)
             self._searched_all[finished] = self._search_other_times(jobs, window, finished)
             if later := self._continuations(jobs):
                 return Search(later)
@@ -238,6 +240,16 @@ class Searches:
             self._candidates.update((stored.id, stored) for stored in linked)
             self._requests.task.report("Looking for later steps", number, len(queues))
         self._exhaustive &= self._listings.gaps == gaps
+
+    def _list_moving_queues_again(self, window: Window) -> None:
+        """A step that changed its state between two listings was in neither of them."""
+
+        def steps_in(queue: str) -> list[StoredJob]:
+            pages = self._listings.within(queue, window, window)
+            return [stored for page in pages for stored in page if stored.depends_on]
+
+        for steps in self._listings.across(steps_in, sorted(self._listings.listed_in_motion)):
+            self._candidates.update((stored.id, stored) for stored in steps)
 
     def _continuations(self, jobs: Mapping[str, Job]) -> list[Job]:
         later = list(self._bulk.parse_all(self._waiters_of(jobs)).values())

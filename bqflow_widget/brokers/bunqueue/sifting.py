@@ -25,7 +25,7 @@ _PENDING = ("delayed", "paused", "prioritized", "waiting", "active")
 # For HTTP and for TCP.
 _MOST_SINGLES = {False: 100, True: 1000}
 _MOST_IN_DOUBT = {False: 100, True: 600}
-_MOST_FINISHED_LISTED = 200_000
+_MOST_LISTED_BY_TIME = 200_000
 _MOST_LISTED_FOR_BRANCHES = 5000
 _FLOW_SPAN_MS = 2000
 _PAGE = 2000
@@ -76,9 +76,11 @@ class Sifting:
         waiters = [waiter for waiter in index.values() if waiter.queue in self._own]
         self._deadlines = self._dependencies.deadlines()
         self._unseen = {key for waiter in waiters for key in waiter.needs if key not in index}
+        strays = [each for each in waiters if each.parent and each.parent not in index]
         for whole in (True, False):
             places = [place for place in pending if (place in groups_seen) is whole]
             for page in self._listed(places):
+                strays += [Waiter.of(s) for s in page if s.parent_id and s.parent_id not in index]
                 yield [stored for stored in page if self._is_suspect(stored, not whole)]
         self._unlisted_queues = self._others
         yield from self._look_for_unseen(waiters)
@@ -86,6 +88,7 @@ class Sifting:
         wrong = expired | self._dependencies.held_by_cycles()
         sure, in_doubt = self._with_unmet_needs(waiters, wrong)
         yield from self._still_blocked(sure)
+        yield from self._orphans(strays)
         most = _MOST_IN_DOUBT[self._requests.on_tcp]
         if len(in_doubt) > most and not keeps_completed():
             self.notes.append(_doubt_note(len(in_doubt), most))
@@ -123,7 +126,7 @@ class Sifting:
     def _note_followers(self, page: list[StoredJob]) -> None:
         for stored in page:
             if stored.depends_on and stored.depends_on != stored.children_ids:
-                self._dependencies.add(stored, stored.state)
+                self._dependencies.add(stored)
 
     def _is_suspect(self, stored: StoredJob, group_unseen: bool) -> bool:
         if _is_malformed(stored) or (group_unseen and stored.group_id is not None):
@@ -144,7 +147,7 @@ class Sifting:
             self._unlisted_queues = []
         if len(unseen) > few:
             first = min(each.created_at for each in waiters if not unseen.isdisjoint(each.needs))
-            for page in self._finished_since(first - _FLOW_SPAN_MS):
+            for page in self._since(first - _FLOW_SPAN_MS, ["failed", "completed"]):
                 self._tick_off([stored for stored in page if stored.id in unseen])
                 yield []
                 if len(unseen) <= few:
@@ -152,10 +155,27 @@ class Sifting:
         if len(unseen) <= few:
             self._tick_off(_present(self._requests.jobs(sorted(unseen))))
 
-    def _finished_since(self, created_at: float) -> Pages:
-        places = self._places.of([*self._own, *self._others], ["failed", "completed"])
+    def _orphans(self, strays: Sequence[Waiter]) -> Pages:
+        """Of the jobs whose parent was not listed as blocked, those whose parent is gone."""
+        parents = {each.parent for each in strays if each.parent}
+        few = _MOST_SINGLES[self._requests.on_tcp]
+        if len(parents) > few:
+            # They were added after the blocked jobs were listed, or have failed or been released.
+            first = min(each.created_at for each in strays) - _FLOW_SPAN_MS
+            for page in self._since(first, [BLOCKED, "failed", "completed"]):
+                parents.difference_update(stored.id for stored in page)
+                yield []
+                if len(parents) <= few:
+                    break
+        if len(parents) <= few:
+            parents -= {stored.id for stored in _present(self._requests.jobs(sorted(parents)))}
+        for page in self._read_again([each for each in strays if each.parent in parents]):
+            yield from _in_parts([stored for stored in page if stored.state != "completed"])
+
+    def _since(self, created_at: float, states: Sequence[str]) -> Pages:
+        places = self._places.of([*self._own, *self._others], states)
         yield from self._places.pages([place for place in places if place.size <= SHORT_PAGE])
-        room = _MOST_FINISHED_LISTED
+        room = _MOST_LISTED_BY_TIME
         for place in (place for place in places if place.size > SHORT_PAGE):
             for page in self._places.since(place, created_at):
                 yield page
@@ -186,15 +206,15 @@ class Sifting:
     def _still_blocked(self, waiters: Sequence[Waiter]) -> Pages:
         """On a busy broker, many were released while the other jobs were listed."""
         for page in self._read_again(waiters):
-            blocked = [job for job in page if job.state == BLOCKED or _is_malformed(job)]
-            yield from (blocked[n : n + _PAGE] for n in range(0, len(blocked) or 1, _PAGE))
+            yield from _in_parts([s for s in page if s.state == BLOCKED or _is_malformed(s)])
 
     def _read_again(self, waiters: Sequence[Waiter]) -> Pages:
         unread = {waiter.key: waiter for waiter in waiters}
         if 0 < len(unread) <= _MOST_SINGLES[self._requests.on_tcp]:
             found = _present(self._requests.jobs(list(unread)))
             yield [stored for stored in found if unread.pop(stored.id, None)]
-        # A crowded broker denies the ids of blocked jobs, and only lists them.
+            # A crowded broker denies the ids of blocked jobs, and only lists them.
+            unread = {key: each for key, each in unread.items() if each.state == BLOCKED}
         by_place = grouped(unread.values(), attrgetter("queue", "state"))
         for (queue, state), own in by_place.items():
             keys, first = {each.key for each in own}, min(each.created_at for each in own)
@@ -205,6 +225,10 @@ class Sifting:
                     yield found
                     if not keys:
                         break
+
+
+def _in_parts(jobs: list[StoredJob]) -> Pages:
+    return (jobs[n : n + _PAGE] for n in range(0, len(jobs) or 1, _PAGE))
 
 
 def _is_malformed(stored: StoredJob) -> bool:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bqflow_widget.brokers.bunqueue import places, sifting
+from bqflow_widget.brokers.bunqueue import listing, places, sifting
 from bqflow_widget.brokers.bunqueue.dependencies import Dependencies
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 from bqflow_widget.protocols.task import Task
@@ -92,6 +92,38 @@ def test_the_same_on_postgres_where_no_blocked_job_is_deleted(postgres_pair, con
     eventually(lambda: suspects(broker, "failed") == ({"bad0-leaf"}, []))
     assert suspects(broker, "pending", "broken") == ({"late"}, [])
     assert {"late", "ok0-leaf"} <= suspects(broker, "pending")[0]
+
+
+@pytest.mark.parametrize("singles", [1, 100])
+def test_jobs_whose_parent_is_gone_are_given(latest_bunqueue, connect, monkeypatch, singles):
+    monkeypatch.setattr(sifting, "_MOST_SINGLES", {False: singles})
+    driver = latest_bunqueue
+    driver.push(*pairs("p", 5), node("top", node("mid", node("leaf"))))
+    driver.push(node("failed", node("bad", queue="x", failParentOnFailure=True), node("goes-on")))
+    driver.fail("x")
+    driver.until("failed", "failed")
+    for key in ("p1", "p3", "top"):
+        driver.send("Cancel", id=key)
+    assert suspects(connect(driver), "broken") == ({"p1-leaf", "p3-leaf", "mid"}, [])
+
+
+def test_a_step_that_moves_between_two_listings_is_found(latest_bunqueue, connect, monkeypatch):
+    driver, counts, pulled = latest_bunqueue, listing.Listings.counts, []
+    driver.push(chain(node("s1", queue="a"), node("s2", queue="b")))
+    driver.fill("b", 150)
+    driver.complete("a")
+    driver.until("s2", "waiting")
+    driver.send("ChangePriority", id="s2", priority=5)
+
+    def counts_then_move(listings, queue):
+        """The step is always in the state that the counts show as empty, for the first searches."""
+        found = counts(listings, queue)
+        if queue == "b" and len(pulled) < 2:
+            pulled.append(driver.send("MoveToWait", id="s2") if pulled else driver.pull("b"))
+        return found
+
+    monkeypatch.setattr(listing.Listings, "counts", counts_then_move)
+    assert set(connect(driver).flow("s1").jobs) == {"s1", "s2"}
 
 
 def test_a_cycle_holds_its_members_and_their_waiters():
