@@ -24,17 +24,20 @@ _UNREADABLE = f"""
     OR processed_at_ms NOT BETWEEN 0 AND {_LAST_MILLISECOND}
     OR finished_at_ms NOT BETWEEN 0 AND {_LAST_MILLISECOND}
 """
+_LINKS = "SELECT * FROM job_dependency WHERE parent_queue = job.queue AND parent_id = job.id"
 # NULL if the job awaits no child. False if a child that it awaits is gone, has completed
-# without releasing it, or is another parent's job with the same id.
-_CHILDREN_CAN_RELEASE = """(
+# without releasing it, or is another parent's job with the same id. Asking for one status at a
+# time lets the index pass over the children that have finished.
+_CHILDREN_CAN_RELEASE = f"""(
     SELECT bool_and((
         SELECT child.state <> 'completed'
             AND child.parent_queue = link.parent_queue AND child.parent_id = link.parent_id
         FROM job child WHERE child.queue = link.child_queue AND child.id = link.child_id
     ) IS TRUE)
-    FROM job_dependency link
-    WHERE link.parent_queue = job.queue AND link.parent_id = job.id
-        AND link.status IN ('pending', 'failed')
+    FROM (
+        {_LINKS} AND status = 'pending'
+        UNION ALL {_LINKS} AND status = 'failed' AND job.attempts_started > 0
+    ) link
 )"""
 # A parent is older than its child, which cannot be so all the way round a cycle. So the way up is
 # followed only from a job whose parent is not, and a long chain costs one look-up for each step.
@@ -55,8 +58,8 @@ _IN_A_CYCLE = """
     )
 """
 _OWN_FAULT = f"deferred_failure IS NOT NULL OR {_UNREADABLE}"
-_COST = "1 + greatest(pending_deps, 0)::int8"
-# A job that is not blocked has children left only if it counts them, or a worker gave it back.
+_COST = f"1 + least(greatest(pending_deps, 0), {_CHECKED_AT_ONCE})"
+# A job that is not blocked has children left only if it counts them, or has run before.
 _QUEUED = Filter(
     f"{_OWN_FAULT} OR (pending_deps <> 0 OR attempts_started > 0) AND NOT {_CHILDREN_CAN_RELEASE}",
     cost=_COST,

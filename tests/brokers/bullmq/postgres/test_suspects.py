@@ -150,3 +150,30 @@ def test_a_queue_with_only_a_scheduler_is_found(bull):
     bull.sql("DELETE FROM job; DELETE FROM meta")
     assert reader(bull).queue_names().queues == ["nightly"]
     assert reader(bull).queue_names("nightly").queues == ["nightly"]
+
+
+def test_a_retried_parent_is_given_if_the_child_that_failed_it_is_gone(bull):
+    bull.add(node("parent", node("child", failParentOnFailure=True)))
+    bull.drain(errors={"child": "boom"})
+    bull.call("parent", "retry")
+    assert suspects(bull, "broken") == []
+    bull.evict("q:child")
+    assert suspects(bull, "broken") == ["parent"]
+
+
+def test_a_reader_may_stop_early_and_go_on_reading(bull):
+    bull.add(*pairs(9))
+    own = reader(bull)
+    with own.instant():
+        pages = own.suspect_pages(["q"], "broken")
+        next(pages)
+        pages.close()
+        assert own.read({"q:p0": None})["q:p0"].children == ("q:c0",)
+
+
+def test_a_role_that_may_only_read_gets_the_whole_overview(bull):
+    bull.add(*pairs(5))
+    bull.evict("q:c3")
+    overview = bull.connect(bull.user()).overview()
+    assert "missing" in {problem.cause for problem in overview.problems}
+    assert overview.complete
