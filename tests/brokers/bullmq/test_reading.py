@@ -299,7 +299,7 @@ def test_flows_lists_running_and_finished_flows_and_says_when_bounded(bull):
     statuses = {flow.root.rpartition(":")[2]: flow.status for flow in broker.flows()}
     assert statuses == {"done": "done", **dict.fromkeys(["ready", "p0", "p1", "p2", "p3"], "stuck")}
     few = broker.flows(limit=3)
-    assert (len(few), few.complete) == (3, False)
+    assert ([flow.status for flow in few], few.complete) == (["stuck"] * 5, False)
     assert "1 of them blocked" in few.notes[0].message
     assert len(broker.flows(limit=30)) == 6
 
