@@ -227,14 +227,14 @@ class Failures(TypedDict):
 
 class Member(TypedDict):
     key: str
-    is_job: bool  # A flow opens on its blocker, and a job on itself.
+    kind: Literal["flow", "job", "scheduler"]
     name: str
     id: str
-    age: str
+    aside: str  # Its age or state.
 
 
 class Members(TypedDict):
-    """The flows of a problem, or its jobs."""
+    """The flows, jobs or schedulers of a problem."""
 
     title: str
     rows: list[Member]

@@ -247,10 +247,10 @@ export interface Failures {
 
 export interface Member {
   key: string;
-  is_job: boolean;
+  kind: "flow" | "job" | "scheduler";
   name: string;
   id: string;
-  age: string;
+  aside: string;
 }
 
 export interface Members {

@@ -100,11 +100,15 @@ function failureChart({ bars, start, end, scale }: Failures): HTMLElement {
 
 function memberList(kernel: Kernel, { title, rows, hidden }: Members): HTMLElement {
   const label = `Show more (${hidden.toLocaleString("en")} left)`;
-  const items = rows.map(({ key, is_job, name, id, age }) => {
-    const link = button(name, () => kernel.send("open_job", { key, select: is_job }), "bqf-link");
+  const items = rows.map(({ key, kind, name, id, aside }) => {
+    const open = () => {
+      if (kind === "scheduler") kernel.send("open_scheduler", { key });
+      else kernel.send("open_job", { key, select: kind === "job" });
+    };
+    const link = button(name, open, "bqf-link");
     link.ariaLabel = `${name} ${id}`.trim(); // Many jobs have one name.
-    const [which, old] = [h("span", { title: id }, id), h("span", {}, age)];
-    return h("li", "bqo-line bqf-muted", link, which, old);
+    const which = h("span", { title: id }, id);
+    return h("li", "bqo-line bqf-muted", link, which, h("span", {}, aside));
   });
   return h(
     "section",

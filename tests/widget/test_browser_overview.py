@@ -60,4 +60,7 @@ def test_30_problems_and_500_queues_are_readable(jupyter, bull6):
         assert overview.evaluate(FITS)
         details.get_by_role("button", name="charge charge-2-").first.click()
         assert_selected(explorer, "charge-2-")
+        explorer.get_by_role("button", name="Back").click()
+        expect(rows).to_have_count(1)
+        expect(explorer.get_by_role("region", name="Verdict")).to_be_hidden()
         assert notebook.errors == []

@@ -150,9 +150,9 @@ def test_a_stopped_scheduler_opens_with_what_to_do(bull6, explore):
     broker = bull6.connect()
     explorer = explore(broker)
     assert [row["queue"] for row in overview_of(explorer)["problems"]] == ["q"]
-    send(explorer, "overview_part", part="schedulers")
-    [[name, *_]] = overview_of(explorer)["table"]["rows"]
-    send(explorer, "open_scheduler", key=name["target"])
+    [link] = overview_of(explorer)["opened"]["members"][0]["rows"]
+    send(explorer, "open_scheduler", key=link["key"])
+    assert column(explorer, "Scheduler") == ["nightly"]
     opened = overview_of(explorer)["opened"]
     assert ("nightly" in opened["title"], opened["tone"]) == (True, "red")
     assert opened["steps"]

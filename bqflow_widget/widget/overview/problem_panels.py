@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.problem import Problem
-from bqflow_widget.flow.headings import cause_label, heading
+from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.overview.problem_wording import expiry_words, size_words, time_words
-from bqflow_widget.flow.overview.schedulers import Scheduler
+from bqflow_widget.flow.overview.schedulers import ScheduledRun, Scheduler
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count, one_line, sentences, span
@@ -35,7 +35,7 @@ def problem_row(problem: Problem) -> messages.ProblemRow:
         "id": problem.id,
         "tone": STATUSES[problem.status],
         "label": cause_label(problem.cause),
-        "title": one_line(error or heading(problem.cause, "")),
+        "title": one_line(error or problem.headline),
         "queue": one_line(problem.queue or "all queues", 80),
         "jobs": _number_of_jobs(problem),
         "since": _age(problem.first_seen, now),
@@ -51,6 +51,7 @@ def open_problem(
     """Lists `most` of its flows, and as many of its jobs."""
     now, members = problem.captured_at, problem.members
     lists = [
+        _members("Schedulers", problem.schedulers, most, _scheduler),
         _members("Flows", flows, most, _flow),
         _members("Jobs", members, most, lambda job: _job(job, now)),
     ]
@@ -73,20 +74,8 @@ def open_problem(
 def open_scheduler(scheduler: Scheduler) -> messages.OpenProblem:
     verdict, problem = scheduler.why(), scheduler.problem
     runs = {"Last run": scheduler.last_run, "Next run": scheduler.next_job}
-    members: list[messages.Members] = [
-        {
-            "title": title,
-            "rows": [
-                {
-                    "key": run.key,
-                    "is_job": True,
-                    "name": one_line(scheduler.job_name, 60),
-                    "id": one_line(run.key, 120),
-                    "age": run.state,
-                }
-            ],
-            "hidden": 0,
-        }
+    members = [
+        _members(title, [run], 1, lambda run: _run(run, scheduler))
         for title, run in runs.items()
         if run and not run.removed
     ]
@@ -115,8 +104,8 @@ def _age(moment: datetime | None, now: datetime) -> str:
     """Short enough for a narrow column."""
     if moment is None:
         return ""
-    seconds = max(0, int((now - moment).total_seconds()))
-    return f"{seconds} s" if seconds < 60 else span(timedelta(minutes=seconds // 60))
+    seconds = max(0, round((now - moment).total_seconds()))
+    return f"{seconds} s" if seconds < 60 else span(timedelta(minutes=round(seconds / 60)))
 
 
 def _worded(message: str) -> str:
@@ -156,18 +145,38 @@ def _members(
 def _flow(flow: FlowSummary) -> messages.Member:
     return {
         "key": flow.root,
-        "is_job": False,
+        "kind": "flow",
         "name": one_line(flow.name, 60),
         "id": one_line(flow.root, 120) if flow.root != flow.name else "",
-        "age": "" if flow.age is None else f"{span(flow.age)} old",
+        "aside": "" if flow.age is None else f"{span(flow.age)} old",
+    }
+
+
+def _scheduler(scheduler: Scheduler) -> messages.Member:
+    return {
+        "key": scheduler_key(scheduler),
+        "kind": "scheduler",
+        "name": one_line(scheduler.id, 60),
+        "id": one_line(scheduler.schedule, 60),
+        "aside": scheduler.status,
+    }
+
+
+def _run(run: ScheduledRun, scheduler: Scheduler) -> messages.Member:
+    return {
+        "key": run.key,
+        "kind": "job",
+        "name": one_line(scheduler.job_name, 60),
+        "id": one_line(run.key, 120),
+        "aside": run.state,
     }
 
 
 def _job(job: Job, now: datetime) -> messages.Member:
     return {
         "key": job.key,
-        "is_job": True,
+        "kind": "job",
         "name": one_line(job.label, 60),
         "id": one_line(job.id, 120) if job.id != job.label else "",
-        "age": f"{span(now - job.created_at)} old" if job.created_at else "",
+        "aside": f"{span(now - job.created_at)} old" if job.created_at else "",
     }

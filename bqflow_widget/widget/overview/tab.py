@@ -140,7 +140,7 @@ class OverviewTab(ScanningTab[Overview]):
         self._draw()
 
     def _open_scheduler(self, key: str) -> None:
-        self._chosen_scheduler = self._scheduler(key)
+        self._chosen_scheduler, self._chosen_part = self._scheduler(key), "schedulers"
         self._draw()
 
     def _scheduler(self, key: str) -> Scheduler | None:
@@ -151,6 +151,7 @@ class OverviewTab(ScanningTab[Overview]):
         self._draw()
 
     def _open_job(self, key: str, select: bool) -> None:
+        """Without `select`, its flow opens on the blocker."""
         self._session.loader.open(key, select=key if select else None)
 
     def _repair(self, problem: str) -> None:

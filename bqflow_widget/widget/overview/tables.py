@@ -145,6 +145,7 @@ def _numbers(title: str, value: Callable[[T], float | None], tip: str) -> Column
     def cell(row: T) -> messages.Cell:
         if (number := value(row)) is None:
             return _cell("")
-        return _cell(f"{number:,.0f}" if number >= 10 else f"{round(number, 1):g}")
+        text = f"{number:,.0f}" if number >= 10 else f"{round(number, 1):g}"
+        return _cell(text, None if number else "grey")
 
     return Column(title, value, cell, True, tip)
