@@ -84,8 +84,21 @@ def test_the_same_samples_turn_stuck_on_bullmq():
             assert (verdict.status, ids) == ("stuck", [job_id])
         for root, code in {"welcome-8812": "add-dropped", "payout": "added-again"}.items():
             assert [warning.code for warning in broker.why(root).warnings] == [code]
+        assert broker.scheduler("purge-sessions").status == "stopped"
+        assert_shows_the_other_plain_samples(broker)
         (warning,) = broker.why("royalties").warnings
         assert (warning.code, len(warning.keys)) == ("remove-on-fail", 4)
+
+
+def test_the_samples_outside_flows(untouched):
+    with bq.connect(untouched.address, patience=0.1) as broker:
+        eventually(lambda: broker.scheduler("purge-sessions").status == "overdue")
+        assert_shows_the_other_plain_samples(broker)
+
+
+def assert_shows_the_other_plain_samples(broker):
+    eventually(lambda: broker.scheduler("refresh-rates").last_outcome == "completed")
+    assert len(broker.find(queue="webhooks", state="failed", error="410")) >= 6
 
 
 def test_an_order_notifies_only_after_its_charge(untouched):

@@ -5,6 +5,7 @@ import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
+import { addPlainSamples } from "../runtime/plain.mjs";
 import { addedAgain, large, small, trimmed, workers } from "../runtime/samples.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
@@ -78,4 +79,5 @@ startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildre
 // The large flow goes first, so that its load does not show in the others' timelines.
 await add(large);
 await Promise.all([...[...small, trimmed].map(add), ...addedAgain.map(addTwice)]);
+await addPlainSamples({ Queue, Worker, connection, workersSchedule: true });
 console.log("samples ready");

@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { DelayedError, FlowProducer, Queue, TcpConnectionPool, Worker } from "bunqueue/client";
 import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
+import { addPlainSamples } from "./plain.mjs";
 import { expired, expiring, large, parked, small, workers } from "./samples.mjs";
 
 const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
@@ -66,6 +67,7 @@ await settle(large);
 const others = [expired, expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
+await addPlainSamples({ Queue, Worker, connection });
 // Unlike the worker that paused itself, one that has taken no job cannot be at its rate limit.
 new Worker("exports", handle, { connection }).on("error", console.error).pause();
 console.log("samples ready");
