@@ -17,6 +17,7 @@ from bqflow_widget.investigations.keys import target_key
 # Of any other read, only the keywords below are shown.
 _READS_BY_ID = {"flow", "why", "refresh", "wait", "wait_until_done", "get_flow", "details", "job"}
 _READS_BY_ID |= {"watch", "flows", "jobs", "repair", "replay", "remove_flow", "problem"}
+_READS_BY_ID |= {"scheduler"}
 _KEYWORDS = {"queue", "name", "states", "error_group", "limit", "scan_limit", "offset", "fresh"}
 _WRITES_WITH_NO_DATA = {"repair.run", "remove_flow", "job.retry", "job.promote", "job.remove"}
 

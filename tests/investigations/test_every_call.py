@@ -41,7 +41,7 @@ def arguments_for(method, broker, site):
         "update_progress": {"progress": 50},
     }.get(method.__name__, {})
     required = {
-        **dict.fromkeys(["job_id", "key"], child),
+        **dict.fromkeys(["job_id", "key", "scheduler_id"], child),
         **dict.fromkeys(["tree", "final"], STEP),
         **dict.fromkeys(["trees", "steps", "parallel"], (STEP, STEP)),
         **{"queue": "q", "action": "retry", "data": {"n": 1}, "message": "looked at"},

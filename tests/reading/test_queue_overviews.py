@@ -1,6 +1,9 @@
 """The overview's queues, beside what was put into them."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 from tests.support.bunqueue import eventually
 
@@ -76,3 +79,27 @@ def test_only_a_queue_that_moves_has_a_pace(site):
     queues = eventually(has_pace, 60)
     assert queues["q"].finished_per_minute > 0
     assert (queues["still"].added_per_minute, queues["still"].finished_per_minute) == (0, 0)
+
+
+def test_jobs_that_bunqueue_removes_as_they_complete_still_give_a_pace(bunqueue_site):
+    driver, stop = bunqueue_site.driver, threading.Event()
+    driver.register_worker("q")
+
+    def work():
+        while not stop.wait(0.02):
+            driver.send("PUSHB", queue="q", jobs=[{"data": {}, "removeOnComplete": True}] * 5)
+            driver.drain("q")
+
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(work)
+        try:
+            for broker in (bunqueue_site.broker, bunqueue_site.connect(tcp=None)):
+                eventually(partial(has_both_rates, broker), 60)
+        finally:
+            stop.set()
+        working.result()
+
+
+def has_both_rates(broker):
+    queue = queues_of(broker).get("q")
+    return queue and queue.finished_per_minute and queue.added_per_minute

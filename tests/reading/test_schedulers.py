@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import bqflow_widget as bq
 from bqflow_widget.cli import main
+from tests.support.bullmq import READ_ONLY_RULES, driving, redis_cluster
 from tests.support.bunqueue import eventually
 
 HOURLY = {"every": 3_600_000}
@@ -193,3 +194,46 @@ def test_a_cron_that_skips_its_runs_for_lack_of_a_worker_is_overdue(latest_bunqu
     driver.drain()
     late = with_status(connect(driver, patience=0.1), "overdue")
     assert (late.skips_runs, late.last_outcome) == (True, "completed")
+
+
+def test_schedulers_on_a_cluster():
+    with redis_cluster() as (first, _), driving(first, cluster=True) as bull:
+        for queue in ("{a}", "{b}"):
+            upsert(bull, repeat=NEW_YEAR, queue=queue)
+        overview = bull.connect().overview()
+    assert [(each.queue, each.status) for each in overview.schedulers] == [
+        ("{a}", "scheduled"),
+        ("{b}", "scheduled"),
+    ]
+    assert [queue.counts["delayed"] for queue in overview.queues] == [1, 1]
+
+
+def test_schedulers_that_may_not_be_read_leave_the_overview_incomplete(bull6):
+    upsert(bull6, repeat=NEW_YEAR)
+    assert len(bull6.connect(bull6.user()).overview().schedulers) == 1
+    overview = bull6.connect(bull6.user(f"{READ_ONLY_RULES} -zrange")).overview()
+    assert not overview.complete
+    assert any("schedulers" in note.message for note in overview.notes)
+
+
+def test_a_corrupt_scheduler_is_still_listed(bull6):
+    upsert(bull6, repeat=NEW_YEAR)
+    garbage = dict.fromkeys(("every", "endDate", "limit", "ic", "opts"), "9" * 16)
+    bull6.redis.hset(bull6.key("repeat:nightly"), mapping=garbage | {"tz": "\x1b[2J"})
+    bull6.redis.zadd(bull6.key("repeat"), {"ghost": "inf"})
+    overview = bull6.connect().overview()
+    assert {each.id for each in overview.schedulers} == {"nightly", "ghost"}
+    assert "\x1b" not in "".join(str(each.why()) + each.schedule for each in overview.schedulers)
+
+
+def test_one_stopped_scheduler_among_thousands(latest_bull):
+    body = """
+        await Promise.all(Array.from({ length: 2500 }, (_, n) =>
+            queue("q").upsertJobScheduler(`user-${n}`, repeat)));
+    """
+    latest_bull.js(body, repeat=NEW_YEAR)
+    broker = latest_bull.connect()
+    latest_bull.evict(broker.scheduler("user-999").next_job.key)
+    schedulers = broker.overview().schedulers
+    assert len(schedulers) == 2500
+    assert [each.id for each in schedulers if each.problem] == [schedulers[0].id] == ["user-999"]

@@ -48,7 +48,8 @@ class QueueOverview(Value):
     @property
     def oldest_ready(self) -> timedelta | None:
         """How long the oldest ready job has waited for a worker. None if no job is ready."""
-        return self.oldest_ready_at and max(timedelta(), self.read_at - self.oldest_ready_at)
+        since = self.oldest_ready_at
+        return max(timedelta(), self.read_at - since) if since else None
 
     @property
     def rate_limit(self) -> RateLimit | None:

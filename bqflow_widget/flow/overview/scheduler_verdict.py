@@ -119,9 +119,10 @@ def _blocker(
     remedies: Sequence[Remedy],
     prevention: Sequence[str] = (),
 ) -> Blocker:
+    job = scheduler.next_job
     return Blocker(
         cause="scheduler",
-        keys=(scheduler.next_job.key,) if scheduler.next_job else (),
+        keys=(job.key,) if job and scheduler.status == "overdue" else (),
         message=message,
         needs_person=True,
         explanation=explanation,

@@ -111,9 +111,9 @@ class Scheduler(Value):
 
     @property
     def since(self) -> datetime | None:
-        """When its problem began."""
-        if self.status in ("overdue", "stopped"):
-            return min(self._awaited_since, self.read_at)
+        """When its first missed run was due, or else when its last run ended."""
+        if self.overdue:
+            return self._awaited_since
         return self.last_run.ended_at if self.last_run and self.problem else None
 
     @property

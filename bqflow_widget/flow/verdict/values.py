@@ -197,7 +197,7 @@ class Verdict(Value):
 
     def _lines_about(self, blocker: Blocker) -> list[str]:
         keys = [one_line(key) for key in blocker.keys[:3]] + [""] * (len(blocker.keys) - 3)
-        lines = [f"{'Jobs' if keys[1:] else 'Job'}: {listed(keys)}"]
+        lines = [f"{'Jobs' if keys[1:] else 'Job'}: {listed(keys)}"] if keys else []
         if blocker is not self.blockers[0]:  # The summary has its words.
             lines.insert(0, f"{blocker.message.rstrip('.')}. {blocker.explanation}".strip())
         lines += [f"  - {fact}" for fact in blocker.evidence]
