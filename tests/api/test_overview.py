@@ -5,6 +5,7 @@ import pytest
 import bqflow_widget as bq
 from tests.support.bunqueue import eventually
 from tests.support.investigations import fail
+from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 
 OUTAGE = "503 Service Unavailable for order {}"
 
