@@ -22,8 +22,8 @@ from bqflow_widget.cli.terminal import (
     say,
 )
 from bqflow_widget.export.text_table import text_table
-from bqflow_widget.flow.overview.problem_wording import expiry_words, size_words, time_words
-from bqflow_widget.flow.wording import count, listed, sentences
+from bqflow_widget.flow.overview.problem_wording import extent_words
+from bqflow_widget.flow.wording import count, listed
 from bqflow_widget.reading.survey import SURVEY_LIMIT
 from bqflow_widget.view.overview_tables import Table, queue_table, scheduler_table
 
@@ -94,9 +94,8 @@ def _show(found: Overview, every: bool) -> None:
 
 def _problem_lines(problem: Problem) -> Iterator[Text]:
     yield labelled(badge(problem.status), plain(problem.headline, "bold"), _INDENT)
-    extent = [f"{words}." for words in (size_words(problem), time_words(problem)) if words]
     for label, text in (
-        ("", sentences(*extent, expiry_words(problem))),
+        ("", extent_words(problem)),
         ("", problem.detail),
         ("to do", problem.hint),
         ("jobs", listed([on_one_line(key) for key in problem.keys], _KEYS_SHOWN)),

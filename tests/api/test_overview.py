@@ -5,7 +5,6 @@ import pytest
 import bqflow_widget as bq
 from tests.support.bunqueue import eventually
 from tests.support.investigations import fail
-from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 
 OUTAGE = "503 Service Unavailable for order {}"
 
@@ -104,13 +103,13 @@ def test_a_parent_stays_in_the_problem_of_its_child_during_a_repair(site, remove
 
 
 def test_a_limit_shows_in_the_count_and_in_the_lists(site):
-    site.driver.fill("video", 300)
+    site.driver.fill("video", 3000)
     broker = site.connect(patience=0.01)
 
     (problem,) = eventually(lambda: broker.overview(limit=50).problems)
 
-    assert (problem.cause, problem.count) == ("no-worker", 300)
-    assert len(problem.jobs()) < 300
+    assert (problem.cause, problem.count) == ("no-worker", 3000)
+    assert len(problem.jobs()) < 3000
     assert not problem.jobs().complete
 
 

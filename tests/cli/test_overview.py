@@ -1,7 +1,6 @@
 import json
 
 from tests.support.investigations import fail
-from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 
 
 def test_the_exit_code_follows_the_worst_problem(bqflow, site):

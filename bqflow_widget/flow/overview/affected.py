@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.child_failure import child_failure, failed_child
+from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job, missing_job
 from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.verdict.error_groups import error_pattern
@@ -107,31 +108,38 @@ def _queue_of(job: Job, analysis: Analysis) -> str:
 
 
 def _add_parents(parents: list[Blocked], found: dict[Kind, Affected]) -> None:
-    failed = {kind: each for kind, each in found.items() if kind.cause in FAILURES}
-    listed = {blocked.job.key for each in failed.values() for blocked in each.own}
-    errors_in_flows: dict[str, list[Kind]] = {}
-    for kind, each in failed.items():
-        if any(blocked.in_flow for blocked in each.own):
-            errors_in_flows.setdefault(kind.queue, []).append(kind)
+    failed = {kind: each.own for kind, each in found.items() if kind.cause == "failed"}
+    listed = {blocked.job.key for own in failed.values() for blocked in own}
+    in_flows = [kind for kind, own in failed.items() if any(each.in_flow for each in own)]
+    by_queue = grouped(in_flows, lambda kind: kind.queue)
+    by_error = grouped(in_flows, lambda kind: kind.detail)
     for parent in parents:
         snapshot = parent.analysis.snapshot
         child, error = _first_failure(parent.job, snapshot.jobs)
         if child.key in listed:
             continue
-        queue = _queue_of(child, parent.analysis) or parent.job.queue
-        if not error or snapshot.errors_redacted:
-            # With no error on record, only a queue with one error leaves no doubt.
-            known = errors_in_flows.get(queue, [])
-            kind = known[0] if len(known) == 1 else Kind("failed", queue)
-            found.setdefault(kind, Affected()).parents.append(parent)
-            continue
         # After a retry BullMQ keeps only the stack, which puts the error's class first.
-        readings = [replace(child, error=text) for text in (error, _ERROR_CLASS.sub("", error))]
-        kinds = {Kind("failed", queue, error_pattern(job)): job for job in readings}
-        kind = next((each for each in kinds if each in failed), list(kinds)[-(not child.timeline)])
+        texts = (
+            [error, _ERROR_CLASS.sub("", error)] if error and not snapshot.errors_redacted else []
+        )
+        readings = [replace(child, error=text) for text in texts]
+        kinds = {Kind("failed", child.queue, error_pattern(job)): job for job in readings}
+        # A child that is gone may have left only its queue, or only its error.
+        if not kinds:
+            alike = by_queue.get(child.queue, [])
+        elif not child.queue:
+            alike = by_error.get(next(iter(kinds)).detail, [])
+        else:
+            alike = [kind for kind in kinds if kind in failed][:1]
+        if len(alike) == 1:
+            found[alike[0]].parents.append(parent)
+            continue
+        children = readings[-1:] if child.earlier_stacks and not child.timeline else readings[:1]
+        pattern = error_pattern(children[0]) if children else None
+        kind = Kind("failed", child.queue or parent.job.queue, pattern)
         affected = found.setdefault(kind, Affected())
         affected.parents.append(parent)
-        affected.children.append(kinds[kind])
+        affected.children += children
 
 
 def _first_failure(parent: Job, jobs: Mapping[str, Job]) -> tuple[Job, str]:

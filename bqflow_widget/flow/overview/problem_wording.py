@@ -1,6 +1,7 @@
 """A problem in words. A blocker's own sentences count the jobs of one flow only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from bqflow_widget.flow.gaps import is_whole
@@ -10,12 +11,18 @@ from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.overview.problem import ProblemSummary
 from bqflow_widget.flow.snapshot import ServerFacts, ServerFault
 from bqflow_widget.flow.verdict.expiry import time_left
-from bqflow_widget.flow.verdict.failure_remedies import needed_correction, retry_words
+from bqflow_widget.flow.verdict.failure_blockers import example_of
+from bqflow_widget.flow.verdict.failure_remedies import (
+    Correction,
+    needed_correction,
+    retry_words,
+    way_to_edit,
+)
 from bqflow_widget.flow.verdict.queue_wording import near_miss_words
 from bqflow_widget.flow.verdict.retention_warnings import REMOVE_ON_FAIL
 from bqflow_widget.flow.verdict.server_blockers import fault_remedies
 from bqflow_widget.flow.verdict.server_wording import FAULT_WORDS
-from bqflow_widget.flow.verdict.values import Cause, ErrorGroup, Remedy
+from bqflow_widget.flow.verdict.values import Blocker, Cause, ErrorGroup, Remedy
 from bqflow_widget.flow.wording import count, named, one_line, queue_words, sentences, span, subject
 
 # What follows the subject, for one job and for several.
@@ -82,23 +89,24 @@ def failure_words(
         text = f"Retry {_the(parents)} once all children have completed. A repair waits for that."
         return Words(headline, detail, (Remedy(text=text),), ())
     first = affected.own[0]
-    typical = next((job for job in jobs if job.gave_up), first.job)
-    correction = needed_correction(typical)
-    headline = f"{_subject(jobs, len(jobs), at_least)} {_PREDICATES[cause][0]}"
+    correction = needed_correction(next((job for job in jobs if job.gave_up), first.job))
+    if len(first.blocker.keys) == len(jobs):
+        remedies, evidence = _remedies_of_blocker(first.blocker, at_least), first.blocker.evidence
+    else:
+        remedies = _remedies_across_flows(first, correction, _the_failed(len(jobs), at_least))
+        evidence = (example_of(error),) if error and error.example != error.message else ()
+    # The blocker may blame a worker instead, and then asks for no correction.
+    is_needed = any(remedy.fix_first for remedy in remedies)
     detail = sentences(
-        correction.why if correction else "",
+        correction.why if correction and is_needed else "",
         f"{count(len(parents), 'parent')} failed with a child that has been retried since, and "
         "must be retried too."
         if parents
         else "",
         *_retention_warning(first),
     )
-    evidence = []
-    if error and error.example != error.message:
-        which = "One of the errors" if jobs[1:] else "The whole error"
-        evidence.append(f"{which}: {one_line(error.example, 500)}")
-    remedies = tuple(_failure_remedies(first, jobs, at_least))
-    return Words(headline + (said or " with no error message"), detail, remedies, tuple(evidence))
+    headline = f"{_subject(jobs, len(jobs), at_least)} {_PREDICATES[cause][0]}"
+    return Words(headline + (said or " with no error message"), detail, tuple(remedies), evidence)
 
 
 def held_words(cause: Cause, held: Sequence[Blocked], number: int) -> Words:
@@ -158,20 +166,28 @@ def time_words(problem: ProblemSummary) -> str:
     if problem.cause not in FAILURES:
         return f"For {first}"
     if first == last:
-        return f"{first} ago"
-    return f"For {first}, still failing" if problem.ongoing else f"From {first} to {last} ago"
+        return f"Failed {first} ago"
+    return (
+        f"For {first}, still failing" if problem.ongoing else f"Failed from {first} to {last} ago"
+    )
 
 
 def problem_lines(problem: ProblemSummary) -> list[str]:
     """All that there is to say, for a notebook's text output."""
-    extent = ". ".join(filter(None, [size_words(problem), time_words(problem)]))
     lines = [f"{problem.status.upper()}  {problem.headline}"]
-    lines += filter(
-        None, [sentences(extent and f"{extent}.", expiry_words(problem)), problem.detail]
-    )
+    lines += filter(None, [extent_words(problem), problem.detail])
     lines += [f"  - {fact}" for fact in problem.evidence]
     lines += ["What to do:"] * bool(problem.remedies)
     return lines + [f"  {n}. {remedy.text}" for n, remedy in enumerate(problem.remedies, 1)]
+
+
+def extent_words(problem: ProblemSummary) -> str:
+    """The sentences under the headline, which do not repeat a count that it has."""
+    size = size_words(problem)
+    if problem.cause in _PREDICATES and problem.count == len(problem.members):
+        size = f"Blocks {count(len(problem.roots), 'flow')}" if problem.roots else ""
+    parts = [f"{words}." for words in (size, time_words(problem)) if words]
+    return sentences(*parts, expiry_words(problem))
 
 
 def expiry_words(problem: ProblemSummary) -> str:
@@ -198,15 +214,28 @@ def _retention_warning(failed: Blocked) -> list[str]:
     return []
 
 
-def _failure_remedies(first: Blocked, jobs: Sequence[Job], at_least: bool) -> Iterator[Remedy]:
-    remedies = first.blocker.remedies
-    retry = next((each for each in remedies if each.action == "retry"), None)
-    if len(jobs) == 1 or retry is None:
-        yield from remedies
-        return
-    which = "the failed jobs" if at_least else f"the {len(jobs):,} failed jobs"
-    text = retry_words(which, retry.fix_first, retry.edit_data)
-    yield retry.model_copy(update={"text": text, "action": None, "key": None})
+def _the_failed(number: int, at_least: bool) -> str:
+    return "the failed jobs" if at_least else f"the {number:,} failed jobs"
+
+
+def _remedies_of_blocker(blocker: Blocker, at_least: bool) -> list[Remedy]:
+    """One remedy stands for the retries of all its jobs, and of their parents."""
+    before = list(takewhile(lambda remedy: remedy.action != "retry", blocker.remedies))
+    if len(blocker.keys) == 1 or len(before) == len(blocker.remedies):
+        return list(blocker.remedies)
+    retry = blocker.remedies[len(before)]
+    text = retry_words(_the_failed(len(blocker.keys), at_least), retry.fix_first, retry.edit_data)
+    return [*before, retry.model_copy(update={"text": text, "action": None, "key": None})]
+
+
+def _remedies_across_flows(
+    first: Blocked, correction: Correction | None, jobs: str
+) -> list[Remedy]:
+    if not any(remedy.action == "retry" for remedy in first.blocker.remedies):
+        return _for_all(first.blocker.remedies, len(first.blocker.keys), is_one_flow=False)
+    fix = correction.fix if correction else None
+    edit = way_to_edit(first.analysis.snapshot) if fix in ("data", "code") else None
+    return [Remedy(text=retry_words(jobs, fix, edit), fix_first=fix, edit_data=edit)]
 
 
 def _for_all(remedies: Sequence[Remedy], number: int, is_one_flow: bool) -> list[Remedy]:

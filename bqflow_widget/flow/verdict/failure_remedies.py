@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.ttl import ended_ttl
 from bqflow_widget.flow.verdict.error_kinds import error_class, failed_alike, kind_of_error
 from bqflow_widget.flow.verdict.last_resorts import unrecoverable
@@ -50,6 +51,10 @@ def needed_correction(job: Job) -> Correction | None:
     return None
 
 
+def way_to_edit(snapshot: Snapshot) -> DataEdit:
+    return "replay" if snapshot.source.rules.locks_failed_data else "in-place"
+
+
 def retry_words(jobs: str, fix: Fix | None, edit: DataEdit | None) -> str:
     return (_FIX_AND_RETRY[fix, edit] if fix else "Retry {}.").format(jobs)
 
@@ -65,8 +70,7 @@ class RetryPlan:
         fix: Fix | None,
     ) -> None:
         self._trace, self._origins, self._above, self._fix = trace, origins, failed_above, fix
-        rules = trace.graph.snapshot.source.rules
-        self._way_to_edit: DataEdit = "replay" if rules.locks_failed_data else "in-place"
+        self._way_to_edit = way_to_edit(trace.graph.snapshot)
         self._edit = self._way_to_edit if fix in ("data", "code") else None
         shown = [*origins[:MOST_ACTIONS], *failed_above[:MOST_ACTIONS]]
         self._name = called if len(set(map(called, shown))) == len(shown) else named

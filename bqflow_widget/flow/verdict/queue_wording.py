@@ -121,7 +121,9 @@ class PendingGroup(Evidence):
         return words.format(jobs=count(limit.jobs, "job"), period=span(limit.period))
 
     def _counted(self, one: str, many: str) -> str:
-        return f"{count(len(self.jobs), 'job')} of this flow {one if len(self.jobs) == 1 else many}"
+        in_flow = self.job.parent or self.job.depends_on or self.trace.waiter.get(self.job.key)
+        where = " of this flow" if in_flow else ""
+        return f"{count(len(self.jobs), 'job')}{where} {one if len(self.jobs) == 1 else many}"
 
 
 def near_miss_words(facts: QueueFacts) -> Iterator[str]:

@@ -103,3 +103,17 @@ def test_credentials_are_masked():
     shown = repr(overview) + repr(overview.problems[0]) + overview.problems.to_pandas().to_csv()
     assert "could not reach" in shown
     assert "hunter2secret" not in shown
+
+
+def test_a_suspect_worker_stays_the_first_remedy():
+    children = dict.fromkeys([f"c-{n}" for n in range(20)], "P")
+    failed = list(children)[:6]
+    flow = snapshot_of(
+        {"P": None, **children},
+        states={"P": "waiting-children", **dict.fromkeys(failed, "failed")},
+        error=dict.fromkeys(failed, "status code 401"),
+        worker={key: "blue" if key in failed else "green" for key in children},
+    )
+    (problem,) = find_problems(survey_of(flows=(Analysis(flow),)))
+    assert "blue" in problem.hint
+    assert len(problem.remedies) == 2
