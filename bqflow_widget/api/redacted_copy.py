@@ -18,6 +18,7 @@ from bqflow_widget.investigations.keys import target_key
 _READS_BY_ID = {"flow", "why", "refresh", "wait", "wait_until_done", "get_flow", "details", "job"}
 _READS_BY_ID |= {"watch", "flows", "jobs", "repair", "replay", "remove_flow", "problem"}
 _READS_BY_ID |= {"scheduler"}
+_READS_BY_ID |= {"scheduler"}
 _KEYWORDS = {"queue", "name", "states", "error_group", "limit", "scan_limit", "offset", "fresh"}
 _WRITES_WITH_NO_DATA = {"repair.run", "remove_flow", "job.retry", "job.promote", "job.remove"}
 

@@ -3,6 +3,7 @@ from click.testing import CliRunner
 
 from bqflow_widget.cli import main
 from bqflow_widget.demo.bunqueue import bunqueue_demo
+from tests.support.sites import bull_site, bunqueue_site, site  # noqa: F401
 
 
 @pytest.fixture(scope="module")

@@ -80,6 +80,8 @@ def examine(value, broker, site, answers, seen):
         if name not in ABOUT_THE_CONNECTION:
             told = bq.Watch if isinstance(answer, bq.Watch) else facts(answer)
             answers[f"{type(value).__name__}.{name}"] = told
+        if name == "problems":
+            answer = answer[0]
         can_ask = any(isinstance(v, door.Door) for v in getattr(answer, "__dict__", {}).values())
         if can_ask and type(answer) not in seen:
             examine(answer, broker, site, answers, seen)
@@ -126,7 +128,7 @@ def test_every_public_member_is_kept_and_given_back(site, tmp_path, monkeypatch,
     } == {}
     assert list(offline.record) == list(live.record)
     examined = {name.partition(".")[0] for name in first}
-    assert examined >= {"JobHandle", "JobList", "Repair", "RepairResult", "Watch"}
+    assert examined >= {"JobHandle", "JobList", "Problem", "Repair", "RepairResult", "Watch"}
 
 
 def test_a_method_that_goes_past_the_door_is_noticed(site, tmp_path, monkeypatch):
