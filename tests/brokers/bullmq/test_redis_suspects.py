@@ -214,7 +214,10 @@ def test_a_lost_root_is_still_given_between_searches(large):
     large.drain("work")
     large.redis.delete(large.key("wait"))
     broker = large.connect()
-    assert [suspects(broker, "broken") for _ in range(2)] == [{"root"}] * 2
+    reader_of(broker).queue_names()
+    assert suspects(broker, "broken") == {"root"}
+    before = scans(large)
+    assert (suspects(broker, "broken"), scans(large)) == ({"root"}, before)
 
 
 def test_every_primary_of_a_cluster_is_checked():

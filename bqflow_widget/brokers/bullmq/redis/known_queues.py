@@ -35,6 +35,7 @@ class LastSearch:
 
     began: float | None = None
     queues: frozenset[str] = frozenset()
+    lost_scan_began: float | None = None
     lost_parents: frozenset[str] = frozenset()
 
 
@@ -44,14 +45,19 @@ class KnownQueues:
     def __init__(self, caller: Caller, names: KeyNames, last: LastSearch) -> None:
         self._caller, self._names = caller, names
         self.last = last
-        self.has_searched = False
+        self._wants_all = False
 
     def find(self, name: str | None, *, fresh: bool = False) -> tuple[list[str], list[Finding]]:
         """The named queue, or all under the prefix, and notes on what may be missing."""
+        self._wants_all = not name
         if name and (named := self._existing(self._names.queue_keys(name))):
             self.remember(named[:1])
             return named[:1], []
-        if not (name or fresh) and self._is_recent() and (kept := self._remembered()):
+        if (
+            not (name or fresh)
+            and self._is_recent(self.last.began)
+            and (kept := self._remembered())
+        ):
             return kept, [_REMEMBERED]
         queues = self._search()
         ours = queues.under(self._names.prefix)
@@ -63,7 +69,7 @@ class KnownQueues:
 
     def likely(self, now: datetime) -> list[str]:
         """If `find` is about to make a long search: the queues that were known, or have workers."""
-        if self.is_database_small or self._is_recent():
+        if self.is_database_small or self._is_recent(self.last.began):
             return []
         server, prefix = self._caller.server, self._names.prefix
         for node in self._caller.primaries() or [server.entry]:
@@ -84,6 +90,12 @@ class KnownQueues:
     def is_database_small(self) -> bool:
         return self._size <= SMALL_DATABASE
 
+    @property
+    def may_scan_for_lost_jobs(self) -> bool:
+        """On a large database, no more often than for queues, and not for one named queue."""
+        is_due = self._wants_all and not self._is_recent(self.last.lost_scan_began)
+        return is_due or self.is_database_small
+
     @cached_property
     def _size(self) -> int:
         """0 if Redis will not say, so that nothing is taken from memory."""
@@ -91,8 +103,8 @@ class KnownQueues:
         sizes = [self._caller.keyless("DBSIZE", node=node) for node in nodes]
         return sum(size for size in sizes if isinstance(size, int))
 
-    def _is_recent(self) -> bool:
-        if (began := self.last.began) is None or self.is_database_small:
+    def _is_recent(self, began: float | None) -> bool:
+        if began is None or self.is_database_small:
             return False
         return time.monotonic() - began < min(self._size / _KEYS_A_SECOND, _LONGEST_KEPT_SECONDS)
 
@@ -104,7 +116,6 @@ class KnownQueues:
 
     def _search(self) -> Queues:
         began, queues = time.monotonic(), find_queues(self._caller)
-        self.has_searched = True
         if not queues.gap:
             self.last.queues = frozenset(queues.keys)
             # A small database may soon be a large one, with other queues.

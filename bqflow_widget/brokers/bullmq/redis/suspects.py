@@ -123,10 +123,10 @@ class Suspects:
         return list(dict.fromkeys(parent for parent, _ in compress(links, waits)))
 
     def _lost_with_no_waiter(self) -> Iterator[list[str]]:
-        """This scans every key, so on a large database it goes with a search for queues."""
+        """This scans every key, so on a large database its result serves several calls."""
         known, prefix = self._known, self._names.prefix
-        is_small = known.is_database_small
-        if not (is_small or known.has_searched):
+        is_small, began = known.is_database_small, time.monotonic()
+        if not known.may_scan_for_lost_jobs:
             starts = tuple(f"{queue}:" for queue in self._queues)
             yield sorted(key for key in known.last.lost_parents if key.startswith(starts))
             return
@@ -138,7 +138,7 @@ class Suspects:
             yield []
         lost += self._jobs_among(stored.take())
         if not is_small:
-            known.last.lost_parents = frozenset(lost)
+            known.last.lost_parents, known.last.lost_scan_began = frozenset(lost), began
         yield lost
 
     def _jobs_among(self, keys: Sequence[str]) -> list[str]:
