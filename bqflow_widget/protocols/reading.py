@@ -209,11 +209,9 @@ class Reader(Protocol):
 
     def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
         """Each one's counts, facts and rates. Its oldest ready job is among the suspects."""
-        return ()
 
     def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
         """Those of these queues, or `only` those that a user means by this id."""
-        return SchedulerSearch()
 
     def failure_retention(self, failed: Sequence[Job]) -> dict[str, Retention]:
         """By queue, given one failed job of each: the limits that its latest failures apply."""

@@ -52,9 +52,19 @@ class FlowLoader:
     ) -> None:
         """Loads the flow of a job in the background, then shows it in `tool`.
 
-        An error is shown, unless `failed` takes it.
+        A scheduler's id opens the overview. An error is shown, unless `failed` takes it.
         """
         session = self._session
+
+        def not_opened(error: Exception) -> None:
+            if isinstance(error, JobNotFound) and error.scheduler:
+                self._reopen = None
+                # Setting the same scheduler again would tell no observer.
+                session.requested_scheduler = None
+                session.requested_scheduler = error.scheduler
+            else:
+                (failed or session.report)(error)
+
         if session.broker is None and session.history is None:
             session.select_in_recording(job_id, select, tool, failed or session.report)
             return
@@ -63,7 +73,7 @@ class FlowLoader:
                 f"Opening {one_line(job_id, 60)}",
                 lambda progress, cancel: self._read(job_id, queue, progress, cancel),
                 lambda flow: session.show(flow, select=select, tool=tool),
-                failed or session.report,
+                not_opened,
             )
             self._reopen = lambda: self.open(job_id, queue, select=select, tool=tool, failed=failed)
 

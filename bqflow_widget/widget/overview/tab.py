@@ -59,7 +59,9 @@ class OverviewTab(ScanningTab[Overview]):
             repair_problem=self._repair,
         )
         self.scanner.observe(lambda _: self._draw(), "error")
-        session.observe(lambda change: self.show_scheduler(change.new), "requested_scheduler")
+        session.observe(
+            lambda change: change.new and self.show_scheduler(change.new), "requested_scheduler"
+        )
 
     def show_scheduler(self, scheduler: Scheduler) -> None:
         """Opens it at once, even if the overview is yet to be read."""
