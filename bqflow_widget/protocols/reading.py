@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, Protocol
 
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
-from bqflow_widget.flow.job import BLOCKED, UNFINISHED, Job, LogLine, State
+from bqflow_widget.flow.job import BLOCKED, Job, LogLine, State
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.overview.schedulers import SchedulerSearch
@@ -156,9 +156,6 @@ class Reader(Protocol):
 
     def queue_names(self, only: str | None = None) -> Search:
         """Every queue, or `only` that one, which needs no search if it exists."""
-        pages = list(self.scan(JobQuery(queue=only), 10**7))
-        queues = sorted({job.queue for page in pages for job in page.jobs if job.queue})
-        return Search((), [note for page in pages for note in page.notes], queues)
 
     def likely_queues(self) -> Sequence[str]:
         """Where `queue_names` will take long: some queues that are known at once."""
@@ -172,11 +169,8 @@ class Reader(Protocol):
           or group of ready jobs, the delayed job that is due first, and a blocked job.
         - broken: the jobs that can be wrong in a healthy queue: blocked with nothing to wait for,
           waiting for a job that is missing or lost, in a cycle, marked to fail, lost, past a ttl,
-          due after a deadline, or unreadable.
+          due after a deadline, without its parent, or unreadable.
         """
-        states: frozenset[State] = frozenset({"failed"}) if kind == "failed" else UNFINISHED
-        for queue in queues:
-            yield from self.scan(JobQuery(queue=queue, states=states), 10**7)
 
     def member_pages(
         self,

@@ -11,7 +11,7 @@ from bqflow_widget.protocols.reading import Backend, Reader, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
-from bqflow_widget.reading.pages import collect, member_pages
+from bqflow_widget.reading.pages import collect
 from bqflow_widget.reading.scan import JudgedFlows, judge_flows
 from bqflow_widget.reading.schedulers import read_schedulers
 from bqflow_widget.reading.suspects import Suspects
@@ -71,7 +71,7 @@ class _Listing:
         named = reader.queue_names(self._queue) if self._queue else Search()
         if self._queue and not named.queues:
             return JudgedFlows([], [*named.notes, *reader.notes()], [], [])
-        members = collect(member_pages(reader, self._limit, named.queues or None))
+        members = collect(reader.member_pages(self._limit, named.queues or None))
         queues = named.queues or members.queues
         if not queues and not (members.notes and not members.total):
             queues = reader.queue_names().queues

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from inspect import signature
-from typing import Any
 
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding
-from bqflow_widget.protocols.reading import Reader, ScanPage, Search
+from bqflow_widget.protocols.reading import ScanPage, Search
 
 
 @dataclass
@@ -53,15 +51,3 @@ def collect(
         if found.is_cut:
             break
     return found
-
-
-def member_pages(
-    reader: Reader, most: int, queues: Any = None, states: Any = None
-) -> Iterable[ScanPage]:
-    """Filters for a reader that cannot yet."""
-    if "queues" in signature(reader.member_pages).parameters:
-        yield from reader.member_pages(most, queues, states)
-        return
-    for page in reader.member_pages(most):
-        own = [job for job in page.jobs if not queues or job.queue in queues]
-        yield page._replace(jobs=[job for job in own if not states or job.state in states])

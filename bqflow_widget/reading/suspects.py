@@ -12,7 +12,7 @@ from bqflow_widget.flow.wording import listed, queue_words
 from bqflow_widget.protocols.reading import Reader, ScanPage, SuspectKind, UsualTimes
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
-from bqflow_widget.reading.pages import Collected, collect, member_pages
+from bqflow_widget.reading.pages import Collected, collect
 from bqflow_widget.reading.representatives import Hold, Line, UnlinkedTraversal, triage
 from bqflow_widget.reading.scan import JudgedFlows, judge_flows
 from bqflow_widget.reading.traversal import Traversal
@@ -145,7 +145,7 @@ class Suspects:
 
     def _members(self, queues: Sequence[str], states: Collection[State], most: int) -> Collected:
         passed = _PASSED_FOR_EACH_READ * self._limit
-        return collect(member_pages(self._reader, passed, queues, states), most)
+        return collect(self._reader.member_pages(passed, queues, states), most)
 
     def _add(self, found: Collected, *, with_gaps: bool = True) -> Collected:
         """Without `with_gaps`, the caller decides whether a bound that was hit matters."""
