@@ -1,6 +1,6 @@
 """Finds queues. Redis has no index of them, so that takes a scan of every key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.connection import Refusal
@@ -16,8 +16,10 @@ class Queues(NamedTuple):
     """Under every prefix."""
     gap: str | None
     """A sentence on why some may have been missed."""
-    scanned: int = 0
-    """About how many keys were looked at."""
+
+    @classmethod
+    def of(cls, metas: Iterable[str], gap: str | None) -> "Queues":
+        return cls(sorted(key for meta in metas if ":" in (key := meta.removesuffix(":meta"))), gap)
 
     def under(self, prefix: str) -> list[str]:
         return [key for key in self.keys if key.startswith(f"{prefix}:")]
@@ -56,8 +58,8 @@ def find_queues(caller: Caller, most_keys: int | None = None) -> Queues:
     found: set[str] = set()
     caller.task.report("Looking for queues", 0)
     for keys in scan:
-        found.update(key.removesuffix(":meta") for key in keys)
+        found.update(keys)
         if most_keys and scan.scanned >= most_keys:
             break
         caller.task.report("Looking for queues", scan.scanned)
-    return Queues(sorted(key for key in found if ":" in key), scan.gap, scan.scanned)
+    return Queues.of(found, scan.gap)

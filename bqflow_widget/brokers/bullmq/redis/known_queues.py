@@ -9,6 +9,7 @@ from functools import cached_property
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
+from bqflow_widget.brokers.bullmq.redis.lost_jobs import queues_and_lost_parents
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList
 from bqflow_widget.flow.gaps import ReadGap
@@ -35,7 +36,6 @@ class LastSearch:
 
     began: float | None = None
     queues: frozenset[str] = frozenset()
-    lost_scan_began: float | None = None
     lost_parents: frozenset[str] = frozenset()
 
 
@@ -45,21 +45,16 @@ class KnownQueues:
     def __init__(self, caller: Caller, names: KeyNames, last: LastSearch) -> None:
         self._caller, self._names = caller, names
         self.last = last
-        self._wants_all = False
 
     def find(self, name: str | None, *, fresh: bool = False) -> tuple[list[str], list[Finding]]:
         """The named queue, or all under the prefix, and notes on what may be missing."""
-        self._wants_all = not name
         if name and (named := self._existing(self._names.queue_keys(name))):
             self.remember(named[:1])
             return named[:1], []
-        if (
-            not (name or fresh)
-            and self._is_recent(self.last.began)
-            and (kept := self._remembered())
-        ):
+        if not (name or fresh) and self._is_recent() and (kept := self._remembered()):
             return kept, [_REMEMBERED]
-        queues = self._search()
+        is_kept = not (name or fresh or self.is_database_small)
+        queues = self._search_and_keep() if is_kept else find_queues(self._caller)
         ours = queues.under(self._names.prefix)
         if not (ours or queues.gap):
             return [], [no_queues_note(self._caller, queues)]
@@ -69,7 +64,7 @@ class KnownQueues:
 
     def likely(self, now: datetime) -> list[str]:
         """If `find` is about to make a long search: the queues that were known, or have workers."""
-        if self.is_database_small or self._is_recent(self.last.began):
+        if self.is_database_small or self._is_recent():
             return []
         server, prefix = self._caller.server, self._names.prefix
         for node in self._caller.primaries() or [server.entry]:
@@ -90,12 +85,6 @@ class KnownQueues:
     def is_database_small(self) -> bool:
         return self._size <= SMALL_DATABASE
 
-    @property
-    def may_scan_for_lost_jobs(self) -> bool:
-        """On a large database, no more often than for queues, and not for one named queue."""
-        is_due = self._wants_all and not self._is_recent(self.last.lost_scan_began)
-        return is_due or self.is_database_small
-
     @cached_property
     def _size(self) -> int:
         """0 if Redis will not say, so that nothing is taken from memory."""
@@ -103,8 +92,8 @@ class KnownQueues:
         sizes = [self._caller.keyless("DBSIZE", node=node) for node in nodes]
         return sum(size for size in sizes if isinstance(size, int))
 
-    def _is_recent(self, began: float | None) -> bool:
-        if began is None or self.is_database_small:
+    def _is_recent(self) -> bool:
+        if (began := self.last.began) is None or self.is_database_small:
             return False
         return time.monotonic() - began < min(self._size / _KEYS_A_SECOND, _LONGEST_KEPT_SECONDS)
 
@@ -114,12 +103,11 @@ class KnownQueues:
         # One that this user may not read stays, so that the refusal is reported.
         return [key for key, reply in zip(ours, replies, strict=True) if reply != 0]
 
-    def _search(self) -> Queues:
-        began, queues = time.monotonic(), find_queues(self._caller)
-        if not queues.gap:
-            self.last.queues = frozenset(queues.keys)
-            # A small database may soon be a large one, with other queues.
-            self.last.began = began if queues.scanned > SMALL_DATABASE else None
+    def _search_and_keep(self) -> Queues:
+        began = time.monotonic()
+        queues, lost = queues_and_lost_parents(self._caller, self._names.prefix)
+        self.last.queues, self.last.lost_parents = frozenset(queues.keys), frozenset(lost)
+        self.last.began = None if queues.gap else began
         return queues
 
     def _existing(self, queues: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
-from bqflow_widget.brokers.bullmq.redis.discovery import HashScan
+from bqflow_widget.brokers.bullmq.redis.discovery import HashScan, Queues
 from bqflow_widget.brokers.bullmq.redis.job_keys import LISTS, Place
 from bqflow_widget.brokers.bullmq.redis.keys import JOB_PARTS, SORTED_STATES, KeyNames
 from bqflow_widget.brokers.bullmq.redis.server import Caller
@@ -17,6 +17,8 @@ _BATCH = 250_000
 _IDS_IN_A_COMMAND = 2000
 _LIST_PAGE = 5000
 _PAGES_AT_ONCE = 10
+_META_OR_PROCESSED = "*:[mp][er][to][ac]*"
+"""A pattern has no "or", so this also matches a few other keys."""
 _NOT_JOBS = JOB_PARTS | {"meta"}
 
 
@@ -59,6 +61,13 @@ class LostJobs:
             self._drop_listed(ids, {at: n for at, n in filled.items() if at.part in LISTS})
         return [f"{queue}:{job_id}" for queue, left in ids.items() for job_id in sorted(left)]
 
+    def take_stored(self) -> list[str]:
+        """As `take`, for keys from a scan: schedulers and metrics are hashes too."""
+        keys = self.take()
+        rows = self._caller.ask_each([("HMGET", key, "name", "timestamp") for key in keys])
+        pairs = zip(keys, rows, strict=True)
+        return [key for key, row in pairs if isinstance(row, list) and None not in row]
+
     def _drop_sorted(self, ids: dict[str, set[str]], places: Iterable[Place]) -> None:
         asked = [
             (place, part)
@@ -90,21 +99,28 @@ class LostJobs:
                     ids[place.queue].difference_update(listed)
 
 
-def stored_jobs(
-    caller: Caller, prefix: str, queues: Sequence[str], *, only_parents: bool
-) -> Iterator[list[str]]:
-    """Pages of the keys that may be jobs of these queues, from a scan of every key.
-
-    That alone finds a lost job for which no other job waits. With `only_parents` it gives the
-    jobs that have a child's result, and most keys never cross the network.
-    """
+def lost_in(caller: Caller, prefix: str, queues: Sequence[str]) -> Iterator[list[str]]:
+    """Pages of all the lost jobs of these queues, which only a scan of every key can find."""
     start = re.sub(r"[*?\[\]\\]", r"\\\g<0>", queues[0] if len(queues) == 1 else prefix)
     starts = tuple(f"{queue}:" for queue in queues)
-    wanted = set(queues)
-    for keys in HashScan(caller, f"{start}:*:processed" if only_parents else f"{start}:*"):
-        jobs = []
-        for key in (key.removesuffix(":processed") for key in keys) if only_parents else keys:
-            queue, _, last = key.rpartition(":")
-            if last not in _NOT_JOBS and (queue in wanted or key.startswith(starts)):
-                jobs.append(key)
-        yield jobs
+    stored = LostJobs(caller, prefix)
+    for keys in HashScan(caller, f"{start}:*"):
+        ours = (key for key in keys if key.startswith(starts))
+        stored.add([key for key in ours if key.rpartition(":")[2] not in _NOT_JOBS])
+        yield stored.take_stored() if stored.is_full else []
+    yield stored.take_stored()
+
+
+def queues_and_lost_parents(caller: Caller, prefix: str) -> tuple[Queues, list[str]]:
+    """Both from one scan. A parent shows by its children's results, so most keys stay in Redis."""
+    scan = HashScan(caller, _META_OR_PROCESSED)
+    parents = LostJobs(caller, prefix)
+    metas: set[str] = set()
+    lost: list[str] = []
+    for keys in scan:
+        caller.task.report("Looking for queues", scan.scanned)
+        metas.update(key for key in keys if key.endswith(":meta"))
+        ours = (key for key in keys if key.startswith(f"{prefix}:") and key.endswith(":processed"))
+        parents.add([key.removesuffix(":processed") for key in ours])
+        lost += parents.take_stored() if parents.is_full else []
+    return Queues.of(metas, scan.gap), lost + parents.take_stored()

@@ -11,7 +11,7 @@ from bqflow_widget.brokers.bullmq.redis.job_keys import Place, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, KeyNames
 from bqflow_widget.brokers.bullmq.redis.known_queues import KnownQueues
-from bqflow_widget.brokers.bullmq.redis.lost_jobs import LostJobs, stored_jobs
+from bqflow_widget.brokers.bullmq.redis.lost_jobs import LostJobs, lost_in
 from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.grouping import slices
@@ -123,29 +123,12 @@ class Suspects:
         return list(dict.fromkeys(parent for parent, _ in compress(links, waits)))
 
     def _lost_with_no_waiter(self) -> Iterator[list[str]]:
-        """This scans every key, so on a large database its result serves several calls."""
-        known, prefix = self._known, self._names.prefix
-        is_small, began = known.is_database_small, time.monotonic()
-        if not known.may_scan_for_lost_jobs:
+        """On a large database, only the parents that the search for queues came across."""
+        if self._known.is_database_small:
+            yield from lost_in(self._caller, self._names.prefix, self._queues)
+        else:
             starts = tuple(f"{queue}:" for queue in self._queues)
-            yield sorted(key for key in known.last.lost_parents if key.startswith(starts))
-            return
-        stored = LostJobs(self._caller, prefix)
-        lost: list[str] = []
-        for keys in stored_jobs(self._caller, prefix, self._queues, only_parents=not is_small):
-            stored.add(keys)
-            lost += self._jobs_among(stored.take()) if stored.is_full else []
-            yield []
-        lost += self._jobs_among(stored.take())
-        if not is_small:
-            known.last.lost_parents, known.last.lost_scan_began = frozenset(lost), began
-        yield lost
-
-    def _jobs_among(self, keys: Sequence[str]) -> list[str]:
-        """Schedulers and metrics are hashes too."""
-        rows = self._caller.ask_each([("HMGET", key, "name", "timestamp") for key in keys])
-        pairs = zip(keys, rows, strict=True)
-        return [key for key, row in pairs if isinstance(row, list) and None not in row]
+            yield sorted(key for key in self._known.last.lost_parents if key.startswith(starts))
 
     def _ask(self, asked: Sequence[tuple[str, Command]]) -> list[tuple[str, Any]]:
         """Each reply with its queue. A queue that refuses is noted, and left out."""
