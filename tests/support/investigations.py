@@ -55,6 +55,10 @@ def facts(value):
     kind = type(value)
     if isinstance(value, bq.Flow):
         return kind, analysis_of(value).snapshot, value.why()
+    if isinstance(value, bq.Overview):
+        return kind, repr(value), value.problems, value.queues, value.schedulers
+    if isinstance(value, bq.Problem):
+        return kind, value, facts(value.flows())
     if isinstance(value, bq.BqflowError):
         public = next(each for each in kind.__mro__ if getattr(bq, each.__name__, None) is each)
         return public, str(value), [facts(getattr(value, n, None)) for n in ("job", "preview")]
