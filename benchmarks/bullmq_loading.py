@@ -63,9 +63,9 @@ def load_seconds(broker: bq.Broker, jobs: int = 10_000, key: str = "bull:reports
     return seconds
 
 
-def why_seconds(broker: bq.Broker, prefix: str = "bull:") -> float:
+def why_seconds(broker: bq.Broker, prefix: str = "bull:", leaf: str = "fetch-3-4") -> float:
     verdicts = []
-    seconds = timed(lambda: verdicts.append(broker.why(f"{prefix}fetch:fetch-3-4")))
+    seconds = timed(lambda: verdicts.append(broker.why(f"{prefix}fetch:{leaf}")))
     assert verdicts[0].blockers[0].keys == (f"{prefix}fetch:fetch-87-93",)
     return seconds
 
@@ -73,14 +73,17 @@ def why_seconds(broker: bq.Broker, prefix: str = "bull:") -> float:
 def _ten_thousand(bull: Driver) -> Iterator[Row]:
     broker, port = bull.connect(), bull.server.port
     keys = list(broker.flow("bull:reports:report").jobs)
-    scripted, verdict, piped, theirs = medians(
+    scripted, verdict, with_events, piped, theirs = medians(
         partial(load_seconds, broker),
         partial(why_seconds, broker),
+        # Its id was chosen, so its queue's 10,000 events are searched for a second add.
+        partial(why_seconds, broker, leaf="fetch-87-93"),
         partial(load_seconds, bull.connect(bull.user())),
         partial(official_seconds, bull),
         runs=5,
     )
     yield faster("`why` on 10,000 BullMQ jobs, against Node's load", verdict, theirs, 20)
+    yield faster("The same from the failed job, whose id was chosen", with_events, theirs, 20)
     yield faster("Load 10,000 jobs from BullMQ, against Node's load", scripted, theirs, 10)
     yield beside_the_floor(partial(load_seconds, broker), partial(floors.on_redis, port, keys))
     yield faster("The load as a user who may not run scripts, against Node's", piped, theirs, None)

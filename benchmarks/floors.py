@@ -1,18 +1,22 @@
 """The least that reading the 10,000-job flow can cost: bare loops that fetch and decode its jobs.
 
-They are told where the jobs are, follow no links, check nothing and give no verdict.
+They are told where the jobs are, follow no links and give no verdict. They decode as bqflow does:
+with msgspec, and Bunqueue's listings straight into structs.
 """
 
 import gc
-import json
 import socket
 from collections.abc import Callable
 
 import hiredis
 import httpx
+import msgspec
 import psycopg
+from psycopg.types.json import set_json_loads
 
 from benchmarks.measuring import timed
+from bqflow_widget.brokers.bunqueue.frames import HEADER, encode
+from bqflow_widget.brokers.bunqueue.job_fields import Page
 
 _PLACES = [
     ("reports", "waiting-children"),
@@ -47,23 +51,31 @@ def _listed(page_of: Callable[..., list]) -> list:
 
 
 def over_http(url: str) -> float:
+    pages = msgspec.json.Decoder(Page)
     with httpx.Client(base_url=url) as client:
 
         def page_of(queue, **params):
-            return client.get(f"/queues/{queue}/jobs/list", params=params).json()["jobs"]
+            reply = client.get(f"/queues/{queue}/jobs/list", params=params)
+            return pages.decode(reply.content).jobs
 
         return _seconds(lambda: _listed(page_of))
 
 
-def over_tcp(driver) -> float:
-    def page_of(queue, **params):
-        return driver.send("GetJobs", queue=queue, **params)["jobs"]
+def over_tcp(port: int) -> float:
+    pages = msgspec.msgpack.Decoder(Page)
+    with socket.create_connection(("127.0.0.1", port)) as link, link.makefile("rb") as replies:
 
-    return _seconds(lambda: _listed(page_of))
+        def page_of(queue, **params):
+            link.sendall(encode({"cmd": "GetJobs", "queue": queue, **params}))
+            (size,) = HEADER.unpack(replies.read(HEADER.size))
+            return pages.decode(replies.read(size)).jobs
+
+        return _seconds(lambda: _listed(page_of))
 
 
 def on_postgres(link: psycopg.Connection) -> float:
     """One SELECT of the whole table, which holds nothing else. It does not read the links."""
+    set_json_loads(msgspec.json.decode, link)
     return _seconds(lambda: link.execute("SELECT * FROM bullmq.job").fetchall())
 
 
@@ -78,7 +90,7 @@ def on_redis(port: int, keys: list[str]) -> float:
             while (flat := parser.gets()) is not False:
                 jobs.append(job := dict(zip(flat[::2], flat[1::2], strict=True)))
                 for field in job.keys() & {"data", "opts", "returnvalue"}:
-                    job[field] = json.loads(job[field])
+                    job[field] = msgspec.json.decode(job[field])
         return jobs
 
     with socket.create_connection(("127.0.0.1", port)) as link:

@@ -110,14 +110,22 @@ def large_flow_rows(driver):
         partial(load, url, LEAF, 10_000, tcp=tcp),
     )
     ours, verdict, theirs = medians(over_http, lambda: why(url), lambda: one_get_per_job(url))
-    yield faster("`why` on 10,000 jobs over HTTP, against one GET per job", verdict, theirs, 50)
+    yield faster("`why` on 10,000 jobs with results, against one GET per job", verdict, theirs, 50)
     yield faster("Load 10,000 jobs over HTTP, against one GET per job", ours, theirs, 15)
     yield beside_the_floor(over_http, lambda: floors.over_http(url))
     yield at_most("Requests for that load", requests_for(driver, LEAF, 10_000), 30, "requests")
     ours, theirs = medians(over_tcp, lambda: official_get_flow(driver, tcp), runs=SHORT_RUNS)
     yield faster("Load 10,000 jobs with `tcp=`, against the official `getFlow`", ours, theirs, 4)
-    yield beside_the_floor(over_tcp, lambda: floors.over_tcp(driver))
+    yield beside_the_floor(over_tcp, lambda: floors.over_tcp(tcp))
     yield at_most("Memory for a job, beyond its payload", kilobytes_per_job(url), 5, "KB")
+
+
+def no_result_rows(driver):
+    """The usual case. A parent then keeps no record of which children have completed."""
+    driver.stuck_large_flow(results=False)
+    verdict, theirs = medians(lambda: why(driver.url), lambda: one_get_per_job(driver.url))
+    work = "`why` on 10,000 jobs that returned nothing, against one GET per job"
+    yield faster(work, verdict, theirs, 50)
 
 
 def latency_row(driver):
@@ -157,6 +165,6 @@ def measure():
         driver.stuck_large_flow()
         yield from large_flow_rows(driver)
         yield latency_row(driver)
-    for rows in (crowded_queue_rows, chain_rows):
+    for rows in (no_result_rows, crowded_queue_rows, chain_rows):
         with on_sqlite() as driver:
             yield from rows(driver)

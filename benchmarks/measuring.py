@@ -60,7 +60,7 @@ def no_slower(work: str, ours: float, baseline: float, most: float) -> Row:
 
 
 def beside_the_floor(load: Callable[[], float], floor: Callable[[], float]) -> Row:
-    return no_slower("That load, against the floor", *medians(load, floor, runs=SHORT_RUNS), 1.3)
+    return no_slower("That load, against the floor", *medians(load, floor, runs=SHORT_RUNS), 1.5)
 
 
 def at_most(work: str, value: float, most: float, unit: str) -> Row:

@@ -130,7 +130,7 @@ class Driver:
         self.send("FAIL", id=job_id, error=error, stack=[f"Error: {error}", "at run (job.js:7:3)"])
         return job_id
 
-    def drain(self, queue="q", errors=None):
+    def drain(self, queue="q", errors=None, results=True):
         """Settles every ready job: those in `errors` fail with that text, the rest complete."""
         errors = errors or {}
         settled = []
@@ -138,19 +138,20 @@ class Driver:
             ids = [job["id"] for job in jobs]
             good = [job_id for job_id in ids if job_id not in errors]
             if good:
-                self.send("ACKB", ids=good, results=[{"rows": 1}] * len(good))
+                returned = {"results": [{"rows": 1}] * len(good)} if results else {}
+                self.send("ACKB", ids=good, **returned)
             for job_id in errors.keys() & ids:
                 error = errors[job_id]
                 self.send("FAIL", id=job_id, error=error, stack=[f"Error: {error}"])
             settled += ids
         return settled
 
-    def stuck_large_flow(self):
+    def stuck_large_flow(self, results=True):
         """`large_flow`, run as far as it goes with "fetch-87-93" failing."""
         self.push(large_flow())
-        self.drain("fetch", {"fetch-87-93": "ECONNRESET"})
+        self.drain("fetch", {"fetch-87-93": "ECONNRESET"}, results)
         eventually(lambda: self.send("GetJobCounts", queue="regions")["counts"]["waiting"] == 98)
-        self.drain("regions")
+        self.drain("regions", results=results)
 
     def official(self, body):
         """Runs JavaScript under Bun with this version's official client; gives what it returns.

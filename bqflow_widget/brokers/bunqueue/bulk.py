@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob, stored_job
 from bqflow_widget.brokers.bunqueue.listing import Listings, Window
 from bqflow_widget.brokers.bunqueue.requests import FAILED_READ, Requests
+from bqflow_widget.brokers.bunqueue.sibling_pages import sibling_pages
 from bqflow_widget.brokers.bunqueue.wire import is_chain_step, parse_job
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import BLOCKED, Job, missing_job, unavailable_job
@@ -25,6 +26,7 @@ _GONE_BEFORE_FULL_SCAN = 16
 _FEW_QUEUES = 100
 _LARGEST_BATCH = 10_000
 _WORTH_A_THREAD = 1000
+_MOST_SIBLINGS = 2000
 
 
 class BulkReads:
@@ -73,6 +75,8 @@ class BulkReads:
         held = [key for key in filter(self._listed.__contains__, wanted) if key not in self._seen]
         found.update(self.parse_all({key: self._listed.pop(key) for key in held}))
         unlisted = list(filterfalse(found.__contains__, wanted))
+        if not self._finished and _CHEAP_SINGLES[self._requests.on_tcp] < len(unlisted):
+            self._list_siblings(unlisted)
         order = filterfalse(found.__contains__, _sampling_order(unlisted))
         while unread := len(wanted) - len(found):
             on_tcp = self._requests.on_tcp
@@ -94,6 +98,21 @@ class BulkReads:
                 )
                 self._list_sampled_queues()
         return found
+
+    def _list_siblings(self, keys: list[str]) -> None:
+        """Lists these jobs without the rest of their flow, if they seem to share a queue."""
+        if len(keys) > _MOST_SIBLINGS or not self._may_read_singly():
+            return
+        ends = min(keys), max(keys)
+        self._read_singly(ends)
+        first, last = (self._found[key] for key in ends)
+        if not (first.created_at and last.created_at and first.queue == last.queue):
+            return
+        place = first.created_at, first.id
+        for page in sibling_pages(self._requests, self._listings, first.queue, place, len(keys)):
+            self._take_page(page)
+            if len(self._found) == len(self._wanted):
+                return
 
     def _sample_size(self, unread: int) -> int:
         """It grows with the queues, but not so far that many samples share one and are wasted."""
