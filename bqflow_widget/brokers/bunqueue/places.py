@@ -123,6 +123,12 @@ class Places:
         if len(queues) > _FEW_QUEUES:  # Then TCP is worth a search for a job to compare.
             for queue in queues[:3]:
                 requests.select_transport_by_queue(queue, None)
+            # Most of so many queues are small, and one request then lists all of their states.
+            pages = self.listings.across(self.listings.whole, queues)
+            for queue, page in zip(queues, pages, strict=True):
+                if page is not None:
+                    self.keep_queue(queue, page)
+            queues = [queue for queue in queues if queue not in self._counts]
         counts = requests.side_by_side(self.listings.counts, queues)
         self._counts.update(zip(queues, counts, strict=True))
         # A listing of the shortest list costs the broker least.
