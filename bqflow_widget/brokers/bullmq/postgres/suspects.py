@@ -57,7 +57,13 @@ _IN_A_CYCLE = """
         SELECT FROM above WHERE above.queue = job.queue AND above.id = job.id
     )
 """
-_OWN_FAULT = f"deferred_failure IS NOT NULL OR {_UNREADABLE}"
+_HAS_LOST_PARENT = """
+    job.parent_id IS NOT NULL AND (
+        SELECT true FROM job parent
+        WHERE parent.queue = job.parent_queue AND parent.id = job.parent_id
+    ) IS NULL
+"""
+_OWN_FAULT = f"deferred_failure IS NOT NULL OR {_UNREADABLE} OR {_HAS_LOST_PARENT}"
 _COST = f"1 + least(greatest(pending_deps, 0), {_CHECKED_AT_ONCE})"
 # A job that is not blocked has children left only if it counts them, or has run before.
 _QUEUED = Filter(
