@@ -32,6 +32,8 @@ class Absences:
     ) -> None:
         self._requests, self._listings, self._parse = requests, listings, parse
         self._searched_below: set[str] = set()
+        self.may_be_blocked: Callable[[str], bool] = lambda _: True
+        """False for a key that a listing of every blocked job did not have."""
 
     def broker_started_at(self) -> datetime | None:
         return self._stats.started_at if self._stats else None
@@ -41,7 +43,7 @@ class Absences:
         gone = [key for key, job in found.items() if job.state == "missing" and not job.succeeded]
         if not gone or self._stats is None:
             return found
-        listed = self.unindexed({key: wanted[key] for key in gone})
+        listed = self.unindexed({key: wanted[key] for key in gone if self.may_be_blocked(key)})
         for key in gone:
             waiter = wanted[key]
             if key in listed:
@@ -59,7 +61,7 @@ class Absences:
 
     def unindexed(self, wanted: Mapping[str, Job | None]) -> dict[str, StoredJob]:
         """Those that are blocked and will still run, though the broker denies their ids."""
-        if self._stats is None or self._stats.jobs < _CROWDED:
+        if not wanted or self._stats is None or self._stats.jobs < _CROWDED:
             return {}
         relatives = list(wanted.values())
         window = _around(filter(None, relatives)) if all(relatives) else Window()

@@ -65,7 +65,7 @@ class BunqueueReader(Reader):
             self._bulk,
             self._dead_letters,
             storage,
-            lambda: self._absences.holds_all_completed,
+            self._absences,
         )
         self._last_found: dict[str, Any] = {}
 

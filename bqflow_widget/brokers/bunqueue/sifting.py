@@ -95,6 +95,9 @@ class Sifting:
             in_doubt = sorted(in_doubt, key=attrgetter("created_at"))[:most]
         yield from self._still_blocked(in_doubt)
 
+    def may_be_blocked(self, key: str) -> bool:
+        return not self.has_all_blocked or key in self._dependencies.blocked
+
     def later_jobs(self, keys: Collection[str], branches_since: float | None) -> list[StoredJob]:
         """The jobs that come after these. A tree's other branches were added `branches_since`."""
         if branches_since is not None:

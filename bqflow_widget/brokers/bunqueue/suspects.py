@@ -1,10 +1,11 @@
 """The jobs that may be wrong, for a survey of the whole broker."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from bqflow_widget.brokers.bunqueue.absences import Absences
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
@@ -56,10 +57,10 @@ class Suspects:
         bulk: BulkReads,
         dead_letters: DeadLetters,
         storage: StorageProbe,
-        keeps_completed: Callable[[], bool],
+        absences: Absences,
     ) -> None:
         self._requests, self._bulk, self._storage = requests, bulk, storage
-        self._keeps_completed = keeps_completed
+        self._absences = absences
         self._places, self._dead_letters = places, dead_letters
         self._representatives = Representatives(self._places)
         self._sifting: Sifting | None = None
@@ -126,8 +127,10 @@ class Suspects:
         lifetime = self._storage.rules(self._requests).blocked_lifetime
         sifting = self._sifting = Sifting(self._requests, self._places, queues)
         self._has_branches = False
+        absences = self._absences
+        absences.may_be_blocked = sifting.may_be_blocked
         groups_seen = self._representatives.seen_whole
-        for page in sifting.pages(lifetime, groups_seen, self._keeps_completed):
+        for page in sifting.pages(lifetime, groups_seen, lambda: absences.holds_all_completed):
             yield ScanPage(self._parsed(page), min(sifting.scanned, sifting.total), sifting.total)
         yield ScanPage((), sifting.total, sifting.total, sifting.notes)
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bqflow_widget.brokers.bunqueue import listing, places, sifting
+from bqflow_widget.brokers.bunqueue import absences, listing, places, sifting
 from bqflow_widget.brokers.bunqueue.dependencies import Dependencies
 from bqflow_widget.brokers.bunqueue.job_fields import StoredJob
 from bqflow_widget.protocols.task import Task
@@ -249,6 +249,16 @@ def test_members_are_listed_by_queue_and_state(bunqueue, connect):
     keys = {job.key for page in pages for job in page.jobs}
     assert keys == {"small0-leaf", "small1-leaf", *(f"p{n}-leaf" for n in range(150))}
     assert pages[0].total == 172
+
+
+def test_a_crowded_brokers_blocked_jobs_are_listed_once(latest_bunqueue, connect, monkeypatch):
+    latest_bunqueue.push(*pairs("p", 3))
+    latest_bunqueue.send("Cancel", id="p1-leaf")
+    monkeypatch.setattr(absences, "_CROWDED", 1)
+    latest_bunqueue.register_worker("leaves", "tops")
+    with proxy_to(latest_bunqueue.server.port) as proxy:
+        assert [flow.root for flow in connect(proxy.url).flows(status="stuck")] == ["p1"]
+    assert sum(b"state=waiting-children" in request for request in proxy.requests) == 1
 
 
 def test_a_small_queue_is_counted_once_and_listed_once(latest_bunqueue, connect):
