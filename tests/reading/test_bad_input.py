@@ -97,7 +97,8 @@ def test_an_id_that_cannot_be_read(shared, connect, job_id, error, words):
     with proxy_to(shared.server.port) as proxy, pytest.raises(error, match=words):
         connect(proxy.url).flow(job_id)
     # The job, and the broker's size: a crowded one denies some jobs that it has.
-    assert len(proxy.requests) == (2 if error is bq.JobNotFound else 0)
+    # Then the queues, the crons' queues and the crons, since the id may be a cron's name.
+    assert len(proxy.requests) == (5 if error is bq.JobNotFound else 0)
 
 
 def test_a_job_of_another_queue(shared, connect):
