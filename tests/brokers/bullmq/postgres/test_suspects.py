@@ -177,3 +177,9 @@ def test_a_role_that_may_only_read_gets_the_whole_overview(bull):
     overview = bull.connect(bull.user()).overview()
     assert "missing" in {problem.cause for problem in overview.problems}
     assert overview.complete
+
+
+def test_an_unfinished_job_is_given_if_its_parent_is_gone(bull):
+    bull.add(*pairs(3), node("top", node("middle", node("bottom")), queue="other"))
+    bull.evict("q:p1", "other:top")
+    assert suspects(bull, "broken") == ["c1", "middle"]
