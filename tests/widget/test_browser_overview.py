@@ -17,7 +17,7 @@ ERRORS = [
 def many_queues(driver):
     """500 queues, of which 30 have failed jobs."""
     with driver.redis.pipeline() as batch:
-        for n in range(470):
+        for n in range(469):
             batch.hset(driver.key("meta", f"tenant-{n}-exports"), "opts.maxLenEvents", 10000)
             batch.set(driver.key("id", f"tenant-{n}-exports"), 1)
         batch.execute()
