@@ -27,9 +27,11 @@ _ONE_DAY = timedelta(days=1)
 
 def problem_row(problem: Problem) -> messages.ProblemRow:
     now, is_failure = problem.captured_at, problem.cause == "failed"
-    last = ""
+    # One burst is recent for a while, but that does not show that failures keep coming.
+    is_burst = _age(problem.first_seen, now) == _age(problem.last_seen, now)
+    keeps_failing, last = is_failure and problem.ongoing and not is_burst, ""
     if is_failure and problem.last_seen:
-        last = "still failing" if problem.ongoing else f"{_age(problem.last_seen, now)} ago"
+        last = "still failing" if keeps_failing else f"{_age(problem.last_seen, now)} ago"
     error = problem.error and (problem.error.message or "No error message")
     return {
         "id": problem.id,
@@ -41,7 +43,7 @@ def problem_row(problem: Problem) -> messages.ProblemRow:
         "since": _age(problem.first_seen, now),
         "bars": [bar.height for bar in failure_bars(problem.failure_times, now, _BARS_IN_A_ROW)],
         "last": last,
-        "ongoing": is_failure and problem.ongoing,
+        "ongoing": keeps_failing,
     }
 
 
