@@ -39,6 +39,9 @@ _SERVER = Statement(f"""
         pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())::float8
     FROM ({schema.VERSIONS}) versions
 """)
+# BullMQ locks the table of versions whenever it starts with migrate: true. The rollback gives up
+# our lock on that table, so that a long read does not hold up a deployment.
+_ASK_SERVER = (Statement("SAVEPOINT server"), _SERVER, Statement("ROLLBACK TO server"))
 # The server keeps this list for the rest of the transaction, so it is as old as the jobs.
 _NOTE_CONNECTIONS = Statement("SELECT FROM pg_stat_activity LIMIT 1")
 
@@ -146,14 +149,14 @@ class Reads:
 
     def ask(self, statements: Sequence[Statement]) -> list[Rows]:
         """The rows of each statement, in one round trip."""
-        opening = [] if self._open else [_BEGIN, self.database.settings(), _SERVER]
+        opening = [] if self._open else [_BEGIN, self.database.settings(), *_ASK_SERVER]
         opening += [_NOTE_CONNECTIONS] if opening and self._holding else []
         closing = [] if self._holding else [COMMIT]
         self._open = connection = self._open or self.database.take(self.task)
         try:
             answers = connection.ask([*opening, *statements, *closing], self.task)
             if opening:
-                self._note_server(answers[2], connection)
+                self._note_server(answers[opening.index(_SERVER)], connection)
         except BaseException as error:
             self._drop()
             if isinstance(error, Refusal):

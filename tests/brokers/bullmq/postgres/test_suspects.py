@@ -6,6 +6,7 @@ from bqflow_widget.flow.gaps import is_whole
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import node
+from tests.support.bullmq_postgres import driving_postgres
 
 
 @pytest.fixture
@@ -183,3 +184,12 @@ def test_an_unfinished_job_is_given_if_its_parent_is_gone(bull):
     bull.add(*pairs(3), node("top", node("middle", node("bottom")), queue="other"))
     bull.evict("q:p1", "other:top")
     assert suspects(bull, "broken") == ["c1", "middle"]
+
+
+def test_an_application_can_start_and_migrate_during_a_long_read(bull):
+    bull.add(*pairs(9))
+    pages = reader(bull).suspect_pages(["q"], "broken")
+    next(pages)
+    with driving_postgres(bull.server, options="-c lock_timeout=5000") as started:
+        started.add(node("new"))
+    assert list(pages)[-1].scanned == 18
