@@ -22,8 +22,8 @@ _WHY_NO_RETRY: dict[Fix, str] = {
 _FIX_AND_RETRY: dict[tuple[Fix, DataEdit | None], str] = {
     ("data", "in-place"): "Edit the job data or fix the code, then retry {}.",
     ("code", "in-place"): "Fix the code or edit the job data, then retry {}.",
-    ("data", "replay"): "Replay the flow with corrected data, or fix the code and then retry {}.",
-    ("code", "replay"): "Fix the code and then retry {}, or replay the flow with corrected data.",
+    ("data", "replay"): "Replay with corrected data, or fix the code and then retry {}.",
+    ("code", "replay"): "Fix the code and then retry {}, or replay with corrected data.",
     ("credentials", None): "Correct the worker's credentials or permissions, then retry {}.",
     ("account", None): "Add credit or raise the quota at that service, then retry {}.",
 }
@@ -96,7 +96,7 @@ class RetryPlan:
         is_open_question = not self._fix and kind_of_error(job) is None and not failed_child(job)
         if is_open_question and job.attempts and not unrecoverable(self._trace, job):
             replay = self._way_to_edit == "replay"
-            way = "replay the flow with corrected data" if replay else "edit it before you retry"
+            way = "replay with corrected data" if replay else "edit it before you retry"
             whose = self._name(job) if len(self._origins) == 1 else "a job"
             yield Remedy(
                 text=f"If the data of {whose} is wrong, {way}.",
