@@ -63,10 +63,10 @@ def reused_children(graph: Graph) -> list[Job]:
         child
         for parent in _parents(graph)
         if parent.created_at and not parent.deferrals
-        for child in _children(parent, graph)
-        if child.finished_at and child.finished_at < parent.created_at
+        for child in map(graph.jobs.get, parent.children)
+        if child and child.finished_at and child.finished_at < parent.created_at
         if child.state in FINISHED and child.parent == parent.key and not child.id.isdecimal()
-        if _created(child) < parent.created_at - ONE_ADD
+        if child.created_at and child.created_at < parent.created_at - ONE_ADD
     ]
 
 
