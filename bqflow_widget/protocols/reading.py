@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import BLOCKED, Job, LogLine, State
+from bqflow_widget.flow.like_jobs import Period
 from bqflow_widget.flow.masking import masked_repr
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.overview.schedulers import SchedulerSearch
@@ -65,6 +66,25 @@ class ScanPage(NamedTuple):
     notes: Sequence[Finding] = ()
     queues: Sequence[str] = ()
     """Queues that no earlier page named, where `Backend.events` needs their names."""
+
+
+class SampleRequest(NamedTuple):
+    """Which completed jobs to pick from."""
+
+    like: Job
+    """Any job of their queue."""
+    period: Period
+    neighbours: int
+    """At least so many from before and after the period count too, since a queue may be quiet."""
+    most: int
+
+    @property
+    def start_ms(self) -> int:
+        return round(self.period.start.timestamp() * 1000)
+
+    @property
+    def end_ms(self) -> int:
+        return round(self.period.end.timestamp() * 1000)
 
 
 SuspectKind = Literal["failed", "pending", "broken"]
@@ -191,6 +211,9 @@ class Reader(Protocol):
         The caller decides what matches. A job that cannot, as `query.clues` may show, can be
         left out of its page and only counted.
         """
+
+    def completed_sample(self, request: SampleRequest) -> Search:
+        """Picked at random, and without reading the newer jobs, however many there are."""
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         """Why these ready, delayed and active jobs may not be moving, and their queues' state.

@@ -96,8 +96,12 @@ def read_again(reader: Reader, task: Task, earlier: Sequence[Job]) -> Found:
     if gone := len(earlier) - len(jobs):
         message = f"Not listed: {count(gone, 'job')} that the broker has removed since."
         notes.append(Finding(code="removed", severity="info", message=message))
-    jobs.sort(key=_age_order, reverse=True)
-    return Found([(job, _error_or_state(job)) for job in jobs], len(earlier), notes)
+    return Found(newest_first(jobs), len(earlier), notes)
+
+
+def newest_first(jobs: Sequence[Job]) -> list[tuple[Job, Match]]:
+    """As the matches of a list that no search made."""
+    return [(job, _error_or_state(job)) for job in sorted(jobs, key=_age_order, reverse=True)]
 
 
 def _error_or_state(job: Job) -> Match:

@@ -155,7 +155,7 @@ class Listings:
         try:
             slack = max(SHORT_PAGE // 2, min(expected, _LONG_PAGE))
             small = size <= expected + SHORT_PAGE
-            start = 0 if small else self._seek(queue, state, size, window, slack)
+            start = 0 if small else self.seek(queue, state, size, window, slack)
         except FAILED_READ:
             self.gaps += 1
             return
@@ -170,7 +170,7 @@ class Listings:
                 self.gaps += 1
                 return
 
-    def _seek(self, queue: str, state: str, size: int, window: Window, slack: int) -> int:
+    def seek(self, queue: str, state: str, size: int, window: Window, slack: int) -> int:
         """An offset at, or up to `slack` jobs before, the window's first job."""
         low, high = 0, size if window.first > -math.inf else 0
         while high - low > slack:

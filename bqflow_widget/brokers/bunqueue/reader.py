@@ -7,6 +7,7 @@ from typing import Any
 
 from bqflow_widget.brokers.bunqueue.absences import Absences
 from bqflow_widget.brokers.bunqueue.bulk import BulkReads
+from bqflow_widget.brokers.bunqueue.completed import completed_sample
 from bqflow_widget.brokers.bunqueue.dead_letters import DeadLetters
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
 from bqflow_widget.brokers.bunqueue.finished_children import without_finished_children
@@ -34,7 +35,7 @@ from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import JobQueries, Reader, ScanPage, Search, SuspectKind
+from bqflow_widget.protocols.reading import JobQueries, Reader, SampleRequest, ScanPage, Search, SuspectKind
 
 
 class BunqueueReader(Reader):
@@ -127,6 +128,9 @@ class BunqueueReader(Reader):
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self.requests, self._listings, self._dead_letters, query).pages(most)
+
+    def completed_sample(self, request: SampleRequest) -> Search:
+        return completed_sample(self.requests, self._listings, request)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         return self._fact_finder.gather(pending, later, self.now())

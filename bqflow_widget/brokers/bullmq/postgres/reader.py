@@ -12,6 +12,7 @@ from bqflow_widget.brokers.bullmq.lookup import whole
 from bqflow_widget.brokers.bullmq.postgres import job_scan, places, suspects
 from bqflow_widget.brokers.bullmq.postgres.activity import read_activity
 from bqflow_widget.brokers.bullmq.postgres.add_traces import PostgresAddTraces
+from bqflow_widget.brokers.bullmq.postgres.completed import completed_sample
 from bqflow_widget.brokers.bullmq.postgres.database import Reads
 from bqflow_widget.brokers.bullmq.postgres.facts import read_facts
 from bqflow_widget.brokers.bullmq.postgres.jobs import Jobs
@@ -39,7 +40,7 @@ from bqflow_widget.flow.snapshot import (
     Replacement,
     Retention,
 )
-from bqflow_widget.protocols.reading import Reader, ScanPage, Search, SuspectKind
+from bqflow_widget.protocols.reading import Reader, SampleRequest, ScanPage, Search, SuspectKind
 
 _LOG = f"""
     SELECT line.* FROM {PAIRS}, LATERAL (
@@ -97,6 +98,9 @@ class PostgresReader(Reader):
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return job_scan.scan(self._reads, self._jobs, query, most)
+
+    def completed_sample(self, request: SampleRequest) -> Search:
+        return completed_sample(self._reads, self._jobs, request)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         if self._has_looked:  # A second look is for what has moved since the first.

@@ -11,6 +11,7 @@ from bqflow_widget.brokers.bullmq.add_traces import read_dropped_adds
 from bqflow_widget.brokers.bullmq.logs import MAX_LOG_LINES, log_from
 from bqflow_widget.brokers.bullmq.lookup import whole
 from bqflow_widget.brokers.bullmq.redis.add_traces import RedisAddTraces, without_made_up_ids
+from bqflow_widget.brokers.bullmq.redis.completed import completed_sample
 from bqflow_widget.brokers.bullmq.redis.connection import NodeConnection, Refusal
 from bqflow_widget.brokers.bullmq.redis.facts import FactFinder
 from bqflow_widget.brokers.bullmq.redis.job_scan import JobScan
@@ -45,7 +46,7 @@ from bqflow_widget.flow.snapshot import (
     Replacement,
     Retention,
 )
-from bqflow_widget.protocols.reading import Reader, ScanPage, Search, SuspectKind
+from bqflow_widget.protocols.reading import Reader, SampleRequest, ScanPage, Search, SuspectKind
 from bqflow_widget.protocols.task import Task
 
 _JSON_FIELDS = ("data", "opts", "parent", "progress", "returnvalue", "stacktrace")
@@ -114,6 +115,9 @@ class BullMQReader(Reader):
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._caller, self._names, self._jobs, query).pages(self._known, most)
+
+    def completed_sample(self, request: SampleRequest) -> Search:
+        return completed_sample(self._caller, self._names, self._jobs, request)
 
     def facts(self, pending: Sequence[Job], later: Sequence[Job] = ()) -> Facts:
         finder = FactFinder(self._caller, self._names.prefix, self.now())
