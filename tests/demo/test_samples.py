@@ -1,5 +1,7 @@
 """Each sample shows what it is there to show, and the remedies that the manual gives work."""
 
+from collections import Counter
+
 import pytest
 
 import bqflow_widget as bq
@@ -62,6 +64,8 @@ def test_a_sample_is_at_rest_when_the_demo_opens(untouched, root):
 def test_the_list_has_every_sample(untouched):
     statuses = {flow.root: flow.status for flow in untouched.flows()}
     assert {statuses.pop(root) for root in STUCK_IN_TIME} <= {"running", "stuck"}
+    shop = Counter(statuses.pop(f"checkout-{basket}") for basket in range(7000, 7200))
+    assert (set(shop), shop["done"] > shop["stuck"]) == ({"done", "stuck"}, True)
     assert statuses.pop("statement") in ("unknown", "stuck")
     assert statuses == {root: row[1] for root, row in SAMPLES.items()} | OUTAGE | {
         "crawl": "running"

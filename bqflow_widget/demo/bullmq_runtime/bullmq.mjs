@@ -7,6 +7,7 @@ import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
 import { addPlainSamples } from "../runtime/plain.mjs";
 import { addedAgain, large, small, trimmed, workers } from "../runtime/samples.mjs";
+import { addShop } from "../runtime/shop.mjs";
 
 const require = createRequire(`${process.argv[2]}/`);
 const bullmq = require("bullmq");
@@ -79,5 +80,6 @@ startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildre
 // The large flow goes first, so that its load does not show in the others' timelines.
 await add(large);
 await Promise.all([...[...small, trimmed].map(add), ...addedAgain.map(addTwice)]);
+await addShop({ Queue, Worker, FlowProducer, connection });
 await addPlainSamples({ Queue, Worker, connection, workersSchedule: true });
 console.log("samples ready");

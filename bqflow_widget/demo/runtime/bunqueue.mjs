@@ -7,6 +7,7 @@ import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
 import { addPlainSamples } from "./plain.mjs";
 import { expired, expiring, large, parked, small, workers } from "./samples.mjs";
+import { addShop } from "./shop.mjs";
 
 const connection = { host: "127.0.0.1", port: Number(process.argv[2]) };
 const producer = new FlowProducer({ connection });
@@ -67,6 +68,7 @@ await settle(large);
 const others = [expired, expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
+await addShop({ Queue, Worker, FlowProducer, connection });
 await addPlainSamples({ Queue, Worker, connection });
 // Unlike the worker that paused itself, one that has taken no job cannot be at its rate limit.
 new Worker("exports", handle, { connection }).on("error", console.error).pause();
