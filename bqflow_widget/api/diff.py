@@ -81,4 +81,5 @@ def _change(change: JobChange) -> dict[str, Any]:
         "description": change.description,
         "began_failing": change.began_failing,
         "slower_by_seconds": change.slower_by.total_seconds(),
+        "phase": change.phase,
     }

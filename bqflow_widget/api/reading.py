@@ -32,9 +32,8 @@ from bqflow_widget.flow.job import State
 from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.summary import summarise
-from bqflow_widget.flow.timing.usual import FEWEST_RUNS_FOR_ETA
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, ErrorGroup, Status, Verdict
-from bqflow_widget.histories.earlier_runs import reading_with_lost_failures
+from bqflow_widget.histories.earlier_runs import may_have_an_eta, reading_with_lost_failures
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -129,10 +128,10 @@ class ReadingBroker(HasDoor):
             flow = Flow(load_unfinished(self._backend, task, key, queue, usual=self._door.usual))
             if self._failures_in_history(flow):  # They may lie below a completed job.
                 return self._load(task, key, queue, payloads=False)
-            if flow.why().status == "running":
-                runs = analysis_of(self._door.with_earlier_runs(flow)).snapshot.earlier_runs
-                if len(runs) >= FEWEST_RUNS_FOR_ETA:  # An estimate needs the finished jobs' times.
-                    return self._load(task, key, queue, payloads=False)
+            part, history = analysis_of(flow).snapshot, self._door.history
+            # An estimate needs the flow's shape, and the finished jobs' times.
+            if flow.why().status == "running" and may_have_an_eta(part, history):
+                return self._load(task, key, queue, payloads=False)
             return flow
 
         try:

@@ -353,10 +353,20 @@ class StageTimes(Value):
     """The longest running time."""
     typical: Duration
     """The median running time."""
+    total: Duration | None = None
+    """The longest time from the end of a job's dependencies to its own end."""
+    retries: Duration | None = None
+    delay: Duration | None = None
+    failed: Duration | None = None
+    unknown: Duration | None = None
+    """Like the three before it, the longest time in that phase."""
 
 
 class EarlierRun(Value):
     stages: tuple[StageTimes, ...] = ()
+    duration: Duration | None = None
+    by_shape: bool = False
+    """Its root had another name, and it was recognised by its queues and shape."""
 
 
 class Replacement(Value):

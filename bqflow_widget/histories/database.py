@@ -15,6 +15,7 @@ from bqflow_widget.errors import HistoryError, InvalidInput
 from bqflow_widget.export.disk import os_reason
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.histories import schema
+from bqflow_widget.histories.upgrades import UPGRADES
 
 KEEP = timedelta(days=30)
 
@@ -132,7 +133,7 @@ class Database:
             schema.metadata.create_all(connection)
             connection.execute(schema.settings.insert().values(keep=KEEP))
         for older in range(version or schema.VERSION, schema.VERSION):
-            schema.UPGRADES[older](connection)
+            UPGRADES[older](connection)
         connection.execute(schema.settings.update().values(version=schema.VERSION))
 
 

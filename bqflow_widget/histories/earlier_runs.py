@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from bqflow_widget.errors import HistoryError
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, UsualDuration
-from bqflow_widget.flow.timing.usual import stage_of
+from bqflow_widget.flow.timing.stages import stage_of
 from bqflow_widget.histories.entries import new_id
 from bqflow_widget.protocols.reading import UsualTimes
 
@@ -39,6 +39,12 @@ def reading_with_lost_failures(snapshot: Snapshot, queries: "Queries") -> Snapsh
                 if any(key not in jobs or jobs[key].state == "missing" for key in failed):
                     return earlier
     return None
+
+
+def may_have_an_eta(snapshot: Snapshot, queries: "Queries | None") -> bool:
+    with suppress(HistoryError):
+        return queries is not None and queries.may_have_an_eta(snapshot)
+    return False
 
 
 def with_earlier_runs(snapshot: Snapshot, queries: "Queries") -> Snapshot:

@@ -14,7 +14,7 @@ from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import PRESENT, Job, missing_job
 from bqflow_widget.flow.snapshot import Facts, Snapshot
 from bqflow_widget.flow.summary import FlowSummary
-from bqflow_widget.flow.timing.usual import stage_of
+from bqflow_widget.flow.timing.stages import stage_of
 from bqflow_widget.protocols.reading import Ending
 
 # An event's time may be this machine's, and a reading's the broker's.

@@ -1,9 +1,6 @@
 """Every question that is put to a history."""
 
-import json
 import re
-import zlib
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -11,18 +8,27 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 
 from bqflow_widget.errors import InvalidInput, JobNotFound
-from bqflow_widget.export.snapshot_errors import BadSnapshot
-from bqflow_widget.export.snapshot_format import from_document
 from bqflow_widget.flow.advice import Message, Phrase, advise
 from bqflow_widget.flow.masking import mask_credentials
-from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, StageTimes, UsualDuration
-from bqflow_widget.flow.timing.usual import RUNS_COMPARED, StageKey
+from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, UsualDuration
+from bqflow_widget.flow.timing.stages import StageKey
+from bqflow_widget.flow.timing.usual import RUNS_COMPARED
 from bqflow_widget.flow.verdict.error_bodies import without_bodies
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import listed, one_line
+from bqflow_widget.histories import pipeline_runs
 from bqflow_widget.histories.database import Database
-from bqflow_widget.histories.entries import KeptFlow, hashed, new_id, pipeline_of, run_name
-from bqflow_widget.histories.schema import brokers, flows, members, settings, stages, versions
+from bqflow_widget.histories.entries import KeptFlow, hashed, run_name
+from bqflow_widget.histories.packing import UNREADABLE, unpacked
+from bqflow_widget.histories.schema import (
+    brokers,
+    flows,
+    last_versions,
+    members,
+    settings,
+    stages,
+    versions,
+)
 from bqflow_widget.histories.writing import batches
 
 _RUN = re.compile("run-([0-7][0-9a-f]{15})")
@@ -109,39 +115,28 @@ class Queries:
         return [self._unpacked(row.snapshot) for row in self._rows(query)]
 
     def last_seen(self, ids: Collection[int]) -> dict[int, Snapshot]:
-        other = versions.alias()
-        newest = sql.select(sql.func.max(other.c.at))
-        newest = newest.where(other.c.flow == versions.c.flow, ~other.c.vanished)
-        query = sql.select(versions).where(versions.c.at == newest.scalar_subquery())
         return {
             row.flow: self._unpacked(row.snapshot)
             for batch in batches(ids)
-            for row in self._rows(query.where(versions.c.flow.in_(batch)))
+            for row in self._rows(last_versions.where(versions.c.flow.in_(batch)))
         }
 
     def runs_around(self, snapshot: Snapshot, most: int) -> list[KeptFlow]:
         """The runs of this flow that are nearest to it in time, oldest first."""
-        alike, created = flows.c.pipeline == pipeline_of(snapshot), flows.c.created_at
-        query, start = sql.select(flows).where(alike), _created_at(snapshot)
+        with self.database.reading() as connection:
+            alike, created = pipeline_runs.same_pipeline(connection, snapshot), flows.c.created_at
+        query, start = sql.select(flows).where(alike), pipeline_runs.began_at(snapshot)
         later = self._kept(query.where(created > start).order_by(created).limit(most // 2))
         query = query.where(created <= start).order_by(created.desc()).limit(most - len(later))
         return [*reversed(self._kept(query)), *later]
 
     def earlier_runs(self, snapshot: Snapshot) -> tuple[EarlierRun, ...]:
-        """The latest runs that began before this one and completed."""
-        runs = sql.select(flows.c.id).where(
-            flows.c.pipeline == pipeline_of(snapshot),
-            flows.c.status == "done",
-            flows.c.id != new_id(snapshot),
-            flows.c.created_at < _created_at(snapshot),
-        )
-        runs = runs.order_by(flows.c.created_at.desc()).limit(RUNS_COMPARED)
-        found: defaultdict[int, list[StageTimes]] = defaultdict(list)
-        query = sql.select(stages).where(stages.c.flow.in_(runs)).order_by(stages.c.flow)
-        for row in self._rows(query):
-            fields = row._asdict()
-            found[fields.pop("flow")].append(StageTimes(**fields))
-        return tuple(EarlierRun(stages=tuple(own)) for own in found.values())
+        with self.database.reading() as connection:
+            return pipeline_runs.earlier_runs(connection, snapshot)
+
+    def may_have_an_eta(self, snapshot: Snapshot) -> bool:
+        with self.database.reading() as connection:
+            return pipeline_runs.may_have_an_eta(connection, snapshot)
 
     def usual(self, address: str, stage: StageKey) -> UsualDuration | None:
         """Of such jobs in the latest completed flows, whichever flow they were part of."""
@@ -164,8 +159,8 @@ class Queries:
 
     def _unpacked(self, content: bytes) -> Snapshot:
         try:
-            return from_document(json.loads(zlib.decompress(content)))
-        except (BadSnapshot, ValueError, zlib.error) as error:
+            return unpacked(content)
+        except UNREADABLE as error:
             raise self.database.error(f"one of its flows cannot be read, as {error}") from None
 
 
@@ -175,10 +170,6 @@ def id_of(flow: KeptFlow) -> int:
 
 def _on(address: str) -> tuple[sql.ColumnElement[bool], ...]:
     return flows.c.broker == address, flows.c.left_at.is_(None), ~flows.c.vanished
-
-
-def _created_at(snapshot: Snapshot) -> datetime:
-    return snapshot.jobs[snapshot.root].created_at or snapshot.captured_at
 
 
 def _kept_flow(row: Any, now: datetime) -> KeptFlow:

@@ -1,17 +1,14 @@
-"""The tables of a history, and the steps from each older version of them.
+"""The tables of a history. A new column goes last, where an upgrade puts it.
 
 Flows themselves are snapshot documents, which have their own version and upgrades.
 """
 
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Table
 
-VERSION = 1
-UPGRADES: dict[int, Callable[[sql.Connection], object]] = {}
-"""By the version that each starts from. They run in one transaction."""
+VERSION = 2
 
 _EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
@@ -71,7 +68,7 @@ flows = Table(
     metadata,
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     Column("broker", Text),
-    Column("pipeline", BigInteger),  # Shared by the runs of one flow on one broker.
+    Column("pipeline", BigInteger),  # Shared by runs whose roots are named alike.
     Column("created_at", Time),
     Column("changed_at", Time),
     Column("left_at", Time),  # When a pass first found none of its jobs.
@@ -81,8 +78,13 @@ flows = Table(
     Column("situation", BigInteger),  # Shared by flows that wait on the same queues for one cause.
     Column("duration", Length),
     Column("summary", sql.JSON),
+    Column("root_queue", BigInteger),
+    Column("shape", BigInteger),  # Shared by flows whose queues are linked in the same way.
+    Column("names", sql.JSON),  # The root's, and a sample of the others.
     sql.Index("bqflow_flows_listed", "broker", "left_at"),
     sql.Index("bqflow_flows_runs", "pipeline", "created_at"),
+    sql.Index("bqflow_flows_rooted", "root_queue", "created_at"),
+    sql.Index("bqflow_flows_shaped", "shape", "created_at"),
 )
 versions = Table(
     "bqflow_versions",
@@ -116,6 +118,11 @@ stages = Table(
     Column("waiting", Length),
     Column("running", Length),
     Column("typical", Length),
+    Column("total", Length),
+    Column("retries", Length),
+    Column("delay", Length),
+    Column("failed", Length),
+    Column("unknown", Length),
     sql.Index("bqflow_stages_alike", "queue", "name"),
 )
 alarms = Table(
@@ -136,3 +143,10 @@ outbox = Table(
     Column("body", Text),
     Column("due_at", Time),
 )
+
+_other = versions.alias()
+_last_seen_at = sql.select(sql.func.max(_other.c.at)).where(
+    _other.c.flow == versions.c.flow, ~_other.c.vanished
+)
+last_versions = sql.select(versions).where(versions.c.at == _last_seen_at.scalar_subquery())
+"""Each flow as it was last seen on its broker."""

@@ -1,6 +1,5 @@
 """Every change to a history's flows, and what a pass must know before it makes them."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -8,14 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sql
 
-from bqflow_widget.export.snapshot_format import to_lines
 from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import PENDING, PRESENT, Job
-from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import summary_of
-from bqflow_widget.flow.timing.usual import duration_of, stage_times
+from bqflow_widget.flow.timing.usual import duration_of
 from bqflow_widget.histories.database import Database
-from bqflow_widget.histories.entries import Entry, fingerprint_of, hashed, identity_of, pipeline_of
+from bqflow_widget.histories.entries import Entry, fingerprint_of, hashed, identity_of
+from bqflow_widget.histories.packing import packed
+from bqflow_widget.histories.pipeline_runs import pipeline_columns, stage_rows
 from bqflow_widget.histories.schema import (
     brokers,
     flows,
@@ -31,7 +31,6 @@ T = TypeVar("T")
 Rows = defaultdict[sql.Table, list[dict[str, Any]]]
 
 _BATCH = 500
-_MOST_STAGES = 200
 
 
 class Listed(NamedTuple):
@@ -164,7 +163,7 @@ def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
         {
             "id": entry.id,
             "broker": snapshot.source.address,
-            "pipeline": pipeline_of(snapshot),
+            **pipeline_columns(analysis.graph),
             "created_at": summary.created_at or at,
             "changed_at": at,
             "digest": digest,
@@ -178,13 +177,12 @@ def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
         }
     )
     if not (gone and was_gone):
-        content = _packed(vanished(snapshot, at) if gone else snapshot)
+        content = packed(vanished(snapshot, at) if gone else snapshot)
         version = {"at": at, "status": summary.status, "vanished": gone, "snapshot": content}
         rows[versions].append({"flow": entry.id, **version})
     rows[members] += [_member(entry.id, job) for job in entry.jobs.values()]
     if summary.status == "done":
-        longest = sorted(stage_times(analysis.graph), key=lambda stage: -stage.running)
-        rows[stages] += [{"flow": entry.id, **vars(stage)} for stage in longest[:_MOST_STAGES]]
+        rows[stages] += stage_rows(entry.id, analysis.graph)
 
 
 def _member(flow: int, job: Job) -> dict[str, Any]:
@@ -198,7 +196,3 @@ def _member(flow: int, job: Job) -> dict[str, Any]:
         "mark": fingerprint_of(job),
         "awaited": job.state in PRESENT and not job.succeeded,
     }
-
-
-def _packed(snapshot: Snapshot) -> bytes:
-    return zlib.compress("".join(to_lines(snapshot)).encode())

@@ -10,7 +10,7 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.timing.critical_path import find_critical_path, split, split_words
 from bqflow_widget.flow.timing.phases import PHASE_WORDS, Segment, Timing
-from bqflow_widget.flow.timing.usual import stage_of, usual_times
+from bqflow_widget.flow.timing.usual import usual_times
 from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, one_line, span
 from bqflow_widget.view.cards import aside_of, card_of, identity_of
@@ -154,14 +154,13 @@ class TimingChart:
         """When a job first started, or a group's first job was ready, and the usual duration."""
         if not self._usual:
             return None
-        snapshot = self.analysis.snapshot
-        stages = {stage_of(snapshot.jobs[key], snapshot.root) for key in node.members}
+        stages = {self._usual.get(key) for key in node.members}
         phases = ("worker", "running") if node.is_group else ("running",)
         parts = (part for key in node.members for part in self._segments[key])
         first = min(
             (self._seconds(part)[0] for part in parts if part.phase in phases), default=None
         )
-        if first is None or len(stages) > 1 or not (usual := self._usual.get(stages.pop())):
+        if first is None or len(stages) > 1 or not (usual := stages.pop()):
             return None
         return first, usual[node.is_group]
 

@@ -106,5 +106,5 @@ def _chart(runs: Sequence[KeptFlow], flow: Flow) -> messages.Runs:
         "bars": [bar(run) for run in runs],
         "tallest": span(tallest),
         "summary": comparison.summary,
-        "is_slower": bool(comparison.slower),
+        "is_slower": comparison.is_slower,
     }

@@ -6,7 +6,8 @@ import bqflow_widget as bq
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import EarlierRun, Facts, QueueFacts, Snapshot, Source, Worker
-from bqflow_widget.flow.timing.usual import compare_stages, stage_of, stage_times
+from bqflow_widget.flow.timing.stages import stage_of, stage_times
+from bqflow_widget.flow.timing.usual import compare_stages
 from tests.support.flows import at
 
 
@@ -57,14 +58,14 @@ def test_too_few_runs_or_a_finished_flow_have_no_eta(flow):
 
 
 def test_waiting_and_running_are_told_apart():
-    worst, other = compare_stages(Graph(run(20, waited=60, earlier=RUNS)))
+    (worst, other), _ = compare_stages(Graph(run(20, waited=60, earlier=RUNS)))
     assert (worst.name, worst.slower, worst.ratio, other.slower) == ("fetch", True, 4, False)
     assert (worst.waiting, worst.usual_waiting) == (timedelta(seconds=60), timedelta())
     assert worst.running == worst.usual_running == timedelta(seconds=20)
 
 
 def test_a_time_that_an_earlier_run_also_took_is_not_slower():
-    assert not compare_stages(Graph(run(40, earlier=(*RUNS, 45))))[0].slower
+    assert not compare_stages(Graph(run(40, earlier=(*RUNS, 45))))[0][0].slower
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import bqflow_widget as bq
 from bqflow_widget.api.history import queries_of
 from bqflow_widget.cli import main
 from bqflow_widget.histories import schema
+from bqflow_widget.histories.upgrades import UPGRADES
 from bqflow_widget.histories.writing import end_pass
 from tests.support.bunqueue import eventually
 
@@ -64,7 +65,7 @@ def test_an_upgrade_is_whole_or_not_at_all(on_bull, location, monkeypatch):
     now, steps = schema.VERSION, ["ALTER TABLE bqflow_flows ADD note TEXT", "NONSENSE"]
     with monkeypatch.context() as later:
         later.setattr(schema, "VERSION", now + 1)
-        later.setitem(schema.UPGRADES, now, lambda db: [db.exec_driver_sql(s) for s in steps])
+        later.setitem(UPGRADES, now, lambda db: [db.exec_driver_sql(s) for s in steps])
         with pytest.raises(bq.HistoryError, match="syntax error"):
             bq.history(location)
         steps.pop()  # Adding the column would fail now, had it stayed.

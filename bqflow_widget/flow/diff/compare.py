@@ -21,16 +21,15 @@ from bqflow_widget.flow.diff.matching import (
     is_same_flow,
     match_by_place,
 )
+from bqflow_widget.flow.diff.pace import Pace, RunTimes, running_pace, whole_pace
 from bqflow_widget.flow.graph import Edge, Graph
 from bqflow_widget.flow.job import ABSENT, BLOCKED, Job
 from bqflow_widget.flow.masking import mask_payload
+from bqflow_widget.flow.timing.own_time import OWN_PHASE_WORDS, OwnPhase
 from bqflow_widget.flow.verdict.error_groups import group_by_error
 from bqflow_widget.flow.verdict.values import Blocker, Verdict
 from bqflow_widget.flow.wording import STATE_WORDS, clock, count, named, one_line, span
 
-# No two runs take the same time. A change counts when it passes both of these.
-_NOTABLE_RATIO = 1.5
-_NOTABLE_TIME = timedelta(milliseconds=100)
 _PLAIN_FIELDS = ("progress", "progress_message", "priority")
 _Counterpart = Callable[[str], str | None]
 
@@ -41,6 +40,7 @@ class JobChange(NamedTuple):
     before: Job
     after: Job
     fields: tuple[str, ...]
+    pace: Pace | None = None
 
     @property
     def key(self) -> str:
@@ -57,11 +57,13 @@ class JobChange(NamedTuple):
 
     @property
     def slower_by(self) -> timedelta:
-        """How much longer it ran: negative if faster, and zero if the change is not notable."""
-        before, after = self.before.duration, self.after.duration
-        if "duration" not in self.fields or before is None or after is None:
-            return timedelta()
-        return after - before
+        """How much longer it took: negative if faster, and zero if the change is not notable."""
+        return self.pace.after - self.pace.before if self.pace else timedelta()
+
+    @property
+    def phase(self) -> OwnPhase | None:
+        """Where most of that time was lost or gained."""
+        return self.pace.phase if self.pace else None
 
     @property
     def description(self) -> str:
@@ -125,7 +127,8 @@ class Difference:
         if not self.same_flow or later.captured_at < earlier.captured_at:
             return MappingProxyType({})
         found: dict[str, tuple[ChangeKind, ...]] = {
-            change.key: tuple(change_kinds(*change, later.captured_at)) for change in self.changed
+            change.key: tuple(change_kinds(*change[:3], later.captured_at))
+            for change in self.changed
         }
         found.update((job.key, ("added",)) for job in self.added)
         found.update((job.key, (later.departed.get(job.key, "gone"),)) for job in self.gone)
@@ -137,13 +140,14 @@ class Difference:
 
     @property
     def slower(self) -> tuple[JobChange, ...]:
-        """The jobs that ran at least half as long again, and 100 ms longer; the worst first."""
+        """The jobs that took at least half as long again, and 100 ms longer; the worst first."""
         slower = (change for change in self.changed if change.slower_by > timedelta())
         return tuple(sorted(slower, key=lambda change: -change.slower_by))
 
     def _compare_jobs(self) -> None:
         old, new = self._before.snapshot, self._after.snapshot
         same_redaction = old.errors_redacted == new.errors_redacted
+        times = RunTimes(self._before.graph), RunTimes(self._after.graph)
         gone, changed = [], []
         for key, job in old.jobs.items():
             if (later_key := self._forth(key)) is None:
@@ -155,6 +159,11 @@ class Difference:
             replaced = self.same_flow and _is_replaced(job, later)
             same_job = self.same_flow and not replaced
             fields = tuple(_changed_fields(job, later, same_job, same_redaction))
+            pace = None
+            if job.state == later.state:
+                are_two_runs = job.state == "completed" and not self.same_flow
+                pace = whole_pace(job, later, *times) if are_two_runs else running_pace(job, later)
+                fields += ("duration",) if pace else ()
             if replaced:
                 fields += ("created_at",)
             elif same_job:
@@ -162,7 +171,7 @@ class Difference:
                 if later.state in ABSENT:
                     later = replace(later, name=job.name, queue=job.queue)
             if fields:
-                changed.append(JobChange(job, later, fields))
+                changed.append(JobChange(job, later, fields, pace))
         self.gone, self.changed = tuple(gone), tuple(sorted(changed, key=_rank))
 
 
@@ -195,8 +204,6 @@ def _changed_fields(old: Job, new: Job, same_flow: bool, same_redaction: bool) -
     differs = comparable and old.error != new.error and not _only_masked(old.error, new.error)
     if differs and (same_flow or len(group_by_error([old, new])) > 1):
         yield "error"
-    if old.state == new.state and _is_notable(old.duration, new.duration):
-        yield "duration"
     if old.queue != new.queue:
         yield "queue"
 
@@ -229,12 +236,6 @@ def _only_masked(one: object, other: object) -> bool:
     """One of them is the other as a history keeps it."""
     masked = mask_payload(one), mask_payload(other)
     return masked != (one, other) and masked[0] == masked[1] and masked[0] in (one, other)
-
-
-def _is_notable(before: timedelta | None, after: timedelta | None) -> bool:
-    if before is None or after is None or abs(after - before) < _NOTABLE_TIME:
-        return False
-    return max(before, after) >= min(before, after) * _NOTABLE_RATIO
 
 
 def _rank(change: JobChange) -> tuple[bool, bool, bool, timedelta, bool]:
@@ -272,7 +273,7 @@ def _blockers_only_in(
 
 
 def change_phrases(change: JobChange) -> Iterator[str]:
-    old, new, fields = change
+    old, new, fields, pace = change
     # These follow from a change of state, and would bury it.
     implied = {"progress", "progress_message", "result", "due_at", "attempts", "error"}
     if {"state", "started_at", "created_at"}.intersection(fields):
@@ -281,9 +282,8 @@ def change_phrases(change: JobChange) -> Iterator[str]:
         implied |= set() if new.state == BLOCKED else {"depends_on"}
         fields = tuple(name for name in fields if name not in implied)
     for name in fields:
-        if name == "duration" and old.duration is not None and new.duration is not None:
-            pace = "slower" if new.duration > old.duration else "faster"
-            yield f"{pace}: {span(old.duration)} → {span(new.duration)}"
+        if name == "duration" and pace:
+            yield _change_of_pace(pace)
         elif name == "error":
             yield f"new error: {one_line(new.error, 120)}" if new.error else "error cleared"
         elif name == "attempts":
@@ -302,6 +302,14 @@ def change_phrases(change: JobChange) -> Iterator[str]:
                 yield f"waits for {count(len(now - was), 'more job')}"
         else:
             yield f"{name.replace('_', ' ')} changed"
+
+
+def _change_of_pace(pace: Pace) -> str:
+    word, amount = ("slower", "more") if pace.after > pace.before else ("faster", "less")
+    times = f"{span(pace.before)} → {span(pace.after)}"
+    if pace.phase == "running":
+        return f"ran {word}: {times}"
+    return f"{word}: {times}, {amount} time {OWN_PHASE_WORDS[pace.phase]}"
 
 
 def _move(old: Job, new: Job, fields: tuple[str, ...]) -> str:

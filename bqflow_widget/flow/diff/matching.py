@@ -6,8 +6,18 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from msgspec.structs import replace
+
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.pipelines import (
+    are_named_alike,
+    by_first_word,
+    names_of,
+    own_words,
+    shape_of,
+    without,
+)
 
 _Pair = tuple[Job, Job]
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
@@ -28,27 +38,30 @@ def is_same_flow(before: Graph, after: Graph) -> bool:
 
 
 def are_runs_of_one_pipeline(before: Graph, after: Graph) -> bool:
-    """By their roots' names and queues and the names of their steps, with numbers ignored."""
-    old, new = (graph.jobs[graph.snapshot.root] for graph in (before, after))
-    old_steps, new_steps = (_step_patterns(graph) for graph in (before, after))
-    shared, fewest = len(old_steps & new_steps), min(len(old_steps), len(new_steps))
-    if _pattern(old.name) == _pattern(new.name):
-        return old.queue == new.queue or shared > 0 or not fewest
-    if old.queue == new.queue:
-        return 2 * shared >= max(len(old_steps), len(new_steps))
-    return shared > 1 and old_steps == new_steps
+    """By their names with numbers ignored, or by their queues and shape."""
+    if _agree_in_names(before, after):
+        return True
+    shape = shape_of(before)
+    return shape == shape_of(after) and (
+        shape.is_telling or are_named_alike(names_of(before), names_of(after))
+    )
 
 
 def match_by_place(before: Graph, after: Graph) -> dict[str, str]:
     """Pairs the roots, and then the neighbours of each pair that are named alike."""
     matched = {before.snapshot.root: after.snapshot.root}
+    roots = before.jobs[before.snapshot.root], after.jobs[after.snapshot.root]
+    is_named_by_run = _pattern(roots[0].name) != _pattern(roots[1].name)
     taken = set(matched.values())
     queue = list(matched.items())
     for old_key, new_key in queue:
         for old_side, new_side in ((before.before, after.before), (before.after, after.after)):
             olds = [before.jobs[key] for key in old_side(old_key) if key not in matched]
             news = [after.jobs[key] for key in new_side(new_key) if key not in taken]
-            for old, new in _pairs(olds, news) if olds and news else ():
+            pairs = _pairs(olds, news) if olds and news else []
+            if is_named_by_run and len(pairs) < min(len(olds), len(news)):
+                pairs += _renamed_pairs(*_without_namesakes(pairs, olds, news), roots)
+            for old, new in pairs:
                 if old.key not in matched and new.key not in taken:
                     matched[old.key] = new.key
                     taken.add(new.key)
@@ -61,14 +74,53 @@ def canonical(value: Any) -> str:
     return _CANONICAL.encode(value)
 
 
+def _agree_in_names(before: Graph, after: Graph) -> bool:
+    old, new = (graph.jobs[graph.snapshot.root] for graph in (before, after))
+    old_steps, new_steps = (_step_patterns(graph) for graph in (before, after))
+    shared, fewest = len(old_steps & new_steps), min(len(old_steps), len(new_steps))
+    if _pattern(old.name) == _pattern(new.name):
+        return old.queue == new.queue or shared > 0 or not fewest
+    if old.queue == new.queue:
+        return 2 * shared >= max(len(old_steps), len(new_steps))
+    return shared > 1 and old_steps == new_steps
+
+
 def _pairs(olds: list[Job], news: list[Job]) -> list[_Pair]:
     pairs = _paired_by(_queue_and_name, olds, news, _namesakes)
-    common = {_queue_and_name(old) for old, _ in pairs}
-    olds, news = ([j for j in side if _queue_and_name(j) not in common] for side in (olds, news))
+    olds, news = _without_namesakes(pairs, olds, news)
     # A step may have moved to another queue, or carry the run's number in its name.
     for trait in (_name, _queue_and_pattern):
         pairs += _paired_by(trait, *_left(pairs, olds, news), _if_single)
     return pairs
+
+
+def _renamed_pairs(olds: list[Job], news: list[Job], roots: _Pair) -> list[_Pair]:
+    """Steps that are named after their run, as `fetch:acme` is after `sync:acme`."""
+
+    def masked(jobs: list[Job], own: Job, other: Job) -> list[Job]:
+        words = own_words(own.name, other.name)
+        return [replace(job, name=without(words, job.name)) for job in jobs]
+
+    olds, news = masked(olds, *roots), masked(news, *reversed(roots))
+    pairs = _paired_by(_queue_and_name, olds, news, _namesakes)
+    olds, news = _without_namesakes(pairs, olds, news)
+    pairs += _paired_by(lambda job: (job.queue, by_first_word(job.name)), olds, news, _if_single)
+    # A queue tells which step a job is, unless the flow uses it for everything.
+    olds, news = (
+        [j for j in side if j.queue != roots[0].queue] for side in _left(pairs, olds, news)
+    )
+    return pairs + _paired_by(lambda job: job.queue, olds, news, _if_single)
+
+
+def _without_namesakes(
+    pairs: list[_Pair], olds: list[Job], news: list[Job]
+) -> tuple[list[Job], list[Job]]:
+    """A job whose namesakes found a counterpart is other work, and not a renamed step."""
+    paired = {_queue_and_name(job) for pair in pairs for job in pair}
+    return (
+        [job for job in olds if _queue_and_name(job) not in paired],
+        [job for job in news if _queue_and_name(job) not in paired],
+    )
 
 
 def _namesakes(olds: list[Job], news: list[Job]) -> list[_Pair]:

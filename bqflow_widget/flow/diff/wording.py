@@ -9,6 +9,8 @@ from bqflow_widget.flow.diff.compare import Difference, sides_of
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.timing.own_time import OWN_PHASE_WORDS, is_notably_longer
+from bqflow_widget.flow.timing.usual import duration_of
 from bqflow_widget.flow.wording import STATE_WORDS, count, listed, named, some_jobs, span
 
 _ROWS_OF_A_KIND = 15
@@ -48,10 +50,7 @@ def summarise(difference: Difference) -> str:
             sentences.append(f"{words}: {some_jobs(jobs, 2)}.")
     if failing := [change.after for change in difference.began_failing]:
         sentences.append(f"Began to fail: {some_jobs(failing, 2)}.")
-    for slowest in difference.slower[:1]:
-        sentences.append(
-            f"{named(slowest.after)} slowed down the most, by {span(slowest.slower_by)}."
-        )
+    sentences += _time_lost(difference)
     amounts = _amounts(difference)
     sentences.append(f"{listed(amounts, len(amounts))}." if amounts else "No job or link differs.")
     if not (before.complete and after.complete):
@@ -95,6 +94,17 @@ def change_table(difference: Difference) -> list[list[str]]:
         cells = ((f"{named(known[a])} → {named(known[b])}", link) for a, b, link in links)
         add(kind, len(links), cells)
     return rows
+
+
+def _time_lost(difference: Difference) -> Iterator[str]:
+    sides = sides_of(difference)
+    if not difference.same_flow and all(side.verdict.status == "done" for side in sides):
+        was, now = (duration_of(side.snapshot) for side in sides)
+        if was is not None and now is not None and is_notably_longer(now, was):
+            yield f"It took {span(now)} instead of {span(was)}."
+    for slowest in difference.slower[:1]:
+        where = OWN_PHASE_WORDS[slowest.phase or "running"]
+        yield f"{named(slowest.after)} lost the most time: {span(slowest.slower_by)}, {where}."
 
 
 def gone_by_cause(difference: Difference) -> dict[ChangeKind, list[Job]]:

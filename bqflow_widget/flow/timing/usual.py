@@ -1,29 +1,35 @@
 """What earlier runs of a flow say about this one: which stages are slow, and when it will end."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
-from statistics import median
 from typing import NamedTuple
 
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import FINISHED, UNFINISHED, Job
-from bqflow_widget.flow.snapshot import LONGEST_DURATION, Snapshot, StageTimes
-from bqflow_widget.flow.timing.phases import Segment, Timing
+from bqflow_widget.flow.snapshot import Snapshot, StageTimes
+from bqflow_widget.flow.timing.own_time import (
+    OWN_PHASES,
+    OwnPhase,
+    OwnTime,
+    grew_most,
+    is_notably_longer,
+)
+from bqflow_widget.flow.timing.stages import (
+    ENOUGH_RUNS,
+    Baseline,
+    StageKey,
+    median_of,
+    phases_of,
+    stage_times,
+    total_of,
+)
 from bqflow_widget.flow.verdict.values import Eta
 
 RUNS_COMPARED = 20
-FEWEST_RUNS_FOR_ETA = 5
 
-_ID = re.compile(r"(?=[a-f-]*\d)[0-9a-f-]{8,}\b|\d{3,}", re.IGNORECASE)
-_LONGEST_NAME = 100
-_SLOWER_RATIO = 1.5
-_NOTICEABLE = timedelta(milliseconds=100)
 _NO_TIME, _MILLISECOND = timedelta(), timedelta(milliseconds=1)
-
-StageKey = tuple[str, str]
 
 
 class Stage(NamedTuple):
@@ -34,53 +40,41 @@ class Stage(NamedTuple):
 
     queue: str
     name: str
+    """With `#` for a number, and `*` for words that differ from run to run."""
     runs: int
-    usual_waiting: timedelta
-    usual_running: timedelta
-    waiting: timedelta
-    """Ready, but not yet taken by a worker."""
-    running: timedelta
+    now: timedelta
+    """From the end of a job's dependencies to its own end, with every delay and retry."""
+    usual: timedelta
+    phases: OwnTime
+    usual_phases: OwnTime
     slower: bool
     """Well above the usual time, and above that of every earlier run."""
 
     @property
-    def usual(self) -> timedelta:
-        return self.usual_waiting + self.usual_running
+    def phase(self) -> OwnPhase:
+        """The one that grew the most."""
+        return grew_most(self.usual_phases, self.phases)
 
     @property
-    def now(self) -> timedelta:
-        return self.waiting + self.running
+    def waiting(self) -> timedelta:
+        """Ready, but not yet taken by a worker."""
+        return self.phases["worker"]
+
+    @property
+    def running(self) -> timedelta:
+        return self.phases["running"]
+
+    @property
+    def usual_waiting(self) -> timedelta:
+        return self.usual_phases["worker"]
+
+    @property
+    def usual_running(self) -> timedelta:
+        return self.usual_phases["running"]
 
     @property
     def ratio(self) -> float:
         return max(self.now, _MILLISECOND) / max(self.usual, _MILLISECOND)
-
-
-def stage_of(job: Job, root: str = "") -> StageKey:
-    """Ids in a name are masked. In the root's, which names the run, every number is."""
-    name = _ID.sub("#", job.name[:_LONGEST_NAME])
-    return job.queue[:_LONGEST_NAME], re.sub(r"[\d#]+", "#", name) if job.key == root else name
-
-
-def stage_times(graph: Graph) -> list[StageTimes]:
-    """Of the jobs that have waited or run so far."""
-    timing, root = Timing(graph), graph.snapshot.root
-    found: defaultdict[StageKey, list[tuple[timedelta, timedelta]]] = defaultdict(list)
-    for job in graph.jobs.values():
-        life = timing.segments(job)
-        if any(segment.phase in ("worker", "running") for segment in life):
-            found[stage_of(job, root)].append((_time_in(life, "worker"), _time_in(life, "running")))
-    return [
-        StageTimes(
-            queue=queue,
-            name=name,
-            jobs=len(times),
-            waiting=max(waited for waited, _ in times),
-            running=max(ran for _, ran in times),
-            typical=_median(ran for _, ran in times),
-        )
-        for (queue, name), times in found.items()
-    ]
 
 
 def duration_of(snapshot: Snapshot) -> timedelta | None:
@@ -93,55 +87,71 @@ def duration_of(snapshot: Snapshot) -> timedelta | None:
     return max(end - start, _NO_TIME) if start and end else None
 
 
-def compare_stages(graph: Graph) -> list[Stage]:
-    """Those that earlier runs had too, by how much time they lost."""
-    earlier = _by_stage(graph.snapshot)
-    stages = []
-    for now in stage_times(graph):
-        if runs := earlier.get((now.queue, now.name)):
-            usual = _median(r.waiting for r in runs), _median(r.running for r in runs)
-            bar = max(
-                sum(usual, _NO_TIME) * _SLOWER_RATIO,
-                sum(usual, _NOTICEABLE),
-                *(run.waiting + run.running for run in runs),
-            )
-            times = (*usual, now.waiting, now.running)
-            stages.append(
-                Stage(now.queue, now.name, len(runs), *times, sum(times[2:], -bar) > _NO_TIME)
-            )
-    return sorted(stages, key=lambda stage: (not stage.slower, stage.usual - stage.now))
+def is_unusual(length: timedelta, earlier: Sequence[timedelta]) -> bool:
+    return length > max(earlier) and is_notably_longer(length, median_of(earlier))
 
 
-def usual_times(snapshot: Snapshot) -> dict[StageKey, tuple[timedelta, timedelta]]:
-    """For each stage, how long one job usually runs, and how long all take once they are ready."""
-    return {
-        key: (_median(r.typical for r in runs), _median(r.waiting + r.typical for r in runs))
-        for key, runs in _by_stage(snapshot).items()
+def compare_stages(graph: Graph) -> tuple[list[Stage], list[StageTimes]]:
+    """Those that earlier runs had too, by how much time they lost; and the new, longest first."""
+    baseline, stages, new = Baseline(graph.snapshot), [], []
+    for key, own in baseline.regrouped(stage_times(graph)).items():
+        if runs := baseline.earlier(key):
+            stages.append(_compared(own, runs))
+        else:
+            new.append(own)
+    stages.sort(key=lambda stage: (not stage.slower, stage.usual - stage.now))
+    return stages, sorted(new, key=total_of, reverse=True)
+
+
+def usual_times(snapshot: Snapshot) -> dict[str, tuple[timedelta, timedelta]]:
+    """By key, how long such a job usually runs, and how long its stage takes once it is ready."""
+    if not snapshot.earlier_runs:
+        return {}
+    baseline = Baseline(snapshot)
+    usual = {
+        key: (median_of(r.typical for r in runs), median_of(r.waiting + r.typical for r in runs))
+        for key in set(baseline.stages.values())
+        if (runs := baseline.earlier(key))
     }
+    return {key: usual[stage] for key, stage in baseline.stages.items() if stage in usual}
 
 
 def estimate(graph: Graph) -> Eta | None:
     """Plays the rest of the flow out with the times of each earlier run."""
     snapshot = graph.snapshot
-    if len(snapshot.earlier_runs) < FEWEST_RUNS_FOR_ETA:
+    if len(snapshot.earlier_runs) < ENOUGH_RUNS:
         return None
-    stages = {key: stage_of(job, snapshot.root) for key, job in graph.jobs.items()}
-    sizes = Counter(stages.values())
+    baseline = Baseline(snapshot)
+    stages, sizes = baseline.stages, Counter(baseline.stages.values())
     needs = {key: graph.before(key) for key, job in graph.jobs.items() if job.state in UNFINISHED}
     try:
         order = [graph.jobs[key] for key in TopologicalSorter(needs).static_order() if key in needs]
     except CycleError:
         return None
     ends = []
-    for run in snapshot.earlier_runs:
-        times = {(stage.queue, stage.name): _resized(stage, sizes) for stage in run.stages}
+    for run in baseline.runs:
+        times = {key: _resized(stage, sizes) for key, stage in run.items()}
         if order and all(stages[key] in times for key in needs):
             ends.append(_end(graph, order, {key: times[stages[key]] for key in needs}))
-    if len(ends) < FEWEST_RUNS_FOR_ETA:
+    if len(ends) < ENOUGH_RUNS:
         return None
     now = snapshot.captured_at
-    left = _median(end - now for end in ends)
+    left = median_of(end - now for end in ends)
     return Eta(at=now + left, left=left, earliest=min(ends), latest=max(ends), runs=len(ends))
+
+
+def _compared(own: StageTimes, runs: Sequence[StageTimes]) -> Stage:
+    now, totals, phases = total_of(own), list(map(total_of, runs)), list(map(phases_of, runs))
+    return Stage(
+        queue=own.queue,
+        name=own.name,
+        runs=len(runs),
+        now=now,
+        usual=median_of(totals),
+        phases=phases_of(own),
+        usual_phases={phase: median_of(run[phase] for run in phases) for phase in OWN_PHASES},
+        slower=is_unusual(now, totals),
+    )
 
 
 def _end(graph: Graph, order: Sequence[Job], times: Mapping[str, StageTimes]) -> datetime:
@@ -165,20 +175,3 @@ def _resized(stage: StageTimes, sizes: Mapping[StageKey, int]) -> StageTimes:
     return stage.model_copy(
         update={"waiting": min(stage.waiting, timedelta(365)) * min(growth, 100)}
     )
-
-
-def _by_stage(snapshot: Snapshot) -> dict[StageKey, list[StageTimes]]:
-    found: defaultdict[StageKey, list[StageTimes]] = defaultdict(list)
-    for run in snapshot.earlier_runs:
-        for stage in run.stages:
-            found[stage.queue, stage.name].append(stage)
-    return found
-
-
-def _time_in(life: Iterable[Segment], phase: str) -> timedelta:
-    total = sum((part.end - part.start for part in life if part.phase == phase), _NO_TIME)
-    return min(total, LONGEST_DURATION)
-
-
-def _median(lengths: Iterable[timedelta]) -> timedelta:
-    return timedelta(seconds=median(length.total_seconds() for length in lengths))
