@@ -113,8 +113,8 @@ def test_flows_are_grouped_worst_first(bqflow, demo):
     assert {line.split()[0] for line in lines[at + 1 : at + 4]} == {f"order-104{n}" for n in "345"}
     # As they age, one sample turns stuck from unknown, and three from running.
     totals = {
-        f"124 flows: {stuck + aged} stuck, {unknown}{4 - aged} running, 4 done"
-        for stuck, unknown in [(115, "1 unknown, "), (116, "")]
+        f"324 flows: {stuck + aged} stuck, {unknown}{4 - aged} running, 156 done"
+        for stuck, unknown in [(163, "1 unknown, "), (164, "")]
         for aged in range(4)
     }
     assert not totals.isdisjoint(lines)

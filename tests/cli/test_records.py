@@ -13,10 +13,10 @@ ORDER = shipped_notebooks() / "recorded/order-1043.json"
 
 
 @pytest.fixture
-def nights(tmp_path):
+def nights(demo, tmp_path):
     """The snapshots of two runs of one pipeline."""
-    broker = bq.investigation(shipped_notebooks() / "recorded/dashboard.bqflow").connect()
-    return [broker.flow(f"etl-{day}").save(tmp_path / day) for day in ("monday", "tuesday")]
+    with bq.connect(demo.url) as broker:
+        return [broker.flow(f"etl-{day}").save(tmp_path / day) for day in ("monday", "tuesday")]
 
 
 @pytest.fixture
