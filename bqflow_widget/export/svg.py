@@ -103,7 +103,7 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
         ),
     ]
     lines = [
-        (line, kind) for text, kind, most in paragraphs for line in _wrapped(text, kind, room, most)
+        (line, kind) for text, kind, most in paragraphs for line in wrapped(text, kind, room, most)
     ]
     height = 24 + _LINE * len(lines)
     words = Markup().join(
@@ -118,7 +118,7 @@ def _banner(analysis: Analysis, width: int) -> tuple[Markup, int]:
     return banner, height
 
 
-def _wrapped(text: str, kind: str, room: int, most_lines: int) -> list[str]:
+def wrapped(text: str, kind: str, room: int, most_lines: int) -> list[str]:
     text = one_line(text, 600)
     # Bold text is up to a third wider in the fonts that stand in for Helvetica.
     size = {"headline": 18, "strong": 15}.get(kind, 12)

@@ -257,6 +257,34 @@ class OpenProblem(TypedDict):
     note: str
 
 
+class FactorRow(TypedDict):
+    text: str
+    sentence: str
+    bars: list[tuple[float, str]]  # A share and its caption: of these jobs, then of the others.
+    detail: str
+    chosen: bool
+
+
+class FactorJobs(TypedDict):
+    rows: list[JobRow]
+    hidden: int
+    repair: str  # The button's label. Empty if there is no button.
+
+
+class Factors(TypedDict):
+    """What the jobs of the open problem, or of the selected blocker, have in common."""
+
+    problem: str | None  # Its id. None for a blocker.
+    work: str
+    error: str
+    summary: str
+    recorded: str
+    rows: list[FactorRow]
+    notes: list[str]
+    steps: list[str]  # If there are any, they replace the problem's.
+    listed: FactorJobs | None  # The jobs of the chosen factor.
+
+
 class Column(TypedDict):
     title: str
     tip: str
@@ -397,6 +425,7 @@ class State(TypedDict, total=False):
     timeline: Timeline | None
     overview_work: Work | None
     overview: Overview | None
+    factors: Factors | None
     scan: Work | None
     flows: Flows | None
     python: Calls | None

@@ -51,7 +51,7 @@ def _to_json(value: Any, text: Callable[[str], str] = sendable) -> Any:
 
 def _savable(name: str, value: Any) -> Any:
     """A part of the state with no job's data, result or log, and with credentials masked."""
-    if name == "entries":
+    if name in ("entries", "factors"):
         return None
     if name == "inspector" and value:
         value = value | {"sections": []}

@@ -310,6 +310,32 @@ export interface Overview {
   empty: string;
 }
 
+export interface FactorRow {
+  text: string;
+  sentence: string;
+  bars: Array<[number, string]>;
+  detail: string;
+  chosen: boolean;
+}
+
+export interface FactorJobs {
+  rows: Array<JobRow>;
+  hidden: number;
+  repair: string;
+}
+
+export interface Factors {
+  problem: string | null;
+  work: string;
+  error: string;
+  summary: string;
+  recorded: string;
+  rows: Array<FactorRow>;
+  notes: Array<string>;
+  steps: Array<string>;
+  listed: FactorJobs | null;
+}
+
 export interface FlowRow {
   root: string;
   name: string;
@@ -414,6 +440,7 @@ export interface State {
   timeline: Timeline | null;
   overview_work: Work | null;
   overview: Overview | null;
+  factors: Factors | null;
   scan: Work | null;
   flows: Flows | null;
   python: Calls | null;

@@ -63,9 +63,9 @@ def open_problem(
         "tone": STATUSES[problem.status],
         "title": one_line(problem.headline, 300),
         "size": " · ".join(filter(None, [size_words(problem), time_words(problem)])),
-        "detail": _worded(sentences(problem.detail, expiry_words(problem))),
-        "steps": _steps(problem.remedies),
-        "evidence": [_worded(line) for line in problem.evidence[:_MOST_EVIDENCE]],
+        "detail": worded(sentences(problem.detail, expiry_words(problem))),
+        "steps": steps_of(problem.remedies),
+        "evidence": [worded(line) for line in problem.evidence[:_MOST_EVIDENCE]],
         "can_repair": can_repair and problem.repairable,
         "failures": _failures(problem.failure_times, now),
         "members": [each for each in lists if each["rows"]],
@@ -86,9 +86,9 @@ def open_scheduler(scheduler: Scheduler) -> messages.OpenProblem:
         "tone": STATUSES[verdict.status],
         "title": one_line(verdict.headline, 300),
         "size": one_line(f"Queue {scheduler.queue} · {scheduler.schedule}"),
-        "detail": _worded(verdict.detail),
-        "steps": _steps(problem.remedies if problem else ()),
-        "evidence": [_worded(line) for line in problem.evidence] if problem else [],
+        "detail": worded(verdict.detail),
+        "steps": steps_of(problem.remedies if problem else ()),
+        "evidence": [worded(line) for line in problem.evidence] if problem else [],
         "can_repair": False,
         "failures": None,
         "members": members,
@@ -110,12 +110,12 @@ def _age(moment: datetime | None, now: datetime) -> str:
     return f"{seconds} s" if seconds < 60 else span(timedelta(minutes=round(seconds / 60)))
 
 
-def _worded(message: str) -> str:
+def worded(message: str) -> str:
     return one_line(for_the_widget(message, "overview"), 700)
 
 
-def _steps(remedies: Iterable[Remedy]) -> list[str]:
-    return list(dict.fromkeys(_worded(remedy.text) for remedy in remedies))[:_MOST_STEPS]
+def steps_of(remedies: Iterable[Remedy]) -> list[str]:
+    return list(dict.fromkeys(worded(remedy.text) for remedy in remedies))[:_MOST_STEPS]
 
 
 def _failures(times: Sequence[datetime], now: datetime) -> messages.Failures | None:

@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import traitlets
 
 from bqflow_widget.api.advice import for_the_widget
 from bqflow_widget.api.broker import Broker
@@ -14,6 +16,7 @@ from bqflow_widget.api.problem import Problem
 from bqflow_widget.flow.headings import cause_label
 from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.wording import one_line
+from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.view.styles import STATUSES
 from bqflow_widget.widget import messages
@@ -31,7 +34,19 @@ _OF_QUEUE = "queue:"
 _WORST_FIRST = tables.Order("Status", descending=False)
 
 
+class OpenedProblem(NamedTuple):
+    problem: Problem
+    entry: Entry | None
+    """That of the investigation, if the overview is from its file."""
+    requests: int
+    """Counts the scans that a click or a write caused, as opposed to the clock."""
+
+
 class OverviewTab(ScanningTab[Overview]):
+    opened_problem = traitlets.Instance(
+        OpenedProblem, allow_none=True, help="The problem in the panel, once the scan has finished."
+    )
+
     def __init__(self, session: Session, screen: Screen, broker: Broker) -> None:
         super().__init__(session, "overview", lambda work: screen.show(overview_work=work))
         self._screen, self._broker = screen, broker
@@ -41,6 +56,7 @@ class OverviewTab(ScanningTab[Overview]):
         self._chosen_scheduler: Scheduler | None = None
         self._flows_of: tuple[Problem, FlowList] | None = None
         """Those of the open problem, which may be too many to list again at each click."""
+        self._requests = 0
         self._filter, self._order = "", _WORST_FIRST
         self._most_rows, self._most_members = PAGE, FIRST_MEMBERS
         screen.on(
@@ -69,6 +85,10 @@ class OverviewTab(ScanningTab[Overview]):
             self._chosen_scheduler, self._filter = scheduler, ""
             self._choose_part("schedulers")
             self._session.tool = "overview"
+
+    def scan(self) -> None:
+        self._requests += 1
+        super().scan()
 
     def _read(
         self, fresh: bool, progress: OnProgress, cancel: threading.Event
@@ -197,6 +217,7 @@ class OverviewTab(ScanningTab[Overview]):
             "schedulers": [s for s in schedulers if self._matches(s.queue, s.id, s.job_name)],
         }
         rows, most = matching[part], self._most_rows
+        problem = self._problem_among(matching["problems"]) if part == "problems" else None
         is_table = part != "problems" and rows
         status = overview.status if overview and (problems or self.found) else None
         shown: messages.Overview = {
@@ -216,12 +237,16 @@ class OverviewTab(ScanningTab[Overview]):
             "part": part,
             "filter": self._filter,
             "problems": [problem_row(row) for row in rows[:most]] if part == "problems" else [],
-            "opened": self._opened(rows),
+            "opened": self._opened(problem),
             "table": tables.table(self._columns(), rows, self._order, most) if is_table else None,
             "hidden": max(0, len(rows) - most),
             "empty": "" if rows else self._why_empty(sizes[part]),
         }
         self._screen.show(overview=shown)
+        is_whole = self.found is not None
+        self.opened_problem = (
+            OpenedProblem(problem, self.entry, self._requests) if problem and is_whole else None
+        )
 
     def _headline(self) -> str:
         if self._overview and (self.found or self._problems):
@@ -238,13 +263,16 @@ class OverviewTab(ScanningTab[Overview]):
             return f"No {self._part} match the filter."
         return f"No {self._part} were found" + (" so far." if self.found is None else ".")
 
-    def _opened(self, rows: Sequence[Any]) -> messages.OpenProblem | None:
+    def _problem_among(self, rows: Sequence[Problem]) -> Problem | None:
+        chosen = (row for row in rows if row.id == self._chosen_problem)
+        return next(chosen, rows[0]) if rows else None
+
+    def _opened(self, problem: Problem | None) -> messages.OpenProblem | None:
         if self._part == "schedulers" and self._chosen_scheduler:
             latest = self._scheduler(tables.scheduler_key(self._chosen_scheduler))
             return open_scheduler(latest) if latest else None
-        if self._part != "problems" or not rows:
+        if problem is None:
             return None
-        problem = next((row for row in rows if row.id == self._chosen_problem), rows[0])
         if not (self._flows_of and self._flows_of[0] is problem):
             self._flows_of = problem, problem.flows()
         flows = self._flows_of[1]
