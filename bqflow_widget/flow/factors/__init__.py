@@ -1,0 +1,1 @@
+"""What affected jobs have in common, which like jobs do not."""
