@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.api.diff import FlowDiff
+from bqflow_widget.api.pasted import clean_paths
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.errors import InvalidInput
 from bqflow_widget.export.cytoscape import cytoscape_json, cytoscape_widget
@@ -17,7 +18,7 @@ from bqflow_widget.export.html import report
 from bqflow_widget.export.markdown import markdown
 from bqflow_widget.export.snapshot_file import write_snapshot
 from bqflow_widget.export.svg import draw_svg
-from bqflow_widget.export.table import data_frame
+from bqflow_widget.export.table import jobs_frame
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job, LogLine
@@ -109,9 +110,13 @@ class Flow:
         """
         return write_snapshot(self._snapshot, path)
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each job, indexed by key. Needs the extra `pandas`."""
-        return data_frame(self._analysis)
+    def to_pandas(self, data: str | Iterable[str] = ()) -> "pandas.DataFrame":
+        """A row for each job, indexed by key. Needs the extra `pandas`.
+
+        Each path in `data`, such as "customer.country", adds a column "data.customer.country".
+        """
+        jobs = list(self._snapshot.jobs.values())
+        return jobs_frame(jobs, [self._analysis] * len(jobs), clean_paths(data))
 
     @overload
     def to_svg(self, path: None = None) -> str: ...

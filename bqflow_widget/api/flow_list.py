@@ -1,7 +1,8 @@
 """The flows that a scan of a broker found."""
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, overload
@@ -15,10 +16,16 @@ from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Cause, Status
 from bqflow_widget.flow.wording import count, listed, one_line, span, tally
+from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.view.html import FullRow, Row, cell_output, html_table
 
 if TYPE_CHECKING:
     import pandas
+
+    from bqflow_widget.api.job_list import JobList
+
+ReadJobs = Callable[["FlowList", Task], "JobList"]
+"""Gives the jobs of a list, or of any part of it."""
 
 _ROWS_IN_A_GROUP = 5
 _GROUPS_SHOWN = 30
@@ -84,7 +91,7 @@ class FlowFilter:
         if "unknown" not in wanted:
             unjudged += [flow for flow in candidates if flow.status == "unknown"]
         kept = [flow for flow in candidates if flow.status in wanted]
-        return FlowList(kept, found.coverage.with_unjudged(unjudged))
+        return part_of(found, kept, found.coverage.with_unjudged(unjudged))
 
     def _fits_but_for_status(self, flow: FlowSummary) -> bool:
         age = flow.age or timedelta()
@@ -98,7 +105,13 @@ class FlowFilter:
 class FlowList(Covered, Sequence[FlowSummary]):
     """A flat sequence of flows, worst first, that is shown in groups."""
 
-    def __init__(self, flows: Iterable[FlowSummary], notes: Sequence[Finding] | Coverage) -> None:
+    def __init__(
+        self,
+        flows: Iterable[FlowSummary],
+        notes: Sequence[Finding] | Coverage,
+        read_jobs: ReadJobs | None = None,
+    ) -> None:
+        self._read_jobs = read_jobs
         self._flows = tuple(flows)
         self._coverage = notes if isinstance(notes, Coverage) else Coverage(tuple(notes))
 
@@ -113,6 +126,14 @@ class FlowList(Covered, Sequence[FlowSummary]):
             )
             for flows in groups.values()
         )
+
+    def jobs(
+        self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
+    ) -> "JobList":
+        """Every job of these flows as the list found it, newest first. It reads their data."""
+        if self._read_jobs is None:
+            raise InvalidInput("This list has no jobs. Get a list from broker.flows().")
+        return self._read_jobs(self, Task(progress, cancel))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each flow, in this order."""
@@ -135,7 +156,7 @@ class FlowList(Covered, Sequence[FlowSummary]):
     def __getitem__(self, index: slice) -> "FlowList": ...
     def __getitem__(self, index: int | slice) -> "FlowSummary | FlowList":
         if isinstance(index, slice):
-            return FlowList(self._flows[index], self._coverage)
+            return part_of(self, self._flows[index], self._coverage)
         return self._flows[index]
 
     def __len__(self) -> int:
@@ -166,13 +187,19 @@ class FlowList(Covered, Sequence[FlowSummary]):
             yield group.title, rows, f"and {rest:,} more" if rest > 0 else ""
 
 
-def without_replaced(flows: Sequence[FlowSummary], notes: Sequence[Finding]) -> FlowList:
+def part_of(whole: FlowList, flows: Iterable[FlowSummary], coverage: Coverage) -> FlowList:
+    return FlowList(flows, coverage, whole._read_jobs)
+
+
+def without_replaced(
+    flows: Sequence[FlowSummary], notes: Sequence[Finding], read_jobs: ReadJobs | None = None
+) -> FlowList:
     """A flow that a replay has taken the place of needs nobody, so only a note names it."""
     if roots := tuple(flow.root for flow in flows if flow.cause == "replaced"):
         names = listed([one_line(root, 60) for root in roots])
         message = f"Not listed: {count(len(roots), 'flow')} that a replay has replaced ({names})."
         notes = [*notes, Finding(code="replaced", severity="info", message=message, keys=roots)]
-    return FlowList([flow for flow in flows if flow.cause != "replaced"], notes)
+    return FlowList([flow for flow in flows if flow.cause != "replaced"], notes, read_jobs)
 
 
 def totals(found: FlowList) -> str:
@@ -184,6 +211,12 @@ def totals(found: FlowList) -> str:
     return f"{count(len(found), 'flow')}: {numbers}" + ("" if found.complete else " (incomplete)")
 
 
+def job_counts(flow: FlowSummary) -> str:
+    """Such as "1 failed, 1 blocked", or "3 done in 2.4 s"."""
+    took = flow.duration if flow.status == "done" else None
+    return tally(flow.counts) + ("" if took is None else f" in {span(took)}")
+
+
 def _cells(flow: FlowSummary) -> Sequence[str]:
     left = flow.time_left
     return (
@@ -191,7 +224,7 @@ def _cells(flow: FlowSummary) -> Sequence[str]:
         one_line(flow.root, 80),
         one_line(flow.queue, 40),
         "" if flow.age is None else span(flow.age),
-        tally(flow.counts),
+        job_counts(flow),
         "" if left is None else f"{span(left)}",
     )
 

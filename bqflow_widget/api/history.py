@@ -2,9 +2,10 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,14 @@ from bqflow_widget.api.comparison import Comparison
 from bqflow_widget.api.door import HasDoor, door_of
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList
-from bqflow_widget.api.pasted import Seconds, clean_id, clean_text, seconds, whole_number
+from bqflow_widget.api.pasted import (
+    Seconds,
+    clean_id,
+    clean_paths,
+    clean_text,
+    seconds,
+    whole_number,
+)
 from bqflow_widget.errors import HistoryError, InvalidInput, JobNotFound
 from bqflow_widget.export.disk import as_path
 from bqflow_widget.export.optional import require
@@ -59,6 +67,11 @@ class History:
         """How long a flow is kept after it has left the broker."""
         return self._queries.retention()
 
+    @property
+    def data(self) -> tuple[str, ...]:
+        """The paths that are kept of each job's data."""
+        return self._queries.data_paths()
+
     def capture(
         self,
         broker: HasDoor,
@@ -70,7 +83,7 @@ class History:
     ) -> FlowList:
         """One pass over up to `limit` jobs of the broker. Gives the flows that had changed.
 
-        Data, results and logs are stored only with `payloads=True`.
+        Results, logs and data beyond the paths in `data` are stored only with `payloads=True`.
         """
         from bqflow_widget.histories.capture import Capture
 
@@ -82,7 +95,7 @@ class History:
         backend, task = door_of(broker).backend, Task(progress, cancel)
         capture = Capture(self._queries, backend, task, payloads=payloads)
         changed, notes = capture.everything(most)
-        return kept_list(self._queries.flows_by_id(changed), notes)
+        return kept_list(self._queries, self._queries.flows_by_id(changed), notes)
 
     def flows(
         self,
@@ -106,7 +119,7 @@ class History:
                 "spelling, or run `bqflow monitor`."
             )
             notes.append(ReadGap.NO_PASS.note(message))
-        return wanted.apply(kept_list(self._queries.flows(address), notes))
+        return wanted.apply(kept_list(self._queries, self._queries.flows(address), notes))
 
     def flow(
         self,
@@ -172,15 +185,22 @@ class History:
         return self._queries.locate(name, queue, _address(broker), at)
 
 
-def history(location: str | PathLike[str] | None = None, *, keep: Seconds | None = None) -> History:
+def history(
+    location: str | PathLike[str] | None = None,
+    *,
+    keep: Seconds | None = None,
+    data: str | Iterable[str] | None = None,
+) -> History:
     """Opens a history, or starts one: a SQLite file, or a `postgresql://` URL for a team.
 
     By default it is in the user's data folder. `keep` sets the history's own retention, which is
-    30 days at first. Needs the extra `history`, and for PostgreSQL `postgres` too.
+    30 days at first. `data` sets the paths that it keeps of each job's data, such as "tenant".
+    Needs the extra `history`, and for PostgreSQL `postgres` too.
     """
     kept = unopened_history(location)
-    from bqflow_widget.histories.writing import set_retention
+    from bqflow_widget.histories.writing import set_data_paths, set_retention
 
+    paths = None if data is None else clean_paths(data)
     if keep is not None:
         keep = timedelta(seconds=seconds(keep, "keep", most=10**10))
         if keep > _LONGEST_RETENTION:
@@ -189,6 +209,8 @@ def history(location: str | PathLike[str] | None = None, *, keep: Seconds | None
     database.open()
     if keep is not None:
         set_retention(database, keep)
+    if paths is not None:
+        set_data_paths(database, paths)
     return kept
 
 
@@ -229,12 +251,15 @@ def queries_of(kept: History) -> "Queries":
     return kept._queries
 
 
-def kept_list(flows: Sequence[KeptFlow], notes: Sequence[Finding] = ()) -> FlowList:
+def kept_list(queries: "Queries", flows: Sequence[KeptFlow], notes: Sequence[Finding]) -> FlowList:
+    from bqflow_widget.api.kept_jobs import kept_jobs
+
     def labelled(flow: KeptFlow) -> KeptFlow:
         detail = f"{flow.detail} (deleted)" if flow.detail else "vanished"
         return flow.model_copy(update={"detail": detail}) if flow.vanished else flow
 
-    return FlowList(worst_first([labelled(flow) for flow in reworded(flows)]), notes)
+    listed = worst_first([labelled(flow) for flow in reworded(flows)])
+    return FlowList(listed, notes, partial(kept_jobs, queries))
 
 
 def _last_pass(address: str, at: datetime) -> Finding:

@@ -1,21 +1,29 @@
-"""The jobs that a search of a broker found."""
+"""The jobs that a search of a broker found, or that a list of flows holds."""
 
 import threading
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, overload
 
 from bqflow_widget.api.door import Door
-from bqflow_widget.api.flow_list import FlowList
-from bqflow_widget.export.table import matches_frame
+from bqflow_widget.api.flow_list import FlowList, ReadJobs
+from bqflow_widget.api.known_flows import KnownFlows
+from bqflow_widget.api.pasted import clean_paths
+from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.export.table import jobs_frame, pandas_module
 from bqflow_widget.export.text_table import text_table
+from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage, Covered
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.job_context import flows_holding
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
+from bqflow_widget.reading.gc_tuning import gc_less_often
+from bqflow_widget.reading.job_search import Found, newest_first, read_with_data
 from bqflow_widget.reading.scan import flows_of
 from bqflow_widget.view.html import cell_output, html_table
 
@@ -30,13 +38,21 @@ class JobList(Covered, Sequence[Job]):
     """Jobs as they were when they were found, newest first. Get one from `broker.find`."""
 
     def __init__(
-        self, found: Iterable[tuple[Job, Match]], coverage: Coverage, scanned: int, door: Door
+        self,
+        found: Iterable[tuple[Job, Match]],
+        coverage: Coverage,
+        scanned: int,
+        door: Door | None,
+        known: KnownFlows | None = None,
     ) -> None:
+        """With no `door` there is no broker, and all that it says comes from `known`."""
         self._found = tuple(found)
         self._matches = {job.key: match for job, match in self._found}
         self._coverage = coverage
         self._scanned = scanned
         self._door = door
+        self._known = known
+        self._read_flows: Sequence[Analysis] | None = None
 
     @property
     def matches(self) -> Mapping[str, Match]:
@@ -52,16 +68,49 @@ class JobList(Covered, Sequence[Job]):
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
     ) -> FlowList:
         """The flows of these jobs as they are now, worst first. A plain job is a flow of one."""
-        door, task = self._door, Task(progress, cancel)
+        if self._door is None:
+            known = self._known or KnownFlows(())
+            flows = list(dict.fromkeys(filter(None, flows_holding(self, known.analyses))))
+            if known.as_listed:
+                return known.as_listed(flows)
+            coverage = self._coverage
+        else:
+            flows, coverage = self._flows_now(self._door, Task(progress, cancel))
+        summaries = summarise([flow.snapshot for flow in flows], flows)
+        return FlowList(summaries, coverage, jobs_reader(flows, self._door))
+
+    def to_pandas(self, data: str | Iterable[str] = ()) -> "pandas.DataFrame":
+        """A row for each job, with the columns of `Flow.to_pandas`.
+
+        A search reads the jobs' flows for them, once, and adds the `field` that matched and its
+        `excerpt`.
+        """
+        paths, jobs = clean_paths(data), [job for job, _ in self._found]
+        pandas_module()  # If it is missing, that is said before the broker is read.
+        matches = None if self._known else [match for _, match in self._found]
+        with gc_less_often():
+            return jobs_frame(jobs, flows_holding(jobs, self._analyses()), paths, matches)
+
+    def _analyses(self) -> Sequence[Analysis]:
+        if self._known:
+            return self._known.analyses
+        if self._read_flows is None and self._door and self:
+            try:
+                self._read_flows, _ = self._flows_now(self._door, Task())
+            except BrokerUnavailable as error:  # What was found is still worth a table.
+                message = "The jobs' flows could not be read, so the columns that need them are "
+                warnings.warn(f"{message}empty. {error}", stacklevel=3)
+        return self._read_flows or ()
+
+    def _flows_now(self, door: Door, task: Task) -> tuple[list[Analysis], Coverage]:
         snapshots, notes = door.call(
             Call("jobs.flows", {"jobs": sorted(self._matches)}),
             lambda: flows_of(list(self), door.backend, task, usual=door.usual),
         )
-        return FlowList(summarise(snapshots), self._coverage | Coverage(tuple(notes)))
+        return list(map(Analysis, snapshots)), self._coverage | Coverage(tuple(notes))
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each job, by key, with the `field` that matched and its `excerpt`."""
-        return matches_frame(self._found)
+    def _flow_jobs(self) -> Mapping[str, Job]:
+        return self._known.jobs() if self._known else {}
 
     @overload
     def __getitem__(self, index: int) -> Job: ...
@@ -69,7 +118,8 @@ class JobList(Covered, Sequence[Job]):
     def __getitem__(self, index: slice) -> "JobList": ...
     def __getitem__(self, index: int | slice) -> "Job | JobList":
         if isinstance(index, slice):
-            return JobList(self._found[index], self._coverage, self._scanned, self._door)
+            found = self._found[index]
+            return JobList(found, self._coverage, self._scanned, self._door, self._known)
         return self._found[index][0]
 
     def __len__(self) -> int:
@@ -87,14 +137,35 @@ class JobList(Covered, Sequence[Job]):
         return [totals(self), *[note.message for note in self.notes], *more]
 
 
+def jobs_reader(analyses: Sequence[Analysis], door: Door | None) -> ReadJobs:
+    """For a list of these flows. With a `door`, it reads the data that a list leaves out."""
+
+    @gc_less_often()
+    def read_jobs(flows: FlowList, task: Task) -> JobList:
+        by_root = {
+            (a.snapshot.root, a.snapshot.jobs[a.snapshot.root].created_at): a for a in analyses
+        }
+        own = [by_root[flow.root, flow.created_at] for flow in flows]
+        jobs = [job for flow in own for job in flow.snapshot.jobs.values()]
+        if door and jobs:
+            call = Call("flows.jobs", {"flows": sorted(flow.root for flow in flows)})
+            found = door.call(call, lambda: read_with_data(door.backend.reader(task), jobs))
+        else:
+            found = Found(newest_first(jobs), len(jobs), [])
+        known = KnownFlows(own, [job for job, _ in found.matches])
+        coverage = flows.coverage | Coverage(tuple(found.notes))
+        return JobList(found.matches, coverage, found.scanned, door, known)
+
+    return read_jobs
+
+
 def totals(found: JobList) -> str:
     """Such as "3 jobs among 9,000: 2 done, 1 failed". It claims no absence that was not shown."""
     if not found:
         end = "." if found.complete else ", but the search is incomplete."
         return f"No match among {count(found.scanned, 'job')}{end}"
-    summary = (
-        f"{count(len(found), 'job')} found among {found.scanned:,}: {tally(count_states(found))}"
-    )
+    among = "" if found._known else f" found among {found.scanned:,}"
+    summary = f"{count(len(found), 'job')}{among}: {tally(count_states(found))}"
     return summary + ("" if found.complete else " (incomplete)")
 
 

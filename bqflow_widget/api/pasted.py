@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from itertools import islice
 
 from bqflow_widget.creation.checks import is_integer, is_number
 from bqflow_widget.errors import InvalidInput
@@ -13,6 +15,7 @@ _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 _EDGES = re.compile(rf"\A[\s{_INVISIBLE}]+|(?<![\s{_INVISIBLE}])[\s{_INVISIBLE}]+\Z")
 _QUOTES = {'"': '"', "'": "'", "`": "`", "“": "”", "\u2018": "’", "«": "»", "<": ">"}
 _MOST_CHARACTERS = 8192
+_MOST_PATHS = 100
 
 
 def clean_text(text: object, what: str) -> str:
@@ -43,6 +46,17 @@ def whole_number(value: object, name: str, most: int) -> int:
 
 def clean_queue(queue: object) -> str | None:
     return None if queue in (None, "") else clean_text(queue, "The queue")
+
+
+def clean_paths(data: object) -> tuple[str, ...]:
+    """The argument `data`, as one path into a job's data or several."""
+    given = [data] if isinstance(data, str) else data
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+        raise InvalidInput('data must be a list of paths, such as ["tenant", "customer.country"].')
+    paths = [clean_text(path, "A path in data") for path in islice(given, _MOST_PATHS + 1)]
+    if len(paths) > _MOST_PATHS:
+        raise InvalidInput(f"data has more than {_MOST_PATHS} paths.")
+    return tuple(dict.fromkeys(paths))
 
 
 def seconds(value: object, name: str, *, allow_zero: bool = False, most: float = 10**6) -> float:

@@ -7,7 +7,7 @@ from typing import Self
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow_list import FlowList
-from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.job_list import JobList, jobs_reader
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
@@ -54,7 +54,8 @@ class Problem(ProblemSummary):
 
     def flows(self) -> FlowList:
         """The flows that it blocks, as the overview read them. A job in no flow is not listed."""
-        return FlowList(worst_first(reworded(list(map(summary_of, self._flows)))), self.coverage)
+        summaries = worst_first(reworded(list(map(summary_of, self._flows))))
+        return FlowList(summaries, self.coverage, jobs_reader(self._flows, self._door))
 
     def jobs(
         self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None

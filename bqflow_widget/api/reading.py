@@ -13,7 +13,7 @@ from bqflow_widget.api.files import pinned
 from bqflow_widget.api.flow import Flow, analysis_of, flow_of
 from bqflow_widget.api.flow_list import FlowFilter, FlowList, without_replaced
 from bqflow_widget.api.history import History, queries_of, unopened_history
-from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.job_list import JobList, jobs_reader
 from bqflow_widget.api.job_query import job_query
 from bqflow_widget.api.pasted import (
     Seconds,
@@ -214,7 +214,10 @@ class ReadingBroker(HasDoor):
         arguments = {**wanted.arguments, "limit": None if most == FLOWS_LIMIT else most}
         with gc_less_often():
             snapshots, notes = self._door.call(Call("flows", arguments), read)
-            return wanted.apply(without_replaced(summarise(snapshots, judged), notes))
+            known = {id(each.snapshot): each for each in judged}
+            analyses = [known.get(id(flow)) or Analysis(flow) for flow in snapshots]
+            read_jobs = jobs_reader(analyses, self._door)
+            return wanted.apply(without_replaced(summarise(snapshots, analyses), notes, read_jobs))
 
     def find(
         self,

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from bqflow_widget.api.files import load
 from bqflow_widget.api.flow import analysis_of
-from bqflow_widget.api.flow_list import FlowGroup, FlowList, totals
+from bqflow_widget.api.flow_list import FlowGroup, FlowList, job_counts, totals
 from bqflow_widget.cli import sources
 from bqflow_widget.cli.exit_codes import EXIT_CODES, CliCommand, json_option
 from bqflow_widget.cli.terminal import (
@@ -26,7 +26,7 @@ from bqflow_widget.cli.terminal import (
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.summary import FlowSummary, summarise
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST, Status
-from bqflow_widget.flow.wording import one_line, span, tally
+from bqflow_widget.flow.wording import one_line, span
 
 _COLUMNS: tuple[str, ...] = ("Root", "Name", "Age", "Deleted in", "Jobs")
 _TIME_LEFT = _COLUMNS.index("Deleted in")
@@ -139,4 +139,4 @@ def _heading(group: FlowGroup) -> Text:
 
 def _cells(flow: FlowSummary) -> tuple[str, ...]:
     age, left = ("" if length is None else span(length) for length in (flow.age, flow.time_left))
-    return on_one_line(flow.root), one_line(flow.name, 30), age, left, tally(flow.counts)
+    return on_one_line(flow.root), one_line(flow.name, 30), age, left, job_counts(flow)

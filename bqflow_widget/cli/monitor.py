@@ -18,7 +18,7 @@ from bqflow_widget.cli.flows import parse_age
 from bqflow_widget.cli.terminal import advice
 from bqflow_widget.errors import HistoryError
 from bqflow_widget.export.optional import require
-from bqflow_widget.flow.wording import clock, count, one_line, span
+from bqflow_widget.flow.wording import clock, count, listed, one_line, span
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS
 
@@ -45,6 +45,12 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
 @click.option("--once", is_flag=True, help="Read the broker once and exit, as for cron.")
 @click.option(
     "--keep", metavar="AGE", callback=parse_age, help="How long to keep flows, such as 90d."
+)
+@click.option(
+    "--data",
+    multiple=True,
+    metavar="PATH",
+    help="Store this path of each job's data, such as customer.country. It may be repeated.",
 )
 @click.option("--payloads", is_flag=True, help="Store data, results and logs too.")
 @click.option(
@@ -88,7 +94,8 @@ def monitor(
     with ExitStack() as stack:
         task = Task(cancel=stack.enter_context(_stop_on_signals()))
         broker = stack.enter_context(sources.open_broker(url, options | {"history": None}))
-        kept = history(options["history"], keep=keep)
+        paths = [path for each in options["data"] for path in each.split(",")]
+        kept = history(options["history"], keep=keep, data=paths or None)
         queries, metrics = queries_of(kept), None
         if listener:
             require("prometheus_client", extra="history", needed_by="--metrics")
@@ -99,6 +106,8 @@ def monitor(
         _say(
             f"Recording {broker.address} in {kept.location}. Flows are kept for {span(kept.keep)}."
         )
+        if kept.data:
+            _say(f"Each job's data is kept at {listed(kept.data, 10)}.")
         watcher = Monitor(queries, broker._backend, task, payloads=options["payloads"], limit=limit)
         for result in stack.enter_context(closing(watcher.passes(every))):
             if once and result.error:

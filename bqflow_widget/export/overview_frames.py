@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from bqflow_widget.export.optional import require
-from bqflow_widget.export.table import LENGTH, TEXT, TIME
+from bqflow_widget.export.data_columns import TEXT
+from bqflow_widget.export.table import LENGTH, TIME, pandas_module
 from bqflow_widget.flow.overview.queues import COUNTED_STATES
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ SCHEDULER_COLUMNS = {
 
 
 def frame_of(rows: Iterable[Mapping[str, Any]], columns: Mapping[str, str]) -> "pandas.DataFrame":
-    pd, rows = require("pandas", extra="pandas", needed_by="to_pandas()"), list(rows)
+    pd, rows = pandas_module(), list(rows)
     frame: pandas.DataFrame = pd.DataFrame(
         {name: pd.Series([row[name] for row in rows], dtype=kind) for name, kind in columns.items()}
     )

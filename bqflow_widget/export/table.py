@@ -1,20 +1,22 @@
-"""A flow, or a list of flows, as a pandas table. A notebook keeps one, so it is masked."""
+"""Jobs, or a list of flows, as a pandas table. A notebook keeps one, so it is masked."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, get_args
 
+from bqflow_widget.export.data_columns import TEXT, data_columns
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import ABSENT, Job, State
+from bqflow_widget.flow.job_context import contexts_of
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.redaction import mask_job
 from bqflow_widget.flow.summary import FlowSummary
-from bqflow_widget.flow.timing.critical_path import find_critical_path, split
-from bqflow_widget.flow.timing.phases import PHASES, Timing
-from bqflow_widget.flow.verdict.error_groups import error_groups, error_text
+from bqflow_widget.flow.timing.phases import PHASES
+from bqflow_widget.flow.verdict.error_groups import error_pattern, group_id, pattern_words
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST
 from bqflow_widget.flow.wording import STATE_WORDS
 
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
 
 TIME = "datetime64[us, UTC]"
 LENGTH = "timedelta64[us]"
-# Kept in Python, because Arrow, which pandas prefers, refuses text with a lone surrogate.
-TEXT = "string[python]"
 _COLUMNS = {
     **dict.fromkeys(["id", "queue", "name"], TEXT),
     "state": "category",
@@ -35,73 +35,66 @@ _COLUMNS = {
     "duration": LENGTH,
     **dict.fromkeys(["children", "depends_on", "data", "result"], "object"),
 }
-_UNKNOWN_WHEN_ABSENT = {"attempts", "max_attempts", "priority", "progress"}
+_CONTEXT_COLUMNS = {"critical": "boolean", "cause": TEXT, "root": TEXT}
+_LATER_COLUMNS = {"worker": TEXT, "deferrals": "Int64"}
+_UNKNOWN_WHEN_ABSENT = {"attempts", "max_attempts", "priority", "progress", "deferrals"}
 _FLOW_COLUMNS = {
     **dict.fromkeys(["root", "name", "queue"], TEXT),
     "status": "category",
-    **dict.fromkeys(["cause", "detail", "error", "error_group", "headline"], TEXT),
+    **dict.fromkeys(["cause", "detail", "error", "error_group", "error_message", "headline"], TEXT),
     **dict.fromkeys(["tolerated", "deleted_failures"], "int64"),
     **dict.fromkeys(["created_at", "expires_at"], TIME),
-    **dict.fromkeys(["age", "time_left"], LENGTH),
+    **dict.fromkeys(["age", "duration", "time_left"], LENGTH),
     "queues": "object",
 }
 
 
-class _JobTable:
-    """A row for each job, with the columns that need no flow."""
+def pandas_module() -> ModuleType:
+    return require("pandas", extra="pandas", needed_by="to_pandas()")
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        pd = self._pd = require("pandas", extra="pandas", needed_by="to_pandas()")
-        self._index = pd.Index([job.key for job in jobs], dtype=TEXT, name="key")
-        self._columns: dict[str, Any] = {}
-        for name, dtype in (_COLUMNS | {"state": pd.CategoricalDtype(get_args(State))}).items():
+
+def jobs_frame(
+    jobs: Sequence[Job],
+    flows: Sequence[Analysis | None],
+    paths: Sequence[str],
+    matches: Sequence[Match] | None = None,
+) -> "pandas.DataFrame":
+    """A row for each job, by key. `flows` has the flow of each, where that is known."""
+    pd = pandas_module()
+    masked, contexts = list(map(mask_job, jobs)), contexts_of(jobs, flows)
+    columns: dict[str, Any] = {}
+
+    def add(name: str, values: list[Any], dtype: Any) -> None:
+        columns[name] = pd.Series(values, dtype=dtype)
+
+    def add_fields(dtypes: Mapping[str, Any]) -> None:
+        for name, dtype in dtypes.items():
             value, unknown = attrgetter(name), ABSENT if name in _UNKNOWN_WHEN_ABSENT else ()
-            self.add(name, [None if job.state in unknown else value(job) for job in jobs], dtype)
+            add(name, [None if job.state in unknown else value(job) for job in masked], dtype)
 
-    def add(self, name: str, values: list[Any], dtype: Any) -> None:
-        self._columns[name] = self._pd.Series(values, index=self._index, dtype=dtype)
-
-    def frame(self) -> "pandas.DataFrame":
-        frame: pandas.DataFrame = self._pd.DataFrame(self._columns)
-        return frame
-
-
-def matches_frame(found: Sequence[tuple[Job, Match]]) -> "pandas.DataFrame":
-    table = _JobTable([mask_job(job) for job, _ in found])
-    table.add("worker", [job.worker for job, _ in found], TEXT)
-    for name in Match._fields:
-        table.add(name, [getattr(match, name) for _, match in found], TEXT)
-    return table.frame()
-
-
-def data_frame(analysis: Analysis) -> "pandas.DataFrame":
-    jobs = list(analysis.graph.jobs.values())
-    masked = list(map(mask_job, jobs))
-    table = _JobTable(masked)
-    add = table.add
-    timing = Timing(analysis.graph)
-    splits = [split(segments) if segments else {} for segments in map(timing.segments, jobs)]
+    add_fields(_COLUMNS | {"state": pd.CategoricalDtype(get_args(State))})
     for phase in PHASES:
-        add(f"time_{phase}", [lengths.get(phase) for lengths in splits], LENGTH)
-    critical = {step.key for step in find_critical_path(analysis).steps}
-    add("critical", [job.key in critical for job in jobs], "bool")
-    causes = {key: each.cause for each in reversed(analysis.verdict.blockers) for key in each.keys}
-    add("cause", [causes.get(job.key) for job in jobs], TEXT)
-    add("root", [analysis.snapshot.root] * len(jobs), TEXT)
-    groups = error_groups(job for job in jobs if error_text(job))
-    group_of = {key: group for group in groups for key in group.keys}
-    in_order = [group_of.get(job.key) for job in jobs]
-    add("error_group", [group and group.id for group in in_order], TEXT)
-    add("error_message", [group and group.message for group in in_order], TEXT)
+        add(f"time_{phase}", [each.times.get(phase) for each in contexts], LENGTH)
+    for name, dtype in _CONTEXT_COLUMNS.items():
+        add(name, list(map(attrgetter(name), contexts)), dtype)
+    patterns = list(map(_error_pattern, jobs))
+    for name, convert in (("error_group", group_id), ("error_message", pattern_words)):
+        converted = {pattern: convert(pattern) for pattern in set(patterns) if pattern}
+        add(name, list(map(converted.get, patterns)), TEXT)
     add("errors", [tuple(failure.error for failure in job.failures) for job in masked], "object")
-    add("worker", [job.worker for job in jobs], TEXT)
-    add("deferrals", [None if job.state in ABSENT else job.deferrals for job in jobs], "Int64")
+    add_fields(_LATER_COLUMNS)
     add("progress_detail", list(map(_progress_detail, masked)), "object")
-    return table.frame()
+    for name in () if matches is None else Match._fields:
+        add(name, list(map(attrgetter(name), matches or ())), TEXT)
+    for column in data_columns(jobs, paths):
+        add(*column)
+    frame: pandas.DataFrame = pd.DataFrame(columns)
+    frame.index = pd.Index([job.key for job in jobs], dtype=TEXT, name="key")
+    return frame
 
 
 def flows_frame(flows: Sequence[FlowSummary]) -> "pandas.DataFrame":
-    pd = require("pandas", extra="pandas", needed_by="to_pandas()")
+    pd = pandas_module()
     dtypes = _FLOW_COLUMNS | {"status": pd.CategoricalDtype(STATUSES_WORST_FIRST, ordered=True)}
     columns = {
         name: pd.Series(list(map(attrgetter(name), flows)), dtype=dtype)
@@ -113,6 +106,10 @@ def flows_frame(flows: Sequence[FlowSummary]) -> "pandas.DataFrame":
         columns[f"jobs_{word}"] = pd.Series(counts, dtype="int64")
     frame: pandas.DataFrame = pd.DataFrame(columns)
     return frame
+
+
+def _error_pattern(job: Job) -> str:
+    return error_pattern(job) if job.error or job.pending_failure or job.stack else ""
 
 
 def _progress_detail(job: Job) -> Any:

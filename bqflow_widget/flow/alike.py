@@ -5,14 +5,16 @@ thresholds, so where the flows at the extremes get the same verdict, those betwe
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from bqflow_widget.flow.job import FIRST_TIME, QUEUED, UNSTARTED, Job
 from bqflow_widget.flow.repeated_adds import ONE_ADD
 from bqflow_widget.flow.snapshot import JobFacts, Snapshot
 from bqflow_widget.flow.wording import title_of
+
+T = TypeVar("T")
 
 # A larger flow may hold enough completed jobs to set the usual duration of its queue's.
 _MOST_JOBS = 5
@@ -58,6 +60,25 @@ def sort_alike(flows: Iterable[Snapshot]) -> tuple[list[AlikeFlows], list[Snapsh
     groups = [AlikeFlows(members) for members in by_shape.values()]
     others += [flow for group in groups if not group.is_worth_sampling for flow in group.flows]
     return [group for group in groups if group.is_worth_sampling], others
+
+
+def shared_answers(
+    flows: Iterable[Snapshot], ask: Callable[[list[Snapshot]], T | None]
+) -> tuple[list[tuple[Snapshot, T]], list[Snapshot]]:
+    """The flows that have their group's answer, and the flows that must each be judged.
+
+    `ask` is given the extremes of a group, and gives None unless they agree.
+    """
+    groups, others = sort_alike(flows)
+    answered = []
+    for group in groups:
+        if not group.is_worth_sampling:
+            others += group.flows
+        elif (shared := ask(group.extremes())) is not None:
+            answered += [(flow, shared) for flow in group.flows]
+        else:
+            groups += group.halves()
+    return answered, others
 
 
 def _describe(flow: Snapshot) -> tuple[Hashable, list[Any]] | None:

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from pydantic import AwareDatetime
 
-from bqflow_widget.flow.alike import sort_alike
+from bqflow_widget.flow.alike import shared_answers
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.job import QUEUED, Value
 from bqflow_widget.flow.snapshot import Snapshot
-from bqflow_widget.flow.verdict.error_groups import error_groups
+from bqflow_widget.flow.timing.usual import duration_of
+from bqflow_widget.flow.verdict.error_groups import error_groups, error_pattern, pattern_words
 from bqflow_widget.flow.verdict.error_patterns import pattern_of
 from bqflow_widget.flow.verdict.expiry import expiring
 from bqflow_widget.flow.verdict.values import (
@@ -22,7 +23,6 @@ from bqflow_widget.flow.verdict.values import (
     Status,
     Verdict,
 )
-from bqflow_widget.flow.wording import one_line
 
 
 class FlowSummary(Value):
@@ -42,10 +42,14 @@ class FlowSummary(Value):
     age: timedelta | None
     expires_at: AwareDatetime | None
     time_left: timedelta | None
+    duration: timedelta | None = None
+    """From the first job's creation to the last job's end, or to the reading if it goes on."""
     error: str | None = None
     """One real error: of the worst blocker or, in a flow that is done, of any failed job."""
     error_group: str | None = None
     """The `ErrorGroup.id` of that error."""
+    error_message: str | None = None
+    """That error without what varies from job to job."""
     tolerated: int = 0
     """How many jobs failed without holding the flow up."""
     deleted_failures: int = 0
@@ -62,15 +66,8 @@ def summarise(snapshots: Iterable[Snapshot], judged: Iterable[Analysis] = ()) ->
     def analysed(flow: Snapshot) -> Analysis:
         return known.get(id(flow)) or known.setdefault(id(flow), Analysis(flow))
 
-    groups, others = sort_alike(snapshots)
-    alike = []
-    for group in groups:
-        if not group.is_worth_sampling:
-            others += group.flows
-        elif shared := _shared_summary([analysed(flow) for flow in group.extremes()]):
-            alike += [_like(shared, flow) for flow in group.flows]
-        else:
-            groups += group.halves()
+    answered, others = shared_answers(snapshots, lambda few: _shared_summary([*map(analysed, few)]))
+    alike = [_like(shared, flow) for flow, shared in answered]
     analyses = [analysed(flow) for flow in others]
     # Errors are worded again across the flows: each alone cannot tell which parts vary.
     failed = [
@@ -95,7 +92,7 @@ def reworded(flows: Sequence[Summary]) -> list[Summary]:
         if flow.error_group:
             alike[flow.error_group].add((flow.error or "", flow.detail))
     shared = {
-        group: one_line(pattern_of(min(texts)[0]), 300)
+        group: pattern_words(pattern_of(min(texts)[0]))
         for group, texts in alike.items()
         if len({detail for _, detail in texts}) > 1
     }
@@ -155,6 +152,7 @@ def _own_fields(flow: Snapshot, expires_at: datetime | None) -> dict[str, Any]:
         "name": root.label,
         "created_at": root.created_at,
         "age": max(timedelta(), now - root.created_at) if root.created_at else None,
+        "duration": duration_of(flow),
         "expires_at": expires_at,
         "time_left": max(timedelta(), expires_at - now) if expires_at else None,
     }
@@ -189,6 +187,7 @@ def _summary(analysis: Analysis, errors: dict[str, str]) -> FlowSummary:
         detail=detail,
         error=error.example if error else None,
         error_group=error.id if error else None,
+        error_message=pattern_words(error_pattern(snapshot.jobs[error.keys[0]])) if error else None,
         tolerated=sum(len(group.keys) for group in verdict.tolerated),
         deleted_failures=sum(len(group.keys) for group in verdict.deleted_failures),
         headline=verdict.headline,

@@ -28,9 +28,10 @@ from bqflow_widget.histories.entries import (
     with_own_facts,
 )
 from bqflow_widget.histories.event_log import EventLog
+from bqflow_widget.histories.kept_data import with_kept_data
 from bqflow_widget.histories.queries import Queries
 from bqflow_widget.histories.regrouping import regroup
-from bqflow_widget.protocols.reading import Backend, Search
+from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, logs_of
 from bqflow_widget.reading.gc_tuning import gc_less_often
@@ -66,6 +67,11 @@ class Capture:
         self._usual = usual_times(queries, self._address)
         self._reader = backend.reader(task, payloads=payloads)
         self._payloads = payloads
+        self._paths = queries.data_paths()
+        # Listings stay light: data is read only for the jobs that have changed.
+        self._trims = bool(self._paths) and not payloads
+        self._data_reader = backend.reader(task) if self._trims else self._reader
+        self._have_paths: set[int] = set()
         self._read_from = self._reader.now()
         self._notes: dict[Finding, None] = {}
         self._found: set[int] = set()
@@ -86,7 +92,7 @@ class Capture:
             self._events.follow({*search.queues, *(job.queue for job in search.jobs if job.queue)})
             self._notes |= dict.fromkeys(self._events.gaps(jobs))
         fresh, due = self._differences(known, jobs)
-        due |= self._replayed(known, jobs)
+        due |= self._replayed(known, jobs) | self._lacking_data(known, jobs)
         if search.exhaustive:
             fresh = list(_without_leftovers(fresh, jobs))
         resting: defaultdict[int, list[int]] = defaultdict(list)
@@ -117,12 +123,13 @@ class Capture:
     def new_flows(self, keys: Collection[str]) -> tuple[list[int], list[str]]:
         """Stores the flows of jobs that were just added. Also gives the keys that are gone."""
         self._read_from = self._reader.now()
-        read = self._reader.read(dict.fromkeys(keys))
+        # With their data at once, since they may be removed before a second read.
+        read = self._data_reader.read(dict.fromkeys(keys))
         linked = present_jobs(job for job in read.values() if _is_linked(job))
         held = writing.flows_holding(self._database, self._address, linked.values())
         changed = []
         if seeds := [job for key, job in linked.items() if key not in held]:
-            traversal = self._traversal(seeds)
+            traversal = self._traversal(seeds, self._data_reader)
             flows = self._flows(traversal, add_later_steps(traversal))
             changed = self._store(self._identified(flows), ())
             keys = set(keys).difference(*(flow.jobs for flow in flows))
@@ -165,6 +172,16 @@ class Capture:
         }
         return {asked[key] for key in replays_if_readable([jobs[k] for k in asked], self._reader)}
 
+    def _lacking_data(
+        self, known: Mapping[int, writing.Listed], jobs: Mapping[str, Job]
+    ) -> set[int]:
+        """The flows that were stored before a path was chosen, and can still be read."""
+        self._have_paths = {
+            flow for flow, stored in known.items() if writing.covers(stored.data_paths, self._paths)
+        }
+        lacking = known.keys() - self._have_paths
+        return {flow for flow in lacking if not jobs.keys().isdisjoint(known[flow].fingerprints)}
+
     def _record(
         self,
         fresh: Sequence[Job],
@@ -181,7 +198,7 @@ class Capture:
         read = self._reader.read(dict.fromkeys(unlisted)) if unlisted else {}
         self._unread.update(unlisted[key] for key in unlisted if read[key].state == "unavailable")
         seeds |= present_jobs(read.values())
-        flows = self._flows(self._traversal(seeds.values()), search) if seeds else []
+        flows = self._flows(self._traversal(seeds.values(), self._reader), search) if seeds else []
         found = {key for flow in flows for key in present_jobs(flow.jobs.values())}
         gone = {key for own in due.values() for key in own.awaited} - found
         if self._events and gone:
@@ -190,9 +207,9 @@ class Capture:
                 self._task.sleep(_EVENT_DELAY_SECONDS)
         return self._store(self._identified(flows), due)
 
-    def _traversal(self, seeds: Collection[Job]) -> Traversal:
+    def _traversal(self, seeds: Collection[Job], reader: Reader) -> Traversal:
         most = max(MAX_JOBS, 2 * len(seeds))
-        traversal = Traversal(self._reader, self._task, self._source, most)
+        traversal = Traversal(reader, self._task, self._source, most)
         traversal.expand(seeds)
         return traversal
 
@@ -225,9 +242,24 @@ class Capture:
         for batch in writing.batches({*read, *due} - self._unread):
             self._task.report("Storing flows", len(changed))
             earlier = self._queries.last_seen(batch)
-            entries = [self._entry(f, earlier.get(f), read.get(f), seen) for f in batch]
-            changed += writing.store(self._database, filter(None, entries), self._read_from)
+            current, lacking = self._with_data({f: read[f] for f in batch if f in read}, earlier)
+            paths = dict.fromkeys(current.keys() - lacking, self._paths)
+            entries = [
+                entry._replace(data_paths=paths.get(flow, ()))
+                for flow in batch
+                if (entry := self._entry(flow, earlier.get(flow), current.get(flow), seen))
+            ]
+            changed += writing.store(self._database, entries, self._read_from)
         return changed
+
+    def _with_data(
+        self, flows: dict[int, Snapshot], earlier: Mapping[int, Snapshot]
+    ) -> tuple[dict[int, Snapshot], set[int]]:
+        """Also gives the flows whose data could not be read, which the next pass tries again."""
+        if not self._trims:
+            return flows, set()
+        stored = {flow: earlier[flow] for flow in earlier.keys() & self._have_paths}
+        return with_kept_data(flows, stored, self._paths, self._data_reader)
 
     def _entry(
         self,

@@ -31,7 +31,6 @@ class KeptFlow(FlowSummary):
     on_broker: bool
     vanished: bool
     """It left the broker, and was not seen to finish."""
-    duration: timedelta | None
 
 
 class JobEvents(NamedTuple):
@@ -53,6 +52,8 @@ class Entry(NamedTuple):
     jobs: Mapping[str, Job]
     """Its members, as far as possible as the broker now lists them."""
     vanished_at: datetime | None = None
+    data_paths: tuple[str, ...] = ()
+    """Those that its jobs' data was read for."""
 
     @property
     def digest(self) -> int:

@@ -14,6 +14,8 @@ from bqflow_widget.flow.snapshot import EarlierRun, Finding, Snapshot, UsualDura
 from bqflow_widget.flow.timing.stages import StageKey
 from bqflow_widget.flow.timing.usual import RUNS_COMPARED
 from bqflow_widget.flow.verdict.error_bodies import without_bodies
+from bqflow_widget.flow.verdict.error_groups import pattern_words
+from bqflow_widget.flow.verdict.error_patterns import pattern_of
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.histories import pipeline_runs
@@ -49,6 +51,9 @@ class Queries:
     def retention(self) -> timedelta:
         keep: timedelta = self._rows(sql.select(settings.c.keep))[0].keep
         return keep
+
+    def data_paths(self) -> tuple[str, ...]:
+        return tuple(self._rows(sql.select(settings.c.data_paths))[0].data_paths or ())
 
     def passes(self) -> dict[str, tuple[datetime, list[Finding]]]:
         """By broker, the time of the last pass and what it may have missed."""
@@ -186,7 +191,9 @@ def _kept_flow(row: Any, now: datetime) -> KeptFlow:
     if fields.get("error") and (error := mask_credentials(fields["error"])) != fields["error"]:
         # An earlier release stored it. Its other words quote parts that cannot be recognised.
         words = one_line(without_bodies(error), 300)
-        fields |= {"error": error, "detail": words, "headline": words}
+        fields |= {"error": error, "detail": words, "headline": words, "error_message": None}
+    if fields.get("error") and not fields.get("error_message"):  # Version 1 did not store it.
+        fields["error_message"] = pattern_words(pattern_of(fields["error"]))
     if row.vanished and row.status == "running":
         fields |= {"status": "unknown", "cause": None, "detail": ""}
     if fields["on_broker"] and fields["expires_at"]:

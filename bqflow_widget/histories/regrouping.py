@@ -18,7 +18,7 @@ from bqflow_widget.histories.queries import Queries, id_of
 from bqflow_widget.histories.schema import alarms, flows
 from bqflow_widget.histories.writing import batches
 
-_WORDS = {"detail", "headline", "error", "error_group"}
+_WORDS = {"detail", "headline", "error", "error_group", "error_message"}
 
 
 def regroup(queries: Queries, address: str) -> None:

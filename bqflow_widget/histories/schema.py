@@ -55,7 +55,13 @@ def _part_of_a_flow(*, key: bool = True) -> Column[int]:
 
 
 metadata = sql.MetaData()
-settings = Table("bqflow_history", metadata, Column("version", Integer), Column("keep", Length))
+settings = Table(
+    "bqflow_history",
+    metadata,
+    Column("version", Integer),
+    Column("keep", Length),
+    Column("data_paths", sql.JSON),  # What is kept of each job's data.
+)
 brokers = Table(
     "bqflow_brokers",
     metadata,
@@ -81,6 +87,7 @@ flows = Table(
     Column("root_queue", BigInteger),
     Column("shape", BigInteger),  # Shared by flows whose queues are linked in the same way.
     Column("names", sql.JSON),  # The root's, and a sample of the others.
+    Column("data_paths", sql.JSON),  # Those that its latest version was read with.
     sql.Index("bqflow_flows_listed", "broker", "left_at"),
     sql.Index("bqflow_flows_runs", "pipeline", "created_at"),
     sql.Index("bqflow_flows_rooted", "root_queue", "created_at"),

@@ -11,7 +11,6 @@ from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import PENDING, PRESENT, Job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import summary_of
-from bqflow_widget.flow.timing.usual import duration_of
 from bqflow_widget.histories.database import Database
 from bqflow_widget.histories.entries import Entry, fingerprint_of, hashed, identity_of
 from bqflow_widget.histories.packing import packed
@@ -42,6 +41,7 @@ class Listed(NamedTuple):
     fingerprints: dict[str, int]
     awaited: list[str]
     """The keys of the jobs that were there and had not completed."""
+    data_paths: Collection[str]
 
 
 def batches(items: Iterable[T]) -> Iterator[Sequence[T]]:
@@ -52,13 +52,13 @@ def batches(items: Iterable[T]) -> Iterator[Sequence[T]]:
 def listed_flows(database: Database, address: str) -> dict[int, Listed]:
     """Oldest first."""
     wanted = (flows.c.broker == address, flows.c.left_at.is_(None))
-    heads = sql.select(*flows.c["id", "status", "vanished", "situation"]).where(*wanted)
+    heads = sql.select(*flows.c["id", "status", "vanished", "situation", "data_paths"])
     parts = sql.select(*members.c["flow", "key", "mark", "awaited"]).join(flows).where(*wanted)
     with database.reading() as connection:
         found = {
-            flow: Listed(gone or status == "done", None if gone else situation, {}, [])
-            for flow, status, gone, situation in connection.execute(
-                heads.order_by(flows.c.created_at)
+            flow: Listed(gone or status == "done", None if gone else situation, {}, [], paths or ())
+            for flow, status, gone, situation, paths in connection.execute(
+                heads.where(*wanted).order_by(flows.c.created_at)
             )
         }
         for flow, key, fingerprint, awaited in connection.execute(parts).all():
@@ -88,22 +88,26 @@ def store(database: Database, entries: Iterable[Entry], read_from: datetime) -> 
     changed = []
     for batch in batches(entries):
         ours = flows.c.id.in_([entry.id for entry in batch])
-        query = sql.select(*flows.c["id", "digest", "changed_at", "vanished", "left_at"]).where(
-            ours
-        )
+        columns = flows.c["id", "digest", "changed_at", "vanished", "left_at", "data_paths"]
+        query = sql.select(*columns).where(ours)
         with database.writing() as connection:
             known = {row.id: row for row in connection.execute(query)}
             rows: Rows = defaultdict(list)
             for entry in batch:
                 old, digest = known.get(entry.id), entry.digest
+                is_same = old and old.digest == digest and covers(old.data_paths, entry.data_paths)
                 # What another monitor stored while we read may be the newer reading.
-                if old is None or (old.digest != digest and old.changed_at <= read_from):
+                if old is None or (not is_same and old.changed_at <= read_from):
                     _add_rows(rows, entry, digest, was_gone=bool(old and old.vanished))
             _write(connection, rows, known.keys())
             if back := [flow for flow, row in known.items() if row.left_at]:
                 connection.execute(flows.update().where(flows.c.id.in_(back)).values(left_at=None))
         changed += [row["flow"] for row in rows[versions]]
     return changed
+
+
+def covers(stored_paths: Collection[str] | None, paths: Iterable[str]) -> bool:
+    return all(path in (stored_paths or ()) for path in paths)
 
 
 def end_pass(
@@ -122,6 +126,11 @@ def end_pass(
 def set_retention(database: Database, keep: timedelta) -> None:
     with database.writing() as connection:
         connection.execute(settings.update().values(keep=keep))
+
+
+def set_data_paths(database: Database, paths: Sequence[str]) -> None:
+    with database.writing() as connection:
+        connection.execute(settings.update().values(data_paths=paths))
 
 
 def _expire(connection: sql.Connection, before: datetime) -> None:
@@ -172,8 +181,9 @@ def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
             "situation": hashed(summary.status, summary.cause, queues)
             if waits or summary.status == "unknown"
             else None,
-            "duration": duration_of(snapshot),
-            "summary": summary.model_dump(mode="json", exclude={"age", "time_left"}),
+            "duration": summary.duration,
+            "summary": summary.model_dump(mode="json", exclude={"age", "time_left", "duration"}),
+            "data_paths": entry.data_paths,
         }
     )
     if not (gone and was_gone):

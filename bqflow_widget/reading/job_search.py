@@ -1,6 +1,6 @@
 """Finds the jobs that meet a query, and says what the search did not reach."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from bqflow_widget.flow.verdict.error_groups import error_text
 from bqflow_widget.flow.wording import count, some_jobs
 from bqflow_widget.protocols.reading import Reader, ScanPage
 from bqflow_widget.protocols.task import Task
+from bqflow_widget.reading.payloads import read_payloads, with_payloads
 
 LIMIT = 1000
 SCAN_LIMIT = 500_000
@@ -99,13 +100,32 @@ def read_again(reader: Reader, task: Task, earlier: Sequence[Job]) -> Found:
     return Found(newest_first(jobs), len(earlier), notes)
 
 
-def newest_first(jobs: Sequence[Job]) -> list[tuple[Job, Match]]:
+def read_with_data(reader: Reader, earlier: Sequence[Job]) -> Found:
+    """These jobs as they were, each with its data if the broker still has the job."""
+    read = read_payloads(reader, earlier)
+    jobs = with_payloads(earlier, read)
+    notes = list(reader.notes())
+    bare = [job for job in jobs if not job.has_payloads and job.key in read]
+    if unread := [job for job in bare if read[job.key].state == "unavailable"]:
+        why = read[unread[0].key].reason
+        notes.append(ReadGap.UNREADABLE.note(f"There is no data for {some_jobs(unread)}: {why}."))
+    if gone := [job for job in bare if _is_gone(job, read[job.key])]:
+        message = f"There is no data for {some_jobs(gone)}, which the broker has removed since."
+        notes.append(Finding(code="removed", severity="info", message=message))
+    return Found(newest_first(jobs), len(jobs), notes)
+
+
+def _is_gone(job: Job, now: Job) -> bool:
+    return now.state != "unavailable" and now.created_at != job.created_at
+
+
+def newest_first(jobs: Iterable[Job]) -> list[tuple[Job, Match]]:
     """As the matches of a list that no search made."""
     return [(job, _error_or_state(job)) for job in sorted(jobs, key=_age_order, reverse=True)]
 
 
 def _error_or_state(job: Job) -> Match:
-    if error := error_text(job):
+    if (job.error or job.pending_failure or job.stack) and (error := error_text(job)):
         return Match(CHILD_ERROR if failed_child(job) else "error", excerpt(error))
     return Match("state", job.state)
 

@@ -9,9 +9,9 @@ from bqflow_widget.histories.schema import VERSION
 from tests.support.bunqueue import driven_bunqueue, node
 
 with tempfile.TemporaryDirectory() as folder, driven_bunqueue() as driver:
-    history = bq.history(Path(folder, "flows.db"))
+    history = bq.history(Path(folder, "flows.db"), data=["tenant"])
     for number in (1, 2, 3):
-        charge = node(f"charge-{number}", queue="pay", name="charge")
+        charge = node(f"charge-{number}", queue="pay", name="charge", data={"tenant": "acme"})
         driver.push(node(f"order-{number}", charge, name="order"))
         if number == 1:
             driver.fail("pay", "card declined for order 1")

@@ -11,7 +11,16 @@ from bqflow_widget.api import recorder
 from bqflow_widget.api.flow import analysis_of
 from bqflow_widget.investigations.entries import Cell
 
-_SKIPPED = ("_door", "_operator", "_plan", "_seen", "_result")
+_SKIPPED = (
+    "_door",
+    "_operator",
+    "_plan",
+    "_seen",
+    "_result",
+    "_read_jobs",
+    "_known",
+    "_read_flows",
+)
 
 
 class Kernel:

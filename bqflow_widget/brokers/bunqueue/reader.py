@@ -35,7 +35,14 @@ from bqflow_widget.flow.overview.schedulers import SchedulerSearch
 from bqflow_widget.flow.query import JobQuery
 from bqflow_widget.flow.snapshot import Activity, Facts, Finding, Gap, Replacement, Source
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.protocols.reading import JobQueries, Reader, SampleRequest, ScanPage, Search, SuspectKind
+from bqflow_widget.protocols.reading import (
+    JobQueries,
+    Reader,
+    SampleRequest,
+    ScanPage,
+    Search,
+    SuspectKind,
+)
 
 
 class BunqueueReader(Reader):

@@ -67,7 +67,8 @@ class Path(NamedTuple):
 
 def find_critical_path(analysis: Analysis) -> Path:
     timing = Timing(analysis.graph)
-    chain = _PathFinder(analysis, timing).chain()
+    blockers = analysis.verdict.blockers
+    chain = critical_chain(timing, blockers[0].keys[0] if blockers else None)
     lives = {job.key: timing.segments(job) for job in chain}
     shares = dict.fromkeys(lives, _NO_TIME)
     totals = dict.fromkeys(PHASES, _NO_TIME)
@@ -85,6 +86,11 @@ def find_critical_path(analysis: Analysis) -> Path:
         for j in chain
     ]
     return Path(tuple(steps), totals, _summary(analysis, steps, totals))
+
+
+def critical_chain(timing: Timing, blocker: str | None) -> list[Job]:
+    """The path's jobs in order. `blocker` is the key of the first job that holds the flow up."""
+    return _PathFinder(timing, blocker).chain()
 
 
 def _turns(chain: Sequence[Job]) -> Iterator[tuple[str, datetime | None]]:
@@ -119,11 +125,10 @@ def split_words(lengths: dict[Phase, timedelta]) -> list[str]:
 class _PathFinder:
     """Goes back from the job that ends last, each time to the job that it waited for longest."""
 
-    def __init__(self, analysis: Analysis, timing: Timing) -> None:
-        self._graph = analysis.graph
+    def __init__(self, timing: Timing, blocker: str | None) -> None:
+        self._graph = timing.graph
         self._timing = timing
-        blockers = analysis.verdict.blockers
-        self._to_blocker = self._after(blockers[0].keys[:1] if blockers else ())
+        self._to_blocker = self._after([] if blocker is None else [blocker])
 
     def chain(self) -> list[Job]:
         ahead = [self._latest(self._graph.last_jobs)]
@@ -144,8 +149,10 @@ class _PathFinder:
             queue += later
         return reached
 
-    def _latest(self, jobs: Iterable[Job]) -> Job:
+    def _latest(self, jobs: Sequence[Job]) -> Job:
         """Of jobs that have not ended, the one that leads to the worst blocker."""
+        if len(jobs) == 1:
+            return jobs[0]
 
         def lateness(job: Job) -> tuple[bool, bool, datetime, str]:
             unfinished = job.state not in FINISHED and not job.succeeded

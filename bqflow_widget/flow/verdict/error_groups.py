@@ -38,6 +38,11 @@ def error_pattern(job: Job) -> str:
     return pattern_of(text)
 
 
+def pattern_words(pattern: str) -> str:
+    """Unlike `ErrorGroup.message`, it is the same whichever of the group's jobs were read."""
+    return one_line(pattern, _SHOWN)
+
+
 def stand_in(label: str, group: str) -> str:
     """Replaces an error in a redacted investigation, and has the same `group_id`."""
     letters = group.translate(str.maketrans(_HEX, _ID_LETTERS))
