@@ -34,11 +34,11 @@ with bunqueue_server() as server, bq.connect(server.url, requests_per_minute=900
         time.sleep(2)
         over.set()
         recorder.join()
-    for queue in ("catalogue", "feeds", "images"):
+    for queue in ("catalogue", "feeds", "images", "syncs", "crm"):
         httpx.post(f"{server.url}/queues/{queue}/obliterate").raise_for_status()
     history.capture(broker)
 
 with closing(sqlite3.connect(FILE)) as database:
     # With no write-ahead log, it also opens from a folder that is read-only.
     database.executescript("PRAGMA journal_mode=DELETE; VACUUM")
-print(history.flows(), history.compare("catalogue-10"), sep="\n\n")
+print(history.flows(), *map(history.compare, ("catalogue-10", "sync-umbrella-us")), sep="\n\n")

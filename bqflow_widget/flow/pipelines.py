@@ -1,7 +1,7 @@
 """Which flows are runs of one pipeline, when a job's name may hold a customer or a date."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from bqflow_widget.flow.graph import Graph
@@ -68,9 +68,9 @@ def are_named_alike(one: Names, other: Names) -> bool:
     )
 
 
-def are_named_by_run(runs: Collection[Names]) -> bool:
+def are_named_by_run(root_names: Collection[Hashable]) -> bool:
     """A few names that keep recurring are a few pipelines, which merely share their queues."""
-    return len({run.root for run in runs}) >= max(_FEWEST_VARIED_NAMES, len(runs) / 5)
+    return len(set(root_names)) >= max(_FEWEST_VARIED_NAMES, len(root_names) / 5)
 
 
 def by_first_word(name: str) -> str:

@@ -88,17 +88,18 @@ def _of_the_same_shape(connection: sql.Connection, graph: Graph) -> list[int]:
     is_partial = any(job.state in ABSENT or job.state in UNFINISHED for job in graph.jobs.values())
     if is_partial and not any(run.status == "done" for run in runs):
         runs += _nearest(connection, snapshot, _final_shape(connection, graph) or shape)
-    names = {run.id: Names(*run.names) for run in runs}
-    alike = [flow for flow, other in names.items() if are_named_alike(own, other)]
-    others = [names[flow] for flow in names.keys() - alike]
-    if len(alike) < ENOUGH_RUNS and shape_of(graph).is_telling and are_named_by_run(others):
-        return list(names)
-    return alike
+    alike = {run.id for run in runs if are_named_alike(own, Names(*run.names))}
+    done = [run for run in runs if run.status == "done"]
+    others = [run.pipeline for run in done if run.id not in alike]
+    needs_more = len(done) - len(others) < ENOUGH_RUNS
+    if needs_more and shape_of(graph).is_telling and are_named_by_run(others):
+        return [run.id for run in runs]
+    return list(alike)
 
 
 def _nearest(connection: sql.Connection, snapshot: Snapshot, shape: int) -> list[Any]:
     created, start = flows.c.created_at, began_at(snapshot)
-    query = sql.select(*flows.c["id", "status", "names"]).where(flows.c.shape == shape)
+    query = sql.select(*flows.c["id", "status", "pipeline", "names"]).where(flows.c.shape == shape)
     query = query.where(flows.c.pipeline != pipeline_of(snapshot))
     earlier = query.where(created <= start).order_by(created.desc())
     sides: Sequence[sql.Executable] = (

@@ -26,6 +26,16 @@ def test_the_demo_has_one_slow_run_and_one_that_vanished(demo_history):
     assert any(flow.why().eta for flow in demo_history.versions("catalogue-11"))
 
 
+def test_the_demo_has_runs_named_after_customers_and_one_that_backed_off(explore, demo_history):
+    worst = demo_history.compare("sync-umbrella-us").slower[0]
+    assert (worst.name, worst.phase, worst.runs) == ("pull:*", "retries", 5)
+    explorer = explore(demo_history, "sync-umbrella-us")
+    explorer.tool = "timeline"
+    runs = eventually(lambda: view(explorer).runs)
+    assert (len(runs["bars"]), runs["is_slower"]) == (6, True)
+    assert "backoff" in runs["summary"]
+
+
 def test_a_history_alone_lists_opens_and_steps(explore, demo_history):
     explorer = explore(demo_history)
     shown = view(explorer)

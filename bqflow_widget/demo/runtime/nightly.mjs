@@ -41,4 +41,27 @@ for (let night = 1; night <= NIGHTS; night++) {
   await producer.add(job("publish-catalogue", "catalogue", steps, `catalogue-${night}`));
   await over;
 }
+
+// Each sync is named after its customer. The last one is rate limited, and backs off three times.
+const CUSTOMERS = ["acme-eu", "globex-us", "initech-eu", "hooli-us", "stark-eu", "umbrella-us"];
+async function sync({ name, attemptsMade }) {
+  await sleep(200 * (0.85 + 0.3 * Math.random()));
+  if (name === `pull:${CUSTOMERS.at(-1)}` && attemptsMade < 3) {
+    const error = new Error("HTTP 429 Too Many Requests");
+    error.stack = `${error}\n    at pullContacts (/srv/workers/sync.js:18:11)`;
+    throw error;
+  }
+  if (name.startsWith("sync:")) finished();
+}
+for (const queue of ["syncs", "crm"]) new Worker(queue, sync, { connection, pollTimeout: 1000 });
+for (const customer of CUSTOMERS) {
+  const job = (step, queueName, children) => {
+    const opts = { jobId: `${step}-${customer}`, attempts: 5, backoff: 500 };
+    return { name: `${step}:${customer}`, queueName, children, data: { customer }, opts };
+  };
+  const over = new Promise((resolve) => (finished = resolve));
+  await sleep(300);
+  await producer.add(job("sync", "syncs", [job("pull", "crm")]));
+  await over;
+}
 console.log("all nights have run");

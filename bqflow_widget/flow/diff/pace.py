@@ -68,9 +68,8 @@ def whole_pace(old: Job, new: Job, earlier: RunTimes, later: RunTimes) -> Pace |
     ran = running_pace(old, new)
     before, after = earlier.phases(old), later.phases(new)
     was, now = whole(before), whole(after)
-    if not (before and after and _differ(was, now)) or (
-        ran and now < was and ran.after > ran.before
-    ):
+    only_ran_slower = ran and ran.after > ran.before and now < was
+    if only_ran_slower or not (before and after and _differ(was, now)):
         return ran
     phase = grew_most(before, after) if now > was else grew_most(after, before)
     if phase == "running" and ran:
