@@ -56,8 +56,11 @@ def _blocker(blocker: Blocker, snapshot: Snapshot, hint: str, *, is_first: bool)
     if len(blocker.keys) > _MOST:
         keys += f" and {len(blocker.keys) - _MOST:,} more"
     facts = [f"{'Jobs' if blocker.keys[1:] else 'Job'}: {keys}", *map(prose, blocker.evidence)]
-    yield "\n".join(f"- {fact}" for fact in facts)
     job = snapshot.jobs.get(blocker.keys[0])
+    if job and job.trace_id:
+        whose = " of the first job" if blocker.keys[1:] else ""
+        facts.append(f"Trace id{whose}: {code(job.trace_id)}")
+    yield "\n".join(f"- {fact}" for fact in facts)
     if job and (error := _error(job)).strip() and error not in blocker.message:
         yield block(error)
     if (steps := steps_for(blocker)) and steps != [hint]:

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from bqflow_widget.flow.masking import mask_credentials, mask_lines, masked_repr
 from bqflow_widget.flow.stacks import thrown
+from bqflow_widget.flow.traces import stored_trace_id
 
 State = Literal[
     "waiting",
@@ -199,6 +200,11 @@ class Job(
     def label(self) -> str:
         """The name, or the id of a job without one."""
         return self.name or self.id
+
+    @property
+    def trace_id(self) -> str | None:
+        """The id of the trace that added the job, from the `traceparent` of BullMQ's telemetry."""
+        return stored_trace_id(self.options)
 
     @property
     def ended_at(self) -> datetime | None:

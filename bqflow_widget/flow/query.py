@@ -15,6 +15,7 @@ from bqflow_widget.flow.job import Job, State
 from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.references import Reference, is_whole_in, reference_in
 from bqflow_widget.flow.text_search import Clue, clues_to, excerpt, fold
+from bqflow_widget.flow.traces import pasted_trace_id
 from bqflow_widget.flow.verdict.error_groups import error_pattern, error_text, group_id
 from bqflow_widget.flow.wording import one_line
 
@@ -76,6 +77,8 @@ class JobQuery:
         return next((each for each in found if each and each.field == CHILD_ERROR), found[0])
 
     def _by_text(self, text: str, job: Job) -> Match | None:
+        if trace := self.trace_id:
+            return Match("trace id", trace) if job.trace_id == trace else _anywhere(trace, job)
         reference = self._reference
         if reference.text == text:
             return _anywhere(text, job)
@@ -88,12 +91,17 @@ class JobQuery:
         return bool(self.text or self.data)
 
     @cached_property
+    def trace_id(self) -> str | None:
+        """The trace that the text names. Only then must a search look in the jobs' options."""
+        return pasted_trace_id(self._reference.text)
+
+    @cached_property
     def clues(self) -> tuple[Clue, ...]:
-        """A job can match only if its id, name, data and error together show all of these."""
+        """A job can match only if its id, name, data, error and trace id show all of these."""
         _, error, name = self._folded
         # A whole key matches too, and of that only the id is stored with the job.
         texts = [_shown_by(value) for _, value in self.data]
-        texts += [self._reference.text.rpartition(":")[2], error, name]
+        texts += [self.trace_id or self._reference.text.rpartition(":")[2], error, name]
         ranked = [pair for each in texts for pair in enumerate(clues_to(each))]
         ranked.sort(key=lambda pair: pair[0])
         return tuple(dict.fromkeys(clue for _, clue in ranked))[:_MOST_CLUES]

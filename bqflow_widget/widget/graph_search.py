@@ -94,7 +94,7 @@ def _deeper_matches(job: Job, search: _Search) -> Iterator[Match | None]:
     shown = fold(f"{job.key} {job.name} {job.queue} {state} {STATES[state].word}")
     for word in search.words:
         if word.text not in shown:
-            stored = f"{job.data} {job.error} {job.pending_failure}"
+            stored = f"{job.data} {job.error} {job.pending_failure} {job.trace_id}"
             yield word.match(job) if word.may_match(stored) else None
     if search.conditions:
         match = search.conditions.match(job)

@@ -237,6 +237,7 @@ def _details(job: Job) -> list[tuple[str, object]]:
         ("Attempts", _attempts(job) or f"0 of {job.max_attempts} failed"),
         ("Delayed itself", count(job.deferrals, "time") if job.deferrals else None),
         ("Worker", job.worker),
+        ("Trace id", job.trace_id),
         ("Progress", " · ".join(filter(None, progress))),
         ("Created", _when(job.created_at)),
         ("Due", _when(job.due_at)),

@@ -99,6 +99,7 @@ def _may_match(query: JobQuery) -> Filter:
     if not query.clues:
         return Filter()
     text = "concat(job.id, name, failed_reason, deferred_failure"
+    text += ", opts::text" if query.trace_id else ""
     text += ", data::text)" if query.reads_data else ")"
     shown = " AND ".join(
         f"stored LIKE ANY (ARRAY(SELECT json_array_elements_text(${number})))"

@@ -27,6 +27,7 @@ class Prefilter:
             *(["data"] if query.reads_data else []),
             *(["name"] if query.text or query.name else []),
             *(["failedReason", "defa"] if query.text or query.error else []),
+            *(["opts"] if query.trace_id else []),
         ]
         self._slice = _SLICE
         self._wary = True
