@@ -1,6 +1,7 @@
 """A static Gantt chart."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -41,17 +42,23 @@ def draw_gantt(timing_chart: TimingChart, frame: Frame = WIDE) -> str:
     focus = [*[step.key for step in longest[:_STEPS_UNFOLDED]], *first_focus(timing_chart.analysis)]
     axis = timing_chart.whole
     rows = timing_chart.rows(Folding(timing_chart.analysis.graph, focus).view, axis)
+    return draw_rows(rows, axis, timing_chart.origin, timing_chart.path.summary, frame)
+
+
+def draw_rows(
+    rows: Sequence[Row], axis: Axis, origin: datetime | None, title: str, frame: Frame = WIDE
+) -> str:
     head, step = 34 + frame.drop, _LINE + frame.drop
     bottom = head + step * len(rows)
     legend, height = _legend(rows, bottom + 24, frame)
     parts = [
-        _TEXT.format("muted", _MARGIN, 22, f"From {clock(timing_chart.origin)}"),
+        _TEXT.format("muted", _MARGIN, 22, f"From {clock(origin)}" if origin else ""),
         _TEXT.format("muted end", frame.width - _MARGIN, 22, "Ran for"),
         *_grid(axis, bottom, frame),
         *[_row(row, head + step * number, frame) for number, row in enumerate(rows)],
         legend,
     ]
-    return svg_document(frame.width, height, timing_chart.path.summary, Markup().join(parts))
+    return svg_document(frame.width, height, title, Markup().join(parts))
 
 
 def _grid(axis: Axis, bottom: int, frame: Frame) -> Iterator[Markup]:
@@ -114,9 +121,11 @@ def _bar(bar: Bar, left: float, width: float, middle: int) -> Markup:
 
 def _legend(rows: Sequence[Row], baseline: int, frame: Frame) -> tuple[Markup, int]:
     used = {bar.kind for row in rows for bar in row.bars}
-    parts = [_TEXT.format("", _MARGIN, baseline, "◆")]
-    parts.append(_TEXT.format("muted", _MARGIN + 16, baseline, "critical path"))
-    left = _MARGIN + 104.0
+    parts, left = [], float(_MARGIN)
+    if any(row.critical for row in rows):
+        parts.append(_TEXT.format("", _MARGIN, baseline, "◆"))
+        parts.append(_TEXT.format("muted", _MARGIN + 16, baseline, "critical path"))
+        left += 104
     for kind, style in STYLES.items():
         if kind in used:
             width = 46 + text_width(style.words, 12)

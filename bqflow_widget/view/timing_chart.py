@@ -1,8 +1,8 @@
 """A Gantt chart of a folded view, as values. The widget and the picture both draw it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from bqflow_widget.view.time_axis import Axis
 _COLUMNS = 160
 _WEIGHTS = 4
 _DEEPEST = 4
-_NO_TIMES = "no times on record"
+NO_TIMES = "no times on record"
 # Later ones are drawn over earlier ones.
 _LAYERS = ("dependencies", "unknown", "worker", "delay", "failed", "running", "error")
 
@@ -43,6 +43,7 @@ STYLES: dict[str, Style] = {
     "dependencies": Style(PHASE_WORDS["dependencies"], "amber", 2),
     "failed": Style(PHASE_WORDS["failed"], "red", 2, broken=True),
     "unknown": Style(PHASE_WORDS["unknown"], "grey", 12, broken=True),
+    "gap": Style("no job ran", "amber", 6, broken=True),
     "usual": Style("when it usually ends", "grey", 22),
 }
 
@@ -86,12 +87,7 @@ class TimingChart:
         self._usual = usual_times(analysis.snapshot)
         lives = [segments for segments in self._segments.values() if segments]
         self.origin = min((life[0].start for life in lives), default=timing.now)
-        end = max((life[-1].end for life in lives), default=timing.now)
-        last_event = max(
-            (life[-1].end if life[-1].phase == "running" else life[-1].start for life in lives),
-            default=end,
-        )
-        self.whole = Axis.whole(*[(at - self.origin).total_seconds() for at in (last_event, end)])
+        self.whole = whole_axis(lives, self.origin)
 
     def around(self, key: str) -> Axis:
         """The stretch in which a job ran, or else its whole life, with a margin."""
@@ -99,7 +95,7 @@ class TimingChart:
         stretch = [segment for segment in life if segment.phase == "running"] or life
         if not stretch:
             return self.whole
-        start, end = self._seconds(stretch[0])[0], self._seconds(stretch[-1])[1]
+        start, end = _seconds(stretch[0], self.origin)[0], _seconds(stretch[-1], self.origin)[1]
         margin = (end - start) * 0.1 + 0.002
         return Axis.between(max(start - margin, 0), end + margin)
 
@@ -117,20 +113,22 @@ class TimingChart:
         jobs = self.analysis.graph.jobs
         card = card_of(node, jobs)
         lives = [self._segments[key] for key in node.members]
-        runs = [length for length in map(_running_time, lives) if length is not None]
+        runs = [length for length in map(running_time, lives) if length is not None]
         ran = span(max(runs)) if runs else ""
         if node.is_group:
             aside, bars = card.badge, self._group_bars(lives, axis)
             sentences = [card.description, ran and f"The slowest ran for {ran}"]
             ran = ran and f"≤ {ran}"
         else:
-            aside, bars = aside_of(jobs[node.id]), self._job_bars(lives[0], axis)
-            sentences = _job_sentences(jobs[node.id], lives[0])
+            aside, bars = aside_of(jobs[node.id]), job_bars(lives[0], self.origin, axis)
+            sentences = job_sentences(jobs[node.id], lives[0])
         if usual := self._usual_times(node):
             start, length = usual
             sentences.append(f"Usually takes {span(length)}")
             if axis.start <= (end := start + length.total_seconds()) <= axis.end:
-                bars.append(_bar("usual", axis.place(end), axis.place(end), tip=sentences[-1]))
+                bars.append(
+                    bar_between("usual", axis.place(end), axis.place(end), tip=sentences[-1])
+                )
         if critical:
             sentences.append("On the critical path")
         if not node.is_group and (error := error_text(jobs[node.id])):
@@ -147,7 +145,7 @@ class TimingChart:
             ran=ran,
             description=". ".join(filter(None, sentences)),
             bars=bars,
-            note="" if any(lives) else _NO_TIMES,
+            note="" if any(lives) else NO_TIMES,
         )
 
     def _usual_times(self, node: Node) -> tuple[float, timedelta] | None:
@@ -158,38 +156,17 @@ class TimingChart:
         phases = ("worker", "running") if node.is_group else ("running",)
         parts = (part for key in node.members for part in self._segments[key])
         first = min(
-            (self._seconds(part)[0] for part in parts if part.phase in phases), default=None
+            (_seconds(part, self.origin)[0] for part in parts if part.phase in phases), default=None
         )
         if first is None or len(stages) > 1 or not (usual := stages.pop()):
             return None
         return first, usual[node.is_group]
 
-    def _seconds(self, segment: Segment) -> tuple[float, float]:
-        origin = self.origin
-        return (segment.start - origin).total_seconds(), (segment.end - origin).total_seconds()
-
-    def _placed(
-        self, life: Sequence[Segment], axis: Axis
-    ) -> Iterator[tuple[Segment, float, float]]:
-        for segment in life:
-            start, end = self._seconds(segment)
-            if end >= axis.start and start <= axis.end:
-                yield segment, axis.place(start), axis.place(end)
-
-    def _job_bars(self, life: Sequence[Segment], axis: Axis) -> list[Bar]:
-        retried = any((segment.attempt or 0) > 1 for segment in life)
-        bars = []
-        for segment, left, right in self._placed(life, axis):
-            number = str(segment.attempt) if retried and segment.attempt else ""
-            tip = _tip(segment, number)
-            bars.append(_bar(_kind(segment), left, right, label=number, tip=tip))
-        return sorted(bars, key=lambda bar: _LAYERS.index(bar.kind))
-
     def _group_bars(self, lives: Sequence[Sequence[Segment]], axis: Axis) -> list[Bar]:
         """Counts the members in each phase, column by column, so that size does not matter."""
         changes: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (_COLUMNS + 1))
         for life in lives:
-            for segment, left, right in self._placed(life, axis):
+            for segment, left, right in _placed(life, self.origin, axis):
                 counts = changes[_kind(segment)]
                 counts[min(int(left * _COLUMNS), _COLUMNS - 1)] += 1
                 counts[min(int(right * _COLUMNS) + 1, _COLUMNS)] -= 1
@@ -201,12 +178,44 @@ class TimingChart:
         ]
 
 
-def _job_sentences(job: Job, life: Sequence[Segment]) -> list[str]:
+def whole_axis(lives: Iterable[Sequence[Segment]], origin: datetime) -> Axis:
+    lasts = [life[-1] for life in lives if life]
+    end = max((last.end for last in lasts), default=origin)
+    last_event = max(
+        (last.end if last.phase == "running" else last.start for last in lasts), default=end
+    )
+    return Axis.whole(*[(at - origin).total_seconds() for at in (last_event, end)])
+
+
+def job_bars(life: Sequence[Segment], origin: datetime, axis: Axis) -> list[Bar]:
+    retried = any((segment.attempt or 0) > 1 for segment in life)
+    bars = []
+    for segment, left, right in _placed(life, origin, axis):
+        number = str(segment.attempt) if retried and segment.attempt else ""
+        tip = _tip(segment, number)
+        bars.append(bar_between(_kind(segment), left, right, label=number, tip=tip))
+    return sorted(bars, key=lambda bar: _LAYERS.index(bar.kind))
+
+
+def _seconds(segment: Segment, origin: datetime) -> tuple[float, float]:
+    return (segment.start - origin).total_seconds(), (segment.end - origin).total_seconds()
+
+
+def _placed(
+    life: Sequence[Segment], origin: datetime, axis: Axis
+) -> Iterator[tuple[Segment, float, float]]:
+    for segment in life:
+        start, end = _seconds(segment, origin)
+        if end >= axis.start and start <= axis.end:
+            yield segment, axis.place(start), axis.place(end)
+
+
+def job_sentences(job: Job, life: Sequence[Segment]) -> list[str]:
     """Without the card's duration, which is of the last attempt alone."""
     times = ", ".join(split_words(split(life)))
     return [
         f"{identity_of(job)}: {STATES[shown_state(job)].word}",
-        f"Time spent: {times}" if times else _NO_TIMES.capitalize(),
+        f"Time spent: {times}" if times else NO_TIMES.capitalize(),
     ]
 
 
@@ -223,11 +232,11 @@ def _density_bars(kind: str, counts: list[int]) -> Iterator[Bar]:
         left, column = column, column + len(numbers)
         if level:
             tip = f"{STYLES[kind].words}: up to {count(max(numbers), 'job')}"
-            bar = _bar(kind, left / _COLUMNS, column / _COLUMNS, tip=tip)
+            bar = bar_between(kind, left / _COLUMNS, column / _COLUMNS, tip=tip)
             yield bar._replace(thickness=bar.thickness - 3 * (_WEIGHTS - level))
 
 
-def _bar(kind: str, left: float, right: float, *, tip: str, label: str = "") -> Bar:
+def bar_between(kind: str, left: float, right: float, *, tip: str, label: str = "") -> Bar:
     return Bar(kind, round(left, 5), round(right - left, 5), STYLES[kind].thickness, label, tip)
 
 
@@ -246,6 +255,6 @@ def _tip(segment: Segment, number: str) -> str:
     return f"{run} {length} and failed" + (f": {one_line(segment.note)}" if segment.note else "")
 
 
-def _running_time(life: Sequence[Segment]) -> timedelta | None:
+def running_time(life: Sequence[Segment]) -> timedelta | None:
     runs = [segment.end - segment.start for segment in life if segment.phase == "running"]
     return sum(runs, timedelta()) if runs else None
