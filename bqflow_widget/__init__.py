@@ -21,6 +21,7 @@ from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.flow_list import FlowGroup, FlowList
 from bqflow_widget.api.flow_plan import FlowPlan
 from bqflow_widget.api.history import History, history
+from bqflow_widget.api.in_common import InCommon
 from bqflow_widget.api.investigation import Investigation, investigation
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
@@ -54,6 +55,7 @@ from bqflow_widget.errors import (
 )
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.diff.compare import JobChange
+from bqflow_widget.flow.factors.values import Factor
 from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Failure, Job, LogLine, Transition
 from bqflow_widget.flow.overview.queues import QueueOverview
@@ -99,6 +101,7 @@ __all__ = [
     "ErrorGroup",
     "Eta",
     "Event",
+    "Factor",
     "Failure",
     "Finding",
     "Flow",
@@ -113,6 +116,7 @@ __all__ = [
     "FlowTree",
     "History",
     "HistoryError",
+    "InCommon",
     "InvalidInput",
     "Investigation",
     "InvestigationError",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from bqflow_widget.actions.record import ActionEntry
 from bqflow_widget.api.diff import FlowDiff
+from bqflow_widget.api.in_common import InCommon, in_common_within
 from bqflow_widget.api.pasted import clean_paths
 from bqflow_widget.api.timing import CriticalPath
 from bqflow_widget.errors import InvalidInput
@@ -24,7 +25,7 @@ from bqflow_widget.flow.graph import Edge
 from bqflow_widget.flow.job import Job, LogLine
 from bqflow_widget.flow.redaction import redact
 from bqflow_widget.flow.snapshot import Finding, Snapshot
-from bqflow_widget.flow.verdict.values import Verdict
+from bqflow_widget.flow.verdict.values import Blocker, ErrorGroup, Verdict
 from bqflow_widget.flow.wording import count, named
 
 if TYPE_CHECKING:
@@ -81,6 +82,13 @@ class Flow:
     def why(self) -> Verdict:
         """Which jobs hold the flow up, why, and what to do."""
         return self._analysis.verdict
+
+    def in_common(self, blocker: Blocker | ErrorGroup | None = None) -> InCommon:
+        """What sets a blocker's jobs apart from the like jobs of this flow that succeeded.
+
+        By default that is the blocker with the most jobs, or else the largest tolerated error.
+        """
+        return in_common_within(self._analysis, blocker)
 
     def critical_path(self) -> CriticalPath:
         """The chain of jobs that set the flow's duration, and where their time went."""

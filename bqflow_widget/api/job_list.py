@@ -2,21 +2,23 @@
 
 import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, overload
 
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow_list import FlowList, ReadJobs
+from bqflow_widget.api.in_common import InCommon, checked_jobs
 from bqflow_widget.api.known_flows import KnownFlows
 from bqflow_widget.api.pasted import clean_paths
-from bqflow_widget.errors import BrokerUnavailable
+from bqflow_widget.errors import BrokerUnavailable, InvalidInput
 from bqflow_widget.export.table import jobs_frame, pandas_module
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage, Covered
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.job_context import flows_holding
+from bqflow_widget.flow.like_jobs import ComparedJobs, compared_within, parents_among
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import summarise
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
@@ -24,6 +26,7 @@ from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.job_search import Found, newest_first, read_with_data
+from bqflow_widget.reading.like_jobs import read_ancestors, read_comparison
 from bqflow_widget.reading.scan import flows_of
 from bqflow_widget.view.html import cell_output, html_table
 
@@ -78,6 +81,55 @@ class JobList(Covered, Sequence[Job]):
             flows, coverage = self._flows_now(self._door, Task(progress, cancel))
         summaries = summarise([flow.snapshot for flow in flows], flows)
         return FlowList(summaries, coverage, jobs_reader(flows, self._door))
+
+    def where(self, test: Callable[[Job], object]) -> "JobList":
+        """Those that pass the test, as in `jobs.where(lambda job: job.has_failed)`."""
+        if not callable(test):
+            raise InvalidInput("where() takes a function, such as lambda job: job.has_failed.")
+        found = [pair for pair in self._found if test(pair[0])]
+        return JobList(found, self._coverage, self._scanned, self._door, self._known)
+
+    def in_common(
+        self,
+        others: Iterable[Job] | None = None,
+        *,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> InCommon:
+        """What sets these jobs apart from `others`. A job in both lists counts as one of these.
+
+        With no `others`, it reads like jobs that succeeded in the same period.
+        """
+        task, door, known = Task(progress, cancel), self._door, self._known
+        jobs, coverage, is_cut = list(self), self._coverage, not self.complete
+        if others is not None:
+            rest = checked_jobs(others)
+            nearby = self._flow_jobs()
+            if isinstance(others, JobList):
+                coverage, nearby = coverage | others.coverage, {**others._flow_jobs(), **nearby}
+            ancestors = self._ancestors([*jobs, *rest], nearby, task)
+            compared = ComparedJobs(jobs, rest, ancestors, [], is_cut)
+        elif door:
+            compared = door.call(
+                Call("jobs.in_common", {"jobs": sorted(self._matches)}),
+                lambda: read_comparison(
+                    door.backend.reader(task), task, jobs, None, newest_only=is_cut
+                ),
+            )
+        else:
+            compared = compared_within(jobs, self._flow_jobs())
+        return InCommon(compared, coverage, door, known)
+
+    def _ancestors(self, jobs: Sequence[Job], nearby: Mapping[str, Job], task: Task) -> list[Job]:
+        """From the flows that came with the lists, or else from the broker."""
+        door, found = self._door, parents_among(nearby)
+        strangers = [job for job in jobs if job.parent and job.key not in nearby]
+        if door and strangers:
+            found += door.call(
+                Call("jobs.ancestors", {"jobs": sorted(job.key for job in strangers)}),
+                lambda: read_ancestors(door.backend.reader(task), task, strangers),
+            )
+        return found
 
     def to_pandas(self, data: str | Iterable[str] = ()) -> "pandas.DataFrame":
         """A row for each job, with the columns of `Flow.to_pandas`.

@@ -7,18 +7,25 @@ from typing import Self
 from bqflow_widget.actions.repair.planning import REPAIRABLE
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow_list import FlowList
+from bqflow_widget.api.in_common import InCommon
 from bqflow_widget.api.job_list import JobList, jobs_reader
 from bqflow_widget.flow.advice import advise
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.coverage import Coverage
+from bqflow_widget.flow.factors.values import Factor
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.overview.problem import ProblemSummary
-from bqflow_widget.flow.overview.problem_wording import problem_lines
+from bqflow_widget.flow.overview.problem_wording import factor_remedy, problem_lines
 from bqflow_widget.flow.summary import reworded, summary_of, worst_first
+from bqflow_widget.flow.verdict.values import Remedy
 from bqflow_widget.flow.wording import count
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.reading.job_search import read_again
+from bqflow_widget.reading.like_jobs import read_comparison
+
+_FEWEST_TO_COMPARE = 5
 
 
 class Problem(ProblemSummary):
@@ -27,6 +34,8 @@ class Problem(ProblemSummary):
     _flows: tuple[Analysis, ...]
     _coverage: Coverage
     _door: Door
+    _remedies_by_error: tuple[Remedy, ...]
+    _factors: tuple[Factor, ...] | None = None
 
     @classmethod
     def _of(
@@ -34,6 +43,7 @@ class Problem(ProblemSummary):
     ) -> Self:
         problem = cls(**{each.name: getattr(summary, each.name) for each in fields(summary)})
         problem._flows, problem._coverage, problem._door = flows, coverage, door
+        problem._remedies_by_error = summary.remedies
         return problem
 
     @property
@@ -70,5 +80,34 @@ class Problem(ProblemSummary):
             found.matches, self.coverage | Coverage(tuple(found.notes)), found.scanned, door
         )
 
+    def in_common(
+        self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
+    ) -> InCommon:
+        """What sets its jobs apart from like jobs that succeeded in the same period.
+
+        From then on, a clear factor leads this problem's `remedies`.
+        """
+        door, task = self._door, Task(progress, cancel)
+        # A parent that only failed with its child has another queue, and other data.
+        jobs = [job for job in self.members if not failed_child(job)] or self.members
+        is_cut = self.at_least or self.count > len(self.members)
+        compared = door.call(
+            Call("problem.in_common", {"jobs": sorted(self.keys)}),
+            lambda: read_comparison(
+                door.backend.reader(task), task, jobs, self.captured_at, newest_only=is_cut
+            ),
+        )
+        common = InCommon(compared, self.coverage, door)
+        lead = factor_remedy(self.cause, common.factors.clear)
+        vars(self).update(remedies=(*lead, *self._remedies_by_error), _factors=tuple(common))
+        return common
+
     def __repr__(self) -> str:
-        return "\n".join(problem_lines(self))
+        about = [f"In common: {factor.sentence}" for factor in self._factors or ()]
+        if self._factors is None and is_worth_comparing(self):
+            about = ["Before you retry, see what these jobs have in common: call .in_common()."]
+        return "\n".join(problem_lines(self, about))
+
+
+def is_worth_comparing(problem: Problem) -> bool:
+    return problem.cause == "failed" and len(problem.members) >= _FEWEST_TO_COMPARE

@@ -58,6 +58,7 @@ _KEPT_FIELDS = {
         "Finding": "code severity message keys",
         "Coverage": "",
         "Found": "",
+        "ComparedJobs": "",
         "FlowNode": "",
         "JobDetails": "",
         "Update": "changed problem",

@@ -22,6 +22,7 @@ from bqflow_widget.flow import snapshot
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.job import Job, LogLine, Value
+from bqflow_widget.flow.like_jobs import ComparedJobs
 from bqflow_widget.flow.overview.facts import Survey, UnreadJobs
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.overview.schedulers import ScheduledRun, Scheduler
@@ -49,7 +50,7 @@ _BY_THEIR_FIELDS = (
     ],
     *(ActionEntry, Check, Coverage, Created, CreatedJob, ErrorGroup, Event, Found),
     *(JobDetails, LogLine, Match, PlannedStep, Preview, PreviewedEffects, RemovedFlow),
-    *(QueueOverview, ScheduledRun, Scheduler, Survey, UnreadJobs),
+    *(ComparedJobs, QueueOverview, ScheduledRun, Scheduler, Survey, UnreadJobs),
     *(RepairOutcome, RepairPlan, ReplaySource, Update),
 )
 

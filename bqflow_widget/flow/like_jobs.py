@@ -1,7 +1,7 @@
 """Which jobs it is fair to compare with those that went wrong."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -35,6 +35,17 @@ def period_around(jobs: Sequence[Job], now: datetime) -> Period:
     first = min((job.created_at or job.ended_at or last for job in jobs), default=last)
     lead = max(last - first, _SHORTEST_LEAD)
     return Period(first - lead, min(last + lead, max(now, last)))
+
+
+def compared_within(affected: Sequence[Job], jobs: Mapping[str, Job]) -> ComparedJobs:
+    """With the like jobs of flows that have been read already."""
+    others = like_successes(affected, jobs.values())
+    return ComparedJobs(list(affected), others, parents_among(jobs), [])
+
+
+def parents_among(jobs: Mapping[str, Job]) -> list[Job]:
+    parents = {job.parent for job in jobs.values()}
+    return [job for key, job in jobs.items() if key in parents]
 
 
 def like_successes(affected: Sequence[Job], candidates: Iterable[Job]) -> list[Job]:

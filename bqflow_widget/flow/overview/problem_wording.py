@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from bqflow_widget.flow.factors.values import Factor
 from bqflow_widget.flow.gaps import is_whole
 from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.overview.affected import FAILURES, Affected, Blocked
@@ -57,6 +58,8 @@ _EFFECTS: dict[Cause, str] = {
     "idle-worker": "A worker may be frozen, held by a hung job, paused with worker.pause(), or "
     "never started with run().",
 }
+# The other causes hold up a whole queue, whatever its jobs hold.
+_BY_DATA: dict[Cause, str] = {"failed": "fail", "hung": "hang", "stalled": "stall"}
 _FOR_ALL = {
     "promote": "Promote {jobs}, so that they run now.",
     "change_priority": "Change the priority of {jobs} to {priority:,}, so that newer jobs no "
@@ -128,6 +131,14 @@ def held_words(cause: Cause, held: Sequence[Blocked], number: int) -> Words:
     return Words(headline, detail, tuple(remedies), evidence)
 
 
+def factor_remedy(cause: Cause, clear: Factor | None) -> tuple[Remedy, ...]:
+    """A retry would meet the same cause, so this goes before it."""
+    if clear is None or cause not in _BY_DATA:
+        return ()
+    text = f"Find out why jobs {_BY_DATA[cause]} when {clear.text}, and fix that first."
+    return (Remedy(text=text),)
+
+
 def totals(problems: Sequence[ProblemSummary], survey: Survey) -> str:
     """Such as "5 problems, blocking 103 flows". It claims no absence that was not shown."""
     where = f" in {queue_words(survey.queue)}" if survey.queue else ""
@@ -172,11 +183,11 @@ def time_words(problem: ProblemSummary) -> str:
     )
 
 
-def problem_lines(problem: ProblemSummary) -> list[str]:
+def problem_lines(problem: ProblemSummary, in_common: Sequence[str] = ()) -> list[str]:
     """All that there is to say, for a notebook's text output."""
     lines = [f"{problem.status.upper()}  {problem.headline}"]
     lines += filter(None, [extent_words(problem), problem.detail])
-    lines += [f"  - {fact}" for fact in problem.evidence]
+    lines += [*[f"  - {fact}" for fact in problem.evidence], *in_common]
     lines += ["What to do:"] * bool(problem.remedies)
     return lines + [f"  {n}. {remedy.text}" for n, remedy in enumerate(problem.remedies, 1)]
 
