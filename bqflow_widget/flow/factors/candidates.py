@@ -24,9 +24,8 @@ BOUNDS: tuple[Relation, ...] = ("at-least", "at-most")
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LEAST_SHARE = 0.1
-# A field with this many values tells things apart, and one of its values needs more jobs.
+# A field with this many values is taken for an id.
 _MANY_VALUES = 30
-_LEAST_SHARE_OF_AN_ID, _FEWEST_JOBS_OF_AN_ID = 0.2, 5
 _MOST_VALUES = 20
 # Neighbouring cuts pick nearly the same jobs, so all of them are worth about this many tests.
 _TESTS_IN_A_RANGE = 40
@@ -69,6 +68,11 @@ class Candidate(NamedTuple):
             ),
             field.name,
         )
+
+
+def fewest_of_an_id(affected: int) -> int:
+    """The affected jobs that one customer or order needs, since each of them has a few."""
+    return max(5, ceil(0.2 * affected))
 
 
 def rows_that(column: Column, measure: Measure, relation: Relation, value: Any) -> Rows:
@@ -148,7 +152,7 @@ class Candidates:
         affected, everywhere = _tally(column[:split], field), _tally(column, field)
         fewest = self.fewest
         if len(everywhere) >= _MANY_VALUES and field.measure != "item":
-            fewest = max(_FEWEST_JOBS_OF_AN_ID, ceil(_LEAST_SHARE_OF_AN_ID * split))
+            fewest = fewest_of_an_id(split)
             is_label = names_an_id(field.path) or str in map(type, everywhere)
             if is_label and len(everywhere) < everywhere.total():
                 self.identifying.append(field)

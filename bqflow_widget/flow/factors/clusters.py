@@ -6,6 +6,7 @@ from itertools import compress, pairwise
 from random import Random
 from typing import Any, NamedTuple
 
+from bqflow_widget.flow.factors.candidates import fewest_of_an_id
 from bqflow_widget.flow.factors.fields import Field
 from bqflow_widget.flow.factors.table import Rows, Table
 from bqflow_widget.flow.grouping import grouped
@@ -54,7 +55,9 @@ class _Grouping:
 
     def _is_one_cluster(self, flags: bytes) -> bool:
         ((label, size),) = Counter(compress(self._labels, flags)).most_common(1)
-        return label is not None and size >= 0.9 * sum(flags)
+        split = self._table.split
+        is_large = sum(flags[:split]) >= fewest_of_an_id(split)
+        return label is not None and is_large and size >= 0.9 * sum(flags)
 
 
 class Clusters:

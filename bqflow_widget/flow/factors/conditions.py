@@ -21,7 +21,7 @@ _OWNERS = {
     "root.": "the root's ",
 }
 _VERBS = {"item": "includes", "host": "is at", "extension": "ends in"}
-_UNITS = {"items": "item", "characters": "character", "bytes": "byte"}
+_UNITS = {"items": "element", "characters": "character", "bytes": "byte"}
 _PLAIN_TEXT = re.compile(r"(?!(?:true|false|null|missing|set|empty)\Z)[^\W\d][\w./:@+-]*")
 
 

@@ -39,18 +39,22 @@ class Period:
         times = table.column(self.clocks[0])
         return rows_where([at is not UNKNOWN and self.start <= at <= self.end for at in times])
 
-    def explains(self, field: Field, rows: Rows, scope: Rows) -> bool:
-        """Whether these rows may stand out only because the lists are from different times."""
+    def explains(self, field: Field, rows: Rows, scope: Rows, most: float) -> bool:
+        """Whether these rows may stand out only because the lists are from different times.
+
+        A field that follows time must reach the log p-value `most` in the shared period alone.
+        """
         if self.shared == self._table.everyone:
             return False
         within = self._table.counts(rows, scope & self.shared)
+        if self.may_follow_time(field):
+            return log_p_value(within) > most
         if log_p_value(within) <= _CONFIRMED:
             return False
         beyond = self._table.counts(rows, scope & ~self.shared)
         affected_differ = Counts(beyond.hits, beyond.affected, within.hits, within.affected)
         others_differ = Counts(within.other_hits, within.others, beyond.other_hits, beyond.others)
-        drifts = min(log_p_value(affected_differ), log_p_value(others_differ)) <= _CONTRADICTED
-        return drifts or self.may_follow_time(field)
+        return min(log_p_value(affected_differ), log_p_value(others_differ)) <= _CONTRADICTED
 
     def may_follow_time(self, field: Field) -> bool:
         """False once the other jobs show that neighbours in time differ as any two jobs do."""
@@ -106,4 +110,4 @@ def _end(job: Job) -> float:
 def _distance(one: object, other: object) -> float:
     if isinstance(one, int | float) and isinstance(other, int | float):
         return min(abs(one - other), 1e300) if one == one and other == other else 0
-    return one != other
+    return type(one) is not type(other) if isinstance(one, dict | list) else one != other

@@ -43,9 +43,9 @@ class Search:
         candidates = Candidates(table, period)
         self._all, self._fewest = candidates.all, candidates.fewest
         self._clusters = Clusters(table, candidates.identifying)
-        self._distinct = [
-            _plainest(same) for same in grouped(self._all, lambda c: (c.rows, c.known)).values()
-        ]
+        # Each clock keeps all its cuts, since both ends of a window must be on one clock.
+        same_rows = grouped(self._all, lambda c: (c.rows, c.known, c.field.is_time and c.field))
+        self._distinct = list(map(_plainest, same_rows.values()))
         self.periods_differ = False
         """Whether something stood out that the age of the jobs may explain."""
 
@@ -56,17 +56,19 @@ class Search:
 
     def twins(self, rule: Rule) -> list[Candidate]:
         """Conditions on other fields that pick nearly the same jobs as a part of the rule."""
-        alike = [each for each in self._all if any(self._is_twin(each, p) for p in rule.parts)]
+        on_one_field = grouped(rule.parts, lambda part: part.field).values()
+        joined = [_joined(parts, self._table.everyone) for parts in on_one_field]
+        alike = [each for each in self._all if any(self._is_twin(each, *to) for to in joined)]
         shown = list(rule.parts)
         for each in sorted(alike, key=lambda each: each.preference):
             if not each.is_counter and not any(_says_the_same(each, other) for other in shown):
                 shown.append(each)
         return shown[len(rule.parts) :][:_MOST_TWINS]
 
-    def _is_twin(self, one: Candidate, other: Candidate) -> bool:
-        scope = one.known & other.known
-        hits, _, other_hits, others = self._table.counts(other.rows, scope)
-        differing = self._table.counts(one.rows ^ other.rows, scope)
+    def _is_twin(self, candidate: Candidate, rows: Rows, known: Rows) -> bool:
+        scope = candidate.known & known
+        hits, _, other_hits, others = self._table.counts(rows, scope)
+        differing = self._table.counts(candidate.rows ^ rows, scope)
         smaller_side = min(hits + other_hits, others - other_hits)
         is_near = differing.hits <= 0.05 * hits and differing.other_hits <= 0.1 * smaller_side
         return is_near and hits >= self._fewest and smaller_side > 0
@@ -76,6 +78,12 @@ class Search:
         while len(rules) < _MOST_RULES and (found := self._best(scope, rules)):
             rules.append(found[0])
             scope &= ~found[0].rows
+        # A later rule may cover an earlier one, as "since 03:12" covers a deploy at 03:20.
+        for rule in rules[:-1]:
+            rest = [other for other in rules if other is not rule]
+            left = reduce(and_, (~other.rows for other in rest), self._table.everyone)
+            if self._table.counts(rule.rows, left).hits < self._fewest:
+                rules = rest
         return rules
 
     def _best(self, scope: Rows, earlier: Sequence[Rule]) -> list[Rule]:
@@ -87,8 +95,9 @@ class Search:
         # The start of an outage may show little until its end is added.
         times = [each for each in ranked if each.field.is_time]
         starts = dict.fromkeys([*sound[:_STARTS], *ranked[:_STARTS], *times[:1]])
-        rules = {rule.rows: rule for start in starts for rule in self._grown(start, scope)}
-        return sorted(rules.values(), key=lambda rule: -rule.score)
+        rules = [rule for start in starts for rule in self._grown(start, scope)]
+        rules.sort(key=lambda rule: -rule.score)
+        return [same[0] for same in grouped(rules, lambda rule: rule.rows).values()]
 
     def _ranked(self, scope: Rows, fewest: float) -> list[Candidate]:
         """The best cut of each number, and every other condition that has enough jobs."""
@@ -127,10 +136,10 @@ class Search:
     def _narrowed(self, rule: Rule, scope: Rows) -> Rule | None:
         within = scope & rule.rows
         fewest = max(self._fewest, _LEAST_KEPT * (within & self._table.affected).bit_count())
-        for each in self._ranked(within, fewest)[:_STARTS]:
+        ranked = self._ranked(within, fewest)
+        for each in [c for c in ranked if all(_adds_to(c, part) for part in rule.parts)][:_STARTS]:
             longer = self._rule((*rule.parts, each), scope)
-            is_new = all(each[:2] != part[:2] or each.relation == "is" for part in rule.parts)
-            if is_new and longer.score > rule.score and self._is_needed(each, rule.parts, scope):
+            if longer.score > rule.score and self._is_needed(each, rule.parts, scope):
                 return longer
         return None
 
@@ -151,9 +160,10 @@ class Search:
     def _is_needed(self, part: Candidate, rest: Sequence[Candidate], scope: Rows) -> bool:
         """Whether it stands out among the jobs that meet the rest of its rule."""
         within = reduce(and_, (each.rows & each.known for each in rest), scope & part.known)
-        if not self._is_unlikely(part.rows, within, _FALSE_PART - part.cost):
+        most = _FALSE_PART - part.cost
+        if not self._is_unlikely(part.rows, within, most):
             return False
-        is_explained = self._period.explains(part.field, part.rows, within)
+        is_explained = self._period.explains(part.field, part.rows, within, most)
         self.periods_differ |= is_explained and not rest
         return not is_explained
 
@@ -167,6 +177,12 @@ class Search:
 def _joined(parts: Sequence[Candidate], scope: Rows) -> tuple[Rows, Rows]:
     """The rows that meet every part, and those of the scope of which that can be told."""
     return reduce(and_, (p.rows for p in parts)), reduce(and_, (p.known for p in parts), scope)
+
+
+def _adds_to(one: Candidate, other: Candidate) -> bool:
+    if one.field != other.field:
+        return not (one.field.is_time and other.field.is_time)
+    return one.relation == "is" or one.relation != other.relation
 
 
 def _plainest(same: Sequence[Candidate]) -> Candidate:

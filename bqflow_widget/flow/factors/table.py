@@ -47,6 +47,8 @@ class Table:
         self.affected: Rows = self.everyone >> len(others) << len(others)
         self._ancestors = ancestors
         self._columns: dict[Field, Column] = {}
+        self._generations: list[Sequence[Job | None]] = [self.jobs]
+        self._partial_rows: dict[int, list[int]] = {}
 
     def flags(self, rows: Rows) -> bytes:
         return f"{rows:0{len(self.jobs)}b}".encode().translate(_FLAGS)
@@ -105,10 +107,6 @@ class Table:
             self._partial_rows[level] = list(compress(range(len(self.jobs)), is_partial))
         return self._partial_rows[level]
 
-    @cached_property
-    def _partial_rows(self) -> dict[int, list[int]]:
-        return {}
-
     def _levels(self) -> list[int]:
         """The root is left out if it is always the parent."""
         levels: list[int] = []
@@ -127,10 +125,6 @@ class Table:
                 [find(job.parent) if job and job.parent else None for job in last]
             )
         return self._generations[level]
-
-    @cached_property
-    def _generations(self) -> list[Sequence[Job | None]]:
-        return [self.jobs]
 
     @cached_property
     def _roots(self) -> list[Job | None]:

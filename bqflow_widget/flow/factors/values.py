@@ -15,6 +15,7 @@ Outcome = Literal["found", "nothing-stands-out", "nothing-to-compare", "too-few"
 FEWEST_JOBS = 3
 """A factor covers at least this many of the affected jobs."""
 
+_ROW_FIELDS = "field", "value", "count", "affected", "share", "other_count", "others", "other_share"
 _CLEAR_SHARE = 0.8
 # With fewer ways to split the jobs into the two lists, even a perfect match may be chance.
 _FEWEST_SPLITS = 2000
@@ -80,24 +81,26 @@ class Factor(Value):
     def sentence(self) -> str:
         if not all(each.is_time for each in self.conditions):
             return f"{self.text} in {self.here}, and in {self.elsewhere}."
-        verb = "were " * (self.conditions[0].field == "created_at")
-        return f"{self.here} {verb}{self.text}, against {self.elsewhere}."
+        return f"{self.here} {_as_verb(self.conditions[0])}, against {self.elsewhere}."
 
     @property
     def detail(self) -> str:
-        twins = [f"they were {each.text}" if each.is_time else each.text for each in self.same_as]
+        twins = [f"they {_as_verb(each)}" if each.is_time else each.text for each in self.same_as]
         return f"In the same jobs, {listed(twins)}." if twins else ""
 
     def row(self) -> dict[str, Any]:
         """Flat values, for a table or for JSON."""
-        names = "field value count affected share other_count others other_share".split()
-        return {"factor": self.text} | {name: getattr(self, name) for name in names}
+        return {"factor": self.text} | {name: getattr(self, name) for name in _ROW_FIELDS}
 
     def __str__(self) -> str:
         return self.sentence
 
     def __repr__(self) -> str:
         return f"Factor({self.sentence.removesuffix('.')})"
+
+
+def _as_verb(time: Condition) -> str:
+    return "were " * (time.field == "created_at") + time.text
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -131,9 +134,7 @@ class Factors(Sequence[Factor]):
         return {
             "found": f"{these} compared with {those}.",
             "nothing-stands-out": f"Nothing stands out between {these} and {those}.",
-            "nothing-to-compare": f"Nothing to compare with: there are {those}.".replace(
-                " 0 ", " no "
-            ),
+            "nothing-to-compare": "Nothing to compare with: no other jobs were found.",
             "too-few": f"Too few jobs to compare: {these} and {those}.",
         }[self.outcome]
 
