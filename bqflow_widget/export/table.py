@@ -36,7 +36,7 @@ _COLUMNS = {
     **dict.fromkeys(["children", "depends_on", "data", "result"], "object"),
 }
 _CONTEXT_COLUMNS = {"critical": "boolean", "cause": TEXT, "root": TEXT}
-_LATER_COLUMNS = {"worker": TEXT, "deferrals": "Int64"}
+_LATER_COLUMNS = {"worker": TEXT, "deferrals": "Int64", "trace_id": TEXT}
 _UNKNOWN_WHEN_ABSENT = {"attempts", "max_attempts", "priority", "progress", "deferrals"}
 _FLOW_COLUMNS = {
     **dict.fromkeys(["root", "name", "queue"], TEXT),

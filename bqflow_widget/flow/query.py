@@ -8,9 +8,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
 from bqflow_widget.flow.child_failure import child_failure
+from bqflow_widget.flow.data_paths import embedded_json, values_at
 from bqflow_widget.flow.job import Job, State
 from bqflow_widget.flow.masking import mask_payload
 from bqflow_widget.flow.references import Reference, is_whole_in, reference_in
@@ -25,7 +24,6 @@ CHILD_ERROR = "child error"
 """The field of a match in a child's error, which the broker quotes in the parent's."""
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_INDEX = re.compile(r"[0-9]{1,9}")
 _MOST_CLUES = 5
 # From here up, encoders write a float with an exponent.
 _PLAIN_NUMBERS_END = 10**16
@@ -181,13 +179,13 @@ def _in_data(part: str, data: Any) -> Match | None:
             if part == folded:
                 return _within(part, path, text)
             in_value = in_value or _within(part, path, text)
-        elif "\\" in text and (inner := _embedded(text)):
+        elif "\\" in text and (inner := embedded_json(text)):
             fields.append((path, inner))
     return in_value or in_key
 
 
 def _at_path(path: str, wanted: Scalar, data: Any) -> Match | None:
-    for value in _values_at(path, data):
+    for value in _scalars_at(path, data):
         if _is_same(wanted, value):
             return Match(
                 one_line(f"data.{path}", 120), excerpt(mask_payload(_as_text(value), path))
@@ -195,31 +193,14 @@ def _at_path(path: str, wanted: Scalar, data: Any) -> Match | None:
     return None
 
 
-def _values_at(path: str, data: Any) -> Iterator[Any]:
-    """A list stands for each of its items, unless the path gives a place. A key may hold dots."""
-    places: list[tuple[str | None, Any]] = [(path, data)]
-    for rest, value in places:
+def _scalars_at(path: str, data: Any) -> Iterator[Any]:
+    """A list stands for each of its items."""
+    values = [value for value, _ in values_at(path, data)]
+    for value in values:
         if isinstance(value, list):
-            places += [(rest, each) for each in value]
-            head, _, tail = (rest or "").partition(".")
-            if _INDEX.fullmatch(head) and int(head) < len(value):
-                places.append((tail or None, value[int(head)]))
-        elif rest is None:
-            if not isinstance(value, dict):
-                yield value
-        elif isinstance(value, dict):
-            ends = [place for place, each in enumerate(f"{rest}.") if each == "."]
-            places += [(rest[n + 1 :] or None, value[rest[:n]]) for n in ends if rest[:n] in value]
-        elif isinstance(value, str) and (inner := _embedded(value)):
-            places.append((rest, inner))
-
-
-def _embedded(text: str) -> Any:
-    """JSON that was stored as a string, as the body of a webhook often is."""
-    try:
-        return from_json(text) if text.startswith(("{", "[")) else None
-    except (ValueError, TypeError):
-        return None
+            values += value
+        elif not isinstance(value, dict):
+            yield value
 
 
 def _is_same(wanted: Scalar, value: Any) -> bool:

@@ -144,14 +144,16 @@ def present_jobs(jobs: Iterable[Job]) -> dict[str, Job]:
 
 
 def _remembered(old: Job, gone: Job | None, ended: Job | None) -> Job:
-    if gone and (gone.state == "unavailable" or gone.has_failed):
+    if gone and gone.state == "unavailable":
         return gone
+    if gone and gone.has_failed:
+        return gone if gone.data is not None else replace(gone, data=old.data)
     if old.succeeded:
         return old
     # A failed job that something still awaits is missing, and that is the verdict's business.
     if ended and (ended.succeeded or gone is None):
         return ended
-    shape = ("name", "queue", "parent", "children", "depends_on", "has_payloads")
+    shape = ("name", "queue", "parent", "children", "depends_on", "data", "has_payloads")
     known = {name: getattr(old, name) for name in shape}
     return replace(gone or missing_job(old.key, old.id), **known)
 
