@@ -25,6 +25,7 @@ from bqflow_widget.api.in_common import InCommon
 from bqflow_widget.api.investigation import Investigation, investigation
 from bqflow_widget.api.job_handle import JobHandle
 from bqflow_widget.api.job_list import JobList
+from bqflow_widget.api.job_timeline import JobTimeline
 from bqflow_widget.api.overview import Overview
 from bqflow_widget.api.problem import Problem
 from bqflow_widget.api.repair import Repair, RepairResult
@@ -127,6 +128,7 @@ __all__ = [
     "JobHandle",
     "JobList",
     "JobNotFound",
+    "JobTimeline",
     "KeptFlow",
     "LogLine",
     "MalformedReply",

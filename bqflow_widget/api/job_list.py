@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 from bqflow_widget.api.door import Door
 from bqflow_widget.api.flow_list import FlowList, ReadJobs
 from bqflow_widget.api.in_common import InCommon, checked_jobs
+from bqflow_widget.api.job_timeline import JobTimeline
 from bqflow_widget.api.known_flows import KnownFlows
 from bqflow_widget.api.pasted import clean_paths
 from bqflow_widget.errors import BrokerUnavailable, InvalidInput
@@ -21,6 +22,7 @@ from bqflow_widget.flow.job_context import flows_holding
 from bqflow_widget.flow.like_jobs import ComparedJobs, compared_within, parents_among
 from bqflow_widget.flow.query import Match
 from bqflow_widget.flow.summary import summarise
+from bqflow_widget.flow.timing.sequence import JobSequence
 from bqflow_widget.flow.wording import clock, count, count_states, one_line, tally
 from bqflow_widget.protocols.calls import Call
 from bqflow_widget.protocols.task import OnProgress, Task
@@ -81,6 +83,19 @@ class JobList(Covered, Sequence[Job]):
             flows, coverage = self._flows_now(self._door, Task(progress, cancel))
         summaries = summarise([flow.snapshot for flow in flows], flows)
         return FlowList(summaries, coverage, jobs_reader(flows, self._door))
+
+    def timeline(
+        self, *, progress: OnProgress | None = None, cancel: threading.Event | None = None
+    ) -> JobTimeline:
+        """These jobs in the order in which they ran, with the gaps and the verdict of the last.
+
+        It reads their flows, as `flows` does.
+        """
+        if self._door is None:
+            flows, coverage = self._analyses(), self._coverage
+        else:
+            flows, coverage = self._flows_now(self._door, Task(progress, cancel))
+        return JobTimeline(JobSequence(list(self), flows_holding(self, flows)), coverage)
 
     def where(self, test: Callable[[Job], object]) -> "JobList":
         """Those that pass the test, as in `jobs.where(lambda job: job.has_failed)`."""

@@ -26,6 +26,7 @@ from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.conditions import conditions
 from bqflow_widget.widget.graph_search import job_row
+from bqflow_widget.widget.match_timeline import MatchTimeline
 from bqflow_widget.widget.runner import explain
 from bqflow_widget.widget.screen import Screen
 from bqflow_widget.widget.session import Session
@@ -55,12 +56,14 @@ class Matches:
         self._pages = 1
         self._unfolded = True
         self._can_repeat = False
+        self.timeline = MatchTimeline(session, self._draw)
         screen.on(
             open=self.enter,
             open_match=self._open,
             open_as_id=self._open_as_id,
             more_matches=self._more,
             unfold_matches=self._unfold,
+            chart_matches=self._chart,
             search_again=self._again,
             stop_search=self._stop,
             close_matches=self.close,
@@ -107,6 +110,7 @@ class Matches:
 
     def show_recorded(self, found: JobList, entry: Entry) -> None:
         self._typed = re.sub(r"^'([^']*)'$", r"\1", entry.arguments) or "every job"
+        self.timeline.close()
         self._pages, self._unfolded = 1, True
         self._id, self._can_repeat = reference_in(self._typed).text, False
         self._finish(found, entry)
@@ -115,6 +119,7 @@ class Matches:
     def close(self) -> None:
         self._typed, self._rows, self.found = "", (), None
         self.searcher.cancel()
+        self.timeline.close()
         self._screen.tell(matches=None)
 
     def _search(
@@ -136,6 +141,7 @@ class Matches:
         self._id = reference.text if is_plain else ""
         self._rows, self._summary, self._notes, self._searched_at = (), "", [], None
         self._entry, self._can_repeat, self.found = None, not session.is_offline, None
+        self.timeline.clear()
         opened = session.opened
 
         def ended() -> None:
@@ -170,6 +176,7 @@ class Matches:
 
         def done(reading: Reading[JobList]) -> None:
             self._finish(*reading)
+            self._chart(self.timeline.is_wanted)
             ended()
 
         def failed(error: Exception) -> None:
@@ -240,11 +247,27 @@ class Matches:
         self._summary, self._entry = totals(found), entry
         self._searched_at = entry.at.timestamp() if entry else time.time()
 
+    @property
+    def _can_chart(self) -> bool:
+        return self.found is not None and len(self.found) > 1 and not self.searcher.busy
+
+    def _chart(self, on: bool) -> None:
+        """Shows the matches on a timeline, or as a list again."""
+        self.timeline.clear()
+        self.timeline.is_wanted = on and self._can_chart
+        if self.timeline.is_wanted and self.found is not None:
+            self._unfolded = True
+            self.timeline.read(self.found, fresh=self._entry is None)
+        self._draw()
+
     def _stop(self) -> None:
+        if self.timeline.runner.busy or self.searcher.busy:
+            self.timeline.close()
         if self.searcher.busy:
             self._summary = f"Stopped after finding {count(len(self._rows), 'job')} (incomplete)"
             self._searched_at = time.time()
             self.searcher.cancel()
+        self._draw()
 
     def _again(self) -> None:
         if self._typed and self._can_repeat:
@@ -290,6 +313,10 @@ class Matches:
         self._unfolded = on
         self._draw()
 
+    @property
+    def _is_charting(self) -> bool:
+        return self.timeline.is_wanted and self._can_chart
+
     def _draw(self) -> None:
         if not self._typed:
             return
@@ -297,7 +324,7 @@ class Matches:
         flow = self._session.flow
         now = datetime.now(UTC) if self._session.broker or not flow else flow.captured_at
         now = self._entry.at if self._entry else now
-        work = self.searcher.status
+        work = (self.timeline.runner if self._is_charting else self.searcher).status
         work["label"] = work["label"].removeprefix("Searching: ")
         matches: messages.Matches = {
             "text": one_line(_CREDENTIALS.sub("…", self._typed), 60),
@@ -310,6 +337,9 @@ class Matches:
             "unlisted_id": self._unlisted_id(),
             "notes": self._notes,
             "unfolded": self._unfolded,
+            "can_chart": self._can_chart,
+            "as_timeline": self._is_charting,
+            "chart": self.timeline.chart,
             "rows": [_row(job, match, now) for job, match in shown],
             "hidden": len(self._rows) - len(shown),
         }

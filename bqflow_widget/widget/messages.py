@@ -449,6 +449,23 @@ class MatchRow(TypedDict):
     excerpt: str
 
 
+class MatchChart(TypedDict):
+    status: str  # Empty if there is no verdict.
+    tone: Tone
+    headline: str
+    detail: str
+    hint: str
+    key: str | None  # The job whose flow has that verdict.
+    recorded: str
+    summary: str
+    notes: list[str]
+    origin: str
+    ticks: list[Tick]
+    squeezed: Tick | None
+    rows: list[Row]  # One that is not a job's has an empty id.
+    styles: dict[str, Style]
+
+
 class Matches(TypedDict):
     text: str
     summary: str
@@ -460,6 +477,9 @@ class Matches(TypedDict):
     work: Work
     notes: list[str]
     unfolded: bool
+    can_chart: bool
+    as_timeline: bool
+    chart: MatchChart | None  # None while it is being read.
     rows: list[MatchRow]
     hidden: int
 

@@ -457,6 +457,23 @@ export interface Found {
   page_size: number;
 }
 
+export interface MatchChart {
+  status: string;
+  tone: "green" | "red" | "blue" | "grey" | "amber" | "violet";
+  headline: string;
+  detail: string;
+  hint: string;
+  key: string | null;
+  recorded: string;
+  summary: string;
+  notes: Array<string>;
+  origin: string;
+  ticks: Array<Tick>;
+  squeezed: Tick | null;
+  rows: Array<Row>;
+  styles: Record<string, Style>;
+}
+
 export interface MatchRow {
   job: JobRow;
   age: string;
@@ -475,6 +492,9 @@ export interface Matches {
   work: Work;
   notes: Array<string>;
   unfolded: boolean;
+  can_chart: boolean;
+  as_timeline: boolean;
+  chart: MatchChart | null;
   rows: Array<MatchRow>;
   hidden: number;
 }
@@ -505,6 +525,7 @@ export interface Events {
   cancel: [];
   cancel_overview: [];
   cancel_scan: [];
+  chart_matches: [{ on: boolean }];
   clear_filters: [];
   close_matches: [];
   dismiss: [];

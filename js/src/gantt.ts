@@ -1,6 +1,8 @@
 // The pieces of the timeline's chart. Places and widths are fractions of the time axis.
 import type { Row, Style, Timeline } from "../generated/messages";
-import { DRAG_PIXELS, h } from "./dom";
+import { DRAG_PIXELS, h, uniqueId } from "./dom";
+
+type Scale = Pick<Timeline, "ticks" | "squeezed">;
 
 function placed(element: HTMLElement, left: number, width?: number): HTMLElement {
   element.style.left = `${left * 100}%`;
@@ -16,7 +18,7 @@ function bar(kind: string, style: Style | undefined, thickness: number, label = 
   return element;
 }
 
-export function drawRow(row: Row, styles: Timeline["styles"], id: string): HTMLElement {
+export function drawRow(row: Row, styles: Timeline["styles"]): HTMLElement {
   const symbol = h("span", `bqt-symbol bqf-${row.tone}`, row.symbol);
   symbol.style.marginLeft = `${row.depth * 12}px`;
   const name = h("div", "bqt-name", h("span", "bqt-critical", row.critical && "◆"), symbol);
@@ -26,6 +28,7 @@ export function drawRow(row: Row, styles: Timeline["styles"], id: string): HTMLE
   const bars = row.bars.map(({ kind, left, width, thickness, label, tip }) =>
     Object.assign(placed(bar(kind, styles[kind], thickness, label), left, width), { title: tip }),
   );
+  const id = uniqueId();
   const classes = `bqt-row${row.is_group ? " bqt-group" : ""}${row.critical ? " bqt-on-path" : ""}`;
   return h(
     "div",
@@ -36,7 +39,7 @@ export function drawRow(row: Row, styles: Timeline["styles"], id: string): HTMLE
   );
 }
 
-export function drawScale({ ticks, squeezed }: Timeline, labelled: boolean): HTMLElement[] {
+export function drawScale({ ticks, squeezed }: Scale, labelled: boolean): HTMLElement[] {
   const marks = ticks.map(({ place, label }) =>
     placed(h("span", "bqt-tick", labelled && label), place),
   );

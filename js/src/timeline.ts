@@ -1,6 +1,6 @@
 // The Timeline tab. Python has worked the chart out; this draws it and relays clicks.
 import type { PathStep, Timeline } from "../generated/messages";
-import { button, fill, h, isRepeatClick, redraw, setText, uniqueId } from "./dom";
+import { button, fill, h, isRepeatClick, redraw, setText } from "./dom";
 import { drawLegend, drawRow, drawScale, thinLabels, zoomByDragging } from "./gantt";
 import { runs } from "./history";
 import type { Kernel } from "./kernel";
@@ -83,7 +83,7 @@ export function timeline(kernel: Kernel): HTMLElement {
     fill(scale, ...drawScale(next, true));
     thinLabels(head);
     fill(grid, ...drawScale(next, false));
-    fill(list, ...next.rows.map((row) => drawRow(row, next.styles, uniqueId())));
+    fill(list, ...next.rows.map((row) => drawRow(row, next.styles)));
     fill(legend, ...drawLegend(next.styles));
     const index = indexOf(cursorId);
     cursor = index >= 0 ? index : Math.min(cursor, next.rows.length - 1);

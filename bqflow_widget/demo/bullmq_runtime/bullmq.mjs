@@ -6,6 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { startApplications } from "../runtime/applications.mjs";
 import { handle } from "../runtime/handlers.mjs";
 import { addPlainSamples } from "../runtime/plain.mjs";
+import { addReturns } from "../runtime/returns.mjs";
 import { addedAgain, large, small, trimmed, workers } from "../runtime/samples.mjs";
 import { addShop } from "../runtime/shop.mjs";
 
@@ -81,5 +82,6 @@ startApplications({ Worker, Queue, WaitingChildrenError, connection, addsChildre
 await add(large);
 await Promise.all([...[...small, trimmed].map(add), ...addedAgain.map(addTwice)]);
 await addShop({ Queue, Worker, FlowProducer, connection });
-await addPlainSamples({ Queue, Worker, connection, workersSchedule: true });
+const client = { Queue, Worker, connection, workersSchedule: true, storesTraces: true };
+await Promise.all([addPlainSamples(client), addReturns(client)]);
 console.log("samples ready");

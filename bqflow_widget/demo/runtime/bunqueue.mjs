@@ -6,6 +6,7 @@ import { DelayedError, FlowProducer, Queue, TcpConnectionPool, Worker } from "bu
 import { startApplications, startParkingWorker } from "./applications.mjs";
 import { handle } from "./handlers.mjs";
 import { addPlainSamples } from "./plain.mjs";
+import { addReturns } from "./returns.mjs";
 import { expired, expiring, large, parked, small, workers } from "./samples.mjs";
 import { addShop } from "./shop.mjs";
 
@@ -69,7 +70,7 @@ const others = [expired, expiring, parked, ...small];
 for (const sample of others) await add(sample);
 for (const sample of others) await settle(sample);
 await addShop({ Queue, Worker, FlowProducer, connection });
-await addPlainSamples({ Queue, Worker, connection });
+await Promise.all([addPlainSamples, addReturns].map((each) => each({ Queue, Worker, connection })));
 // Unlike the worker that paused itself, one that has taken no job cannot be at its rate limit.
 new Worker("exports", handle, { connection }).on("error", console.error).pause();
 console.log("samples ready");

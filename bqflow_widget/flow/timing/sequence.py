@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from bqflow_widget.flow.analysis import Analysis
+from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.job import BLOCKED, FINISHED, LAST_TIME, UNFINISHED, Job
 from bqflow_widget.flow.snapshot import Finding, Snapshot, Source
 from bqflow_widget.flow.timing.phases import PHASE_WORDS, Phase, Segment, Timing
@@ -53,14 +54,11 @@ class _Placed(NamedTuple):
 
 
 class JobSequence:
-    """`flows` are the flows of the `found` jobs, and were read after them."""
+    """`flows` has the flow of each `found` job, which may have been read after it."""
 
-    def __init__(self, found: Sequence[Job], flows: Iterable[Snapshot]) -> None:
-        flow_of: dict[str, Analysis] = {}
-        for snapshot in flows:
-            flow_of |= dict.fromkeys(snapshot.jobs, Analysis(snapshot))
+    def __init__(self, found: Sequence[Job], flows: Iterable[Analysis | None]) -> None:
         self._found = {job.key: job for job in found}
-        placed = (_place(job, flow_of.get(job.key)) for job in self._found.values())
+        placed = map(_place, found, flows)
         self._placed = sorted(placed, key=lambda each: each.order)
         self.lives = {each.job.key: each.life for each in self._placed}
         self.steps = _steps(self._placed)
@@ -116,7 +114,7 @@ class JobSequence:
             f"Since the search, {some_jobs(moved_on)} ended, and may have added more jobs. "
             "Search again to see them."
         )
-        return [Finding(code="changed", severity="warning", message=message)]
+        return [ReadGap.CAP.note(message)]
 
     def _longest(self) -> str:
         waited, took = max(self.steps, key=lambda step: step.gap), max(self.steps, key=_length)
