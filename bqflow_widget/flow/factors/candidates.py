@@ -58,7 +58,8 @@ class Candidate(NamedTuple):
         """Of conditions that pick the same jobs, the least says it most plainly."""
         field = self.field
         return (
-            *(self.is_counter, field.is_time, self.hidden, names_an_id(field.path)),
+            *(self.is_counter, field.is_time, field.measure == "bytes"),
+            *(self.hidden, names_an_id(field.path)),
             *(1.5 if field.level == ROOT else field.level, self.relation in BOUNDS),
             *(
                 field.measure != "value",

@@ -60,8 +60,11 @@ class Search:
         joined = [_joined(parts, self._table.everyone) for parts in on_one_field]
         alike = [each for each in self._all if any(self._is_twin(each, *to) for to in joined)]
         shown = list(rule.parts)
+        # In one large flow, "since 03:12" may really be "from page 380".
+        has_time = any(part.field.is_time for part in rule.parts)
+        alike = [each for each in alike if has_time or not each.is_counter]
         for each in sorted(alike, key=lambda each: each.preference):
-            if not each.is_counter and not any(_says_the_same(each, other) for other in shown):
+            if not any(_says_the_same(each, other) for other in shown):
                 shown.append(each)
         return shown[len(rule.parts) :][:_MOST_TWINS]
 

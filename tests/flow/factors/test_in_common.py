@@ -204,6 +204,18 @@ def test_since_is_a_factor_unless_older_failures_were_not_read():
     assert not in_common([replace(job, state="waiting") for job in lists[0]], lists[1])
 
 
+def test_a_counter_that_follows_time_is_named_beside_the_time():
+    (factor,) = in_common(*split(shop(lambda n, _: {"page": n}), lambda job: int(job.id) >= 380))
+    assert factor.field == "started_at"
+    assert [(twin.field, twin.value) for twin in factor.same_as] == [("data.page", 380)]
+
+
+def test_a_long_text_is_named_and_not_the_payload_that_holds_it():
+    jobs = shop(lambda n, random: {"body": "x" * random.randrange(10, 9000)})
+    (factor,) = in_common(*split(jobs, lambda job: len(job.data["body"]) >= 8000))
+    assert (factor.field, factor.value) == ("data.body", 8000)
+
+
 def test_a_back_off_does_not_make_failures_look_recent():
     failed, others = split(shop(), every_tenth)
     late = START + timedelta(hours=1)
