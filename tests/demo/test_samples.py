@@ -103,6 +103,10 @@ def test_the_samples_outside_flows(untouched):
 def assert_shows_the_other_plain_samples(broker):
     eventually(lambda: broker.scheduler("refresh-rates").last_outcome == "completed")
     assert len(broker.find(queue="webhooks", state="failed", error="410")) >= 6
+    refunded, refused = (broker.find(rma).timeline() for rma in ("RMA-2207", "RMA-2208"))
+    names = ["approve-return", "email-label", "inspect-parcel", "refund-card"]
+    assert [step.job.name for step in refused] == names
+    assert (refunded.verdict.status, refused.verdict.status) == ("done", "failed")
 
 
 def test_an_order_notifies_only_after_its_charge(untouched):

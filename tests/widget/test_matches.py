@@ -183,3 +183,22 @@ def test_a_recording_and_the_graph_are_searched_by_data_and_error(box, either):
         ]:
             recording.send("find", request="r", text=text, start=0)
             assert [row["name"] for row in recording.last("found")["rows"]] == names
+
+
+def test_the_timeline_follows_a_repeated_search_and_not_a_new_one(box, either):
+    def charted(command, **fields):
+        box.do(command, **fields)
+        assert box.controllers.matches.timeline.runner.wait(60)
+        chart = box.last("matches")["chart"]
+        return chart and [row["id"] for row in chart["rows"] if row["id"]]
+
+    assert charted("open", text="data.order.id:1042") is None
+    assert not box.last("matches")["can_chart"]
+    either.add(either.node("refund", queue="refunds", data={"order": {"id": 1042}}))
+    box.do("search_again")
+    expected = [either.key("charge"), either.key("refund", "refunds")]
+    assert charted("chart_matches", on=True) == expected
+    assert box.last("matches")["chart"]["status"] == "stuck"
+    either.add(either.node("mail", queue="refunds", data={"order": {"id": 1042}}))
+    assert len(charted("search_again")) == 3
+    assert charted("open", text="queue:refunds") is None
