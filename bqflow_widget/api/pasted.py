@@ -50,7 +50,7 @@ def clean_queue(queue: object) -> str | None:
 
 def clean_paths(data: object) -> tuple[str, ...]:
     """The argument `data`, as one path into a job's data or several."""
-    given = [data] if isinstance(data, str) else data
+    given = [data] if isinstance(data, str) else () if data is None else data
     if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise InvalidInput('data must be a list of paths, such as ["tenant", "customer.country"].')
     paths = [clean_text(path, "A path in data") for path in islice(given, _MOST_PATHS + 1)]
