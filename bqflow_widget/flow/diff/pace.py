@@ -1,6 +1,5 @@
 """Whether a job took notably more or less time than its counterpart, and in which phase."""
 
-from collections import defaultdict
 from datetime import timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -33,20 +32,29 @@ class RunTimes:
         self._graph, self._timing = graph, Timing(graph)
 
     def phases(self, job: Job) -> OwnTime:
-        if plain := self._plain_wait(job):
-            return {"worker": plain, "running": job.duration or _NO_TIME}
         return own_time(self._timing, job)
 
+    def is_long_wait(self, wait: timedelta, queue: str) -> bool:
+        """The place in line is chance, so a wait must outlast every one of this run."""
+        return is_notably_longer(wait, self._longest_waits.get(queue, _NO_TIME))
+
     @cached_property
-    def longest_wait(self) -> dict[str, timedelta]:
-        """For a worker, by queue."""
-        longest: defaultdict[str, timedelta] = defaultdict(timedelta)
-        for job in self._graph.jobs.values():
-            longest[job.queue] = max(longest[job.queue], self.phases(job).get("worker", _NO_TIME))
+    def plain_waits(self) -> dict[str, timedelta]:
+        """By key. Most jobs of a large flow are leaves that waited once and ran once."""
+        waits = ((key, self._plain_wait(job)) for key, job in self._graph.jobs.items())
+        return {key: wait for key, wait in waits if wait is not None}
+
+    @cached_property
+    def _longest_waits(self) -> dict[str, timedelta]:
+        longest: dict[str, timedelta] = {}
+        for key, job in self._graph.jobs.items():
+            if (wait := self.plain_waits.get(key)) is None:
+                wait = self.phases(job).get("worker", _NO_TIME)
+            if wait > longest.get(job.queue, _NO_TIME):
+                longest[job.queue] = wait
         return longest
 
     def _plain_wait(self, job: Job) -> timedelta | None:
-        """Most jobs of a large flow are leaves that waited once and ran once."""
         created, started = job.created_at, job.started_at
         if job.state != "completed" or not (created and started) or len(job.timeline) > 3:
             return None
@@ -66,6 +74,13 @@ def running_pace(old: Job, new: Job) -> Pace | None:
 def whole_pace(old: Job, new: Job, earlier: RunTimes, later: RunTimes) -> Pace | None:
     """Of two completed jobs. Losing time anywhere is more news than gaining it elsewhere."""
     ran = running_pace(old, new)
+    waited, waits = earlier.plain_waits.get(old.key), later.plain_waits.get(new.key)
+    if (
+        waited is not None
+        and waits is not None
+        and not (earlier.is_long_wait(waits, old.queue) or later.is_long_wait(waited, new.queue))
+    ):
+        return ran
     before, after = earlier.phases(old), later.phases(new)
     was, now = whole(before), whole(after)
     only_ran_slower = ran and ran.after > ran.before and now < was
@@ -74,12 +89,9 @@ def whole_pace(old: Job, new: Job, earlier: RunTimes, later: RunTimes) -> Pace |
     phase = grew_most(before, after) if now > was else grew_most(after, before)
     if phase == "running" and ran:
         return ran
-    # Which of many siblings is last in line is chance, unless the whole line was shorter.
-    if phase == "worker":
-        wait, line = (after, earlier) if now > was else (before, later)
-        queue = old.queue if now > was else new.queue
-        if not is_notably_longer(wait.get("worker", _NO_TIME), line.longest_wait[queue]):
-            return ran
+    longer, other, queue = (after, earlier, old.queue) if now > was else (before, later, new.queue)
+    if phase == "worker" and not other.is_long_wait(longer[phase], queue):
+        return ran
     return Pace(phase, was, now)
 
 
