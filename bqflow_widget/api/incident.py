@@ -8,6 +8,7 @@ from bqflow_widget.actions.repair.values import FinishedRun
 from bqflow_widget.actions.repair.wording import result_headline, result_lines, which_jobs
 from bqflow_widget.api.flow import Flow, analysis_of
 from bqflow_widget.api.flow_list import FlowList
+from bqflow_widget.api.in_common import factors_of
 from bqflow_widget.api.incident_summary import FlowFates, summarised
 from bqflow_widget.api.recorder import Recording
 from bqflow_widget.api.repair_outcome import RepairOutcome
@@ -17,6 +18,7 @@ from bqflow_widget.export.incident import Incident, Item
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import Job
+from bqflow_widget.flow.like_jobs import ComparedJobs
 from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.overview.problem_wording import totals
 from bqflow_widget.flow.overview.problems import find_problems, worst_status
@@ -61,9 +63,7 @@ class _Timeline:
             self._write(entry, answer)
             return
         match answer:
-            case Flow() as flow:
-                self._flow(entry, flow)
-            case Update(flow=flow):
+            case (Flow() as flow) | Update(flow=flow):
                 self._flow(entry, flow)
             case BqflowError() if isinstance(last := getattr(answer, "flow", None), Flow):
                 self._flow(entry, last)
@@ -75,6 +75,10 @@ class _Timeline:
                 self._list(entry, snapshots, notes)
             case Survey():
                 self._overview(entry, answer)
+            case ComparedJobs():
+                factors = factors_of(answer)
+                lines = [factor.sentence for factor in factors]
+                self._read(entry, "in common", "blue", factors.headline, lines)
             case RepairOutcome():
                 self._outcome(entry, answer)
             case [Check(), *_]:

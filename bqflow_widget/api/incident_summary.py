@@ -20,8 +20,8 @@ _STILL_THERE, _GONE = "still there", "gone from the last overview"
 _FATES = {"done": _FINISHED, "running": "running", "unknown": "of unknown status"}
 _CONTENTS = (
     "This report leaves out job data, results and logs. It includes job ids, names and queues, "
-    "and the broker's address. Error texts, search terms and the action record have credentials "
-    "masked, but may quote job data."
+    "and the broker's address. Error texts, search terms, what failed jobs have in common and the "
+    "action record have credentials masked, but may quote job data."
 )
 
 

@@ -1,14 +1,15 @@
 """`bqflow overview`: what is wrong on a broker, worst first."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
 from rich.text import Text
 
 from bqflow_widget.api.overview import Overview
-from bqflow_widget.api.problem import Problem
+from bqflow_widget.api.problem import Problem, is_worth_comparing
 from bqflow_widget.cli import sources
 from bqflow_widget.cli.exit_codes import EXIT_CODES, CliCommand, json_option
 from bqflow_widget.cli.terminal import (
@@ -21,13 +22,16 @@ from bqflow_widget.cli.terminal import (
     progress_bar,
     say,
 )
+from bqflow_widget.errors import BqflowError
 from bqflow_widget.export.text_table import text_table
 from bqflow_widget.flow.overview.problem_wording import extent_words
 from bqflow_widget.flow.wording import count, listed
+from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.reading.survey import SURVEY_LIMIT
 from bqflow_widget.view.overview_tables import Table, queue_table, scheduler_table
 
 _MOST_PROBLEMS = 30
+_MOST_COMPARED = 5
 _MOST_ROWS = 15
 _KEYS_SHOWN = 3
 _KEYS_IN_JSON = 100
@@ -54,11 +58,22 @@ def overview(url: str | None, every: bool, as_json: bool, **options: Any) -> Non
     """
     with sources.open_broker(url, options) as broker, progress_bar() as progress:
         found = broker.overview(options["queue"], limit=options["limit"], progress=progress)
+        in_common = {} if as_json else _in_common(found, progress)
     if as_json:
         print_json(_as_data(found, None if every else _KEYS_IN_JSON))
     else:
-        _show(found, every)
+        _show(found, in_common, every)
     sys.exit(EXIT_CODES[found.status])
+
+
+def _in_common(found: Overview, progress: OnProgress | None) -> dict[str, str]:
+    """By id, the strongest factor of each of the largest failures."""
+    strongest = {}
+    with suppress(BqflowError):  # The overview is worth showing without them.
+        for problem in list(filter(is_worth_comparing, found.problems))[:_MOST_COMPARED]:
+            if common := problem.in_common(progress=progress):
+                strongest[problem.id] = common[0].sentence
+    return strongest
 
 
 def _as_data(found: Overview, most_keys: int | None) -> dict[str, Any]:
@@ -78,10 +93,10 @@ def _as_data(found: Overview, most_keys: int | None) -> dict[str, Any]:
     }
 
 
-def _show(found: Overview, every: bool) -> None:
+def _show(found: Overview, in_common: Mapping[str, str], every: bool) -> None:
     shown = found.problems[: None if every else _MOST_PROBLEMS]
     for problem in shown:
-        say(*_problem_lines(problem), "")
+        say(*_problem_lines(problem, in_common.get(problem.id, "")), "")
     if hidden := len(found.problems) - len(shown):
         say(f"and {count(hidden, 'more problem')}; --all lists them", "")
     most = None if every else _MOST_ROWS
@@ -92,11 +107,12 @@ def _show(found: Overview, every: bool) -> None:
         say(plain(advice(note.message), "dim" if note.severity == "info" else "yellow"))
 
 
-def _problem_lines(problem: Problem) -> Iterator[Text]:
+def _problem_lines(problem: Problem, factor: str) -> Iterator[Text]:
     yield labelled(badge(problem.status), plain(problem.headline, "bold"), _INDENT)
     for label, text in (
         ("", extent_words(problem)),
         ("", problem.detail),
+        ("common", factor),
         ("to do", problem.hint),
         ("jobs", listed([on_one_line(key) for key in problem.keys], _KEYS_SHOWN)),
     ):

@@ -10,10 +10,12 @@ from bqflow_widget.actions.repair.planning import RepairPlan
 from bqflow_widget.api import flow_list, job_list
 from bqflow_widget.api.details import JobDetails
 from bqflow_widget.api.flow import Flow
+from bqflow_widget.api.in_common import factors_of
 from bqflow_widget.api.overview import Overview
 from bqflow_widget.api.repair_outcome import RepairOutcome
 from bqflow_widget.errors import BqflowError
 from bqflow_widget.flow.job import Job, LogLine
+from bqflow_widget.flow.like_jobs import ComparedJobs
 from bqflow_widget.flow.wording import count, named, printable
 from bqflow_widget.investigations.entries import Entry
 from bqflow_widget.protocols.checks import Check
@@ -55,6 +57,10 @@ def _words(answer: object) -> str:
 
 def _plain_words(answer: object) -> str:
     match answer:
+        case ComparedJobs():
+            return repr(factors_of(answer))
+        case [Job(), *_]:
+            return _lines(map(_words, answer))
         case LogLine():
             return answer.message
         case Check():

@@ -23,3 +23,10 @@ def test_the_exit_code_follows_the_worst_problem(bqflow, site):
     (problem,) = data["problems"]
     assert (data["status"], problem["count"], problem["roots"]) == ("failed", 2, [site.key("PA")])
     assert [queue["name"] for queue in data["queues"]] == ["q"]
+
+
+def test_what_the_failures_have_in_common_comes_before_their_retry(bqflow, demo):
+    lines = bqflow("overview", demo.url, "--queue=couriers").output.splitlines()
+
+    about_the_tenant = [line.split()[0] for line in lines if "globex" in line]
+    assert about_the_tenant == ["common", "to"]

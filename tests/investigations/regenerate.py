@@ -83,6 +83,7 @@ def notebook(broker):
     seen = {"flow": flow, "found": found, "flows": broker.flows(), "why": broker.why("label")}
     broker.details("charge"), broker.get_flow("order"), broker.doctor(), found.flows()
     broker.overview().problems[0].jobs()
+    found.in_common()
     broker.job("charge").preview("retry"), broker.job("charge").get_logs()
     broker.crons(), broker.webhooks(), broker.workers(), broker.health(), broker.storage()
     broker.dlq("payments"), broker.dlq_stats("payments"), broker.dlq_config("payments")

@@ -45,7 +45,7 @@ def arguments_for(method, broker, site):
         **dict.fromkeys(["tree", "final"], STEP),
         **dict.fromkeys(["trees", "steps", "parallel"], (STEP, STEP)),
         **{"queue": "q", "action": "retry", "data": {"n": 1}, "message": "looked at"},
-        **{"delay": 1000, "priority": 1, "limit": 1000},
+        **{"delay": 1000, "priority": 1, "limit": 1000, "test": bool},
     }
     given = {}
     for name, parameter in inspect.signature(method).parameters.items():
