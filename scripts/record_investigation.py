@@ -14,7 +14,7 @@ from bqflow_widget.investigations.codec import Body
 from bqflow_widget.investigations.file import InvestigationFile
 
 FOLDER = Path(__file__).resolve().parent.parent / "notebooks"
-FILE = "recorded/dashboard.bqflow"
+FILE = "recorded/checkouts.bqflow"
 
 
 def without_local_paths(content):

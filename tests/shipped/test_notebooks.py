@@ -14,7 +14,7 @@ from bqflow_widget.demo.process import LOOPBACK
 from bqflow_widget.investigations.file import InvestigationFile
 from tests.support.commands import execute
 
-FINISHED = "recorded/dashboard.bqflow"
+FINISHED = "recorded/checkouts.bqflow"
 
 
 @pytest.fixture(scope="module", params=[bunqueue_demo, bullmq_demo], ids=["bunqueue", "bullmq"])
@@ -82,9 +82,9 @@ def test_the_post_mortem_needs_no_broker_and_ignores_the_demos(run, tmp_path):
         shown = run(
             "post-mortem.ipynb", {"BQFLOW_URL": f"redis://{LOOPBACK}:{other.getsockname()[1]}"}
         )
-    assert 'Column "reason" does not exist' in shown
-    assert "'schema': 1} → {'table': 'refunds', 'rows': 9000, 'schema': 2}" in shown
-    assert "'rows': 30000} → {'table': 'orders', 'rows': 160000}" in shown
+    for expected in ("tenant is globex", "currency is JPY", "deploy is v42", "time_worker"):
+        assert expected in shown
+    assert "200 flows: 200 done" in shown
     assert "Nothing was sent" in shown
     shipped = workspace.shipped_notebooks() / FINISHED
     assert (tmp_path / FINISHED).read_bytes() == shipped.read_bytes()
