@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, overload
 
 from bqflow_widget.api.known_flows import KnownFlows
 from bqflow_widget.errors import InvalidInput
+from bqflow_widget.export.factor_picture import factors_html
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.coverage import Coverage, Covered
@@ -88,6 +89,9 @@ class InCommon(Covered, Sequence[Factor]):
 
     def __repr__(self) -> str:
         return "\n".join([repr(self.factors), *[note.message for note in self.notes]])
+
+    def _repr_html_(self) -> str:
+        return factors_html(self.factors, [*self.factors.notes, *[n.message for n in self.notes]])
 
 
 def factors_of(compared: ComparedJobs) -> Factors:

@@ -5,6 +5,7 @@ from typing import Any
 from bqflow_widget.widget.after_writes import AfterWrites
 from bqflow_widget.widget.copying import MarkdownCopy
 from bqflow_widget.widget.entries_panel import EntriesPanel
+from bqflow_widget.widget.factors.panel import FactorsPanel
 from bqflow_widget.widget.fallback import Fallback
 from bqflow_widget.widget.flows_tab import FlowsTab
 from bqflow_widget.widget.graph import GraphPanel
@@ -36,6 +37,7 @@ class Controllers:
         self.flows = FlowsTab(session, screen, source) if source else None
         broker = session.broker
         self.overview = OverviewTab(session, screen, broker) if broker else None
+        FactorsPanel(session, screen, self.overview)
         self.history = HistoryPanel(session, screen, session.history) if session.history else None
         self.entries: EntriesPanel | None = None
         if session.plays_back and session.recorder and self.flows and self.overview:

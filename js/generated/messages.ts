@@ -526,8 +526,10 @@ export interface Events {
   cancel_overview: [];
   cancel_scan: [];
   chart_matches: [{ on: boolean }];
+  choose_factor: [{ place: number }];
   clear_filters: [];
   close_matches: [];
+  compare_again: [];
   dismiss: [];
   entry: [{ number: number }];
   filter: [{ field: "name" | "status" | "queue" | "age"; value: string }];
@@ -541,6 +543,7 @@ export interface Events {
   more_flows: [{ group: number }];
   more_matches: [];
   more_members: [];
+  more_of_factor: [];
   more_overview: [];
   mounted: [];
   open: [{ text: string }];
@@ -557,6 +560,7 @@ export interface Events {
   problems_of: [{ queue: string }];
   read_overview: [];
   refresh: [];
+  repair_factor: [];
   repair_group: [{ group: number }];
   repair_problem: [{ problem: string }];
   reread_overview: [];

@@ -1,5 +1,6 @@
 import type { Inspector, JobRow, Section } from "../generated/messages";
 import { button, type Child, copyButton, h } from "./dom";
+import { factors } from "./factors";
 import { jobLine } from "./jobs";
 import type { Kernel } from "./kernel";
 
@@ -17,6 +18,8 @@ export function inspector(kernel: Kernel): HTMLElement {
   let parts = new Map<string, HTMLElement>();
   let shown: string | undefined;
 
+  const common = factors(kernel, (key) => kernel.send("show", { key }));
+  kernel.watch(["factors"], (state) => common.draw(state?.problem ? null : state));
   kernel.watch(["inspector"], (job) => {
     const before = parts;
     parts = new Map();
@@ -32,6 +35,7 @@ export function inspector(kernel: Kernel): HTMLElement {
       part([key, name, state, subtitle], () => header(job));
       if (recorded) part({ recorded }, () => h("div", "bqf-recorded", recorded));
       if (error) part({ error }, () => h("div", "bqf-note bqf-red bqf-failure", error));
+      part("common", () => common.element);
       if (advice?.steps.length) {
         part([advice.title, advice.steps], () => list(advice.title, advice.steps, true, chosen));
       }

@@ -23,8 +23,7 @@ export function overview(kernel: Kernel): HTMLElement {
 
   const notes = h("div", "bqo-notes");
   const list = h("div", "bqo-list");
-  const opened = openProblem(kernel);
-  const body = h("div", "bqo-body", list, opened.element);
+  const body = h("div", "bqo-body", list, openProblem(kernel));
   askWhileSeen(kernel, body, () => kernel.send("reread_overview"));
 
   const drawAge = () => {
@@ -79,7 +78,6 @@ export function overview(kernel: Kernel): HTMLElement {
     drawAge();
     drawNotes([reading.error, state?.notes ?? []]);
     tools.hidden = body.hidden = !state;
-    opened.draw(state?.opened ?? null);
     if (!state) return drawList(null);
 
     const { part, problems, table, hidden, empty } = state;

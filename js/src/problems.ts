@@ -2,6 +2,7 @@
 
 import type { Failures, Members, OpenProblem, ProblemRow } from "../generated/messages";
 import { button, h, onChange, redraw } from "./dom";
+import { factors } from "./factors";
 import type { Kernel } from "./kernel";
 
 const COLUMNS = ["Problem", "Queue", "Jobs", "Since", "Failures"];
@@ -48,10 +49,11 @@ function bar(height: number, words = ""): HTMLElement {
   return h("span", words ? { title: words } : {}, fill);
 }
 
-export function openProblem(kernel: Kernel) {
+export function openProblem(kernel: Kernel): HTMLElement {
   const element = h("aside", { "aria-label": "Details" });
   const toTop = onChange((_id: string) => element.scrollTo(0, 0));
-  const draw = onChange((problem: OpenProblem | null) => {
+  const common = factors(kernel, (key) => kernel.send("open_job", { key, select: true }));
+  const drawProblem = onChange((problem: OpenProblem | null) => {
     element.hidden = !problem;
     if (!problem) return redraw(element);
     const { id, steps, evidence } = problem;
@@ -68,6 +70,7 @@ export function openProblem(kernel: Kernel) {
       h("p", "bqf-muted", problem.size),
       problem.detail && h("p", {}, problem.detail),
       steps.length > 0 && bullets(steps, "bqo-steps"),
+      common.element,
       problem.failures && failureChart(problem.failures),
       ...problem.members.map((members) => memberList(kernel, members)),
       problem.note && h("p", "bqf-muted", problem.note),
@@ -75,7 +78,13 @@ export function openProblem(kernel: Kernel) {
     );
     toTop(id);
   });
-  return { element, draw };
+  kernel.watch(["overview", "factors"], (overview) => {
+    const [problem, latest] = [overview?.opened ?? null, kernel.get("factors")];
+    const own = problem && latest?.problem === problem.id ? latest : null;
+    drawProblem(problem && own?.steps.length ? { ...problem, steps: own.steps } : problem);
+    common.draw(own);
+  });
+  return element;
 }
 
 function bullets(lines: string[], classes = ""): HTMLElement {
