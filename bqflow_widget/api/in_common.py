@@ -1,7 +1,7 @@
 """What some jobs have in common, and the way from a factor back to its jobs."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from bqflow_widget.api.known_flows import KnownFlows
 from bqflow_widget.errors import InvalidInput
@@ -129,9 +129,9 @@ def _keys_of(blocker: object, analysis: Analysis) -> Sequence[str]:
 
 
 def checked_jobs(others: object) -> list[Job]:
-    jobs = (
-        list(others) if isinstance(others, Iterable) and not isinstance(others, str) else [others]
-    )
+    jobs: list[Any] = [others]
+    if isinstance(others, Iterable) and not isinstance(others, str):
+        jobs = list(others)
     for job in jobs:
         if not isinstance(job, Job):
             raise InvalidInput(
