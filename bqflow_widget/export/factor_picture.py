@@ -52,6 +52,6 @@ def _bar(share: float, tone: str) -> Markup:
     """A share that is not zero never looks like zero."""
     width = max(_LEAST_BAR, round(share * _BAR_WIDTH)) if share else 0
     return Markup(
-        '<rect class="muted faint" y="3" width="{0}" height="{1}" rx="2"/>'
+        '<rect class="child soft" y="3" width="{0}" height="{1}" rx="2"/>'
         '<g class="{2}"><rect class="ink" y="3" width="{3}" height="{1}" rx="2"/></g>'
     ).format(_BAR_WIDTH, _BAR_HEIGHT, tone, width)

@@ -9,7 +9,7 @@ from bqflow_widget.api.job_list import JobList
 from bqflow_widget.errors import NotRecorded
 from bqflow_widget.flow.factors.conditions import Condition
 from bqflow_widget.flow.factors.values import Factor
-from bqflow_widget.flow.wording import count
+from bqflow_widget.flow.wording import count, one_line
 from bqflow_widget.protocols.task import OnProgress, Task
 from bqflow_widget.widget import messages
 from bqflow_widget.widget.factors.subjects import Compared, Subject, of_problem, of_selected_job
@@ -175,6 +175,8 @@ class FactorsPanel:
         if not (jobs := self._chosen_jobs()):
             return None
         rows = [job_row(job) for job in jobs[: self._most_jobs]]
+        for row, job in zip(rows, jobs, strict=False):
+            row["where"] = one_line(job.id, 120)  # They share a queue, and the panel is narrow.
         return {
             "rows": rows,
             "hidden": len(jobs) - len(rows),
