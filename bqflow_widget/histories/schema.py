@@ -132,6 +132,14 @@ stages = Table(
     Column("unknown", Length),
     sql.Index("bqflow_stages_alike", "queue", "name"),
 )
+alarm_states = Table(
+    "bqflow_alarm_states",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # Of a broker and its targets.
+    Column("saved_at", Time),
+    Column("state", LargeBinary),
+)
+# The open alarms of version 1, until a monitor with their channel takes them over.
 alarms = Table(
     "bqflow_alarms",
     metadata,
