@@ -190,7 +190,7 @@ def test_the_timeline_follows_a_repeated_search_and_not_a_new_one(box, either):
         box.do(command, **fields)
         assert box.controllers.matches.timeline.runner.wait(60)
         chart = box.last("matches")["chart"]
-        return chart and [row["id"] for row in chart["rows"] if row["id"]]
+        return chart and [row.id for row in chart["rows"] if row.id]
 
     assert charted("open", text="data.order.id:1042") is None
     assert not box.last("matches")["can_chart"]
