@@ -76,7 +76,8 @@ class OverviewTab(ScanningTab[Overview]):
         )
         self.scanner.observe(lambda _: self._draw(), "error")
         session.observe(
-            lambda change: change.new and self.show_scheduler(change.new), "requested_scheduler"
+            lambda change: self.show_scheduler(change.new) if change.new else None,
+            "requested_scheduler",
         )
 
     def show_scheduler(self, scheduler: Scheduler) -> None:
