@@ -53,8 +53,9 @@ def test_a_job_starves_on_postgres(postgres_pair, connect):
 def test_jobs_with_no_group_starve_a_group(latest_bunqueue, connect):
     latest_bunqueue.push(parent_of(node("A", groupId="tenant")))
     with fed(latest_bunqueue):
-        broker = connect(latest_bunqueue, patience=0.1, requests_per_minute=10**5)
-        verdict = verdict_with("starved", broker, "A")
+        verdict = verdict_with("starved", connect(latest_bunqueue, tcp=True, patience=0.1), "A")
+        # Only TCP shows that the group is not paused.
+        assert connect(latest_bunqueue, patience=0.1).why("A").status == "unknown"
     assert not any(remedy.action for remedy in verdict.blockers[0].remedies)
 
 
