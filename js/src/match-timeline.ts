@@ -34,7 +34,7 @@ function outcome(chart: MatchChart, open: (key: string) => void): HTMLElement {
   return h(
     "div",
     { class: `bqf-last-verdict bqf-${chart.tone}`, role: "status" },
-    h("span", "bqf-status", status),
+    h("span", "bqf-status", status.toUpperCase()),
     h(
       "div",
       {},

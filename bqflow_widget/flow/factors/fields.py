@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
+from bqflow_widget.flow.data_paths import embedded_json
 from bqflow_widget.flow.factors.conditions import TIMES, Measure
 from bqflow_widget.flow.masking import mask_credentials
 
@@ -73,10 +74,8 @@ def with_json_opened(column: Column) -> Column:
 
 
 def _opened(text: str) -> Any:
-    try:
-        return from_json(text)
-    except (ValueError, TypeError):
-        return text
+    inner = embedded_json(text)
+    return text if inner is None else inner
 
 
 def names_inside(column: Column) -> Counter[str]:

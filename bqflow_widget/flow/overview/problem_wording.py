@@ -178,9 +178,9 @@ def time_words(problem: ProblemSummary) -> str:
         return f"For {first}"
     if first == last:
         return f"Failed {first} ago"
-    return (
-        f"For {first}, still failing" if problem.ongoing else f"Failed from {first} to {last} ago"
-    )
+    if problem.ongoing:
+        return f"For {first}, still failing"
+    return f"First failed {first} ago, last {last} ago"
 
 
 def problem_lines(problem: ProblemSummary, in_common: Sequence[str] = ()) -> list[str]:
