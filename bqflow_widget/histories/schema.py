@@ -157,6 +157,14 @@ outbox = Table(
     Column("title", Text),
     Column("body", Text),
     Column("due_at", Time),
+    Column("alarm", Text),
+    Column("opens", Text),
+    Column("resolves", Boolean),
+    Column("posted_at", Time),
+    Column("leased_until", Time),  # While a monitor is sending it.
+    Column("attempts", Integer),
+    Column("failure", Text),
+    Column("reached", sql.JSON),  # Hashes of the URL's recipients that have it.
 )
 
 _other = versions.alias()
