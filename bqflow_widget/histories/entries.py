@@ -41,6 +41,9 @@ class JobEvents(NamedTuple):
     ended_at: datetime | None = None
     error: str | None = None
     """None unless it ended by failing."""
+    queue: str = ""
+    removed: bool = False
+    """A client removed this one job."""
 
 
 class Entry(NamedTuple):
