@@ -163,6 +163,8 @@ export async function connect({ folder, url, patienceMs, python }) {
     urgentJobs: async (name) => (await queue(name).getJobs(["waiting", "active"])).filter(Boolean),
     pause: (name) => queue(name).pause(),
     resume: (name) => queue(name).resume(),
+    retry: async (name, id) => (await queue(name).getJob(id)).retry(),
+    obliterate: (name) => queue(name).obliterate({ force: true }),
     configure: ignore,
     ping,
     lose,

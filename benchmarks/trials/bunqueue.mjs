@@ -96,6 +96,8 @@ export async function connect({ port, patienceMs }) {
     },
     pause: (queue) => send("Pause", { queue }),
     resume: (queue) => send("Resume", { queue }),
+    retry: (_, id) => send("MoveToWait", { id }),
+    obliterate: (queue) => send("Obliterate", { queue }),
     ping: () => send("Ping"),
   };
 }

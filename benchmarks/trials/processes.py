@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from tests.support.python_workers import install_version_2
 
 LONGEST_REQUEST = 150
 _NO_BUDGET = 10_000_000
+_WORKERS = Path(__file__).with_name("workers.mjs")
 _CLIENTS = Path(__file__).parents[2] / "tests" / "support"
 _VERSION_5 = {
     Setup.BULLMQ_5_7: _CLIENTS / "bullmq57",
@@ -51,14 +53,22 @@ class Server:
             self._process, self.url, self._folder = first.process, first.url, first.folder
         self._running = stack.enter_context(ExitStack())
         if not setup.on_postgres:
-            self._start()
+            self.start()
 
     def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def stop(self) -> None:
         # On SIGTERM, PostgreSQL would wait for its clients to leave.
         self._process.send_signal(signal.SIGINT if self.setup.on_postgres else signal.SIGTERM)
         self._process.wait()
         self._running.close()
-        self._start()
+
+    def lose_data(self) -> None:
+        """Of a durable Redis or Bunqueue that is stopped."""
+        shutil.rmtree(self._folder)
+        os.mkdir(self._folder)
 
     def set_fault(self, faulty: bool) -> None:
         """Makes the setup's fault, or mends it."""
@@ -89,7 +99,7 @@ class Server:
             options["version"] = 5 if self.setup in _VERSION_5 else 6
         return bq.connect(self.url, **options)
 
-    def _start(self) -> None:
+    def start(self) -> None:
         if self.setup.on_postgres:
             account = self._running.enter_context(unprivileged())
             starting = serving(self._folder, account, *POSTGRES_FLAGS, port=self.port)
@@ -108,7 +118,7 @@ class Server:
 
 
 class Workers:
-    """A process that runs workers.mjs. Any thread may send it a request."""
+    """A process that runs workers.mjs, or a script like it. Any thread may send it a request."""
 
     def __init__(self, process: subprocess.Popen[str]) -> None:
         self.process = process
@@ -145,7 +155,7 @@ class Workers:
 
 
 @contextmanager
-def worker_process(server: Server, patience: float) -> Iterator[Workers]:
+def worker_process(server: Server, patience: float, script: Path = _WORKERS) -> Iterator[Workers]:
     on_node = server.broker == "bullmq"
     folder = npm.install(server.project)
     settings = {
@@ -160,7 +170,7 @@ def worker_process(server: Server, patience: float) -> Iterator[Workers]:
         settings["python"] = {"executable": sys.executable, "path": path}
     runtime = ["node"] if on_node else [npm.bun(), "--no-install"]
     with subprocess.Popen(
-        [*runtime, Path(__file__).with_name("workers.mjs"), json.dumps(settings)],
+        [*runtime, script, json.dumps(settings)],
         env={"PATH": os.environ["PATH"], "NODE_PATH": str(folder / "node_modules")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
