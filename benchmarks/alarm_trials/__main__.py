@@ -39,7 +39,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 def plans(trials: int, patience: float) -> list[Plan]:
     """Even seeds are incidents. The first two of a round touch the whole broker."""
-    kinds = scenarios.WIDE_INCIDENTS, scenarios.WIDE_HARMLESS, scenarios.INCIDENTS, scenarios.HARMLESS
+    kinds = (
+        scenarios.WIDE_INCIDENTS,
+        scenarios.WIDE_HARMLESS,
+        scenarios.INCIDENTS,
+        scenarios.HARMLESS,
+    )
     turns = {
         setup: [itertools.cycle([s for s in own if scenarios.can_run(s, setup)]) for own in kinds]
         for setup in SETUPS
@@ -111,7 +116,9 @@ def main(arguments: list[str]) -> int:
     harmless = [trial for trial in trials if not trial.faults]
     heading = "Incident | Trials | Missed | False all-clear | Never cleared"
     heading += " | Delay in `patience`: median, longest | Most messages"
-    print(table(heading, (incident_row(*g, options.patience) for g in groups(incidents, INCIDENTS))))
+    print(
+        table(heading, (incident_row(*g, options.patience) for g in groups(incidents, INCIDENTS)))
+    )
     heading = "Harmless event | Trials | Raised an alarm"
     print(table(heading, (harmless_row(*group) for group in groups(harmless, HARMLESS))))
     print(f"It took {time.monotonic() - start:.0f} s.")

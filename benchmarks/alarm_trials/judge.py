@@ -99,5 +99,9 @@ class Trial:
             if fault.over_at < math.inf:
                 events.append((fault.over_at, f"the fault is over ({fault.words})"))
         events.sort()
-        heading = f"Seed {self.seed}, {self.kind} on {self.setup}: {', '.join(self.misses) or 'right'}"
-        return "\n".join([heading, *(f"  {at - events[0][0]:5.1f} s  {text}" for at, text in events)])
+        heading = (
+            f"Seed {self.seed}, {self.kind} on {self.setup}: {', '.join(self.misses) or 'right'}"
+        )
+        return "\n".join(
+            [heading, *(f"  {at - events[0][0]:5.1f} s  {text}" for at, text in events)]
+        )

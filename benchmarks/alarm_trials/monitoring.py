@@ -4,7 +4,6 @@ import json
 import re
 import resource
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.alarm_trials.judge import Page
 from benchmarks.trials.processes import LONGEST_REQUEST, Server
 from bqflow_widget.demo.process import LOOPBACK, free_ports
+from tests.support.commands import BQFLOW
 
 _LAST_PASS = re.compile(r"^bqflow_last_pass_timestamp_seconds\S* (\S+)", re.MULTILINE)
 
@@ -85,7 +85,7 @@ class Monitor:
 def monitoring(server: Server, patience: float, every: float) -> Iterator[Monitor]:
     """Yields after the first pass, in which problems would count as old."""
     with _webhook() as (url, pages), TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "bqflow_widget", "monitor", server.url, "--notify", url]
+        command = [str(BQFLOW), "monitor", server.url, "--notify", url]
         command += ["--history", str(Path(folder, "flows.db"))]
         command += ["--patience", str(patience), "--every", str(every)]
         command += ["--tcp", str(server.port)] if server.broker == "bunqueue" else []

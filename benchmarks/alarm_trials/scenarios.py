@@ -49,7 +49,9 @@ def a_retry_fails_again(scene: Scene) -> None:
     fault, flows = scene.fail(1, data={"ms": 500 * scene.unit})
     scene.await_alarm(fault)
     scene.retry(flows.leaves, fixed=False)
-    until("a second failure", lambda: all(f["times"] > 1 for f in scene.ask("failures", fault.jobs)))
+    until(
+        "a second failure", lambda: all(f["times"] > 1 for f in scene.ask("failures", fault.jobs))
+    )
     scene.linger()
 
 

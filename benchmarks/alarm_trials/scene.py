@@ -58,7 +58,8 @@ class Scene:
         return [
             page
             for page in list(self.monitor.pages)
-            if self.trial.seed in (seeds := seeds_in(page)) or (not seeds and start <= page.at < end)
+            if self.trial.seed in (seeds := seeds_in(page))
+            or (not seeds and start <= page.at < end)
         ]
 
     def start_workers(self, **options: Any) -> None:
@@ -84,7 +85,12 @@ class Scene:
 
         def job(queue: str, data: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
             own = {"tag": f"{self.trial.seed}-{next(self._numbers)}", **data}
-            return {"name": "job", "queueName": queue, "data": own, "opts": {"attempts": 1} | options}
+            return {
+                "name": "job",
+                "queueName": queue,
+                "data": own,
+                "opts": {"attempts": 1} | options,
+            }
 
         leaves = [job(self.queue, data or {}, options) for _ in range(number * max(children, 1))]
         removal = {"removeOnComplete": True} if options.get("removeOnComplete") else {}
