@@ -108,18 +108,24 @@ class History:
         broker: HasDoor | str | None = None,
     ) -> FlowList:
         """Every run as last seen, worst first. The filters are those of `FlowList.filter`."""
+        from bqflow_widget.histories.damage import damage_notes
+        from bqflow_widget.histories.pass_listing import without_backlog_gaps
+
         wanted, address = FlowFilter(status, queue, name, older_than, newer_than), _address(broker)
-        notes = []
+        only_trouble = wanted.statuses and set(wanted.statuses) <= {"stuck", "failed"}
+        kept, notes = self._queries.flows(address), []
         for each, (passed_at, missed) in self._queries.passes().items():
             if address in (None, each):
-                notes += [_last_pass(each, passed_at), *missed]
+                notes.append(_last_pass(each, passed_at))
+                notes += without_backlog_gaps(missed) if only_trouble else missed
         if not notes:
             message = (
                 f"This history has no record of {one_line(address or 'any broker')}. Check the "
                 "spelling, or run `bqflow monitor`."
             )
             notes.append(ReadGap.NO_PASS.note(message))
-        return wanted.apply(kept_list(self._queries, self._queries.flows(address), notes))
+        notes += damage_notes(self._queries.database)
+        return wanted.apply(kept_list(self._queries, kept, notes))
 
     def flow(
         self,
@@ -133,6 +139,8 @@ class History:
 
         If it then vanished, it has the finding `vanished`. A time with no zone is local.
         """
+        from bqflow_widget.histories.damage import damage_notes
+
         moment = None if at is None else _moment(at)
         flow, key = self._locate(job_id, queue, broker, moment)
         versions = self._queries.versions(flow)
@@ -140,12 +148,16 @@ class History:
         newest_first = (s for v in reversed(fitting) for s in self._queries.snapshots(flow, v.at))
         # A job that was removed from its flow is in the earlier versions only.
         found = next((s for s in newest_first if moment or key is None or key in s.jobs), None)
+        damaged = damage_notes(self._queries.database, flow)
+        if found is None and damaged:
+            raise JobNotFound(damaged[0].message)
         if found is None:
             raise JobNotFound(
                 "The history no longer has that job: its records were older than the retention "
                 "period."
             )
         snapshot = with_earlier_runs(found, self._queries)
+        snapshot = snapshot.model_copy(update={"notes": (*snapshot.notes, *damaged)})
         if versions[-1].vanished and not moment:
             message = (
                 f"This is the last record of the flow. By {clock(versions[-1].at)} it was gone "

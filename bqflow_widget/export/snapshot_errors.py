@@ -7,6 +7,10 @@ class BadSnapshot(Exception):
     """Its message is a clause, to follow the file's name."""
 
 
+class NewerSnapshot(BadSnapshot):
+    """It is sound, but of a later format."""
+
+
 def damaged(fault: str) -> BadSnapshot:
     return BadSnapshot(
         f"it is damaged ({one_line(fault, 300)}). Use another copy, or save the flow again"

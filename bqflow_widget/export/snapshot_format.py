@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from bqflow_widget.export.snapshot_errors import BadSnapshot, damaged
+from bqflow_widget.export.snapshot_errors import BadSnapshot, NewerSnapshot, damaged
 from bqflow_widget.export.snapshot_jobs import job_line, jobs_from
 from bqflow_widget.export.snapshot_upgrades import UPGRADES, Document
 from bqflow_widget.flow.findings import is_complete
@@ -117,7 +117,7 @@ def _checked_version(document: Any) -> int:
     if type(version) not in (int, float) or not version >= 1:
         raise damaged('"version" is not a number from 1 up')
     if version not in range(1, VERSION + 1):
-        raise BadSnapshot(
+        raise NewerSnapshot(
             f"a newer bqflow saved it in format {one_line(str(version), 20)}, and this one reads "
             f"up to format {VERSION}. Upgrade with: pip install --upgrade bqflow-widget"
         )

@@ -1,7 +1,7 @@
 """One pass over a broker. Jobs are listed, and only the flows that differ are judged and stored."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +11,13 @@ from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.gaps import ReadGap
 from bqflow_widget.flow.graph import Graph, connected
 from bqflow_widget.flow.job import BLOCKED, Job
+from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.redaction import mask_snapshot
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import count
 from bqflow_widget.histories import writing
+from bqflow_widget.histories.damage import damage_notes, despite_damage, expire_damage
 from bqflow_widget.histories.earlier_runs import usual_times
 from bqflow_widget.histories.entries import (
     Entry,
@@ -29,6 +31,7 @@ from bqflow_widget.histories.entries import (
 )
 from bqflow_widget.histories.event_log import EventLog
 from bqflow_widget.histories.kept_data import with_kept_data
+from bqflow_widget.histories.pass_listing import list_members
 from bqflow_widget.histories.queries import Queries
 from bqflow_widget.histories.regrouping import regroup
 from bqflow_widget.protocols.reading import Backend, Reader, Search
@@ -37,8 +40,9 @@ from bqflow_widget.reading.capture import blocking_jobs, logs_of
 from bqflow_widget.reading.gc_tuning import gc_less_often
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.replays import replays_if_readable
-from bqflow_widget.reading.scan import flow_members, flows_in
+from bqflow_widget.reading.scan import flows_in
 from bqflow_widget.reading.seen_failures import with_seen_failures
+from bqflow_widget.reading.survey import survey
 from bqflow_widget.reading.traversal import Traversal
 
 _SAMPLED_AT_EACH_END = 10
@@ -61,8 +65,9 @@ class Capture:
         payloads: bool,
         events: EventLog | None = None,
     ) -> None:
-        self._queries, self._database = queries, queries.database
+        self._queries, self.database = queries, queries.database
         self._source, self._task = backend.source, task
+        self._survey = partial(survey, backend, task)
         self._address = self._source.address
         self._usual = usual_times(queries, self._address)
         self._reader = backend.reader(task, payloads=payloads)
@@ -79,13 +84,17 @@ class Capture:
         self._events = events
 
     @gc_less_often()
-    def everything(self, limit: int) -> CaptureResult:
+    @despite_damage
+    def everything(self, limit: int, surveyed: Callable[[], Survey] | None = None) -> CaptureResult:
+        """A caller that needs a survey anyway gives it as `surveyed`."""
         if self._address not in self._queries.regrouped:
             regroup(self._queries, self._address)
             self._queries.regrouped.add(self._address)
-        known = writing.listed_flows(self._database, self._address)
+        known = writing.listed_flows(self.database, self._address)
         self._read_from = self._reader.now()
-        search = flow_members(self._reader, limit)
+        passed_at, _ = self._queries.passes().get(self._address, (None, []))
+        surveyed = surveyed or partial(self._survey, limit=limit, usual=self._usual)
+        search = list_members(self._reader, limit, known, passed_at, surveyed)
         jobs = {job.key: job for job in search.jobs}
         self._notes |= dict.fromkeys(note for note in search.notes if not note.keys)
         if self._events:
@@ -117,16 +126,19 @@ class Capture:
             if flow not in stay and (flow in due or jobs.keys().isdisjoint(stored.fingerprints))
         ]
         notes = list(self._notes)
-        writing.end_pass(self._database, self._address, self._reader.now(), left, notes)
-        return CaptureResult(changed, notes)
+        writing.end_pass(self.database, self._address, self._reader.now(), left, notes)
+        if damaged := damage_notes(self.database):
+            expire_damage(self.database)
+        return CaptureResult(changed, [*notes, *damaged])
 
+    @despite_damage
     def new_flows(self, keys: Collection[str]) -> tuple[list[int], list[str]]:
         """Stores the flows of jobs that were just added. Also gives the keys that are gone."""
         self._read_from = self._reader.now()
         # With their data at once, since they may be removed before a second read.
         read = self._data_reader.read(dict.fromkeys(keys))
         linked = present_jobs(job for job in read.values() if _is_linked(job))
-        held = writing.flows_holding(self._database, self._address, linked.values())
+        held = writing.flows_holding(self.database, self._address, linked.values())
         changed = []
         if seeds := [job for key, job in linked.items() if key not in held]:
             traversal = self._traversal(seeds, self._data_reader)
@@ -221,7 +233,7 @@ class Capture:
     def _identified(self, flows: Sequence[Snapshot]) -> dict[int, Snapshot]:
         """A flow goes on under its id when its root is removed."""
         roots = [flow.jobs[flow.root] for flow in flows]
-        held = writing.flows_holding(self._database, self._address, roots)
+        held = writing.flows_holding(self.database, self._address, roots)
         ids = [new_id(flow) for flow in flows]
         taken, found = set(ids), {}
         for own, flow in zip(ids, flows, strict=True):
@@ -249,7 +261,7 @@ class Capture:
                 for flow in batch
                 if (entry := self._entry(flow, earlier.get(flow), current.get(flow), seen))
             ]
-            changed += writing.store(self._database, entries, self._read_from)
+            changed += writing.store(self.database, entries, self._read_from)
         return changed
 
     def _with_data(

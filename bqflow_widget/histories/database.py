@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from bqflow_widget.errors import HistoryError, InvalidInput
 from bqflow_widget.export.disk import os_reason
 from bqflow_widget.flow.wording import one_line
-from bqflow_widget.histories import schema
+from bqflow_widget.histories import schema, sqlite_files
 from bqflow_widget.histories.upgrades import UPGRADES
 
 KEEP = timedelta(days=30)
@@ -30,6 +31,8 @@ _SQLITE_REASONS = {
     "SQLITE_FULL": "the disk is full. What was stored before is safe. Free some space",
     "SQLITE_IOERR_WRITE": "the disk is full or failing. What was stored before is safe",
     "SQLITE_CORRUPT": "the file is damaged. Use a backup, or another path",
+    "SQLITE_READONLY": "this user may not write to it, or to the -wal and -shm files beside it",
+    "SQLITE_READONLY_DIRECTORY": "this user may not write to its folder, as even a reader must",
     "SQLITE_CANTOPEN": "it cannot be opened as a file. Check the path and its permissions",
 }
 
@@ -54,6 +57,7 @@ class Database:
             return
         if self._file:
             _make_folder(self._file)
+            sqlite_files.create_if_absent(self._file)
         with self._connected() as connection:
             version = self._version(connection)
             if version is None and self._file:
@@ -103,6 +107,8 @@ class Database:
             raise self.error(reason) from None
 
     def _connect(self) -> sql.Connection:
+        if self._file:
+            sqlite_files.clear_leftovers(self._file, _WAIT_SECONDS)
         try:
             return self._engine.connect()
         except UnicodeError:
@@ -159,8 +165,10 @@ def _sqlite(path: Path) -> sql.Engine:
     engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args={"timeout": _WAIT_SECONDS})
 
     @sql.event.listens_for(engine, "connect")
-    def cascade_deletes(connection: Any, _: object) -> None:
+    def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA foreign_keys=ON")
+        # By default, one damaged character fails the whole query.
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
 
     return engine
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from bqflow_widget.errors import AuthError, BqflowError, Cancelled, HistoryError
@@ -16,6 +17,7 @@ from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.histories.capture import Capture
 from bqflow_widget.histories.earlier_runs import usual_times
 from bqflow_widget.histories.event_log import EventLog
+from bqflow_widget.histories.pass_listing import without_backlog_gaps
 from bqflow_widget.histories.queries import Queries
 from bqflow_widget.protocols.reading import Backend
 from bqflow_widget.protocols.task import Task
@@ -87,12 +89,14 @@ class Monitor:
     def _pass(self) -> Pass:
         try:
             self._task.sleep(self._owed())
+            overview_once = cache(self._overview)
             try:
-                changed, notes = self._capture().everything(self._limit)
+                capture = self._capture()
+                changed, notes = capture.everything(self._limit, lambda: overview_once().survey)
             except HistoryError as error:  # Alarms and metrics go on without the history.
-                return Pass(error=error, overview=self._overview())
+                return Pass(error=error, overview=overview_once())
             self._changed.update(changed)
-            overview = self._overview()
+            overview, notes = overview_once(), without_backlog_gaps(notes)
         except Cancelled:
             raise
         except BqflowError as error:

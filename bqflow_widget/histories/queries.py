@@ -1,7 +1,7 @@
 """Every question that is put to a history."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -19,9 +19,10 @@ from bqflow_widget.flow.verdict.error_patterns import pattern_of
 from bqflow_widget.flow.verdict.values import Status
 from bqflow_widget.flow.wording import listed, one_line
 from bqflow_widget.histories import pipeline_runs
+from bqflow_widget.histories.damage import despite_damage
 from bqflow_widget.histories.database import Database
 from bqflow_widget.histories.entries import KeptFlow, hashed, run_name
-from bqflow_widget.histories.packing import UNREADABLE, unpacked
+from bqflow_widget.histories.packing import unpacked
 from bqflow_widget.histories.schema import (
     brokers,
     flows,
@@ -48,26 +49,31 @@ class Queries:
         self.regrouped: set[str] = set()
         """The brokers whose stored error groups are known to be this release's."""
 
+    @despite_damage
     def retention(self) -> timedelta:
-        keep: timedelta = self._rows(sql.select(settings.c.keep))[0].keep
-        return keep
+        return max(timedelta(), self._rows(sql.select(settings.c.keep))[0].keep)
 
+    @despite_damage
     def data_paths(self) -> tuple[str, ...]:
         return tuple(self._rows(sql.select(settings.c.data_paths))[0].data_paths or ())
 
+    @despite_damage
     def passes(self) -> dict[str, tuple[datetime, list[Finding]]]:
         """By broker, the time of the last pass and what it may have missed."""
         rows = self._rows(sql.select(brokers))
         return {r.address: (r.passed_at, [Finding(**note) for note in r.notes]) for r in rows}
 
+    @despite_damage
     def flows(self, address: str | None = None) -> list[KeptFlow]:
         query = sql.select(flows)
         return self._kept(query.where(flows.c.broker == address) if address else query)
 
-    def flows_by_id(self, ids: Iterable[int]) -> list[KeptFlow]:
+    @despite_damage
+    def flows_by_id(self, ids: Collection[int]) -> list[KeptFlow]:
         queries = (sql.select(flows).where(flows.c.id.in_(batch)) for batch in batches(ids))
         return [flow for query in queries for flow in self._kept(query)]
 
+    @despite_damage
     def unfinished(self, address: str) -> list[KeptFlow]:
         """Those that are still on the broker, and that no replay has replaced."""
         query = sql.select(flows).where(*_on(address), flows.c.status != "done")
@@ -78,6 +84,7 @@ class Queries:
         query = sql.select(sql.func.count()).where(*_on(address), flows.c.status == "done")
         return int(self._rows(query)[0][0])
 
+    @despite_damage
     def locate(
         self, job_id: str, queue: str | None, address: str | None, at: datetime | None
     ) -> tuple[int, str | None]:
@@ -109,23 +116,27 @@ class Queries:
                 )
         return rows[0].flow, rows[0].key
 
+    @despite_damage
     def versions(self, flow: int) -> list[Version]:
         query = sql.select(*versions.c["at", "status", "vanished"]).where(versions.c.flow == flow)
         return [Version(*row) for row in self._rows(query.order_by(versions.c.at))]
 
+    @despite_damage
     def snapshots(self, flow: int, at: datetime | None = None) -> list[Snapshot]:
         """All versions, oldest first, or the one of exactly that time."""
         query = sql.select(versions.c.snapshot).where(versions.c.flow == flow)
         query = query.where(versions.c.at == at) if at else query.order_by(versions.c.at)
-        return [self._unpacked(row.snapshot) for row in self._rows(query)]
+        return [unpacked(row.snapshot) for row in self._rows(query)]
 
+    @despite_damage
     def last_seen(self, ids: Collection[int]) -> dict[int, Snapshot]:
         return {
-            row.flow: self._unpacked(row.snapshot)
+            row.flow: unpacked(row.snapshot)
             for batch in batches(ids)
             for row in self._rows(last_versions.where(versions.c.flow.in_(batch)))
         }
 
+    @despite_damage
     def runs_around(self, snapshot: Snapshot, most: int) -> list[KeptFlow]:
         """The runs of this flow that are nearest to it in time, oldest first."""
         with self.database.reading() as connection:
@@ -135,14 +146,17 @@ class Queries:
         query = query.where(created <= start).order_by(created.desc()).limit(most - len(later))
         return [*reversed(self._kept(query)), *later]
 
+    @despite_damage
     def earlier_runs(self, snapshot: Snapshot) -> tuple[EarlierRun, ...]:
         with self.database.reading() as connection:
             return pipeline_runs.earlier_runs(connection, snapshot)
 
+    @despite_damage
     def may_have_an_eta(self, snapshot: Snapshot) -> bool:
         with self.database.reading() as connection:
             return pipeline_runs.may_have_an_eta(connection, snapshot)
 
+    @despite_damage
     def usual(self, address: str, stage: StageKey) -> UsualDuration | None:
         """Of such jobs in the latest completed flows, whichever flow they were part of."""
         query = sql.select(*stages.c["jobs", "running"]).join(flows)
@@ -161,12 +175,6 @@ class Queries:
     def _kept(self, query: sql.Executable) -> list[KeptFlow]:
         now = datetime.now(UTC)
         return [_kept_flow(row, now) for row in self._rows(query)]
-
-    def _unpacked(self, content: bytes) -> Snapshot:
-        try:
-            return unpacked(content)
-        except UNREADABLE as error:
-            raise self.database.error(f"one of its flows cannot be read, as {error}") from None
 
 
 def id_of(flow: KeptFlow) -> int:

@@ -106,6 +106,15 @@ def store(database: Database, entries: Iterable[Entry], read_from: datetime) -> 
     return changed
 
 
+def describe_again(connection: sql.Connection, entries: Sequence[Entry]) -> None:
+    """Writes all rows of one flow but its versions, from those versions, oldest first."""
+    for number, entry in enumerate(entries):
+        rows: Rows = defaultdict(list)
+        _add_rows(rows, entry, entry.digest, was_gone=False)
+        del rows[versions]
+        _write(connection, rows, [entry.id] if number else [])
+
+
 def covers(stored_paths: Collection[str] | None, paths: Iterable[str]) -> bool:
     return all(path in (stored_paths or ()) for path in paths)
 

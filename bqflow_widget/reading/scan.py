@@ -16,7 +16,6 @@ from bqflow_widget.reading.capture import bare_snapshot, plain_snapshots
 from bqflow_widget.reading.confirmation import confirmed_flows
 from bqflow_widget.reading.gc_tuning import gc_paused
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
-from bqflow_widget.reading.pages import collect
 from bqflow_widget.reading.queue_facts import QueueFactsReader
 from bqflow_widget.reading.replays import replays_if_readable, replays_of
 from bqflow_widget.reading.reused_ids import separate_flows
@@ -39,11 +38,6 @@ class JudgedFlows(NamedTuple):
     def analyses(self) -> list[Analysis]:
         known = {id(each.snapshot): each for each in self.judged}
         return [known.get(id(flow)) or Analysis(flow) for flow in self.flows]
-
-
-def flow_members(reader: Reader, limit: int) -> Search:
-    """All of `Reader.member_pages`, with the last reading of each job."""
-    return collect(reader.member_pages(limit)).search
 
 
 def flows_of(
