@@ -46,7 +46,7 @@ class Scene:
         self.root_queue = self.random.choice([self.queue, f"orders-s{trial.seed}"])
         self.errors = self.random.sample(_ERRORS, 2)
         self.alone = (math.inf, math.inf)
-        """When it had the broker to itself. Messages of that time that name no queue are its own."""
+        """When it had the broker to itself, and so owned the messages that name no queue."""
         self._numbers = itertools.count()
 
     @property

@@ -68,7 +68,7 @@ class Server:
     def lose_data(self) -> None:
         """Of a durable Redis or Bunqueue that is stopped."""
         shutil.rmtree(self._folder)
-        os.mkdir(self._folder)
+        Path(self._folder).mkdir()
 
     def set_fault(self, faulty: bool) -> None:
         """Makes the setup's fault, or mends it."""
