@@ -3,8 +3,8 @@
 import re
 import signal
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -16,14 +16,15 @@ from bqflow_widget.cli import sources
 from bqflow_widget.cli.exit_codes import CliCommand
 from bqflow_widget.cli.flows import parse_age
 from bqflow_widget.cli.terminal import advice
-from bqflow_widget.errors import HistoryError
+from bqflow_widget.errors import Cancelled, HistoryError
 from bqflow_widget.export.optional import require
 from bqflow_widget.flow.wording import clock, count, listed, one_line, span
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.load import LARGEST_MAX_JOBS
 
 if TYPE_CHECKING:
-    from bqflow_widget.histories.alarms import Alarms
+    from bqflow_widget.histories.alarms.alarming import Alarms
+    from bqflow_widget.histories.delivery import Delivery
     from bqflow_widget.histories.metrics import Metrics
     from bqflow_widget.histories.monitor import Pass
 
@@ -79,13 +80,15 @@ def monitor(
     listener: tuple[str, int] | None,
     **options: Any,
 ) -> None:
-    """Record a broker's flows in a history, and send an alarm when one is stuck or fails.
+    """Record a broker's flows in a history, and send an alarm for each problem.
 
     It only reads from the broker. It runs until SIGTERM or Ctrl-C, and then exits with 0.
     Without --history, the history is in your data folder.
     """
     require("sqlalchemy", extra="history", needed_by="bqflow monitor")
-    from bqflow_widget.histories.alarms import Alarms, Channel
+    from bqflow_widget.histories.alarms.alarming import Alarms
+    from bqflow_widget.histories.channels import Channel
+    from bqflow_widget.histories.delivery import Delivery
     from bqflow_widget.histories.monitor import Monitor
 
     every = seconds(options["every"], "--every")
@@ -102,64 +105,67 @@ def monitor(
             from bqflow_widget.histories.metrics import Metrics
 
             metrics = stack.enter_context(closing(Metrics(queries, broker.address, *listener)))
-        log = _Log([Alarms(queries, broker.address, channel) for channel in channels], metrics)
         _say(
             f"Recording {broker.address} in {kept.location}. Flows are kept for {span(kept.keep)}."
         )
         if kept.data:
             _say(f"Each job's data is kept at {listed(kept.data, 10)}.")
         watcher = Monitor(queries, broker._backend, task, payloads=options["payloads"], limit=limit)
-        for result in stack.enter_context(closing(watcher.passes(every))):
-            if once and result.error:
-                raise result.error
-            log.after(result)
-            if once:
-                return
+        delivery = Delivery(queries.database, broker.address, channels)
+        alarms = (
+            Alarms(queries, broker._backend, task, watcher.events, delivery)
+            if notify or metrics
+            else None
+        )
+        log = _Log(alarms, delivery, metrics)
+        with suppress(Cancelled):
+            for result in stack.enter_context(closing(watcher.passes(every))):
+                log.after(result, is_last=once)
+                if once and result.error:
+                    raise result.error
+                if once:
+                    return
         _say("Stopped.")
 
 
 class _Log:
     """Acts on each pass, and prints what is new: a quiet broker gives no lines."""
 
-    def __init__(self, alarms: Sequence["Alarms"], metrics: "Metrics | None") -> None:
-        self._alarms, self._metrics = alarms, metrics
+    def __init__(
+        self, alarms: "Alarms | None", delivery: "Delivery", metrics: "Metrics | None"
+    ) -> None:
+        self._alarms, self._delivery, self._metrics = alarms, delivery, metrics
         self._troubles: list[str] = []
         self._had_failed = True
 
-    def after(self, result: "Pass") -> None:
+    def after(self, result: "Pass", *, is_last: bool) -> None:
         troubles = [note.message for note in result.notes if note.severity != "info"]
-        if result.error:
-            troubles.append(
-                "Could not read the broker, and will try again. " + result.error.message
-            )
-        elif result.changed or self._had_failed:
+        if result.error and not is_last:
+            verb = "record" if result.overview else "read"
+            failed = f"Could not {verb} the broker, and will try again. "
+            troubles.append(failed + result.error.message)
+        elif not result.error and (result.changed or self._had_failed):
             _say(f"{count(result.changed, 'flow')} changed.")
-        try:
-            troubles += self._act(result)
-        except HistoryError as error:
-            troubles.append(str(error))
-        for trouble in troubles:
+        troubles += self._act(result)
+        for trouble in dict.fromkeys(troubles):
             if trouble not in self._troubles:
                 _say(advice(trouble))
         self._troubles, self._had_failed = troubles, result.error is not None
 
     def _act(self, result: "Pass") -> list[str]:
-        troubles, undelivered = [], 0
+        troubles = []
         if self._metrics:
             self._metrics.update(result)
-        for alarms in self._alarms:
-            if not result.error:
-                alarms.update()
-            sent, left = alarms.deliver()
-            undelivered += left
-            for title in sent:
-                _say(f"Sent to {alarms.channel.name}: {title}")
-            if left:
-                unsent = f"{count(left, 'message')} to {alarms.channel.name} could not be sent"
-                troubles.append(f"{unsent}, and will be tried again.")
+        if self._alarms:
+            self._alarms.after(result)
+            if self._alarms.save_error and not isinstance(result.error, HistoryError):
+                troubles.append(str(self._alarms.save_error))
+        report = self._delivery.deliver()
+        for line in report.log:
+            _say(line)
         if self._metrics:
-            self._metrics.undelivered = undelivered
-        return troubles
+            self._metrics.undelivered = report.undelivered
+        return troubles + report.troubles
 
 
 def _say(line: str) -> None:

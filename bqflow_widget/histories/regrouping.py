@@ -1,7 +1,7 @@
-"""Moves stored flows and their alarms to the error groups that this release gives them.
+"""Moves stored flows to the error groups that this release gives them.
 
 A group's id comes from the error's words, which a release may read differently, as by masking a
-credential. The old alarm would then clear, and the same one be raised again.
+credential. One error would then be two groups, and its open alarm would be raised again.
 """
 
 from collections import defaultdict
@@ -10,12 +10,10 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sql
 
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.summary import FlowSummary, summary_of
-from bqflow_widget.histories.alarms import title_of
-from bqflow_widget.histories.entries import KeptFlow, hashed
+from bqflow_widget.histories.entries import KeptFlow
 from bqflow_widget.histories.queries import Queries, id_of
-from bqflow_widget.histories.schema import alarms, flows
+from bqflow_widget.histories.schema import flows
 from bqflow_widget.histories.writing import batches
 
 _WORDS = {"detail", "headline", "error", "error_group", "error_message"}
@@ -33,7 +31,6 @@ def regroup(queries: Queries, address: str) -> None:
                 moved |= _moved(queries, batch)
             with queries.database.writing() as connection:
                 _reword(connection, group, moved)
-                _move_alarms(connection, hashed(group), moved)
 
 
 def _moved(queries: Queries, kept: Sequence[KeptFlow]) -> dict[int, FlowSummary]:
@@ -53,19 +50,3 @@ def _reword(connection: sql.Connection, group: str, moved: Mapping[int, FlowSumm
         if stored and stored["error_group"] == group:  # Another monitor may have come first.
             words = stored | summary.model_dump(include=_WORDS)
             connection.execute(flows.update().where(flows.c.id == flow).values(summary=words))
-
-
-def _move_alarms(connection: sql.Connection, old: int, moved: Mapping[int, FlowSummary]) -> None:
-    groups = grouped(moved.values(), lambda summary: hashed(summary.error_group))
-    for alarm in connection.execute(sql.select(alarms).where(alarms.c.reason == old)).all():
-        if moved.keys().isdisjoint(alarm.flows):  # It is about another broker.
-            continue
-        ours = alarms.c.channel == alarm.channel
-        connection.execute(alarms.delete().where(ours, alarms.c.reason == old))
-        for reason, summaries in groups.items():
-            this = ours & (alarms.c.reason == reason)
-            joined = connection.scalar(sql.select(alarms.c.flows).where(this)) or []
-            connection.execute(alarms.delete().where(this))
-            ids, title = [*{*joined, *alarm.flows}], title_of(summaries)
-            row = {"channel": alarm.channel, "reason": reason, "title": title, "flows": ids}
-            connection.execute(alarms.insert().values(row))

@@ -12,8 +12,13 @@ from click.testing import CliRunner
 from IPython.core.formatters import DisplayFormatter
 
 import bqflow_widget as bq
+from bqflow_widget.api.history import queries_of
 from bqflow_widget.cli import main
 from bqflow_widget.flow import masking
+from bqflow_widget.histories.channels import Channel
+from bqflow_widget.histories.entries import hashed
+from bqflow_widget.histories.queries import id_of
+from bqflow_widget.histories.schema import alarms
 from bqflow_widget.protocols.reading import Event
 from tests.histories.conftest import OnBullMQ
 from tests.histories.test_monitor import monitoring, once
@@ -147,8 +152,12 @@ def test_a_history_from_before_masking_repeats_no_alarm(on_bull, history, receiv
     with monkeypatch.context() as unmasked:
         unmasked.setattr(masking, "_cached", str)
         fail(1)
-        notify()
-    assert "ZqMarker" in receiver.messages.pop()["title"]
+        (flow,) = history.capture(on_bull.broker)
+    channel = hashed(on_bull.broker.address, Channel(receiver.url).digest)
+    row = {"reason": hashed(flow.error_group), "title": flow.headline, "flows": [id_of(flow)]}
+    with queries_of(history).database.writing() as connection:
+        connection.execute(alarms.insert().values(channel=channel, **row))
+    assert "ZqMarker" in stored(history.location)
     assert "ZqMarker" not in displayed(history.flows()) + displayed(history.flow("order-1"))
 
     fail(2)
@@ -158,9 +167,8 @@ def test_a_history_from_before_masking_repeats_no_alarm(on_bull, history, receiv
 
     on_bull.wipe("q", "pay")
     log += notify()
-    (cleared,) = receiver.messages
-    assert cleared["type"] == "success"
-    assert "ZqMarker" not in json.dumps(cleared) + log
+    assert "refused" in receiver.messages[-1]["message"]
+    assert "ZqMarker" not in json.dumps(receiver.messages) + log
 
 
 def test_the_record_quotes_no_jobs_error(on_bull):

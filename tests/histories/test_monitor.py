@@ -17,7 +17,6 @@ from bqflow_widget.cli import main
 from bqflow_widget.demo.process import free_ports
 from bqflow_widget.histories.metrics import Metrics
 from bqflow_widget.histories.monitor import Monitor, Pass
-from bqflow_widget.histories.queries import Queries
 from bqflow_widget.protocols.task import Task
 from tests.histories.conftest import OnBullMQ
 from tests.support.bunqueue import driven_bunqueue, eventually, node
@@ -115,25 +114,22 @@ def test_it_rides_out_a_restart_of_the_broker(history):
 @pytest.mark.parametrize(
     ("app", "location"), [("on_bunqueue", "sqlite"), ("on_bull", "postgres")], indirect=True
 )
-def test_many_flows_are_one_message_that_is_not_repeated_and_then_clears(app, location, receiver):
+def test_many_flows_are_one_message_that_is_not_repeated_and_then_ends(app, location, receiver):
     app.stuck_orders(range(1000, 1300))
     for _ in range(2):
         assert once(app, location, "--notify", receiver.url).exit_code == 0
     (alarm,) = receiver.messages
-    assert alarm["title"].startswith("300 flows stuck · A job failed: card declined for order")
-    assert "STUCK" in alarm["message"]
+    assert all(words in alarm["title"] for words in ("pay", "300 ", "card declined for order"))
     opened = []
     line = alarm["message"].splitlines()[-1].replace("bq.explore", "explore")
     exec(line, {"explore": lambda history, run: opened.append(history.flow(run))})
-    assert opened[0].why().headline in alarm["message"]
+    assert "card declined" in opened[0].why().headline
 
-    app.stuck_orders([1300])
-    once(app, location, "--notify", receiver.url)
     app.wipe("q", "pay")
     once(app, location, "--notify", receiver.url)
-    _, cleared = receiver.messages
-    assert (cleared["type"], cleared["title"]) == ("success", f"Cleared: {alarm['title']}")
-    assert "301 flows were deleted" in cleared["message"]
+    _, loss, ended = receiver.messages
+    assert (loss["type"], "300 unfinished flows" in loss["title"]) == ("failure", True)
+    assert (ended["type"] != "success", "300 jobs" in ended["title"]) == (True, True)
 
 
 def test_a_failed_delivery_is_tried_again_even_after_it_has_cleared(on_bull, history, receiver):
@@ -150,7 +146,7 @@ def test_a_failed_delivery_is_tried_again_even_after_it_has_cleared(on_bull, his
     assert receiver.refused == [alarm]
     assert "<!channel>" not in str(alarm)
     assert "@everyone" not in str(alarm)
-    assert "1 flow finished" in cleared["message"]
+    assert (cleared["type"], "1 job succeeded" in cleared["message"]) == ("success", True)
     assert b"s3cret" not in Path(history.location).read_bytes()
 
 
@@ -263,33 +259,8 @@ def test_metrics_say_whether_the_pass_saw_everything(on_bull, history):
             assert f"bqflow_complete {complete}.0" in httpx.get(f"http://127.0.0.1:{port}").text
 
 
-def test_an_all_clear_from_an_incomplete_pass_says_so(on_bull, history, receiver):
-    on_bull.stuck_orders([1])
-    once(on_bull, history.location, "--notify", receiver.url)
-    on_bull.wipe("q", "pay")
-    node = on_bull.node
-    on_bull.add(*[node(f"P{n}", node(f"c{n}", queue="a"), queue="a") for n in range(3)])
-    on_bull.stuck_orders([2])
-    once(on_bull, history.location, "--notify", receiver.url, "--limit", "1")
-    (cleared,) = [each for each in receiver.messages if each["type"] == "success"]
-    assert "No flow on" not in cleared["message"]
-    assert "may still have this problem" in cleared["message"]
-
-
-def test_a_flow_that_turned_unknown_outlasts_a_newcomer(on_bull, history, receiver, monkeypatch):
-    def unfinished(queries, address, real=Queries.unfinished):
-        return [
-            flow.model_copy(update={"status": "unknown"}) if "order-1" in flow.root else flow
-            for flow in real(queries, address)
-        ]
-
-    on_bull.stuck_orders([1])
-    once(on_bull, history.location, "--notify", receiver.url)
-    monkeypatch.setattr(Queries, "unfinished", unfinished)
-    on_bull.stuck_orders([2])
-    once(on_bull, history.location, "--notify", receiver.url)
-    on_bull.retry("charge-2", "pay")
-    on_bull.finish("pay")
-    on_bull.finish()
-    once(on_bull, history.location, "--notify", receiver.url)
+def test_runs_from_cron_raise_the_alarm_about_a_broker_that_is_down(history, receiver):
+    words = ["monitor", f"redis://127.0.0.1:{free_ports(1)[0]}", "--history", history.location]
+    words += ["--once", "--patience", "0.01", "--notify", receiver.url]
+    assert [CliRunner().invoke(main, words).exit_code for _ in range(3)] == [2, 2, 2]
     assert [each["type"] for each in receiver.messages] == ["failure"]

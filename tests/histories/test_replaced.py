@@ -3,7 +3,7 @@
 from tests.histories.test_monitor import once
 
 
-def test_the_alarm_clears_though_no_job_of_the_old_flow_has_changed(app, tmp_path, receiver):
+def test_the_alarm_ends_though_no_job_of_the_old_flow_has_changed(app, tmp_path, receiver):
     location, tcp = str(tmp_path / "flows.db"), getattr(app.driver, "tcp", None)
     app.stuck_orders([1])
     once(app, location, "--notify", receiver.url)
@@ -12,5 +12,5 @@ def test_the_alarm_clears_though_no_job_of_the_old_flow_has_changed(app, tmp_pat
     app.finish("pay")
     app.finish()
     once(app, location, "--notify", receiver.url)
-    assert [message["type"] for message in receiver.messages] == ["failure", "success"]
-    assert "1 flow was replaced" in receiver.messages[1]["message"]
+    assert [message["type"] for message in receiver.messages] == ["failure", "warning"]
+    assert "replaced by a replay" in receiver.messages[1]["title"]
