@@ -149,7 +149,8 @@ class Outbox:
 
 
 def _pending_of(row: dict[str, Any]) -> Pending:
-    known = {name: value for name, value in row.items() if value is not None}
+    # A column's name is a subclass of str, which msgspec refuses as a key.
+    known = {str(name): value for name, value in row.items() if value is not None}
     return msgspec.convert(known if "alarm" in known else _from_version_1(known), Pending)
 
 
