@@ -19,6 +19,7 @@ T = TypeVar("T")
 # A larger flow may hold enough completed jobs to set the usual duration of its queue's.
 _MOST_JOBS = 5
 _FEWEST_IN_A_GROUP = 8
+_HALF_AN_ADD = ONE_ADD / 2
 
 
 class _Member(NamedTuple):
@@ -99,7 +100,7 @@ def _describe(flow: Snapshot) -> tuple[Hashable, list[Any]] | None:
     times: list[datetime] = []
     for job in jobs.values():
         created = job.created_at or root.created_at
-        if not (created and root.created_at and abs(created - root.created_at) <= ONE_ADD / 2):
+        if not (created and root.created_at and abs(created - root.created_at) <= _HALF_AN_ADD):
             return None
         if job.error or job.pending_failure or job.deferrals:
             return None
@@ -115,10 +116,8 @@ def _describe(flow: Snapshot) -> tuple[Hashable, list[Any]] | None:
 
 
 def _links(job: Job, keys: list[str]) -> Hashable:
-    def place(key: str | None) -> int:
-        return keys.index(key) if key in keys else -1 if key else -2
-
-    links = [place(key) for key in (job.parent, *job.children, None, *job.depends_on)]
+    linked = job.parent, *job.children, None, *job.depends_on
+    links = [keys.index(key) if key in keys else -1 if key else -2 for key in linked]
     return job.state, job.queue, job.policies, job.options.get("ttl") is None or job.key, *links
 
 

@@ -3,18 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import AwareDatetime
 
 from bqflow_widget.flow.alike import shared_answers
 from bqflow_widget.flow.analysis import Analysis
-from bqflow_widget.flow.job import QUEUED, Value
+from bqflow_widget.flow.job import QUEUED, READY, Value
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import duration_of
+from bqflow_widget.flow.verdict.backlogs import time_left
 from bqflow_widget.flow.verdict.error_groups import error_groups, error_pattern, pattern_words
 from bqflow_widget.flow.verdict.error_patterns import pattern_of
 from bqflow_widget.flow.verdict.expiry import expiring
+from bqflow_widget.flow.verdict.headlines import LONGEST_HEADLINE
 from bqflow_widget.flow.verdict.values import (
     CAUSES_WORST_FIRST,
     STATUSES_WORST_FIRST,
@@ -57,6 +59,16 @@ class FlowSummary(Value):
 
 
 Summary = TypeVar("Summary", bound=FlowSummary)
+
+
+class _Shared(NamedTuple):
+    """What a group of like flows has in common."""
+
+    summary: FlowSummary
+    queue: str
+    """The one with the backlog, if that is the cause."""
+    around: tuple[str, ...]
+    """The headline, split at each flow's own time left."""
 
 
 def summarise(snapshots: Iterable[Snapshot], judged: Iterable[Analysis] = ()) -> list[FlowSummary]:
@@ -129,20 +141,42 @@ def worst_first(flows: Sequence[Summary]) -> list[Summary]:
     )
 
 
-def _shared_summary(extremes: Sequence[Analysis]) -> FlowSummary | None:
-    """None unless all say the same. Like flows may differ in their blocked jobs' names."""
+def _shared_summary(extremes: Sequence[Analysis]) -> _Shared | None:
+    """None unless all say the same, but for the time left.
+
+    Like flows may differ in their blocked jobs' names.
+    """
+    said = set()
     for each in extremes:
-        worst = [key for blocker in each.verdict.blockers[:1] for key in blocker.keys]
-        if any(each.snapshot.jobs[key].state not in QUEUED for key in worst):
+        worst = [each.snapshot.jobs[key] for b in each.verdict.blockers[:1] for key in b.keys]
+        if any(job.state not in QUEUED for job in worst):
             return None
-    summaries = [summary_of(each) for each in extremes]
-    said = {(each.status, each.cause, each.detail, each.headline) for each in summaries}
-    return summaries[0] if len(said) == 1 else None
+        summary = summary_of(each)
+        queue = worst[0].queue if summary.cause == "backlog" else ""
+        # A headline that is nearly full might be cut short by another flow's longer time.
+        has_room = len(summary.headline) <= LONGEST_HEADLINE - len("47 h 59 min")
+        left = _time_left(each.snapshot, queue) if queue and has_room else ""
+        around = tuple(summary.headline.split(left)) if left else (summary.headline,)
+        said.add((summary.status, summary.cause, summary.detail, queue, around))
+    return _Shared(summary, queue, around) if len(said) == 1 else None
 
 
-def _like(shared: FlowSummary, flow: Snapshot) -> FlowSummary:
-    expires_at = next((moment for moment, _ in expiring(flow)), None)
-    return shared.model_copy(update={**_own_fields(flow, expires_at), "counts": {**shared.counts}})
+def _time_left(flow: Snapshot, queue: str) -> str:
+    """As its verdict says it, if no newer jobs go first. Empty if the queue's pace is unknown."""
+    facts = flow.facts.queues.get(queue)
+    if not (facts and facts.ready and facts.activity and facts.activity.per_minute):
+        return ""
+    jobs = [job for job in flow.jobs.values() if job.queue == queue and job.state in READY]
+    places = [n for job in jobs if (n := flow.facts.of(job)[1].ahead) is not None]
+    return time_left(places, len(jobs), facts.ready, facts.activity.per_minute)
+
+
+def _like(shared: _Shared, flow: Snapshot) -> FlowSummary:
+    summary, queue, around = shared
+    own = _own_fields(flow, next((moment for moment, _ in expiring(flow)), None))
+    if len(around) > 1:
+        own["headline"] = _time_left(flow, queue).join(around)
+    return summary.model_copy(update={**own, "counts": {**summary.counts}})
 
 
 def _own_fields(flow: Snapshot, expires_at: datetime | None) -> dict[str, Any]:

@@ -96,3 +96,14 @@ def test_few_of_many_like_flows_are_judged(monkeypatch):
     flows = summarise(snapshots([pair(n, "still", "waiting", n / 10) for n in range(1000)], {}))
     assert [flow.cause for flow in flows].count("idle-worker") == 399
     assert len(judged) < 50
+
+
+def test_each_flow_has_its_own_time_left_though_few_are_judged(monkeypatch):
+    flows = [pair(n, "moving", "waiting", 50 - n / 100) for n in range(900)]
+    found = snapshots(flows, {str(n): JobFacts(ahead=n) for n in range(900)})
+    expected = {each.root: summary_of(Analysis(each)) for each in found}
+    judged, diagnose = [], analysis.diagnose
+    monkeypatch.setattr(analysis, "diagnose", lambda *given: judged.append(1) or diagnose(*given))
+    assert {flow.root: flow for flow in summarise(found)} == expected
+    assert len({flow.headline for flow in expected.values()}) > 400
+    assert len(judged) < 10

@@ -1,6 +1,7 @@
 """What the traffic of its queues means for a flow as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY
@@ -8,7 +9,13 @@ from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.verdict.headway import is_backlog_growing
 from bqflow_widget.flow.verdict.movement import movements
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
-from bqflow_widget.flow.wording import capitalised, count, queue_words
+from bqflow_widget.flow.wording import capitalised, count, queue_words, span
+
+
+def time_left(places: Sequence[int], jobs: int, ready: int, per_minute: float) -> str:
+    """Until the last of these jobs has its turn. `places` are those of them that are known."""
+    last = min(ready, max(min(places) + jobs, max(places) + 1)) if places else ready
+    return f"About {span(timedelta(minutes=min(last / per_minute, 10**8)))} left"
 
 
 def growing_backlogs(trace: DependencyTrace) -> Iterator[Finding]:

@@ -1,9 +1,7 @@
 """Causes for a job that is ready, in a queue that a worker serves."""
 
-from datetime import timedelta
-
 from bqflow_widget.flow.advice import advise
-from bqflow_widget.flow.verdict.backlogs import jobs_a_minute
+from bqflow_widget.flow.verdict.backlogs import jobs_a_minute, time_left
 from bqflow_widget.flow.verdict.evidence import Evidence
 from bqflow_widget.flow.verdict.pending_causes.causes import Causes, Explanation
 from bqflow_widget.flow.verdict.queue_wording import PendingGroup
@@ -114,10 +112,9 @@ def _backlog(group: PendingGroup) -> Explanation:
     # Groups take turns, so a grouped job's place in the queue says little about its wait.
     takes_turns = any("groupId" in job.options for job in group.jobs)
     if activity and (rate := activity.per_minute) and ready and not takes_turns:
-        last = ready if ahead is None else max(ahead + len(group.jobs), max(places) + 1)
         overtaking = max(group.movement.headway(job).per_minute for job in group.jobs)
-        time_left = span(timedelta(minutes=min(min(last, ready) / (rate - overtaking), 10**8)))
-        message = f"About {time_left} left in {group.queue}"
+        left = time_left(places, len(group.jobs), ready, rate - overtaking)
+        message = f"{left} in {group.queue}"
         behind = f", behind {count(ahead, 'other job')}" if ahead else ""
         explanation = sentences(
             f"{group.waiting} there{behind}.",
