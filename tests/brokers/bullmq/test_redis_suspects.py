@@ -5,6 +5,7 @@ import pytest
 from bqflow_widget.flow.gaps import ReadGap, gaps_in, is_whole
 from bqflow_widget.protocols.task import Task
 from tests.support.bullmq import READ_ONLY_RULES, driving, node, redis_cluster
+from tests.support.bunqueue import eventually
 
 PACKAGE = "bqflow_widget.brokers.bullmq.redis"
 
@@ -178,7 +179,7 @@ def test_a_large_database_is_searched_now_and_then(large, monkeypatch):
     large.fill("named", 1)
     large.fill("new", 1)
     before = scans(large)
-    assert suspects(broker, "broken", "named") == set()
+    assert suspects(broker, "failed", "named") == set()
     remembered = reader_of(broker).queue_names()
     assert (remembered.queues, scans(large)) == (["a", "named"], before)
     assert [note.code for note in remembered.notes] == ["queues-remembered"]
@@ -218,6 +219,52 @@ def test_a_lost_root_is_still_given_between_searches(large):
     assert suspects(broker, "broken") == {"root"}
     before = scans(large)
     assert (suspects(broker, "broken"), scans(large)) == ({"root"}, before)
+
+
+@pytest.fixture
+def sampled(large, monkeypatch):
+    """Its sample is a small part of its keys."""
+    monkeypatch.setattr(f"{PACKAGE}.discovery._SCAN_PAGE", 20)
+    monkeypatch.setattr(f"{PACKAGE}.lost_jobs._SAMPLED_KEYS", 100)
+    large.fill("plain", 600)
+    return large
+
+
+def test_a_healthy_large_database_is_complete_and_says_what_was_sampled(sampled):
+    sampled.idle_worker("plain")
+    broker = sampled.connect(patience=3600)
+    for queue in (None, "plain"):
+        overview = broker.overview(queue)
+        assert (overview.status, overview.complete) == ("done", True)
+        assert [note.code for note in overview.notes] == ["sampled"]
+
+
+@pytest.mark.parametrize("queue", [None, "plain"])
+def test_a_lost_job_in_the_sample_leads_to_all_the_others(sampled, queue):
+    sampled.redis.ltrim(sampled.key("wait", "plain"), 0, 99)
+    broker = sampled.connect()
+    overview = broker.overview(queue)
+    assert [len(each.keys) for each in overview.problems if each.cause == "lost"] == [500]
+    assert (overview.complete, overview.notes) == (True, ())
+    before = scans(sampled)
+    assert (len(suspects(broker, "broken", queue)), scans(sampled)) == (500, before)
+
+
+def test_every_key_is_checked_once_redis_has_evicted_one(sampled):
+    client = sampled.redis
+    lost = client.rpop(sampled.key("wait", "plain"))
+    client.set("cache:large", "x" * 5_000_000, ex=3600)
+    limit = client.info("memory")["used_memory"] - 1_000_000
+    try:
+        client.config_set("maxmemory-policy", "volatile-ttl", "maxmemory", limit)
+        eventually(lambda: client.info("stats")["evicted_keys"])
+        client.config_set("maxmemory", 0)
+        pages = list(reader_of(sampled.connect()).suspect_pages(["plain"], "broken"))
+    finally:
+        client.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
+        client.config_resetstat()
+    assert [job.id for page in pages for job in page.jobs] == [lost]
+    assert not pages[-1].notes
 
 
 def test_every_primary_of_a_cluster_is_checked():

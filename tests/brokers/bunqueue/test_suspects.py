@@ -143,7 +143,7 @@ def test_parents_of_removed_children_are_sampled_and_that_is_said(
     latest_bunqueue.push(*pairs("lost", 1))
     latest_bunqueue.send("Cancel", id="lost0-leaf")
     keys, notes = suspects(connect(latest_bunqueue), "broken")
-    assert ("lost0" in keys, len(keys), notes) == (True, 11, ["search"])
+    assert ("lost0" in keys, len(keys), notes) == (True, 11, ["sampled"])
 
 
 def test_no_sample_is_taken_if_the_children_cannot_have_completed(

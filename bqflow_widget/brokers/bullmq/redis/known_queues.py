@@ -1,15 +1,17 @@
 """Which queues a call reads. On a large database, a search for them serves several calls."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from bqflow_widget.brokers.bullmq.redis.discovery import Queues, find_queues
+from bqflow_widget.brokers.bullmq.redis.health import read_health
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames
 from bqflow_widget.brokers.bullmq.redis.lookup import no_queues_note
-from bqflow_widget.brokers.bullmq.redis.lost_jobs import queues_and_lost_parents
+from bqflow_widget.brokers.bullmq.redis.lost_jobs import LostSearch, queues_and_lost_parents
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.brokers.bullmq.redis.workers import WorkerList
 from bqflow_widget.flow.gaps import ReadGap
@@ -30,6 +32,14 @@ _REMEMBERED = Finding(
 )
 
 
+class _Lost(NamedTuple):
+    """What a search found in one queue."""
+
+    began: float
+    keys: Sequence[str]
+    is_whole: bool
+
+
 @dataclass
 class LastSearch:
     """What a connection keeps between calls. Threads share it, so values are only replaced."""
@@ -37,6 +47,7 @@ class LastSearch:
     began: float | None = None
     queues: frozenset[str] = frozenset()
     lost_parents: frozenset[str] = frozenset()
+    lost: Mapping[str, _Lost] = field(default_factory=dict)
 
 
 class KnownQueues:
@@ -45,6 +56,7 @@ class KnownQueues:
     def __init__(self, caller: Caller, names: KeyNames, last: LastSearch) -> None:
         self._caller, self._names = caller, names
         self.last = last
+        self.may_miss_lost_jobs = False
 
     def find(self, name: str | None, *, fresh: bool = False) -> tuple[list[str], list[Finding]]:
         """The named queue, or all under the prefix, and notes on what may be missing."""
@@ -72,6 +84,21 @@ class KnownQueues:
             self.remember([f"{prefix}:{name}" for name in workers.queues(prefix)])
         return self._remembered()
 
+    def lost_jobs(self, queues: Sequence[str]) -> Iterator[list[str]]:
+        """Pages of their keys. A large database is searched whole only on a sign of loss."""
+        if self.is_database_small:
+            yield from LostSearch(self._caller, self._names.prefix, queues)
+            return
+        starts = tuple(f"{queue}:" for queue in queues)
+        parents = sorted(key for key in self.last.lost_parents if key.startswith(starts))
+        last = self.last.lost
+        kept = {q: last[q] for q in queues if q in last and self._is_kept(last[q].began)}
+        yield list(dict.fromkeys([*parents, *(key for own in kept.values() for key in own.keys)]))
+        if unsearched := [queue for queue in queues if queue not in kept]:
+            has_sign = bool(parents) or self._has_evicted_keys()
+            yield from self._search_for_lost(unsearched, sample_first=not has_sign)
+        self.may_miss_lost_jobs = not all(self.last.lost[queue].is_whole for queue in queues)
+
     def keys_of(self, names: Sequence[str]) -> list[str]:
         """With no search. Only a name with a colon can stand for more than one key."""
         guesses = [self._names.queue_keys(name) for name in dict.fromkeys(names)]
@@ -93,8 +120,10 @@ class KnownQueues:
         return sum(size for size in sizes if isinstance(size, int))
 
     def _is_recent(self) -> bool:
-        if (began := self.last.began) is None or self.is_database_small:
-            return False
+        began = self.last.began
+        return began is not None and not self.is_database_small and self._is_kept(began)
+
+    def _is_kept(self, began: float) -> bool:
         return time.monotonic() - began < min(self._size / _KEYS_A_SECOND, _LONGEST_KEPT_SECONDS)
 
     def _remembered(self) -> list[str]:
@@ -109,6 +138,22 @@ class KnownQueues:
         self.last.queues, self.last.lost_parents = frozenset(queues.keys), frozenset(lost)
         self.last.began = None if queues.gap else began
         return queues
+
+    def _has_evicted_keys(self) -> bool:
+        nodes = self._caller.primaries() or [self._caller.server.entry]
+        return any(self._caller.run(node, read_health).server.evicted_keys for node in nodes)
+
+    def _search_for_lost(self, queues: Sequence[str], *, sample_first: bool) -> Iterator[list[str]]:
+        began = time.monotonic()
+        search = LostSearch(self._caller, self._names.prefix, queues, sample_first=sample_first)
+        found: list[str] = []
+        for keys in search:
+            found += keys
+            yield keys
+        self.last.lost = dict(self.last.lost) | {
+            queue: _Lost(began, [k for k in found if k.startswith(f"{queue}:")], search.is_whole)
+            for queue in queues
+        }
 
     def _existing(self, queues: Sequence[str]) -> list[str]:
         replies = self._caller.ask_each([("EXISTS", f"{key}:meta") for key in queues])

@@ -15,6 +15,7 @@ from bqflow_widget.flow.grouping import slices
 _BATCH = 250_000
 """Ids that are kept for one reading of the lists. It bounds our memory."""
 _IDS_IN_A_COMMAND = 2000
+_SAMPLED_KEYS = 10_000
 _LIST_PAGE = 5000
 _PAGES_AT_ONCE = 10
 _META_OR_PROCESSED = "*:[mp][er][to][ac]*"
@@ -99,16 +100,33 @@ class LostJobs:
                     ids[place.queue].difference_update(listed)
 
 
-def lost_in(caller: Caller, prefix: str, queues: Sequence[str]) -> Iterator[list[str]]:
-    """Pages of all the lost jobs of these queues, which only a scan of every key can find."""
-    start = re.sub(r"[*?\[\]\\]", r"\\\g<0>", queues[0] if len(queues) == 1 else prefix)
-    starts = tuple(f"{queue}:" for queue in queues)
-    stored = LostJobs(caller, prefix)
-    for keys in HashScan(caller, f"{start}:*"):
-        ours = (key for key in keys if key.startswith(starts))
-        stored.add([key for key in ours if key.rpartition(":")[2] not in _NOT_JOBS])
-        yield stored.take_stored() if stored.is_full else []
-    yield stored.take_stored()
+class LostSearch:
+    """Pages of the lost jobs of these queues, which only a scan of every key can find."""
+
+    def __init__(
+        self, caller: Caller, prefix: str, queues: Sequence[str], *, sample_first: bool = False
+    ) -> None:
+        """With `sample_first`, it goes on past the first keys only if they hold a lost job."""
+        self._caller, self._prefix, self._queues = caller, prefix, queues
+        self._sample_first = sample_first
+        self.is_whole = False
+
+    def __iter__(self) -> Iterator[list[str]]:
+        queues, is_sampling = self._queues, self._sample_first
+        start = re.sub(r"[*?\[\]\\]", r"\\\g<0>", queues[0] if len(queues) == 1 else self._prefix)
+        starts = tuple(f"{queue}:" for queue in queues)
+        stored, scan = LostJobs(self._caller, self._prefix), HashScan(self._caller, f"{start}:*")
+        for keys in scan:
+            ours = (key for key in keys if key.startswith(starts))
+            stored.add([key for key in ours if key.rpartition(":")[2] not in _NOT_JOBS])
+            if is_sampling and scan.scanned >= _SAMPLED_KEYS:
+                if not (lost := stored.take_stored()):
+                    return
+                is_sampling = False
+                yield lost
+            yield stored.take_stored() if stored.is_full else []
+        self.is_whole = scan.gap is None
+        yield stored.take_stored()
 
 
 def queues_and_lost_parents(caller: Caller, prefix: str) -> tuple[Queues, list[str]]:

@@ -11,11 +11,12 @@ from bqflow_widget.brokers.bullmq.redis.job_keys import Place, refusal_notes
 from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import SORTED_STATES, KeyNames
 from bqflow_widget.brokers.bullmq.redis.known_queues import KnownQueues
-from bqflow_widget.brokers.bullmq.redis.lost_jobs import LostJobs, lost_in
+from bqflow_widget.brokers.bullmq.redis.lost_jobs import LostJobs
 from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys
 from bqflow_widget.brokers.bullmq.redis.server import Caller
 from bqflow_widget.flow.grouping import slices
 from bqflow_widget.flow.job import BLOCKED, UNFINISHED
+from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.protocols.reading import MOVED_TOO_FAST, ScanPage, SuspectKind
 
 _FIRST_PAGE = 200
@@ -27,6 +28,13 @@ _SCORES_PER_PRIORITY = 2**32
 _SECONDS_BETWEEN_PAGES = 0.2
 # A child that has completed and is still awaited will never release its parent.
 _AWAITED_STATES = [state for state in SORTED_STATES if state != "completed"]
+
+_ONLY_SAMPLED = Finding(
+    code="sampled",
+    severity="info",
+    message="Only a sample of this large database was checked for lost jobs that no other job "
+    "waits for. It had none. To check a job that never ran, open it by its id.",
+)
 
 
 class Suspects:
@@ -51,6 +59,8 @@ class Suspects:
                     yield ScanPage(jobs, self._scanned, max(self._scanned, self._total))
                 last_page = time.monotonic()
         notes = refusal_notes(self._names, self._refused) + [MOVED_TOO_FAST] * self._slipped
+        if kind == "broken" and self._known.may_miss_lost_jobs:
+            notes.append(_ONLY_SAMPLED)
         yield ScanPage((), self._scanned, max(self._scanned, self._total), notes)
 
     def _failed(self) -> Iterator[list[str]]:
@@ -90,7 +100,7 @@ class Suspects:
         self._slipped = members.slipped
         yield self._waiters_of(children.take(_AWAITED_STATES))
         self._known.remember(list(children.queues))
-        yield from self._lost_with_no_waiter()
+        yield from self._known.lost_jobs(self._queues)
 
     def _check(
         self, keys: Sequence[str], children: LostJobs, *, blocked: bool
@@ -121,14 +131,6 @@ class Suspects:
         ]
         waits = self._caller.ask_each([("SISMEMBER", f"{up}:dependencies", k) for up, k in links])
         return list(dict.fromkeys(parent for parent, _ in compress(links, waits)))
-
-    def _lost_with_no_waiter(self) -> Iterator[list[str]]:
-        """On a large database, only the parents that the search for queues came across."""
-        if self._known.is_database_small:
-            yield from lost_in(self._caller, self._names.prefix, self._queues)
-        else:
-            starts = tuple(f"{queue}:" for queue in self._queues)
-            yield sorted(key for key in self._known.last.lost_parents if key.startswith(starts))
 
     def _ask(self, asked: Sequence[tuple[str, Command]]) -> list[tuple[str, Any]]:
         """Each reply with its queue. A queue that refuses is noted, and left out."""
