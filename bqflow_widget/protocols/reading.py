@@ -227,6 +227,10 @@ class Reader(Protocol):
     def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
         """Each one's counts, facts and rates. Its oldest ready job is among the suspects."""
 
+    def with_counted_rates(self, queues: Sequence[QueueOverview]) -> Sequence[QueueOverview]:
+        """Adds to `queue_summaries` the rates that take a second look, some time later."""
+        return queues
+
     def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
         """Those of these queues, or `only` those that a user means by this id."""
 

@@ -55,6 +55,7 @@ def survey(
         known = replace(known, queues=queues, schedulers=schedulers, notes=(*known.notes, *notes))
         preview.show(pending, known)
         suspects.add_broken(preview.show_first("broken"))
+        known = replace(known, queues=tuple(reader.with_counted_rates(queues)))
         suspects.add_members_of_lines()
         suspects.add_plain_jobs_of_lines(_line_sizes(known))
         # The rest of a line that is held up as a whole is known from the queue's counts.
@@ -91,11 +92,13 @@ class _Preview:
         self._found = JudgedFlows([], [], [], [])
         self._pages: Counter[str] = Counter()
 
-    def show_first(self, kind: str) -> Callable[[Sequence[Job]], None]:
-        def on_jobs(jobs: Sequence[Job]) -> None:
+    def show_first(self, kind: str) -> Callable[[ScanPage], None]:
+        def on_jobs(page: ScanPage) -> None:
             self._pages[kind] += 1
-            if self._pages[kind] == 1:
-                self.show(jobs, self._known)
+            # A preview of the last few suspects would take as long as the answer itself.
+            is_last = kind == "broken" and page.scanned >= page.total
+            if self._pages[kind] == 1 and not (is_last and len(page.jobs) <= _JOBS_IN_A_PREVIEW):
+                self.show(page.jobs, self._known)
 
         return on_jobs
 

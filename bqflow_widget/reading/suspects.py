@@ -28,7 +28,8 @@ _STAGES: dict[SuspectKind, str] = {
     "broken": "Checking the blocked jobs",
 }
 
-OnJobs = Callable[[Sequence[Job]], object]
+OnJobs = Callable[[ScanPage], object]
+"""Called for each page that has jobs."""
 
 
 class Suspects:
@@ -139,7 +140,7 @@ class Suspects:
         def on_page(page: ScanPage) -> None:
             self._task.report(_STAGES[kind], page.scanned, page.total or None)
             if page.jobs:
-                on_jobs(page.jobs)
+                on_jobs(page)
 
         return collect(self._reader.suspect_pages(self._queues, kind), most, on_page)
 

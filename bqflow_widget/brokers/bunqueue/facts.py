@@ -18,6 +18,7 @@ from bqflow_widget.errors import BqflowError, BrokerError
 from bqflow_widget.flow.grouping import grouped
 from bqflow_widget.flow.job import READY, Job
 from bqflow_widget.flow.snapshot import (
+    PATIENCE,
     Activity,
     Facts,
     Gap,
@@ -55,6 +56,7 @@ class FactFinder:
         self._started_at = started_at
         self._summaries: dict[str, _Summary] = {}
         self._positions_sought = 0
+        self._activity: dict[str, Activity] = {}
 
     def gather(self, pending: Sequence[Job], later: Sequence[Job], now: datetime) -> Facts:
         by_queue, self._positions_sought = grouped(pending, lambda job: job.queue), 0
@@ -99,9 +101,22 @@ class FactFinder:
     def activity(
         self, pending: Sequence[Job], patience: timedelta, now: datetime
     ) -> dict[str, Activity | Gap]:
-        return self.activity_in(grouped(pending, lambda job: job.queue), patience, now)
+        found = self._activity_in(grouped(pending, lambda job: job.queue), patience, now)
+        self._activity |= {
+            queue: own
+            for queue, own in found.items()
+            # The patience decides how far back the listed jobs count toward the rates.
+            if isinstance(own, Activity) and (own.tally or patience == PATIENCE)
+        }
+        return found
 
-    def activity_in(
+    def recent_activity(self, queues: Sequence[str], now: datetime) -> dict[str, Activity | Gap]:
+        """What this operation has read already is not listed again."""
+        known = {queue: self._activity[queue] for queue in queues if queue in self._activity}
+        unread = {queue: () for queue in queues if queue not in known}
+        return self._activity_in(unread, PATIENCE, now) | known
+
+    def _activity_in(
         self, by_queue: Mapping[str, Sequence[Job]], patience: timedelta, now: datetime
     ) -> dict[str, Activity | Gap]:
         counts = {queue: summary.counts for queue, summary in self._summaries.items()}

@@ -23,6 +23,7 @@ _BLOCK_OVERLAP = 20
 _SMALL_QUEUE = 100
 _MOST_JOBS_IN_A_STATE = 12_000
 _PAGE_BYTES = 8 * 2**20
+_SMALL_JOB_BYTES = 2000
 _OVERLAP = 10
 _FEW_QUEUES = 3
 _WAVE = 256
@@ -103,7 +104,9 @@ class Listings:
 
     def _jobs_per_page(self, queue: str, most: int) -> int:
         each = self._requests.bytes_by_queue.get(queue, self._requests.bytes_per_job)
-        return max(1, min(most, _PAGE_BYTES // each))
+        # With small jobs, most of a page's cost is the broker's pass over those before it.
+        room = _PAGE_BYTES * (2 if each <= _SMALL_JOB_BYTES else 1)
+        return max(1, min(most, room // each))
 
     def counts(self, queue: str) -> dict[str, int]:
         """The states that hold jobs. A paused queue has its ready jobs under `paused`."""

@@ -16,7 +16,7 @@ SHORT_LIST = 100
 _END = SHORT_LIST // 2
 
 # The broker sorts or reads all the jobs before a page, so few long pages cost it the least.
-_BLOCK = 6000
+_BLOCK = 14_000
 _FEW_QUEUES = 20
 
 

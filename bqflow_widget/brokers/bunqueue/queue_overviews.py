@@ -1,7 +1,7 @@
 """Each queue's row in the overview."""
 
+import time
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 
 from bqflow_widget.brokers.bunqueue.facts import FactFinder
 from bqflow_widget.brokers.bunqueue.places import Places
@@ -14,35 +14,73 @@ from bqflow_widget.reading.tallies import with_counted_rates
 
 _MOST_TIMED_QUEUES = 40
 """The rates cost several requests for each queue, so only the busiest queues get them."""
-_BETWEEN_TALLIES = timedelta(seconds=1)
+_SECONDS_BETWEEN_TALLIES = 1
 
 _Rates = tuple[float | None, float | None]
 
 
-def read_overviews(
-    requests: Requests, places: Places, finder: FactFinder, names: Sequence[str]
-) -> list[QueueOverview]:
-    facts, summed = finder.of_queues(names)
-    # The summary of all queues leaves out blocked jobs.
-    own = places.counts(list(summed))
-    counts = {name: _counts(summed.get(name), own.get(name, {}), facts[name]) for name in names}
-    in_use = [name for name in names if any(counts[name].values()) or facts[name].workers]
-    rates: dict[str, _Rates] = {name: (0, 0) for name in names if counts[name]}
-    rates |= dict.fromkeys(in_use, (None, None))
-    in_use.sort(key=lambda name: (facts[name].active or 0, facts[name].ready or 0), reverse=True)
-    rates |= _rates(requests, finder, {name: facts[name] for name in in_use[:_MOST_TIMED_QUEUES]})
-    now = requests.now()
-    return [
-        QueueOverview(
-            name=name,
-            read_at=now,
-            counts=counts[name],
-            facts=facts[name],
-            added_per_minute=rates.get(name, (None, None))[0],
-            finished_per_minute=rates.get(name, (None, None))[1],
+class QueueOverviews:
+    def __init__(self, requests: Requests, places: Places, finder: FactFinder) -> None:
+        self._requests, self._places, self._finder = requests, places, finder
+        self._tallies: dict[str, Tally] = {}
+        self._tallied_at = 0.0
+
+    def read(self, names: Sequence[str]) -> list[QueueOverview]:
+        facts, summed = self._finder.of_queues(names)
+        # The summary of all queues leaves out blocked jobs.
+        own = self._places.counts(list(summed))
+        counts = {name: _counts(summed.get(name), own.get(name, {}), facts[name]) for name in names}
+        in_use = [name for name in names if any(counts[name].values()) or facts[name].workers]
+        rates: dict[str, _Rates] = {name: (0, 0) for name in names if counts[name]}
+        rates |= dict.fromkeys(in_use, (None, None))
+        in_use.sort(
+            key=lambda name: (facts[name].active or 0, facts[name].ready or 0), reverse=True
         )
-        for name in names
-    ]
+        rates |= self._rates({name: facts[name] for name in in_use[:_MOST_TIMED_QUEUES]})
+        now = self._requests.now()
+        return [
+            QueueOverview(
+                name=name,
+                read_at=now,
+                counts=counts[name],
+                facts=facts[name],
+                added_per_minute=rates.get(name, (None, None))[0],
+                finished_per_minute=rates.get(name, (None, None))[1],
+            )
+            for name in names
+        ]
+
+    def with_counted_rates(self, queues: Sequence[QueueOverview]) -> list[QueueOverview]:
+        """Counts again, and waits only if little time has passed since `read`."""
+        requests, first = self._requests, self._tallies
+        if first and (wait := self._tallied_at + _SECONDS_BETWEEN_TALLIES - time.monotonic()) > 0:
+            requests.task.sleep(wait)
+        rates = {}
+        for name, new in self._tally(list(first)).items():
+            looks = (Activity(read_at=tally.at, tally=tally) for tally in (first[name], new))
+            if counted := with_counted_rates(*looks):
+                rates[name] = {
+                    "added_per_minute": counted.added_per_minute,
+                    "finished_per_minute": counted.per_minute,
+                }
+        return [each.model_copy(update=rates.get(each.name)) for each in queues]
+
+    def _rates(self, queues: Mapping[str, QueueFacts]) -> dict[str, _Rates]:
+        """Added and finished a minute."""
+        found = self._finder.recent_activity(list(queues), self._requests.now())
+        seen = {name: own for name, own in found.items() if not isinstance(own, Gap)}
+        # Jobs that are removed as they complete are in no listing, so only counts give the rates.
+        hidden = [n for n, own in seen.items() if own.tally or own.untraced or _is_unlisted(own)]
+        self._tallies = self._tally([n for n in hidden if queues[n].workers or queues[n].active])
+        self._tallied_at = time.monotonic()
+        rates: dict[str, _Rates] = {
+            name: (own.added_per_minute or 0, own.per_minute or 0) for name, own in seen.items()
+        }
+        return rates | dict.fromkeys(hidden, (None, None))
+
+    def _tally(self, names: Sequence[str]) -> dict[str, Tally]:
+        answers = self._requests.ask_all({name: tally_of(self._requests, name) for name in names})
+        return {name: own for name, own in answers.items() if isinstance(own, Tally)}
 
 
 def _counts(
@@ -55,32 +93,6 @@ def _counts(
     counts["waiting"] += summed.get("paused", 0)
     counts[BLOCKED] = own.get(BLOCKED, 0)
     return counts
-
-
-def _rates(
-    requests: Requests, finder: FactFinder, queues: Mapping[str, QueueFacts]
-) -> dict[str, _Rates]:
-    """Added and finished a minute."""
-    found = finder.activity_in(dict.fromkeys(queues, ()), PATIENCE, requests.now())
-    seen = {name: own for name, own in found.items() if not isinstance(own, Gap)}
-    # Jobs that are removed as they complete are in no listing, so only two counts give the rates.
-    hidden = [name for name, own in seen.items() if own.tally or own.untraced or _is_unlisted(own)]
-    rates: dict[str, _Rates] = {
-        name: (own.added_per_minute or 0, own.per_minute or 0) for name, own in seen.items()
-    }
-    rates |= dict.fromkeys(hidden, (None, None))
-    served = [name for name in hidden if queues[name].workers or queues[name].active]
-    if not served:
-        return rates
-    first = requests.ask_all({name: tally_of(requests, name) for name in served})
-    requests.task.sleep(_BETWEEN_TALLIES.total_seconds())
-    second = requests.ask_all({name: tally_of(requests, name) for name in served})
-    for name in served:
-        if isinstance(old := first[name], Tally) and isinstance(new := second[name], Tally):
-            looks = (Activity(read_at=tally.at, tally=tally) for tally in (old, new))
-            if counted := with_counted_rates(*looks):
-                rates[name] = counted.added_per_minute, counted.per_minute
-    return rates
 
 
 def _is_unlisted(activity: Activity) -> bool:

@@ -17,7 +17,7 @@ from bqflow_widget.brokers.bunqueue.job_scan import JobScan
 from bqflow_widget.brokers.bunqueue.listing import Listings
 from bqflow_widget.brokers.bunqueue.places import Places
 from bqflow_widget.brokers.bunqueue.progress_log import ProgressLog
-from bqflow_widget.brokers.bunqueue.queue_overviews import read_overviews
+from bqflow_widget.brokers.bunqueue.queue_overviews import QueueOverviews
 from bqflow_widget.brokers.bunqueue.replay_marks import read_replays
 from bqflow_widget.brokers.bunqueue.request import Request
 from bqflow_widget.brokers.bunqueue.requests import Requests
@@ -66,6 +66,7 @@ class BunqueueReader(Reader):
         self._fact_finder = FactFinder(
             requests, self._listings, self._absences.broker_started_at, progress
         )
+        self._overviews = QueueOverviews(requests, self._places, self._fact_finder)
         self._dead_letters = DeadLetters(requests)
         self._suspects = Suspects(
             requests,
@@ -146,7 +147,10 @@ class BunqueueReader(Reader):
         return self._fact_finder.activity(pending, patience, self.now())
 
     def queue_summaries(self, queues: Sequence[str]) -> Sequence[QueueOverview]:
-        return read_overviews(self.requests, self._places, self._fact_finder, queues)
+        return self._overviews.read(queues)
+
+    def with_counted_rates(self, queues: Sequence[QueueOverview]) -> Sequence[QueueOverview]:
+        return self._overviews.with_counted_rates(queues)
 
     def schedulers(self, queues: Sequence[str], only: str | None = None) -> SchedulerSearch:
         return read_crons(self.requests, self._listings, self._dead_letters, queues, only)
