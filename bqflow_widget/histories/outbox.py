@@ -102,7 +102,7 @@ class Outbox:
             outbox.c.id == pending.id,
             outbox.c.channel == self._channel_id,
             # SQLite gives the id of a sent message to the next.
-            sql.func.coalesce(outbox.c.posted_at, pending.posted_at) == pending.posted_at,
+            outbox.c.posted_at.is_(None) | (outbox.c.posted_at == pending.posted_at),
             sql.func.coalesce(outbox.c.attempts, 0) == pending.attempts,
             outbox.c.leased_until.is_(None) | (outbox.c.leased_until <= now),
         )
