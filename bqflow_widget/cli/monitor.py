@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -38,6 +39,13 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
     return match[1] or "127.0.0.1", int(match[2])
 
 
+def _print_rules(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        rules = files("bqflow_widget") / "histories" / "prometheus_rules.yml"
+        click.echo(rules.read_text(encoding="utf-8"), nl=False)
+        context.exit()
+
+
 @click.command(cls=CliCommand)
 @click.argument("url", required=False)
 @click.option(
@@ -67,6 +75,14 @@ def _listener(_: click.Context, __: click.Parameter, text: str | None) -> tuple[
     metavar="[HOST:]PORT",
     callback=_listener,
     help="Serve Prometheus metrics, on loopback unless a host is given.",
+)
+@click.option(
+    "--print-rules",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_rules,
+    help="Print Prometheus alert rules for those metrics, and exit.",
 )
 @click.option(
     "--limit", default=SCAN_LIMIT, show_default=True, help="The most jobs to read each time."
@@ -104,7 +120,8 @@ def monitor(
             require("prometheus_client", extra="history", needed_by="--metrics")
             from bqflow_widget.histories.metrics import Metrics
 
-            metrics = stack.enter_context(closing(Metrics(queries, broker.address, *listener)))
+            metrics = Metrics(queries, broker.address, *listener, every)
+            stack.callback(metrics.close)
         _say(
             f"Recording {broker.address} in {kept.location}. Flows are kept for {span(kept.keep)}."
         )
@@ -156,8 +173,12 @@ class _Log:
         troubles = []
         if self._metrics:
             self._metrics.update(result)
+            if self._metrics.count_error:
+                troubles.append(str(self._metrics.count_error))
         if self._alarms:
-            self._alarms.after(result)
+            losses = self._alarms.after(result)
+            if self._metrics:
+                self._metrics.count_losses(losses)
             if self._alarms.save_error and not isinstance(result.error, HistoryError):
                 troubles.append(str(self._alarms.save_error))
         report = self._delivery.deliver()

@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -13,6 +12,7 @@ from bqflow_widget.errors import HistoryError, InvalidInput
 from bqflow_widget.export.disk import os_reason
 from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.verdict.values import STATUSES_WORST_FIRST
+from bqflow_widget.histories.alarms.losses import Losses
 from bqflow_widget.histories.metric_series import LossSeries, ProblemSeries, QueueSeries, gauge
 from bqflow_widget.histories.monitor import Pass
 from bqflow_widget.histories.queries import Queries
@@ -25,6 +25,8 @@ class Metrics(Collector):
         self, queries: Queries, address: str, host: str, port: int, every: float = 30.0
     ) -> None:
         self.undelivered = 0
+        self.count_error: HistoryError | None = None
+        """Why the flows could not be counted after the last pass."""
         self._queries, self._address, self._every = queries, address, every
         self._problems, self._queues, self._losses = (
             ProblemSeries(every),
@@ -47,13 +49,16 @@ class Metrics(Collector):
     def update(self, result: Pass) -> None:
         """While the broker is out of reach, its problems stay, so that no alert is resolved."""
         overview, now, queues, is_up = result.overview, time.monotonic(), [], False
+        self.count_error = None
         if overview:
             self._last_problems = self._problems.update(overview, now)
             queues, self._read_at = self._queues.update(overview, now), time.time()
         if not result.error:
             self._missed += result.missed
-            with suppress(HistoryError):
+            try:
                 self._flows, is_up, self._passed_at = self._count_flows(), True, time.time()
+            except HistoryError as error:
+                self.count_error = error
         is_complete = bool(overview and overview.complete) and Coverage(result.notes).complete
         reached = "Whether the last pass could read the broker."
         self._families = [
@@ -63,8 +68,13 @@ class Metrics(Collector):
             *queues,
         ]
 
-    def count_losses(self, by_kind: Mapping[str, Mapping[str, int]]) -> None:
-        """After every pass, with its losses of each kind by queue."""
+    def count_losses(self, losses: Losses) -> None:
+        """After every pass, so that earlier losses expire."""
+        by_kind = {
+            "failed-jobs": Counter(each.job.queue for each in losses.failures),
+            "unfinished-flows": Counter(flow.queue for flow in losses.flows),
+            "unfinished-jobs": losses.emptied,
+        }
         self._recent_losses = self._losses.update(by_kind, time.monotonic())
 
     def collect(self) -> Iterator[Metric]:

@@ -99,6 +99,22 @@ def test_problems_and_queues_are_those_of_the_broker(app, history):
     promtool("check", "metrics", given=scrape.text)
 
 
+def test_failures_that_the_broker_deletes_are_counted(app, history, tmp_path):
+    app.driver.fill("pay", 1)
+    app.finish("pay")
+    (port,) = free_ports(1)
+    command = [BQFLOW, "monitor", app.broker.address, "--history", history.location]
+    if prefix := getattr(app.driver, "prefix", None):
+        command += ["--prefix", prefix]
+    with launched([*command, "--every", "0.1", "--metrics", str(port)], tmp_path) as monitor:
+        monitor.says("changed")
+        app.add(*[app.order(n, removeOnFail=True) for n in range(2)])
+        eventually(lambda: len(history.flows()) == 2)
+        app.drain("pay", {"charge-0": "declined", "charge-1": "declined"})
+        lost = {("pay", "failed-jobs"): 2}
+        eventually(lambda: Scrape(port).by("recent_losses", "queue", "kind") == lost)
+
+
 def test_metrics_say_whether_the_pass_saw_everything(on_bull, history):
     on_bull.stuck_orders(range(3))
     assert [scrape_of(on_bull.broker, history, limit)["complete"] for limit in (1, 100)] == [0, 1]
@@ -235,6 +251,10 @@ def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(receive
             app.finish("pay")
             app.finish()
             eventually(lambda: of_cause("failed", alerts("JobsStuck"), "resolved"), 90)
+            app.add(app.order(2))
+            eventually(lambda: Scrape(port).by("queue_jobs", "state").get("waiting"))
+            driver.flush()
+            assert "vanished" in paged("JobsLost")[0]["annotations"]["summary"]
             driver.server.process.kill()
             paged("BrokerUnreachable")
 

@@ -3,7 +3,7 @@
 import signal
 import socket
 import threading
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -15,8 +15,7 @@ import bqflow_widget as bq
 from bqflow_widget.api.history import queries_of
 from bqflow_widget.cli import main
 from bqflow_widget.demo.process import free_ports
-from bqflow_widget.histories.metrics import Metrics
-from bqflow_widget.histories.monitor import Monitor, Pass
+from bqflow_widget.histories.monitor import Monitor
 from bqflow_widget.protocols.task import Task
 from tests.histories.conftest import OnBullMQ
 from tests.support.bunqueue import driven_bunqueue, eventually, node
@@ -248,15 +247,6 @@ def test_a_history_that_has_not_read_the_broker_does_not_say_that_all_is_well(on
     assert history.flows().complete
     assert history.flows(broker=on_bull.broker).complete
     assert not history.flows(broker=f"{on_bull.broker.address}/misspelled").complete
-
-
-def test_metrics_say_whether_the_pass_saw_everything(on_bull, history):
-    on_bull.stuck_orders(range(3))
-    (port,) = free_ports(1)
-    with closing(Metrics(queries_of(history), on_bull.broker.address, "127.0.0.1", port)) as served:
-        for limit, complete in [(1, 0), (100, 1)]:
-            served.update(Pass(notes=history.capture(on_bull.broker, limit=limit).notes))
-            assert f"bqflow_complete {complete}.0" in httpx.get(f"http://127.0.0.1:{port}").text
 
 
 def test_runs_from_cron_raise_the_alarm_about_a_broker_that_is_down(history, receiver):
