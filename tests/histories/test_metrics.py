@@ -4,6 +4,7 @@ import re
 from contextlib import closing
 from datetime import timedelta
 
+import httpx
 import pytest
 from click.testing import CliRunner
 
@@ -215,7 +216,9 @@ def test_the_manual_and_the_rules_name_what_is_served(after):
     assert set(re.findall(r"Bqflow\w+", manual)) == set(re.findall(r"Bqflow\w+", rules))
 
 
-def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(receiver, tmp_path):
+def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(
+    history, receiver, tmp_path
+):
     def alerts(name):
         every = [alert for message in receiver.messages for alert in message["alerts"]]
         return [alert for alert in every if alert["labels"]["alertname"] == f"Bqflow{name}"]
@@ -230,11 +233,11 @@ def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(receive
     with (
         driven_bullmq() as driver,
         alertmanager(tmp_path, f"http://127.0.0.1:{receiver.server_port}") as alertmanager_port,
-        prometheus(tmp_path, rules, port, alertmanager_port),
+        prometheus(tmp_path, rules, port, alertmanager_port) as prometheus_port,
     ):
         app = OnBullMQ(driver, None)
         app.serve()
-        command = [BQFLOW, "monitor", driver.url, "--history", "flows.db", "--every", "0.2"]
+        command = [BQFLOW, "monitor", driver.url, "--history", history.location, "--every", "0.2"]
         command += ["--metrics", str(port)]
         app.stuck_orders([1])
         with launched(command, tmp_path):
@@ -243,6 +246,9 @@ def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(receive
             eventually(lambda: of_cause("failed", paged("JobsStuck")), 90)
             receiver.messages.clear()
         paged("MonitorDown")
+        held = {"query": 'bqflow:stuck_jobs{cause="failed"} unless on () bqflow_up'}
+        query = f"http://127.0.0.1:{prometheus_port}/api/v1/query"
+        eventually(lambda: httpx.get(query, params=held).json()["data"]["result"])
         assert not of_cause("failed", alerts("JobsStuck"), "resolved")
 
         with launched(command, tmp_path) as monitor:
@@ -252,7 +258,7 @@ def test_an_incident_reaches_a_pager_through_prometheus_and_alertmanager(receive
             app.finish()
             eventually(lambda: of_cause("failed", alerts("JobsStuck"), "resolved"), 90)
             app.add(app.order(2))
-            eventually(lambda: Scrape(port).by("queue_jobs", "state").get("waiting"))
+            eventually(lambda: len(history.flows()) == 2)
             driver.flush()
             assert "vanished" in paged("JobsLost")[0]["annotations"]["summary"]
             driver.server.process.kill()
