@@ -8,12 +8,12 @@ from bqflow_widget.flow.alike import sort_alike
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.gaps import ReadGap, gaps_in
 from bqflow_widget.flow.job import QUEUED, Job
-from bqflow_widget.flow.snapshot import Finding, Snapshot
+from bqflow_widget.flow.snapshot import Facts, Finding, Snapshot
 from bqflow_widget.flow.wording import count, some_jobs
 from bqflow_widget.protocols.reading import Backend, Reader, Search, UsualTimes
 from bqflow_widget.protocols.task import Task
-from bqflow_widget.reading.capture import bare_snapshot, plain_snapshots
-from bqflow_widget.reading.confirmation import confirmed_flows
+from bqflow_widget.reading.capture import bare_snapshot, pending, plain_snapshots
+from bqflow_widget.reading.confirmation import TracedFlow, confirmed_flows
 from bqflow_widget.reading.gc_tuning import gc_paused
 from bqflow_widget.reading.load import MAX_JOBS, add_later_steps
 from bqflow_widget.reading.queue_facts import QueueFactsReader
@@ -91,8 +91,7 @@ def judge_flows(
         )
         notes.append(ReadGap.ROOT_GONE.note(message, severity="info"))
     plain = [each.analysis for each in traced[capture.flows_traced :]]
-    traced = traced[: capture.flows_traced]
-    alike = [flow.model_copy(update={"facts": traced[0].flow.facts}) for flow in capture.alike]
+    traced, alike = _with_fitting_facts(traced[: capture.flows_traced], capture.alike)
     unfinished = [each.flow for each in traced if each.blocking]
     unfinished += [flow for flow in alike if not all(job.succeeded for job in flow.jobs.values())]
     replays = replays_of(unfinished, reader)
@@ -108,6 +107,25 @@ def judge_flows(
     return JudgedFlows(
         flows, notes, [each.analysis for each in traced], _not_replayed(plain, reader)
     )
+
+
+def _with_fitting_facts(
+    traced: list[TracedFlow], alike: list[Snapshot]
+) -> tuple[list[TracedFlow], list[Snapshot]]:
+    """A flow must get the same verdict in a list as alone.
+
+    Alone, no pause is read for a flow with no pending job, so here it is told of none.
+    """
+    facts = traced[0].flow.facts if traced else Facts()
+    unread = {n: q.model_copy(update={"paused": None}) for n, q in facts.queues.items() if q.paused}
+    at_rest = facts.model_copy(update={"queues": facts.queues | unread}) if unread else facts
+    return [
+        TracedFlow(each.updated(facts=at_rest) if unread and not pending(jobs) else each, jobs)
+        for each, jobs in traced
+    ], [
+        flow.model_copy(update={"facts": facts if pending(flow.jobs.values()) else at_rest})
+        for flow in alike
+    ]
 
 
 class _Capture:

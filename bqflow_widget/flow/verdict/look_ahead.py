@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from bqflow_widget.flow.job import BLOCKED, PENDING, Job
+from bqflow_widget.flow.job import BLOCKED, Job
 from bqflow_widget.flow.snapshot import Finding, QueueFacts
 from bqflow_widget.flow.verdict.queue_wording import near_miss_words, resume_remedy
 from bqflow_widget.flow.verdict.tracing import DependencyTrace
@@ -14,10 +14,6 @@ from bqflow_widget.flow.wording import called, capitalised, count, one_line, que
 def paused_ahead(trace: DependencyTrace, known: Sequence[Blocker]) -> Iterator[Blocker]:
     """Leaves out the queues that a known blocker already shows to be paused."""
     if not any(facts.paused for facts in trace.graph.snapshot.facts.queues.values()):
-        return
-    # With no pending job, a flow's queues are read only beside other flows, and it must be
-    # judged the same in a list as alone.
-    if not any(job.state in PENDING for job in trace.ends):
         return
     shown = {blocker.detail for blocker in known if blocker.cause == "paused"}
     for queue, facts, jobs in _queues_ahead(trace):
