@@ -41,6 +41,8 @@ class _Service(NamedTuple):
     """The plugin's table of URLs, where we close an alert ourselves."""
     renders_markdown: bool = False
     """Even in what Apprise sends as plain text."""
+    lines_in_details: bool = False
+    """Its text becomes the incident's title, so all else goes in the details."""
     title_limit: int = 0
     body_limit: int = 0
 
@@ -51,7 +53,7 @@ _SERVICES = {
     "NotifyJira": _Service("alias", alerts_api="JIRA_API_LOOKUP", title_limit=130),
     "NotifyMattermost": _Service(renders_markdown=True),
     "NotifyOpsgenie": _Service("alias", alerts_api="OPSGENIE_API_LOOKUP", title_limit=130),
-    "NotifyPagerDuty": _Service("dedup", "resolve"),
+    "NotifyPagerDuty": _Service("dedup", "resolve", lines_in_details=True),
     "NotifyPagerTree": _Service("thirdparty", "resolve"),
     "NotifySIGNL4": _Service("external_id", "resolve"),
     "NotifySplunk": _Service("entity_id", "recovery"),
@@ -94,8 +96,7 @@ class Channel:
             plugin.action = service.resolve_action if message.resolves else self._action
         plugin.is_delivered = lambda key, **_: hashed(self.digest, key) in reached
         plugin.mark_delivered = lambda key, **_: reached.add(hashed(self.digest, key))
-        if type(plugin).__name__ == "NotifyPagerDuty":
-            # Its text is the incident's title, which a phone reads aloud.
+        if service.lines_in_details:
             plugin.details |= {"problem": _plain(message), "open": inert_code(message.opens)}
             message = message._replace(lines=(), opens="")
         title, body = self._fit(message)
@@ -115,7 +116,7 @@ class Channel:
             return _UNANSWERED
         if "connection" in log.lower():
             return _NO_CONNECTION
-        return Failure("Apprise failed. Try the URL with `apprise -vv -b test URL`")
+        return Failure("Apprise reported a failure. To see it, run `apprise -v -b test URL`")
 
     def _new_plugin(self) -> Any:
         plugin = self._apprise.Apprise.instantiate(self._url) if "://" in self._url else None
@@ -177,7 +178,7 @@ class Channel:
                 f"{urls[plugin.region_name]}/bqflow-{message.alarm}/close",
                 params={"identifierType": "alias"},
                 json={"source": "bqflow", "note": f"{inert(message.title)}\n{_plain(message)}"},
-                headers={"Authorization": f"GenieKey {plugin.apikey}"},
+                headers={b"Authorization": f"GenieKey {plugin.apikey}".encode(errors="replace")},
                 timeout=plugin.socket_read_timeout,
                 verify=plugin.verify_certificate,
             )

@@ -16,7 +16,8 @@ from bqflow_widget.histories.channels import Channel, Failure
 from bqflow_widget.histories.database import Database
 from bqflow_widget.histories.entries import hashed
 from bqflow_widget.histories.messages import Message
-from bqflow_widget.histories.outbox import Outbox, Pending
+from bqflow_widget.histories.outbox import Outbox
+from bqflow_widget.histories.pending import Pending
 
 # A message is tried on this many passes in a row. Then it backs off, and holds up no other.
 _QUICK_ATTEMPTS = 3
@@ -71,10 +72,8 @@ class _Sender:
         self._channel, self._name, self.outbox = channel, name, outbox
 
     def deliver(self) -> Report:
-        log = [
-            f"Dropped a message to {self._name}: row {row} of bqflow_outbox is damaged."
-            for row in self.outbox.refresh()
-        ]
+        self.outbox.refresh()
+        log: list[str] = []
         end, failed_retries = time.monotonic() + _SECONDS_A_PASS, 0
         for messages in self._due():
             is_retry = messages[-1].attempts > 0

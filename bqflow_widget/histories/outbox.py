@@ -8,51 +8,24 @@ import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
 
 import msgspec
 import sqlalchemy as sql
 
 from bqflow_widget.errors import HistoryError
+from bqflow_widget.histories.damage import despite_damage
 from bqflow_widget.histories.database import Database
-from bqflow_widget.histories.entries import hashed
-from bqflow_widget.histories.messages import Message, MessageKind
+from bqflow_widget.histories.messages import Message
+from bqflow_widget.histories.pending import Pending, pending_of
 from bqflow_widget.histories.schema import outbox
 
 # If a monitor is killed while it sends, another may send the message after this long.
 _LEASE = timedelta(minutes=2)
-_DAMAGE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, msgspec.MsgspecError)
-
-
-class Pending(msgspec.Struct, frozen=True):
-    """A row of the outbox. Its id is negative until it is stored."""
-
-    id: int
-    alarm: str
-    kind: MessageKind
-    title: str
-    body: str
-    opens: str
-    resolves: bool
-    posted_at: datetime
-    due_at: datetime
-    leased_until: datetime | None = None
-    attempts: int = 0
-    failure: str = ""
-    reached: tuple[int, ...] = ()
-
-    @property
-    def message(self) -> Message:
-        lines = tuple(filter(None, self.body.split("\n")))
-        return Message(self.alarm, self.kind, self.title, lines, self.opens, self.resolves)
-
-    def is_leased(self, now: datetime) -> bool:
-        return self.leased_until is not None and self.leased_until > now
 
 
 class Outbox:
     def __init__(self, database: Database, channel_id: int) -> None:
-        self._database, self._channel_id = database, channel_id
+        self.database, self._channel_id = database, channel_id
         self._stored: dict[int, Pending] = {}
         self._unsaved: dict[int, Pending | None] = {}  # None is a removal.
         self._new_ids = itertools.count(-(2**62))
@@ -69,25 +42,12 @@ class Outbox:
             else:
                 self._write(connection, new_id, pending)
 
-    def refresh(self) -> list[int]:
-        """Stores what waits in memory, and reads the rest. Gives the ids of damaged rows."""
+    def refresh(self) -> None:
+        """Stores what waits in memory, and reads the rest."""
         self._is_writable = True
         self._save()
-        stored, damaged = {}, []
-        ids = sql.select(outbox.c.id).where(outbox.c.channel == self._channel_id)
-        with suppress(HistoryError), self._database.reading() as connection:
-            for row_id in connection.scalars(ids).all():
-                try:
-                    row = connection.execute(outbox.select().where(outbox.c.id == row_id)).first()
-                    if row:
-                        stored[row_id] = _pending_of(row._asdict())
-                except _DAMAGE:
-                    damaged += [] if row_id in self._unsaved else [row_id]
-            self._stored = stored
-        self._unsaved |= dict.fromkeys(damaged)
-        if damaged:
-            self._save()
-        return damaged
+        with suppress(HistoryError):
+            self._stored = self._read()
 
     def waiting(self) -> list[Pending]:
         """Oldest first."""
@@ -107,7 +67,7 @@ class Outbox:
             outbox.c.leased_until.is_(None) | (outbox.c.leased_until <= now),
         )
         try:
-            with self._database.writing() as connection:
+            with self.database.writing() as connection:
                 return connection.execute(untouched.values(leased_until=now + _LEASE)).rowcount > 0
         except HistoryError:
             self._is_writable = False
@@ -121,12 +81,18 @@ class Outbox:
         self._unsaved |= dict.fromkeys(pending.id for pending in finished)
         self._save()
 
+    @despite_damage
+    def _read(self) -> dict[int, Pending]:
+        query = outbox.select().where(outbox.c.channel == self._channel_id)
+        with self.database.reading() as connection:
+            return {row.id: pending_of(row._asdict()) for row in connection.execute(query)}
+
     def _save(self) -> None:
         """After one failure it waits for `refresh`, since a try may take long."""
         if not self._unsaved or not self._is_writable:
             return
         try:
-            with self._database.writing() as connection:
+            with self.database.writing() as connection:
                 for row_id, pending in self._unsaved.items():
                     self._write(connection, row_id, pending)
         except HistoryError:
@@ -146,23 +112,3 @@ class Outbox:
         del row["id"]
         statement = outbox.insert() if row_id < 0 else outbox.update().where(this)
         connection.execute(statement.values(row))
-
-
-def _pending_of(row: dict[str, Any]) -> Pending:
-    # A column's name is a subclass of str, which msgspec refuses as a key.
-    known = {str(name): value for name, value in row.items() if value is not None}
-    return msgspec.convert(known if "alarm" in known else _from_version_1(known), Pending)
-
-
-def _from_version_1(row: dict[str, Any]) -> dict[str, Any]:
-    """Its kind was Apprise's, and the last line of an alarm opened it."""
-    cleared = row["kind"] == "success"
-    body, _, opens = (row["body"], "", "") if cleared else row["body"].rpartition("\n")
-    return row | {
-        "alarm": f"{hashed(row['title'].removeprefix('Cleared: ')):016x}",
-        "kind": "cleared" if cleared else "raised",
-        "body": body,
-        "opens": opens,
-        "resolves": cleared,
-        "posted_at": row["due_at"],
-    }

@@ -12,6 +12,7 @@ from bqflow_widget.flow.snapshot import Finding, StageTimes
 from bqflow_widget.flow.summary import FlowSummary
 from bqflow_widget.histories import schema
 from bqflow_widget.histories.packing import UNREADABLE, unpacked
+from bqflow_widget.histories.pending import pending_of
 
 DECODING_ERRORS = (*UNREADABLE, ArithmeticError, AttributeError, LookupError, RecursionError)
 
@@ -117,4 +118,5 @@ _CHECKS: dict[sql.Table, Callable[[Any], bool]] = {
     schema.versions: _version,
     schema.members: _member,
     schema.stages: _stage,
+    schema.outbox: lambda row: bool(pending_of(vars(row))),
 }

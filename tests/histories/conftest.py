@@ -9,6 +9,7 @@ import pytest
 
 import bqflow_widget as bq
 from tests.support import bullmq, bunqueue
+from tests.support.services import mock_services
 
 
 class OnBunqueue:
@@ -145,3 +146,9 @@ def receiver():
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def services(monkeypatch):
+    with mock_services(monkeypatch) as server:
+        yield server
