@@ -22,13 +22,19 @@ groups:
           )
 
       # `for` outlasts a redeploy, and `keep_firing_for` a retry that fails again.
+      # Workers that keep crashing alternate between two causes, which would restart `for`.
       - alert: BqflowJobsStuck
-        expr: bqflow:stuck_jobs{cause!="unknown"}
+        expr: |
+          bqflow:stuck_jobs{cause!~"unknown|no-worker|idle-worker"}
+          or label_replace(
+            sum without (cause) (bqflow:stuck_jobs{cause=~"no-worker|idle-worker"}),
+            "cause", "no-worker or idle-worker", "", ""
+          )
         for: 2m
         keep_firing_for: 5m
         labels: { severity: critical }
         annotations:
-          summary: 'Jobs are stuck{{ with $labels.queue }} in {{ . }}{{ end }}: {{ $labels.cause }}'
+          summary: 'Jobs are stuck{{ with $labels.queue }} in {{ . }}{{ end }} (cause: {{ $labels.cause }})'
           description: 'Jobs affected: {{ $value | printf "%.0f" }}. Run `bqflow overview` to see why, and what to do.'
 
       - alert: BqflowJobsFailing
@@ -50,7 +56,7 @@ groups:
         keep_firing_for: 5m
         labels: { severity: critical }
         annotations:
-          summary: 'A problem has grown tenfold{{ with $labels.queue }} in {{ . }}{{ end }}: {{ $labels.cause }}'
+          summary: 'A problem has grown tenfold{{ with $labels.queue }} in {{ . }}{{ end }} (cause: {{ $labels.cause }})'
           description: >-
             Jobs affected: {{ $value | printf "%.0f" }}. Run `bqflow overview` to see why.
             This alert ends an hour after the growth, even if the problem remains.

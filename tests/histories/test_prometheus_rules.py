@@ -48,6 +48,11 @@ CASES = {
         problem(STUCK, "_x5 4x14 stale"),
         {6: "", 7: "JobsStuck", 22: "JobsStuck", 26: ""},
     ),
+    "workers that keep crashing": (
+        problem(STUCK, "4 stale " * 10)
+        | problem('queue="pay",cause="idle-worker"', "stale 4 " * 10),
+        {3: "JobsStuck", 15: "JobsStuck"},
+    ),
     "a server that refuses writes and holds up no job yet": (
         problem('cause="server"', "0x200"),
         {3: "JobsStuck", 30: "JobsStuck"},
