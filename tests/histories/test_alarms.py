@@ -140,11 +140,21 @@ def test_a_flow_that_fails_with_remove_on_fail_is_an_alarm(app, watching, failin
     assert sum("503" in each.title for each in watch.sent) == 1
 
 
-def test_plain_jobs_that_fail_with_remove_on_fail_are_an_alarm(on_bull, watching):
-    on_bull.driver.fill("other", 1)
-    on_bull.add(*[on_bull.node(f"j{n}", queue="mail", removeOnFail=True) for n in range(3)])
-    watch = watching(on_bull.broker)
-    on_bull.drain("mail", {f"j{n}": "SMTP 550" for n in range(3)})
+def test_a_child_that_fails_before_its_flow_is_read_still_gives_its_error(app, watching):
+    app.driver.fill("pay", 1)
+    app.drain("pay")
+    watch = watching(app.broker)
+    app.stuck_orders([1], removeOnFail=True)
+    eventually(lambda: watch() and any("card declined" in each.title for each in watch.sent))
+
+
+def test_plain_jobs_that_fail_with_remove_on_fail_are_an_alarm(app, watching):
+    if isinstance(app, OnBullMQ):
+        app.add(app.node("j1", queue="mail", removeOnFail=True))
+    else:
+        app.driver.send("PUSH", queue="mail", data={}, jobId="j1", maxAttempts=1, removeOnFail=True)
+    watch = watching(app.broker)
+    app.drain("mail", {"j1": "SMTP 550"})
     assert eventually(watch) + watch() == ["raised"]
     assert all(words in watch.title for words in ("mail", "SMTP 550"))
 
@@ -171,6 +181,27 @@ def test_workers_that_are_away_raise_an_alarm_only_after_patience(app, watching,
     app.finish("pay")
     app.finish()
     assert watch() == ["cleared"]
+
+
+@pytest.mark.parametrize(("step", "ending"), [("run", "cleared"), ("remove", "ended")])
+def test_an_overdue_scheduler_clears_only_if_it_runs_again(on_bull, watching, step, ending):
+    watch = watching(on_bull.connect(patience=0.3))
+    on_bull.driver.on_queue("q", "upsertJobScheduler", "nightly", {"every": 86_400_000})
+    eventually(lambda: watch() and any("nightly" in each.title for each in watch.sent))
+    (alarm,) = {each.alarm for each in watch.sent if "nightly" in each.title}
+    if step == "run":
+        on_bull.finish()
+    else:
+        on_bull.driver.on_queue("q", "removeJobScheduler", "nightly")
+    watch()
+    assert [each.kind for each in watch.sent if each.alarm == alarm] == ["raised", ending]
+
+
+def test_a_flow_that_a_client_removes_has_not_vanished(on_bull, watching):
+    on_bull.add(on_bull.order(1))
+    watch = watching(on_bull.broker)
+    on_bull.driver.call("order-1", "remove")
+    assert watch() + watch() == []
 
 
 @pytest.mark.parametrize("in_flows", [True, False])

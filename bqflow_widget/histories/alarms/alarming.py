@@ -133,10 +133,14 @@ class Alarms:
         if was_cut_off or not (overview.queues or survey.source.rules.removal_hides_success):
             losses = losses._replace(emptied=emptied(self._queues, overview.queues))
         conditions = with_losses(conditions, losses, places, survey.captured_at)
+        # A new reader, since each may read only so many jobs.
+        finder = FateFinder(
+            self._backend.reader(self._task, payloads=False), overview, self._events
+        )
         found = Observation(
             survey.captured_at,
             conditions,
-            FateFinder(reader, overview, self._events).fates(state.alarms, conditions),
+            finder.fates(state.alarms, conditions),
             frozenset(each.queue or "" for each in overview.problems if each.status == "unknown"),
             overview.complete,
         )
@@ -154,11 +158,11 @@ class Alarms:
         changed, until = finder.changed_flows(since)
         queues = {each.name for each in overview.queues}
         losses = finder.vanished(changed, queues, was_listening=self._was_listening)
-        failures = [
-            *finder.failures_outside_flows(self._events.new_failures(), since),
-            *losses.failures,
-        ]
-        failures += finder.failures_in(changed, since)
+        awaited = {
+            key for each in overview.problems if each.cause == "missing" for key in each.keys
+        }
+        failures = finder.failures_outside_flows(self._events.new_failures(), since, awaited)
+        failures += [*losses.failures, *finder.failures_in(changed, since)]
         counted = {key for each in conditions for key in each.failed_at}
         counted.update(
             key
@@ -166,4 +170,4 @@ class Alarms:
             if name.startswith("failed:")
             for key in own.jobs
         )
-        return losses._replace(failures=finder.deleted(failures, counted)), until
+        return finder.deleted(failures, counted)._replace(flows=losses.flows), until

@@ -1,7 +1,7 @@
 """A pass's problems and losses, as the conditions that the rules judge."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from bqflow_widget.flow.overview.schedulers import Scheduler
 from bqflow_widget.flow.verdict.error_groups import error_group, error_pattern
 from bqflow_widget.flow.verdict.values import Cause
 from bqflow_widget.flow.wording import count, listed, one_line, shareable, subject
-from bqflow_widget.histories.alarms.losses import DeletedFailure, Losses
+from bqflow_widget.histories.alarms.losses import Losses
 from bqflow_widget.histories.alarms.values import Alarm, Condition, Followed
 from bqflow_widget.histories.alarms.wording import titled
 from bqflow_widget.histories.entries import new_id, run_name
@@ -92,7 +92,7 @@ def with_losses(
     conditions: Sequence[Condition], losses: Losses, places: Places, now: datetime
 ) -> list[Condition]:
     found = {each.id: each for each in (*_vanished(losses, places, now), *conditions)}
-    for each in _deleted_failures(losses.failures, places):
+    for each in _deleted_failures(losses, places):
         found[each.id] = _joined(found[each.id], each) if each.id in found else each
     return list(found.values())
 
@@ -144,14 +144,15 @@ def _joined(first: Condition, other: Condition) -> Condition:
     )
 
 
-def _deleted_failures(failures: Iterable[DeletedFailure], places: Places) -> Iterator[Condition]:
-    kinds = grouped(failures, lambda each: (each.job.queue, error_pattern(each.job)))
+def _deleted_failures(losses: Losses, places: Places) -> Iterator[Condition]:
+    kinds = grouped(losses.failures, lambda each: (each.job.queue, error_pattern(each.job)))
     for (queue, pattern), own in kinds.items():
         jobs = [each.job for each in own]
         error = error_group(pattern, jobs)
         run = next((each.run for each in own if each.run), "")
         were, them = ("were", "them") if jobs[1:] else ("was", "it")
-        headline = f"{subject(jobs)} failed and {were} deleted"
+        at_least = "At least " * (losses.is_cut and len(jobs) > 1)
+        headline = f"{at_least}{subject(jobs)} failed and {were} deleted"
         yield Condition(
             id=f"failed:{queue}:{error.id}",
             queue=queue,

@@ -62,28 +62,30 @@ class FateFinder:
         found: dict[str, Fate] = {job.key: "failed" for job in unfinished if self._is_let_go(job)}
         found |= dict.fromkeys(replays_if_readable(unfinished, self._reader), "replayed")
         found |= {key: "succeeded" for key, job in jobs.items() if job.succeeded}
-        gone = {
-            k: followed[k] for k, job in jobs.items() if job.state == "missing" and k not in found
-        }
-        return found | (self._of_missing(gone) if gone else {})
+        gone = [job for key, job in jobs.items() if job.state == "missing" and key not in found]
+        return found | self._of_missing(gone, followed)
 
     def _is_let_go(self, job: Job) -> bool:
         """Whether it has failed for good, and the survey saw that and found no problem."""
         is_settled = job.state == "failed" and job.retry_at is None and self._overview.complete
         return is_settled and (job.finished_at is None or job.finished_at < self._overview.began_at)
 
-    def _of_missing(self, gone: Mapping[str, Followed]) -> dict[str, Fate]:
-        above = dict.fromkeys(job.parent for job in gone.values() if job.parent)
-        read = self._reader.read(above) if above else {}
-        parents = {key: job for key, job in read.items() if job.state in PRESENT}
+    def _of_missing(self, gone: Sequence[Job], followed: Mapping[str, Followed]) -> dict[str, Fate]:
+        endings = self._events.endings(gone, self._reader)
+        succeeded = {key for key, ending in endings.items() if ending.succeeded}
+        above = {job.key: followed[job.key].parent for job in gone if job.key not in succeeded}
+        read = self._read_jobs(dict.fromkeys(filter(None, above.values())))
+        parents = {key: read[up] for key, up in above.items() if up and read[up].state != "missing"}
         # A parent keeps the result of a child that was removed when it completed.
-        jobs = self._reader.read({key: parents.get(job.parent or "") for key, job in gone.items()})
-        missing = [job for job in jobs.values() if job.state == "missing"]
-        endings = self._events.endings([job for job in missing if not job.succeeded], self._reader)
+        again = self._read_jobs({k: job for k, job in parents.items() if job.state in PRESENT})
         return {
-            job.key: self._fate(job, endings.get(job.key), parents.get(gone[job.key].parent or ""))
-            for job in missing
+            job.key: self._fate(again.get(job.key, job), endings.get(job.key), parents.get(job.key))
+            for job in gone
+            if job.key not in parents or (job.key in again and again[job.key].state == "missing")
         }
+
+    def _read_jobs(self, wanted: Mapping[str, Job | None]) -> dict[str, Job]:
+        return self._reader.read(wanted) if wanted else {}
 
     def _fate(self, job: Job, ending: Ending | None, parent: Job | None) -> Fate:
         if job.succeeded or (ending and ending.succeeded):

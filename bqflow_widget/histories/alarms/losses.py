@@ -36,6 +36,8 @@ class Losses(NamedTuple):
     flows: Sequence[KeptFlow] = ()
     emptied: Mapping[str, int] = {}
     """By queue, the unfinished jobs that a broker had before it came back empty."""
+    is_cut: bool = False
+    """There were more failures than could be checked."""
 
 
 class LossFinder:
@@ -68,9 +70,12 @@ class LossFinder:
         return found
 
     def failures_outside_flows(
-        self, heard: Mapping[str, JobEvents], since: datetime
+        self, heard: Mapping[str, JobEvents], since: datetime, awaited: Container[str]
     ) -> list[DeletedFailure]:
-        """Only its flow shows whether a job's failure is tolerated, so the history judges those."""
+        """Only its flow shows whether a failure is tolerated, so the history judges a flow's jobs.
+
+        An `awaited` job is gone, and may have failed before the history first read its flow.
+        """
         is_current = flows.c.left_at.is_(None) | (flows.c.changed_at > since)
         query = sql.select(members.c.key).join(flows)
         query = query.where(flows.c.broker == self._address, is_current)
@@ -85,28 +90,29 @@ class LossFinder:
                 replace(missing_job(key, key), error=own.error, queue=own.queue), own.ended_at
             )
             for key, own in heard.items()
-            if own.ended_at and key not in in_flows
+            if own.ended_at and (key in awaited or key not in in_flows)
         ]
 
-    def deleted(
-        self, failures: Sequence[DeletedFailure], counted: Container[str]
-    ) -> list[DeletedFailure]:
+    def deleted(self, failures: Sequence[DeletedFailure], counted: Container[str]) -> Losses:
         """Those that the broker no longer has, and that no retry has made good."""
         new = {
             each.job.key: each
             for each in failures
             if each.job.key not in counted and not failed_child(each.job)
         }
-        read = self._reader.read(dict.fromkeys(list(new)[:_MOST_READ])) if new else {}
-        gone = [job for job in read.values() if job.state == "missing" and not job.succeeded]
+        jobs = {key: own.job for key, own in new.items() if own.run and own.job.state == "missing"}
+        doubtful = [key for key in new if key not in jobs][:_MOST_READ]
+        jobs |= self._reader.read(dict.fromkeys(doubtful)) if doubtful else {}
+        gone = [job for job in jobs.values() if job.state == "missing" and not job.succeeded]
         endings = self._events.endings(gone, self._reader)
         found = []
         for job in gone:
             if not ((end := endings.get(job.key)) and (end.succeeded or end.removed_by_hand)):
                 own = new[job.key]
-                named = own.job if own.run else replace(own.job, id=job.id, queue=job.queue)
-                found.append(own._replace(job=replace(named, queue=named.queue or own.job.queue)))
-        return found
+                named = replace(own.job, id=job.id, queue=own.job.queue or job.queue)
+                found.append(own._replace(job=named))
+        unread = len(new) - sum(job.state != "unavailable" for job in jobs.values())
+        return Losses(found, is_cut=unread > 0)
 
     def vanished(
         self, changed: Sequence[KeptFlow], queues: Collection[str], *, was_listening: bool

@@ -155,6 +155,7 @@ def opened(condition: Condition, now: datetime) -> Alarm:
         title=condition.title,
         queue=condition.queue,
         opens=condition.opens,
+        unit=condition.unit,
         active_at=max(times, default=now),
         size=size,
         told=max(size, 1),

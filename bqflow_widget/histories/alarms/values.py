@@ -64,6 +64,7 @@ class Alarm(Struct, frozen=True, kw_only=True, omit_defaults=True):
     told: int
     """The size in its last message."""
     opens: str = ""
+    unit: str = "job"
     is_away: bool = False
     """It holds no job up now, but not all of its jobs have ended."""
     quiet: timedelta = timedelta()

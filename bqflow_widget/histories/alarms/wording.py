@@ -27,6 +27,10 @@ _FATES: dict[Fate, tuple[str, str]] = {
     "replayed": ("was replaced by a replay", "were replaced by a replay"),
     "succeeded": ("succeeded", "succeeded"),
 }
+_SCHEDULER_FATES: dict[Fate, tuple[str, str]] = {
+    "deleted": ("was removed", "were removed"),
+    "succeeded": ("is on time again", "are on time again"),
+}
 _WORK_LOST: frozenset[Fate] = frozenset({"left-out", "deleted", "gone"})
 
 
@@ -65,24 +69,28 @@ class Wording:
         return self._message(name, kind, title, lines, worst.opens)
 
     def ending(self, name: str, alarms: Sequence[Alarm], *, complete: bool) -> Message:
-        first, tally = alarms[0], sum((Counter(each.fates) for each in alarms), Counter[Fate]())
+        first, tally = alarms[0], Counter[tuple[Fate, str]]()
+        for each in alarms:
+            tally.update({(fate, each.unit): number for fate, number in each.fates.items()})
         fates = [
-            f"{count(tally[fate], 'job')} {words[tally[fate] > 1]}"
-            for fate, words in _FATES.items()
-            if tally[fate]
+            f"{count(tally[fate, unit], unit)} {words[fate][tally[fate, unit] > 1]}"
+            for fate in _FATES
+            for unit, words in (("job", _FATES), ("scheduler", _SCHEDULER_FATES))
+            if tally[fate, unit]
         ]
+        kinds = {fate for fate, _ in tally}
         lines = [f"{words}." for words in fates]
         if not complete:
             lines.append("Not every job could be read, so others may still have this problem.")
         titles = _some([each.title for each in alarms])
-        if tally.keys() <= {"succeeded"}:
+        if kinds <= {"succeeded"}:
             title = f"Cleared: {count(len(alarms), 'problem') if alarms[1:] else first.title}"
             lines += titles if alarms[1:] else []
             return self._message(name, "cleared", title, lines)._replace(resolves=True)
         queue = first.queue if all(each.queue == first.queue for each in alarms) else ""
         lines = [*lines[1:], *(f"This ends the alarm: {title}" for title in titles)]
         message = self._message(name, "ended", titled(queue, fates[0]), lines, first.opens)
-        return message._replace(resolves=_WORK_LOST.isdisjoint(tally))
+        return message._replace(resolves=_WORK_LOST.isdisjoint(kinds))
 
     def outage(self, what: Outage, reason: str, length: timedelta) -> Message:
         since = f"This has lasted {span(length)}."
