@@ -24,9 +24,9 @@ class Watch:
 
     channel_ids = (1,)
 
-    def __init__(self, history, broker):
+    def __init__(self, history, broker, limit=50_000):
         queries, backend, task = queries_of(history), broker._backend, Task()
-        monitor = Monitor(queries, backend, task, payloads=False, limit=50_000)
+        monitor = Monitor(queries, backend, task, payloads=False, limit=limit)
         self._alarms = Alarms(queries, backend, task, monitor.events, self)
         self.passes, self.sent = monitor.passes(0.001), []
 
@@ -276,6 +276,30 @@ def test_a_damaged_state_starts_again(on_bull, history, watching):
     with closing(sqlite3.connect(history.location)) as connection:
         connection.executescript("UPDATE bqflow_alarm_states SET state = x'00ff'")
     assert watch() + watch() == ["raised"]
+
+
+def test_a_damaged_version_hides_no_loss(on_bull, history, watching):
+    on_bull.add(on_bull.order(1), on_bull.order(2))
+    watch = watching(on_bull.broker)
+    on_bull.drain("pay", {"charge-1": "bank said 503"})
+    history.capture(on_bull.broker)
+    with closing(sqlite3.connect(history.location)) as connection:
+        connection.executescript("UPDATE bqflow_versions SET snapshot = x'00' WHERE rowid <= 2")
+    assert watch() == ["raised"]
+    on_bull.wipe("q", "pay")
+    watch()
+    assert any("2 unfinished flows" in each.title for each in watch.sent)
+
+
+def test_failures_beyond_the_limit_keep_the_alarm_up(on_bull, history):
+    on_bull.add(*[on_bull.node(f"j{n}", queue="mail") for n in range(600)])
+    on_bull.drain("mail", {f"j{n}": "SMTP 550" for n in range(600)})
+    with closing((watch := Watch(history, on_bull.broker, limit=5)).passes):
+        assert watch() + watch() == ["raised"]
+        assert "At least" in watch.title
+        on_bull.driver.on_queue("mail", "retryJobs")
+        on_bull.drain("mail")
+        assert watch() == ["cleared"]
 
 
 @pytest.mark.parametrize("fixed_meanwhile", [False, True])
