@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ _REMEMBERED = Finding(
     code="queues-remembered",
     severity="info",
     message="This database is large, so the list of queues is up to 5 minutes old. "
-    "To see a newer queue, name it or connect again.",
+    "To see a newer queue that has no worker, name it or connect again.",
 )
 
 
@@ -63,8 +63,10 @@ class KnownQueues:
         if name and (named := self._existing(self._names.queue_keys(name))):
             self.remember(named[:1])
             return named[:1], []
-        if not (name or fresh) and self._is_recent() and (kept := self._remembered()):
-            return kept, [_REMEMBERED]
+        if not (name or fresh) and self._is_recent():
+            self._remember_those_with_workers(datetime.now(UTC))
+            if kept := self._remembered():
+                return kept, [_REMEMBERED]
         is_kept = not (name or fresh or self.is_database_small)
         queues = self._search_and_keep() if is_kept else find_queues(self._caller)
         ours = queues.under(self._names.prefix)
@@ -78,10 +80,7 @@ class KnownQueues:
         """If `find` is about to make a long search: the queues that were known, or have workers."""
         if self.is_database_small or self._is_recent():
             return []
-        server, prefix = self._caller.server, self._names.prefix
-        for node in self._caller.primaries() or [server.entry]:
-            workers = self._caller.run(node, lambda link: WorkerList(link, server.address.db, now))
-            self.remember([f"{prefix}:{name}" for name in workers.queues(prefix)])
+        self._remember_those_with_workers(now)
         return self._remembered()
 
     def lost_jobs(self, queues: Sequence[str]) -> Iterator[list[str]]:
@@ -125,6 +124,12 @@ class KnownQueues:
 
     def _is_kept(self, began: float) -> bool:
         return time.monotonic() - began < min(self._size / _KEYS_A_SECOND, _LONGEST_KEPT_SECONDS)
+
+    def _remember_those_with_workers(self, now: datetime) -> None:
+        server, prefix = self._caller.server, self._names.prefix
+        for node in self._caller.primaries() or [server.entry]:
+            workers = self._caller.run(node, lambda link: WorkerList(link, server.address.db, now))
+            self.remember([f"{prefix}:{name}" for name in workers.queues(prefix)])
 
     def _remembered(self) -> list[str]:
         ours = Queues(sorted(self.last.queues), None).under(self._names.prefix)

@@ -1,6 +1,8 @@
 """Lists the jobs of flows a round at a time, while workers move them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import islice
 
 from bqflow_widget.brokers.bullmq.redis.connection import Command, Refusal
 from bqflow_widget.brokers.bullmq.redis.job_keys import STATE_OF_PART, Place, refusal_notes
@@ -45,8 +47,25 @@ class MemberKeys:
         """Jobs moved so fast that some may have been passed over."""
         parts = [part for part in _PARTS if states is None or STATE_OF_PART[part] in states]
         self.sizes = self._sizes((queue, part) for part in parts for queue in queues)
+        self.wanted = self.sizes
         self.most = sum(self.sizes.values()) if most is None else most
         self.shares = self.sizes if most is None else shares_of(self.sizes, most)
+
+    def leave_out_completed_before(self, moment: datetime) -> None:
+        """By rank, since a range by score would walk all the later jobs."""
+        sizes, score = dict(self.sizes), round(moment.timestamp() * 1000)
+        keys = {at: ":".join(at) for at, size in sizes.items() if at[1] == "completed" and size}
+        firsts = self._caller.ask_each(
+            [("ZRANGEBYSCORE", key, score, "+inf", "LIMIT", 0, 1) for key in keys.values()]
+        )
+        later = {at: ids for at, ids in zip(keys, firsts, strict=True) if isinstance(ids, list)}
+        sizes |= {at: 0 for at, ids in later.items() if not ids}
+        asked = [at for at, ids in later.items() if ids]
+        ranks = self._caller.ask_each([("ZRANK", keys[at], later[at][0]) for at in asked])
+        for at, rank in zip(asked, ranks, strict=True):
+            if isinstance(rank, int):
+                sizes[at] = max(0, sizes[at] - rank)
+        self.wanted, self.shares = sizes, shares_of(sizes, self.most)
 
     def listed(self) -> Iterator[tuple[list[str], list[str]]]:
         """For each round, the keys of blocked jobs and of all others."""
@@ -133,6 +152,28 @@ def member_pages(
         for part in list(slices(keys, PAGE_OF_JOBS)) or [[]]:
             yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), members.scanned, total)
     notes = refusal_notes(names, members.refused)
-    notes += unseen_notes(members.sizes, members.shares, members.most)
+    notes += unseen_notes(members.wanted, members.shares, members.most)
     notes += [MOVED_TOO_FAST] if members.slipped else []
     yield ScanPage((), members.scanned, total, notes)
+
+
+def changed_member_pages(
+    members: MemberKeys,
+    names: KeyNames,
+    jobs: Jobs,
+    found: Sequence[Finding],
+    since: datetime,
+    known: Iterable[str],
+) -> Iterator[ScanPage]:
+    """Only where there are too many jobs to list them all."""
+    if (total := sum(members.sizes.values())) <= members.most:
+        yield from member_pages(members, names, jobs, found)
+        return
+    members.leave_out_completed_before(since)
+    listed: set[str] = set()
+    for page in member_pages(members, names, jobs, found):
+        listed.update(job.key for job in page.jobs)
+        yield page
+    unlisted = [key for key in islice(known, members.most) if key not in listed]
+    for part in slices(unlisted, PAGE_OF_JOBS):
+        yield ScanPage(list(jobs.read(dict.fromkeys(part)).values()), members.scanned, total)

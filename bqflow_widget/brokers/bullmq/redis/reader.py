@@ -1,6 +1,6 @@
 """One operation's reads from BullMQ."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -19,7 +19,11 @@ from bqflow_widget.brokers.bullmq.redis.jobs import Jobs
 from bqflow_widget.brokers.bullmq.redis.keys import KeyNames, queue_key
 from bqflow_widget.brokers.bullmq.redis.known_queues import KnownQueues, LastSearch
 from bqflow_widget.brokers.bullmq.redis.lookup import Lookup
-from bqflow_widget.brokers.bullmq.redis.member_scan import MemberKeys, member_pages
+from bqflow_widget.brokers.bullmq.redis.member_scan import (
+    MemberKeys,
+    changed_member_pages,
+    member_pages,
+)
 from bqflow_widget.brokers.bullmq.redis.queries import BullMQQueries
 from bqflow_widget.brokers.bullmq.redis.queue_overviews import read_overviews
 from bqflow_widget.brokers.bullmq.redis.replay_marks import read_replays
@@ -112,6 +116,13 @@ class BullMQReader(Reader):
         )
         members = MemberKeys(self._caller, keys, most, states)
         yield from member_pages(members, self._names, self._jobs, notes)
+
+    def changed_member_pages(
+        self, most: int, since: datetime, known: Iterable[str]
+    ) -> Iterator[ScanPage]:
+        keys, notes = self._known.find(None)
+        members = MemberKeys(self._caller, keys, most)
+        return changed_member_pages(members, self._names, self._jobs, notes, since, known)
 
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         return JobScan(self._caller, self._names, self._jobs, query).pages(self._known, most)
