@@ -5,7 +5,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from bqflow_widget.api.flow import Flow, analysis_of
+from bqflow_widget.errors import BrokerUnavailable
 from bqflow_widget.histories.earlier_runs import usual_times, with_earlier_runs
+from bqflow_widget.histories.outages import pointer_to_history
 from bqflow_widget.protocols.calls import Call, Caller
 from bqflow_widget.protocols.reading import Backend, UsualTimes
 
@@ -40,9 +42,15 @@ class Door:
             return cast(T, self.with_earlier_runs(result)) if isinstance(result, Flow) else result
 
         # A read that another call makes, as to guard a write, always goes to the broker.
-        if self.recorder is None or _is_inside.get():
+        if _is_inside.get():
             return ask_broker()
-        return self.recorder.call(call, ask_broker)
+        try:
+            return self.recorder.call(call, ask_broker) if self.recorder else ask_broker()
+        except BrokerUnavailable as error:
+            if self.history:
+                pointer = pointer_to_history(self.history, self.source.address, call)
+                error.args = (error.message + pointer,)
+            raise
 
     def with_earlier_runs(self, flow: Flow) -> Flow:
         if self.history is None:

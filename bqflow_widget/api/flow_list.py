@@ -69,7 +69,7 @@ class FlowFilter:
         self._queue = clean_queue(queue)
         self._name = "" if name in (None, "") else clean_text(name, "The name").casefold()
         self._older_than = _age(older_than, "older_than")
-        self._newer_than = _age(newer_than, "newer_than")
+        self.newer_than = _age(newer_than, "newer_than")
 
     @property
     def arguments(self) -> dict[str, object]:
@@ -78,7 +78,7 @@ class FlowFilter:
             "queue": self._queue,
             "name": self._name or None,
             "older_than": self._older_than,
-            "newer_than": self._newer_than,
+            "newer_than": self.newer_than,
         }
 
     def apply(self, found: "FlowList") -> "FlowList":
@@ -98,7 +98,7 @@ class FlowFilter:
         return (
             (self._queue is None or self._queue in flow.queues)
             and (self._name in flow.name.casefold() or self._name in flow.root.casefold())
-            and (self._older_than or timedelta()) <= age <= (self._newer_than or timedelta.max)
+            and (self._older_than or timedelta()) <= age <= (self.newer_than or timedelta.max)
         )
 
 

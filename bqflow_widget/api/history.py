@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import takewhile
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -65,12 +66,14 @@ class History:
     @property
     def keep(self) -> timedelta:
         """How long a flow is kept after it has left the broker."""
-        return self._queries.retention()
+        from bqflow_widget.histories.database import KEEP
+
+        return self._queries.retention() if self._queries.database.open_if_started() else KEEP
 
     @property
     def data(self) -> tuple[str, ...]:
         """The paths that are kept of each job's data."""
-        return self._queries.data_paths()
+        return self._queries.data_paths() if self._queries.database.open_if_started() else ()
 
     def capture(
         self,
@@ -109,6 +112,7 @@ class History:
     ) -> FlowList:
         """Every run as last seen, worst first. The filters are those of `FlowList.filter`."""
         from bqflow_widget.histories.damage import damage_notes
+        from bqflow_widget.histories.missed import notes_on
         from bqflow_widget.histories.pass_listing import without_backlog_gaps
 
         wanted, address = FlowFilter(status, queue, name, older_than, newer_than), _address(broker)
@@ -117,6 +121,7 @@ class History:
         for each, (passed_at, missed) in self._queries.passes().items():
             if address in (None, each):
                 notes.append(_last_pass(each, passed_at))
+                missed = [note for note in missed if note.code != ReadGap.MISSED]
                 notes += without_backlog_gaps(missed) if only_trouble else missed
         if not notes:
             message = (
@@ -124,6 +129,9 @@ class History:
                 "spelling, or run `bqflow monitor`."
             )
             notes.append(ReadGap.NO_PASS.note(message))
+        since = None if wanted.newer_than is None else datetime.now(UTC) - wanted.newer_than
+        only_failed = bool(wanted.statuses) and "done" not in wanted.statuses
+        notes += notes_on(self._queries.database, address, since, only_failed=only_failed)
         notes += damage_notes(self._queries.database)
         return wanted.apply(kept_list(self._queries, kept, notes))
 
@@ -140,6 +148,7 @@ class History:
         If it then vanished, it has the finding `vanished`. A time with no zone is local.
         """
         from bqflow_widget.histories.damage import damage_notes
+        from bqflow_widget.histories.orphans import has_moved, vanishing_note
 
         moment = None if at is None else _moment(at)
         flow, key = self._locate(job_id, queue, broker, moment)
@@ -156,14 +165,16 @@ class History:
                 "The history no longer has that job: its records were older than the retention "
                 "period."
             )
+        is_gone = versions[-1].vanished and not moment
+        orphans = self._queries.last_orphans([flow]).get(flow) if is_gone else None
+        if orphans and has_moved(orphans, found) and (key is None or key in orphans.jobs):
+            found = orphans
         snapshot = with_earlier_runs(found, self._queries)
         snapshot = snapshot.model_copy(update={"notes": (*snapshot.notes, *damaged)})
-        if versions[-1].vanished and not moment:
-            message = (
-                f"This is the last record of the flow. By {clock(versions[-1].at)} it was gone "
-                "from the broker, and it was not seen to finish."
-            )
-            note = Finding(code="vanished", severity="warning", message=message)
+        if is_gone:
+            *_, first = takewhile(lambda version: version.vanished, reversed(versions))
+            is_current = orphans and orphans.captured_at == versions[-1].at
+            note = vanishing_note(first.at, orphans if is_current else None)
             snapshot = snapshot.model_copy(update={"notes": (*snapshot.notes, note)})
         return _opened_at(snapshot, key)
 
@@ -203,8 +214,9 @@ def history(
     keep: Seconds | None = None,
     data: str | Iterable[str] | None = None,
 ) -> History:
-    """Opens a history, or starts one: a SQLite file, or a `postgresql://` URL for a team.
+    """Opens a history: a SQLite file, or a `postgresql://` URL for a team.
 
+    A new history is made by the first `capture`, or by `keep` or `data`, and never by reading.
     By default it is in the user's data folder. `keep` sets the history's own retention, which is
     30 days at first. `data` sets the paths that it keeps of each job's data, such as "tenant".
     Needs the extra `history`, and for PostgreSQL `postgres` too.
@@ -218,7 +230,7 @@ def history(
         if keep > _LONGEST_RETENTION:
             raise InvalidInput("keep must be at most 100 years, such as timedelta(days=90).")
     database = queries_of(kept).database
-    database.open()
+    database.open_if_started()
     if keep is not None:
         set_retention(database, keep)
     if paths is not None:

@@ -10,6 +10,7 @@ from bqflow_widget.flow.coverage import Coverage
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.wording import count
 from bqflow_widget.histories.entries import KeptFlow
+from bqflow_widget.histories.orphans import last_records
 from bqflow_widget.histories.queries import Queries, id_of
 from bqflow_widget.histories.writing import batches
 from bqflow_widget.protocols.task import Task
@@ -24,7 +25,7 @@ def kept_jobs(queries: Queries, flows: FlowList, task: Task) -> JobList:
     rows: dict[Analysis, KeptFlow] = {}
     for batch in batches(listed):
         task.report("Reading flows", len(rows), len(listed))
-        seen = queries.last_seen(batch)
+        seen = last_records(queries, batch)
         rows |= {Analysis(seen[flow]): listed[flow] for flow in batch if flow in seen}
     coverage = flows.coverage
     if expired := len(listed) - len(rows):

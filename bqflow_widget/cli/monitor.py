@@ -116,6 +116,7 @@ def monitor(
         paths = [path for each in options["data"] for path in each.split(",")]
         kept = history(options["history"], keep=keep, data=paths or None)
         queries, metrics = queries_of(kept), None
+        queries.database.start()
         if listener:
             require("prometheus_client", extra="history", needed_by="--metrics")
             from bqflow_widget.histories.metrics import Metrics

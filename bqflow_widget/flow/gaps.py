@@ -16,6 +16,7 @@ class ReadGap(StrEnum):
     NO_QUEUES = "no-queues"
     NO_PASS = "no-pass"
     OLD_PASS = "old-pass"
+    MISSED = "missed"
     ROOT_GONE = "root-gone"
     FLOW_GONE = "flow-gone"
     LATER_STEPS = "search"

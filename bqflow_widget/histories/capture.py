@@ -16,7 +16,7 @@ from bqflow_widget.flow.redaction import mask_snapshot
 from bqflow_widget.flow.snapshot import Finding, Snapshot
 from bqflow_widget.flow.steps import was_blocked_by_its_worker
 from bqflow_widget.flow.wording import count
-from bqflow_widget.histories import writing
+from bqflow_widget.histories import missed, writing
 from bqflow_widget.histories.damage import damage_notes, despite_damage, expire_damage
 from bqflow_widget.histories.earlier_runs import usual_times
 from bqflow_widget.histories.entries import (
@@ -31,9 +31,11 @@ from bqflow_widget.histories.entries import (
 )
 from bqflow_widget.histories.event_log import EventLog
 from bqflow_widget.histories.kept_data import with_kept_data
+from bqflow_widget.histories.orphans import left_of, without_its_root
 from bqflow_widget.histories.pass_listing import list_members
 from bqflow_widget.histories.queries import Queries
 from bqflow_widget.histories.regrouping import regroup
+from bqflow_widget.histories.unread_jobs import UnreadJobs
 from bqflow_widget.protocols.reading import Backend, Reader, Search
 from bqflow_widget.protocols.task import Task
 from bqflow_widget.reading.capture import blocking_jobs, logs_of
@@ -66,6 +68,7 @@ class Capture:
         events: EventLog | None = None,
     ) -> None:
         self._queries, self.database = queries, queries.database
+        self.database.start()
         self._source, self._task = backend.source, task
         self._survey = partial(survey, backend, task)
         self._address = self._source.address
@@ -82,6 +85,7 @@ class Capture:
         self._found: set[int] = set()
         self._unread: set[int] = set()
         self._events = events
+        self._jobs_read: dict[str, Job] = {}
 
     @gc_less_often()
     @despite_damage
@@ -94,11 +98,13 @@ class Capture:
         self._read_from = self._reader.now()
         passed_at, _ = self._queries.passes().get(self._address, (None, []))
         surveyed = surveyed or partial(self._survey, limit=limit, usual=self._usual)
+        ended = self._events.settled() if self._events else set()
         search = list_members(self._reader, limit, known, passed_at, surveyed)
         jobs = {job.key: job for job in search.jobs}
         self._notes |= dict.fromkeys(note for note in search.notes if not note.keys)
         if self._events:
-            self._events.follow({*search.queues, *(job.queue for job in search.jobs if job.queue)})
+            queues = {*search.queues, *(job.queue for job in search.jobs if job.queue)}
+            self._events.follow(queues, self._read_from)
             self._notes |= dict.fromkeys(self._events.gaps(jobs))
         fresh, due = self._differences(known, jobs)
         due |= self._replayed(known, jobs) | self._lacking_data(known, jobs)
@@ -116,6 +122,8 @@ class Capture:
         moved = [key for key, sample in samples.items() if not sample.isdisjoint(changed)]
         if rest := {f: known[f] for key in moved for f in resting[key] if f not in due}:
             changed += self._record([], rest, jobs, search)
+        if self._events and ended:
+            changed = [*{*changed, *self._store_unread(self._events, ended, jobs, search)}]
         if self._unread:
             message = f"{count(len(self._unread), 'flow')} could not be read, and may have changed."
             self._notes[ReadGap.UNREADABLE.note(message)] = None
@@ -132,20 +140,29 @@ class Capture:
         return CaptureResult(changed, [*notes, *damaged])
 
     @despite_damage
-    def new_flows(self, keys: Collection[str]) -> tuple[list[int], list[str]]:
-        """Stores the flows of jobs that were just added. Also gives the keys that are gone."""
+    def new_flows(self, keys: Collection[str]) -> list[int]:
+        """Stores the flows of jobs that were just added."""
         self._read_from = self._reader.now()
         # With their data at once, since they may be removed before a second read.
         read = self._data_reader.read(dict.fromkeys(keys))
         linked = present_jobs(job for job in read.values() if _is_linked(job))
         held = writing.flows_holding(self.database, self._address, linked.values())
-        changed = []
-        if seeds := [job for key, job in linked.items() if key not in held]:
-            traversal = self._traversal(seeds, self._data_reader)
-            flows = self._flows(traversal, add_later_steps(traversal))
-            changed = self._store(self._identified(flows), ())
-            keys = set(keys).difference(*(flow.jobs for flow in flows))
-        return changed, [key for key in keys if read[key].state == "missing"]
+        if not (seeds := [job for key, job in linked.items() if key not in held]):
+            return []
+        traversal = self._traversal(seeds, self._data_reader)
+        return self._store(self._identified(self._flows(traversal, add_later_steps(traversal))), ())
+
+    def _store_unread(
+        self, events: EventLog, ended: set[str], jobs: Mapping[str, Job], search: Search
+    ) -> list[int]:
+        source = self._reader.source(self._source)
+        unread = UnreadJobs(self._queries, self._reader, source, events.by_job(), jobs)
+        changed, lost, undecided = unread.store(ended, all_listed=search.exhaustive)
+        if lost.jobs:
+            missed.add(self.database, self._address, self._read_from, lost)
+            self._notes[lost.note()] = None
+        events.account_for(ended - undecided, lost.jobs)
+        return changed
 
     def _differences(
         self, known: Mapping[int, writing.Listed], jobs: Mapping[str, Job]
@@ -227,6 +244,7 @@ class Capture:
 
     def _flows(self, traversal: Traversal, search: Search) -> list[Snapshot]:
         flows, notes = flows_in(traversal, search, self._usual)
+        self._jobs_read |= present_jobs(traversal.jobs.values())
         self._notes |= dict.fromkeys(note for note in notes if note.code != ReadGap.ROOT_GONE)
         return [with_own_facts(flow) for flow in flows]
 
@@ -302,8 +320,16 @@ class Capture:
             return Entry(flow, Analysis(whole), whole.jobs | listed)
         if current and current.replays:
             earlier = earlier.model_copy(update={"replays": current.replays})
-        remains = present_jobs(current.jobs.values()) if current else {}
-        return Entry(flow, Analysis(earlier), earlier.jobs | remains, vanished_at=now)
+        left = left_of(earlier, self._jobs_read, payloads=self._payloads)
+        left |= present_jobs(current.jobs.values()) if current else {}
+        entry = Entry(flow, Analysis(earlier), earlier.jobs | left, vanished_at=now)
+        if not left:
+            return entry
+        self._found.add(flow)
+        last = self._queries.last_orphans([flow]).get(flow, earlier)
+        last = max(last, earlier, key=lambda each: each.captured_at)
+        orphans = mask_snapshot(without_its_root(last, current, left, seen, now))
+        return entry._replace(orphans=orphans, left=left.keys())
 
 
 def _is_linked(job: Job) -> bool:

@@ -51,8 +51,17 @@ class Database:
         self._silence = ("", 0.0)
         """Why it did not answer, and until when that is believed."""
 
-    def open(self) -> None:
-        """Makes or upgrades the tables. Each use does this, until it has succeeded."""
+    def open_if_started(self) -> bool:
+        """Upgrades the tables, but makes none: a path that is only read may be mistyped."""
+        if not self._is_open and not self._is_absent():
+            with self._connected() as connection:
+                is_started = self._version(connection) is not None
+            if is_started:
+                self.start()
+        return self._is_open
+
+    def start(self) -> None:
+        """Makes or upgrades the tables. Each write does this, until it has succeeded."""
         if self._is_open:
             return
         if self._file:
@@ -71,7 +80,7 @@ class Database:
 
     def retention_if_started(self) -> timedelta | None:
         """Unlike any other use, this makes and upgrades nothing."""
-        if self._file and not os.path.lexists(self._file):
+        if self._is_absent():
             return None
         with self._connected() as connection:
             started = self._version(connection)
@@ -79,13 +88,18 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
-        self.open()
+        if not self.open_if_started():
+            raise HistoryError(
+                f"There is no history at {one_line(self.location, 300)}. Check the spelling, or "
+                "start one there with `bqflow monitor`."
+            )
         with self._connected() as connection:
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[sql.Connection]:
         """One writer at a time, and all of its changes or none."""
+        self.start()
         with self.reading() as connection, _locked(connection):
             yield connection
 
@@ -105,6 +119,9 @@ class Database:
                 self._silence = (reason, time.monotonic() + _WAIT_SECONDS)
             # Not chained: SQLAlchemy's own message quotes the statement and its values.
             raise self.error(reason) from None
+
+    def _is_absent(self) -> bool:
+        return self._file is not None and not os.path.lexists(self._file)
 
     def _connect(self) -> sql.Connection:
         if self._file:

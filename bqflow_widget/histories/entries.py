@@ -1,6 +1,6 @@
 """What a history holds about a flow, as values, and how a new reading follows from the last."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from hashlib import blake2b
 from typing import NamedTuple
@@ -44,6 +44,15 @@ class JobEvents(NamedTuple):
     queue: str = ""
     removed: bool = False
     """A client removed this one job."""
+    id: str = ""
+    name: str = ""
+    number: int = 0
+    """Within a queue, the order in which jobs were added."""
+    was_queued: bool = False
+    was_blocked: bool = False
+    was_added_blocked: bool = False
+    released_at: datetime | None = None
+    waits_for: tuple[str, ...] = ()
 
 
 class Entry(NamedTuple):
@@ -57,6 +66,15 @@ class Entry(NamedTuple):
     vanished_at: datetime | None = None
     data_paths: tuple[str, ...] = ()
     """Those that its jobs' data was read for."""
+    orphans: Snapshot | None = None
+    """A flow that has vanished as it is now, if the broker still has some of its jobs."""
+    left: Collection[str] = ()
+    """The keys of those jobs."""
+
+    def awaits(self, job: Job) -> bool:
+        """Whether the loss of this member would be news."""
+        is_there = job.state in PRESENT and (self.vanished_at is None or job.key in self.left)
+        return is_there and not job.succeeded
 
     @property
     def digest(self) -> int:
@@ -64,8 +82,9 @@ class Entry(NamedTuple):
         # Which healthy wait a running flow is in changes by the second, and is no news.
         causes = sorted((each.cause, each.detail) for each in verdict.blockers if each.needs_person)
         causes += [("replaced", each.key) for each in verdict.replays]
+        orphans = sorted(key for key in self.left if self.awaits(self.jobs[key]))
         fingerprints = sorted(map(fingerprint_of, self.jobs.values()))
-        return hashed(fingerprints, verdict.status, causes, self.vanished_at is None)
+        return hashed(fingerprints, verdict.status, causes, self.vanished_at is None, *orphans)
 
 
 def hashed(*parts: object) -> int:
@@ -114,13 +133,7 @@ def continued(
 
     Gives None if a job that ends the flow has gone with no sign of how it ended.
     """
-    read = current.jobs if current else {}
-    present = {key for key, job in read.items() if job.state in PRESENT}
-    jobs = dict(read)
-    for key, old in earlier.jobs.items():
-        left_its_parent = key not in read and old.parent in present
-        if key not in present and not left_its_parent:
-            jobs[key] = _remembered(old, read.get(key), _ended(old, seen.get(key), earlier))
+    jobs = with_removed_jobs(earlier, current.jobs if current else {}, seen)
     ends = [jobs[job.key] for job in Graph(earlier).last_jobs if job.key in jobs]
     if any(job.state == "missing" and not job.succeeded for job in ends):
         return None
@@ -132,6 +145,18 @@ def continued(
         notes = tuple(note for note in base.notes if note.code != ReadGap.ROOT_GONE)
         return base.model_copy(update=changes | {"notes": notes, "open_ended": False})
     return base.model_copy(update=changes)
+
+
+def with_removed_jobs(
+    earlier: Snapshot, read: Mapping[str, Job], seen: Mapping[str, JobEvents]
+) -> dict[str, Job]:
+    present = {key for key, job in read.items() if job.state in PRESENT}
+    jobs = dict(read)
+    for key, old in earlier.jobs.items():
+        left_its_parent = key not in read and old.parent in present
+        if key not in present and not left_its_parent:
+            jobs[key] = _remembered(old, read.get(key), _ended(old, seen.get(key), earlier))
+    return jobs
 
 
 def ending_in(seen: Mapping[str, JobEvents], earlier: Snapshot, key: str) -> Ending | None:

@@ -50,7 +50,7 @@ class Pass(NamedTuple):
     changed: int = 0
     """Flows with a new version, since the last pass."""
     missed: int = 0
-    """Jobs that came and went unread, since the last pass."""
+    """Jobs of flows that came and went unrecorded, since the last pass."""
     notes: tuple[Finding, ...] = ()
     error: BqflowError | None = None
     """Why the broker could not be read, or else why the history could not be written."""
@@ -118,13 +118,12 @@ class Monitor:
             if self._owed() > 0 or not (keys := self.events.take_added(_NEW_JOBS_AT_ONCE)):
                 continue
             try:
-                changed, gone = self._capture().new_flows(keys)
+                changed = self._capture().new_flows(keys)
             except Cancelled:
                 raise
             except BqflowError:
                 return  # The pass will say what is wrong.
             self._changed.update(changed)
-            self.events.missed += len(gone)
 
     def _capture(self) -> Capture:
         parts = self._queries, self._backend, self._task

@@ -33,6 +33,7 @@ from bqflow_widget.histories.schema import (
     versions,
 )
 from bqflow_widget.histories.writing import batches
+from bqflow_widget.reading.reload import has_vanished
 
 _RUN = re.compile("run-([0-7][0-9a-f]{15})")
 
@@ -134,6 +135,17 @@ class Queries:
             row.flow: unpacked(row.snapshot)
             for batch in batches(ids)
             for row in self._rows(last_versions.where(versions.c.flow.in_(batch)))
+        }
+
+    @despite_damage
+    def last_orphans(self, ids: Collection[int]) -> dict[int, Snapshot]:
+        """The last version of each flow that had lost its root, and still had other jobs."""
+        query = sql.select(versions).where(versions.c.vanished).order_by(versions.c.at)
+        return {
+            row.flow: snapshot
+            for batch in batches(ids)
+            for row in self._rows(query.where(versions.c.flow.in_(batch)))
+            if not has_vanished(snapshot := unpacked(row.snapshot))
         }
 
     @despite_damage

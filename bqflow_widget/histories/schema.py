@@ -69,6 +69,14 @@ brokers = Table(
     Column("passed_at", Time),
     Column("notes", sql.JSON),  # What the last pass may have missed.
 )
+missed_jobs = Table(
+    "bqflow_missed",
+    metadata,
+    Column("broker", Text),
+    Column("at", Time),
+    Column("jobs", Integer),
+    Column("failed", Integer),
+)
 flows = Table(
     "bqflow_flows",
     metadata,

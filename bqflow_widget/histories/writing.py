@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import sqlalchemy as sql
 
 from bqflow_widget.flow.grouping import slices
-from bqflow_widget.flow.job import PENDING, PRESENT, Job
+from bqflow_widget.flow.job import PENDING, Job
 from bqflow_widget.flow.snapshot import Finding
 from bqflow_widget.flow.summary import summary_of
 from bqflow_widget.histories.database import Database
@@ -19,6 +19,7 @@ from bqflow_widget.histories.schema import (
     brokers,
     flows,
     members,
+    missed_jobs,
     outbox,
     settings,
     stages,
@@ -36,7 +37,7 @@ class Listed(NamedTuple):
     """A flow of which the last pass found some job on the broker."""
 
     settled: bool
-    """Done or vanished, so that the loss of a job is no news."""
+    """Done, so that the loss of a job is no news."""
     situation: int | None
     fingerprints: dict[str, int]
     awaited: list[str]
@@ -56,7 +57,7 @@ def listed_flows(database: Database, address: str) -> dict[int, Listed]:
     parts = sql.select(*members.c["flow", "key", "mark", "awaited"]).join(flows).where(*wanted)
     with database.reading() as connection:
         found = {
-            flow: Listed(gone or status == "done", None if gone else situation, {}, [], paths or ())
+            flow: Listed(status == "done", None if gone else situation, {}, [], paths or ())
             for flow, status, gone, situation, paths in connection.execute(
                 heads.where(*wanted).order_by(flows.c.created_at)
             )
@@ -88,7 +89,7 @@ def store(database: Database, entries: Iterable[Entry], read_from: datetime) -> 
     changed = []
     for batch in batches(entries):
         ours = flows.c.id.in_([entry.id for entry in batch])
-        columns = flows.c["id", "digest", "changed_at", "vanished", "left_at", "data_paths"]
+        columns = flows.c["id", "digest", "changed_at", "left_at", "data_paths"]
         query = sql.select(*columns).where(ours)
         with database.writing() as connection:
             known = {row.id: row for row in connection.execute(query)}
@@ -98,7 +99,7 @@ def store(database: Database, entries: Iterable[Entry], read_from: datetime) -> 
                 is_same = old and old.digest == digest and covers(old.data_paths, entry.data_paths)
                 # What another monitor stored while we read may be the newer reading.
                 if old is None or (not is_same and old.changed_at <= read_from):
-                    _add_rows(rows, entry, digest, was_gone=bool(old and old.vanished))
+                    _add_rows(rows, entry, digest)
             _write(connection, rows, known.keys())
             if back := [flow for flow, row in known.items() if row.left_at]:
                 connection.execute(flows.update().where(flows.c.id.in_(back)).values(left_at=None))
@@ -110,7 +111,7 @@ def describe_again(connection: sql.Connection, entries: Sequence[Entry]) -> None
     """Writes all rows of one flow but its versions, from those versions, oldest first."""
     for number, entry in enumerate(entries):
         rows: Rows = defaultdict(list)
-        _add_rows(rows, entry, entry.digest, was_gone=False)
+        _add_rows(rows, entry, entry.digest)
         del rows[versions]
         _write(connection, rows, [entry.id] if number else [])
 
@@ -147,6 +148,7 @@ def _expire(connection: sql.Connection, before: datetime) -> None:
     unwatched = flows.c.broker.in_(sql.select(brokers.c.address).where(forgotten))
     connection.execute(flows.delete().where((flows.c.left_at < before) | unwatched))
     connection.execute(brokers.delete().where(forgotten))
+    connection.execute(missed_jobs.delete().where(missed_jobs.c.at < before))
     newer = versions.alias()
     replaced = sql.exists().where(
         newer.c.flow == versions.c.flow, newer.c.at > versions.c.at, ~newer.c.vanished
@@ -171,7 +173,7 @@ def _write(connection: sql.Connection, rows: Rows, known: Collection[int]) -> No
             connection.execute(table.insert(), new)
 
 
-def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
+def _add_rows(rows: Rows, entry: Entry, digest: int) -> None:
     analysis, gone = entry.analysis, entry.vanished_at is not None
     snapshot, summary = analysis.snapshot, summary_of(analysis)
     at, jobs = entry.vanished_at or snapshot.captured_at, snapshot.jobs.values()
@@ -195,23 +197,22 @@ def _add_rows(rows: Rows, entry: Entry, digest: int, *, was_gone: bool) -> None:
             "data_paths": entry.data_paths,
         }
     )
-    if not (gone and was_gone):
-        content = packed(vanished(snapshot, at) if gone else snapshot)
-        version = {"at": at, "status": summary.status, "vanished": gone, "snapshot": content}
-        rows[versions].append({"flow": entry.id, **version})
-    rows[members] += [_member(entry.id, job) for job in entry.jobs.values()]
+    content = packed((entry.orphans or vanished(snapshot, at)) if gone else snapshot)
+    version = {"at": at, "status": summary.status, "vanished": gone, "snapshot": content}
+    rows[versions].append({"flow": entry.id, **version})
+    rows[members] += [_member(entry, job) for job in entry.jobs.values()]
     if summary.status == "done":
         rows[stages] += stage_rows(entry.id, analysis.graph)
 
 
-def _member(flow: int, job: Job) -> dict[str, Any]:
+def _member(entry: Entry, job: Job) -> dict[str, Any]:
     return {
-        "flow": flow,
+        "flow": entry.id,
         "key": job.key,
         "queue": job.queue,
         "by_key": hashed(job.key),
         "by_id": hashed(job.id),
         "identity": identity_of(job),
         "mark": fingerprint_of(job),
-        "awaited": job.state in PRESENT and not job.succeeded,
+        "awaited": entry.awaits(job),
     }

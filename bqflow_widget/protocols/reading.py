@@ -42,6 +42,24 @@ class Event(NamedTuple):
         return masked_repr(self)
 
 
+class StreamEvent(NamedTuple):
+    """An `Event`, with what a history needs to record a job that it could never read."""
+
+    kind: str
+    key: str
+    at: datetime
+    error: str | None = None
+    queue: str = ""
+    id: str = ""
+    name: str = ""
+    """Only where the job was added, and only on BullMQ."""
+    waits_for: tuple[str, ...] = ()
+
+    @property
+    def event(self) -> Event:
+        return Event(self.kind, self.key, self.at, self.error)
+
+
 class Search(NamedTuple):
     """The jobs that a bounded search found, and what it may have missed."""
 
@@ -265,7 +283,10 @@ class Reader(Protocol):
 
 
 class EventStream(Protocol):
-    def __iter__(self) -> Iterator[Event]:
+    has_every_queue: bool
+    """Whether it also follows the queues that were not asked for, and those yet to be made."""
+
+    def __iter__(self) -> Iterator[StreamEvent]:
         """Blocks between events. Ends when closed; raises if the connection is lost."""
 
     def close(self) -> None:
@@ -289,8 +310,8 @@ class Backend(Protocol):
     def reader(self, task: Task, *, payloads: bool = True, finished: bool = True) -> Reader:
         """Without `finished`, a parent's links may leave out the children that have succeeded."""
 
-    def events(self, queues: Collection[str]) -> EventStream:
-        """Subscribes before it returns. Events of other queues may come too."""
+    def events(self, queues: Collection[str], since: datetime | None = None) -> EventStream:
+        """Subscribes before it returns. Where past events are kept, it starts at `since`."""
 
     def checks(self, task: Task) -> Iterable[Check]:
         """For `doctor`. It changes nothing. An error that it raises becomes the last check."""

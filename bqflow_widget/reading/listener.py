@@ -122,7 +122,7 @@ class Listener:
             self._errors.clear()  # A retry may have been missed.
             self._news.set()
         for event in stream:
-            self._note(event)
+            self._note(event.event)
 
     def _note(self, event: Event) -> None:
         with self._lock:

@@ -109,15 +109,15 @@ def _newly_deleted(
     endings: dict[str, Ending] = {}
     with suppress(BrokerError):  # The events may be closed to this user.
         endings = reader.job_queries().endings(gone) if gone else {}
-    deleted = [_as_deleted(old, old.error) for old in reused]
+    deleted = [as_deleted(old, old.error) for old in reused]
     for old in gone:
         ending = endings.get(old.key) or announced(old.key)
         if ending and (ending.succeeded or ending.removed_by_hand):
             continue
         if old.state == "failed" and (ending or not _may_have_succeeded(old, current, found)):
-            deleted.append(_as_deleted(old, old.error))
+            deleted.append(as_deleted(old, old.error))
         elif ending:
-            deleted.append(_as_deleted(old, ending.error))
+            deleted.append(as_deleted(old, ending.error))
     return deleted
 
 
@@ -141,7 +141,7 @@ def _may_have_succeeded(old: Job, current: Snapshot, found: Mapping[str, Job]) -
     return keeps_none(old.options.get("removeOnComplete")) and now.problem != "not-completed"
 
 
-def _as_deleted(old: Job, error: str | None) -> Job:
+def as_deleted(old: Job, error: str | None) -> Job:
     if old.state in UNFINISHED:
         # Its last attempt was not read, so the stack would be that of the attempt before.
         old = replace(old, attempts=old.attempts + 1, stack=(), earlier_stacks=(), timeline=())

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 class HistoryFlow(Flow):
     """One version of a run, with the list of all its versions."""
 
+    outage = ""
+    """Why the broker did not answer, if that is why the history did."""
+
     def __init__(self, flow: Flow, run: KeptFlow, versions: Sequence["Version"]) -> None:
         super().__init__(analysis_of(flow).snapshot)
         self.run, self.versions = run, versions

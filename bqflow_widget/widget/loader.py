@@ -2,17 +2,18 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bqflow_widget.api.flow import Flow
 from bqflow_widget.api.history import looking_for
 from bqflow_widget.api.links import Tool
-from bqflow_widget.errors import JobNotFound
+from bqflow_widget.errors import BqflowError, BrokerUnavailable, JobNotFound
 from bqflow_widget.flow.wording import one_line
 from bqflow_widget.protocols.task import OnProgress
 from bqflow_widget.widget.early_verdict import EarlyVerdict
-from bqflow_widget.widget.history_flow import read_from_history
+from bqflow_widget.widget.history_flow import HistoryFlow, read_from_history
 from bqflow_widget.widget.recorded_flow import RecordedFlow, with_its_entry
 from bqflow_widget.widget.runner import Work, explain
 
@@ -27,10 +28,20 @@ class Outdated(NamedTuple):
 
     message: str
     gone: bool = False
+    """Nothing can be done to its jobs."""
+    is_outage: bool = False
+    """It is from the history only because the broker did not answer."""
 
 
 GONE = Outdated("This flow is no longer on the broker.", gone=True)
 FROM_HISTORY = Outdated("The broker no longer has this job, so this is from the history.", True)
+
+
+def from_history(flow: HistoryFlow) -> Outdated:
+    if not flow.outage:
+        return FROM_HISTORY
+    message = f"The broker did not answer, so this is from the history. {flow.outage}"
+    return Outdated(message, gone=True, is_outage=True)
 
 
 class FlowLoader:
@@ -96,6 +107,13 @@ class FlowLoader:
                 with looking_for(missing):
                     return read_from_history(history, job_id, queue, broker)
             raise
+        except BrokerUnavailable as error:
+            if history:
+                with suppress(BqflowError):  # The outage stays the news.
+                    flow = read_from_history(history, job_id, queue, broker)
+                    flow.outage = explain(error).strip()
+                    return flow
+            raise
 
     def replace(self, read: Work[Flow]) -> None:
         """Shows another reading of the same flow, with the view as it is."""
@@ -114,6 +132,8 @@ class FlowLoader:
             broker, flow = session.broker, session.flow
             if self._reopen and (self.runner.busy or flow is None):
                 self._reopen()
+            elif (version := session.history_flow) and version.outage:
+                self.open(version.run.root, select=session.selected, tool=None)
             elif (version := session.history_flow) and (history := session.history):
                 self.replace(lambda *_: read_from_history(history, version.run.run))
             elif broker is not None and flow is not None and not session.is_offline:

@@ -21,7 +21,7 @@ from bqflow_widget.reading.load import MAX_JOBS
 from bqflow_widget.view.folding import Folded, Folding, first_focus
 from bqflow_widget.widget.create.prefill import Prefill
 from bqflow_widget.widget.history_flow import HistoryFlow
-from bqflow_widget.widget.loader import FROM_HISTORY, FlowLoader, Outdated
+from bqflow_widget.widget.loader import FlowLoader, Outdated, from_history
 from bqflow_widget.widget.lock import StateLock
 from bqflow_widget.widget.recorded_flow import RecordedFlow
 from bqflow_widget.widget.resources import Resources
@@ -185,6 +185,8 @@ class Session(Observable):
         """Replaces the flow by a newer reading of it."""
         with self.lock, self.hold_trait_notifications():
             self.read_at = _read_at(flow)
+            if isinstance(flow, HistoryFlow) and self.history_flow:  # Another of its versions.
+                flow.outage = self.history_flow.outage
             job, self.flow = self.job, flow
             # Select nothing, or the user's next click would act on a different job.
             if job and job.key not in flow.jobs:
@@ -214,7 +216,7 @@ class Session(Observable):
                 self.tool = tool or self.tool
 
     def _why_outdated(self, flow: Flow) -> Outdated | None:
-        return FROM_HISTORY if self.broker and isinstance(flow, HistoryFlow) else None
+        return from_history(flow) if self.broker and isinstance(flow, HistoryFlow) else None
 
     def mark_outdated(self, why: Outdated | None) -> None:
         """Also replaces or clears the error that the earlier reason caused."""
@@ -240,7 +242,7 @@ class Session(Observable):
 
     def explain(self, error: BaseException) -> str:
         """A cell that is run again with the broker down has just lost what it showed."""
-        has_nothing = self.broker and self.flow is None and self.recorder is None
+        has_nothing = self.broker and self.flow is None and not (self.recorder or self.history)
         if has_nothing and isinstance(error, BrokerUnavailable):
             return f"{explain(error)}\n{_HOW_TO_KEEP}"
         return explain(error)

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import bqflow_widget as bq
+from bqflow_widget.api.history import queries_of
 from tests.support import bullmq, bunqueue
 from tests.support.services import mock_services
 
@@ -112,7 +113,9 @@ def app(request):
 
 @pytest.fixture
 def history(tmp_path):
-    return bq.history(tmp_path / "flows.db")
+    started = bq.history(tmp_path / "flows.db")
+    queries_of(started).database.start()
+    return started
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

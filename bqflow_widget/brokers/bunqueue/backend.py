@@ -1,6 +1,7 @@
 """A connection to one Bunqueue broker."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 
 from bqflow_widget.brokers.bunqueue.checks import BunqueueChecks
 from bqflow_widget.brokers.bunqueue.events import BunqueueEvents
@@ -44,7 +45,7 @@ class BunqueueBackend:
         requests = Requests(self.http, self._channel, task)
         return BunqueueReader(requests, self.storage, self._progress, payloads, finished)
 
-    def events(self, queues: Collection[str]) -> BunqueueEvents:
+    def events(self, queues: Collection[str], since: datetime | None = None) -> BunqueueEvents:
         return BunqueueEvents(self.http.events())
 
     def checks(self, task: Task) -> Iterable[Check]:

@@ -53,9 +53,14 @@ class LossFinder:
         """Also gives the time of the last change."""
         query = sql.select(*versions.c["flow", "at"]).join(flows)
         query = query.where(versions.c.at > since, flows.c.broker == self._address)
+        # The jobs that outlive a flow's root are followed, but the flow vanishes only once.
+        older = versions.alias()
+        had_vanished = versions.c.vanished & sql.exists().where(
+            older.c.flow == versions.c.flow, older.c.vanished, older.c.at <= since
+        )
         with self._queries.database.reading() as connection:
-            rows = connection.execute(query).all()
-        changed = self._queries.flows_by_id({row.flow for row in rows})
+            rows = connection.execute(query.add_columns(had_vanished.label("is_old"))).all()
+        changed = self._queries.flows_by_id({row.flow for row in rows if not row.is_old})
         until = max((row.at for row in rows), default=since)
         return [flow for flow in changed if flow.cause != "replaced"], until
 

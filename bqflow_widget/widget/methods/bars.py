@@ -110,7 +110,9 @@ class RemedyBar(_Bar):
         offered, remark = offers(flow, is_gone=self._session.is_gone), ""
         if flow.replaced_by and flow.replaced_by == self._copy_on_card:
             offered = [offer for offer in offered if offer.action == SAVE]
-        if self._session.is_gone:
+        if (outdated := self._session.outdated) and outdated.is_outage:
+            remark = "The flow may have changed since. Refresh to try the broker again."
+        elif self._session.is_gone:
             remark = "The broker no longer has this flow. Save it to keep what is on screen."
         elif any(offer.writes for offer in offered):
             remark = self._broker.why_not_writable or ""

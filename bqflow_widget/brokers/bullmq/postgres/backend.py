@@ -1,7 +1,7 @@
 """A BullMQ installation: one database, and one schema."""
 
 from collections.abc import Collection, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from bqflow_widget.brokers.bullmq.postgres.checks import postgres_checks
 from bqflow_widget.brokers.bullmq.postgres.database import Database, Reads
@@ -34,8 +34,8 @@ class PostgresBackend(Backend):
         reads = Reads(self.database, task)
         return PostgresReader(reads, self._patience, payloads=payloads, finished=finished)
 
-    def events(self, queues: Collection[str]) -> EventStream:
-        return PostgresEvents(self.database, queues)
+    def events(self, queues: Collection[str], since: datetime | None = None) -> EventStream:
+        return PostgresEvents(self.database, queues, since)
 
     def checks(self, task: Task) -> Iterable[Check]:
         return postgres_checks(Reads(self.database, task))

@@ -1,7 +1,7 @@
 """A BullMQ installation: one Redis, and one prefix."""
 
 from collections.abc import Collection, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from bqflow_widget.brokers.bullmq.redis.checks import RedisChecks
 from bqflow_widget.brokers.bullmq.redis.events import RedisEvents
@@ -42,8 +42,8 @@ class BullMQBackend(Backend):
             self.server, self.prefix, self._last_search, task, payloads=payloads, finished=finished
         )
 
-    def events(self, queues: Collection[str]) -> EventStream:
-        return RedisEvents(self.server, self.prefix, queues)
+    def events(self, queues: Collection[str], since: datetime | None = None) -> EventStream:
+        return RedisEvents(self.server, self.prefix, queues, since)
 
     def checks(self, task: Task) -> Iterable[Check]:
         return RedisChecks(Caller(self.server, task), self.prefix)
