@@ -25,7 +25,8 @@ def passing(app, history):
 
         def until(condition):
             def after_a_pass():
-                assert (result := next(passes)).error is None
+                result = next(passes)
+                assert result.error is None
                 return condition(result)
 
             return eventually(after_a_pass, seconds=30)
