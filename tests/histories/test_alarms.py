@@ -136,8 +136,7 @@ def test_a_flow_that_fails_with_remove_on_fail_is_an_alarm(app, watching, failin
         app.drain(queue, {failing: "bank said 503"})
     eventually(lambda: watch() and any("503" in each.title for each in watch.sent))
     watch()
-    assert {each.kind for each in watch.sent} == {"raised"}
-    assert sum("503" in each.title for each in watch.sent) == 1
+    assert [each.kind for each in watch.sent] == ["raised"]
 
 
 def test_a_child_that_fails_before_its_flow_is_read_still_gives_its_error(app, watching):
@@ -237,6 +236,8 @@ def test_flows_that_finish_while_no_monitor_runs_have_not_vanished(app, watching
     watching(app.broker).passes.close()
     app.finish("pay")
     app.finish()
+    if not isinstance(app, OnBullMQ):  # As its clean-up does to an empty queue.
+        app.wipe("q", "pay")
     assert watching(app.broker).sent == []
 
 

@@ -156,8 +156,7 @@ class Alarms:
         since = state.searched_until or self._searched_until or overview.began_at
         finder = LossFinder(self._queries, self._address, reader, self._events)
         changed, until = finder.changed_flows(since)
-        queues = {each.name for each in overview.queues}
-        losses = finder.vanished(changed, queues, was_listening=self._was_listening)
+        losses = finder.vanished(changed, overview.survey, was_listening=self._was_listening)
         awaited = {
             key for each in overview.problems if each.cause == "missing" for key in each.keys
         }

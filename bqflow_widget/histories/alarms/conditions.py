@@ -92,7 +92,15 @@ def with_losses(
     conditions: Sequence[Condition], losses: Losses, places: Places, now: datetime
 ) -> list[Condition]:
     found = {each.id: each for each in (*_vanished(losses, places, now), *conditions)}
-    for each in _deleted_failures(losses, places):
+    # A deleted job that is still awaited is a problem already, which lacks only its error.
+    awaited = {key: c.id for c in conditions if c.id.startswith("missing:") for key in c.jobs}
+    by_problem = grouped(losses.failures, lambda each: awaited.get(each.job.key))
+    for name, failures in by_problem.items():
+        if name:
+            first = next(_deleted_failures(losses._replace(failures=failures), places))
+            lines = found[name].title, *found[name].lines
+            found[name] = replace(found[name], title=first.title, lines=lines)
+    for each in _deleted_failures(losses._replace(failures=by_problem.get(None, ())), places):
         found[each.id] = _joined(found[each.id], each) if each.id in found else each
     return list(found.values())
 

@@ -1,6 +1,6 @@
 """Finds what no overview can show: jobs that failed and were deleted, and flows that vanished."""
 
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,9 +12,12 @@ from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.graph import Graph
 from bqflow_widget.flow.job import UNFINISHED, Job, missing_job
 from bqflow_widget.flow.links import tolerates_failure
+from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.retention import retention_of
 from bqflow_widget.histories.alarms.recent_events import RecentEvents
+from bqflow_widget.histories.damage import despite_damage
+from bqflow_widget.histories.database import Database
 from bqflow_widget.histories.entries import JobEvents, KeptFlow, hashed
 from bqflow_widget.histories.queries import Queries, id_of
 from bqflow_widget.histories.schema import flows, members, versions
@@ -49,6 +52,11 @@ class LossFinder:
         self._queries, self._address = queries, address
         self._reader, self._events = reader, events
 
+    @property
+    def database(self) -> Database:
+        return self._queries.database
+
+    @despite_damage
     def changed_flows(self, since: datetime) -> tuple[list[KeptFlow], datetime]:
         """Also gives the time of the last change."""
         query = sql.select(*versions.c["flow", "at"]).join(flows)
@@ -58,7 +66,7 @@ class LossFinder:
         had_vanished = versions.c.vanished & sql.exists().where(
             older.c.flow == versions.c.flow, older.c.vanished, older.c.at <= since
         )
-        with self._queries.database.reading() as connection:
+        with self.database.reading() as connection:
             rows = connection.execute(query.add_columns(had_vanished.label("is_old"))).all()
         changed = self._queries.flows_by_id({row.flow for row in rows if not row.is_old})
         until = max((row.at for row in rows), default=since)
@@ -84,7 +92,7 @@ class LossFinder:
         is_current = flows.c.left_at.is_(None) | (flows.c.changed_at > since)
         query = sql.select(members.c.key).join(flows)
         query = query.where(flows.c.broker == self._address, is_current)
-        with self._queries.database.reading() as connection:
+        with self.database.reading() as connection:
             in_flows = {
                 key
                 for batch in batches(map(hashed, heard))
@@ -120,9 +128,12 @@ class LossFinder:
         return Losses(found, is_cut=unread > 0)
 
     def vanished(
-        self, changed: Sequence[KeptFlow], queues: Collection[str], *, was_listening: bool
+        self, changed: Sequence[KeptFlow], survey: Survey, *, was_listening: bool
     ) -> Losses:
         """A flow with `removeOnComplete` also vanishes when it finishes while nobody listens."""
+        queues = {each.name for each in survey.queues}
+        # BullMQ keeps an empty queue, while Bunqueue forgets one whose jobs were all removed.
+        forgets_queues = survey.source.rules.removal_hides_success
         gone = {id_of(flow): flow for flow in changed if flow.vanished and flow.status != "failed"}
         ends = {
             flow: [job for job in Graph(snapshot).last_jobs if not job.succeeded]
@@ -138,7 +149,8 @@ class LossFinder:
                 if job.key in endings and (error := endings[job.key].error) is not None
             ]
             may_have_finished = not was_listening and all(
-                job.queue in queues and retention_of(job.options.get("removeOnComplete"))
+                (forgets_queues or job.queue in queues)
+                and retention_of(job.options.get("removeOnComplete"))
                 for job in unexplained
             )
             if unexplained and not may_have_finished:
@@ -150,11 +162,9 @@ class LossFinder:
         if not times or times[-1] <= since:
             return
         earlier = [at for at in times if at <= since][-1:]
-        *before, now = (
-            snapshot
-            for at in (*earlier, times[-1])
-            for snapshot in self._queries.snapshots(id_of(flow), at)[:1]
-        )
+        before = [each for at in earlier for each in self._queries.snapshots(id_of(flow), at)]
+        if (now := self._queries.last_seen([id_of(flow)]).get(id_of(flow))) is None:
+            return
         known = {key for each in before for key, job in each.jobs.items() if job.has_failed}
         new = [job for key, job in now.jobs.items() if job.has_failed and key not in known]
         tolerated = Analysis(now).tolerated if new and flow.tolerated else ()
@@ -163,6 +173,7 @@ class LossFinder:
                 yield DeletedFailure(job, job.finished_at or flow.changed_at, flow.run)
 
 
+@despite_damage
 def last_change(queries: Queries, address: str) -> datetime | None:
     query = sql.select(versions.c.at).join(flows).where(flows.c.broker == address)
     with queries.database.reading() as connection:
