@@ -75,7 +75,12 @@ class EventLog:
         """The jobs that were seen to be added, and then to end, until `account_for` names them."""
         before = time.monotonic() - _SETTLED_SECONDS
         with self._lock:
-            return {key for key, at in self._ended.items() if at <= before}
+            keys = {key for key, at in self._ended.items() if at <= before}
+            seen = self._older | self._recent
+            ends = {key: at for key in self._ended if (at := seen[key].ended_at)}
+        # A child's end may arrive just after its parent's, from another queue.
+        last = max((ends[key] for key in keys & ends.keys()), default=None)
+        return keys | {key for key, at in ends.items() if last and at <= last}
 
     def account_for(self, keys: Iterable[str], missed: int) -> None:
         with self._lock:

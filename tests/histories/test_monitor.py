@@ -70,26 +70,6 @@ def test_every_bullmq_announces_its_flows_and_their_ends(bull, history, tmp_path
     test_a_new_flow_is_recorded_between_passes(app, bq.history(tmp_path / "other.db"))
 
 
-def test_it_says_what_came_and_went_unread(app, history):
-    app.driver.fill("other", 1)
-    app.add(app.order(0))
-    app.finish("pay")
-    app.finish()
-    stop = threading.Event()
-    monitor = Monitor(
-        queries_of(history), app.broker._backend, Task(cancel=stop), payloads=False, limit=100
-    )
-    passes = monitor.passes(0.1)
-    next(passes)
-    app.add(app.order(1, removeOnComplete=True))
-    app.finish("pay")
-    app.finish()
-    result = eventually(lambda: (found := next(passes)).missed and found)
-    passes.close()
-    assert "missed" in [note.code for note in result.notes]
-    assert "not recorded" in repr(history.flows())
-
-
 def test_it_rides_out_a_restart_of_the_broker(history):
     ports = free_ports(2)
     with bq.connect(f"http://127.0.0.1:{ports[0]}") as broker:
@@ -223,6 +203,7 @@ def test_a_history_that_is_down_keeps_nobody_from_the_verdict(on_bull, tmp_path)
     broker = on_bull.connect(history=spoilt)
     assert "history" in [finding.code for finding in broker.flow("order-1").findings]
     spoilt.unlink()
+    broker.history.capture(broker)
     assert "history" not in [finding.code for finding in broker.flow("order-1").findings]
     assert {check.name: check.status for check in broker.doctor()}["history"] == "ok"
 

@@ -6,9 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 import bqflow_widget as bq
+from bqflow_widget.demo.process import free_ports
 from bqflow_widget.demo.workspace import shipped_notebooks
 from tests.histories.conftest import app, on_bull, on_bull_postgres, on_bunqueue  # noqa: F401
-from tests.support.bunqueue import eventually
+from tests.support.bunqueue import driven_bunqueue, eventually, node
 from tests.widget.driving import send, view, widget_state
 from tests.widget.looking import IMPORT, assert_contrast
 
@@ -110,3 +111,25 @@ def test_the_slider_the_runs_and_the_usual_times_in_a_browser(jupyter, demo_hist
         mark.hover()  # Fails if the bar covers the mark.
         place, run = mark.bounding_box(), bar.bounding_box()
         assert 0.1 < (place["x"] - run["x"]) / run["width"] < 0.3
+
+
+def test_the_history_answers_until_the_broker_is_back(explore, tmp_path):
+    ports = free_ports(2)
+    with bq.connect(f"http://127.0.0.1:{ports[0]}", history=tmp_path / "flows.db") as broker:
+        with driven_bunqueue(ports=ports) as driver:
+            driver.push(node("P", node("A")))
+            broker.history.capture(broker)
+            driver.fail(error="card declined")
+            broker.history.capture(broker)
+        explorer = explore(broker, "A")
+        shown = view(explorer)
+        assert (explorer.error, "card declined" in explorer.flow.why().headline) == ("", True)
+        marked = shown.banner["outdated"]
+        assert ("did not answer" in marked, "from the history" in marked) == (True, True)
+        assert "no longer has" not in widget_state()
+        send(explorer, "version", index=0)
+        assert (explorer.flow.jobs["A"].state, shown.banner["outdated"]) == ("waiting", marked)
+        with driven_bunqueue(ports=ports) as driver:
+            driver.push(node("P", node("B")))
+            explorer.refresh()
+            assert (set(explorer.flow.jobs), shown.banner["outdated"]) == ({"P", "B"}, "")
