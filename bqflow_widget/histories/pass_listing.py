@@ -25,7 +25,11 @@ def list_members(
     survey: Callable[[], Survey],
 ) -> Search:
     """`survey` is called only if `limit` left jobs out."""
-    found = collect(reader.member_pages(limit))
+    if passed_at is None:
+        found = collect(reader.member_pages(limit))
+    else:
+        newest_first = (key for flow in reversed(known.values()) for key in flow.fingerprints)
+        found = collect(reader.changed_member_pages(limit, passed_at - _OVERLAP, newest_first))
     if not found.is_capped:
         return found.search
     # Or else their flows would count as changed, and be judged again on every pass.

@@ -223,6 +223,15 @@ class Reader(Protocol):
         read to its end can be whole.
         """
 
+    def changed_member_pages(
+        self, most: int, since: datetime, known: Iterable[str]
+    ) -> Iterator[ScanPage]:
+        """As `member_pages`, but it may leave out the jobs that completed before `since`.
+
+        It still gives those whose keys are among the first `most` of `known`.
+        """
+        return self.member_pages(most)
+
     def scan(self, query: JobQuery, most: int) -> Iterator[ScanPage]:
         """Up to `most` jobs of the query's queue and states, roughly from the newest.
 

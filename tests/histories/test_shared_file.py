@@ -54,7 +54,7 @@ def path():
 def test_the_file_has_the_mode_that_the_umask_allows(path, umask, mode):
     before = os.umask(umask)
     try:
-        bq.history(path)
+        bq.history(path, keep=60)
     finally:
         os.umask(before)
     assert stat.S_IMODE(path.stat().st_mode) == mode
