@@ -1,6 +1,6 @@
 """The jobs that a pass compares with its history, also beside a backlog that is past its limit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 from bqflow_widget.flow.advice import advise
@@ -20,7 +20,7 @@ _OVERLAP = timedelta(minutes=5)
 def list_members(
     reader: Reader,
     limit: int,
-    known: Mapping[int, Listed],
+    known: dict[int, Listed],
     passed_at: datetime | None,
     survey: Callable[[], Survey],
 ) -> Search:
