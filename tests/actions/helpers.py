@@ -2,7 +2,15 @@ import struct
 
 import msgpack
 
-READING_COMMANDS = {"Auth", "Hello", "Ping", "WaitJob", "SubscribeEvents", "IsPaused"}
+READING_COMMANDS = {
+    "Auth",
+    "Hello",
+    "Ping",
+    "WaitJob",
+    "SubscribeEvents",
+    "IsPaused",
+    "StorageStatus",
+}
 
 
 def raw(driver, job_id):

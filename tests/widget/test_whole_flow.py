@@ -22,8 +22,8 @@ BAD_DATA = "ValidationError: n must be positive"
 
 @pytest.fixture
 def opened(explore):
-    def panel_of(broker, *arguments):
-        explorer = explore(broker, *arguments)
+    def panel_of(broker, *arguments, **options):
+        explorer = explore(broker, *arguments, **options)
         assert not explorer.error
         return explorer, Panel(explorer, explorer._session)
 
@@ -48,7 +48,7 @@ def colour(panel):
 
 def test_a_repair_is_stopped_after_its_cell_ran_again_and_then_continued(site, opened):  # noqa: F811
     outage(site, 12)
-    explorer, panel = opened(site.broker)
+    explorer, panel = opened(site.broker, link="mode=flows")
     assert eventually(lambda: view(explorer).flows)["groups"][0]["can_repair"]
     send(explorer, "repair_group", group=0)
     panel.says("Repair 12 jobs in 12 flows")
@@ -59,7 +59,7 @@ def test_a_repair_is_stopped_after_its_cell_ran_again_and_then_continued(site, o
     eventually(lambda: len(site.broker.record) == 5)
     send(explorer, "gone", view="its only one")
 
-    explorer, panel = opened(site.connect())
+    explorer, panel = opened(site.connect(), link="mode=flows")
     eventually(lambda: view(explorer).flows)
     send(explorer, "repair_group", group=0)
     assert "still being sent" in explorer.error
@@ -292,7 +292,7 @@ def test_a_refused_retry_does_not_hide_that_the_data_was_saved(bull_site, opened
 
 def test_a_groups_repair_closes_when_a_flow_is_opened(bunqueue_site, opened):  # noqa: F811
     outage(bunqueue_site, 2)
-    explorer, panel = opened(bunqueue_site.broker)
+    explorer, panel = opened(bunqueue_site.broker, link="mode=flows")
     eventually(lambda: view(explorer).flows)
     send(explorer, "repair_group", group=0)
     eventually(lambda: "Yes, retry 2 jobs" in panel.buttons)
