@@ -90,9 +90,13 @@ def _may_have_waited(parent: JobEvents, job: JobEvents) -> bool:
     if parent.name and parent.queue == job.queue and parent.number > job.number:
         return False
     released_at = parent.released_at or parent.ended_at
-    return released_at is None or (job.ended_at is not None and released_at >= job.ended_at)
+    if released_at is None or job.ended_at is None:
+        return released_at is None
+    # Redis announces the release just before the end of the child that caused it.
+    early = timedelta() if job.was_added_blocked else _ONE_TRANSACTION
+    return released_at >= job.ended_at - early
 
 
 def _was_released_by(parent: JobEvents, job: JobEvents) -> bool:
     released_at, ended_at = parent.released_at, job.ended_at
-    return bool(released_at and ended_at and released_at - ended_at <= _ONE_STEP)
+    return bool(released_at and ended_at and abs(released_at - ended_at) <= _ONE_STEP)

@@ -22,6 +22,7 @@ def test_jobs_that_bunqueue_still_has_are_followed_to_their_end(on_bunqueue, his
     app.finish("mail")
     history.capture(app.broker)
     assert states(history.flow("A")) == {"P": "missing", "A": "failed", "B": "completed"}
+    assert not history.flow("A").why().tolerated
     app.retry("A", "pay")
     app.finish("pay")
     history.capture(app.broker)

@@ -150,7 +150,8 @@ def events(added, ended, released=None, **fields):
         (events(101, 150, id="17"), (), False),
         (events(99, 150), (), False),
         (events(130, 150), (), False),
-        (events(101, 190), (), False),
+        (events(101, 181), ("Q",), False),
+        (events(101, 195), (), False),
         (events(101, 140, released=130, number=3), ("P", "Q"), True),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bqflow_widget.flow.gaps import ReadGap, gap_of, gaps_in
 from bqflow_widget.flow.graph import Graph
+from bqflow_widget.flow.job import Job
 from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.flow.timing.usual import estimate
 from bqflow_widget.flow.verdict.add_faults import with_add_faults
@@ -60,7 +61,7 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     counts = count_states(snapshot.jobs.values())
     expiry = next(iter(expiring(snapshot)), None)
     deleted = deleted_failures(graph)
-    not_tolerated = keys_under(graph, deleted)
+    not_tolerated = keys_under(graph, [*deleted, *_orphans(graph)])
     tolerated = error_groups(
         job
         for job in graph.jobs_to_check
@@ -112,6 +113,14 @@ def diagnose(graph: Graph, complete: bool) -> Verdict:
     )
     verdict = with_add_faults(verdict, graph)
     return with_replays(verdict, snapshot) if snapshot.replays else verdict
+
+
+def _orphans(graph: Graph) -> list[Job]:
+    """The children of a root that is gone, which held it up for as long as it was there."""
+    root = graph.jobs[graph.snapshot.root]
+    if root.state != "missing" or root.succeeded or root.has_failed:
+        return []
+    return [job for key in root.depends_on if (job := graph.jobs.get(key)) and not job.policies]
 
 
 def _status(trace: DependencyTrace, blockers: Sequence[Blocker], complete: bool) -> Status:

@@ -111,7 +111,7 @@ class RemedyBar(_Bar):
         if flow.replaced_by and flow.replaced_by == self._copy_on_card:
             offered = [offer for offer in offered if offer.action == SAVE]
         if (outdated := self._session.outdated) and outdated.is_outage:
-            remark = "The flow may have changed since. Refresh to try the broker again."
+            remark = "The flow may have changed since. Open its id again to ask the broker."
         elif self._session.is_gone:
             remark = "The broker no longer has this flow. Save it to keep what is on screen."
         elif any(offer.writes for offer in offered):
