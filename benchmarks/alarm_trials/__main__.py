@@ -95,6 +95,7 @@ def main(arguments: list[str]) -> int:
     chosen = plans(options.trials, options.patience)
     chosen = [plan for plan in chosen if options.replay in (None, *plan.scenarios)]
     trials: list[Trial] = []
+    intervals: list[float] = []
     is_sound = True
     with ThreadPoolExecutor(options.at_once) as pool:
         for plan, outcome in [(plan, pool.submit(run_round, plan)) for plan in chosen]:
@@ -111,6 +112,7 @@ def main(arguments: list[str]) -> int:
             if options.details:
                 print("".join(played.log))
             trials += [trial for trial in played.trials if not trial.error]
+            intervals += played.pass_intervals
             is_sound &= not (played.strays or any(trial.error for trial in played.trials))
     incidents = [trial for trial in trials if trial.faults]
     harmless = [trial for trial in trials if not trial.faults]
@@ -121,6 +123,9 @@ def main(arguments: list[str]) -> int:
     )
     heading = "Harmless event | Trials | Raised an alarm"
     print(table(heading, (harmless_row(*group) for group in groups(harmless, HARMLESS))))
+    if intervals:
+        usual, longest = statistics.median(intervals), max(intervals)
+        print(f"Passes came {usual:.1f} s apart at the median, and {longest:.1f} s at most.")
     print(f"It took {time.monotonic() - start:.0f} s.")
     false_alarms = sum(trial.is_false_alarm for trial in harmless)
     is_noisy = false_alarms >= _MOST_FALSE_ALARMS * max(len(harmless), 1)

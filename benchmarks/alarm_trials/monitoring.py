@@ -7,8 +7,8 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from http.client import HTTPConnection
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,21 +40,27 @@ class Monitor:
     def __init__(self, command: list[str], pages: list[Page]) -> None:
         self.pages = pages
         self.log: list[str] = []
+        self.passes: list[float] = []
+        """When each ended, by its metrics."""
         (self._metrics_port,) = free_ports(1)
         self._command = [*command, "--metrics", str(self._metrics_port)]
-        self._last_pass, self._scraped_at, self._scraping = 0.0, 0.0, threading.Lock()
 
     def start(self) -> None:
         self._process = subprocess.Popen(
             self._command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
         )
-        self._reader = threading.Thread(target=self.log.extend, args=[self._process.stdout])
-        self._reader.start()
+        self._readers = [
+            threading.Thread(target=self.log.extend, args=[self._process.stdout]),
+            threading.Thread(target=self._note_passes),
+        ]
+        for reader in self._readers:
+            reader.start()
 
     def kill(self) -> None:
         with self._process:
             self._process.kill()
-            self._reader.join()
+            for reader in self._readers:
+                reader.join()
 
     def set_disk_full(self, is_full: bool) -> None:
         """A file size limit of zero fails its every write, as a full disk does. Linux only."""
@@ -65,20 +71,23 @@ class Monitor:
         """Returns once a pass has begun and ended since the call."""
         for _ in range(2):  # The first may have been under way.
             now = time.time()
-            until("a pass of the monitor", lambda now=now: self._passed_at() > now)
+            until("a pass of the monitor", lambda now=now: self._has_passed_since(now))
 
-    def _passed_at(self) -> float:
+    def _has_passed_since(self, moment: float) -> bool:
         if self._process.poll() is not None:
             raise RuntimeError(f"The monitor has ended:\n{''.join(self.log[-20:])}")
-        with self._scraping, suppress(OSError):
-            if time.monotonic() > self._scraped_at + 0.4:
-                self._scraped_at = time.monotonic()
-                connection = HTTPConnection(LOOPBACK, self._metrics_port, timeout=LONGEST_REQUEST)
+        return max(self.passes, default=0) > moment
+
+    def _note_passes(self) -> None:
+        while self._process.poll() is None:
+            connection = HTTPConnection(LOOPBACK, self._metrics_port, timeout=LONGEST_REQUEST)
+            # It may not listen yet, or be killed in the middle of a reply.
+            with closing(connection), suppress(OSError, HTTPException):
                 connection.request("GET", "/metrics")
-                with connection.getresponse() as reply:
-                    found = _LAST_PASS.search(reply.read().decode())
-                self._last_pass = float(found[1]) if found else 0.0
-        return self._last_pass
+                found = _LAST_PASS.search(connection.getresponse().read().decode())
+                if found and float(found[1]) > max(self.passes, default=0):
+                    self.passes.append(float(found[1]))
+            time.sleep(0.5)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class Round(NamedTuple):
     strays: list[Page]
     """Messages that belong to no scenario."""
     log: list[str]
+    pass_intervals: list[float]
+    """The seconds between passes, while the scenarios ran side by side."""
 
 
 def run_round(plan: Plan) -> Round:
@@ -58,6 +61,7 @@ def run_round(plan: Plan) -> Round:
             time.sleep(scenes[seed].random.uniform(0, 2 * plan.unit))
             _play(plan.scenarios[seed], scenes[seed])
 
+        earlier_passes = len(monitor.passes) - 1
         with ThreadPoolExecutor(len(scenes)) as pool:
             list(pool.map(play_among_others, scenes.keys() - wide))
         time.sleep(plan.unit)
@@ -68,7 +72,9 @@ def run_round(plan: Plan) -> Round:
         scene.trial.pages = scene.pages()
     trials = [scene.trial for scene in scenes.values()]
     owned = {page for trial in trials for page in trial.pages}
-    return Round(trials, [page for page in monitor.pages if page not in owned], monitor.log)
+    strays = [page for page in monitor.pages if page not in owned]
+    intervals = [end - start for start, end in pairwise(monitor.passes[earlier_passes:])]
+    return Round(trials, strays, monitor.log, intervals)
 
 
 def name_of(scenario: Scenario) -> str:
