@@ -28,6 +28,7 @@ from bqflow_widget.histories.entries import (
     new_id,
     present_jobs,
     with_own_facts,
+    without_cut_off,
 )
 from bqflow_widget.histories.event_log import EventLog
 from bqflow_widget.histories.kept_data import with_kept_data
@@ -316,6 +317,8 @@ class Capture:
             whole = with_seen_failures(earlier, snapshot, self._reader, announced)
             if whole is not snapshot:  # The broker's events quote errors as they were.
                 whole = mask_snapshot(whole)
+            linked = without_cut_off(whole.jobs, earlier, current.jobs if current else ())
+            whole = whole.model_copy(update={"jobs": linked})
             listed = present_jobs(current.jobs.values()) if current else {}
             return Entry(flow, Analysis(whole), whole.jobs | listed)
         if current and current.replays:

@@ -159,6 +159,16 @@ def with_removed_jobs(
     return jobs
 
 
+def without_cut_off(
+    jobs: Mapping[str, Job], earlier: Snapshot, read: Collection[str]
+) -> dict[str, Job]:
+    """A job that has left its flow takes with it the jobs below, which are only remembered."""
+    kept, pending = dict(jobs), [job for key, job in earlier.jobs.items() if key not in jobs]
+    for job in pending:
+        pending += [kept.pop(key) for key in job.children if key in kept and key not in read]
+    return kept
+
+
 def ending_in(seen: Mapping[str, JobEvents], earlier: Snapshot, key: str) -> Ending | None:
     """How a job of `earlier` ended, if its last event says so."""
     own = seen.get(key)

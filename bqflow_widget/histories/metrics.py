@@ -73,7 +73,8 @@ class Metrics(Collector):
         by_kind = {
             "failed-jobs": Counter(each.job.queue for each in losses.failures),
             "unfinished-flows": Counter(flow.queue for flow in losses.flows),
-            "unfinished-jobs": losses.emptied,
+            "unfinished-jobs": Counter(losses.emptied)
+            | Counter(each.job.queue for each in losses.children),
         }
         self._recent_losses = self._losses.update(by_kind, time.monotonic())
 

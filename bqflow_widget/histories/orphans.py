@@ -14,6 +14,7 @@ from bqflow_widget.histories.entries import (
     fingerprint_of,
     identity_of,
     with_removed_jobs,
+    without_cut_off,
 )
 from bqflow_widget.histories.queries import Queries
 
@@ -37,7 +38,8 @@ def without_its_root(
     now: datetime,
 ) -> Snapshot:
     """The flow in its earlier shape, with the jobs that are `left` as they are now."""
-    jobs = with_removed_jobs(earlier, {**(current.jobs if current else {}), **left}, seen)
+    read = {**(current.jobs if current else {}), **left}
+    jobs = without_cut_off(with_removed_jobs(earlier, read, seen), earlier, read)
     lost = "its last step" if earlier.root in left else named(earlier.jobs[earlier.root])
     message = f"This flow cannot finish, because the broker no longer has {lost}."
     return Snapshot.model_construct(

@@ -130,6 +130,21 @@ class Queries:
         return [unpacked(row.snapshot) for row in self._rows(query)]
 
     @despite_damage
+    def snapshots_since(self, ids: Collection[int], since: datetime) -> dict[int, list[Snapshot]]:
+        """Each flow as it was at that time, if it was stored by then, and its later versions."""
+        newer = versions.alias()
+        was_outdated = sql.exists().where(
+            newer.c.flow == versions.c.flow, newer.c.at > versions.c.at, newer.c.at <= since
+        )
+        query = sql.select(*versions.c["flow", "snapshot"]).where(~was_outdated)
+        query = query.where(~versions.c.vanished).order_by(versions.c.at)
+        found: dict[int, list[Snapshot]] = {}
+        for batch in batches(ids):
+            for row in self._rows(query.where(versions.c.flow.in_(batch))):
+                found.setdefault(row.flow, []).append(unpacked(row.snapshot))
+        return found
+
+    @despite_damage
     def last_seen(self, ids: Collection[int]) -> dict[int, Snapshot]:
         return {
             row.flow: unpacked(row.snapshot)

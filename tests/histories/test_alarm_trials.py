@@ -16,9 +16,7 @@ from benchmarks.alarm_trials.rounds import Plan, run_round
 from benchmarks.trials.setups import Setup
 
 SETUPS = (Setup.BULLMQ, Setup.BUNQUEUE)
-# It puts the flows of `waiting_flows_vanish` in one queue. With two, Redis has a known miss, which
-# docs/trials.md describes.
-FIRST_SEED = 1
+FIRST_SEED = 0
 
 
 def plan(setup, kinds, patience):

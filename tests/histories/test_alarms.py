@@ -203,6 +203,67 @@ def test_a_flow_that_a_client_removes_has_not_vanished(on_bull, watching):
     assert watch() + watch() == []
 
 
+@pytest.mark.parametrize("option", [{}, {"removeOnComplete": True}])
+@pytest.mark.parametrize("call", [("obliterate",), ("drain", True), ("clean", 0, 0, "delayed")])
+@pytest.mark.parametrize("broker", ["on_bull", "on_bull_postgres"])
+def test_children_that_vanish_with_their_queue_are_an_alarm(
+    request, watching, broker, call, option
+):
+    app = request.getfixturevalue(broker)
+    children = [app.node(f"c{n}", queue="pay", delay=600_000, **option) for n in range(2)]
+    app.add(app.node("P", *children, **option))
+    watch = watching(app.broker)
+    app.driver.on_queue("pay", *call)
+    app.drain()
+    assert watch() + watch() == ["raised"]
+    if (broker, call) != ("on_bull_postgres", ("obliterate",)):  # That leaves the parent blocked.
+        assert all(words in watch.title for words in ("pay", "2 unfinished jobs"))
+
+
+def test_a_child_that_vanishes_above_finished_jobs_is_an_alarm(on_bull, watching):
+    on_bull.add(
+        on_bull.node("top", on_bull.node("mid", on_bull.node("leaf", queue="a"), queue="b"))
+    )
+    on_bull.finish("a")
+    watch = watching(on_bull.broker)
+    on_bull.wipe("b")
+    assert watch() + watch() == ["raised"]
+    assert "1 unfinished job" in watch.title
+
+
+def test_a_child_that_vanishes_while_no_monitor_runs_is_an_alarm(on_bull, watching):
+    on_bull.add(on_bull.order(1))
+    watching(on_bull.broker).passes.close()
+    on_bull.wipe("pay")
+    assert "1 unfinished job" in watching(on_bull.broker).title
+
+
+def test_a_child_that_vanishes_on_bunqueue_is_one_alarm(on_bunqueue, watching):
+    on_bunqueue.add(on_bunqueue.order(1))
+    watch = watching(on_bunqueue.broker)
+    on_bunqueue.wipe("pay")
+    assert eventually(watch) + watch() == ["raised"]
+
+
+@pytest.mark.parametrize("broker", ["on_bull", "on_bull_postgres"])
+def test_children_that_succeed_or_that_a_client_takes_out_have_not_vanished(
+    request, watching, broker
+):
+    app = request.getfixturevalue(broker)
+    done = app.node("done", queue="pay", removeOnComplete=True)
+    removed = app.node("removed", app.node("below", queue="mail"), queue="mail")
+    app.add(app.node("P", done, removed, app.node("detached", queue="mail")))
+    app.add(app.node("Q", app.node("unprocessed", queue="mail")))
+    watch = watching(app.broker)
+    app.finish("pay")
+    app.driver.call("detached", "removeChildDependency", queue="mail")
+    if broker == "on_bull":  # On PostgreSQL, the first has no event and the second blocks Q.
+        app.driver.call("removed", "remove", queue="mail")
+        app.driver.call("Q", "removeUnprocessedChildren")
+    app.drain()
+    assert watch() + watch() == []
+
+
 @pytest.mark.parametrize("in_flows", [True, False])
 def test_a_broker_that_stops_and_comes_back_empty(watching, in_flows):
     ports = free_ports(2)

@@ -146,7 +146,7 @@ class Alarms:
         )
         self._queues, self._was_listening = overview.queues, not (has_missed_events or result.error)
         state, messages = self._rules.after_pass(state, found)
-        self._lost, has_lost_jobs = losses, bool(losses.flows or losses.emptied)
+        self._lost, has_lost_jobs = losses, bool(losses.flows or losses.emptied or losses.children)
         state, more = self._rules.while_up(state, "broker", now, has_lost_jobs=has_lost_jobs)
         return state, messages + more
 
@@ -169,4 +169,6 @@ class Alarms:
             if name.startswith("failed:")
             for key in own.jobs
         )
-        return finder.deleted(failures, counted)._replace(flows=losses.flows), until
+        losses = finder.deleted(failures, counted)._replace(flows=losses.flows)
+        children = finder.vanished_children(changed, since, was_listening=self._was_listening)
+        return losses._replace(children=children), until

@@ -91,7 +91,8 @@ def of_problems(
 def with_losses(
     conditions: Sequence[Condition], losses: Losses, places: Places, now: datetime
 ) -> list[Condition]:
-    found = {each.id: each for each in (*_vanished(losses, places, now), *conditions)}
+    vanished = *_vanished(losses, places, now), *_vanished_children(losses, places, now)
+    found = {each.id: each for each in (*vanished, *conditions)}
     # A deleted job that is still awaited is a problem already, which lacks only its error.
     awaited = {key: c.id for c in conditions if c.id.startswith("missing:") for key in c.jobs}
     by_problem = grouped(losses.failures, lambda each: awaited.get(each.job.key))
@@ -199,3 +200,19 @@ def _vanished(losses: Losses, places: Places, now: datetime) -> Iterator[Conditi
         losses=(now,) * number,
         unit=unit,
     )
+
+
+def _vanished_children(losses: Losses, places: Places, now: datetime) -> Iterator[Condition]:
+    for queue, own in grouped(losses.children, lambda each: each.job.queue).items():
+        yield Condition(
+            id=f"vanished-children:{queue}",
+            queue=queue,
+            title=titled(queue, f"{count(len(own), 'unfinished job')} vanished from the broker"),
+            lines=(
+                "A parent runs without a child that is deleted, as by obliterate, drain or clean.",
+                "Find out what deleted the jobs, check their parents, and add the work again.",
+            ),
+            opens=places.opening(own[0].run),
+            losses=(now,) * len(own),
+            unit="job",
+        )

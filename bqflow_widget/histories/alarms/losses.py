@@ -1,4 +1,4 @@
-"""Finds what no overview can show: jobs that failed and were deleted, and flows that vanished."""
+"""Finds what no overview can show: jobs that failed and were deleted, and work that vanished."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from bqflow_widget.flow.analysis import Analysis
 from bqflow_widget.flow.child_failure import failed_child
 from bqflow_widget.flow.graph import Graph
-from bqflow_widget.flow.job import UNFINISHED, Job, missing_job
+from bqflow_widget.flow.job import PRESENT, UNFINISHED, Job, awaits, missing_job
 from bqflow_widget.flow.links import tolerates_failure
 from bqflow_widget.flow.overview.facts import Survey
 from bqflow_widget.flow.overview.queues import QueueOverview
 from bqflow_widget.flow.retention import retention_of
+from bqflow_widget.flow.snapshot import Snapshot
 from bqflow_widget.histories.alarms.recent_events import RecentEvents
 from bqflow_widget.histories.damage import despite_damage
 from bqflow_widget.histories.database import Database
@@ -34,6 +35,11 @@ class DeletedFailure(NamedTuple):
     """Of its flow, if the history has that."""
 
 
+class VanishedChild(NamedTuple):
+    job: Job
+    run: str
+
+
 class Losses(NamedTuple):
     failures: Sequence[DeletedFailure] = ()
     flows: Sequence[KeptFlow] = ()
@@ -41,6 +47,7 @@ class Losses(NamedTuple):
     """By queue, the unfinished jobs that a broker had before it came back empty."""
     is_cut: bool = False
     """There were more failures than could be checked."""
+    children: Sequence[VanishedChild] = ()
 
 
 class LossFinder:
@@ -157,6 +164,23 @@ class LossFinder:
                 lost.append(flow)
         return Losses(failures, lost)
 
+    def vanished_children(
+        self, changed: Sequence[KeptFlow], since: datetime, *, was_listening: bool
+    ) -> list[VanishedChild]:
+        """BullMQ's `obliterate`, `drain` and `clean` release their parents, with no event."""
+        runs = {id_of(flow): flow.run for flow in changed if not flow.vanished}
+        left = {
+            job.key: VanishedChild(job, runs[flow])
+            for batch in batches(runs)
+            for flow, readings in self._queries.snapshots_since(batch, since).items()
+            for job in _no_longer_awaited(readings, was_listening=was_listening)
+        }
+        # Only a read tells a job that was deleted from one that was detached.
+        read = self._reader.read(dict.fromkeys(left)) if left else {}
+        gone = [job for job in read.values() if job.state == "missing" and not job.succeeded]
+        endings = self._events.endings(gone, self._reader)
+        return [left[job.key] for job in gone if job.key not in endings]
+
     def _new_failures(self, flow: KeptFlow, since: datetime) -> Iterator[DeletedFailure]:
         times = [each.at for each in self._queries.versions(id_of(flow)) if not each.vanished]
         if not times or times[-1] <= since:
@@ -171,6 +195,23 @@ class LossFinder:
         for job in new:
             if not (job.key in tolerated or tolerates_failure(job)):
                 yield DeletedFailure(job, job.finished_at or flow.changed_at, flow.run)
+
+
+def _no_longer_awaited(readings: Sequence[Snapshot], *, was_listening: bool) -> Iterator[Job]:
+    """The unfinished children that the last reading lacks, though their parent goes on."""
+    *earlier, now = readings
+    if now.source.rules.removal_hides_success:  # There the parent stays blocked, and is a problem.
+        return
+    unfinished = {k: j for own in earlier for k, j in own.jobs.items() if j.state in UNFINISHED}
+    for key, old in unfinished.items():
+        job, parent = now.jobs.get(key), now.jobs.get(old.parent or "")
+        if job and (job.state != "missing" or job.succeeded or job.has_failed):
+            continue
+        if not parent or not (parent.state in PRESENT or parent.succeeded) or awaits(parent, old):
+            continue
+        # With no events, the only proof is a parent that is still there and has no result for it.
+        if was_listening or (job is None and not tolerates_failure(old)):
+            yield old
 
 
 @despite_damage
