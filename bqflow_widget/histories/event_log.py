@@ -30,6 +30,7 @@ class EventLog:
         self.missed = 0
         """Jobs of flows that came and went unrecorded, since the last `turn_over`."""
         self._problem: str | None = None
+        self._reported: str | None = None
         self._backend = backend
         self._lock = threading.Lock()
         self._stream: EventStream | None = None
@@ -101,7 +102,8 @@ class EventLog:
                 for key in self._added
                 if key in self._recent and key not in self._ended and key not in listed
             }
-        if problem := self._problem:
+        self._reported = problem = self._problem
+        if problem:
             message = (
                 f"Some events were missed, so short-lived flows may not be recorded. {problem}"
             )
@@ -110,7 +112,9 @@ class EventLog:
     def turn_over(self) -> None:
         """After a pass. A job's events are kept for one more, which may be the one to miss it."""
         with self._lock:
-            self._problem, self.missed = None, 0
+            self.missed = 0
+            if self._problem is self._reported:  # A later loss is for the next pass to report.
+                self._problem = None
             if time.monotonic() - self._turned_at >= _KEPT_SECONDS:
                 self._older, self._recent, self._turned_at = self._recent, {}, time.monotonic()
                 self._ended = {key: at for key, at in self._ended.items() if key in self._older}

@@ -4,6 +4,7 @@ import signal
 import socket
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -15,6 +16,7 @@ import bqflow_widget as bq
 from bqflow_widget.api.history import queries_of
 from bqflow_widget.cli import main
 from bqflow_widget.demo.process import free_ports
+from bqflow_widget.histories.event_log import EventLog
 from bqflow_widget.histories.monitor import Monitor
 from bqflow_widget.protocols.task import Task
 from tests.histories.conftest import OnBullMQ
@@ -85,9 +87,20 @@ def test_it_rides_out_a_restart_of_the_broker(history):
                 driver.push(node("Q", node("B")))
                 both = {("P", True), ("Q", False)}
                 eventually(lambda: {(f.root, f.vanished) for f in history.flows()} == both)
+                eventually(lambda: "no-events" in [n.code for each in passes for n in each.notes])
         finally:
             running.__exit__(None, None, None)
-    assert "no-events" in [note.code for each in passes for note in each.notes]
+
+
+def test_events_that_are_lost_during_a_pass_are_reported_by_the_next():
+    with bq.connect(f"http://127.0.0.1:{free_ports(1)[0]}") as broker:
+        events = EventLog(broker._backend)
+        assert not list(events.gaps(()))
+        events.follow({"q"}, datetime.now(UTC))
+        events.turn_over()
+        assert [note.code for note in events.gaps(())] == ["no-events"]
+        events.turn_over()
+        assert not list(events.gaps(()))
 
 
 @pytest.mark.parametrize(

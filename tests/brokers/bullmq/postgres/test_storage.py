@@ -32,6 +32,9 @@ def ours(bull):
 
 @pytest.mark.parametrize("with_history", [False, True])
 def test_a_flow_is_one_instant_and_holds_no_worker_up(bull, tmp_path, with_history):
+    if with_history:
+        with bull.connect() as first:
+            bq.history(tmp_path / "history.db").capture(first)
     bull.add(node("G", node("P", node("A"), node("B"))))
     bull.idle_worker()
     ran = []
@@ -45,7 +48,7 @@ def test_a_flow_is_one_instant_and_holds_no_worker_up(bull, tmp_path, with_histo
     assert ran == ["A", "B", "P", "G"]
     assert flow.why().counts == {"waiting-children": 2, "waiting": 2}
     assert (flow.why().status, flow.findings) == ("running", ())
-    assert ours(bull) == [("idle",)]
+    eventually(lambda: ours(bull) == [("idle",)])
 
 
 def test_a_locked_table_ends_in_a_time_out_or_a_cancel(bull):
