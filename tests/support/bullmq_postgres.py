@@ -53,6 +53,8 @@ class PostgresDriver(Driver):
         """The URL of a role with these grants."""
         if self.sql("SELECT FROM pg_roles WHERE rolname = 'guest'"):
             self.sql("DROP OWNED BY guest")
+            # The role outlives the test that changed it.
+            self.sql("ALTER ROLE guest PASSWORD 'open'; ALTER ROLE guest RESET ALL")
         else:
             self.sql("CREATE ROLE guest LOGIN PASSWORD 'open'")
         self.sql(grants)
