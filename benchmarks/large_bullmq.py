@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 import bqflow_widget as bq
-from tests.support.bullmq import Driver
+from tests.support.bullmq import Driver, node
 
 HEALTHY_FLOWS = 200_000
 FINISHED_JOBS = 1_000_000
@@ -49,3 +49,17 @@ def first_problem(broker: bq.Broker) -> tuple[float, float]:
     start = time.perf_counter()
     whole_overview(broker, lambda part: part.problems and times.append(time.perf_counter()))
     return times[0] - start, time.perf_counter() - start
+
+
+def order_flow(parent: str, child: str) -> object:
+    payment = node(child, queue="payments", name="charge", data={"cents": 1200})
+    return node(parent, payment, queue="orders", name="order", data={"order": 17})
+
+
+def add_finished_and_failed(bull: Driver) -> None:
+    """A finished flow and a finished plain job to copy, and two flows with a failed child."""
+    bull.add(order_flow("p-DONE", "c-DONE"), node("PLAIN", queue="emails", name="send"))
+    bull.add(*[order_flow(f"failed-{n}", f"declined-{n}") for n in range(2)])
+    bull.drain("payments", {f"declined-{n}": "card declined" for n in range(2)}, None)
+    for queue in ("orders", "emails"):
+        bull.drain(queue, result=None)

@@ -9,12 +9,14 @@ from benchmarks.large_bullmq import (
     HEALTHY_FLOWS,
     PATIENCE,
     SLOW_WORKERS,
+    add_finished_and_failed,
     first_problem,
     official_seconds,
+    order_flow,
     whole_overview,
 )
 from benchmarks.measuring import Row, at_most, faster, medians, ms, no_slower, peak_bytes, timed
-from tests.support.bullmq import Driver, driven_bullmq, node
+from tests.support.bullmq import Driver, driven_bullmq
 
 _OTHER_KEYS = 2_000_000
 _BATCH = 10_000
@@ -74,17 +76,12 @@ def measure() -> Iterator[Row]:
 
 def fill(bull: Driver, healthy: int, finished: int) -> None:
     """Two-job flows, four of them stuck. Half of the finished jobs are in flows."""
-
-    def flow(parent: str, child: str) -> object:
-        payment = node(child, queue="payments", name="charge", data={"cents": 1200})
-        return node(parent, payment, queue="orders", name="order", data={"order": 17})
-
-    bull.add(flow("p-DONE", "c-DONE"), node("PLAIN", queue="emails", name="send"))
-    bull.add(*[flow(f"failed-{n}", f"declined-{n}") for n in range(2)])
-    bull.drain("payments", {f"declined-{n}": "card declined" for n in range(2)}, None)
-    for queue in ("orders", "emails"):
-        bull.drain(queue, result=None)
-    bull.add(flow("evicted", "gone"), flow("p-OPEN", "c-OPEN"), flow("stranded", "c-OPEN"))
+    add_finished_and_failed(bull)
+    bull.add(
+        order_flow("evicted", "gone"),
+        order_flow("p-OPEN", "c-OPEN"),
+        order_flow("stranded", "c-OPEN"),
+    )
     bull.evict("bull:payments:gone")
     bull.redis.lrem("bull:payments:wait", 0, "gone")
     for mark, keys, copies in (

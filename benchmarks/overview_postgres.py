@@ -9,11 +9,12 @@ from benchmarks.large_bullmq import (
     HEALTHY_FLOWS,
     PATIENCE,
     SLOW_WORKERS,
+    add_finished_and_failed,
     first_problem,
     official_seconds,
+    order_flow,
 )
 from benchmarks.measuring import Row, at_most, faster, no_slower, peak_bytes, timed
-from tests.support.bullmq import node
 from tests.support.bullmq_postgres import PostgresDriver, driven_postgres
 
 _STUCK = {f"orders:{name}" for name in ("failed-0", "failed-1", "evicted", "stranded")}
@@ -76,17 +77,8 @@ def _copy(bull: PostgresDriver, mark: str, copies: int) -> None:
 
 def fill(bull: PostgresDriver, healthy: int, finished: int) -> None:
     """Two-job flows, four of them stuck. Half of the finished jobs are in flows."""
-
-    def flow(parent: str, child: str) -> object:
-        payment = node(child, queue="payments", name="charge", data={"cents": 1200})
-        return node(parent, payment, queue="orders", name="order", data={"order": 17})
-
-    bull.add(flow("p-DONE", "c-DONE"), node("PLAIN", queue="emails", name="send"))
-    bull.add(*[flow(f"failed-{n}", f"declined-{n}") for n in range(2)])
-    bull.drain("payments", {f"declined-{n}": "card declined" for n in range(2)}, None)
-    for queue in ("orders", "emails"):
-        bull.drain(queue, result=None)
-    bull.add(flow("p-OPEN", "c-OPEN"))
+    add_finished_and_failed(bull)
+    bull.add(order_flow("p-OPEN", "c-OPEN"))
     # To build an index afterwards is much quicker than to add each row to it.
     indexes = bull.sql(_INDEXES)
     for name, _ in indexes:
@@ -95,7 +87,7 @@ def fill(bull: PostgresDriver, healthy: int, finished: int) -> None:
         _copy(bull, mark, copies - 1)
     for _, definition in indexes:
         bull.sql(definition)
-    bull.add(flow("evicted", "gone"), flow("stranded", "unlinked"))
+    bull.add(order_flow("evicted", "gone"), order_flow("stranded", "unlinked"))
     bull.evict("payments:gone", "payments:unlinked")
     bull.sql("DELETE FROM job_dependency WHERE (parent_queue, parent_id) = ('orders', 'stranded')")
     bull.sql("VACUUM ANALYZE")
